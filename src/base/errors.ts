@@ -1,0 +1,63 @@
+export type ErrorCode =
+  | 'ERR_BLOCKED'
+  | 'ERR_CLOSED'
+  | 'ERR_DAMAGED'
+  | 'ERR_DECODE'
+  | 'ERR_DISK_FULL'
+  | 'ERR_ENCODE'
+  | 'ERR_ENGINE'
+  | 'ERR_EXPIRED'
+  | 'ERR_INSTALL'
+  | 'ERR_INVALID_OPTION'
+  | 'ERR_INVALID_PATH'
+  | 'ERR_INVALID_QUEUE_NAME'
+  | 'ERR_JOB_TIMEOUT'
+  | 'ERR_MESSAGE_TOO_LARGE'
+  | 'ERR_NEWER_FORMAT'
+  | 'ERR_NO_STORE'
+  | 'ERR_OWNER_UNRESPONSIVE'
+  | 'ERR_QUEUE_MODE'
+  | 'ERR_REJECTED'
+  | 'ERR_RING_FULL'
+  | 'ERR_STORAGE'
+  | 'ERR_STORE_FULL'
+  | 'ERR_TOO_MANY_LANES'
+  | 'ERR_UNFLUSHED_LOST'
+  | 'ERR_UNREACHABLE'
+  | 'ERR_UNRECOVERABLE'
+  | 'ERR_UNSUPPORTED_PLATFORM';
+
+/** Branch on `code`; the wording may change. */
+export class SpillwayError extends Error {
+  override name = 'SpillwayError';
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+/** An error as it crosses a thread or a socket, which would drop `code` from a real one. */
+export type PlainError = Readonly<{ code: ErrorCode; message: string }>;
+
+export function toPlainError(error: unknown, fallbackCode: ErrorCode): PlainError {
+  return { code: error instanceof SpillwayError ? error.code : fallbackCode, message: messageOf(error) };
+}
+
+export function fromPlainError({ code, message }: PlainError): SpillwayError {
+  return new SpillwayError(code, message);
+}
+
+/** User code may throw anything, including a value that cannot be turned into a string. */
+export function messageOf(thrown: unknown): string {
+  try {
+    return String(thrown instanceof Error ? thrown.message || codeOf(thrown) || thrown.name : thrown);
+  } catch {
+    return 'an unprintable value was thrown';
+  }
+}
+
+export function codeOf(thrown: unknown): unknown {
+  return (thrown as { code?: unknown } | null | undefined)?.code;
+}

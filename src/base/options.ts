@@ -1,0 +1,78 @@
+import { SpillwayError } from './errors.js';
+
+/** What one option may hold. `expected` completes the sentence "… must be". */
+export type Rule = Readonly<{ expected: string; accepts(value: unknown): boolean; required?: boolean }>;
+
+/** The longest delay that Node's timers take. */
+export const TIMER_MAX_MS = 2 ** 31 - 1;
+
+export function rule(expected: string, accepts: (value: unknown) => boolean): Rule {
+  return { expected, accepts };
+}
+
+export function required(base: Rule): Rule {
+  return { ...base, required: true };
+}
+
+export function integer(min: number, max: number = Number.MAX_SAFE_INTEGER): Rule {
+  const range = max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`;
+  return rule(`an integer ${range}`, (value) => Number.isInteger(value) && within(value, min, max));
+}
+
+export function number(min: number, max: number): Rule {
+  return rule(`a number from ${min} to ${max}`, (value) => within(value, min, max));
+}
+
+export function oneOf(...choices: readonly string[]): Rule {
+  return rule(choices.map((choice) => `'${choice}'`).join(' or '), (value) => choices.includes(value as string));
+}
+
+export function either(...rules: readonly Rule[]): Rule {
+  return rule(rules.map((each) => each.expected).join(' or '), (value) => rules.some((each) => each.accepts(value)));
+}
+
+export const boolean: Rule = rule('true or false', (value) => typeof value === 'boolean');
+export const text: Rule = rule('a non-empty string', (value) => typeof value === 'string' && value !== '');
+export const callable: Rule = rule('a function', (value) => typeof value === 'function');
+export const object: Rule = rule('an object', (value) => typeof value === 'object' && !!value && !Array.isArray(value));
+export const rate: Rule = rule('a number above 0', (value) => typeof value === 'number' && value > 0);
+export const abortSignal: Rule = rule('an AbortSignal', (value) => value instanceof AbortSignal);
+
+export function invalidOption(message: string): SpillwayError {
+  return new SpillwayError('ERR_INVALID_OPTION', message);
+}
+
+/** Refuses unknown, missing and impossible options by name. An option set to `undefined` counts as absent. */
+export function checkOptions(call: string, options: unknown, rules: Readonly<Record<string, Rule>>): void {
+  checkValue(call, 'options', options, object);
+  const given = options as Record<string, unknown>;
+  for (const name in given) {
+    if (!Object.hasOwn(rules, name)) {
+      const known = Object.keys(rules).join(', ');
+      throw invalidOption(`${call}: unknown option ${JSON.stringify(name)}. The options are ${known}.`);
+    }
+    if (given[name] !== undefined) checkValue(call, name, given[name], rules[name]);
+  }
+  for (const name in rules) {
+    if (rules[name].required && given[name] === undefined) {
+      throw invalidOption(`${call}: ${name} is required. It must be ${rules[name].expected}.`);
+    }
+  }
+}
+
+export function checkValue(call: string, name: string, value: unknown, { accepts, expected }: Rule): void {
+  if (!accepts(value)) throw invalidOption(`${call}: ${name} must be ${expected}, not ${describe(value)}.`);
+}
+
+function within(value: unknown, min: number, max: number): boolean {
+  return typeof value === 'number' && value >= min && value <= max;
+}
+
+/** Only plain words are quoted back: a misplaced URL or object may hold a password. */
+function describe(value: unknown): string {
+  if (typeof value === 'string') return /^[\w .-]{0,24}$/.test(value) ? `'${value}'` : 'the given string';
+  if (value === null || value === undefined || typeof value === 'number' || typeof value === 'boolean') {
+    return String(value);
+  }
+  return `the given ${Array.isArray(value) ? 'array' : typeof value}`;
+}

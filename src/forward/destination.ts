@@ -1,0 +1,91 @@
+/**
+ * What a destination is: it sends a batch and says what kind of failure it met.
+ * Pacing, retries, deadlines and dead letters belong to the forwarder.
+ */
+import { type ErrorCode, SpillwayError } from '../base/errors.js';
+import type { Message } from '../base/message.js';
+
+export interface SendContext {
+  /** Aborted at the deadline and on close. Drop the connection then: the forwarder has stopped waiting. */
+  readonly signal: AbortSignal;
+  /**
+   * Names this batch, identically each time it is sent, also after a crash. `epoch` is random (hex digits). Within an
+   * epoch numbers rise, with gaps, and a batch is sent only after every lower one was confirmed or withdrawn unsent.
+   */
+  readonly batch: Readonly<{ epoch: string; number: number }>;
+  /** The broker has told us to wait. Shows the forwarder as blocked and suspends the deadline until `unblocked`. */
+  blocked(reason: string): void;
+  unblocked(): void;
+}
+
+export interface Destination<T = unknown> {
+  /**
+   * Resolves once the broker has confirmed every message. Never called while an earlier call is awaited.
+   * Throw `RejectedError`, `BlockedError` or `UnreachableError`; anything else counts as unreachable.
+   */
+  send(messages: readonly Message<T>[], context: SendContext): Promise<void>;
+  /** How many messages wait at the broker. Needed for `maxRemoteDepth`. Fails like `send`. */
+  depth?(context: Pick<SendContext, 'signal'>): Promise<number>;
+  /** Called when the forwarder closes. Must not wait for the broker. */
+  close?(): void | Promise<void>;
+  /**
+   * `send` applies a batch wholly or not at all, and skips a `context.batch` that it has applied. The forwarder then
+   * keeps a batch of unknown outcome as it is, safe from expiry and purge, until it is confirmed.
+   */
+  readonly onceOnly?: boolean;
+  /** The broker does the delaying: hand over delayed messages at once. */
+  readonly sendEarly?: boolean;
+  /** The default for the forwarder's `batchSize`. */
+  readonly batchSize?: number;
+}
+
+export interface SendErrorOptions extends ErrorOptions {
+  /** Ids that the broker confirmed before the failure. They are not sent again. */
+  delivered?: readonly string[];
+  /** It is certain that this call stored nothing at the broker, now or later. Matters for `onceOnly`. */
+  nothingSent?: boolean;
+}
+
+export abstract class SendError extends SpillwayError {
+  readonly delivered: readonly string[];
+  readonly nothingSent: boolean;
+
+  protected constructor(code: ErrorCode, message: string, options: SendErrorOptions = {}) {
+    super(code, message, options);
+    this.delivered = options.delivered ?? [];
+    this.nothingSent = options.nothingSent ?? false;
+  }
+}
+
+/** The broker cannot be reached or is busy. Everything is kept and tried again. */
+export class UnreachableError extends SendError {
+  override name = 'UnreachableError';
+
+  constructor(message: string, options?: SendErrorOptions) {
+    super('ERR_UNREACHABLE', message, options);
+  }
+}
+
+/** The broker answers, but someone must act: a password, a key of the wrong type. Everything is kept and tried again. */
+export class BlockedError extends SendError {
+  override name = 'BlockedError';
+
+  constructor(message: string, options?: SendErrorOptions) {
+    super('ERR_BLOCKED', message, options);
+  }
+}
+
+/**
+ * The messages named by `ids` can never be sent, and become dead letters. The others are sent again, except those in
+ * `delivered`. With no ids, the forwarder finds the culprit by sending ever smaller parts of the batch; an `onceOnly`
+ * destination must name them.
+ */
+export class RejectedError extends SendError {
+  override name = 'RejectedError';
+  readonly ids: readonly string[];
+
+  constructor(ids: readonly string[], reason = 'The destination refused the message.', options?: SendErrorOptions) {
+    super('ERR_REJECTED', reason, options);
+    this.ids = ids;
+  }
+}

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Installs the programs that the tests start, where they are missing. The tests run their own copies on free ports.
+set -euo pipefail
+
+missing=()
+need() { # need PACKAGE CHECK...
+  local package=$1
+  shift
+  "$@" >/dev/null 2>&1 || missing+=("$package")
+}
+
+need redis-server command -v redis-server
+need rabbitmq-server test -x /usr/lib/rabbitmq/bin/rabbitmq-server
+need beanstalkd command -v beanstalkd
+need php-cli command -v php
+need php-redis php -r 'exit(extension_loaded("redis") ? 0 : 1);'
+need php-amqplib test -f /usr/share/php/PhpAmqpLib/autoload.php
+need openssl command -v openssl
+need prometheus command -v promtool
+need strace command -v strace
+
+[ ${#missing[@]} -gt 0 ] || exit 0
+if ! command -v apt-get >/dev/null; then
+  echo "The tests need these Debian packages, or their equals: ${missing[*]}" >&2
+  exit 1
+fi
+
+echo "Installing with apt-get, for the tests: ${missing[*]}"
+as_root=()
+[ "$(id -u)" = 0 ] || as_root=(sudo)
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
