@@ -1,0 +1,48 @@
+/** One connection to one server. It never retries or resends: the forwarder does that. */
+import { addAbortListener } from 'node:events';
+import { Redis, type RedisOptions } from 'ioredis';
+
+/** How long one Sentinel or Cluster node may take to say where the master is, before the next is asked. */
+export const LOOKUP_TIMEOUT_MS = 2000;
+
+const DEFAULTS: RedisOptions = { sentinelCommandTimeout: LOOKUP_TIMEOUT_MS, disableClientInfo: true };
+
+const FIXED: RedisOptions = {
+  lazyConnect: true,
+  retryStrategy: null,
+  sentinelRetryStrategy: () => null,
+  reconnectOnError: null,
+  enableOfflineQueue: false,
+  autoResendUnfulfilledCommands: false,
+  enableAutoPipelining: false,
+  // A hand-over to another connection would part WAIT from the write that it waits for.
+  maintNotifications: 'disabled',
+  disconnectTimeout: 0,
+  maxLoadingRetryTime: 100,
+  role: 'master',
+  // A deposed master goes on taking writes that it will throw away.
+  failoverDetector: true,
+  // The prefix is already part of the keys, whose slots depend on it.
+  keyPrefix: '',
+};
+
+/** The client lives until `lifetime` aborts, which destroys its socket. Abort it after a failure too. */
+export async function connectClient(options: RedisOptions, lifetime: AbortSignal): Promise<Redis> {
+  lifetime.throwIfAborted();
+  // With Sentinel, the ready check proves that the server is a master. Otherwise it would only need one more permission.
+  const client = new Redis({ ...DEFAULTS, ...options, ...FIXED, enableReadyCheck: !!options.sentinels } as object);
+  addAbortListener(lifetime, () => {
+    client.disconnect();
+    client.stream?.destroy();
+  });
+  // The cause comes only as an event, and a refused SELECT even leaves the client ready, in db 0.
+  let firstError: unknown;
+  client.on('error', (error) => {
+    firstError ??= error;
+  });
+  await client.connect().catch((error) => {
+    firstError ??= error;
+  });
+  if (firstError) throw firstError;
+  return client;
+}
