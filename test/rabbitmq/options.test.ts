@@ -1,0 +1,54 @@
+import fc from 'fast-check';
+import { rabbitmq } from 'spillway/rabbitmq';
+import { expect, test } from 'vitest';
+import { queueTtlFor, TTL_DELAY_MAX_MS } from '../../dist/forward/rabbitmq/delay-queues.js';
+
+const url = 'amqp://127.0.0.1:1';
+
+test.each([
+  [{ queue: 'q' }, 'either url or connection'],
+  [{ url, connection: { hostname: '127.0.0.1' }, queue: 'q' }, 'either url or connection'],
+  [{ url }, 'either queue or exchange'],
+  [{ url, queue: 'q', exchange: 'e' }, 'either queue or exchange'],
+  [{ url, queue: 'q', routingKey: 'k' }, 'routingKey goes with exchange'],
+  [{ url, queue: 'q', depthQueue: 'q' }, 'depthQueue goes with exchange'],
+  [{ url, exchange: '' }, 'needs a routingKey'],
+  [{ url, queue: '' }, 'queue must be'],
+  [{ url, queue: 'é'.repeat(128) }, 'queue must be'],
+  [{ url, queue: 'q', durable: true }, 'unknown option "durable"'],
+  [{ url, queue: 'q', delay: 'plugin' }, 'x-delayed-message'],
+  [{ url, queue: 'q'.repeat(201), delay: 'ttl' }, 'at most 200 bytes'],
+  [{ url, queue: 'q', basePriority: 256 }, 'basePriority must be'],
+  [{ connection: { host: '127.0.0.1' }, queue: 'q' }, 'with a hostname'],
+  [{ url: 'redis://app:secret@127.0.0.1', queue: 'q' }, 'url must be'],
+  [{ url: 'amqp://app:a@secret/b@127.0.0.1', queue: 'q' }, 'percent-encoded'],
+  [{ url: 'amqp://app:12#secret@127.0.0.1', queue: 'q' }, 'percent-encoded'],
+  [{ connection: 'amqp://app:secret@127.0.0.1', queue: 'q' }, 'connection must be'],
+])('%j is refused', (options, text) => {
+  const create = () => rabbitmq(options);
+  expect(create).toThrow(expect.objectContaining({ code: 'ERR_INVALID_OPTION' }));
+  expect(create).toThrow(text);
+  expect(create).not.toThrow('secret');
+});
+
+test('a delay queue holds a message for at least its delay, and at most an eighth or 128 ms more', () => {
+  const anyDelay = fc
+    .double({ min: 0, max: Math.log2(TTL_DELAY_MAX_MS), noNaN: true })
+    .map((bits) => Math.floor(2 ** bits));
+  fc.assert(
+    fc.property(anyDelay, (delayMs) => {
+      expect(queueTtlFor(delayMs)).toBeGreaterThanOrEqual(delayMs);
+      expect(queueTtlFor(delayMs) - delayMs).toBeLessThan(Math.max(128, delayMs / 8));
+    }),
+    { seed: 1, numRuns: 2000 },
+  );
+});
+
+test('the number of delay queues is bounded', () => {
+  const queuesUpTo = (maxMs) => {
+    let count = 0;
+    for (let ttlMs = 0; ttlMs < maxMs; ttlMs = queueTtlFor(ttlMs + 1)) count++;
+    return count;
+  };
+  expect([60_000, 3_600_000, 86_400_000, TTL_DELAY_MAX_MS].map(queuesUpTo)).toEqual([55, 102, 139, 233]);
+});
