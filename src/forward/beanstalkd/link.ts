@@ -1,0 +1,68 @@
+/** One connection to beanstalkd. Commands are pipelined and the replies come in the same order. */
+import { connect, type Socket } from 'node:net';
+import { messageOf } from '../../base/errors.js';
+
+export type Address = Readonly<{ host?: string; port?: number; path?: string }>;
+
+const CRLF = '\r\n';
+/** Far above any reply to our commands: more means that something else is listening. */
+const REPLY_MAX_BYTES = 64 * 1024;
+
+export class Link {
+  /** Why the link ended. */
+  failure: string | undefined;
+  readonly #socket: Socket;
+  /** Who waits for each coming reply. They get `undefined` if the link ends first. */
+  readonly #waiting: ((reply: string | undefined) => void)[] = [];
+  #unread = '';
+
+  constructor(address: Address) {
+    this.#socket = connect({ port: 11300, ...address, noDelay: true })
+      .setEncoding('latin1')
+      .on('data', (chunk: string) => this.#read(chunk))
+      .on('error', (error) => this.end(messageOf(error)))
+      .on('close', () => this.end('the connection was closed'));
+  }
+
+  /** Resolves to the reply line, with its body if it has one, or to `undefined` if the link ends first. */
+  ask(command: string, body?: Uint8Array): Promise<string | undefined> {
+    if (this.failure) return Promise.resolve(undefined);
+    const socket = this.#socket;
+    if (!socket.writableCorked) {
+      socket.cork();
+      process.nextTick(() => socket.uncork());
+    }
+    socket.write(command + CRLF);
+    if (body) {
+      socket.write(body);
+      socket.write(CRLF);
+    }
+    return new Promise((resolve) => this.#waiting.push(resolve));
+  }
+
+  end(reason: string): void {
+    this.failure ??= reason;
+    this.#socket.destroy();
+    for (const answer of this.#waiting.splice(0)) answer(undefined);
+  }
+
+  #read(chunk: string): void {
+    let text = this.#unread + chunk;
+    for (let end = replyEnd(text); end >= 0; end = replyEnd(text)) {
+      const answer = this.#waiting.shift();
+      if (answer) answer(text.slice(0, end));
+      else this.end('it sent a reply to no command');
+      text = text.slice(end + CRLF.length);
+    }
+    this.#unread = text;
+    if (text.length > REPLY_MAX_BYTES) this.end('it does not speak the beanstalkd protocol');
+  }
+}
+
+/** Where the first reply ends, or -1 if it is not whole yet. Only `OK <bytes>` is followed by a body. */
+function replyEnd(text: string): number {
+  const lineEnd = text.indexOf(CRLF);
+  if (lineEnd < 0 || !text.startsWith('OK ')) return lineEnd;
+  const bodyEnd = lineEnd + CRLF.length + Number(text.slice('OK '.length, lineEnd));
+  return bodyEnd + CRLF.length <= text.length ? bodyEnd : -1;
+}
