@@ -1,4 +1,7 @@
+import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { onTestFinished } from 'vitest';
 import { startProxy } from '../support/proxy.js';
 import { reserveRedis } from '../support/redis.js';
@@ -54,3 +57,11 @@ export const failureOf = (promise) =>
     () => Promise.reject(new Error('It did not fail.')),
     (error) => error,
   );
+
+export const fixture = (name) => fileURLToPath(new URL(`fixtures/${name}`, import.meta.url));
+
+/** Resolves to what the script printed, once it has ended by itself. */
+export async function runFixture(name, argument) {
+  const args = [fixture(name), JSON.stringify(argument)];
+  return (await promisify(execFile)(process.execPath, args, { timeout: 30_000 })).stdout;
+}

@@ -1,12 +1,13 @@
 /** What the list, the stream and the sorted set share: all but the shape of an entry. */
-import { messageOf } from '../../base/errors.js';
+
 import type { Message } from '../../base/message.js';
 import { callable, integer, type Rule, required, text } from '../../base/options.js';
-import { type Destination, RejectedError, UnreachableError } from '../destination.js';
+import { type Destination, UnreachableError } from '../destination.js';
 import { ADDRESS_RULES, type AddressOptions, addressSource } from './address.js';
 import { toBlobs, type Value } from './blob.js';
 import { Connection } from './connection.js';
 import { toSendError } from './failure.js';
+import { prepareEach } from './reject.js';
 import { onceOnlyScript } from './script.js';
 
 export interface RedisDestinationOptions<T = unknown> extends AddressOptions {
@@ -83,20 +84,12 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
 
 function toValues<T>(messages: readonly Message<T>[], shape: Shape<T>, encode: Shape<T>['body']): Value[] {
   const values: Value[] = [];
-  const rejected: string[] = [];
-  let reason: string | undefined;
-  for (const message of messages) {
-    try {
-      const body = encode ? encode(message) : message.bytes;
-      if (typeof body !== 'string' && !(body instanceof Uint8Array)) {
-        throw new TypeError('encode must return a string or a Uint8Array.');
-      }
-      shape.addValues(values, body, message);
-    } catch (error) {
-      rejected.push(message.id);
-      reason ??= `${shape.call}: ${messageOf(error)}`;
+  prepareEach(messages, (message) => {
+    const body = encode ? encode(message) : message.bytes;
+    if (typeof body !== 'string' && !(body instanceof Uint8Array)) {
+      throw new TypeError('encode must return a string or a Uint8Array.');
     }
-  }
-  if (rejected.length > 0) throw new RejectedError(rejected, reason, { nothingSent: true });
+    shape.addValues(values, body, message);
+  });
   return values;
 }
