@@ -1,13 +1,13 @@
 import fc from 'fast-check';
 import { rabbitmq } from 'spillway/rabbitmq';
 import { expect, test } from 'vitest';
+import { toAddress } from '../../dist/forward/rabbitmq/address.js';
 import { queueTtlFor, TTL_DELAY_MAX_MS } from '../../dist/forward/rabbitmq/delay-queues.js';
 
 const url = 'amqp://127.0.0.1:1';
 
 test.each([
-  [{ queue: 'q' }, 'either url or connection'],
-  [{ url, connection: { hostname: '127.0.0.1' }, queue: 'q' }, 'either url or connection'],
+  [{ queue: 'q' }, 'give url, or connection'],
   [{ url }, 'either queue or exchange'],
   [{ url, queue: 'q', exchange: 'e' }, 'either queue or exchange'],
   [{ url, queue: 'q', routingKey: 'k' }, 'routingKey goes with exchange'],
@@ -29,6 +29,19 @@ test.each([
   expect(create).toThrow(expect.objectContaining({ code: 'ERR_INVALID_OPTION' }));
   expect(create).toThrow(text);
   expect(create).not.toThrow('secret');
+});
+
+test('a URL is decoded, and connection is laid over it', () => {
+  expect(toAddress('amqps://m%C3%A5ns:p%40ss%2F@[::1]/a%2Fb?heartbeat=5&signal=1', { port: 1, ca: 'pem' })).toEqual({
+    protocol: 'amqps',
+    username: 'måns',
+    password: 'p@ss/',
+    hostname: '::1',
+    port: 1,
+    vhost: 'a%2Fb',
+    heartbeat: '5',
+    ca: 'pem',
+  });
 });
 
 test('a delay queue holds a message for at least its delay, and at most an eighth or 128 ms more', () => {

@@ -128,6 +128,12 @@ describe('connecting', () => {
     expect(await takeValues(queue)).toEqual([1]);
   });
 
+  test('the error of a connection function is not quoted', async () => {
+    const error = await failureOf(send(destination({ connection: () => JSON.parse('s3cret'), queue: 'q' }), []));
+    expect(error).toMatchObject({ code: 'ERR_UNREACHABLE', message: expect.stringContaining('SyntaxError') });
+    expect(inspect(error, { depth: null })).not.toContain('s3cret');
+  });
+
   test('a server that is down is unreachable', async () => {
     const error = await failureOf(
       send(destination({ url: server.urlAt(await freePort()), queue: 'q' }), numbered(0, 1)),
@@ -214,7 +220,6 @@ describe('a fault of configuration blocks, and rejects no message', () => {
     ['a wrong userId', (queue) => ({ queue, properties: () => ({ userId: 'other' }) }), 'userId'],
     ['a clashing setup', (queue) => ({ queue, setup: (on) => on.assertQueue(queue, QUORUM) }), 'inequivalent arg'],
     ['a setup that throws', (queue) => ({ queue, setup: () => JSON.parse('{') }), 'setup failed'],
-    ['a connection that throws', (queue) => ({ queue, connection: () => JSON.parse('{') }), 'connection failed'],
     ['a connection that returns nothing', (queue) => ({ queue, connection() {} }), 'the result of connection'],
     [
       'mandatory left undefined',

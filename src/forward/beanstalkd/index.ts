@@ -87,13 +87,9 @@ async function resolveAddress({ url, connection }: Pick<BeanstalkdOptions, 'url'
     const { hostname, port } = new URL(url);
     return { host: hostname.replace(/^\[|\]$/g, ''), ...(port && { port: Number(port) }) };
   }
-  try {
-    const result = typeof connection === 'function' ? await connection() : connection;
-    if (!address.accepts(result)) throw new TypeError(`it must return ${address.expected}.`);
-    return result as Address;
-  } catch (error) {
-    throw new BlockedError(`beanstalkd: connection failed: ${messageOf(error)}`);
-  }
+  const result = typeof connection === 'function' ? await connection() : connection;
+  if (!address.accepts(result)) throw new BlockedError(`beanstalkd: connection must return ${address.expected}.`);
+  return result as Address;
 }
 
 async function putAll<T>(link: Link, messages: readonly Message<T>[], options: BeanstalkdOptions<T>): Promise<void> {

@@ -10,7 +10,8 @@ import { classify, type Failure } from './failures.js';
 import { Link } from './link.js';
 import { checkRabbitmqOptions, type RabbitmqOptions } from './options.js';
 
-export type { RabbitmqConnection, RabbitmqOptions } from './options.js';
+export type { RabbitmqConnection } from './address.js';
+export type { RabbitmqOptions } from './options.js';
 
 const BATCH_SIZE = 1000;
 const ABANDONED: Failure = { kind: 'unreachable', reason: 'The wait for RabbitMQ was given up.' };

@@ -1,18 +1,16 @@
 /** One connection with one confirm channel. Any fault ends it for good; the next call makes a new one. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type ChannelModel, type ConfirmChannel, connect, type Message as ReturnedMessage } from 'amqplib';
-import { messageOf } from '../../base/errors.js';
-import { checkValue, either } from '../../base/options.js';
+import { codeOf, messageOf } from '../../base/errors.js';
 import type { SendContext } from '../destination.js';
+import { type RabbitmqConnection, toAddress } from './address.js';
 import { declareDelayQueue } from './delay-queues.js';
 import { classify, type Failure } from './failures.js';
-import { amqpAddress, amqpUrl, type RabbitmqConnection, type RabbitmqOptions } from './options.js';
+import type { RabbitmqOptions } from './options.js';
 import type { Publication } from './publication.js';
 
 type LinkOptions = Pick<RabbitmqOptions, 'url' | 'connection' | 'setup' | 'queue' | 'exchange'>;
 
-/** While RabbitMQ blocks us there is no deadline, and only missed heartbeats reveal a dead link. */
-const HEARTBEAT_SECONDS = 15;
 /** How much is published between two turns of the event loop. */
 const TURN_MESSAGES = 100;
 const TURN_BYTES = 512 * 1024;
@@ -58,7 +56,7 @@ export class Link {
 
   async open(): Promise<void> {
     if (this.#model) return;
-    const address = await this.#runUserCode('connection', () => resolveAddress(this.#options));
+    const address = await this.#resolveAddress();
     const model = await this.#wait(this.#connect(address));
     this.#channel = await this.#wait(model.createConfirmChannel());
     this.#channel.on('error', (error) => this.fail(classify(error)));
@@ -78,7 +76,11 @@ export class Link {
     const { setup } = this.#options;
     if (!setup || !this.#model) return;
     const channel = (await this.#wait(this.#model.createChannel())).on('error', ignore);
-    await this.#runUserCode('setup', () => setup(channel));
+    try {
+      await this.#wait(Promise.resolve(setup(channel)));
+    } catch (error) {
+      throw this.#giveUp('blocked', `RabbitMQ: setup failed: ${messageOf(error)}`);
+    }
     await this.#wait(channel.close().catch(ignore));
   }
 
@@ -121,15 +123,28 @@ export class Link {
     );
   }
 
-  async #connect(address: RabbitmqConnection | string): Promise<ChannelModel> {
-    this.#socketAbort.signal.throwIfAborted();
-    const socketOptions = {
-      ...(typeof address === 'object' && address),
-      noDelay: true,
-      recovery: undefined,
-      signal: this.#socketAbort.signal,
-    };
-    const model = await connect(withHeartbeat(address), socketOptions);
+  async #resolveAddress(): Promise<RabbitmqConnection> {
+    const { url, connection = {} } = this.#options;
+    let given: RabbitmqConnection | string;
+    try {
+      given = typeof connection === 'function' ? await this.#wait(Promise.resolve(connection())) : connection;
+    } catch (error) {
+      // Not its text, which may quote the secret that was being read.
+      const kind = messageOf(codeOf(error) ?? (error instanceof Error ? error.name : 'a value'));
+      throw this.#giveUp('unreachable', `rabbitmq: the connection function threw ${kind}.`);
+    }
+    try {
+      return toAddress(url, given);
+    } catch (error) {
+      throw this.#giveUp('blocked', messageOf(error));
+    }
+  }
+
+  async #connect(address: RabbitmqConnection): Promise<ChannelModel> {
+    const { signal } = this.#socketAbort;
+    signal.throwIfAborted();
+    const socketOptions = { ...address, noDelay: true, recovery: undefined, signal };
+    const model = await connect(address, socketOptions);
     const ended = (error: unknown): void => void this.fail(classify(error ?? 'the connection was closed'));
     this.#model = model.on('error', ended).on('close', ended);
     model.on('blocked', (reason) => {
@@ -155,13 +170,8 @@ export class Link {
     return this.#returned.size > 0 && this.#returned.has(returnKey(routingKey, properties.messageId));
   }
 
-  async #runUserCode<R>(option: string, run: () => R): Promise<Awaited<R>> {
-    try {
-      return await this.#wait(Promise.resolve(run()));
-    } catch (error) {
-      this.fail({ kind: 'blocked', reason: `RabbitMQ: ${option} failed: ${messageOf(error)}` });
-      throw error;
-    }
+  #giveUp(kind: Failure['kind'], reason: string): Error {
+    return new Error(this.fail({ kind, reason }).reason);
   }
 
   /** Settles with `work`, or rejects as soon as the link ends. One wait at a time. */
@@ -172,20 +182,6 @@ export class Link {
       work.then(resolve, reject);
     });
   }
-}
-
-async function resolveAddress({ url, connection }: LinkOptions): Promise<RabbitmqConnection | string> {
-  if (typeof connection !== 'function') return connection ?? (url as string);
-  const address = await connection();
-  checkValue('rabbitmq', 'the result of connection', address, either(amqpAddress, amqpUrl));
-  return address;
-}
-
-function withHeartbeat(address: RabbitmqConnection | string): RabbitmqConnection | string {
-  if (typeof address === 'object') return { ...address, heartbeat: address.heartbeat ?? HEARTBEAT_SECONDS };
-  const url = new URL(address);
-  if (!url.searchParams.has('heartbeat')) url.searchParams.set('heartbeat', String(HEARTBEAT_SECONDS));
-  return url.href;
 }
 
 /** The broker echoes the text as UTF-8, which cannot hold half a surrogate pair. */

@@ -1,4 +1,4 @@
-import type { Channel, Options, SocketOptions } from 'amqplib';
+import type { Channel, Options } from 'amqplib';
 import type { Message } from '../../base/message.js';
 import {
   callable,
@@ -11,14 +11,12 @@ import {
   type Rule,
   rule,
 } from '../../base/options.js';
-
-/** amqplib's address and socket options in one object, such as `{ protocol: 'amqps', hostname, ca }`. */
-export type RabbitmqConnection = Options.Connect & SocketOptions;
+import { amqpUrl, type RabbitmqConnection, toAddress } from './address.js';
 
 export interface RabbitmqOptions<T = unknown> {
   /** `amqp://user:password@host:5672/vhost`, or `amqps://`. */
   url?: string;
-  /** In place of `url`. A function is called for each new connection, and may also return a URL. */
+  /** Adds to `url` or stands in for it. A function is called for each new connection, and may also return a URL. */
   connection?: RabbitmqConnection | (() => RabbitmqConnection | string | Promise<RabbitmqConnection | string>);
   /** Publish straight to this queue. */
   queue?: string;
@@ -50,22 +48,9 @@ export const shortText: Rule = rule(
 );
 const name = rule(`a name of 1 to ${NAME_MAX_BYTES} bytes`, (value) => value !== '' && shortText.accepts(value));
 
-/** A stray `@` means that part of a password would be read as the host or vhost, which errors name. */
-export const amqpUrl: Rule = rule('an amqp:// or amqps:// URL, its password percent-encoded', (value) => {
-  if (typeof value !== 'string' || !URL.canParse(value)) return false;
-  const { protocol, hostname, pathname, search, hash } = new URL(value);
-  return /^amqps?:$/.test(protocol) && hostname !== '' && !`${pathname}${search}${hash}`.includes('@');
-});
-
-/** amqplib reads only `hostname`: given `host` or `url`, it would quietly connect to localhost. */
-export const amqpAddress: Rule = rule(
-  "amqplib's options, with a hostname",
-  (value) => object.accepts(value) && typeof (value as RabbitmqConnection).hostname === 'string',
-);
-
 const RULES: Record<keyof RabbitmqOptions, Rule> = {
   url: amqpUrl,
-  connection: either(amqpAddress, callable),
+  connection: either(object, callable),
   queue: name,
   exchange: shortText,
   routingKey: either(shortText, callable),
@@ -79,13 +64,13 @@ const RULES: Record<keyof RabbitmqOptions, Rule> = {
 
 export function checkRabbitmqOptions<T>(options: RabbitmqOptions<T>): void {
   checkOptions('rabbitmq', options, RULES);
+  if (typeof options.connection !== 'function') toAddress(options.url, options.connection ?? {});
   const conflict = findConflict(options);
   if (conflict) throw invalidOption(`rabbitmq: ${conflict}.`);
 }
 
 function findConflict<T>(options: RabbitmqOptions<T>): string | undefined {
-  const { url, connection, queue, exchange, routingKey, depthQueue, delay } = options;
-  if ((url === undefined) === (connection === undefined)) return 'give either url or connection';
+  const { queue, exchange, routingKey, depthQueue, delay } = options;
   if ((queue === undefined) === (exchange === undefined)) return 'give either queue or exchange';
   if (queue && routingKey !== undefined) return 'routingKey goes with exchange, not with queue';
   if (queue && depthQueue) return 'depthQueue goes with exchange, not with queue';

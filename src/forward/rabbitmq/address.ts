@@ -1,0 +1,40 @@
+/** Makes one set of amqplib options out of `url` and `connection`. */
+import { unescape as percentDecode } from 'node:querystring';
+import type { Options, SocketOptions } from 'amqplib';
+import { checkValue, either, invalidOption, object, type Rule, rule } from '../../base/options.js';
+
+/** amqplib's address and socket options in one object, such as `{ protocol: 'amqps', hostname, ca }`. */
+export type RabbitmqConnection = Options.Connect & SocketOptions;
+
+/** While RabbitMQ blocks us there is no deadline, and only missed heartbeats reveal a dead link. */
+const HEARTBEAT_SECONDS = 15;
+const URL_PARAMETERS = ['heartbeat', 'frameMax', 'channelMax', 'maxFrameSize', 'locale'];
+
+/** A stray `@` means that part of a password would be read as the host or vhost, which errors name. */
+export const amqpUrl: Rule = rule('an amqp:// or amqps:// URL, its password percent-encoded', (value) => {
+  if (typeof value !== 'string' || !URL.canParse(value)) return false;
+  const { protocol, hostname, pathname, search, hash } = new URL(value);
+  return /^amqps?:$/.test(protocol) && hostname !== '' && !`${pathname}${search}${hash}`.includes('@');
+});
+
+export function toAddress(url: string | undefined, connection: RabbitmqConnection | string): RabbitmqConnection {
+  checkValue('rabbitmq', 'the result of connection', connection, either(object, amqpUrl));
+  const given = typeof connection === 'string' ? parseUrl(connection) : connection;
+  const address = { heartbeat: HEARTBEAT_SECONDS, ...(url && parseUrl(url)), ...given };
+  // Given only `host`, amqplib would quietly connect to localhost.
+  if (typeof address.hostname !== 'string') throw invalidOption('rabbitmq: give url, or connection with a hostname.');
+  return address;
+}
+
+function parseUrl(url: string): RabbitmqConnection {
+  const { protocol, hostname, port, username, password, pathname, searchParams } = new URL(url);
+  return {
+    ...Object.fromEntries([...searchParams].filter(([name]) => URL_PARAMETERS.includes(name))),
+    ...((username || password) && { username: percentDecode(username), password: percentDecode(password) }),
+    protocol: protocol.slice(0, -1),
+    hostname: hostname.replace(/^\[|\]$/g, ''),
+    port: Number(port) || undefined,
+    // amqplib decodes this one itself.
+    vhost: pathname.slice(1),
+  };
+}
