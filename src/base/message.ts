@@ -1,4 +1,5 @@
 export type CodecName = 'json' | 'msgpack' | 'raw';
+export type ForwarderState = 'live' | 'down' | 'blocked' | 'catching-up' | 'paused';
 export type Headers = Readonly<Record<string, string | number | boolean>>;
 
 /** A stored message. `bytes` and `data` are worked out when first read. Times are milliseconds since 1970. */

@@ -76,3 +76,13 @@ function describe(value: unknown): string {
   }
   return `the given ${Array.isArray(value) ? 'array' : typeof value}`;
 }
+
+export interface CloseOptions {
+  /** How long work in progress may take to finish. Default 1,000. */
+  timeoutMs?: number;
+}
+
+export function closeTimeoutMs(options: CloseOptions): number {
+  checkOptions('close', options, { timeoutMs: rule('a number of at least 0', (value) => within(value, 0, Infinity)) });
+  return Math.min(options.timeoutMs ?? 1000, TIMER_MAX_MS);
+}

@@ -1,0 +1,56 @@
+/** Below this, a loop or `set` beats the call that reaches `memcpy`. */
+const SMALL_COPY_BYTES = 256;
+
+/** Rounds a size below 2^31 up to a multiple of 8. */
+export function aligned(bytes: number): number {
+  return (bytes + 7) & ~7;
+}
+
+/** One 8-byte-aligned span of memory, seen as bytes, 32-bit words and doubles. Little-endian, like every host we accept. */
+export class Region {
+  readonly bytes: Buffer;
+  readonly words: Int32Array;
+  readonly floats: Float64Array;
+
+  /** Every view gets an explicit length: one that tracks a growable buffer is several times slower. */
+  constructor(buffer: ArrayBufferLike, byteOffset: number, byteLength: number) {
+    this.bytes = Buffer.from(buffer, byteOffset, byteLength);
+    this.words = new Int32Array(buffer, byteOffset, byteLength >>> 2);
+    this.floats = new Float64Array(buffer, byteOffset, byteLength >>> 3);
+  }
+
+  /** Private memory, not zeroed. */
+  static allocate(byteLength: number): Region {
+    const bytes = Buffer.allocUnsafe(byteLength);
+    return new Region(bytes.buffer, bytes.byteOffset, byteLength);
+  }
+
+  /** Views `bytes` in place, or a copy if they are not aligned. */
+  static of(bytes: Uint8Array): Region {
+    if (bytes.byteOffset % 8 === 0) return new Region(bytes.buffer, bytes.byteOffset, bytes.length);
+    const region = Region.allocate(bytes.length);
+    region.bytes.set(bytes);
+    return region;
+  }
+
+  /** Where shared memory is involved, `set` and `copy` move one byte at a time if misaligned; `fill` is a true memcpy. */
+  write(source: Uint8Array, offset: number): void {
+    if (source.length <= SMALL_COPY_BYTES) this.bytes.set(source, offset);
+    else this.bytes.fill(source, offset, offset + source.length);
+  }
+
+  /** Offsets and size are multiples of 8. */
+  copyFrom(source: Region, sourceOffset: number, sizeBytes: number, offset: number): void {
+    if (sizeBytes > SMALL_COPY_BYTES * 2) {
+      this.write(source.bytes.subarray(sourceOffset, sourceOffset + sizeBytes), offset);
+      return;
+    }
+    const from = source.words;
+    const to = this.words;
+    const end = (sourceOffset + sizeBytes) >> 2;
+    for (let read = sourceOffset >> 2, write = offset >> 2; read < end; read += 2, write += 2) {
+      to[write] = from[read];
+      to[write + 1] = from[read + 1];
+    }
+  }
+}

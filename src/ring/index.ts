@@ -1,0 +1,1 @@
+export { type RingOptions, RingReader, RingWriter } from './memory-ring.js';

@@ -1,0 +1,199 @@
+/**
+ * The owner's reading end of a store's ring: every lane, held or not, merged in ticket order.
+ *
+ * I1  The counter is read before the tails, and only tickets below it are taken. If one push returned before another
+ *     began, and the second is taken, then the first was published before the counter was read, and is taken first.
+ * I2  A stalled producer may publish an old ticket later, so progress is kept per lane and never by ticket alone.
+ * I3  Reading frees nothing. `release` does, once the records are safe elsewhere.
+ */
+import type { Region } from '../base/region.js';
+import type { Control } from './control.js';
+import { LaneCursor, type LaneMark } from './lane-cursor.js';
+import { LaneFile, laneIndexes, laneOfHolder, statedCapacity } from './lane-file.js';
+import { isHeld } from './mapped-file.js';
+import { hasFlag, MORE, POINTER, RECORD_HEADER_BYTES, sizeAt } from './record.js';
+import {
+  listSideFiles,
+  readSideFile,
+  removeSideFile,
+  SIDE_HEADER_BYTES,
+  type SideFileName,
+  sideFilePath,
+} from './side-file.js';
+
+export interface RecordSink {
+  /** The bytes are shared and valid only during the call. */
+  accept(region: Region, offset: number, sizeBytes: number): void;
+  /** Accepted records in this file were unreadable and have been passed over. */
+  damaged(path: string): void;
+}
+
+export interface Harvest {
+  /** Every push that had returned when the counter stood at this value has now been read. */
+  readonly belowTicket: number;
+  readonly sizeBytes: number;
+  readonly marks: ReadonlyMap<number, LaneMark>;
+  readonly sideFiles: readonly SideFileName[];
+}
+
+type Source = { readonly file: LaneFile; mark: LaneMark };
+type Reading = Readonly<{ file: LaneFile; cursor: LaneCursor }>;
+
+export class Intake {
+  readonly #folder: string;
+  readonly #control: Control;
+  readonly #sources: Source[] = [];
+  #lanesMade: number | undefined;
+
+  constructor(folder: string, control: Control) {
+    this.#folder = folder;
+    this.#control = control;
+  }
+
+  add(file: LaneFile, mark: LaneMark): void {
+    this.#sources.push({ file, mark });
+  }
+
+  marks(): Map<number, LaneMark> {
+    return new Map(this.#sources.map(({ file, mark }) => [file.index, mark]));
+  }
+
+  hasUnread(): boolean {
+    this.#findNewLanes();
+    for (const { file, mark } of this.#sources) if (file.lane.tail(mark.position) !== mark.position) return true;
+    return false;
+  }
+
+  isAlive(holder: number): boolean {
+    this.#findNewLanes();
+    return this.#source(laneOfHolder(holder))?.file.isHeldBy(holder) ?? false;
+  }
+
+  /** Reads from the last released marks. Stops at the first whole group past `budgetBytes`. */
+  read(sink: RecordSink, budgetBytes: number): Harvest {
+    const counter = this.#control.nextTicket(); // I1
+    const readings = this.#startReading();
+    const waiting = readings.filter((reading) => this.#peek(reading, counter, sink));
+    const sideFiles: SideFileName[] = [];
+    let belowTicket = counter;
+    let sizeBytes = 0;
+
+    while (waiting.length > 0) {
+      const rivalTicket = moveOldestFirst(waiting);
+      const reading = waiting[0];
+      const { cursor } = reading;
+      const { frames } = cursor.lane;
+      if (sizeBytes >= budgetBytes) {
+        belowTicket = cursor.ticket;
+        break;
+      }
+      let more: boolean;
+      let inGroup: boolean;
+      do {
+        inGroup = hasFlag(frames, cursor.offset, MORE);
+        if (hasFlag(frames, cursor.offset, POINTER)) sizeBytes += this.#readAside(reading, sink, sideFiles);
+        else sink.accept(frames, cursor.offset, cursor.sizeBytes);
+        sizeBytes += cursor.sizeBytes;
+        cursor.advance();
+        more = this.#peek(reading, counter, sink);
+      } while (more && (inGroup || (cursor.ticket < rivalTicket && sizeBytes < budgetBytes)));
+      if (!more) waiting.shift();
+    }
+    const marks = new Map(readings.map(({ file, cursor }) => [file.index, cursor.mark]));
+    return { belowTicket, sizeBytes, marks, sideFiles };
+  }
+
+  /** I3 */
+  release({ marks }: Harvest): void {
+    for (const source of this.#sources) {
+      const mark = marks.get(source.file.index);
+      if (!mark) continue;
+      source.mark = mark;
+      source.file.lane.setHead(mark.position);
+    }
+  }
+
+  /** Deletes the given side files, or else looks for any whose group was stored or whose writer died before publishing. */
+  removeSideFiles(names: readonly SideFileName[] = this.#spentSideFiles()): void {
+    for (const name of names) removeSideFile(this.#folder, name);
+  }
+
+  close(): void {
+    for (const { file } of this.#sources.splice(0)) file.close();
+  }
+
+  #source(index: number): Source | undefined {
+    return this.#sources.find(({ file }) => file.index === index);
+  }
+
+  #findNewLanes(): void {
+    const lanesMade = this.#control.lanesMade();
+    if (lanesMade === this.#lanesMade) return;
+    for (const index of laneIndexes(this.#folder)) {
+      const capacityBytes = this.#source(index) ? undefined : statedCapacity(this.#folder, index);
+      if (capacityBytes === undefined) continue;
+      const file = new LaneFile(this.#folder, index, capacityBytes);
+      this.add(file, { position: file.lane.head(), ticket: -1 });
+    }
+    this.#lanesMade = lanesMade;
+  }
+
+  #startReading(): Reading[] {
+    this.#findNewLanes();
+    const readings: Reading[] = [];
+    for (const { file, mark } of this.#sources) {
+      const tail = file.lane.tail(mark.position);
+      if (tail > mark.position)
+        readings.push({ file, cursor: new LaneCursor(file.lane, mark, tail, this.#control.salt) });
+    }
+    return readings;
+  }
+
+  #peek({ file, cursor }: Reading, counter: number, sink: RecordSink): boolean {
+    if (cursor.peek()) return cursor.ticket < counter;
+    if (cursor.isTorn) {
+      sink.damaged(file.path);
+      cursor.skipToEnd();
+    }
+    return false;
+  }
+
+  #readAside({ file, cursor }: Reading, sink: RecordSink, sideFiles: SideFileName[]): number {
+    const name = { lane: file.index, ticket: cursor.ticket };
+    const sizeBytes = cursor.lane.frames.floats[(cursor.offset + RECORD_HEADER_BYTES) >> 3];
+    const contents = readSideFile(this.#folder, name, sizeBytes, this.#control.salt);
+    sideFiles.push(name);
+    if (!contents) {
+      sink.damaged(sideFilePath(this.#folder, name));
+      return 0;
+    }
+    for (let offset = SIDE_HEADER_BYTES; offset < contents.bytes.length; offset += sizeAt(contents, offset)) {
+      sink.accept(contents, offset, sizeAt(contents, offset));
+    }
+    return sizeBytes;
+  }
+
+  #spentSideFiles(): SideFileName[] {
+    return listSideFiles(this.#folder).filter(({ lane, ticket }) => {
+      const source = this.#source(lane);
+      if (!source) return false;
+      const { file, mark } = source;
+      // Unheld first, then drained: in the other order its writer could publish and leave in between.
+      return ticket <= mark.ticket || (!isHeld(file.path) && file.lane.tail(mark.position) === mark.position);
+    });
+  }
+}
+
+/** Swaps the reading with the lowest ticket to the front, and returns the next lowest ticket. */
+function moveOldestFirst(readings: Reading[]): number {
+  let rivalTicket = Infinity;
+  for (let index = 1; index < readings.length; index++) {
+    const reading = readings[index];
+    if (reading.cursor.ticket < readings[0].cursor.ticket) {
+      readings[index] = readings[0];
+      readings[0] = reading;
+    }
+    rivalTicket = Math.min(rivalTicket, readings[index].cursor.ticket);
+  }
+  return rivalTicket;
+}

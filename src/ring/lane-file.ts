@@ -1,0 +1,120 @@
+/**
+ * A lane in a file of its own. It belongs to whoever holds the file's lock; life is never judged by pid or timeout.
+ * Lane files are reused and never shrink.
+ *
+ *   file | mapped-file header | capacity: i32 | holder: i32 | padding | lane, its frames starting at byte 65536 |
+ */
+import { randomInt } from 'node:crypto';
+import { closeSync, readdirSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { SpillwayError } from '../base/errors.js';
+import { CURSORS_BYTES, Lane } from './lane.js';
+import { FIRST_FREE_INDEX, isHeld, MappedFile, PAGE_BYTES, readHeader, tryHold } from './mapped-file.js';
+
+export const LANES_MAX = 256;
+export const LANE_MIN_BYTES = PAGE_BYTES;
+export const LANE_MAX_BYTES = 2 ** 30;
+const MAGIC = 0x4e4c5053; // "SPLN"
+const CAPACITY_INDEX = FIRST_FREE_INDEX;
+const HOLDER_INDEX = FIRST_FREE_INDEX + 1;
+
+export function lanesPath(folder: string): string {
+  return join(folder, 'lanes');
+}
+
+export function lanePath(folder: string, index: number): string {
+  return join(lanesPath(folder), `${index}.lane`);
+}
+
+export function laneIndexes(folder: string): number[] {
+  const indexes = readdirSync(lanesPath(folder)).map((name) => Number(/^(\d+)\.lane$/.exec(name)?.[1]));
+  return indexes.filter((index) => index < LANES_MAX).sort((left, right) => left - right);
+}
+
+export function laneOfHolder(holder: number): number {
+  return holder % LANES_MAX;
+}
+
+function isCapacity(bytes: number): boolean {
+  return bytes >= LANE_MIN_BYTES && bytes <= LANE_MAX_BYTES && bytes % PAGE_BYTES === 0;
+}
+
+/** The capacity that the header states, or `undefined` while the file is being made or if the header is damaged. */
+export function statedCapacity(folder: string, index: number): number | undefined {
+  const capacityBytes = readHeader(lanePath(folder, index), MAGIC)?.[CAPACITY_INDEX];
+  return capacityBytes !== undefined && isCapacity(capacityBytes) ? capacityBytes : undefined;
+}
+
+/** The capacity that the file's size implies, if any. */
+export function impliedCapacity(folder: string, index: number): number | undefined {
+  const capacityBytes = statSync(lanePath(folder, index)).size - PAGE_BYTES;
+  return isCapacity(capacityBytes) ? capacityBytes : undefined;
+}
+
+export class LaneFile {
+  readonly index: number;
+  readonly path: string;
+  readonly lane: Lane;
+  readonly #file: MappedFile;
+  #lockFd: number | undefined;
+
+  constructor(folder: string, index: number, capacityBytes: number) {
+    this.index = index;
+    this.path = lanePath(folder, index);
+    this.#file = new MappedFile(this.path, PAGE_BYTES + capacityBytes);
+    this.lane = new Lane(this.#file.buffer, PAGE_BYTES - CURSORS_BYTES, capacityBytes);
+  }
+
+  /** Takes a free lane of the wanted size, else makes one, else takes a free lane of any size. */
+  static acquire(folder: string, laneBytes: number): LaneFile {
+    const wantedBytes = Math.ceil(laneBytes / PAGE_BYTES) * PAGE_BYTES;
+    for (const anySize of [false, true]) {
+      for (let index = 0; index < LANES_MAX; index++) {
+        const lockFd = tryHold(lanePath(folder, index));
+        if (lockFd === undefined) continue;
+        let file: LaneFile | undefined;
+        try {
+          const capacityBytes = statedCapacity(folder, index) ?? wantedBytes;
+          if (capacityBytes !== wantedBytes && !anySize) continue;
+          file = new LaneFile(folder, index, capacityBytes);
+        } finally {
+          if (!file) closeSync(lockFd);
+        }
+        file.#hold(lockFd);
+        return file;
+      }
+    }
+    throw new SpillwayError(
+      'ERR_TOO_MANY_LANES',
+      `${LANES_MAX} threads already have ${folder} open, which is the limit. Close some, or use a second folder.`,
+    );
+  }
+
+  /** Names one tenancy of this lane: a random number whose remainder is the lane's index. */
+  get holder(): number {
+    return Atomics.load(this.#file.header, HOLDER_INDEX);
+  }
+
+  isHeldBy(holder: number): boolean {
+    return this.holder === holder && isHeld(this.path);
+  }
+
+  /** Only with the lock. */
+  writeHeader(): void {
+    this.#file.header[CAPACITY_INDEX] = this.lane.capacityBytes;
+    this.#file.stamp(MAGIC);
+  }
+
+  close(): void {
+    this.#file.close();
+    if (this.#lockFd !== undefined) closeSync(this.#lockFd);
+    this.#lockFd = undefined;
+  }
+
+  #hold(lockFd: number): void {
+    this.#lockFd = lockFd;
+    Atomics.store(this.#file.header, HOLDER_INDEX, randomInt(1, 2 ** 31 / LANES_MAX) * LANES_MAX + this.index);
+    this.writeHeader();
+    this.#file.prefault();
+  }
+}

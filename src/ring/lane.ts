@@ -1,0 +1,98 @@
+/**
+ * A lane: a queue of byte frames from one writer to one reader, in any SharedArrayBuffer. All zeros is an empty lane.
+ *
+ *   lane   | tail: i32, padded | head: i64, padded | frames (capacityBytes) |
+ *   frame  | size word: i32, above 0 | the rest, padded to 8 bytes |
+ *   filler | -1: i32 | lap: i32 |      skips to offset 0, so that no frame wraps
+ *
+ * A position counts bytes since the lane was made and never wraps; an offset is a position modulo the capacity.
+ *
+ * L1  The writer moves tail, the reader moves head, and head <= tail <= head + capacity.
+ * L2  Storing tail publishes every frame before it, so that store is atomic and comes last. A writer that dies
+ *     earlier has published nothing, and the next writer starts at tail.
+ * L3  Only the low 32 bits of tail are shared, which avoids a BigInt per write. By L1, head supplies the rest.
+ */
+import { Region } from '../base/region.js';
+
+const CURSOR_STRIDE_BYTES = 128; // Keeps the two cursors off each other's cache lines.
+export const CURSORS_BYTES = 2 * CURSOR_STRIDE_BYTES;
+export const FILLER = -1;
+
+export class Lane {
+  readonly frames: Region;
+  readonly capacityBytes: number;
+  readonly #tail: Int32Array;
+  readonly #head: BigInt64Array;
+
+  constructor(buffer: SharedArrayBuffer, byteOffset: number, capacityBytes: number) {
+    this.capacityBytes = capacityBytes;
+    this.#tail = new Int32Array(buffer, byteOffset, 1);
+    this.#head = new BigInt64Array(buffer, byteOffset + CURSOR_STRIDE_BYTES, 1);
+    this.frames = new Region(buffer, byteOffset + CURSORS_BYTES, capacityBytes);
+  }
+
+  head(): number {
+    return Number(Atomics.load(this.#head, 0));
+  }
+
+  /** Frees everything before `position`. Pairs with `head`. */
+  setHead(position: number): void {
+    Atomics.store(this.#head, 0, BigInt(position));
+  }
+
+  /** `near` is any position within 2^31 of the tail, such as the head (L3). */
+  tail(near: number): number {
+    return near + ((Atomics.load(this.#tail, 0) - near) | 0);
+  }
+
+  /** Publishes everything before `position` (L2). Pairs with `tail`. */
+  setTail(position: number): void {
+    Atomics.store(this.#tail, 0, position | 0);
+  }
+
+  lapOf(position: number): number {
+    return Math.floor(position / this.capacityBytes) | 0;
+  }
+}
+
+/** The writing end. One thread at a time. */
+export class LaneWriter {
+  readonly lane: Lane;
+  position: number;
+  /** Where the next frame goes. Equals the capacity when the last frame ended flush with the lane. */
+  offset: number;
+
+  constructor(lane: Lane) {
+    this.lane = lane;
+    this.position = lane.tail(lane.head());
+    this.offset = (this.position % lane.capacityBytes) | 0;
+  }
+
+  /** Any frames up to this size together fit once the reader has caught up, wherever the lane stands. */
+  get claimMaxBytes(): number {
+    return (this.lane.capacityBytes >> 4) << 3;
+  }
+
+  /** Makes `sizeBytes` writable at `offset`. Returns how many bytes are writable there, or 0 if too few are free. */
+  claim(sizeBytes: number): number {
+    const { lane } = this;
+    const freeBytes = lane.head() + lane.capacityBytes - this.position;
+    const toEndBytes = lane.capacityBytes - this.offset;
+    if (sizeBytes <= toEndBytes) return sizeBytes <= freeBytes ? Math.min(toEndBytes, freeBytes) : 0;
+    if (toEndBytes + sizeBytes > freeBytes) return 0;
+    if (toEndBytes > 0) {
+      lane.frames.words[this.offset >> 2] = FILLER;
+      lane.frames.words[(this.offset >> 2) + 1] = lane.lapOf(this.position);
+    }
+    this.position += toEndBytes;
+    this.offset = 0;
+    return freeBytes - toEndBytes;
+  }
+
+  /** `sizeBytes` is a multiple of 8, within what was claimed. */
+  publish(sizeBytes: number): void {
+    this.offset += sizeBytes;
+    this.position += sizeBytes;
+    this.lane.setTail(this.position);
+  }
+}
