@@ -1,0 +1,257 @@
+/**
+ * The owner's loop. It knows no sockets, timers or user code.
+ *
+ * E1  A turn is one transaction: take in the lanes, apply outcomes, move what is due, answer calls.
+ * E2  Nothing that a turn decides is seen outside before it commits: not a reply, an event or free space in a lane.
+ * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
+ */
+import { messageOf, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
+import { Board } from '../protocol/board.js';
+import type { CallName, EngineEvent, Request } from '../protocol/calls.js';
+import { currentBoot, recoverRing } from '../recovery/replay.js';
+import { keepFile } from '../recovery/set-aside.js';
+import type { Storage } from '../recovery/storage.js';
+import { Admission, Control } from '../ring/control.js';
+import type { Harvest, Intake } from '../ring/intake.js';
+import { type Clock, NOT_YET } from './context.js';
+import { Ledger, readStoreRow } from './ledger.js';
+import { Monitor } from './monitor.js';
+import { dropOldest } from './overflow.js';
+import { Service } from './service.js';
+import { Turn } from './turn.js';
+
+export interface Call {
+  readonly name: CallName;
+  readonly request: Request<CallName>;
+  reply(result: unknown): void;
+  fail(error: PlainError): void;
+}
+
+/** `busy`: more work is ready now. `active`: this turn moved messages. */
+export type Pace = 'busy' | 'active' | 'idle';
+
+const INTAKE_MAX_BYTES = 8 * 2 ** 20;
+const INTAKE_MIN_BYTES = 16_384;
+const BUSY_BYTES = 2 ** 18;
+const RETRY_MS = 250;
+const PATROL_MS = 100;
+const SIDE_SWEEP_MS = 10_000;
+/** These see everything that was accepted before they were made. */
+const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep']);
+/** Their callers would only ask again, so they wait out a failing disk. */
+const PATIENT = new Set<CallName>(['empty', 'takeJobs', 'failJob', 'claim', 'takeBatch', 'settle', 'rewind', 'report']);
+
+export class Engine {
+  readonly #folder: string;
+  readonly #storage: Storage;
+  readonly #clock: Clock;
+  readonly #control: Control;
+  readonly #intake: Intake;
+  readonly #turn: Turn;
+  readonly #monitor: Monitor;
+  readonly #emit: (event: EngineEvent) => void;
+  /** Each waiting call, with the ticket counter when it arrived. */
+  readonly #calls = new Map<Call, number>();
+  #service: Service | undefined;
+  #hasStarted = false;
+  #isStopping = false;
+  #isUrged = true;
+  #storedBelowTicket = 0;
+  #intakeBytes = INTAKE_MAX_BYTES;
+  #trouble: (PlainError & { admission: Admission }) | undefined;
+  #intakeAtMs = 0;
+  #patrolAtMs = 0;
+  #sideSweepAtMs = 0;
+  #wakeAt = 0;
+
+  constructor(folder: string, storage: Storage, clock: Clock, emit: (event: EngineEvent) => void) {
+    this.#folder = folder;
+    this.#storage = storage;
+    this.#clock = clock;
+    this.#emit = emit;
+    this.#control = new Control(folder, storage.rows.salt);
+    const report = (detail: PlainError): void => emit({ event: 'error', detail });
+    this.#intake = recoverRing(folder, this.#control, readStoreRow(storage.rows), report);
+    this.#turn = new Turn(folder, storage, this.#intake, emit);
+    this.#monitor = new Monitor(this.#turn);
+  }
+
+  submit(call: Call): void {
+    this.#calls.set(call, BEHIND_PUSHES.has(call.name) ? this.#control.nextTicket() : 0);
+    this.#isUrged = true;
+  }
+
+  cancel(call: Call): void {
+    this.#calls.delete(call);
+  }
+
+  /** Someone may have died: look at the locks in the next turn. */
+  suspectDeath(): void {
+    this.#patrolAtMs = 0;
+  }
+
+  runTurn(): Pace {
+    const turn = this.#turn;
+    turn.begin(this.#clock);
+    const patrols = turn.steadyMs >= this.#patrolAtMs;
+    const takesIn = turn.steadyMs >= this.#intakeAtMs;
+    if (!patrols && !this.#hasWork(takesIn)) return 'idle';
+    if (patrols) {
+      this.#patrolAtMs = turn.steadyMs + PATROL_MS;
+      turn.forgetLiveness();
+    }
+    this.#isUrged = false;
+
+    let harvest: Harvest | undefined;
+    try {
+      this.#storage.rows.transact(() => {
+        harvest = this.#work(takesIn, patrols);
+      });
+    } catch (error) {
+      this.#recover(error, takesIn);
+      return takesIn ? 'busy' : 'idle';
+    }
+    return this.#afterCommit(this.#service as Service, harvest);
+  }
+
+  /** Stores what the lanes hold now, and notes that the engine stopped in good order. */
+  finish(): void {
+    const belowTicket = this.#control.nextTicket();
+    this.#calls.clear();
+    this.#isStopping = true;
+    do {
+      this.#patrolAtMs = 0;
+      this.runTurn();
+    } while (this.#storedBelowTicket < belowTicket && !this.#trouble);
+  }
+
+  close(): void {
+    this.#intake.close();
+    this.#control.close();
+  }
+
+  #hasWork(takesIn: boolean): boolean {
+    if (this.#isUrged || this.#turn.nowMs >= this.#wakeAt || (takesIn && this.#intake.hasUnread())) return true;
+    return this.#service?.jobs.isEmpty === false;
+  }
+
+  /** E1 */
+  #work(takesIn: boolean, patrols: boolean): Harvest | undefined {
+    const service = this.#service ?? this.#load();
+    const { ledger } = service;
+    this.#monitor.sample(ledger);
+    const harvest = takesIn ? this.#takeIn(ledger) : undefined;
+    service.jobs.collect();
+    if (patrols) service.batches.collect();
+    ledger.advance();
+    if (ledger.row.overflow === 'drop-oldest' && !dropOldest(ledger)) this.#isUrged = true;
+    service.dispatch.preempt();
+    this.#answerCalls(service, harvest?.belowTicket ?? this.#storedBelowTicket);
+    this.#monitor.checkPressure(ledger);
+    if (patrols) for (const queue of ledger.queues.values()) queue.history.save(this.#isStopping);
+    if (this.#isStopping) ledger.row.boot = null;
+    ledger.flush();
+    return harvest;
+  }
+
+  #load(): Service {
+    const ledger = new Ledger(this.#turn);
+    this.#turn.ledger = ledger;
+    this.#service = new Service(this.#turn, ledger, new Board(this.#control.spare), this.#monitor);
+    return this.#service;
+  }
+
+  #takeIn(ledger: Ledger): Harvest {
+    if (!this.#hasStarted) {
+      ledger.row.boot = currentBoot();
+      ledger.row.lanes = [];
+      ledger.recordMarks(this.#intake.marks(), this.#control.nextTicket());
+    }
+    const sink = {
+      accept: ledger.accept.bind(ledger),
+      damaged: (path: string): void => {
+        const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path)}`;
+        this.#turn.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
+      },
+    };
+    const harvest = this.#intake.read(sink, this.#intakeBytes);
+    if (harvest.marks.size > 0) ledger.recordMarks(harvest.marks, harvest.belowTicket);
+    return harvest;
+  }
+
+  #answerCalls(service: Service, storedBelowTicket: number): void {
+    for (const [call, ticket] of this.#calls) {
+      const isBehind = ticket > storedBelowTicket;
+      const trouble = this.#trouble;
+      if (isBehind && (!trouble || call.name === 'empty')) continue;
+      // While the lanes cannot be stored, a flush fails and the other calls show what is in the store.
+      const answer =
+        isBehind && trouble && call.name === 'flush'
+          ? new SpillwayError(trouble.code, trouble.message)
+          : service.answer(call.name, call.request);
+      if (answer === NOT_YET) continue;
+      this.#turn.afterCommit(() => {
+        this.#calls.delete(call);
+        if (answer instanceof SpillwayError) call.fail(toPlainError(answer, answer.code));
+        else call.reply(answer);
+      });
+    }
+  }
+
+  /** E2 */
+  #afterCommit(service: Service, harvest: Harvest | undefined): Pace {
+    const turn = this.#turn;
+    const hasLeftovers = harvest !== undefined && harvest.sizeBytes >= this.#intakeBytes;
+    if (harvest) {
+      this.#hasStarted = true;
+      this.#storedBelowTicket = harvest.belowTicket;
+      this.#intakeBytes = Math.min(INTAKE_MAX_BYTES, this.#intakeBytes * 2);
+      if (!hasLeftovers) this.#trouble = undefined;
+    }
+    this.#control.publishLimits(service.ledger.limits(), this.#trouble?.admission, () => {
+      if (harvest) this.#intake.release(harvest);
+    });
+    const movedAny = turn.commit() || !!harvest?.sizeBytes;
+    if (harvest) this.#intake.removeSideFiles(harvest.sideFiles);
+    if (turn.steadyMs >= this.#sideSweepAtMs) {
+      this.#sideSweepAtMs = turn.steadyMs + SIDE_SWEEP_MS;
+      this.#intake.removeSideFiles();
+    }
+    this.#wakeAt = service.ledger.wakeAt();
+    if (hasLeftovers || this.#isUrged || this.#wakeAt <= turn.nowMs || (harvest?.sizeBytes ?? 0) >= BUSY_BYTES)
+      return 'busy';
+    // A turn's later calls can free what an earlier one waits for, and so can time under a rate limit.
+    this.#isUrged = movedAny || this.#isAnyoneThrottled(service);
+    return movedAny ? 'active' : 'idle';
+  }
+
+  #isAnyoneThrottled({ jobs }: Service): boolean {
+    for (const { queue } of jobs.allConsumers()) if (queue.backlog.waitingCount > 0 && !queue.row.paused) return true;
+    return false;
+  }
+
+  /** E3. Pushes are refused until the lanes are stored; meanwhile turns go on without them, so that the backlog drains. */
+  #recover(error: unknown, tookIn: boolean): void {
+    this.#service = undefined;
+    this.#turn.abandon();
+    const isDiskFull = this.#storage.afterFailure(error) === 'disk-full';
+    const trouble: PlainError = isDiskFull
+      ? { code: 'ERR_DISK_FULL', message: `The disk that holds ${this.#folder} is full. Free some space.` }
+      : { code: 'ERR_STORAGE', message: `The store in ${this.#folder} could not be written: ${messageOf(error)}` };
+    if (trouble.code !== this.#trouble?.code) this.#emit({ event: 'error', detail: trouble });
+    this.#trouble = { ...trouble, admission: isDiskFull ? Admission.DISK_FULL : Admission.FAILING };
+    this.#control.refuse(this.#trouble.admission);
+    this.#wakeAt = Infinity;
+    this.#isUrged = tookIn;
+    if (tookIn) {
+      this.#intakeAtMs = this.#clock.steadyMs() + RETRY_MS;
+      this.#intakeBytes = Math.max(INTAKE_MIN_BYTES, this.#intakeBytes / 8);
+      return;
+    }
+    for (const call of this.#calls.keys()) {
+      if (PATIENT.has(call.name)) continue;
+      this.#calls.delete(call);
+      call.fail(trouble);
+    }
+  }
+}

@@ -1,0 +1,259 @@
+/** The jobs that are out with consumers: the engine's side of the board, and what each outcome does to the store. */
+import { randomInt } from 'node:crypto';
+import type { Failure } from '../base/failure.js';
+import { type Assignment, type Board, CELL_COUNT, CellState, STAMP_LIMIT } from '../protocol/board.js';
+import type { Request } from '../protocol/calls.js';
+import { attemptsAt, enqueuedAt, extrasAt } from '../protocol/envelope.js';
+import type { Outcome } from '../protocol/reports.js';
+import { idAt } from '../ring/id.js';
+import { type Block, RecordState } from '../wal/block.js';
+import type { Context } from './context.js';
+import { HISTORY_LENGTH } from './history.js';
+import type { Ledger } from './ledger.js';
+import type { QueueState } from './queue-state.js';
+
+export interface Lease {
+  readonly cell: number;
+  readonly stamp: number;
+  readonly consumer: ConsumerState;
+  readonly block: Block;
+  readonly index: number;
+  readonly solo: boolean;
+  readonly offeredAtMs: number;
+}
+
+export interface ConsumerState {
+  readonly id: number;
+  readonly holder: number;
+  readonly pid: number;
+  readonly queue: QueueState;
+  /** In the order offered. */
+  leases: Lease[];
+  concurrency: number;
+  maxPerSecond: number;
+  /** It has closed, and is forgotten once its last job has ended. */
+  left: boolean;
+}
+
+const OUTCOME_ERROR_CHARACTERS = 200;
+
+export class JobLeases {
+  readonly #context: Context;
+  readonly #ledger: Ledger;
+  readonly #board: Board;
+  readonly #consumers = new Map<QueueState, ConsumerState[]>();
+  readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
+  readonly #freeCells: number[] = [];
+  #spentCells: number[] = [];
+  #nextStamp = randomInt(STAMP_LIMIT);
+
+  /** Reads the leases back from the board. Offers are withdrawn, since they may never have arrived. */
+  constructor(context: Context, ledger: Ledger, board: Board) {
+    this.#context = context;
+    this.#ledger = ledger;
+    this.#board = board;
+    const used: (Assignment & { cell: number; stamp: number })[] = [];
+    for (let cell = CELL_COUNT - 1; cell >= 0; cell--) {
+      const isFree = board.state(cell) === CellState.FREE;
+      const job = isFree ? undefined : board.read(cell);
+      if (job) used.push({ ...job, cell });
+      else if (isFree) this.#freeCells.push(cell);
+      else this.#spend(cell);
+    }
+    used.sort((left, right) => left.rank - right.rank || left.sequence - right.sequence || left.index - right.index);
+    for (const { cell, stamp } of used.toReversed()) board.move(cell, stamp, CellState.OFFERED, CellState.RETURNED);
+    // Power loss can leave two cells for one job. Then the one that says it is done is the later.
+    const isDone = new Map(used.map(({ cell }) => [cell, Number(board.state(cell) === CellState.DONE)]));
+    used.sort((left, right) => (isDone.get(right.cell) ?? 0) - (isDone.get(left.cell) ?? 0));
+    for (const job of used) this.#restore(job);
+  }
+
+  get freeCount(): number {
+    return this.#freeCells.length;
+  }
+
+  get isEmpty(): boolean {
+    return this.#freeCells.length === CELL_COUNT;
+  }
+
+  consumersOf(queue: QueueState): readonly ConsumerState[] {
+    return this.#consumers.get(queue) ?? [];
+  }
+
+  *allConsumers(): Generator<ConsumerState> {
+    for (const consumers of this.#consumers.values()) yield* consumers;
+  }
+
+  consumer(
+    queue: QueueState,
+    { consumer: id, holder, pid }: Pick<Assignment, 'consumer' | 'holder' | 'pid'>,
+  ): ConsumerState {
+    let consumer = this.consumersOf(queue).find((known) => known.id === id && known.holder === holder);
+    if (!consumer) {
+      consumer = { id, holder, pid, queue, leases: [], concurrency: 1, maxPerSecond: Infinity, left: false };
+      this.#consumers.set(queue, [...this.consumersOf(queue), consumer]);
+    }
+    return consumer;
+  }
+
+  /** Offers the block's next waiting record. */
+  offer(consumer: ConsumerState, block: Block, solo: boolean): Lease {
+    const { id, holder, pid, queue } = consumer;
+    const { rank, sequence, next: index } = block;
+    const cell = this.#freeCells.pop() as number;
+    const stamp = this.#nextStamp;
+    this.#nextStamp = (stamp + 1) % STAMP_LIMIT;
+    this.#board.offer(cell, stamp, { holder, pid, consumer: id, queueKey: queue.key, rank, sequence, index, solo });
+    return this.#hold({ cell, stamp, consumer, block, index, solo, offeredAtMs: this.#context.steadyMs });
+  }
+
+  isOffered(lease: Lease): boolean {
+    return this.#board.state(lease.cell) === CellState.OFFERED;
+  }
+
+  /** Takes back those of the consumer's jobs that `selects` and that have not started. */
+  withdraw(consumer: ConsumerState, selects: (lease: Lease, position: number) => boolean): void {
+    // From the back, so that a consumer that is starting jobs meanwhile keeps a run without holes.
+    for (let position = consumer.leases.length - 1; position >= 0; position--) {
+      const lease = consumer.leases[position];
+      if (selects(lease, position)) this.#board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.RETURNED);
+    }
+    this.#collectFrom(consumer);
+  }
+
+  /** Applies what consumers have written on the board, and takes back the jobs of those that died. */
+  collect(): void {
+    const dead: ConsumerState[] = [];
+    for (const consumer of this.allConsumers()) {
+      // Death first, then the board: only then is what the board says final.
+      if (!this.#context.isAlive(consumer.holder)) dead.push(consumer);
+      if (dead.at(-1) === consumer) this.withdraw(consumer, () => true);
+      else this.#collectFrom(consumer);
+    }
+    const verdicts = dead.map((consumer) => ({ consumer, alone: this.#runningIn(consumer.pid) === 1 }));
+    for (const { consumer, alone } of verdicts) {
+      for (const lease of consumer.leases.splice(0)) this.#crashed(lease, alone || lease.solo);
+      consumer.left = true;
+    }
+    for (const [queue, consumers] of this.#consumers) {
+      const staying = consumers.filter(({ left, leases }) => !left || leases.length > 0);
+      if (staying.length === 0) this.#consumers.delete(queue);
+      else this.#consumers.set(queue, staying);
+    }
+  }
+
+  fail({ cell, stamp, failure, retryInMs }: Request<'failJob'>): void {
+    const lease = this.#byCell[cell];
+    if (lease?.stamp !== stamp) return;
+    const { consumer, block, index } = lease;
+    const queue = this.#ledger.touch(consumer.queue);
+    const attempts = attemptsAt(block.region, block.offsets[index]) + 1;
+    this.record(queue, block, index, retryInMs === undefined ? 'failed' : 'retried', attempts, failure);
+    if (retryInMs === undefined) queue.bury(block, index, failure, attempts);
+    // It failed in the ordinary way, so the crashes it was near were not its doing.
+    else queue.retry(block, index, { attempts, crashes: 0, uncounted: 0, dueAt: this.#context.nowMs + retryInMs });
+    this.#end(lease);
+    consumer.leases.splice(consumer.leases.indexOf(lease), 1);
+  }
+
+  record(
+    queue: QueueState,
+    block: Block,
+    index: number,
+    outcome: Outcome['outcome'],
+    attempt: number,
+    failure?: Failure,
+  ): void {
+    const offset = block.offsets[index];
+    const entry: Outcome = {
+      id: idAt(block.region, offset),
+      outcome,
+      attempt,
+      enqueuedAt: enqueuedAt(block.region, offset),
+      finishedAt: this.#context.nowMs,
+    };
+    if (failure) entry.error = failure.message.slice(0, OUTCOME_ERROR_CHARACTERS);
+    queue.history.add(entry);
+  }
+
+  #restore(job: Assignment & { cell: number; stamp: number }): void {
+    const { cell, stamp, index, solo } = job;
+    const queue = this.#board.state(cell) === CellState.RETURNED ? undefined : this.#ledger.queues.get(job.queueKey);
+    const block = queue && this.#ledger.touch(queue).backlog.block(job.rank, job.sequence);
+    if (queue && block?.states[index] === RecordState.WAITING) {
+      this.#hold({ cell, stamp, consumer: this.consumer(queue, job), block, index, solo, offeredAtMs: 0 });
+    } else {
+      this.#spend(cell);
+    }
+  }
+
+  #hold(lease: Lease): Lease {
+    lease.consumer.queue.backlog.hold(lease.block, lease.index);
+    lease.consumer.leases.push(lease);
+    this.#byCell[lease.cell] = lease;
+    return lease;
+  }
+
+  #collectFrom(consumer: ConsumerState): void {
+    const { leases, queue } = consumer;
+    const done: Lease[] = [];
+    let keptCount = 0;
+    for (const lease of leases) {
+      const state = this.#board.state(lease.cell);
+      if (state === CellState.OFFERED || state === CellState.STARTED) {
+        leases[keptCount++] = lease;
+        continue;
+      }
+      if (state === CellState.DONE) done.push(lease);
+      else queue.release(lease.block, lease.index);
+      this.#end(lease);
+    }
+    if (keptCount === leases.length) return;
+    leases.length = keptCount;
+    this.#ledger.touch(queue);
+    for (const { block, index } of done) queue.deliver(block, index);
+    for (const { block, index } of done.slice(-HISTORY_LENGTH)) {
+      this.record(queue, block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);
+    }
+  }
+
+  #runningIn(pid: number): number {
+    let count = 0;
+    for (const consumer of this.allConsumers()) {
+      if (consumer.pid === pid) count += consumer.leases.filter((lease) => !this.isOffered(lease)).length;
+    }
+    return count;
+  }
+
+  /** A crash counts against a job only once it has crashed alone; then the earlier ones count too. */
+  #crashed(lease: Lease, alone: boolean): void {
+    const { block, index } = lease;
+    const queue = this.#ledger.touch(lease.consumer.queue);
+    const { attempts, crashes, uncounted } = extrasAt(block.region, block.offsets[index]);
+    const blame = alone ? { attempts: attempts + uncounted + 1, uncounted: 0 } : { uncounted: uncounted + 1 };
+    this.record(queue, block, index, 'retried', attempts + 1, CRASH);
+    queue.retry(block, index, { ...blame, crashes: crashes + 1, dueAt: 0 });
+    this.#end(lease);
+  }
+
+  #end(lease: Lease): void {
+    this.#byCell[lease.cell] = undefined;
+    this.#spend(lease.cell);
+  }
+
+  #spend(cell: number): void {
+    if (this.#spentCells.push(cell) > 1) return;
+    this.#context.afterCommit(() => {
+      for (const spent of this.#spentCells) {
+        this.#board.clear(spent);
+        this.#freeCells.push(spent);
+      }
+      this.#spentCells = [];
+    });
+  }
+}
+
+export const CRASH: Failure = {
+  name: 'ConsumerDied',
+  message: 'The thread or process ended while it was running this job.',
+};

@@ -1,0 +1,122 @@
+/** The engine's state for as long as its commits succeed, and the answer to each call. */
+import { SpillwayError } from '../base/errors.js';
+import type { Board } from '../protocol/board.js';
+import { type CallName, PROTOCOL_VERSION, type Reply, type Request } from '../protocol/calls.js';
+import { BatchLeases } from './batch-leases.js';
+import { list, retryDead, sweep } from './browse.js';
+import { type Context, NOT_YET, type NotYet } from './context.js';
+import { JobDispatch } from './job-dispatch.js';
+import { JobLeases } from './job-leases.js';
+import type { Ledger } from './ledger.js';
+import type { Monitor } from './monitor.js';
+import type { QueueState } from './queue-state.js';
+
+/** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
+type Handlers = { [Name in CallName]: (request: Request<Name>) => Reply<Name> | NotYet | SpillwayError };
+
+export class Service {
+  readonly ledger: Ledger;
+  readonly jobs: JobLeases;
+  readonly dispatch: JobDispatch;
+  readonly batches: BatchLeases;
+  readonly #monitor: Monitor;
+
+  /** Inside a transaction. */
+  constructor(context: Context, ledger: Ledger, board: Board, monitor: Monitor) {
+    this.ledger = ledger;
+    this.batches = new BatchLeases(context, ledger);
+    this.jobs = new JobLeases(context, ledger, board);
+    this.dispatch = new JobDispatch(context, ledger, this.jobs);
+    this.#monitor = monitor;
+  }
+
+  answer(name: CallName, request: Request<CallName>): unknown {
+    return this.#handlers[name](request as never);
+  }
+
+  readonly #handlers: Handlers = {
+    hello: ({ protocol }) => {
+      if (protocol === PROTOCOL_VERSION) return { storeId: this.ledger.row.id };
+      return new SpillwayError('ERR_ENGINE', 'Another release of Spillway has this folder open. Stop it first.');
+    },
+    configure: ({ maxBytes, overflow }) => {
+      const { row } = this.ledger;
+      row.maxBytes = maxBytes ?? row.maxBytes;
+      row.overflow = overflow ?? row.overflow;
+      return null;
+    },
+    flush: () => null,
+    stats: ({ names }) => {
+      const asked = new Set(names.map((name) => this.ledger.byName(name)));
+      return this.#monitor.stats(this.ledger, (queue) => asked.has(queue) || this.#isInUse(queue));
+    },
+    empty: ({ queue, delayedToo }) => {
+      const { backlog, delayed } = this.ledger.byName(queue).row;
+      return backlog.count === 0 && !(delayedToo && delayed.count > 0) ? null : NOT_YET;
+    },
+    list: (request) => list(this.#touch(request), request),
+    sweep: (request) => sweep(this.#touch(request), request, this.ledger.row),
+    retryDead: (request) => retryDead(this.#touch(request), request.ids),
+    history: ({ queue }) => this.ledger.byName(queue).history.newestFirst(),
+    pause: (request) => {
+      this.#touch(request).row.paused = request.paused;
+      this.dispatch.preempt();
+      return null;
+    },
+    takeJobs: (request) => {
+      const queue = this.ledger.byName(request.queue);
+      if (queue.row.forwarder) return modeConflict(queue, 'consumed', 'forwarder');
+      if (queue.row.batches.length > 0) this.batches.putBack(queue, () => true);
+      return this.dispatch.take(queue, request);
+    },
+    failJob: (request) => {
+      this.jobs.fail(request);
+      return null;
+    },
+    leave: (request) => {
+      this.dispatch.leave(this.ledger.byName(request.queue), request);
+      return null;
+    },
+    claim: (request) => {
+      const queue = this.ledger.byName(request.queue);
+      return this.#refuseForwarder(queue) ?? (this.batches.claim(queue, request) ? null : NOT_YET);
+    },
+    takeBatch: (request) => {
+      const queue = this.ledger.byName(request.queue);
+      return this.#refuseForwarder(queue) ?? this.batches.take(queue, request);
+    },
+    settle: (request) => {
+      this.batches.settle(this.ledger.byName(request.queue), request);
+      return null;
+    },
+    rewind: (request) => {
+      this.batches.rewind(this.ledger.byName(request.queue), request);
+      return null;
+    },
+    report: (request) => {
+      this.#monitor.report(this.ledger.byName(request.queue), request);
+      return null;
+    },
+  };
+
+  #touch({ queue }: { queue: string }): QueueState {
+    return this.ledger.touch(this.ledger.byName(queue));
+  }
+
+  #isInUse(queue: QueueState): boolean {
+    const { totals, paused, forwarder } = queue.row;
+    return totals.pushed + queue.usedBytes > 0 || paused || !!forwarder || this.jobs.consumersOf(queue).length > 0;
+  }
+
+  #refuseForwarder(queue: QueueState): SpillwayError | undefined {
+    const consumed = this.jobs.consumersOf(queue).some(({ left, leases }) => !left || leases.length > 0);
+    return consumed ? modeConflict(queue, 'forwarded', 'consumer') : undefined;
+  }
+}
+
+function modeConflict(queue: QueueState, wanted: string, rival: string): SpillwayError {
+  return new SpillwayError(
+    'ERR_QUEUE_MODE',
+    `The queue ${JSON.stringify(queue.name)} cannot be ${wanted} while it has a ${rival}. Close one, or use two queues.`,
+  );
+}

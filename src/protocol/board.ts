@@ -1,0 +1,99 @@
+/**
+ * The board: one cell in the ring file for each job that is out with a consumer.
+ *
+ * The engine fills a cell and the consumer moves its state, without a system call. Being in the mapped file, the cells
+ * outlive both: after a crash they say exactly which jobs had not started, which were running and which had finished,
+ * and after a takeover they are the leases.
+ *
+ *   cell | stamp × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
+ *          rank × 65536 + solo × 32768 + index: i32 | block sequence: f64 | queue key: f64 |
+ *
+ *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
+ *                       └─ either side ─► RETURNED ◄─ consumer ─┘
+ *
+ * B1  Every move is a compare-and-swap that includes the stamp, which is new for each offer. So the engine can take
+ *     back a job that has not started, even from a blocked thread, and a stale consumer can change nothing.
+ * B2  A cell is cleared only after the commit that records its outcome.
+ * B3  Block sequences are never reused, so a cell that power loss left stale still states a true, older fact.
+ */
+import { checksum } from '../base/checksum.js';
+import type { Region } from '../base/region.js';
+
+export const CellState = { FREE: 0, OFFERED: 1, STARTED: 2, DONE: 3, RETURNED: 4 } as const;
+export type CellState = (typeof CellState)[keyof typeof CellState];
+
+export const CELL_COUNT = 16_384;
+export const STAMP_LIMIT = 2 ** 28;
+const CELL_WORDS = 10;
+const STATE_MASK = 7;
+const SOLO = 0x8000;
+
+export interface Assignment {
+  readonly holder: number;
+  /** Only groups the jobs that die together. Whether anyone lives is for `holder` to say. */
+  readonly pid: number;
+  readonly consumer: number;
+  readonly queueKey: number;
+  readonly rank: number;
+  readonly sequence: number;
+  readonly index: number;
+  /** The consumer runs nothing else beside this job. */
+  readonly solo: boolean;
+}
+
+export class Board {
+  readonly #words: Int32Array;
+  readonly #floats: Float64Array;
+
+  constructor(region: Region) {
+    this.#words = region.words;
+    this.#floats = region.floats;
+  }
+
+  state(cell: number): CellState {
+    return (Atomics.load(this.#words, cell * CELL_WORDS) & STATE_MASK) as CellState;
+  }
+
+  /** B1 */
+  move(cell: number, stamp: number, from: CellState, to: CellState): boolean {
+    const expected = (stamp << 3) | from;
+    return Atomics.compareExchange(this.#words, cell * CELL_WORDS, expected, (stamp << 3) | to) === expected;
+  }
+
+  offer(cell: number, stamp: number, job: Assignment): void {
+    const words = this.#words;
+    const at = cell * CELL_WORDS;
+    words[at + 2] = job.holder;
+    words[at + 3] = job.pid;
+    words[at + 4] = job.consumer;
+    words[at + 5] = (job.rank << 16) | (job.solo ? SOLO : 0) | job.index;
+    this.#floats[(at >> 1) + 3] = job.sequence;
+    this.#floats[(at >> 1) + 4] = job.queueKey;
+    words[at + 1] = checksum(words, at + 2, at + CELL_WORDS, stamp);
+    Atomics.store(words, at, (stamp << 3) | CellState.OFFERED);
+  }
+
+  /** What a cell that is not free holds; `undefined` if it is torn. */
+  read(cell: number): (Assignment & { stamp: number }) | undefined {
+    const words = this.#words;
+    const at = cell * CELL_WORDS;
+    const stamp = Atomics.load(words, at) >> 3;
+    if (words[at + 1] !== checksum(words, at + 2, at + CELL_WORDS, stamp)) return undefined;
+    return {
+      stamp,
+      holder: words[at + 2],
+      pid: words[at + 3],
+      consumer: words[at + 4],
+      rank: words[at + 5] >> 16,
+      solo: (words[at + 5] & SOLO) !== 0,
+      index: words[at + 5] & (SOLO - 1),
+      sequence: this.#floats[(at >> 1) + 3],
+      queueKey: this.#floats[(at >> 1) + 4],
+    };
+  }
+
+  /** B2 */
+  clear(cell: number): void {
+    Atomics.store(this.#words, cell * CELL_WORDS, CellState.FREE);
+  }
+}

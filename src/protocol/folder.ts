@@ -1,0 +1,59 @@
+/** What is in a store's folder, beside the ring's files. */
+import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { codeOf } from '../base/errors.js';
+import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
+
+export const SOCKET_NAME = 'owner.sock';
+
+export function identityPath(folder: string): string {
+  return join(folder, 'spillway.json');
+}
+
+export function dataPath(folder: string): string {
+  return join(folder, 'data.mdb');
+}
+
+/** Held by the engine. Never deleted, or two engines could each lock a file of their own. */
+export function ownerLockPath(folder: string): string {
+  return join(folder, 'owner.lock');
+}
+
+/** Socket paths are silently cut at 108 bytes, so they go through a descriptor of the folder. */
+export function pathThrough(folderFd: number, name: string): string {
+  return `/proc/self/fd/${folderFd}/${name}`;
+}
+
+/** The seed of a store's checksums. */
+export function saltOf(storeId: string): number {
+  return Number.parseInt(storeId.slice(0, 8), 16) | 0;
+}
+
+/** The store's id, kept outside LMDB so that an emptied data file is noticed. `undefined` if missing or unreadable. */
+export function readIdentity(folder: string): string | undefined {
+  let identity: { format?: unknown; id?: unknown } | null;
+  try {
+    identity = JSON.parse(new TextDecoder().decode(readFileSync(identityPath(folder))));
+  } catch (error) {
+    if (error instanceof SyntaxError || codeOf(error) === 'ENOENT') return undefined;
+    throw error;
+  }
+  refuseNewerFormat(Number(identity?.format) || 0, identityPath(folder));
+  return typeof identity?.id === 'string' ? identity.id : undefined;
+}
+
+export function writeIdentity(folder: string, id: string): void {
+  const draft = `${identityPath(folder)}.new`;
+  writeFileSync(draft, `${JSON.stringify({ format: FORMAT_VERSION, id })}\n`, { mode: 0o600, flush: true });
+  renameSync(draft, identityPath(folder));
+  syncFolder(folder);
+}
+
+export function syncFolder(folder: string): void {
+  const fd = openSync(folder, 'r');
+  try {
+    fsyncSync(fd);
+  } finally {
+    closeSync(fd);
+  }
+}
