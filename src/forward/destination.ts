@@ -9,8 +9,9 @@ export interface SendContext {
   /** Aborted at the deadline and on close. Drop the connection then: the forwarder has stopped waiting. */
   readonly signal: AbortSignal;
   /**
-   * Names this batch, identically each time it is sent, also after a crash. `epoch` is random (hex digits). Within an
-   * epoch numbers rise, with gaps, and a batch is sent only after every lower one was confirmed or withdrawn unsent.
+   * Names this batch. With `onceOnly`, a batch that may have arrived keeps its name, also after a crash. `epoch` is
+   * random (hex digits). Within an epoch numbers rise, with gaps, and a batch is sent only after every lower one was
+   * confirmed or withdrawn unsent.
    */
   readonly batch: Readonly<{ epoch: string; number: number }>;
   /** The broker has told us to wait. Shows the forwarder as blocked and suspends the deadline until `unblocked`. */

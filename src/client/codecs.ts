@@ -1,0 +1,52 @@
+import { Packr } from 'msgpackr';
+import { messageOf, SpillwayError } from '../base/errors.js';
+import type { Message } from '../base/message.js';
+import type { Region } from '../base/region.js';
+import { bodyAt, bodyStartAt, Kind, kindAt } from '../protocol/envelope.js';
+import { lengthAt } from '../ring/record.js';
+
+/** Plain MessagePack, each message readable on its own and in any language. */
+const packr = new Packr({ useRecords: false, encodeUndefinedAsNil: true, copyBuffers: true });
+const CODEC_OF_KIND: readonly Message['codec'][] = ['json', 'msgpack', 'raw', 'bytes'];
+
+export function codecAt(region: Region, offset: number): Message['codec'] {
+  return CODEC_OF_KIND[kindAt(region, offset)];
+}
+
+/** May run the user's getters and `toJSON`, which may push: hold no space in the lane meanwhile. */
+export function encode(kind: Kind, value: unknown): string | Uint8Array {
+  let body: unknown;
+  try {
+    if (kind === Kind.json) body = JSON.stringify(value);
+    else if (kind === Kind.bytes) return value as Uint8Array;
+    else if (kind === Kind.msgpack) body = isStorable(value) ? packr.pack(value) : undefined;
+    else body = typeof value === 'string' && value.isWellFormed() ? value : undefined;
+  } catch (error) {
+    throw encodeError(kind, messageOf(error), error);
+  }
+  if (body !== undefined) return body as string | Uint8Array;
+  if (kind !== Kind.raw) throw encodeError(kind, `${typeof value} has no such form`);
+  throw encodeError(kind, typeof value === 'string' ? 'it has a lone surrogate' : 'it is not a string or a Uint8Array');
+}
+
+function isStorable(value: unknown): boolean {
+  return value !== undefined && typeof value !== 'function';
+}
+
+function encodeError(kind: Kind, reason: string, cause?: unknown): SpillwayError {
+  const message = `The value cannot be encoded as ${CODEC_OF_KIND[kind]}: ${reason}. Nothing was stored.`;
+  return new SpillwayError('ERR_ENCODE', message, cause === undefined ? undefined : { cause });
+}
+
+export function decodeAt(region: Region, offset: number): unknown {
+  const kind = kindAt(region, offset);
+  try {
+    if (kind === Kind.bytes) return Buffer.from(bodyAt(region, offset));
+    if (kind === Kind.msgpack) return packr.unpack(bodyAt(region, offset));
+    const text = region.bytes.toString('utf8', bodyStartAt(region, offset), offset + lengthAt(region, offset));
+    return kind === Kind.json ? JSON.parse(text) : text;
+  } catch (error) {
+    const message = `The message cannot be decoded as ${CODEC_OF_KIND[kind]}: ${messageOf(error)}`;
+    throw new SpillwayError('ERR_DECODE', message, { cause: error });
+  }
+}

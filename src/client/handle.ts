@@ -1,0 +1,67 @@
+import { SpillwayError } from '../base/errors.js';
+import type { CallName, Reply, Request } from '../protocol/calls.js';
+import { closedError } from './link.js';
+import type { Session } from './session.js';
+
+/** A consumer or a forwarder, as a closing store sees it. */
+export interface Reader {
+  finish(timeoutMs: number): Promise<void>;
+}
+
+/** What one `open` shares with its queues: its own limits and lifetime, over the thread's session. */
+export class Handle {
+  readonly session: Session;
+  readonly maxMessageBytes: number;
+  readonly maxWaitMs: number;
+  readonly readers = new Set<Reader>();
+  /** The largest body that may take the fast path. Below zero once closed, so that the path needs no other check. */
+  fastMaxBytes: number;
+  /** The size of the last push, if the store had no room for it. */
+  refusedBytes = 0;
+  isClosing = false;
+
+  constructor(session: Session, maxMessageBytes: number, maxWaitMs: number) {
+    this.session = session;
+    this.maxMessageBytes = maxMessageBytes;
+    this.maxWaitMs = maxWaitMs;
+    this.fastMaxBytes = maxMessageBytes;
+  }
+
+  get isClosed(): boolean {
+    return this.fastMaxBytes < 0;
+  }
+
+  markClosed(): void {
+    this.fastMaxBytes = -1;
+  }
+
+  call<Name extends CallName>(name: Name, request: Request<Name>, signal?: AbortSignal): Promise<Reply<Name>> {
+    return this.isClosed ? Promise.reject(closedError()) : this.session.link.call(name, request, signal);
+  }
+
+  /** Starts a reader, which keeps the process alive until it calls the function that it is given. */
+  addReader<Started extends Reader>(
+    queue: string,
+    role: 'consumer' | 'forwarder',
+    start: (ended: () => void) => Started,
+  ): Started {
+    if (this.isClosing) throw closedError();
+    const { readers, link } = this.session;
+    const step = role === 'consumer' ? 1 : -1;
+    if ((readers.get(queue) ?? 0) * step < 0) {
+      throw new SpillwayError(
+        'ERR_QUEUE_MODE',
+        `The queue ${JSON.stringify(queue)} cannot be both consumed and forwarded. Close one first, or use two queues.`,
+      );
+    }
+    const reader = start(() => {
+      this.readers.delete(reader);
+      readers.set(queue, (readers.get(queue) ?? 0) - step);
+      link.release();
+    });
+    this.readers.add(reader);
+    readers.set(queue, (readers.get(queue) ?? 0) + step);
+    link.retain();
+    return reader;
+  }
+}

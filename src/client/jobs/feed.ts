@@ -1,0 +1,180 @@
+import { setImmediate as nextLoopTurn } from 'node:timers/promises';
+import { type CloseOptions, closeTimeoutMs } from '../../base/options.js';
+import { Region } from '../../base/region.js';
+import { type Deferred, deferred, settledWithin } from '../../base/waiting.js';
+import { STAMP_LIMIT } from '../../protocol/board.js';
+import type { Reply } from '../../protocol/calls.js';
+import { sizeAt } from '../../ring/record.js';
+import type { StandingCall } from '../link.js';
+import type { Session } from '../session.js';
+import type { RunningJob } from './job.js';
+import type { JobSettings } from './options.js';
+import { RunningJobs } from './running-jobs.js';
+
+export interface Consumer extends AsyncDisposable {
+  /** Starts no more jobs. Running ones go on, and prefetched ones go back for others. */
+  pause(): void;
+  resume(): void;
+  /** Lets running jobs finish within `timeoutMs`, and returns the rest without using an attempt. */
+  close(options?: CloseOptions): Promise<void>;
+}
+
+/** Prefetch about this much work. It costs others nothing, since the engine can take back what has not started. */
+const PREFETCH_MS = 50;
+const PREFETCH_MAX = 4096;
+const GRANTS_MAX = 2;
+/** Handlers that never wait on I/O would otherwise keep the event loop to themselves. */
+const YIELD_EVERY_MS = 4;
+
+type Grant = {
+  readonly region: Region;
+  readonly cells: number[];
+  readonly stamp: number;
+  index: number;
+  offset: number;
+};
+
+/** Keeps a consumer supplied with jobs. Its subclasses decide when each one starts. */
+export abstract class Feed<T> implements Consumer {
+  protected readonly running: RunningJobs<T>;
+  protected offeredCount = 0;
+  readonly #session: Session;
+  readonly #caller: { queue: string; consumer: number; holder: number };
+  readonly #settings: JobSettings;
+  readonly #ended: () => void;
+  #grants: Grant[] = [];
+  #taking: StandingCall<Reply<'takeJobs'>> | undefined;
+  #prefetchCount = 0;
+  #cameShort = false;
+  #yieldAtMs = 0;
+  #yielding: Promise<void> | undefined;
+  #isPaused = false;
+  #idle: Deferred<void> | undefined;
+  #closing: Promise<void> | undefined;
+
+  constructor(session: Session, queue: string, settings: JobSettings, ended: () => void) {
+    this.#session = session;
+    this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
+    this.#settings = settings;
+    this.#ended = ended;
+    this.running = new RunningJobs(session, settings, () => {
+      if (this.running.count === 0) this.#idle?.resolve();
+    });
+  }
+
+  /** How many jobs could be running now. */
+  protected abstract get slotCount(): number;
+  /** Jobs have been offered, or the feed is closing. */
+  protected abstract changed(): void;
+
+  protected get isClosing(): boolean {
+    return this.#idle !== undefined;
+  }
+
+  pause(): void {
+    if (this.#isPaused) return;
+    this.#isPaused = true;
+    this.#taking?.cancel();
+    this.#taking = undefined;
+    this.#grants = [];
+    this.offeredCount = 0;
+    this.#session.link.standing('leave', this.#caller);
+  }
+
+  resume(): void {
+    if (this.isClosing) return;
+    this.#isPaused = false;
+    this.refill();
+  }
+
+  close(options: CloseOptions = {}): Promise<void> {
+    const timeoutMs = closeTimeoutMs(options);
+    this.#closing ??= this.#close(timeoutMs);
+    return this.#closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** For a closing store, whose time limit stands even if the consumer was already closing with a longer one. */
+  async finish(timeoutMs: number): Promise<void> {
+    const closing = this.close({ timeoutMs });
+    await settledWithin(closing, timeoutMs);
+    this.running.abandon();
+    await closing;
+  }
+
+  /** Starts the next offered job, if there is one. */
+  protected startNext(): RunningJob<T> | undefined {
+    let job: RunningJob<T> | undefined;
+    while (!job && this.offeredCount > 0) {
+      const grant = this.#grants[0];
+      const { region, index, offset } = grant;
+      grant.offset += sizeAt(region, offset);
+      if (++grant.index === grant.cells.length) this.#grants.shift();
+      this.offeredCount--;
+      job = this.running.start(region, offset, grant.cells[index], (grant.stamp + index) % STAMP_LIMIT);
+    }
+    if (!this.#taking && this.offeredCount <= this.#prefetchCount / 2) this.refill();
+    return job;
+  }
+
+  /** A promise to wait for if the event loop is due a turn. */
+  protected yieldIfDue(): Promise<void> | undefined {
+    if (this.running.lastSeenMs < this.#yieldAtMs) return undefined;
+    this.#yielding ??= nextLoopTurn().then(() => {
+      this.#yielding = undefined;
+      this.#yieldAtMs = performance.now() + YIELD_EVERY_MS;
+    });
+    return this.#yielding;
+  }
+
+  protected refill(): void {
+    if (this.#taking || this.#isPaused || this.#grants.length >= GRANTS_MAX) return;
+    this.#updatePrefetch();
+    const { slotCount: concurrency, running, offeredCount } = this;
+    const count = concurrency - running.count + this.#prefetchCount - offeredCount;
+    if (count <= 0) return;
+    const { attempts, maxPerSecond } = this.#settings;
+    const request = { ...this.#caller, pid: process.pid, count, concurrency, attempts, maxPerSecond };
+    const taking = this.#session.link.standing('takeJobs', request, this.#cameShort);
+    this.#taking = taking;
+    taking.result.then((reply) => {
+      if (!reply || this.#taking !== taking) return;
+      this.#taking = undefined;
+      this.#cameShort = reply.cells.length < count && reply.records.length < 2 ** 19;
+      this.#grants.push({
+        region: Region.of(reply.records),
+        cells: reply.cells,
+        stamp: reply.stamp,
+        index: 0,
+        offset: 0,
+      });
+      this.offeredCount += reply.cells.length;
+      this.changed();
+    });
+  }
+
+  /** Under a rate limit there is none, so that jobs start when the engine lets them. */
+  #updatePrefetch(): void {
+    const { ended } = this.running;
+    if (ended.count === 0 || this.#settings.maxPerSecond < Infinity) return;
+    const perHorizon = (this.slotCount * PREFETCH_MS * ended.count) / Math.max(ended.busyMs, 0.001);
+    this.#prefetchCount = Math.min(PREFETCH_MAX, Math.floor(perHorizon));
+    ended.count = 0;
+    ended.busyMs = 0;
+  }
+
+  async #close(timeoutMs: number): Promise<void> {
+    this.pause();
+    this.#idle = deferred();
+    this.changed();
+    if (this.running.count > 0) await settledWithin(this.#idle.promise, timeoutMs);
+    this.running.abandon();
+    // Again, for an owner that took over meanwhile and learnt of this consumer from the board.
+    this.#session.link.standing('leave', this.#caller);
+    await this.#session.link.settled();
+    this.#ended();
+  }
+}

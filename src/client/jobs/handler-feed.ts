@@ -1,0 +1,71 @@
+import pLimit, { type LimitFunction } from 'p-limit';
+import type { Session } from '../session.js';
+import { Feed } from './feed.js';
+import { RunningJob } from './job.js';
+import type { JobSettings } from './options.js';
+
+export interface Handling<T> {
+  readonly concurrency: number;
+  readonly batchSize: number;
+  handle(jobs: RunningJob<T>[]): unknown;
+}
+
+/** Runs jobs through a handler. A job is done if the handler returns, and has failed if it throws. */
+export class HandlerFeed<T> extends Feed<T> {
+  readonly #handling: Handling<T>;
+  readonly #limit: LimitFunction;
+  readonly #hasTimeout: boolean;
+
+  constructor(session: Session, queue: string, settings: JobSettings, handling: Handling<T>, ended: () => void) {
+    super(session, queue, settings, ended);
+    this.#handling = handling;
+    this.#limit = pLimit(handling.concurrency);
+    this.#hasTimeout = settings.timeoutMs !== undefined;
+    this.refill();
+  }
+
+  protected get slotCount(): number {
+    return this.#handling.concurrency * this.#handling.batchSize;
+  }
+
+  protected changed(): void {
+    const { concurrency, batchSize } = this.#handling;
+    const wanted = Math.min(Math.ceil(this.offeredCount / batchSize), concurrency) - this.#limit.pendingCount;
+    for (let added = 0; added < wanted; added++) this.#limit(() => this.#work());
+  }
+
+  /** Keeps its slot while there are jobs, which spares each job a trip through the limiter. */
+  async #work(): Promise<void> {
+    for (let jobs = this.#startBatch(); jobs; jobs = this.#startBatch()) {
+      try {
+        const handled = this.#handling.handle(jobs);
+        // A handler that ignores its timeout must not keep the slot for ever.
+        await (this.#hasTimeout ? Promise.race([handled, timedOut(jobs)]) : handled);
+        for (const job of jobs) this.running.complete(job);
+      } catch (error) {
+        for (const job of jobs) this.running.fail(job, error);
+      }
+      const turn = this.yieldIfDue();
+      if (turn) await turn;
+    }
+  }
+
+  #startBatch(): RunningJob<T>[] | undefined {
+    const first = this.startNext();
+    if (!first) return undefined;
+    const jobs = [first];
+    while (jobs.length < this.#handling.batchSize) {
+      const job = this.startNext();
+      if (!job) break;
+      jobs.push(job);
+    }
+    return jobs;
+  }
+}
+
+/** Rejects when the first of the jobs times out, which fails the others with it. */
+function timedOut<T>(jobs: readonly RunningJob<T>[]): Promise<never> {
+  return new Promise((_, reject) => {
+    for (const job of jobs) RunningJob.runOf(job).onTimeout = reject;
+  });
+}

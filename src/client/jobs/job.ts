@@ -1,0 +1,109 @@
+import { SpillwayError } from '../../base/errors.js';
+import type { Headers } from '../../base/message.js';
+import { checkOptions, rule } from '../../base/options.js';
+import type { Region } from '../../base/region.js';
+import { attemptsAt, enqueuedAt } from '../../protocol/envelope.js';
+import { idAt } from '../../ring/id.js';
+import { parseLabelsAt } from '../messages.js';
+import { retryDelay } from './options.js';
+
+export interface Job<T = unknown> {
+  readonly id: string;
+  readonly data: T;
+  readonly name: string | undefined;
+  readonly headers: Headers | undefined;
+  /** 1 on the first run. */
+  readonly attempt: number;
+  readonly enqueuedAt: number;
+  /** Aborted when the run times out, or when closing stops waiting for it. Its outcome is then ignored. */
+  readonly signal: AbortSignal;
+}
+
+/** A job that its receiver may end itself. The first outcome counts, and later ones return `false`. */
+export interface HeldJob<T = unknown> extends Job<T> {
+  ack(): boolean;
+  /** Uses an attempt: the job runs again after `delayMs` or the backoff, or is a dead letter if that was its last. */
+  retry(options?: { delayMs?: number; error?: unknown }): boolean;
+  /** Makes it a dead letter now. */
+  bury(error?: unknown): boolean;
+}
+
+/** Throw this from a handler to make the job a dead letter without further attempts. */
+export class UnrecoverableError extends SpillwayError {
+  override name = 'UnrecoverableError';
+
+  constructor(message = 'The job cannot succeed.', options?: ErrorOptions) {
+    super('ERR_UNRECOVERABLE', message, options);
+  }
+}
+
+export interface Outcomes<T> {
+  complete(job: RunningJob<T>): boolean;
+  /** `retryInMs`: `'never'` for a dead letter, `undefined` for the backoff. */
+  fail(job: RunningJob<T>, error: unknown, retryInMs?: number | 'never'): boolean;
+}
+
+/** What the feed keeps about a run, out of sight of the handler. */
+export interface Run {
+  readonly cell: number;
+  readonly stamp: number;
+  readonly startedAtMs: number;
+  /** Its place among the running jobs; -1 once it has an outcome. */
+  slot: number;
+  timer: NodeJS.Timeout | undefined;
+  onTimeout: ((error: SpillwayError) => void) | undefined;
+}
+
+const RETRY_RULES = { delayMs: retryDelay, error: rule('anything', () => true) };
+
+export class RunningJob<T> implements HeldJob<T> {
+  readonly id: string;
+  readonly data: T;
+  readonly name: string | undefined;
+  readonly headers: Headers | undefined;
+  readonly attempt: number;
+  readonly enqueuedAt: number;
+  readonly #outcomes: Outcomes<T>;
+  readonly #run: Run;
+  /** Made on demand: it costs more than all the rest of an empty job. */
+  #controller: AbortController | undefined;
+
+  constructor(region: Region, offset: number, data: T, run: Run, outcomes: Outcomes<T>) {
+    const { name, headers } = parseLabelsAt(region, offset);
+    this.id = idAt(region, offset);
+    this.data = data;
+    this.name = name;
+    this.headers = headers;
+    this.attempt = attemptsAt(region, offset) + 1;
+    this.enqueuedAt = enqueuedAt(region, offset);
+    this.#run = run;
+    this.#outcomes = outcomes;
+  }
+
+  static runOf(job: RunningJob<unknown>): Run {
+    return job.#run;
+  }
+
+  static abort(job: RunningJob<unknown>, reason: SpillwayError): void {
+    job.#controller ??= new AbortController();
+    job.#controller.abort(reason);
+  }
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    return this.#controller.signal;
+  }
+
+  ack(): boolean {
+    return this.#outcomes.complete(this);
+  }
+
+  retry(options: { delayMs?: number; error?: unknown } = {}): boolean {
+    checkOptions('retry', options, RETRY_RULES);
+    return this.#outcomes.fail(this, options.error ?? 'The consumer asked for a retry.', options.delayMs);
+  }
+
+  bury(error: unknown = 'The consumer buried the job.'): boolean {
+    return this.#outcomes.fail(this, error, 'never');
+  }
+}

@@ -1,0 +1,120 @@
+import { messageOf, SpillwayError } from '../../base/errors.js';
+import { toFailure } from '../../base/failure.js';
+import { checkValue } from '../../base/options.js';
+import type { Region } from '../../base/region.js';
+import { CellState } from '../../protocol/board.js';
+import { decodeAt } from '../codecs.js';
+import type { Session } from '../session.js';
+import { type Outcomes, type Run, RunningJob } from './job.js';
+import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
+
+/** One consumer's jobs from start to outcome. Starting and finishing are writes to the board, and survive a kill. */
+export class RunningJobs<T> implements Outcomes<T> {
+  /** Since the feed last cleared them. */
+  readonly ended = { count: 0, busyMs: 0 };
+  /** The clock at the last start or outcome. */
+  lastSeenMs = 0;
+  readonly #session: Session;
+  readonly #settings: JobSettings;
+  readonly #onEnd: () => void;
+  readonly #jobs: RunningJob<T>[] = [];
+
+  constructor(session: Session, settings: JobSettings, onEnd: () => void) {
+    this.#session = session;
+    this.#settings = settings;
+    this.#onEnd = onEnd;
+  }
+
+  get count(): number {
+    return this.#jobs.length;
+  }
+
+  /** `undefined` if the engine has taken the job back, or it cannot be decoded. */
+  start(region: Region, offset: number, cell: number, stamp: number): RunningJob<T> | undefined {
+    if (!this.#session.board.move(cell, stamp, CellState.OFFERED, CellState.STARTED)) return undefined;
+    let data: T;
+    try {
+      data = decodeAt(region, offset) as T;
+    } catch (error) {
+      this.#session.link.standing('failJob', { cell, stamp, failure: toFailure(error), retryInMs: undefined }, true);
+      return undefined;
+    }
+    this.lastSeenMs = performance.now();
+    const run: Run = {
+      cell,
+      stamp,
+      startedAtMs: this.lastSeenMs,
+      slot: this.count,
+      timer: undefined,
+      onTimeout: undefined,
+    };
+    const job = new RunningJob(region, offset, data, run, this);
+    this.#jobs.push(job);
+    const { timeoutMs } = this.#settings;
+    if (timeoutMs !== undefined) run.timer = setTimeout(() => this.#timeOut(job, timeoutMs), timeoutMs);
+    return job;
+  }
+
+  complete(job: RunningJob<T>): boolean {
+    const run = RunningJob.runOf(job);
+    if (run.slot < 0) return false;
+    this.#session.board.move(run.cell, run.stamp, CellState.STARTED, CellState.DONE);
+    this.#end(run);
+    return true;
+  }
+
+  fail(job: RunningJob<T>, error: unknown, wish?: number | 'never'): boolean {
+    const run = RunningJob.runOf(job);
+    if (run.slot < 0) return false;
+    const failure = toFailure(error);
+    const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= this.#settings.attempts;
+    const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
+    if (run.slot < 0) return false; // The user's backoff function ended it.
+    this.#session.link.standing('failJob', { cell: run.cell, stamp: run.stamp, failure, retryInMs }, true);
+    this.#end(run);
+    return true;
+  }
+
+  /** Hands back whatever is still running, without using an attempt. */
+  abandon(): void {
+    const jobs = [...this.#jobs];
+    for (const run of jobs.map(RunningJob.runOf)) {
+      this.#session.board.move(run.cell, run.stamp, CellState.STARTED, CellState.RETURNED);
+      this.#end(run);
+    }
+    for (const job of jobs) RunningJob.abort(job, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
+  }
+
+  #timeOut(job: RunningJob<T>, timeoutMs: number): void {
+    const error = new SpillwayError('ERR_JOB_TIMEOUT', `The job ran for longer than its timeoutMs of ${timeoutMs}.`);
+    this.fail(job, error);
+    RunningJob.abort(job, error);
+    RunningJob.runOf(job).onTimeout?.(error);
+  }
+
+  #backoffMs(attempt: number, error: unknown): number {
+    try {
+      const delayMs = this.#settings.backoffMs(attempt, error);
+      checkValue('backoff', 'its result', delayMs, retryDelay);
+      return delayMs;
+    } catch (fault) {
+      const message = `The backoff function failed, so the default backoff is used: ${messageOf(fault)}`;
+      this.#session.announcer.announce({ event: 'error', detail: { code: 'ERR_INVALID_OPTION', message } });
+      return defaultBackoffMs(attempt);
+    }
+  }
+
+  #end(run: Run): void {
+    const last = this.#jobs.pop() as RunningJob<T>;
+    if (run.slot < this.#jobs.length) {
+      this.#jobs[run.slot] = last;
+      RunningJob.runOf(last).slot = run.slot;
+    }
+    run.slot = -1;
+    if (run.timer) clearTimeout(run.timer);
+    this.lastSeenMs = performance.now();
+    this.ended.count++;
+    this.ended.busyMs += this.lastSeenMs - run.startedAtMs;
+    this.#onEnd();
+  }
+}

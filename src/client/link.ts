@@ -1,0 +1,244 @@
+/**
+ * One thread's connection to whichever engine owns the folder. It reconnects for ever, starts an engine when there is
+ * none, and sends unanswered calls again in their first order.
+ *
+ * A `call` keeps the process alive and fails if the owner falls silent. A `standing` call does neither.
+ */
+import { connect, type Socket } from 'node:net';
+import { fromPlainError, type PlainError, SpillwayError } from '../base/errors.js';
+import { deferred, settledWithin } from '../base/waiting.js';
+import {
+  type CallName,
+  type ClientFrame,
+  type EngineEvent,
+  type EngineFrame,
+  PROTOCOL_VERSION,
+  type Reply,
+  type Request,
+} from '../protocol/calls.js';
+import { pathThrough, readIdentity, SOCKET_NAME } from '../protocol/folder.js';
+import { receiveFrames, sendFrame } from '../protocol/wire.js';
+import { Election } from './election.js';
+
+const WATCH_EVERY_MS = 500;
+/** Counted in ticks of our own timer, so that a stall of this thread is not blamed on the owner. */
+const SILENT_TICKS_MAX = 10;
+const STARTING_TICKS_MAX = 60;
+const RECONNECT_FIRST_MS = 2;
+const RECONNECT_MAX_MS = 25;
+const REFUSED_RETRY_MS = 500;
+const HELLO_ID = 0;
+
+interface Pending {
+  readonly frame: Extract<ClientFrame, { id: number }>;
+  readonly isStanding: boolean;
+  wasRefused?: true;
+  resolve(reply: unknown): void;
+  reject(error: unknown): void;
+}
+
+export interface StandingCall<Result> {
+  /** Resolves `undefined` if it is cancelled or the link closes. Never rejects. */
+  readonly result: Promise<Result | undefined>;
+  cancel(): void;
+}
+
+export class Link {
+  /** Run after each handshake, for whatever a new owner must be told again. */
+  readonly onConnect = new Set<() => void>();
+  readonly #folder: string;
+  readonly #folderFd: number;
+  readonly #onEvent: (event: EngineEvent) => void;
+  readonly #election: Election;
+  readonly #pending = new Map<number, Pending>();
+  readonly #watchdog = setInterval(() => this.#watch(), WATCH_EVERY_MS).unref();
+  #socket: Socket | undefined;
+  #reconnectTimer: NodeJS.Timeout | undefined;
+  #reconnectMs = RECONNECT_FIRST_MS;
+  #storeId: string | undefined;
+  #isGreeted = false;
+  #isClosed = false;
+  #nextId = HELLO_ID + 1;
+  #callCount = 0;
+  #retainCount = 0;
+  #silentTicks = 0;
+
+  constructor(folder: string, folderFd: number, onEvent: (event: EngineEvent) => void) {
+    this.#folder = folder;
+    this.#folderFd = folderFd;
+    this.#onEvent = onEvent;
+    this.#election = new Election(folder, (failure) => this.#engineFailed(failure));
+    queueMicrotask(() => this.#connect());
+  }
+
+  call<Name extends CallName>(name: Name, request: Request<Name>, signal?: AbortSignal): Promise<Reply<Name>> {
+    if (this.#isClosed) return Promise.reject(closedError());
+    if (signal?.aborted) return Promise.reject(signal.reason);
+    const { promise, resolve, reject } = deferred<Reply<Name>>();
+    const id = this.#submit({
+      frame: { id: this.#nextId++, name, request, lazy: false },
+      isStanding: false,
+      resolve,
+      reject,
+    });
+    if (!signal) return promise;
+    const abort = (): void => this.#cancel(id)?.reject(signal.reason);
+    signal.addEventListener('abort', abort, { once: true });
+    return promise.finally(() => signal.removeEventListener('abort', abort));
+  }
+
+  /** If the engine refuses it, that is reported once and it is asked again. */
+  standing<Name extends CallName>(name: Name, request: Request<Name>, lazy = false): StandingCall<Reply<Name>> {
+    const { promise, resolve } = deferred<Reply<Name> | undefined>();
+    const reject = (): void => resolve(undefined);
+    const id = this.#nextId++;
+    if (this.#isClosed) reject();
+    else this.#submit({ frame: { id, name, request, lazy }, isStanding: true, resolve, reject });
+    return { result: promise, cancel: () => this.#cancel(id)?.resolve(undefined) };
+  }
+
+  /** Resolves once the engine has handled all earlier calls, or is found to be frozen or failing. */
+  async settled(): Promise<void> {
+    await this.call('flush', {}).catch(() => {});
+  }
+
+  /** Keeps the process alive until as many calls of `release`. */
+  retain(): void {
+    if (this.#retainCount++ === 0) this.#watchdog.ref();
+  }
+
+  release(): void {
+    if (--this.#retainCount === 0) this.#watchdog.unref();
+  }
+
+  /** Works from a thread that is not running its event loop: a small write to a Unix socket happens at once. */
+  nudge(ownerMayBeGone: boolean): void {
+    if (this.#socket?.writableLength === 0) this.#send('wake');
+    if (ownerMayBeGone) this.#election.ensureOwner();
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    clearInterval(this.#watchdog);
+    clearTimeout(this.#reconnectTimer);
+    this.#socket?.destroy();
+    for (const id of this.#pending.keys()) this.#take(id)?.reject(closedError());
+    await settledWithin(this.#election.withdraw(), WATCH_EVERY_MS * SILENT_TICKS_MAX);
+  }
+
+  #submit(pending: Pending): number {
+    this.#pending.set(pending.frame.id, pending);
+    if (!pending.isStanding && this.#callCount++ === 0) this.retain();
+    this.#send(pending.frame);
+    return pending.frame.id;
+  }
+
+  #take(id: number): Pending | undefined {
+    const pending = this.#pending.get(id);
+    this.#pending.delete(id);
+    if (pending && !pending.isStanding && --this.#callCount === 0) this.release();
+    return pending;
+  }
+
+  #cancel(id: number): Pending | undefined {
+    if (this.#pending.has(id)) this.#send({ cancel: id });
+    return this.#take(id);
+  }
+
+  #send(frame: ClientFrame): void {
+    if (this.#isGreeted && this.#socket?.writable) sendFrame(this.#socket, frame);
+  }
+
+  #connect(): void {
+    if (this.#isClosed) return;
+    const socket = connect(pathThrough(this.#folderFd, SOCKET_NAME)).unref();
+    this.#socket = socket;
+    sendFrame(socket, { id: HELLO_ID, name: 'hello', request: { protocol: PROTOCOL_VERSION }, lazy: false });
+    receiveFrames<EngineFrame>(socket, (frame) => this.#receive(frame));
+    socket.on('error', () => {});
+    socket.on('close', () => {
+      this.#socket = undefined;
+      this.#isGreeted = false;
+      if (this.#isClosed) return;
+      this.#election.ensureOwner();
+      this.#reconnectTimer = setTimeout(() => this.#connect(), this.#reconnectMs).unref();
+      this.#reconnectMs = Math.min(RECONNECT_MAX_MS, this.#reconnectMs + 0.25);
+    });
+  }
+
+  #receive(frame: EngineFrame): void {
+    this.#silentTicks = 0;
+    if (frame === 'pong' || this.#isClosed) return;
+    if ('event' in frame) this.#onEvent(frame);
+    else if (frame.id === HELLO_ID) this.#greeted(frame);
+    else if ('reply' in frame) this.#take(frame.id)?.resolve(frame.reply);
+    else this.#refused(frame.id, frame.error);
+  }
+
+  #greeted(frame: Extract<EngineFrame, { id: number }>): void {
+    let failure = 'error' in frame ? frame.error : undefined;
+    if ('reply' in frame) {
+      const { storeId } = frame.reply as Reply<'hello'>;
+      if (storeId !== (this.#storeId ?? readIdentity(this.#folder))) {
+        failure = {
+          code: 'ERR_DAMAGED',
+          message: `${this.#folder} now holds another store. Close it and open it again.`,
+        };
+      } else this.#storeId = storeId;
+    }
+    if (failure) {
+      this.#engineFailed(failure);
+      this.#reconnectTimer = setTimeout(() => this.#socket?.destroy(), WATCH_EVERY_MS * 4).unref();
+      return;
+    }
+    this.#isGreeted = true;
+    this.#reconnectMs = RECONNECT_FIRST_MS;
+    for (const pending of this.#pending.values()) this.#send(pending.frame);
+    for (const retell of this.onConnect) retell();
+  }
+
+  #refused(id: number, error: PlainError): void {
+    const pending = this.#pending.get(id);
+    if (!pending?.isStanding) {
+      this.#take(id)?.reject(fromPlainError(error));
+      return;
+    }
+    if (!pending.wasRefused) this.#onEvent({ event: 'error', detail: error });
+    pending.wasRefused = true;
+    const socket = this.#socket;
+    setTimeout(
+      () => this.#pending.has(id) && this.#socket === socket && this.#send(pending.frame),
+      REFUSED_RETRY_MS,
+    ).unref();
+  }
+
+  /** An engine that crashed is replaced, and calls wait for that. One that cannot start fails them. */
+  #engineFailed(failure: PlainError): void {
+    if (this.#isClosed) return;
+    const isOpening = this.#storeId === undefined;
+    if (!isOpening) this.#onEvent({ event: 'error', detail: failure });
+    if (isOpening || failure.code !== 'ERR_ENGINE') this.#failCalls(fromPlainError(failure));
+  }
+
+  #failCalls(error: SpillwayError): void {
+    for (const [id, { isStanding }] of this.#pending) if (!isStanding) this.#cancel(id)?.reject(error);
+  }
+
+  #watch(): void {
+    if (this.#callCount === 0) return;
+    if (this.#socket?.writable && this.#socket.writableLength === 0) sendFrame(this.#socket, 'ping');
+    const isStarting = !this.#isGreeted && this.#election.hasEngine;
+    if (++this.#silentTicks <= (isStarting ? STARTING_TICKS_MAX : SILENT_TICKS_MAX)) return;
+    this.#failCalls(
+      new SpillwayError(
+        'ERR_OWNER_UNRESPONSIVE',
+        `The process that owns ${this.#folder} has not answered for ${(WATCH_EVERY_MS * SILENT_TICKS_MAX) / 1000} s. ` +
+          'It may be stopped, or its disk stalled. Accepted messages are kept; try again, or end that process.',
+      ),
+    );
+  }
+}
+
+export function closedError(): SpillwayError {
+  return new SpillwayError('ERR_CLOSED', 'The store is closed. Open it again to use it.');
+}

@@ -1,0 +1,156 @@
+/** Records from the engine, as the objects that users see. */
+import type { Failure } from '../base/failure.js';
+import type { Headers, Message } from '../base/message.js';
+import { Region } from '../base/region.js';
+import {
+  attemptsAt,
+  bodyAt,
+  dueAt,
+  enqueuedAt,
+  expiresAt,
+  failureAt,
+  labelsAt,
+  priorityAt,
+} from '../protocol/envelope.js';
+import { idAt } from '../ring/id.js';
+import { sizeAt, ticketAt } from '../ring/record.js';
+import { codecAt, decodeAt } from './codecs.js';
+
+export type MessageState = 'waiting' | 'active' | 'delayed' | 'dead';
+
+/** A plain copy of a message in the store. If `bytes` cannot be decoded, `data` is `undefined`. */
+export interface StoredMessage<T = unknown> extends Message<T> {
+  readonly state: MessageState;
+  /** How many runs have counted against it. */
+  readonly attempts: number;
+}
+
+export interface DeadLetter<T = unknown> extends StoredMessage<T> {
+  readonly error: Failure;
+  readonly failedAt: number;
+}
+
+export type Labels = Readonly<{ name?: string; headers?: Headers }>;
+
+const NO_LABELS: Labels = {};
+const UNDECODED = Symbol('undecoded');
+
+export function parseLabelsAt(region: Region, offset: number): Labels {
+  const labels = labelsAt(region, offset);
+  return labels === '' ? NO_LABELS : JSON.parse(labels);
+}
+
+export function mapRecords<Result>(
+  records: Uint8Array,
+  convert: (region: Region, offset: number, index: number) => Result,
+): Result[] {
+  const region = Region.of(records);
+  const results: Result[] = [];
+  for (let offset = 0; offset < records.length; offset += sizeAt(region, offset)) {
+    results.push(convert(region, offset, results.length));
+  }
+  return results;
+}
+
+/** Reads each field from the record when asked, so that forwarding bytes decodes nothing. */
+export class RecordMessage<T> implements Message<T> {
+  readonly #region: Region;
+  readonly #offset: number;
+  #data: T | typeof UNDECODED = UNDECODED;
+  #labels: Labels | undefined;
+
+  constructor(region: Region, offset: number) {
+    this.#region = region;
+    this.#offset = offset;
+  }
+
+  static ticketOf(message: Message): number {
+    const record = message as RecordMessage<unknown>;
+    return ticketAt(record.#region, record.#offset);
+  }
+
+  get id(): string {
+    return idAt(this.#region, this.#offset);
+  }
+
+  get bytes(): Buffer {
+    return bodyAt(this.#region, this.#offset);
+  }
+
+  get data(): T {
+    if (this.#data === UNDECODED) this.#data = decodeAt(this.#region, this.#offset) as T;
+    return this.#data;
+  }
+
+  get codec(): Message['codec'] {
+    return codecAt(this.#region, this.#offset);
+  }
+
+  get name(): string | undefined {
+    return this.#readLabels().name;
+  }
+
+  get headers(): Headers | undefined {
+    return this.#readLabels().headers;
+  }
+
+  get priority(): number {
+    return priorityAt(this.#region, this.#offset);
+  }
+
+  get enqueuedAt(): number {
+    return enqueuedAt(this.#region, this.#offset);
+  }
+
+  get dueAt(): number {
+    return dueAt(this.#region, this.#offset) || this.enqueuedAt;
+  }
+
+  get expiresAt(): number | undefined {
+    const at = expiresAt(this.#region, this.#offset);
+    return at === Infinity ? undefined : at;
+  }
+
+  toJSON(): Omit<Message<T>, 'bytes'> {
+    const { id, data, codec, name, headers, priority, enqueuedAt, dueAt, expiresAt } = this;
+    return { id, data, codec, name, headers, priority, enqueuedAt, dueAt, expiresAt };
+  }
+
+  [Symbol.for('nodejs.util.inspect.custom')](): Message<T> {
+    return toStoredMessage<T>(this.#region, this.#offset, 'active');
+  }
+
+  #readLabels(): Labels {
+    this.#labels ??= parseLabelsAt(this.#region, this.#offset);
+    return this.#labels;
+  }
+}
+
+export function toStoredMessage<T>(region: Region, offset: number, state: MessageState): StoredMessage<T> {
+  const record = new RecordMessage<T>(region, offset);
+  const { id, bytes, codec, name, headers, priority, enqueuedAt, dueAt, expiresAt } = record;
+  let data: T | undefined;
+  try {
+    data = record.data;
+  } catch {
+    // Looking at a queue must work whatever is in it.
+  }
+  const attempts = attemptsAt(region, offset);
+  const message = {
+    id,
+    data: data as T,
+    bytes,
+    codec,
+    name,
+    headers,
+    priority,
+    enqueuedAt,
+    dueAt,
+    expiresAt,
+    state,
+    attempts,
+  };
+  if (state !== 'dead') return message;
+  const { failedAt, ...error } = JSON.parse(failureAt(region, offset));
+  return Object.assign(message, { error, failedAt });
+}

@@ -1,0 +1,110 @@
+import { accessSync, closeSync, constants, existsSync, fstatSync, mkdirSync, openSync, realpathSync } from 'node:fs';
+import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
+import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
+import { dataPath, identityPath, readIdentity } from '../protocol/folder.js';
+import type { Overflow } from '../protocol/reports.js';
+import { LANE_MAX_BYTES } from '../ring/lane-file.js';
+import { checkPlatform } from '../ring/system.js';
+import { Handle } from './handle.js';
+import { Session } from './session.js';
+import { Store } from './store.js';
+
+export interface OpenOptions {
+  /** The store's folder, created with mode 0700. It must be on a local filesystem. */
+  path: string;
+  /** With `false`, a folder that holds no store is refused. Default `true`. */
+  create?: boolean;
+  /** The cap on stored messages, for the whole folder. Default: as stored, else 1 GiB. */
+  maxBytes?: number;
+  /** What happens at `maxBytes`. Default: as stored, else `'reject'`. */
+  overflow?: Overflow;
+  /** Default 16 MiB. */
+  maxMessageBytes?: number;
+  /** This thread's share of the ring, rounded up to 64 KiB: how long a stalled disk goes unnoticed. Default 4 MiB. */
+  laneBytes?: number;
+  /** The longest that `push` blocks on a full lane. Default 1,000. */
+  maxWaitMs?: number;
+}
+
+const MiB = 2 ** 20;
+const RULES = {
+  path: required(text),
+  create: boolean,
+  maxBytes: integer(1024),
+  overflow: oneOf('reject', 'drop-oldest'),
+  maxMessageBytes: integer(1, 256 * MiB),
+  laneBytes: integer(1024, LANE_MAX_BYTES / 2),
+  maxWaitMs: number(0, TIMER_MAX_MS),
+};
+
+type Shared = { openCount: number; readonly session: Promise<Session> };
+
+/** By folder. On the global object, so that it outlives a hot reload of this module. */
+const SESSIONS = Symbol.for('spillway.sessions.1');
+const globals = globalThis as { [SESSIONS]?: Map<string, Shared> };
+globals[SESSIONS] ??= new Map();
+const sessions = globals[SESSIONS];
+
+/** Opens the store in a folder. Any number of threads and processes may open the same one. */
+export async function open(options: OpenOptions): Promise<Store> {
+  checkOptions('open', options, RULES);
+  checkPlatform();
+  const {
+    path,
+    create = true,
+    maxBytes,
+    overflow,
+    maxMessageBytes = 16 * MiB,
+    laneBytes = 4 * MiB,
+    maxWaitMs = 1000,
+  } = options;
+  const { folder, folderFd } = openFolder(path, create);
+  const { dev, ino } = fstatSync(folderFd, { bigint: true });
+  const key = `${dev}:${ino}`;
+  if (sessions.has(key)) closeSync(folderFd);
+  const shared = sessions.get(key) ?? { openCount: 0, session: Session.start(folder, folderFd, laneBytes) };
+  sessions.set(key, shared);
+  shared.openCount++;
+  const release = async (): Promise<void> => {
+    if (--shared.openCount > 0) return;
+    sessions.delete(key);
+    await shared.session.then(
+      (session) => session.close(),
+      () => {},
+    );
+  };
+
+  try {
+    const session = await shared.session;
+    if (maxBytes !== undefined || overflow !== undefined) await session.link.call('configure', { maxBytes, overflow });
+    session.announcer.start();
+    return new Store(new Handle(session, maxMessageBytes, maxWaitMs), release);
+  } catch (error) {
+    await release();
+    throw explain(error, path);
+  }
+}
+
+function openFolder(path: string, create: boolean): { folder: string; folderFd: number } {
+  if (!create && !existsSync(identityPath(path)) && !existsSync(dataPath(path))) {
+    throw new SpillwayError('ERR_NO_STORE', `There is no store in ${JSON.stringify(path)}. Check the path.`);
+  }
+  try {
+    mkdirSync(path, { recursive: true, mode: 0o700 });
+    const folder = realpathSync.native(path);
+    accessSync(folder, constants.R_OK | constants.W_OK | constants.X_OK);
+    readIdentity(folder); // Refuses a newer format before anything is touched.
+    return { folder, folderFd: openSync(folder, constants.O_RDONLY | constants.O_DIRECTORY) };
+  } catch (error) {
+    throw explain(error, path);
+  }
+}
+
+function explain(error: unknown, path: string): unknown {
+  if (error instanceof SpillwayError) return error;
+  const isFull = codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT';
+  const cause = codeOf(error) === 'EEXIST' ? 'it is a file' : messageOf(error);
+  const remedy = isFull ? 'Free some space.' : 'It must be a folder that this user can write to.';
+  const message = `The store in ${JSON.stringify(path)} cannot be opened: ${cause}. ${remedy}`;
+  return new SpillwayError(isFull ? 'ERR_DISK_FULL' : 'ERR_INVALID_PATH', message, { cause: error });
+}

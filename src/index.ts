@@ -1,0 +1,25 @@
+export { type ErrorCode, SpillwayError } from './base/errors.js';
+export type { Failure } from './base/failure.js';
+export type { CodecName, ForwarderState, Headers, Message } from './base/message.js';
+export type { CloseOptions } from './base/options.js';
+export type { StoreEvents } from './client/events.js';
+export type { Consumer } from './client/jobs/feed.js';
+export { type HeldJob, type Job, UnrecoverableError } from './client/jobs/job.js';
+export type { Backoff, ConsumeBatchOptions, ConsumeOptions, PullOptions } from './client/jobs/options.js';
+export type { JobStream } from './client/jobs/pull-feed.js';
+export type { DeadLetter, MessageState, StoredMessage } from './client/messages.js';
+export { type OpenOptions, open } from './client/open.js';
+export type { PushOptions } from './client/push-options.js';
+export type { ListOptions, Queue } from './client/queue.js';
+export type { Health, QueueOptions, Store } from './client/store.js';
+export {
+  BlockedError,
+  type Destination,
+  RejectedError,
+  type SendContext,
+  type SendErrorOptions,
+  UnreachableError,
+} from './forward/destination.js';
+export type { Forwarder } from './forward/forwarder.js';
+export type { ForwardOptions } from './forward/options.js';
+export type { DropReason, Outcome, Overflow, QueueStats, QueueTotals, StoreStats } from './protocol/reports.js';
