@@ -6,6 +6,7 @@ import type { StoreStats } from '../protocol/reports.js';
 import type { StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
 import { closedError } from './link.js';
+import { formatMetrics } from './metrics.js';
 import { describeRefusal } from './pusher.js';
 import { Queue } from './queue.js';
 
@@ -69,6 +70,11 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   async stats(): Promise<StoreStats> {
     const stats = await this.#handle.call('stats', { names: [...this.#queues.keys()] });
     return { ...stats, queues: Object.fromEntries(stats.queues) };
+  }
+
+  /** The figures of `stats` and `health` in the Prometheus text format. */
+  async metrics(): Promise<string> {
+    return formatMetrics(await this.stats(), this.health().accepting);
   }
 
   /** Whether a push would be accepted now. A broker outage is not unhealthy. */

@@ -1,0 +1,58 @@
+# Prometheus alert rules for the figures of store.metrics(). Adjust the thresholds to your traffic.
+groups:
+  - name: spillway
+    rules:
+      - alert: SpillwayRefusingMessages
+        expr: spillway_accepting == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The store refuses pushes. It is full, or its disk is full or stalled.
+
+      - alert: SpillwayNearlyFull
+        expr: spillway_buffer_usage_ratio > 0.8
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The store is {{ $value | humanizePercentage }} full.
+
+      # Over ten minutes, since spillway_buffer_full_in_seconds follows every burst.
+      - alert: SpillwayFullWithinAnHour
+        expr: predict_linear(spillway_buffer_usage_ratio[10m], 3600) > 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: At this rate the store is full within an hour.
+
+      - alert: SpillwayDestinationDown
+        expr: spillway_fallback_active == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The destination of {{ $labels.queue }} takes nothing. Messages are being kept.
+
+      - alert: SpillwayDestinationBlocked
+        expr: spillway_forwarder_state{state="blocked"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The destination of {{ $labels.queue }} needs someone to act. `spillway stats` shows why.
+
+      - alert: SpillwayMessagesAreOld
+        expr: spillway_oldest_age_seconds > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A message of {{ $labels.queue }} was pushed {{ $value | humanizeDuration }} ago and still waits.
+
+      - alert: SpillwayDeadLetters
+        expr: spillway_messages{state="dead"} > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} has dead letters. `spillway dead` lists them."
+
+      - alert: SpillwayDroppedMessages
+        expr: increase(spillway_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Messages of {{ $labels.queue }} expired, overflowed or were purged.

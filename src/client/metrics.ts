@@ -1,0 +1,94 @@
+/** A store's figures in the Prometheus text format. */
+import type { ForwarderState } from '../base/message.js';
+import type { QueueStats, StoreStats } from '../protocol/reports.js';
+
+type Sample = Readonly<{ value: number; suffix?: string; state?: string }>;
+type Type = 'gauge' | 'counter' | 'summary';
+type Metric<Source> = readonly [name: string, type: Type, help: string, read: (source: Source) => number | Sample[]];
+
+const MESSAGE_STATES = ['waiting', 'delayed', 'active', 'dead'] as const;
+const FORWARDER_STATES: readonly ForwarderState[] = ['live', 'catching-up', 'down', 'blocked', 'paused'];
+
+const STORE_METRICS: readonly Metric<StoreStats & { accepting: boolean }>[] = [
+  ['accepting', 'gauge', 'Whether a push would be accepted now.', (store) => Number(store.accepting)],
+  ['buffer_usage_ratio', 'gauge', 'The share of maxBytes that is in use.', (store) => store.usageRatio],
+  ['buffer_used_bytes', 'gauge', 'The size of all stored messages.', (store) => store.usedBytes],
+  ['buffer_max_bytes', 'gauge', 'The cap on stored messages.', (store) => store.maxBytes],
+  [
+    'buffer_full_in_seconds',
+    'gauge',
+    'When the store will be full at its growth of the last few seconds; +Inf if it is not growing.',
+    (store) => (store.fullInMs ?? Infinity) / 1000,
+  ],
+];
+
+const QUEUE_METRICS: readonly Metric<QueueStats>[] = [
+  [
+    'messages',
+    'gauge',
+    'Stored messages by state.',
+    (queue) => MESSAGE_STATES.map((state) => ({ state, value: queue[state] })),
+  ],
+  ['queue_used_bytes', 'gauge', "The size of the queue's stored messages.", (queue) => queue.usedBytes],
+  ['queue_paused', 'gauge', 'Whether the queue is paused.', (queue) => Number(queue.paused)],
+  [
+    'oldest_age_seconds',
+    'gauge',
+    'The age of the oldest message that is next in line or active.',
+    (queue) => queue.oldestAgeMs / 1000,
+  ],
+  [
+    'fallback_active',
+    'gauge',
+    "Whether messages are being kept because the queue's destination is down or blocked.",
+    ({ forwarder }) => Number(forwarder?.state === 'down' || forwarder?.state === 'blocked'),
+  ],
+  [
+    'forwarder_state',
+    'gauge',
+    "1 for the state of the queue's forwarder; absent if it has none.",
+    ({ forwarder }) =>
+      forwarder ? FORWARDER_STATES.map((state) => ({ state, value: Number(state === forwarder.state) })) : [],
+  ],
+  [
+    'residence_seconds',
+    'summary',
+    'The time from push to delivery.',
+    ({ totals }) => [
+      { suffix: '_sum', value: totals.residenceMs / 1000 },
+      { suffix: '_count', value: totals.delivered },
+    ],
+  ],
+  ['pushed_total', 'counter', 'Messages accepted.', ({ totals }) => totals.pushed],
+  ['delivered_total', 'counter', 'Messages confirmed by a broker or a handler.', ({ totals }) => totals.delivered],
+  ['retried_total', 'counter', 'Failed runs of jobs that were given another.', ({ totals }) => totals.retried],
+  ['dead_total', 'counter', 'Messages that became dead letters.', ({ totals }) => totals.dead],
+  ['dropped_total', 'counter', 'Messages that expired, overflowed or were purged.', ({ totals }) => totals.dropped],
+];
+
+export function formatMetrics(stats: StoreStats, accepting: boolean): string {
+  // Names hold no control characters, so these are the only two to escape.
+  const queues = Object.entries(stats.queues).map(
+    ([name, queue]) => [`queue="${name.replace(/["\\]/g, '\\$&')}"`, queue] as const,
+  );
+  return [
+    ...STORE_METRICS.map((metric) => formatFamily(metric, [['', { ...stats, accepting }]])),
+    ...QUEUE_METRICS.map((metric) => formatFamily(metric, queues)),
+  ].join('');
+}
+
+function formatFamily<Source>(
+  [name, type, help, read]: Metric<Source>,
+  sources: readonly (readonly [label: string, source: Source])[],
+): string {
+  let text = `# HELP spillway_${name} ${help}\n# TYPE spillway_${name} ${type}\n`;
+  for (const [label, source] of sources) {
+    const reading = read(source);
+    const samples: Sample[] = typeof reading === 'number' ? [{ value: reading }] : reading;
+    for (const { value, suffix = '', state } of samples) {
+      const labels = label && `{${label}${state ? `,state="${state}"` : ''}}`;
+      text += `spillway_${name}${suffix}${labels} ${value === Infinity ? '+Inf' : value}\n`;
+    }
+  }
+  return text;
+}
