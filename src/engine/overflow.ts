@@ -1,55 +1,60 @@
 import { ticketAt } from '../ring/record.js';
 import { type Block, RecordState } from '../wal/block.js';
 import type { Ledger } from './ledger.js';
-import { type QueueState, ROWS_PER_TURN } from './queue-state.js';
+import type { QueueState } from './queue-state.js';
 
-/** Enough that one turn can drop as much as one turn can take in. */
-const STEPS_PER_TURN = 20 * ROWS_PER_TURN;
+/** More than one turn takes in, so that dropping keeps up; bounded, for when `maxBytes` has been lowered a long way. */
+const DROP_MAX_BYTES = 16 * 2 ** 20;
+
+/** The first waiting record of one rank. Without a block it stands for a whole queue that has not been read yet. */
+type Head = { ticket: number; readonly queue: QueueState; block?: Block; index: number };
 
 /** Drops the oldest waiting messages, of any queue and priority, until the store fits. False if there is more to do. */
 export function dropOldest(ledger: Ledger): boolean {
-  let excessBytes = ledger.usedBytes - ledger.row.maxBytes;
-  for (let steps = STEPS_PER_TURN; excessBytes > 0; steps--) {
-    if (steps === 0) return false;
-    const { queue, rivalTicket } = likelyOldest(ledger);
-    if (!queue) break;
-    const heads = [...ledger.touch(queue).backlog.heads((state) => state === RecordState.WAITING)]
-      .map(([block, index]) => ({ block, index, ticket: ticketOf(block, index) }))
-      .sort((left, right) => left.ticket - right.ticket);
-    queue.oldestTicket = heads[0]?.ticket ?? Infinity;
-    if (heads.length === 0) continue;
+  const excessBytes = ledger.usedBytes - ledger.row.maxBytes;
+  if (excessBytes <= 0) return true;
+  const heads: Head[] = [...ledger.queues.values()]
+    .filter(({ backlog }) => backlog.waitingCount > 0)
+    .map((queue) => ({ ticket: queue.oldestTicket, queue, index: 0 }))
+    .sort((left, right) => right.ticket - left.ticket);
 
-    const { block } = heads[0];
-    const lastTicket = Math.min(rivalTicket, heads[1]?.ticket ?? Infinity);
-    for (let index = heads[0].index; index < block.states.length && excessBytes > 0; index++) {
-      if (block.states[index] !== RecordState.WAITING) continue;
-      if (ticketOf(block, index) > lastTicket) break;
-      excessBytes -= queue.usedBytes;
-      queue.drop(block, index, 'overflow');
-      excessBytes += queue.usedBytes;
+  let droppedBytes = 0;
+  while (droppedBytes < Math.min(excessBytes, DROP_MAX_BYTES)) {
+    const head = heads.pop();
+    if (!head) return true;
+    const { queue, block } = head;
+    if (block) {
+      droppedBytes += queue.usedBytes;
+      queue.drop(block, head.index, 'overflow');
+      droppedBytes -= queue.usedBytes;
+      if (advance(head, block)) insert(heads, head);
+      continue;
     }
-    // Deletes the block if it is now empty, so that the next step does not walk over it.
-    queue.backlog.flush();
-  }
-  return true;
-}
-
-function ticketOf(block: Block, index: number): number {
-  return ticketAt(block.region, block.offsets[index]);
-}
-
-/** Goes by each queue's lower bound, which saves reading a block of every queue. */
-function likelyOldest(ledger: Ledger): { queue: QueueState | undefined; rivalTicket: number } {
-  let queue: QueueState | undefined;
-  let rivalTicket = Infinity;
-  for (const candidate of ledger.queues.values()) {
-    if (candidate.backlog.waitingCount === 0) continue;
-    if (candidate.oldestTicket < (queue?.oldestTicket ?? Infinity)) {
-      rivalTicket = queue?.oldestTicket ?? Infinity;
-      queue = candidate;
-    } else {
-      rivalTicket = Math.min(rivalTicket, candidate.oldestTicket);
+    for (const [first, index] of ledger.touch(queue).backlog.heads((state) => state === RecordState.WAITING)) {
+      insert(heads, { ticket: ticketAt(first.region, first.offsets[index]), queue, block: first, index });
     }
   }
-  return { queue, rivalTicket };
+  for (const { queue, ticket } of heads) queue.oldestTicket = ticket;
+  return droppedBytes >= excessBytes;
+}
+
+/** Moves to the next waiting record of the same rank. False if there is none. */
+function advance(head: Head, from: Block): boolean {
+  let block: Block | undefined = from;
+  for (let start = head.index; block?.rank === from.rank; start = 0) {
+    const index = block.states.indexOf(RecordState.WAITING, start);
+    if (index >= 0) {
+      Object.assign(head, { block, index, ticket: ticketAt(block.region, block.offsets[index]) });
+      return true;
+    }
+    block = head.queue.backlog.blockFrom(block.rank, block.sequence + 1);
+  }
+  return false;
+}
+
+/** Keeps `heads` sorted with the oldest last. */
+function insert(heads: Head[], head: Head): void {
+  let place = heads.push(head) - 1;
+  for (; place > 0 && heads[place - 1].ticket < head.ticket; place--) heads[place] = heads[place - 1];
+  heads[place] = head;
 }
