@@ -1,7 +1,9 @@
 import { inspect } from 'node:util';
 import { bullmq } from 'spillway/bullmq';
 import { expect, test } from 'vitest';
-import { downRedis, failureOf, isBatch, message, proxyTo, range, sender, upRedis } from '../redis/support.js';
+import { downRedis, isBatch, proxyTo, sender, upRedis } from '../redis/support.js';
+import { failureOf, message } from '../support/hand-made.js';
+import { range } from '../support/store.js';
 import { queueOn, waitingData, workOn } from './support.js';
 
 const wholeJob = (data, opts) => message({ name: 'whole', data, opts }, { headers: { bullmq: 'job' } });

@@ -1,1 +1,2 @@
+export { type BufferedOptions, buffered } from './buffered.js';
 export { type BullmqOptions, bullmq } from './destination.js';
