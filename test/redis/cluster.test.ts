@@ -1,9 +1,10 @@
 import fc from 'fast-check';
 import { redisList } from 'spillway/redis';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { failureOf } from '../support/hand-made.js';
 import { freePort } from '../support/ports.js';
 import { reserveRedis } from '../support/redis.js';
-import { downRedis, failureOf, numbersIn, proxyTo, sender } from './support.js';
+import { downRedis, numbersIn, proxyTo, sender } from './support.js';
 
 const PASSWORD = 'cluster-secret';
 const nodes = [];

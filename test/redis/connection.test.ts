@@ -5,8 +5,9 @@ import { inspect } from 'node:util';
 import { Redis } from 'ioredis';
 import { redisList, redisSortedSet, redisStream } from 'spillway/redis';
 import { expect, test } from 'vitest';
+import { failureOf } from '../support/hand-made.js';
 import { freePort } from '../support/ports.js';
-import { downRedis, failureOf, numbersIn, proxyTo, runFixture, sender, upRedis } from './support.js';
+import { downRedis, expectToEndByItself, numbersIn, proxyTo, sender, upRedis } from './support.js';
 
 const SECRET = 'hunter2secret';
 const list = (options) => redisList({ key: 'jobs', command: 'RPUSH', ...options });
@@ -76,7 +77,7 @@ test('an abort ends the wait for a silent server or a stuck connection function'
 
 test('a destination that is left open does not keep the process alive', async () => {
   const server = await upRedis();
-  expect(await runFixture('send-and-end.mjs', { host: server.host, port: server.port })).toBe('sent\n');
+  await expectToEndByItself({ host: server.host, port: server.port });
   expect(await numbersIn(server.client())).toEqual([1]);
 });
 

@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { redisList } from 'spillway/redis';
 import { expect, test } from 'vitest';
-import { downRedis, failureOf, numbersIn, proxyTo, range, runFixture, sender, upRedis } from './support.js';
+import { failureOf } from '../support/hand-made.js';
+import { range } from '../support/store.js';
+import { downRedis, expectToEndByItself, numbersIn, proxyTo, sender, upRedis } from './support.js';
 
 const list = (options) => redisList({ key: 'jobs', command: 'RPUSH', ...options });
 const FAST_SYNC = ['--repl-diskless-sync-delay', '0'];
@@ -115,7 +117,7 @@ test('Sentinel: follows the failover after the master is killed, past a Sentinel
 
 test('Sentinel: a destination that is left open does not keep the process alive', async () => {
   const { connection } = await startSentinelGroup();
-  expect(await runFixture('send-and-end.mjs', connection)).toBe('sent\n');
+  await expectToEndByItself(connection);
 });
 
 async function isMaster(client) {

@@ -2,8 +2,10 @@ import fc from 'fast-check';
 import { pack, unpack } from 'msgpackr';
 import { redisList, redisSortedSet, redisStream } from 'spillway/redis';
 import { afterAll, beforeEach, describe, expect, test } from 'vitest';
+import { failureOf, message } from '../support/hand-made.js';
 import { startRedis } from '../support/redis.js';
-import { failureOf, isBatch, message, numbersIn, proxyTo, range, sender } from './support.js';
+import { range } from '../support/store.js';
+import { isBatch, numbersIn, proxyTo, sender } from './support.js';
 
 const MARKS = 'jobs:spillway:{jobs}';
 const server = await startRedis({ persist: false });
@@ -137,7 +139,7 @@ test('a sorted set keeps equal values apart, whatever their codec', async () => 
     message(0, { codec: 'raw', bytes: Buffer.from('say "é"') }),
     message(0, { codec: 'bytes', bytes: Buffer.from([255, 0]) }),
     message(0, { codec: 'msgpack', bytes: pack({ at: new Date(5) }), priority: 1 }),
-  ];
+  ].map((each, index) => ({ ...each, id: `id-${index}` }));
   await sender(sortedSet())(messages);
   const members = await client.zrangeBuffer('jobs', 0, -1);
   const decoded = members.map((member, index) => (index < 4 ? JSON.parse(member) : unpack(member)));

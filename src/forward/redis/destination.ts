@@ -9,6 +9,7 @@ import { Connection } from './connection.js';
 import { toSendError } from './failure.js';
 import { prepareEach } from './reject.js';
 import { onceOnlyScript } from './script.js';
+import { fitToServer } from './size-limit.js';
 
 export interface RedisDestinationOptions<T = unknown> extends AddressOptions {
   key: string;
@@ -45,16 +46,19 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   const connection = new Connection(options.key, addressSource(shape.call, options));
   const script = onceOnlyScript(shape.writeBlob);
   const { waitForReplicas = 0, encode = shape.body } = options;
+  const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(toValues(messages, shape, encode));
+  let lastSendFailed = false;
 
   return {
     onceOnly: true,
     batchSize: shape.batchSize,
 
     async send(messages, { signal, batch }) {
-      const blobs = toBlobs(toValues(messages, shape, encode));
+      let blobs = blobsOf(messages);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       try {
         await connection.use(signal, async ({ client, key, marks }) => {
+          if (lastSendFailed) blobs = await fitToServer(client, blobs, messages, blobsOf);
           stage = 'sent';
           // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
           await client.call('EVAL', [script, 2, key, marks, batch.epoch, batch.number, ...blobs]);
@@ -65,7 +69,9 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
             throw new UnreachableError(`Only ${replicas} of ${waitForReplicas} Redis replicas confirmed the batch.`);
           }
         });
+        lastSendFailed = false;
       } catch (error) {
+        lastSendFailed = true;
         throw toSendError(error, stage);
       }
     },
