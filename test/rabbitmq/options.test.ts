@@ -3,6 +3,7 @@ import { rabbitmq } from 'spillway/rabbitmq';
 import { expect, test } from 'vitest';
 import { toAddress } from '../../dist/forward/rabbitmq/address.js';
 import { queueTtlFor, TTL_DELAY_MAX_MS } from '../../dist/forward/rabbitmq/delay-queues.js';
+import { countNacks } from '../../dist/forward/rabbitmq/nacks.js';
 
 const url = 'amqp://127.0.0.1:1';
 
@@ -55,6 +56,13 @@ test('a delay queue holds a message for at least its delay, and at most an eight
     }),
     { seed: 1, numRuns: 2000 },
   );
+});
+
+test('a nacked message is not held to be too large when messages of its own size pass it', () => {
+  const answered = (id, answer, bytes) => ({ id, answer, exchange: '', routingKey: 'q', body: Buffer.alloc(bytes) });
+  const passedBy = (bytes) => [answered('a', 'nacked', 100), answered('b', 'confirmed', bytes)];
+  expect(countNacks(passedBy(90), new Map([['a', 1]]))).toEqual(new Map([['a', 1]]));
+  expect(countNacks(passedBy(10), new Map([['a', 1]]))).toEqual(new Map([['a', 2]]));
 });
 
 test('the number of delay queues is bounded', () => {

@@ -5,25 +5,21 @@ import type { Message } from '../../base/message.js';
 import { BlockedError, RejectedError, type SendError, UnreachableError } from '../destination.js';
 import { type Failure, sizeLimitIn } from './failures.js';
 import type { Link } from './link.js';
+import { afterProbes, countNacks, type Nacks, PASSED_MAX, pickProbes } from './nacks.js';
 import type { RabbitmqOptions } from './options.js';
 import { type Publication, toPublication } from './publication.js';
 
-/** The ids that RabbitMQ nacked last time, each with how many sends in a row it was the only one nacked on its route. */
-export type Nacks = ReadonlyMap<string, number>;
-
-const LONE_NACKS_MAX = 3;
 const PREPARE_PER_TURN = 200;
 
 export class Batch {
   readonly #publications: Publication[] = [];
   /** Messages that can never be sent, with the reason. */
   readonly #unfit = new Map<string, string>();
-  readonly #earlierNacks: Nacks;
-  readonly #nacks = new Map<string, number>();
+  #nacks: Nacks;
   #unroutable: Publication[] = [];
 
   constructor(earlierNacks: Nacks) {
-    this.#earlierNacks = earlierNacks;
+    this.#nacks = earlierNacks;
   }
 
   get nacks(): Nacks {
@@ -32,9 +28,9 @@ export class Batch {
 
   async publish<T>(messages: readonly Message<T>[], options: RabbitmqOptions<T>, link: Link): Promise<void> {
     await this.#prepare(messages, options);
-    await link.publish(await this.#probeNackedRoutes(link), this.#markUnfit);
+    await link.publish(await this.#probe(link), this.#markUnfit);
     await this.#retryReturned(link);
-    this.#countNacks();
+    this.#noteNacks();
   }
 
   /** What to throw once `publish` has resolved; nothing if all was delivered. */
@@ -85,21 +81,11 @@ export class Batch {
     }
   }
 
-  /**
-   * A message nacked by one queue may have been stored by another, so each resend can repeat it. Sends one nacked
-   * message per route, and returns what to send next: the other nacked ones only where that one was taken.
-   */
-  async #probeNackedRoutes(link: Link): Promise<readonly Publication[]> {
-    if (this.#earlierNacks.size === 0) return this.#publications;
-    const probes = new Map<string, Publication>();
-    for (const each of this.#publications) {
-      if (this.#earlierNacks.has(each.id) && !probes.has(routeKey(each))) probes.set(routeKey(each), each);
-    }
-    await link.publish([...probes.values()], this.#markUnfit);
-    return this.#publications.filter((each) => {
-      const probe = probes.get(routeKey(each));
-      return each !== probe && !(probe?.answer === 'nacked' && this.#earlierNacks.has(each.id));
-    });
+  /** Returns what is left to publish. */
+  async #probe(link: Link): Promise<readonly Publication[]> {
+    if (this.#nacks.size === 0) return this.#publications;
+    await link.publish(pickProbes(this.#publications, this.#nacks), this.#markUnfit);
+    return afterProbes(this.#publications, this.#nacks);
   }
 
   /**
@@ -115,26 +101,11 @@ export class Batch {
     this.#unroutable = this.#publications.filter(({ answer }, index) => answer === 'returned' && index < lastRouted);
   }
 
-  /** A message that is nacked time after time while its route takes all others will never fit: it is too large. */
-  #countNacks(): void {
-    const nacked = this.#publications.filter(
-      ({ id, answer }) => answer === 'nacked' || (answer === undefined && this.#earlierNacks.has(id)),
-    );
-    if (nacked.length === 0) return;
-    const routes = new Map<string, { taken: boolean; full: boolean }>();
-    for (const each of this.#publications) {
-      const state = routes.get(routeKey(each)) ?? { taken: false, full: false };
-      state.taken ||= each.answer === 'confirmed';
-      state.full ||= each.answer === 'nacked' && !this.#earlierNacks.has(each.id);
-      routes.set(routeKey(each), state);
-    }
-    for (const each of nacked) {
-      const state = routes.get(routeKey(each));
-      const before = this.#earlierNacks.get(each.id) ?? 0;
-      const count = state?.full ? 0 : before + Number(each.answer === 'nacked' && state?.taken === true);
-      this.#nacks.set(each.id, count);
-      if (count >= LONE_NACKS_MAX)
-        this.#markUnfit(each.id, `${route([each])} nacks it and takes the messages after it.`);
+  #noteNacks(): void {
+    this.#nacks = countNacks(this.#publications, this.#nacks);
+    for (const [id, passed] of this.#nacks) {
+      if (passed >= PASSED_MAX)
+        this.#markUnfit(id, 'its queue nacks it and takes smaller ones. Check max-length-bytes.');
     }
   }
 
@@ -151,12 +122,8 @@ function wasRouted({ answer, properties, delayQueueTtlMs }: Publication): boolea
   return answer === 'confirmed' && properties.mandatory === true && delayQueueTtlMs === undefined;
 }
 
-function routeKey({ exchange, routingKey }: Publication): string {
-  return `${exchange}\n${routingKey}`;
-}
-
 function noRoute(publications: readonly Publication[]): string {
-  return `RabbitMQ returned a message for ${route(publications)}: no such queue is there to take it.`;
+  return `RabbitMQ returned a message for ${route(publications)}: no queue is there to take it.`;
 }
 
 function route(publications: readonly Publication[]): string {

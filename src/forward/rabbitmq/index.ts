@@ -5,9 +5,10 @@
 import pLimit from 'p-limit';
 import type { Message } from '../../base/message.js';
 import type { Destination, SendContext } from '../destination.js';
-import { Batch, type Nacks, toSendError } from './batch.js';
+import { Batch, toSendError } from './batch.js';
 import { classify, type Failure } from './failures.js';
 import { Link } from './link.js';
+import type { Nacks } from './nacks.js';
 import { checkRabbitmqOptions, type RabbitmqOptions } from './options.js';
 
 export type { RabbitmqConnection } from './address.js';
