@@ -1,14 +1,14 @@
 import { beanstalkd } from 'spillway/beanstalkd';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
 import { startBeanstalkd } from '../support/beanstalkd.js';
-import { failureOf, message, numbered, range, send } from '../support/hand-made.js';
+import { failureOf, message, numbered, send } from '../support/hand-made.js';
 import { startProxy } from '../support/proxy.js';
 import { startRedis } from '../support/redis.js';
+import { range } from '../support/store.js';
 
 const server = await startBeanstalkd();
 afterAll(() => server.dispose());
 const { url } = server;
-const takeValues = async (tube) => (await server.take(tube)).map(({ body }) => JSON.parse(body));
 
 function destination(options) {
   const created = beanstalkd(options.connection ? options : { url, ...options });
@@ -38,14 +38,14 @@ test('a batch arrives in order over one connection, and its depth can be read', 
   expect(await to.depth(context)).toBe(0);
   await send(to, numbered(0, 300));
   expect(await to.depth(context)).toBe(300);
-  expect(await takeValues(tube)).toEqual(range(0, 300));
+  expect(await server.takeValues(tube)).toEqual(range(300));
   expect(connection).toHaveBeenCalledOnce();
   to.close();
   await expect.poll(() => server.connections()).toBe(0);
 });
 
 test('any bytes arrive unchanged', async () => {
-  const bodies = [Buffer.alloc(0), Buffer.from('å\r\nquit\r\n'), Buffer.from(range(0, 256)), Buffer.alloc(60_000, 1)];
+  const bodies = [Buffer.alloc(0), Buffer.from('å\r\nquit\r\n'), Buffer.from(range(256)), Buffer.alloc(60_000, 1)];
   await send(
     destination({ tube: 'bytes' }),
     bodies.map((bytes) => message(0, { bytes })),
@@ -84,7 +84,7 @@ test.each([
   const error = await failureOf(send(destination({ tube: 'mixed', encode: ({ data }) => data }), [first, bad, last]));
   expect(error).toMatchObject({ code: 'ERR_REJECTED', ids: [bad.id], delivered: [first.id, last.id] });
   expect(error.message).toContain(text);
-  expect(await takeValues('mixed')).toEqual([1, 2]);
+  expect(await server.takeValues('mixed')).toEqual([1, 2]);
 });
 
 test('a draining or dead server keeps everything here, and a restarted one takes it', async () => {
@@ -98,7 +98,7 @@ test('a draining or dead server keeps everything here, and a restarted one takes
   expect(await failureOf(send(to, messages))).toMatchObject(kept('ECONNREFUSED'));
   await server.start();
   await send(to, messages);
-  expect(await takeValues('outage')).toEqual([0, 1, 2, 3]);
+  expect(await server.takeValues('outage')).toEqual([0, 1, 2, 3]);
 });
 
 test('an abort destroys the socket, and the next send uses the tube again', async () => {
@@ -115,7 +115,7 @@ test('an abort destroys the socket, and the next send uses the tube again', asyn
   await expect.poll(() => proxy.openConnections).toBe(0);
   proxy.restore();
   await send(to, numbered(2, 3));
-  expect(await takeValues('abort')).toEqual([0, 1, 2]);
+  expect(await server.takeValues('abort')).toEqual([0, 1, 2]);
 });
 
 test('the port of another kind of server blocks', async () => {

@@ -5,8 +5,9 @@ import { join } from 'node:path';
 import { inspect, promisify } from 'node:util';
 import { rabbitmq } from 'spillway/rabbitmq';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { failureOf, idsOf, message, numbered, range, send } from '../support/hand-made.js';
+import { failureOf, idsOf, message, numbered, send } from '../support/hand-made.js';
 import { freePort, LOOPBACK } from '../support/ports.js';
+import { range } from '../support/store.js';
 import { MAX_MESSAGE_BYTES, sharedBroker } from './broker.js';
 
 const tlsFolder = mkdtempSync(join(tmpdir(), 'spillway-tls-'));
@@ -42,7 +43,7 @@ describe('what arrives', () => {
     await send(to, numbered(0, 450));
     await expect.poll(() => to.depth({ signal: AbortSignal.timeout(10_000) })).toBe(450);
     const arrived = await watch(queue);
-    await expect.poll(() => arrived.map(({ value }) => value)).toEqual(range(0, 450));
+    await expect.poll(() => arrived.map(({ value }) => value)).toEqual(range(450));
   });
 
   test('the body is the stored bytes, and the rest travels as properties', async () => {
@@ -183,7 +184,7 @@ describe('connecting', () => {
     await endAlarm();
     await sending;
     await expect.poll(() => context.unblocked).toHaveBeenCalled();
-    expect(await takeValues(queue)).toEqual(range(0, 50));
+    expect(await takeValues(queue)).toEqual(range(50));
   });
 
   test('a process ends once it closes the destination, though the broker has gone silent', async () => {
@@ -269,7 +270,7 @@ describe('one message is refused', () => {
     const messages = numbered(0, 8);
     const delivered = idsOf(messages.slice(0, 4));
     expect(await failureOf(send(to, messages))).toMatchObject({ code: 'ERR_BLOCKED', delivered });
-    for (const _ of range(0, 5)) {
+    for (const _ of range(5)) {
       expect(await failureOf(send(to, messages.slice(4)))).toMatchObject({ code: 'ERR_BLOCKED', delivered: [] });
     }
     expect(await takeValues(queue)).toEqual([0, 1, 2, 3]);
@@ -281,7 +282,7 @@ describe('one message is refused', () => {
     const [full, roomy] = [await newQueue(holding(0)), await newQueue()];
     const to = destination({ exchange: await newExchange({ full, roomy }, 'fanout') });
     const messages = numbered(0, 50);
-    for (const _ of range(0, 4)) await expect(send(to, messages)).rejects.toMatchObject({ code: 'ERR_BLOCKED' });
+    for (const _ of range(4)) await expect(send(to, messages)).rejects.toMatchObject({ code: 'ERR_BLOCKED' });
     await expect.poll(() => depth(roomy)).toBe(53);
   });
 
@@ -290,7 +291,7 @@ describe('one message is refused', () => {
     const to = destination({ queue });
     const large = message('x'.repeat(200));
     const errors = [];
-    for (const n of range(0, 4)) errors.push(await failureOf(send(to, [large, message(n)])));
+    for (const n of range(4)) errors.push(await failureOf(send(to, [large, message(n)])));
     expect(errors.map(({ code }) => code)).toEqual(['ERR_BLOCKED', 'ERR_BLOCKED', 'ERR_BLOCKED', 'ERR_REJECTED']);
     expect(errors[3].ids).toEqual([large.id]);
     expect(await takeValues(queue)).toEqual([0, 1, 2, 3]);

@@ -54,6 +54,10 @@ export class BeanstalkdServer {
     }
   }
 
+  async takeValues(tube: string): Promise<unknown[]> {
+    return (await this.take(tube)).map(({ body }) => JSON.parse(String(body)));
+  }
+
   async count(tube: string, state: 'ready' | 'delayed'): Promise<number> {
     return field(await this.#ask(`use ${tube}`, `stats-tube ${tube}`), `current-jobs-${state}`);
   }

@@ -20,8 +20,8 @@ export function message<T>(data: T, fields: Partial<Message<T>> & { delayMs?: nu
   };
 }
 
-export const range = (from: number, to: number): number[] => Array.from({ length: to - from }, (_, n) => from + n);
-export const numbered = (from: number, to: number): Message<number>[] => range(from, to).map((n) => message(n));
+export const numbered = (from: number, to: number): Message<number>[] =>
+  Array.from({ length: to - from }, (_, index) => message(from + index));
 export const idsOf = (messages: readonly Message[]): string[] => messages.map(({ id }) => id);
 
 export function send(to: Destination, messages: readonly Message[], context: Partial<SendContext> = {}): Promise<void> {
