@@ -105,6 +105,22 @@ test('a stalled socket is replaced, and the call that was given up is not made t
   expect(await server.client().get('bull:emails:id'), 'adds so far').toBe('2');
 });
 
+test('a socket that stalls in its handshake is replaced', async () => {
+  const server = await upRedis();
+  const stalling = await proxyTo(server);
+  const front = await proxyTo(stalling);
+  const queue = queueOn(front, { connection: { disconnectTimeout: 50 } });
+  const send = sender(bullmq(queue));
+  await send([1]);
+  stalling.stall();
+  front.cut();
+  await expect.poll(() => stalling.accepted).toBe(2);
+  front.targetPort = server.port;
+  await failureOf(send([2], { signal: AbortSignal.timeout(100) }));
+  await expect.poll(() => send([2])).toBeUndefined();
+  expect(await waitingData(queue)).toEqual([1, 2]);
+});
+
 test('leaves a master that has become read-only', async () => {
   const [demoted, promoted] = [await upRedis(), await upRedis()];
   const proxy = await proxyTo(demoted);

@@ -140,7 +140,9 @@ test.each([
   const blocked = await stats();
   expect(blocked.waiting + blocked.active).toBe(300);
   expect(inspect(blocked.forwarder.lastError)).toContain(reply);
-  expect(inspect([events, blocked], { depth: null, maxStringLength: null })).not.toContain(SECRET);
+  expect(inspect([events, blocked, await store.metrics()], { depth: null, maxStringLength: null })).not.toContain(
+    SECRET,
+  );
 
   await admin.call(...cure);
   await queue.onEmpty();

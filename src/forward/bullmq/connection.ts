@@ -17,7 +17,7 @@ export class QueueConnection {
   #client: RedisClient | undefined;
   #startFailure: string | undefined;
   #callIsOut = false;
-  /** The call that is out got no answer in time, so the socket may be half open. */
+  /** The last use ran out of time, so the socket may be half open. */
   #overdue = false;
 
   constructor(queue: Queue) {
@@ -40,10 +40,12 @@ export class QueueConnection {
     // Why a connection fails, a wrong password for one, comes only as an event.
     this.#queue.on('error', giveUp);
     try {
-      if (this.#overdue) this.#reconnect();
+      if (this.#overdue && !this.#isFree()) this.#reconnect();
+      this.#overdue = false;
       while (!this.#isFree()) await sleep(POLL_MS, undefined, { signal: waiting.signal });
-      return await this.#call(work, waiting.signal, signal);
+      return await this.#call(work, waiting.signal);
     } catch (error) {
+      this.#overdue = signal.aborted;
       // The client would stay on a master that has become a replica.
       if (/\bREADONLY\b/.test(messageOf(error))) this.#reconnect();
       throw toSendError(waiting.signal.aborted ? waiting.signal.reason : error, 'applied');
@@ -63,17 +65,13 @@ export class QueueConnection {
     return this.#client?.status === 'ready' && !this.#callIsOut;
   }
 
-  #call<T>(work: () => Promise<T>, waiting: AbortSignal, deadline: AbortSignal): Promise<T> {
+  #call<T>(work: () => Promise<T>, waiting: AbortSignal): Promise<T> {
     this.#callIsOut = true;
     return new Promise<T>((resolve, reject) => {
-      const onGiveUp = addAbortListener(waiting, () => {
-        this.#overdue = deadline.aborted;
-        reject(waiting.reason);
-      });
+      const onGiveUp = addAbortListener(waiting, () => reject(waiting.reason));
       work()
         .finally(() => {
           this.#callIsOut = false;
-          this.#overdue = false;
           onGiveUp[Symbol.dispose]();
         })
         .then(resolve, reject);
@@ -81,7 +79,7 @@ export class QueueConnection {
   }
 
   #reconnect(): void {
-    this.#overdue = false;
-    if (this.#client?.status === 'ready') this.#client.disconnect(true);
+    // 'connect' is the handshake, which the client would wait on for ever.
+    if (this.#client?.status === 'ready' || this.#client?.status === 'connect') this.#client.disconnect(true);
   }
 }

@@ -5,10 +5,9 @@ import { Redis, type RedisOptions } from 'ioredis';
 /** How long one Sentinel or Cluster node may take to say where the master is, before the next is asked. */
 export const LOOKUP_TIMEOUT_MS = 2000;
 
-const DEFAULTS: RedisOptions = { sentinelCommandTimeout: LOOKUP_TIMEOUT_MS, disableClientInfo: true };
-
 const FIXED: RedisOptions = {
   lazyConnect: true,
+  disableClientInfo: true,
   retryStrategy: null,
   sentinelRetryStrategy: () => null,
   reconnectOnError: null,
@@ -29,8 +28,15 @@ const FIXED: RedisOptions = {
 /** The client lives until `lifetime` aborts, which destroys its socket. Abort it after a failure too. */
 export async function connectClient(options: RedisOptions, lifetime: AbortSignal): Promise<Redis> {
   lifetime.throwIfAborted();
-  // With Sentinel, the ready check proves that the server is a master. Otherwise it would only need one more permission.
-  const client = new Redis({ ...DEFAULTS, ...options, ...FIXED, enableReadyCheck: !!options.sentinels } as object);
+  const client = new Redis({
+    sentinelCommandTimeout: LOOKUP_TIMEOUT_MS,
+    // Without this, the client ignores `tls` for a master that a Sentinel names.
+    enableTLSForSentinelMode: !!options.tls,
+    ...options,
+    ...FIXED,
+    // With Sentinel it proves that the server is a master. Otherwise it would only need one more permission.
+    enableReadyCheck: !!options.sentinels,
+  } as object);
   addAbortListener(lifetime, () => {
     client.disconnect();
     client.stream?.destroy();
