@@ -1,5 +1,6 @@
-import type { Headers } from '../base/message.js';
-import { checkOptions, integer, invalidOption, number, object, rule } from '../base/options.js';
+import { isUint8Array } from 'node:util/types';
+import type { Headers, Message } from '../base/message.js';
+import { checkOptions, checkValue, integer, invalidOption, number, object, oneOf, rule } from '../base/options.js';
 import { type Extras, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../protocol/envelope.js';
 
 export interface PushOptions {
@@ -11,6 +12,13 @@ export interface PushOptions {
   ttlMs?: number;
   name?: string;
   headers?: Headers;
+}
+
+/** A body as it is to be stored. Any message from `peek`, `pages` or a destination is one. Times are absolute. */
+export interface EncodedMessage
+  extends Pick<Message, 'codec'>,
+    Partial<Pick<Message, 'name' | 'headers' | 'priority' | 'dueAt' | 'expiresAt'>> {
+  readonly bytes: Uint8Array;
 }
 
 /** A century. */
@@ -46,14 +54,34 @@ export function toExtras(options: PushOptions, nowMs: number): Extras | undefine
     throw invalidOption(`push: name and headers together must be at most ${TEXT_MAX_BYTES} bytes as JSON.`);
   }
   if (delayMs === 0 && priority === 0 && ttlMs === undefined && labels === '') return undefined;
-  return {
-    dueAt: delayMs === 0 ? 0 : nowMs + Math.ceil(delayMs),
-    expiresAt: ttlMs === undefined ? 0 : nowMs + Math.ceil(ttlMs),
-    priority,
-    attempts: 0,
-    crashes: 0,
-    uncounted: 0,
-    labels,
-    failure: '',
-  };
+  const dueAt = delayMs === 0 ? 0 : nowMs + Math.ceil(delayMs);
+  return freshExtras(dueAt, ttlMs === undefined ? 0 : nowMs + Math.ceil(ttlMs), priority, labels);
+}
+
+function freshExtras(dueAt: number, expiresAt: number, priority: number, labels: string): Extras {
+  return { dueAt, expiresAt, priority, attempts: 0, crashes: 0, uncounted: 0, labels, failure: '' };
+}
+
+const BYTES = rule('a Uint8Array', isUint8Array);
+const CODEC = oneOf('json', 'msgpack', 'raw', 'bytes');
+const TIME = rule(
+  'whole milliseconds since 1970, at most a century ahead',
+  (value) => Number.isInteger(value) && (value as number) > 0 && (value as number) <= Date.now() + DURATION_MAX_MS,
+);
+
+/** Other fields, such as `id`, are ignored. One that has expired is accepted, so that its drop is counted. */
+export function extrasOfEncoded(message: EncodedMessage, nowMs: number): Extras | undefined {
+  checkValue('pushEncoded', 'each message', message, object);
+  const { bytes, codec, name, headers, priority = 0, dueAt = nowMs, expiresAt } = message;
+  checkValue('pushEncoded', 'bytes', bytes, BYTES);
+  checkValue('pushEncoded', 'codec', codec, CODEC);
+  if (dueAt !== nowMs) checkValue('pushEncoded', 'dueAt', dueAt, TIME);
+  if (expiresAt !== undefined) checkValue('pushEncoded', 'expiresAt', expiresAt, TIME);
+  if ('delayMs' in message || 'ttlMs' in message) {
+    throw invalidOption('pushEncoded: give the times dueAt and expiresAt in place of delayMs and ttlMs.');
+  }
+  const isPlain = name === undefined && headers === undefined && priority === 0;
+  const extras = isPlain ? undefined : toExtras({ name, headers, priority }, nowMs);
+  if (dueAt <= nowMs && expiresAt === undefined) return extras;
+  return freshExtras(dueAt > nowMs ? dueAt : 0, expiresAt ?? 0, priority, extras?.labels ?? '');
 }

@@ -8,7 +8,7 @@ import type { Group, Producer, Refusal } from '../ring/producer.js';
 import { encode } from './codecs.js';
 import type { Handle } from './handle.js';
 import { closedError } from './link.js';
-import { type PushOptions, toExtras } from './push-options.js';
+import { type EncodedMessage, extrasOfEncoded, type PushOptions, toExtras } from './push-options.js';
 
 const GROUP_MAX_BYTES = 2 ** 29;
 const array = rule('an array', Array.isArray);
@@ -48,7 +48,7 @@ export class Pusher {
         );
       }
     }
-    return this.#pushGroup([kind], [body], extras, nowMs, insists)?.[0];
+    return this.#pushGroup([kind], [body], [extras], nowMs, insists)?.[0];
   }
 
   pushMany(values: readonly unknown[], options: PushOptions | undefined): string[] {
@@ -61,6 +61,15 @@ export class Pusher {
     }
     const nowMs = Date.now();
     const extras = options === undefined ? undefined : toExtras(options, nowMs);
+    return this.#pushGroup(kinds, bodies, new Array(bodies.length).fill(extras), nowMs, true) as string[];
+  }
+
+  pushEncoded(messages: readonly EncodedMessage[]): string[] {
+    checkValue('pushEncoded', 'messages', messages, array);
+    const nowMs = Date.now();
+    const extras = Array.from(messages, (message) => extrasOfEncoded(message, nowMs));
+    const kinds = messages.map(({ codec }) => Kind[codec]);
+    const bodies = messages.map(({ bytes }) => bytes);
     return this.#pushGroup(kinds, bodies, extras, nowMs, true) as string[];
   }
 
@@ -71,7 +80,7 @@ export class Pusher {
   #pushGroup(
     kinds: Kind[],
     bodies: Body[],
-    extras: Extras | undefined,
+    extras: (Extras | undefined)[],
     nowMs: number,
     insists: boolean,
   ): string[] | undefined {
@@ -96,13 +105,13 @@ export class Pusher {
   #group(
     kinds: Kind[],
     bodies: Body[],
-    extras: Extras | undefined,
+    extras: (Extras | undefined)[],
     nowMs: number,
     maxBytes: number,
   ): { group: Group; sizeBytes: number } {
-    const headerBytes = headerBytesOf(extras);
     let sizeBytes = 0;
-    const lengths = bodies.map((body) => {
+    const lengths = bodies.map((body, index) => {
+      const headerBytes = headerBytesOf(extras[index]);
       const bodyBytes = typeof body === 'string' ? Buffer.byteLength(body) : body.length;
       if (bodyBytes > maxBytes) {
         throw tooLarge(
@@ -113,7 +122,7 @@ export class Pusher {
       return headerBytes + bodyBytes;
     });
     const fill: Group['fill'] = (index, region, offset) => {
-      writeEnvelope(region, offset, this.#queueKey, nowMs, kinds[index], extras, bodies[index]);
+      writeEnvelope(region, offset, this.#queueKey, nowMs, kinds[index], extras[index], bodies[index]);
     };
     return { group: { lengths, fill }, sizeBytes };
   }
@@ -121,7 +130,7 @@ export class Pusher {
   #declare(maxWaitMs: number): Refusal | undefined {
     const { declared } = this.#handle.session;
     if (!this.#isDeclared && !declared.has(this.#name)) {
-      const { group, sizeBytes } = this.#group([Kind.declaration], [this.#name], undefined, 0, Infinity);
+      const { group, sizeBytes } = this.#group([Kind.declaration], [this.#name], [], 0, Infinity);
       const result = this.#write(group, sizeBytes, maxWaitMs, false);
       if (typeof result === 'string') return result;
       declared.add(this.#name);

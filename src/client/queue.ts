@@ -33,7 +33,7 @@ import {
 } from './jobs/options.js';
 import { type JobStream, PullFeed } from './jobs/pull-feed.js';
 import { type DeadLetter, mapRecords, type StoredMessage, toStoredMessage } from './messages.js';
-import type { PushOptions } from './push-options.js';
+import type { EncodedMessage, PushOptions } from './push-options.js';
 import { Pusher } from './pusher.js';
 import { QueueSource } from './queue-source.js';
 
@@ -75,6 +75,11 @@ export class Queue<T = unknown> {
   /** Accepts all of the messages or none. */
   pushMany(values: readonly T[], options?: PushOptions): string[] {
     return this.#pusher.pushMany(values, options);
+  }
+
+  /** Like `pushMany`, for bodies that are already encoded: they are stored unchecked. Each gets a new id. */
+  pushEncoded(messages: readonly EncodedMessage[]): string[] {
+    return this.#pusher.pushEncoded(messages);
   }
 
   /** Sends the queue on to a broker. Every process may call this: one forwards, and the rest stand by. */
