@@ -1,10 +1,12 @@
+import { spawn } from 'node:child_process';
+import { join } from 'node:path';
 import { beanstalkd } from 'spillway/beanstalkd';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
 import { startBeanstalkd } from '../support/beanstalkd.js';
 import { failureOf, message, numbered, send } from '../support/hand-made.js';
 import { startProxy } from '../support/proxy.js';
 import { startRedis } from '../support/redis.js';
-import { range } from '../support/store.js';
+import { range, tempFolder } from '../support/store.js';
 
 const server = await startBeanstalkd();
 afterAll(() => server.dispose());
@@ -123,4 +125,13 @@ test('the port of another kind of server blocks', async () => {
   onTestFinished(() => redis.dispose());
   const to = destination({ connection: { host: redis.host, port: redis.port }, tube: 'a' });
   await expect(send(to, numbered(0, 1))).rejects.toMatchObject({ code: 'ERR_BLOCKED' });
+});
+
+test('a Unix socket works', async () => {
+  const path = join(tempFolder(), 'socket');
+  const local = spawn('beanstalkd', ['-l', `unix:${path}`], { stdio: 'ignore' });
+  onTestFinished(() => void local.kill('SIGKILL'));
+  const to = destination({ connection: { path }, tube: 'a' });
+  await vi.waitFor(() => send(to, numbered(0, 3)), { timeout: 20_000 });
+  expect(await to.depth({ signal: AbortSignal.timeout(30_000) })).toBe(3);
 });

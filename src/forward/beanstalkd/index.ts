@@ -85,7 +85,7 @@ export function beanstalkd<T = unknown>(given: BeanstalkdOptions<T>): Destinatio
 async function resolveAddress({ url, connection }: Pick<BeanstalkdOptions, 'url' | 'connection'>): Promise<Address> {
   if (url !== undefined) {
     const { hostname, port } = new URL(url);
-    return { host: hostname.replace(/^\[|\]$/g, ''), ...(port && { port: Number(port) }) };
+    return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port) || undefined };
   }
   const result = typeof connection === 'function' ? await connection() : connection;
   if (!address.accepts(result)) throw new BlockedError(`beanstalkd: connection must return ${address.expected}.`);

@@ -16,8 +16,8 @@ export class Link {
   readonly #waiting: ((reply: string | undefined) => void)[] = [];
   #unread = '';
 
-  constructor(address: Address) {
-    this.#socket = connect({ port: 11300, ...address, noDelay: true })
+  constructor({ host, port = 11300, path }: Address) {
+    this.#socket = connect({ host, port, path, noDelay: true })
       .setEncoding('latin1')
       .on('data', (chunk: string) => this.#read(chunk))
       .on('error', (error) => this.end(messageOf(error)))
