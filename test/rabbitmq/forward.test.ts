@@ -257,7 +257,7 @@ describe('refusals', () => {
     out.push(10, { headers: { CC: 1 } });
     out.forward(rabbitmq({ url, connection: () => ({ password }), queue }));
     await reaches('blocked', 'password');
-    const whileBlocked = await store.stats();
+    const whileBlocked = [await store.stats(), await store.metrics()];
     password = server.password;
     await out.onEmpty();
     expect(distinct(await takeValues(queue))).toEqual(range(10));
