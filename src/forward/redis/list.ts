@@ -13,7 +13,7 @@ export function redisList<T = unknown>(options: RedisListOptions<T>): Destinatio
   return redisDestination(options, {
     call: 'redisList',
     lengthCommand: 'LLEN',
-    batchSize: 4000,
+    batchSize: 8000,
     writeBlob: `call('${options.command}', key, cmsgpack.unpack(blob))`,
     addValues: (values, body) => values.push(body),
   });

@@ -18,7 +18,7 @@ export function redisStream<T = unknown>(options: RedisDestinationOptions<T>): D
   return redisDestination(options, {
     call: 'redisStream',
     lengthCommand: 'XLEN',
-    batchSize: 2000,
+    batchSize: 4000,
     writeBlob: WRITE_BLOB,
     addValues: (values, body, { id, name, headers }) => values.push(id, body, name, headers && JSON.stringify(headers)),
   });
