@@ -8,27 +8,62 @@ import { fileURLToPath } from 'node:url';
 import { isMainThread, Worker } from 'node:worker_threads';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
-import type { LaunchReport } from '../protocol/calls.js';
+import { ENGINE_TITLE, type LaunchReport } from '../protocol/calls.js';
 import { Gate } from '../protocol/gate.js';
 import { installError } from '../ring/system.js';
+import { reapOrphanedEngines } from './orphans.js';
 
-export interface LaunchedEngine {
+interface LaunchedEngine {
   /** Resolves when the engine has gone, with the reason unless it stopped in good order or lost the election. */
   readonly ended: Promise<PlainError | undefined>;
   stop(): void;
 }
 
 const openGates = new Set<Gate>();
+let launcherCount = 0;
+let isExiting = false;
 
 function shutGates(): void {
+  isExiting = true;
   for (const gate of openGates) gate.requestStop();
   for (const gate of openGates) gate.shut();
 }
 
-export function launchEngine(folder: string): LaunchedEngine {
-  // The application's preloads and flags are not for the engine: a heap limit alone could stop it inside LMDB.
-  const env = { ...process.env, NODE_OPTIONS: '' };
-  return (isMainThread ? launchWorker : launchChild)(entryPath(), folder, env);
+/** One thread's engines for one folder. */
+export class Launcher {
+  readonly #folder: string;
+  readonly #onFailure: (failure: PlainError) => void;
+  readonly #engines = new Set<LaunchedEngine>();
+
+  constructor(folder: string, onFailure: (failure: PlainError) => void) {
+    this.#folder = folder;
+    this.#onFailure = onFailure;
+    // First in line: a listener that throws or calls `process.exit` is the last to run.
+    if (launcherCount++ === 0) process.prependListener('exit', shutGates);
+  }
+
+  /** Those not yet known to have ended. */
+  get engineCount(): number {
+    return this.#engines.size;
+  }
+
+  launch(): void {
+    // The application's preloads and flags are not for the engine: a heap limit alone could stop it inside LMDB.
+    const env = { ...process.env, NODE_OPTIONS: '' };
+    // An 'exit' listener that pushes a lot needs an engine when nobody is left to shut a gate.
+    const engine = (isMainThread && !isExiting ? launchWorker : launchChild)(entryPath(), this.#folder, env);
+    this.#engines.add(engine);
+    engine.ended.then((failure) => {
+      this.#engines.delete(engine);
+      if (failure) this.#onFailure(failure);
+    });
+  }
+
+  async close(): Promise<void> {
+    for (const engine of this.#engines) engine.stop();
+    await Promise.all([...this.#engines].map(({ ended }) => ended));
+    if (--launcherCount === 0) process.off('exit', shutGates);
+  }
 }
 
 function entryPath(): string {
@@ -46,12 +81,12 @@ function launchWorker(entry: string, folder: string, env: NodeJS.ProcessEnv): La
   const ended = deferred<PlainError | undefined>();
   let failure: PlainError | undefined;
   const worker = new Worker(entry, {
-    name: 'spillway-engine',
+    name: ENGINE_TITLE,
     workerData: { folder, gate: gate.buffer },
     execArgv: [],
     env,
   });
-  if (openGates.add(gate).size === 1) process.on('exit', shutGates);
+  openGates.add(gate);
   worker.on('message', ({ failed }: LaunchReport) => {
     failure = failed;
   });
@@ -60,7 +95,6 @@ function launchWorker(entry: string, folder: string, env: NodeJS.ProcessEnv): La
   });
   worker.on('exit', (code) => {
     openGates.delete(gate);
-    if (openGates.size === 0) process.off('exit', shutGates);
     ended.resolve(failure ?? unexpectedEnd(code));
   });
   worker.unref();
@@ -70,10 +104,12 @@ function launchWorker(entry: string, folder: string, env: NodeJS.ProcessEnv): La
 function launchChild(entry: string, folder: string, env: NodeJS.ProcessEnv): LaunchedEngine {
   const ended = deferred<PlainError | undefined>();
   let failure: PlainError | undefined;
+  reapOrphanedEngines();
   // Its own session keeps Ctrl-C away even before it has set its handlers.
   const child = spawn(process.execPath, [entry, folder], {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     detached: true,
+    cwd: '/',
     env,
   });
   child.on('message', ({ failed }: LaunchReport) => {
@@ -87,5 +123,7 @@ function launchChild(entry: string, folder: string, env: NodeJS.ProcessEnv): Lau
 }
 
 function unexpectedEnd(cause: number | string | null): PlainError | undefined {
-  return cause ? { code: 'ERR_ENGINE', message: `The engine ended unexpectedly (${cause}).` } : undefined;
+  return cause
+    ? { code: 'ERR_ENGINE', message: `The engine ended unexpectedly (${cause}). Accepted messages are kept.` }
+    : undefined;
 }

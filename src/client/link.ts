@@ -5,7 +5,7 @@
  * A `call` keeps the process alive and fails if the owner falls silent. A `standing` call does neither.
  */
 import { connect, type Socket } from 'node:net';
-import { fromPlainError, type PlainError, SpillwayError } from '../base/errors.js';
+import { fromPlainError, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import { deferred, settledWithin } from '../base/waiting.js';
 import {
   type CallName,
@@ -16,9 +16,11 @@ import {
   type Reply,
   type Request,
 } from '../protocol/calls.js';
-import { pathThrough, readIdentity, SOCKET_NAME } from '../protocol/folder.js';
+import { folderError, pathThrough, readIdentity, SOCKET_NAME } from '../protocol/folder.js';
+import { Landmarks, vanishedError } from '../protocol/landmarks.js';
 import { receiveFrames, sendFrame } from '../protocol/wire.js';
 import { Election } from './election.js';
+import { reapOrphanedEngines } from './orphans.js';
 
 const WATCH_EVERY_MS = 500;
 /** Counted in ticks of our own timer, so that a stall of this thread is not blamed on the owner. */
@@ -27,6 +29,8 @@ const STARTING_TICKS_MAX = 60;
 const RECONNECT_FIRST_MS = 2;
 const RECONNECT_MAX_MS = 25;
 const REFUSED_RETRY_MS = 500;
+/** An engine that has crashed this often in a row will do so again, so calls stop waiting for it. */
+const CRASH_STREAK_MAX = 5;
 const HELLO_ID = 0;
 
 interface Pending {
@@ -46,16 +50,20 @@ export interface StandingCall<Result> {
 export class Link {
   /** Run after each handshake, for whatever a new owner must be told again. */
   readonly onConnect = new Set<() => void>();
+  /** If one of these goes, the link is cut off for good: what is at the path now is not what this thread has open. */
+  readonly landmarks = new Landmarks();
+  onCutOff: () => void = () => {};
   readonly #folder: string;
   readonly #folderFd: number;
   readonly #onEvent: (event: EngineEvent) => void;
   readonly #election: Election;
   readonly #pending = new Map<number, Pending>();
-  readonly #watchdog = setInterval(() => this.#watch(), WATCH_EVERY_MS).unref();
+  readonly #watchdog: NodeJS.Timeout;
   #socket: Socket | undefined;
   #reconnectTimer: NodeJS.Timeout | undefined;
   #reconnectMs = RECONNECT_FIRST_MS;
   #storeId: string | undefined;
+  #cutOff: SpillwayError | undefined;
   #isGreeted = false;
   #isClosed = false;
   #nextId = HELLO_ID + 1;
@@ -67,12 +75,19 @@ export class Link {
     this.#folder = folder;
     this.#folderFd = folderFd;
     this.#onEvent = onEvent;
-    this.#election = new Election(folder, (failure) => this.#engineFailed(failure));
+    this.landmarks.pin(folder);
+    this.#election = new Election(folder, (failure, streak) => this.#engineFailed(failure, streak));
+    this.#watchdog = setInterval(() => this.#watch(), WATCH_EVERY_MS).unref();
     queueMicrotask(() => this.#connect());
+  }
+
+  get isCutOff(): boolean {
+    return this.#cutOff !== undefined;
   }
 
   call<Name extends CallName>(name: Name, request: Request<Name>, signal?: AbortSignal): Promise<Reply<Name>> {
     if (this.#isClosed) return Promise.reject(closedError());
+    if (this.#cutOff) return Promise.reject(this.#cutOff);
     if (signal?.aborted) return Promise.reject(signal.reason);
     const { promise, resolve, reject } = deferred<Reply<Name>>();
     const id = this.#submit({
@@ -114,7 +129,20 @@ export class Link {
   /** Works from a thread that is not running its event loop: a small write to a Unix socket happens at once. */
   nudge(ownerMayBeGone: boolean): void {
     if (this.#socket?.writableLength === 0) this.#send('wake');
-    if (ownerMayBeGone) this.#election.ensureOwner();
+    if (ownerMayBeGone && this.checkFolder()) this.#election.ensureOwner();
+  }
+
+  /** Whether the landmarks are all in place. */
+  checkFolder(): boolean {
+    if (this.#cutOff) return false;
+    const missing = this.landmarks.findMissing();
+    if (missing === undefined) return true;
+    this.#cutOff = vanishedError(missing);
+    this.onCutOff();
+    this.#socket?.destroy();
+    this.#report(this.#cutOff);
+    this.#failCalls(this.#cutOff);
+    return false;
   }
 
   async close(): Promise<void> {
@@ -150,7 +178,7 @@ export class Link {
   }
 
   #connect(): void {
-    if (this.#isClosed) return;
+    if (this.#isClosed || !this.checkFolder()) return;
     const socket = connect(pathThrough(this.#folderFd, SOCKET_NAME)).unref();
     this.#socket = socket;
     sendFrame(socket, { id: HELLO_ID, name: 'hello', request: { protocol: PROTOCOL_VERSION }, lazy: false });
@@ -159,7 +187,8 @@ export class Link {
     socket.on('close', () => {
       this.#socket = undefined;
       this.#isGreeted = false;
-      if (this.#isClosed) return;
+      clearTimeout(this.#reconnectTimer);
+      if (this.#isClosed || !this.checkFolder()) return;
       this.#election.ensureOwner();
       this.#reconnectTimer = setTimeout(() => this.#connect(), this.#reconnectMs).unref();
       this.#reconnectMs = Math.min(RECONNECT_MAX_MS, this.#reconnectMs + 0.25);
@@ -176,25 +205,31 @@ export class Link {
   }
 
   #greeted(frame: Extract<EngineFrame, { id: number }>): void {
-    let failure = 'error' in frame ? frame.error : undefined;
-    if ('reply' in frame) {
-      const { storeId } = frame.reply as Reply<'hello'>;
-      if (storeId !== (this.#storeId ?? readIdentity(this.#folder))) {
-        failure = {
-          code: 'ERR_DAMAGED',
-          message: `${this.#folder} now holds another store. Close it and open it again.`,
-        };
-      } else this.#storeId = storeId;
-    }
+    if (!this.checkFolder()) return;
+    const failure = 'error' in frame ? frame.error : this.#checkIdentity(frame.reply as Reply<'hello'>);
     if (failure) {
-      this.#engineFailed(failure);
+      this.#engineFailed(failure, Infinity);
       this.#reconnectTimer = setTimeout(() => this.#socket?.destroy(), WATCH_EVERY_MS * 4).unref();
       return;
     }
+    reapOrphanedEngines();
     this.#isGreeted = true;
     this.#reconnectMs = RECONNECT_FIRST_MS;
     for (const pending of this.#pending.values()) this.#send(pending.frame);
     for (const retell of this.onConnect) retell();
+  }
+
+  #checkIdentity({ storeId }: Reply<'hello'>): PlainError | undefined {
+    try {
+      if (storeId !== (this.#storeId ?? readIdentity(this.#folder))) {
+        const message = `${this.#folder} has lost its identity or holds another store. Close it everywhere and open it again.`;
+        return { code: 'ERR_DAMAGED', message };
+      }
+    } catch (error) {
+      return toPlainError(folderError(error, this.#folder), 'ERR_ENGINE');
+    }
+    this.#storeId = storeId;
+    return undefined;
   }
 
   #refused(id: number, error: PlainError): void {
@@ -213,11 +248,15 @@ export class Link {
   }
 
   /** An engine that crashed is replaced, and calls wait for that. One that cannot start fails them. */
-  #engineFailed(failure: PlainError): void {
-    if (this.#isClosed) return;
-    const isOpening = this.#storeId === undefined;
-    if (!isOpening) this.#onEvent({ event: 'error', detail: failure });
-    if (isOpening || failure.code !== 'ERR_ENGINE') this.#failCalls(fromPlainError(failure));
+  #engineFailed(failure: PlainError, streak: number): void {
+    if (this.#isClosed || !this.checkFolder()) return;
+    this.#report(failure);
+    if (failure.code !== 'ERR_ENGINE' || streak >= CRASH_STREAK_MAX) this.#failCalls(fromPlainError(failure));
+  }
+
+  /** Until the first handshake, the rejection of `open` says it all. */
+  #report({ code, message }: PlainError): void {
+    if (this.#storeId !== undefined) this.#onEvent({ event: 'error', detail: { code, message } });
   }
 
   #failCalls(error: SpillwayError): void {
@@ -225,17 +264,18 @@ export class Link {
   }
 
   #watch(): void {
-    if (this.#callCount === 0) return;
+    if (!this.checkFolder() || this.#retainCount === 0) return;
     if (this.#socket?.writable && this.#socket.writableLength === 0) sendFrame(this.#socket, 'ping');
-    const isStarting = !this.#isGreeted && this.#election.hasEngine;
-    if (++this.#silentTicks <= (isStarting ? STARTING_TICKS_MAX : SILENT_TICKS_MAX)) return;
-    this.#failCalls(
-      new SpillwayError(
-        'ERR_OWNER_UNRESPONSIVE',
-        `The process that owns ${this.#folder} has not answered for ${(WATCH_EVERY_MS * SILENT_TICKS_MAX) / 1000} s. ` +
-          'It may be stopped, or its disk stalled. Accepted messages are kept; try again, or end that process.',
-      ),
+    const ticksMax = !this.#isGreeted && this.#election.hasEngine ? STARTING_TICKS_MAX : SILENT_TICKS_MAX;
+    if (++this.#silentTicks <= ticksMax) return;
+    const error = new SpillwayError(
+      'ERR_OWNER_UNRESPONSIVE',
+      `The process that owns ${this.#folder} has not answered for ${(WATCH_EVERY_MS * ticksMax) / 1000} s. ` +
+        'It may be stopped, or its disk stalled. Accepted messages are kept; try again, or end that process.',
     );
+    // Consumers and forwarders wait on, and have no promise to reject.
+    if (this.#silentTicks === ticksMax + 1 && this.#retainCount > Math.sign(this.#callCount)) this.#report(error);
+    this.#failCalls(error);
   }
 }
 

@@ -1,7 +1,18 @@
-import { accessSync, closeSync, constants, existsSync, fstatSync, mkdirSync, openSync, realpathSync } from 'node:fs';
-import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
+import {
+  accessSync,
+  closeSync,
+  constants,
+  existsSync,
+  fstatSync,
+  mkdirSync,
+  openSync,
+  realpathSync,
+  statSync,
+} from 'node:fs';
+import { dirname } from 'node:path';
+import { codeOf, SpillwayError } from '../base/errors.js';
 import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
-import { dataPath, identityPath, readIdentity } from '../protocol/folder.js';
+import { dataPath, folderError, identityPath, readIdentity } from '../protocol/folder.js';
 import type { Overflow } from '../protocol/reports.js';
 import { LANE_MAX_BYTES } from '../ring/lane-file.js';
 import { checkPlatform } from '../ring/system.js';
@@ -37,7 +48,7 @@ const RULES = {
   maxWaitMs: number(0, TIMER_MAX_MS),
 };
 
-type Shared = { openCount: number; readonly session: Promise<Session> };
+type Shared = { openCount: number; readonly session: Promise<Session>; started?: Session };
 
 /** By folder. On the global object, so that it outlives a hot reload of this module. */
 const SESSIONS = Symbol.for('spillway.sessions.1');
@@ -61,13 +72,14 @@ export async function open(options: OpenOptions): Promise<Store> {
   const { folder, folderFd } = openFolder(path, create);
   const { dev, ino } = fstatSync(folderFd, { bigint: true });
   const key = `${dev}:${ino}`;
+  if (sessions.get(key)?.started?.link.checkFolder() === false) sessions.delete(key);
   if (sessions.has(key)) closeSync(folderFd);
   const shared = sessions.get(key) ?? { openCount: 0, session: Session.start(folder, folderFd, laneBytes) };
   sessions.set(key, shared);
   shared.openCount++;
   const release = async (): Promise<void> => {
     if (--shared.openCount > 0) return;
-    sessions.delete(key);
+    if (sessions.get(key) === shared) sessions.delete(key);
     await shared.session.then(
       (session) => session.close(),
       () => {},
@@ -76,35 +88,38 @@ export async function open(options: OpenOptions): Promise<Store> {
 
   try {
     const session = await shared.session;
+    shared.started = session;
     if (maxBytes !== undefined || overflow !== undefined) await session.link.call('configure', { maxBytes, overflow });
     session.announcer.start();
     return new Store(new Handle(session, maxMessageBytes, maxWaitMs), release);
   } catch (error) {
     await release();
-    throw explain(error, path);
+    throw folderError(error, path);
   }
 }
 
 function openFolder(path: string, create: boolean): { folder: string; folderFd: number } {
-  if (!create && !existsSync(identityPath(path)) && !existsSync(dataPath(path))) {
-    throw new SpillwayError('ERR_NO_STORE', `There is no store in ${JSON.stringify(path)}. Check the path.`);
-  }
   try {
-    mkdirSync(path, { recursive: true, mode: 0o700 });
+    if (create) makeFolder(path);
+    else if (![identityPath(path), dataPath(path)].some((file) => statSync(file, { throwIfNoEntry: false }))) {
+      throw new SpillwayError('ERR_NO_STORE', `There is no store in ${JSON.stringify(path)}. Check the path.`);
+    }
     const folder = realpathSync.native(path);
+    readIdentity(folder); // Refuses a file, and a newer format, before anything is touched.
     accessSync(folder, constants.R_OK | constants.W_OK | constants.X_OK);
-    readIdentity(folder); // Refuses a newer format before anything is touched.
     return { folder, folderFd: openSync(folder, constants.O_RDONLY | constants.O_DIRECTORY) };
   } catch (error) {
-    throw explain(error, path);
+    throw folderError(error, path);
   }
 }
 
-function explain(error: unknown, path: string): unknown {
-  if (error instanceof SpillwayError) return error;
-  const isFull = codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT';
-  const cause = codeOf(error) === 'EEXIST' ? 'it is a file' : messageOf(error);
-  const remedy = isFull ? 'Free some space.' : 'It must be a folder that this user can write to.';
-  const message = `The store in ${JSON.stringify(path)} cannot be opened: ${cause}. ${remedy}`;
-  return new SpillwayError(isFull ? 'ERR_DISK_FULL' : 'ERR_INVALID_PATH', message, { cause: error });
+/** Node's own `recursive` spins for ever where a parent exists and takes no children, as in a deleted working folder. */
+function makeFolder(path: string): void {
+  if (existsSync(path)) return;
+  if (dirname(path) !== path) makeFolder(dirname(path));
+  try {
+    mkdirSync(path, 0o700);
+  } catch (error) {
+    if (codeOf(error) !== 'EEXIST') throw error;
+  }
 }

@@ -2,6 +2,7 @@
 import { closeSync } from 'node:fs';
 import { deferred } from '../base/waiting.js';
 import { Board } from '../protocol/board.js';
+import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { Announcer } from './events.js';
 import { Link } from './link.js';
@@ -28,6 +29,8 @@ export class Session {
     this.announcer = announcer;
     this.producer = new Producer(folder, laneBytes, (stalled) => link.nudge(stalled));
     this.board = new Board(this.producer.control.spare);
+    link.landmarks.pin(controlPath(folder)).pin(this.producer.lanePath);
+    link.onCutOff = () => this.producer.cutOff();
   }
 
   /** Takes over `folderFd`. */
@@ -53,7 +56,7 @@ export class Session {
   /** Everyone who asks while one flush is under way, or in the same run of microtasks, shares the next. */
   flush(): Promise<void> {
     if (this.#nextFlush) return this.#nextFlush;
-    if (this.producer.isDrained()) return Promise.resolve();
+    if (this.producer.isDrained() && !this.link.isCutOff) return Promise.resolve();
     const { promise, resolve, reject } = deferred();
     const send = (): void => {
       this.#nextFlush = undefined;

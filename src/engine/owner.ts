@@ -1,10 +1,16 @@
 /** Runs an engine as its folder's owner: the lock, the socket, the pace of turns and the way out. */
-import { closeSync } from 'node:fs';
+import { closeSync, ftruncateSync, openSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ownerLockPath } from '../protocol/folder.js';
+import { SpillwayError } from '../base/errors.js';
+import { handOverChanges } from '../base/ownership.js';
+import { dataPath, folderError, ownerLockPath, SOCKET_NAME } from '../protocol/folder.js';
 import type { Gate } from '../protocol/gate.js';
-import { tryHold } from '../ring/mapped-file.js';
-import { installError } from '../ring/system.js';
+import { Landmarks, vanishedError } from '../protocol/landmarks.js';
+import type { Storage } from '../recovery/storage.js';
+import { Admission, Control, controlPath } from '../ring/control.js';
+import { isHeld, tryHold } from '../ring/mapped-file.js';
+import { installError, tryLock } from '../ring/system.js';
 import type { Clock } from './context.js';
 import type { Call, Engine } from './engine.js';
 import { Server, type Switchboard } from './server.js';
@@ -13,9 +19,10 @@ import { Server, type Switchboard } from './server.js';
 const ACTIVE_POLL_MS = 2;
 const IDLE_POLL_MS = 8;
 const ACTIVE_FOR_MS = 50;
-/** A client that only checks the lock holds it for microseconds. */
-const LOCK_TRIES = 4;
 const LOCK_RETRY_MS = 3;
+const INSPECT_EVERY_MS = 100;
+/** File times come from a coarser clock than ours. */
+const FILE_CLOCK_SLACK_MS = 1000;
 /** A dying process closes its socket and its lock in either order. */
 const DEATH_RECHECK_MS = 5;
 
@@ -23,37 +30,63 @@ const clock: Clock = { wallMs: () => Date.now(), steadyMs: () => performance.now
 
 /** Call inside the gate. Resolves when the engine has stopped, or at once if another has the folder. */
 export async function own(folder: string, gate: Gate): Promise<void> {
-  const lockFd = await takeLock(folder);
-  if (lockFd === undefined) return;
   const loop = new Loop(gate);
   const server = new Server(loop);
+  const lockPath = ownerLockPath(folder);
+  let lockFd: number | undefined;
+  let folderFd: number | undefined;
   try {
-    await server.listen(folder);
-    const [{ Engine }, { Storage }] = await Promise.all([
-      import('./engine.js'),
-      import('../recovery/storage.js'),
-    ]).catch((error: unknown) => Promise.reject(installError('lmdb', error)));
-    const storage = await Storage.open(folder, (detail) => server.broadcast({ event: 'error', detail }));
-    let engine: Engine | undefined;
-    try {
-      engine = new Engine(folder, storage, clock, (event) => server.broadcast(event));
-      await loop.run(engine);
-      engine.finish();
-    } finally {
-      engine?.close();
-      await storage.close();
+    // A client that only checks the lock holds it shared, and briefly.
+    for (lockFd = tryHold(lockPath); lockFd === undefined; lockFd = tryHold(lockPath)) {
+      if (gate.stopRequested || isHeld(lockPath)) return;
+      await sleep(LOCK_RETRY_MS);
     }
+    ftruncateSync(lockFd); // Ends the election.
+    // If someone has deleted the lock file, this keeps us out until the engine that holds the old one has noticed.
+    folderFd = openSync(folder, 'r');
+    while (!gate.stopRequested && !tryLock(folderFd, 'exclusive')) await sleep(LOCK_RETRY_MS);
+    if (gate.stopRequested) return;
+    await server.listen(folderFd);
+    await serve(folder, loop, server);
+  } catch (error) {
+    throw folderError(error, folder);
   } finally {
-    closeSync(lockFd);
     server.close();
+    if (folderFd !== undefined) closeSync(folderFd);
+    if (lockFd !== undefined) closeSync(lockFd);
   }
 }
 
-async function takeLock(folder: string): Promise<number | undefined> {
-  for (let tries = LOCK_TRIES; ; tries--) {
-    const lockFd = tryHold(ownerLockPath(folder));
-    if (lockFd !== undefined || tries === 1) return lockFd;
-    await sleep(LOCK_RETRY_MS);
+async function serve(folder: string, loop: Loop, server: Server): Promise<void> {
+  const sinceMs = Date.now() - FILE_CLOCK_SLACK_MS;
+  const ownership = new Landmarks().pin(ownerLockPath(folder)).pin(join(folder, SOCKET_NAME));
+  const [{ Engine }, { Storage }] = await Promise.all([import('./engine.js'), import('../recovery/storage.js')]).catch(
+    (error: unknown) => Promise.reject(installError('lmdb', error)),
+  );
+  let storage: Storage | undefined;
+  let engine: Engine | undefined;
+  let control: Control | undefined;
+  try {
+    storage = await Storage.open(folder, (detail) => server.broadcast({ event: 'error', detail }));
+    engine = new Engine(folder, storage, clock, (event) => server.broadcast(event));
+    control = new Control(folder);
+    const contents = new Landmarks().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));
+    await loop.run(engine, () => {
+      handOverChanges(folder, sinceMs);
+      const lost = contents.findMissing();
+      if (lost) {
+        control?.refuse(Admission.FAILING); // A thread that pushes without yielding would learn of it in no other way.
+        throw vanishedError(lost);
+      }
+      const removed = ownership.findMissing();
+      if (removed) throw new SpillwayError('ERR_ENGINE', `${removed} was removed, so the engine starts again.`);
+    });
+    engine.finish();
+  } finally {
+    control?.close();
+    engine?.close();
+    await storage?.close();
+    handOverChanges(folder, sinceMs);
   }
 }
 
@@ -65,16 +98,23 @@ class Loop implements Switchboard {
   #timer: NodeJS.Timeout | undefined;
   #immediate: NodeJS.Immediate | undefined;
   #activeAtMs = 0;
+  #inspectAtMs = 0;
+  #inspect: () => void = () => {};
   #end: (error?: unknown) => void = () => {};
 
   constructor(gate: Gate) {
     this.#gate = gate;
   }
 
-  /** Starts and ends inside the gate, and is outside it between turns. If the gate is shut meanwhile, it never ends. */
-  run(engine: Engine): Promise<void> {
+  /**
+   * Starts and ends inside the gate, and is outside it between turns. If the gate is shut meanwhile, it never ends.
+   * `inspect` runs now and then between turns, and ends the loop if it throws.
+   */
+  run(engine: Engine, inspect: () => void): Promise<void> {
     this.#engine = engine;
+    this.#inspect = inspect;
     for (const call of this.#early) engine.submit(call);
+    this.#early.clear();
     this.#gate.leave();
     this.wake();
     return new Promise((resolve, reject) => {
@@ -112,6 +152,10 @@ class Loop implements Switchboard {
     this.#immediate = undefined;
     if (!this.#engine || !this.#gate.enter()) return;
     try {
+      if (performance.now() >= this.#inspectAtMs) {
+        this.#inspectAtMs = performance.now() + INSPECT_EVERY_MS;
+        this.#inspect();
+      }
       if (this.#gate.stopRequested) {
         this.#end();
         return;

@@ -1,8 +1,9 @@
 /** The owner's socket. It listens from the start, so that clients can tell a long recovery from a frozen owner. */
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { closeSync, openSync, renameSync } from 'node:fs';
+import { readdirSync, renameSync, rmSync } from 'node:fs';
 import { createServer, type Server as Listener, type Socket } from 'node:net';
+import { handOver } from '../base/ownership.js';
 import type { ClientFrame, EngineEvent, EngineFrame } from '../protocol/calls.js';
 import { pathThrough, SOCKET_NAME } from '../protocol/folder.js';
 import { receiveFrames, sendFrame } from '../protocol/wire.js';
@@ -18,37 +19,42 @@ export interface Switchboard {
 /** A frozen client misses events past this, rather than fill the owner's memory. */
 const UNSENT_MAX_BYTES = 32 * 2 ** 20;
 const UNHEARD_MAX = 100;
+const DRAFT_PATTERN = /^[0-9a-f]{16}\.sock$/;
 
 export class Server {
   readonly #switchboard: Switchboard;
   readonly #listener: Listener = createServer((socket) => this.#accept(socket));
   readonly #sockets = new Set<Socket>();
-  readonly #greeted = new Set<Socket>();
   /** Events from before the first client, such as what recovery found. */
   readonly #unheard: EngineEvent[] = [];
-  #folderFd: number | undefined;
 
   constructor(switchboard: Switchboard) {
     this.#switchboard = switchboard;
   }
 
-  async listen(folder: string): Promise<void> {
-    this.#folderFd = openSync(folder, 'r');
+  /** Only with the folder's lock. `folderFd` must stay open until `close`. */
+  async listen(folderFd: number): Promise<void> {
+    for (const name of readdirSync(pathThrough(folderFd, ''))) {
+      if (DRAFT_PATTERN.test(name)) rmSync(pathThrough(folderFd, name), { force: true }); // Its engine was killed.
+    }
     // Node unlinks the bound path on close, when the descriptor in it may already mean another store's folder.
-    const draft = pathThrough(this.#folderFd, `${randomBytes(8).toString('hex')}.sock`);
+    const draft = pathThrough(folderFd, `${randomBytes(8).toString('hex')}.sock`);
     await once(this.#listener.listen({ path: draft, exclusive: true }), 'listening');
-    renameSync(draft, pathThrough(this.#folderFd, SOCKET_NAME));
+    // A client that could not be accepted tries again.
+    this.#listener.on('error', () => {});
+    handOver(draft);
+    renameSync(draft, pathThrough(folderFd, SOCKET_NAME));
   }
 
+  /** Also to clients that still wait for their handshake, as all do during the first turn after a takeover. */
   broadcast(event: EngineEvent): void {
-    if (this.#greeted.size === 0 && this.#unheard.length < UNHEARD_MAX) this.#unheard.push(event);
-    for (const socket of this.#greeted) if (socket.writableLength < UNSENT_MAX_BYTES) send(socket, event);
+    if (this.#sockets.size === 0 && this.#unheard.length < UNHEARD_MAX) this.#unheard.push(event);
+    for (const socket of this.#sockets) if (socket.writableLength < UNSENT_MAX_BYTES) send(socket, event);
   }
 
   close(): void {
     this.#listener.close();
     for (const socket of this.#sockets) socket.destroy();
-    if (this.#folderFd !== undefined) closeSync(this.#folderFd);
   }
 
   #accept(socket: Socket): void {
@@ -59,10 +65,10 @@ export class Server {
       calls.delete(id);
     };
     this.#sockets.add(socket);
+    for (const event of this.#unheard.splice(0)) send(socket, event);
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
       this.#sockets.delete(socket);
-      this.#greeted.delete(socket);
       for (const id of calls.keys()) cancel(id);
       this.#switchboard.disconnected();
     });
@@ -75,18 +81,12 @@ export class Server {
         const end = (answer: EngineFrame): void => {
           calls.delete(id);
           send(socket, answer);
-          if (name === 'hello') this.#greet(socket);
         };
         const call: Call = { name, request, reply: (reply) => end({ id, reply }), fail: (error) => end({ id, error }) };
         calls.set(id, call);
         this.#switchboard.submit(call, lazy);
       }
     });
-  }
-
-  #greet(socket: Socket): void {
-    this.#greeted.add(socket);
-    for (const event of this.#unheard.splice(0)) send(socket, event);
   }
 }
 

@@ -96,5 +96,8 @@ export type ClientFrame =
   { id: number; name: CallName; request: Request<CallName>; lazy: boolean } | { cancel: number } | 'wake' | 'ping';
 export type EngineFrame = { id: number; reply: unknown } | { id: number; error: PlainError } | EngineEvent | 'pong';
 
+/** An engine's name as a thread or a process. Linux keeps 15 characters. */
+export const ENGINE_TITLE = 'spillway-engine';
+
 /** What an engine tells the thread that launched it. */
 export type LaunchReport = { failed: PlainError };

@@ -1,7 +1,7 @@
 /** What is in a store's folder, beside the ring's files. */
 import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { codeOf } from '../base/errors.js';
+import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 
 export const SOCKET_NAME = 'owner.sock';
@@ -17,6 +17,20 @@ export function dataPath(folder: string): string {
 /** Held by the engine. Never deleted, or two engines could each lock a file of their own. */
 export function ownerLockPath(folder: string): string {
   return join(folder, 'owner.lock');
+}
+
+const FULL = ['ERR_DISK_FULL', 'Free some space.'] as const;
+const EXHAUSTED = ['ERR_ENGINE', "Raise the process's limits on open files and memory."] as const;
+const UNUSABLE = ['ERR_INVALID_PATH', 'It must be a folder on a local disk that this user can write to.'] as const;
+const VERDICTS = { ENOSPC: FULL, EDQUOT: FULL, EMFILE: EXHAUSTED, ENFILE: EXHAUSTED, ENOMEM: EXHAUSTED };
+
+/** Explains an error of the system that was met while opening a store. Any other is returned as it is. */
+export function folderError(error: unknown, path: string): unknown {
+  const code = codeOf(error);
+  if (error instanceof SpillwayError || typeof code !== 'string') return error;
+  const [verdict, remedy] = VERDICTS[code as keyof typeof VERDICTS] ?? UNUSABLE;
+  const message = `The store in ${JSON.stringify(path)} cannot be opened: ${messageOf(error)}. ${remedy}`;
+  return new SpillwayError(verdict, message, { cause: error });
 }
 
 /** Socket paths are silently cut at 108 bytes, so they go through a descriptor of the folder. */

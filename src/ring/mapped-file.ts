@@ -9,6 +9,7 @@
 import { closeSync, constants, openSync, readSync } from 'node:fs';
 import { codeOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
+import { handOver } from '../base/ownership.js';
 import { allocate, prefault, replacePages, tryLock } from './system.js';
 
 /** File sizes are multiples of this, the largest page size in use. */
@@ -20,7 +21,9 @@ const PROBE_INDEX = 2;
 const HEADER_WORDS = 64;
 
 export function openFile(path: string): number {
-  return openSync(path, constants.O_RDWR | constants.O_CREAT, 0o600);
+  const fd = openSync(path, constants.O_RDWR | constants.O_CREAT, 0o600);
+  handOver(path);
+  return fd;
 }
 
 /** Takes the file's lock and returns the descriptor that holds it. Never map that one: a mapping would keep the lock. */

@@ -45,6 +45,7 @@ export class Producer {
   #nudgedAtMs = 0;
   /** The head at which a wait last timed out. Until the head moves, waiting again would be pointless. */
   #stalledAtHead = -1;
+  #isCutOff = false;
 
   /** `nudge` asks the engine to read now; `stalled` means that it has not for a while, and may be gone. */
   constructor(folder: string, laneBytes: number, nudge: (stalled: boolean) => void) {
@@ -106,7 +107,7 @@ export class Producer {
   /** Why the store would refuse `sizeBytes` more, if it would. */
   refusal(sizeBytes: number): Refusal | undefined {
     if (this.control.admission === Admission.DISK_FULL) return 'disk-full';
-    if (this.control.admission === Admission.FAILING) return 'failing';
+    if (this.control.admission === Admission.FAILING || this.#isCutOff) return 'failing';
     return sizeBytes > this.limits().roomBytes ? 'store-full' : undefined;
   }
 
@@ -122,6 +123,16 @@ export class Producer {
 
   isStalled(): boolean {
     return this.#stalledAtHead === this.#writer.lane.head();
+  }
+
+  get lanePath(): string {
+    return this.#file.path;
+  }
+
+  /** Refuses every later write, for a lane that no engine will read again. */
+  cutOff(): void {
+    this.#isCutOff = true;
+    this.#creditBytes = 0;
   }
 
   close(): void {

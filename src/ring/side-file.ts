@@ -9,6 +9,7 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { codeOf } from '../base/errors.js';
 import { FORMAT_VERSION } from '../base/format.js';
+import { handOver } from '../base/ownership.js';
 import { Region } from '../base/region.js';
 import { intactSize, RECORD_HEADER_BYTES, ticketAt } from './record.js';
 
@@ -43,6 +44,7 @@ export function writeSideFile(folder: string, name: SideFileName, contents: Regi
   contents.words[1] = FORMAT_VERSION;
   try {
     writeFileSync(sideFilePath(folder, name), contents.bytes, { mode: 0o600 });
+    handOver(sideFilePath(folder, name));
   } catch (error) {
     removeSideFile(folder, name);
     throw error;

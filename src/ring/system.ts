@@ -9,6 +9,7 @@ const MAP_SHARED_FIXED = 0x01 | 0x10;
 const MAP_PRIVATE_FIXED_ANONYMOUS = 0x02 | 0x10 | 0x20;
 const MADV_POPULATE_WRITE = 23;
 const LOCK_NB = 4;
+const WNOHANG = 1;
 const LOCK_MODES = { shared: 1, exclusive: 2 } as const;
 
 type Call = (...values: (number | bigint)[]) => number | bigint;
@@ -19,6 +20,7 @@ interface Libc {
   madvise: Call;
   flock: Call;
   fallocate: Call;
+  waitpid: Call;
 }
 
 let loaded: Libc | undefined;
@@ -53,6 +55,7 @@ function libc(): Libc {
       madvise: self.func('int madvise(uintptr_t, size_t, int)'),
       flock: self.func('int flock(int, int)'),
       fallocate: self.func('int posix_fallocate(int, int64_t, int64_t)'),
+      waitpid: self.func('int waitpid(int, uintptr_t, int)'),
     };
     return loaded;
   } catch (error) {
@@ -71,6 +74,11 @@ export function tryLock(fd: number, mode: keyof typeof LOCK_MODES): boolean {
   const errno = libc().errno();
   if (errno === constants.errno.EWOULDBLOCK) return false;
   throw systemError('flock', errno);
+}
+
+/** Frees what is left of a child process that has ended. */
+export function reap(pid: number): void {
+  libc().waitpid(pid, 0, WNOHANG);
 }
 
 /** Reserves real disk space: touching a sparse mapped page on a full disk would be a SIGBUS. */
