@@ -1,0 +1,177 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Forwarder, ForwardOptions, QueueStats, Store, StoreStats } from '../../index.js';
+import { type Arguments, type Command, CommandError, Exit } from '../command.js';
+import { note, report, stopSignal } from '../output.js';
+import { Progress } from '../progress.js';
+import { ROUTE_FLAGS, type Route, routesOf } from '../routes.js';
+import { knownQueue, withStore } from '../store.js';
+import { depthOf, troubleOf } from '../summary.js';
+import { count, counted } from '../text.js';
+
+const POLL_MS = 100;
+const FOLLOW_POLL_MS = 500;
+/** How long the batch in flight may take to be confirmed, so that stopping repeats nothing. */
+const CLOSE_MS = 5000;
+
+export const drain: Command = {
+  operands: 'PATH [QUEUE]',
+  about: `Send messages on to a broker
+Exits with 3 if any remain in the queue, also delayed or dead ones. It is safe to stop and run again.
+
+  spillway drain ./outbox emails --to redis://127.0.0.1:6379 --rpush emails`,
+  flags: {
+    ...ROUTE_FLAGS,
+    'max-per-second N': 'A hard cap on the rate',
+    'initial-per-second N': 'The rate at the start, which doubles each second (default 2000)',
+    'max-remote-depth N': "Hold back while the broker's queue is this long",
+    'promote-delayed': 'Send delayed messages now, ahead of their time',
+    'give-up-ms N': 'Stop once the destination has failed for this long (default 15000)',
+    follow: 'Keep forwarding, through outages, until SIGTERM or SIGINT',
+    create: 'With --follow: make the store if the application has not yet',
+  },
+  async run(args) {
+    const follows = args.has('follow');
+    if (follows) args.forbid(['give-up-ms', 'promote-delayed'], 'does not go with --follow');
+    else args.forbid(['create'], 'goes with --follow');
+    const giveUpMs = args.integer('give-up-ms', 0) ?? 15_000;
+    const limits = limitsOf(args);
+    const routes = await routesOf(args);
+    return withStore(args, async (store) => {
+      const before = await store.stats();
+      if (!follows) for (const { queue } of routes) checkDrainable(queue, knownQueue(before, queue));
+      const stop = stopSignal();
+      for (const { queue } of args.has('promote-delayed') ? routes : []) await store.queue(queue).promoteDelayed();
+      for (const { queue } of routes) store.queue(queue);
+      const start = await store.stats();
+      const flows = routes.map((route) => new Flow(store, route, limits, start));
+      try {
+        if (follows) note(`Forwarding ${routes.map(({ queue }) => queue).join(', ')} until stopped.`);
+        await watch(store, flows, stop, follows ? undefined : giveUpMs);
+      } finally {
+        await Promise.all(flows.map(({ forwarder }) => forwarder.close({ timeoutMs: CLOSE_MS })));
+      }
+      const remaining = await conclude(args, flows, await store.stats(), before);
+      if (!follows) noteOtherQueues(before, routes);
+      return remaining > 0 && !follows ? Exit.unfinished : Exit.ok;
+    });
+  },
+};
+
+function limitsOf(args: Arguments): ForwardOptions {
+  const limits = {
+    maxPerSecond: args.integer('max-per-second', 1),
+    initialPerSecond: args.integer('initial-per-second', 1),
+    maxRemoteDepth: args.integer('max-remote-depth', 1),
+  };
+  return Object.fromEntries(Object.entries(limits).filter(([, value]) => value !== undefined));
+}
+
+function checkDrainable(name: string, { forwarder, paused }: QueueStats): void {
+  if (paused) throw new CommandError('ERR_PAUSED', `${name} is paused. Run spillway resume first.`);
+  if (!forwarder) return;
+  const remedy = 'Stop that first, or add --follow to stand by.';
+  throw new CommandError('ERR_QUEUE_MODE', `Another process forwards ${name}, and is ${forwarder.state}. ${remedy}`);
+}
+
+/** One queue on its way out. */
+class Flow {
+  readonly name: string;
+  readonly forwarder: Forwarder;
+  /** As last seen. */
+  stats: QueueStats;
+  /** Why nothing is moving. */
+  trouble: string | undefined;
+  readonly #sendsEarly: boolean;
+  readonly #deliveredBefore: number;
+  #troubledSinceMs = Infinity;
+
+  constructor(store: Store, { queue, destination, options }: Route, limits: ForwardOptions, { queues }: StoreStats) {
+    this.name = queue;
+    this.stats = queues[queue];
+    this.#sendsEarly = destination.sendEarly === true;
+    this.#deliveredBefore = this.stats.totals.delivered;
+    this.forwarder = store.queue(queue).forward(destination, { ...options, ...limits });
+  }
+
+  get delivered(): number {
+    return this.stats.totals.delivered - this.#deliveredBefore;
+  }
+
+  /** What the forwarder can send now. */
+  get left(): number {
+    return depthOf(this.stats) + (this.#sendsEarly ? this.stats.delayed : 0);
+  }
+
+  get troubledForMs(): number {
+    return performance.now() - this.#troubledSinceMs;
+  }
+
+  update({ queues }: StoreStats): void {
+    const stats = queues[this.name];
+    const trouble = stats.paused ? 'paused' : troubleOf(stats);
+    if (trouble !== this.trouble) note(`${this.name} is ${trouble ?? 'moving again'}`);
+    if (!trouble || stats.totals.delivered > this.stats.totals.delivered) this.#troubledSinceMs = Infinity;
+    else this.#troubledSinceMs = Math.min(this.#troubledSinceMs, performance.now());
+    this.stats = stats;
+    this.trouble = trouble;
+  }
+}
+
+/** With no `giveUpMs`, only `stop` ends it. */
+async function watch(store: Store, flows: Flow[], stop: AbortSignal, giveUpMs: number | undefined): Promise<void> {
+  const progress = new Progress();
+  const total = (read: (flow: Flow) => number): number => flows.reduce((sum, flow) => sum + read(flow), 0);
+  let conflict: Error | undefined;
+  store.on('error', (error) => {
+    if (error.code === 'ERR_QUEUE_MODE') conflict = error;
+  });
+  while (!stop.aborted) {
+    await sleep(giveUpMs === undefined ? FOLLOW_POLL_MS : POLL_MS);
+    if (conflict) throw new CommandError('ERR_QUEUE_MODE', 'Stop the consumer, then drain again.');
+    const stats = await store.stats().catch((error) => {
+      // A sidecar outlasts a frozen owner.
+      if (giveUpMs !== undefined || error.code !== 'ERR_OWNER_UNRESPONSIVE') throw error;
+      note(error.message);
+    });
+    if (!stats) continue;
+    for (const flow of flows) flow.update(stats);
+    progress.show(
+      total((flow) => flow.delivered),
+      total((flow) => flow.left),
+      total((flow) => flow.stats.deliveredPerSecond),
+    );
+    if (giveUpMs !== undefined && flows.every((flow) => flow.left === 0 || flow.troubledForMs >= giveUpMs)) break;
+  }
+  progress.clear();
+}
+
+/** Reports, and returns how many messages remain. */
+async function conclude(args: Arguments, flows: Flow[], after: StoreStats, before: StoreStats): Promise<number> {
+  const lines: string[] = [];
+  let remaining = 0;
+  const results = flows.map((flow) => {
+    const { name, trouble = null } = flow;
+    flow.stats = after.queues[name];
+    const { delayed, dead } = flow.stats;
+    const waiting = depthOf(flow.stats);
+    const dropped = flow.stats.dropped - (Object.hasOwn(before.queues, name) ? before.queues[name].dropped : 0);
+    lines.push(
+      `${name}: sent ${counted(flow.delivered, 'message')}${waiting + delayed + dead > 0 ? '.' : '; none remain.'}`,
+    );
+    if (waiting > 0) lines.push(`  ${count(waiting)} still waiting${trouble ? `; it is ${trouble}` : '.'}`);
+    if (delayed > 0) lines.push(`  ${count(delayed)} delayed: wait, or add --promote-delayed.`);
+    if (dead > 0) lines.push(`  ${count(dead)} dead: spillway dead shows why, and retries them.`);
+    remaining += waiting + delayed + dead;
+    return [name, { delivered: flow.delivered, waiting, delayed, dead, dropped, trouble }];
+  });
+  await report(args, { remaining, queues: Object.fromEntries(results) }, lines);
+  return remaining;
+}
+
+/** Whoever has just emptied a queue may be about to delete the folder. */
+function noteOtherQueues({ queues }: StoreStats, routes: readonly Route[]): void {
+  const held = Object.entries(queues)
+    .filter(([name]) => !routes.some(({ queue }) => queue === name))
+    .reduce((sum, [, queue]) => sum + depthOf(queue) + queue.delayed + queue.dead, 0);
+  if (held > 0) note(`Other queues in this store hold ${counted(held, 'message')}: see spillway stats.`);
+}

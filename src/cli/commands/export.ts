@@ -1,0 +1,48 @@
+import type { Queue, StoredMessage } from '../../index.js';
+import { type Command, Exit } from '../command.js';
+import { toExportLine } from '../export-line.js';
+import { note, print } from '../output.js';
+import { STATES, withQueue } from '../store.js';
+import { counted } from '../text.js';
+
+/** Only messages due this soon are remembered, so that memory stays bounded. Any other may be repeated, never missed. */
+const SOON_MS = 3_600_000;
+const REMEMBERED_MAX = 1_000_000;
+
+export const exportCommand: Command = {
+  operands: 'PATH QUEUE',
+  about:
+    'Print messages as JSON Lines, and leave them\nspillway push reads the lines back, with their codecs, options and exact bytes.',
+  flags: { 'state STATE': 'waiting, delayed or dead (default: waiting, then delayed)' },
+  run(args) {
+    const state = args.choice('state', STATES);
+    return withQueue(args, async (queue, { dead }) => {
+      let exported = 0;
+      for await (const page of state ? queue.pages({ state }) : undelivered(queue)) {
+        if (page.length > 0 && !(await print(page.map(toExportLine).join('\n')))) return Exit.ok;
+        exported += page.length;
+      }
+      const rest = !state && dead > 0 ? ` That leaves out ${counted(dead, 'dead letter')}: see --state dead.` : '';
+      if (!args.has('json')) note(`Exported ${counted(exported, 'message')}.${rest}`);
+      return Exit.ok;
+    });
+  },
+};
+
+/** A message that falls due meanwhile moves to where the walk has already been, so a second walk looks for those. */
+async function* undelivered(queue: Queue): AsyncGenerator<StoredMessage[]> {
+  const [first] = await queue.peek({ state: 'delayed', limit: 1 });
+  const wasDelayed = ({ dueAt, enqueuedAt }: StoredMessage): boolean => dueAt > enqueuedAt && dueAt >= first.dueAt;
+  const seen = new Set<string>();
+  for await (const page of queue.pages()) {
+    const soon = Date.now() + SOON_MS;
+    for (const message of first ? page.filter(wasDelayed) : []) {
+      if (message.dueAt < soon && seen.size < REMEMBERED_MAX) seen.add(message.id);
+    }
+    yield page;
+  }
+  if (!first || first.dueAt > Date.now()) return;
+  for await (const page of queue.pages({ state: 'waiting' })) {
+    yield page.filter((message) => wasDelayed(message) && !seen.has(message.id));
+  }
+}

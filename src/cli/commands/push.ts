@@ -1,0 +1,175 @@
+import { constants } from 'node:buffer';
+import { codeOf, messageOf } from '../../base/errors.js';
+import { aligned } from '../../base/region.js';
+import { DURATION_MAX_MS, extrasOfEncoded } from '../../client/push-options.js';
+import type { EncodedMessage, Store } from '../../index.js';
+import { headerBytesOf, PRIORITY_MAX, PRIORITY_MIN } from '../../protocol/envelope.js';
+import { type Arguments, type Command, CommandError, Exit, usageError } from '../command.js';
+import { badLine, Input } from '../input.js';
+import { LineReader, type ValueOptions } from '../line-reader.js';
+import { report, stopSignal } from '../output.js';
+import { withStore } from '../store.js';
+import { count, counted, size } from '../text.js';
+
+const MiB = 2 ** 20;
+const VALUE_FLAGS = ['codec', 'name', 'priority', 'delay-ms', 'ttl-ms'];
+/** JSON may spell one byte with six. */
+const ESCAPE_FACTOR = 6;
+
+export const push: Command = {
+  operands: 'PATH QUEUE [FILE]',
+  about: `Push JSON Lines from a file or a pipe
+Each line is a JSON value, or a message as export prints it, which is marked "$spillway".
+The whole input is checked first: if a line is bad, or there is no room for it all, nothing is stored.`,
+  flags: {
+    create: 'Make the store if there is none',
+    values: 'Take every line as a value, whatever it looks like',
+    'codec CODEC': 'For values: json (default), msgpack, or raw for strings',
+    'name NAME': "For values: each message's name",
+    'priority N': 'For values: from -128 to 127, lower first',
+    'delay-ms N': 'For values: hold them back for this long',
+    'ttl-ms N': 'For values: drop those still waiting after this long',
+    'from-line N': 'Skip the lines before this one',
+    'max-bytes N': "Change the store's cap, for good",
+    'max-message-bytes N': 'The largest message to accept (default 16 MiB)',
+  },
+  async run(args) {
+    const [, name, file = '-'] = args.operands;
+    if (file === '-' && process.stdin.isTTY) throw usageError('Name a FILE, or pipe the lines in.');
+    const load = new Load(args);
+    const options = {
+      maxBytes: args.integer('max-bytes', 1024),
+      maxMessageBytes: load.maxMessageBytes,
+      laneBytes: 4 * MiB,
+      maxWaitMs: 30_000,
+    };
+    let input: Input | undefined;
+    try {
+      input = await Input.open(file === '-' ? undefined : file);
+      const lines = input;
+      const neededBytes = await load.check(lines);
+      await withStore(args, (store) => load.store(lines, store, name, neededBytes), options);
+    } catch (error) {
+      const code = (codeOf(error) ?? 'ERR_FAILED') as CommandError['code'];
+      const hint = code === 'ERR_NO_STORE' ? ' To make one, add --create.' : '';
+      throw new CommandError(code, `${messageOf(error).replace(' Nothing was stored.', '')}${hint} ${load.outcome()}`);
+    } finally {
+      await input?.close();
+    }
+    const { pushed, expired, form } = load;
+    await report(args, { pushed, expired, form }, [
+      `Pushed ${counted(pushed, form === 'export' ? 'exported message' : 'value')} to ${name}.`,
+      ...(expired > 0 ? [`${count(expired)} had expired, and will be dropped.`] : []),
+    ]);
+    return Exit.ok;
+  },
+};
+
+type Batch = Readonly<{ messages: EncodedMessage[]; sizeBytes: number; lastLine: number }>;
+
+/** One file's way into a queue. */
+class Load {
+  readonly maxMessageBytes: number;
+  pushed = 0;
+  expired = 0;
+  form: LineReader['form'];
+  readonly #args: Arguments;
+  readonly #fromLine: number;
+  #total = 0;
+  #lastStoredLine = 0;
+
+  constructor(args: Arguments) {
+    this.#args = args;
+    this.#fromLine = args.integer('from-line', 1) ?? 1;
+    this.maxMessageBytes = args.integer('max-message-bytes', 1, 256 * MiB) ?? 16 * MiB;
+    valueOptions(args); // Refuses a bad flag before any input is waited for.
+  }
+
+  /** Returns the room that the messages need. */
+  async check(input: Input): Promise<number> {
+    let neededBytes = 0;
+    const reader = this.#newReader();
+    for await (const { messages, sizeBytes } of this.#batches(input, reader)) {
+      this.#total += messages.length;
+      neededBytes += sizeBytes;
+    }
+    this.form = reader.form;
+    if (this.form === 'export') this.#args.forbid(VALUE_FLAGS, 'is for plain values: exported messages have their own');
+    else if (this.#total === 1 && reader.hasReadArray && !this.#args.has('values')) {
+      const ways = "For a message per element, pipe it through jq -c '.[]'. For one message, add --values.";
+      throw new CommandError('ERR_AMBIGUOUS', `The input is a single JSON array. ${ways}`);
+    }
+    return neededBytes;
+  }
+
+  async store(input: Input, store: Store, name: string, neededBytes: number): Promise<void> {
+    const queue = store.queue(name);
+    const { usedBytes, maxBytes } = await store.stats();
+    const roomBytes = Math.max(0, maxBytes - usedBytes);
+    if (neededBytes > roomBytes) {
+      const facts = `The messages need ${size(neededBytes)}, and the store has room for ${size(roomBytes)}.`;
+      const enough = Math.ceil((usedBytes + neededBytes) * 1.25);
+      throw new CommandError('ERR_STORE_FULL', `${facts} Split the input, or add --max-bytes ${enough}.`);
+    }
+    const stop = stopSignal();
+    for await (const { messages, lastLine } of this.#batches(input, this.#newReader())) {
+      if (stop.aborted && messages.length > 0) throw new CommandError('ERR_INTERRUPTED', 'Interrupted.');
+      this.pushed += queue.pushEncoded(messages).length;
+      this.#lastStoredLine = lastLine;
+      const nowMs = Date.now();
+      for (const { expiresAt = Infinity } of messages) if (expiresAt <= nowMs) this.expired++;
+    }
+    await store.flush();
+  }
+
+  /** What a failure has left in the store. */
+  outcome(): string {
+    if (this.pushed === 0) return 'Nothing was stored.';
+    if (this.pushed === this.#total) return 'Every message was accepted, but they may not be on disk yet.';
+    const stored = `Lines ${this.#fromLine} to ${this.#lastStoredLine} were stored (${counted(this.pushed, 'message')})`;
+    return `${stored}, and no others. To go on, add --from-line ${this.#lastStoredLine + 1}.`;
+  }
+
+  #newReader(): LineReader {
+    return new LineReader(this.#args.has('values'), valueOptions(this.#args));
+  }
+
+  async *#batches(input: Input, reader: LineReader): AsyncGenerator<Batch> {
+    const lineMaxBytes = Math.min(constants.MAX_STRING_LENGTH - MiB, this.maxMessageBytes * ESCAPE_FACTOR + MiB);
+    for await (const lines of input.lines(lineMaxBytes)) {
+      const nowMs = Date.now();
+      const messages: EncodedMessage[] = [];
+      let sizeBytes = 0;
+      for (const { number, bytes } of lines) {
+        try {
+          const message = number < this.#fromLine ? undefined : reader.read(bytes);
+          if (!message) continue;
+          sizeBytes += this.#measure(message, nowMs);
+          messages.push(message);
+        } catch (error) {
+          throw badLine(number, messageOf(error).replace(/^push\w*: /, ''));
+        }
+      }
+      if (lines.length > 0) yield { messages, sizeBytes, lastLine: lines[lines.length - 1].number };
+    }
+  }
+
+  /** Makes the checks that the push will make, and returns the size in the store. */
+  #measure(message: EncodedMessage, nowMs: number): number {
+    const { length } = message.bytes;
+    if (length <= this.maxMessageBytes) return aligned(headerBytesOf(extrasOfEncoded(message, nowMs)) + length);
+    throw new Error(`The message has ${length} bytes, and --max-message-bytes is ${this.maxMessageBytes}.`);
+  }
+}
+
+function valueOptions(args: Arguments): ValueOptions {
+  const delayMs = args.integer('delay-ms', 0, DURATION_MAX_MS) ?? 0;
+  const ttlMs = args.integer('ttl-ms', delayMs + 1, DURATION_MAX_MS);
+  return {
+    codec: args.choice('codec', ['json', 'msgpack', 'raw']) ?? 'json',
+    name: args.text('name'),
+    priority: args.integer('priority', PRIORITY_MIN, PRIORITY_MAX),
+    dueAt: delayMs === 0 ? undefined : Date.now() + delayMs,
+    expiresAt: ttlMs && Date.now() + ttlMs,
+  };
+}

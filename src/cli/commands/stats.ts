@@ -1,0 +1,32 @@
+import { type Command, Exit } from '../command.js';
+import { report } from '../output.js';
+import { withStore } from '../store.js';
+import { COLUMNS, type Column, troublesOf, usageOf } from '../summary.js';
+import { table } from '../table.js';
+
+export const stats: Command = {
+  operands: 'PATH',
+  about: 'Show how full the store is, and each queue',
+  flags: {},
+  run: (args) =>
+    withStore(args, async (store) => {
+      const stats = await store.stats();
+      const columns: Column[] = Object.values(COLUMNS);
+      const rows = Object.entries(stats.queues).map(([name, queue]) => [
+        name,
+        ...columns.map(({ cell }) => cell(queue)),
+      ]);
+      const titles = ['QUEUE', ...columns.map(({ title }) => title)];
+      const { reason } = store.health();
+      const troubles = [...(reason ? [`Pushes are refused. ${reason}`] : []), ...troublesOf(stats)];
+      await report(args, stats, [
+        `${store.path}: ${usageOf(stats)}`,
+        '',
+        ...(rows.length === 0
+          ? ['No queues yet.']
+          : table([titles, ...rows], [false, ...columns.map(({ isText }) => !isText)])),
+        ...(troubles.length > 0 ? ['', ...troubles] : []),
+      ]);
+      return Exit.ok;
+    }),
+};

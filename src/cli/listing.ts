@@ -1,0 +1,53 @@
+/** Messages for the eye, as `peek` and `dead` show them. */
+import { inspect } from 'node:util';
+import type { DeadLetter, ListOptions, Queue, StoredMessage } from '../index.js';
+import type { Arguments, Flags } from './command.js';
+import { toExportLine } from './export-line.js';
+import { note, print } from './output.js';
+import { clip, count, duration, printable } from './text.js';
+
+export const LIST_FLAGS: Flags = { 'limit N': 'How many to show (default 20)' };
+
+const BODY_COLUMNS = 400;
+
+export function limitOf(args: Arguments): number {
+  return args.integer('limit', 1) ?? 20;
+}
+
+/** `total` is how many there are in all. */
+export async function list(args: Arguments, queue: Queue, options: ListOptions, total: number): Promise<void> {
+  const format = args.has('json') ? toExportLine : describe;
+  let shown = 0;
+  for await (const page of queue.pages(options)) {
+    if (!(await print(page.map(format).join('\n')))) return;
+    shown += page.length;
+  }
+  if (shown === 0 && !args.has('json')) note(`${queue.name} has no ${options.state ?? 'waiting or delayed'} messages.`);
+  if (shown === options.limit && shown < total) note(`That is ${count(shown)} of ${count(total)}. --limit shows more.`);
+}
+
+function describe(message: StoredMessage): string {
+  const { id, state, name, priority, attempts, headers, enqueuedAt, dueAt, expiresAt } = message;
+  const { error, failedAt } = message as Partial<DeadLetter>;
+  const nowMs = Date.now();
+  const facts = [
+    state,
+    `pushed ${duration(nowMs - enqueuedAt)} ago`,
+    state === 'delayed' && `due in ${duration(dueAt - nowMs)}`,
+    failedAt && `failed ${duration(nowMs - failedAt)} ago`,
+    expiresAt && state !== 'dead' && `expires in ${duration(expiresAt - nowMs)}`,
+    priority && `priority ${priority}`,
+    attempts && `attempts ${attempts}`,
+    name !== undefined && `name ${JSON.stringify(name)}`,
+    headers && `headers ${JSON.stringify(headers)}`,
+  ];
+  const lines = [printable(`${id}  ${facts.filter(Boolean).join(', ')}`), `  ${clip(bodyOf(message), BODY_COLUMNS)}`];
+  if (error) lines.push(`  ${clip(`${error.name}: ${error.message}`, BODY_COLUMNS)}`);
+  return lines.join('\n');
+}
+
+function bodyOf({ codec, data, bytes }: StoredMessage): string {
+  if (data === undefined) return `undecodable ${codec}: ${inspect(bytes)}`;
+  if (codec === 'json') return bytes.toString();
+  return `${codec}: ${inspect(data, { breakLength: Infinity, compact: true, depth: 6 })}`;
+}

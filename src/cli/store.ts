@@ -1,0 +1,70 @@
+/** How commands get at a store and its queues. */
+import { existsSync, statSync } from 'node:fs';
+import { type OpenOptions, open, type Queue, type QueueStats, type Store, type StoreStats } from '../index.js';
+import { identityPath } from '../protocol/folder.js';
+import { type Arguments, CommandError } from './command.js';
+import { note } from './output.js';
+import { counted } from './text.js';
+
+export const STATES = ['waiting', 'delayed', 'dead'] as const;
+
+const SMALL_LANE_BYTES = 64 * 1024;
+const NAMES_SHOWN = 20;
+
+/** Opens the store that the first argument names. Only `--create` makes one. */
+export async function withStore<Result>(
+  args: Arguments,
+  work: (store: Store) => Promise<Result>,
+  options: Omit<OpenOptions, 'path'> = {},
+): Promise<Result> {
+  const [path] = args.operands;
+  refuseRootAsGuest(path);
+  const store = await open({ laneBytes: SMALL_LANE_BYTES, ...options, path, create: args.has('create') });
+  // Unheard, these would be process warnings. The commands that care show the same facts from `stats`.
+  for (const event of ['down', 'blocked', 'dead', 'pressure'] as const) store.on(event, () => {});
+  let dropped = 0;
+  store.on('drop', ({ count, reason }) => {
+    if (reason !== 'purged') dropped += count;
+  });
+  store.on('error', ({ message }) => note(`spillway: ${message}`));
+  try {
+    return await work(store);
+  } finally {
+    // A failure here must not hide the command's own result or error.
+    await store.close({ timeoutMs: 0 }).catch(() => {});
+    if (dropped > 0) note(`spillway: ${counted(dropped, 'message')} expired or overflowed meanwhile.`);
+  }
+}
+
+/** Runs `work` on the queue that the second argument names. */
+export function withQueue<Result>(
+  args: Arguments,
+  work: (queue: Queue, stats: QueueStats, store: Store) => Promise<Result>,
+): Promise<Result> {
+  const name = args.operands[1];
+  return withStore(args, async (store) => {
+    const stats = knownQueue(await store.stats(), name);
+    return work(store.queue(name), stats, store);
+  });
+}
+
+/** A mistyped name must not pass for an empty queue. */
+export function knownQueue({ queues }: StoreStats, name: string): QueueStats {
+  if (Object.hasOwn(queues, name)) return queues[name];
+  const names = Object.keys(queues).map((each) => JSON.stringify(each));
+  const shown = names.length > NAMES_SHOWN ? [...names.slice(0, NAMES_SHOWN), 'and more'] : names;
+  const known = names.length === 0 ? 'It has no queues yet.' : `It has ${shown.join(', ')}.`;
+  throw new CommandError('ERR_NO_QUEUE', `The store has no queue ${JSON.stringify(name)}. ${known}`);
+}
+
+/** Opening a store makes files in it, and the application could not open those that root made. */
+export function refuseRootAsGuest(path: string): void {
+  if (process.geteuid?.() !== 0 || !existsSync(identityPath(path))) return;
+  const { uid, gid } = statSync(identityPath(path));
+  if (uid === 0) return;
+  throw new CommandError(
+    'ERR_WRONG_USER',
+    `The store belongs to user ${uid}, whom files made by root would lock out. Run this as that user: ` +
+      `setpriv --reuid ${uid} --regid ${gid} --clear-groups spillway …`,
+  );
+}
