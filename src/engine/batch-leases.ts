@@ -15,10 +15,6 @@ import { type Context, NOT_YET, type NotYet } from './context.js';
 import type { Ledger } from './ledger.js';
 import type { QueueState } from './queue-state.js';
 
-const BATCH_BYTES = 2 ** 20;
-/** So that batches in flight, which cannot be dropped, never fill a small store. */
-const BATCHES_PER_STORE = 8;
-
 function isNamed(batch: BatchName, name: BatchName | undefined): boolean {
   return batch.number === name?.number && batch.epoch === name.epoch;
 }
@@ -63,7 +59,7 @@ export class BatchLeases {
         records.append(region, offsets[index], sizeAt(region, offsets[index]));
       });
     } else {
-      if (sendEarly && queue.row.delayed.count > 0) this.#ledger.touch(queue).promote(Infinity);
+      if (sendEarly && queue.row.delayed.count > 0) this.#ledger.touch(queue).promoteEarly();
       if (queue.backlog.waitingCount === 0) return NOT_YET;
       batch = { epoch, number, onceOnly, spans: this.#fill(this.#ledger.touch(queue), request, records) };
       if (records.count === 0) return NOT_YET;
@@ -102,7 +98,7 @@ export class BatchLeases {
   }
 
   #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordBuffer): BatchRow['spans'] {
-    const limitBytes = Math.min(BATCH_BYTES, this.#ledger.row.maxBytes / BATCHES_PER_STORE);
+    const limitBytes = this.#ledger.handOutBytes;
     const spans: BatchRow['spans'] = [];
     let span: BatchRow['spans'][number] | undefined;
     while (records.count < count) {

@@ -7,13 +7,18 @@ import { type Bundle, LOST } from '../wal/bundle.js';
 import { tallyOf } from '../wal/keys.js';
 import { RecordBuffer } from '../wal/record-buffer.js';
 import type { StoreRow } from '../wal/schema.js';
-import { type QueueState, ROWS_PER_TURN } from './queue-state.js';
+import { type Lease, ticketOfLease } from './job-leases.js';
+import { BYTES_PER_TURN, type QueueState, ROWS_PER_TURN } from './queue-state.js';
 
 const PAGE_BYTES = 2 ** 20;
-const SWEEP_BYTES = 8 * 2 ** 20;
 
 /** A cursor here is a row's two sort fields, then an index into the row. */
-export function list(queue: QueueState, { state, limit, from = [0, 0, 0] }: Request<'list'>): Reply<'list'> {
+export function list(
+  queue: QueueState,
+  { state, limit, from = [0, 0, 0] }: Request<'list'>,
+  prefetched: readonly Lease[],
+): Reply<'list'> {
+  const unstarted = new Set(prefetched.map(ticketOfLease));
   const records = new RecordBuffer();
   const active: number[] = [];
   for (const { place, region, offsets, states } of rowsFrom(queue, state, from[0], from[1])) {
@@ -23,7 +28,8 @@ export function list(queue: QueueState, { state, limit, from = [0, 0, 0] }: Requ
       if (records.count >= limit || records.sizeBytes >= PAGE_BYTES) {
         return { records: records.bytes, active, next: [...place, index] };
       }
-      if (states?.[index] === RecordState.HELD) active.push(records.count);
+      if (states?.[index] === RecordState.HELD && !unstarted.has(ticketAt(region, offsets[index])))
+        active.push(records.count);
       records.append(region, offsets[index], sizeAt(region, offsets[index]));
     }
   }
@@ -64,7 +70,7 @@ export function sweep(queue: QueueState, request: Request<'sweep'>, store: Store
   let next: readonly number[] | undefined;
   if (state === 'waiting') {
     let block = queue.backlog.blockFrom(major, sequence);
-    for (let rows = 0; block && rows < ROWS_PER_TURN && sizeBytes < SWEEP_BYTES; rows++) {
+    for (let rows = 0; block && rows < ROWS_PER_TURN && sizeBytes < BYTES_PER_TURN; rows++) {
       sizeBytes += tallyOf(block.key).bytes;
       for (let index = 0; index < block.states.length; index++) {
         if (block.states[index] !== RecordState.WAITING || ticketAt(block.region, block.offsets[index]) >= belowTicket)
@@ -85,7 +91,7 @@ export function sweep(queue: QueueState, request: Request<'sweep'>, store: Store
       if (action === 'revive') count += queue.revive(shelf, key);
       else shelf.take(key, () => count++);
       sizeBytes += tallyOf(key).bytes;
-      if (sizeBytes >= SWEEP_BYTES) break;
+      if (sizeBytes >= BYTES_PER_TURN) break;
     }
   }
   if (action === 'purge') queue.countDrops('purged', count);

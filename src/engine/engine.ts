@@ -180,6 +180,7 @@ export class Engine {
   }
 
   #answerCalls(service: Service, storedBelowTicket: number): void {
+    const tickets = { storedBelow: storedBelowTicket, next: () => this.#control.nextTicket() };
     for (const [call, ticket] of this.#calls) {
       const isBehind = ticket > storedBelowTicket;
       const trouble = this.#trouble;
@@ -188,7 +189,7 @@ export class Engine {
       const answer =
         isBehind && trouble && call.name === 'flush'
           ? new SpillwayError(trouble.code, trouble.message)
-          : service.answer(call.name, call.request);
+          : service.answer(call.name, call.request, tickets);
       if (answer === NOT_YET) continue;
       this.#turn.afterCommit(() => {
         this.#calls.delete(call);

@@ -1,20 +1,29 @@
 /** Which consumer gets which jobs: fair shares, rate limits, urgent work first, and suspects alone. */
 import { TokenBucket } from '../base/token-bucket.js';
 import type { Reply, Request } from '../protocol/calls.js';
-import { crashesAt, extrasAt } from '../protocol/envelope.js';
+import { crashesAt, expiresAt, extrasAt } from '../protocol/envelope.js';
 import { sizeAt } from '../ring/record.js';
 import type { Block } from '../wal/block.js';
 import { RecordBuffer } from '../wal/record-buffer.js';
 import { type Context, NOT_YET, type NotYet } from './context.js';
-import { type ConsumerState, CRASH, type JobLeases } from './job-leases.js';
+import { type ConsumerState, CRASH, type JobLeases, type Lease } from './job-leases.js';
 import type { Ledger } from './ledger.js';
 import { priorityOfRank, type QueueState } from './queue-state.js';
 
-const GRANT_BYTES = 2 ** 20;
 /** An offer that a consumer with a free slot has not started by now is sitting on a blocked thread. */
 const STALE_OFFER_MS = 20;
+/** While others have equally urgent work to get on with, an offer may wait this long. */
+const OVERTAKEN_OFFER_MS = 250;
 /** After this many crashes a job runs alone, however many attempts it has left. */
 const CRASHES_BEFORE_SOLO = 2;
+
+function priorityOf({ block }: Lease): number {
+  return priorityOfRank(block.rank);
+}
+
+function expiryOf({ block, index }: Lease): number {
+  return expiresAt(block.region, block.offsets[index]);
+}
 
 export class JobDispatch {
   readonly #context: Context;
@@ -28,15 +37,9 @@ export class JobDispatch {
     this.#leases = leases;
   }
 
-  /** Takes back prefetched jobs that would keep a more urgent one waiting, or that a pause has overtaken. */
+  /** Takes back prefetched jobs that would keep a more urgent one waiting, or that a pause or their expiry has overtaken. */
   preempt(): void {
-    for (const consumer of this.#leases.allConsumers()) {
-      const { queue, leases } = consumer;
-      if (leases.length === 0 || !this.#leases.isOffered(leases[leases.length - 1])) continue;
-      const front = this.#ledger.touch(queue).backlog.front();
-      const urgency = queue.row.paused ? -Infinity : front ? priorityOfRank(front.rank) : Infinity;
-      this.#leases.withdraw(consumer, ({ block }) => priorityOfRank(block.rank) > urgency);
-    }
+    for (const consumer of this.#leases.allConsumers()) this.#preempt(consumer);
   }
 
   take(queue: QueueState, request: Request<'takeJobs'>): Reply<'takeJobs'> | NotYet {
@@ -45,16 +48,20 @@ export class JobDispatch {
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
     if (queue.row.paused || consumer.leases[0]?.solo) return NOT_YET;
-    if (queue.backlog.waitingCount === 0 && consumer.leases.length < consumer.concurrency) this.#stealFor(consumer);
+    const bucket = this.#bucket(queue);
+    const allowedCount = Math.floor(bucket.available(this.#context.steadyMs));
+    if (allowedCount < 1) return NOT_YET;
+    this.#stealFor(consumer);
     if (queue.backlog.waitingCount === 0) return NOT_YET;
 
     this.#ledger.touch(queue);
-    const bucket = this.#bucket(queue);
-    const count = Math.min(this.#share(consumer, request.count), Math.floor(bucket.available(this.#context.steadyMs)));
+    this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
+    const count = Math.min(this.#share(consumer, request.count), allowedCount);
+    const { handOutBytes } = this.#ledger;
     const records = new RecordBuffer();
     const cells: number[] = [];
     let stamp = 0;
-    while (cells.length < count && records.sizeBytes < GRANT_BYTES) {
+    while (cells.length < count && records.sizeBytes < handOutBytes) {
       const block = queue.nextReady(false);
       if (!block) break;
       const offset = block.offsets[block.next];
@@ -62,6 +69,7 @@ export class JobDispatch {
       if (verdict === 'buried') continue;
       if (verdict === 'solo' && !this.#mayRunAlone(consumer)) break;
       const lease = this.#leases.offer(consumer, block, verdict === 'solo');
+      consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
       if (cells.push(lease.cell) === 1) stamp = lease.stamp;
       if (lease.solo) break;
@@ -71,9 +79,26 @@ export class JobDispatch {
   }
 
   leave(queue: QueueState, request: Request<'leave'>): void {
-    const consumer = this.#leases.consumer(queue, { ...request, pid: 0 });
-    this.#leases.withdraw(consumer, () => true);
+    const consumer = this.#leases.known(queue, request);
+    if (!consumer) return;
+    this.#leases.withdraw(consumer);
     consumer.left = true;
+  }
+
+  #preempt(consumer: ConsumerState): void {
+    const { queue, leases } = consumer;
+    if (!this.#leases.hasOffers(consumer)) return;
+    if (queue.row.paused) {
+      this.#leases.withdraw(consumer);
+      return;
+    }
+    // Offers stand in order of urgency, since this runs before each grant.
+    const urgency = this.#ledger.touch(queue).priorityAhead(priorityOf(leases[leases.length - 1]));
+    if (urgency !== undefined) this.#leases.withdraw(consumer, (lease) => priorityOf(lease) > urgency);
+    const { nowMs } = this.#context;
+    if (consumer.expiryAt > nowMs) return;
+    this.#leases.withdraw(consumer, (lease) => expiryOf(lease) <= nowMs);
+    consumer.expiryAt = Math.min(...leases.map(expiryOf).filter((at) => at > nowMs));
   }
 
   /** No more than an even share of what waits, and prefetch never takes the board's last cells. */
@@ -95,14 +120,31 @@ export class JobDispatch {
     return bucket;
   }
 
-  /** Takes back the later half of what each other consumer holds and cannot start. */
-  #stealFor(idle: ConsumerState): void {
-    const staleBeforeMs = this.#context.steadyMs - STALE_OFFER_MS;
-    for (const other of this.#leases.consumersOf(idle.queue)) {
-      if (other === idle || other.leases.length === 0) continue;
-      const keptCount = other.concurrency + Math.floor(Math.max(0, other.leases.length - other.concurrency) / 2);
-      this.#leases.withdraw(other, (lease, position) => position >= keptCount || lease.offeredAtMs < staleBeforeMs);
+  /** Takes back what others have sat on for too long and, for an idle consumer, half of what they cannot start. */
+  #stealFor(asker: ConsumerState): void {
+    const { queue } = asker;
+    const isIdle = queue.backlog.waitingCount === 0;
+    if (isIdle && asker.leases.length >= asker.concurrency) return;
+    for (const other of this.#leases.consumersOf(queue)) {
+      if (other === asker || !this.#leases.hasOffers(other)) continue;
+      if (this.#isSittingOnOffers(other, isIdle)) {
+        other.lostGrantCount++;
+        this.#leases.withdraw(other);
+      } else if (isIdle) {
+        const keptCount = other.concurrency + Math.floor(Math.max(0, other.leases.length - other.concurrency) / 2);
+        this.#leases.withdraw(other, (_, position) => position >= keptCount);
+      }
     }
+  }
+
+  #isSittingOnOffers({ queue, leases, lostGrantCount }: ConsumerState, someoneIsIdle: boolean): boolean {
+    const oldest = leases.find((lease) => this.#leases.isOffered(lease));
+    if (!oldest) return false;
+    // Each loss doubles the time allowed, or two lagging threads could take a job from each other for ever.
+    const waitedMs = (this.#context.steadyMs - oldest.offeredAtMs) / 2 ** lostGrantCount;
+    if (waitedMs <= STALE_OFFER_MS) return false;
+    if (someoneIsIdle || waitedMs > OVERTAKEN_OFFER_MS) return true;
+    return this.#ledger.touch(queue).priorityAhead(priorityOf(oldest) + 1) === undefined;
   }
 
   /** For a job that was running when its consumer died. Its last run is always alone, so that the blame is certain. */

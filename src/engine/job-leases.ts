@@ -6,6 +6,7 @@ import type { Request } from '../protocol/calls.js';
 import { attemptsAt, enqueuedAt, extrasAt } from '../protocol/envelope.js';
 import type { Outcome } from '../protocol/reports.js';
 import { idAt } from '../ring/id.js';
+import { ticketAt } from '../ring/record.js';
 import { type Block, RecordState } from '../wal/block.js';
 import type { Context } from './context.js';
 import { HISTORY_LENGTH } from './history.js';
@@ -31,11 +32,21 @@ export interface ConsumerState {
   leases: Lease[];
   concurrency: number;
   maxPerSecond: number;
-  /** It has closed, and is forgotten once its last job has ended. */
+  /** None of its offers expires before this. */
+  expiryAt: number;
+  /** How often it was too slow to start its offers, since it last ended a job. */
+  lostGrantCount: number;
+  /** It has paused or closed, and is forgotten once its last job has ended. */
   left: boolean;
 }
 
 const OUTCOME_ERROR_CHARACTERS = 200;
+/** A crash can leave several cells for one job. Then the one that got furthest is the latest. */
+const RESTORE_ORDER = [CellState.DONE, CellState.STARTED, CellState.RETURNED];
+
+export function ticketOfLease({ block, index }: Lease): number {
+  return ticketAt(block.region, block.offsets[index]);
+}
 
 export class JobLeases {
   readonly #context: Context;
@@ -62,10 +73,9 @@ export class JobLeases {
     }
     used.sort((left, right) => left.rank - right.rank || left.sequence - right.sequence || left.index - right.index);
     for (const { cell, stamp } of used.toReversed()) board.move(cell, stamp, CellState.OFFERED, CellState.RETURNED);
-    // Power loss can leave two cells for one job. Then the one that says it is done is the later.
-    const isDone = new Map(used.map(({ cell }) => [cell, Number(board.state(cell) === CellState.DONE)]));
-    used.sort((left, right) => (isDone.get(right.cell) ?? 0) - (isDone.get(left.cell) ?? 0));
-    for (const job of used) this.#restore(job);
+    // Read once, since living consumers go on moving their cells.
+    const turns = used.map((job) => ({ job, turn: (RESTORE_ORDER as CellState[]).indexOf(board.state(job.cell)) }));
+    for (const { job } of turns.sort((left, right) => left.turn - right.turn)) this.#restore(job);
   }
 
   get freeCount(): number {
@@ -84,13 +94,29 @@ export class JobLeases {
     for (const consumers of this.#consumers.values()) yield* consumers;
   }
 
-  consumer(
+  known(
     queue: QueueState,
-    { consumer: id, holder, pid }: Pick<Assignment, 'consumer' | 'holder' | 'pid'>,
-  ): ConsumerState {
-    let consumer = this.consumersOf(queue).find((known) => known.id === id && known.holder === holder);
+    { consumer: id, holder }: Pick<Assignment, 'consumer' | 'holder'>,
+  ): ConsumerState | undefined {
+    return this.consumersOf(queue).find((consumer) => consumer.id === id && consumer.holder === holder);
+  }
+
+  /** A new one counts as having left until it asks for jobs. */
+  consumer(queue: QueueState, caller: Pick<Assignment, 'consumer' | 'holder' | 'pid'>): ConsumerState {
+    let consumer = this.known(queue, caller);
     if (!consumer) {
-      consumer = { id, holder, pid, queue, leases: [], concurrency: 1, maxPerSecond: Infinity, left: false };
+      consumer = {
+        id: caller.consumer,
+        holder: caller.holder,
+        pid: caller.pid,
+        queue,
+        leases: [],
+        concurrency: 1,
+        maxPerSecond: Infinity,
+        expiryAt: Infinity,
+        lostGrantCount: 0,
+        left: true,
+      };
       this.#consumers.set(queue, [...this.consumersOf(queue), consumer]);
     }
     return consumer;
@@ -111,8 +137,20 @@ export class JobLeases {
     return this.#board.state(lease.cell) === CellState.OFFERED;
   }
 
+  /** A consumer starts its jobs in the order offered. */
+  hasOffers({ leases }: ConsumerState): boolean {
+    return leases.length > 0 && this.isOffered(leases[leases.length - 1]);
+  }
+
+  /** The queue's leases whose job is not running: to users, a prefetched job is still waiting. */
+  notRunning(queue: QueueState): Lease[] {
+    // From the back, so that a consumer that is racing through its jobs is not seen running each of them.
+    const leases = this.consumersOf(queue).flatMap((consumer) => consumer.leases.toReversed());
+    return leases.filter(({ cell }) => this.#board.state(cell) !== CellState.STARTED);
+  }
+
   /** Takes back those of the consumer's jobs that `selects` and that have not started. */
-  withdraw(consumer: ConsumerState, selects: (lease: Lease, position: number) => boolean): void {
+  withdraw(consumer: ConsumerState, selects: (lease: Lease, position: number) => boolean = () => true): void {
     // From the back, so that a consumer that is starting jobs meanwhile keeps a run without holes.
     for (let position = consumer.leases.length - 1; position >= 0; position--) {
       const lease = consumer.leases[position];
@@ -127,14 +165,10 @@ export class JobLeases {
     for (const consumer of this.allConsumers()) {
       // Death first, then the board: only then is what the board says final.
       if (!this.#context.isAlive(consumer.holder)) dead.push(consumer);
-      if (dead.at(-1) === consumer) this.withdraw(consumer, () => true);
+      if (dead.at(-1) === consumer) this.withdraw(consumer);
       else this.#collectFrom(consumer);
     }
-    const verdicts = dead.map((consumer) => ({ consumer, alone: this.#runningIn(consumer.pid) === 1 }));
-    for (const { consumer, alone } of verdicts) {
-      for (const lease of consumer.leases.splice(0)) this.#crashed(lease, alone || lease.solo);
-      consumer.left = true;
-    }
+    if (dead.length > 0) this.#reclaimFrom(dead);
     for (const [queue, consumers] of this.#consumers) {
       const staying = consumers.filter(({ left, leases }) => !left || leases.length > 0);
       if (staying.length === 0) this.#consumers.delete(queue);
@@ -154,6 +188,7 @@ export class JobLeases {
     else queue.retry(block, index, { attempts, crashes: 0, uncounted: 0, dueAt: this.#context.nowMs + retryInMs });
     this.#end(lease);
     consumer.leases.splice(consumer.leases.indexOf(lease), 1);
+    consumer.lostGrantCount = 0;
   }
 
   record(
@@ -178,7 +213,7 @@ export class JobLeases {
 
   #restore(job: Assignment & { cell: number; stamp: number }): void {
     const { cell, stamp, index, solo } = job;
-    const queue = this.#board.state(cell) === CellState.RETURNED ? undefined : this.#ledger.queues.get(job.queueKey);
+    const queue = this.#ledger.queues.get(job.queueKey);
     const block = queue && this.#ledger.touch(queue).backlog.block(job.rank, job.sequence);
     if (queue && block?.states[index] === RecordState.WAITING) {
       this.#hold({ cell, stamp, consumer: this.consumer(queue, job), block, index, solo, offeredAtMs: 0 });
@@ -211,10 +246,22 @@ export class JobLeases {
     if (keptCount === leases.length) return;
     leases.length = keptCount;
     this.#ledger.touch(queue);
+    if (done.length > 0) consumer.lostGrantCount = 0;
     for (const { block, index } of done) queue.deliver(block, index);
     for (const { block, index } of done.slice(-HISTORY_LENGTH)) {
       this.record(queue, block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);
     }
+  }
+
+  /** Their running jobs go back in the order they were pushed. */
+  #reclaimFrom(dead: readonly ConsumerState[]): void {
+    const verdicts = dead.flatMap(({ pid, leases }) => {
+      const alone = this.#runningIn(pid) === 1;
+      return leases.map((lease) => ({ lease, alone: alone || lease.solo }));
+    });
+    verdicts.sort((left, right) => ticketOfLease(left.lease) - ticketOfLease(right.lease));
+    for (const { lease, alone } of verdicts) this.#crashed(lease, alone);
+    for (const consumer of dead) Object.assign(consumer, { leases: [], left: true });
   }
 
   #runningIn(pid: number): number {

@@ -9,6 +9,9 @@ import { newQueueRow, type QueueRow, type StoreRow } from '../wal/schema.js';
 import type { Context } from './context.js';
 import { QueueState } from './queue-state.js';
 
+const HAND_OUT_BYTES = 2 ** 20;
+const HAND_OUTS_PER_STORE = 8;
+
 export function readStoreRow(rows: Rows): StoreRow {
   const row = rows.getJson<StoreRow>(STORE_KEY);
   if (!row)
@@ -47,6 +50,11 @@ export class Ledger {
     let usedBytes = 0;
     for (const queue of this.queues.values()) usedBytes += queue.usedBytes;
     return usedBytes;
+  }
+
+  /** How much a reader gets at once. What is out cannot be dropped, so it must never fill a small store. */
+  get handOutBytes(): number {
+    return Math.min(HAND_OUT_BYTES, this.row.maxBytes / HAND_OUTS_PER_STORE);
   }
 
   /** With 'drop-oldest', waiting messages make way, so only the others take up room. */

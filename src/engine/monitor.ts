@@ -4,6 +4,7 @@ import { enqueuedAt } from '../protocol/envelope.js';
 import type { QueueStats } from '../protocol/reports.js';
 import { RecordState } from '../wal/block.js';
 import type { Context } from './context.js';
+import type { JobLeases } from './job-leases.js';
 import type { Ledger } from './ledger.js';
 import type { QueueState } from './queue-state.js';
 
@@ -54,10 +55,10 @@ export class Monitor {
     else if (event) this.#context.emit({ event, detail: { queue: queue.name, reason: lastError ?? '' } });
   }
 
-  stats(ledger: Ledger, isListed: (queue: QueueState) => boolean): Reply<'stats'> {
+  stats(ledger: Ledger, jobs: JobLeases, isListed: (queue: QueueState) => boolean): Reply<'stats'> {
     const queues = [...ledger.queues.values()]
       .filter(isListed)
-      .map((queue): [string, QueueStats] => [queue.name, this.#queueStats(ledger, queue)])
+      .map((queue): [string, QueueStats] => [queue.name, this.#queueStats(ledger, jobs, queue)])
       .sort(([left], [right]) => (left < right ? -1 : 1));
     const { usedBytes } = ledger;
     const { maxBytes } = ledger.row;
@@ -71,7 +72,7 @@ export class Monitor {
     return Math.round((change * 100_000) / Math.max(elapsedMs, SAMPLE_EVERY_MS)) / 100;
   }
 
-  #queueStats(ledger: Ledger, queue: QueueState): QueueStats {
+  #queueStats(ledger: Ledger, jobs: JobLeases, queue: QueueState): QueueStats {
     const { row, backlog } = queue;
     let oldestAt = this.#context.nowMs;
     if (row.backlog.count > 0) {
@@ -81,7 +82,7 @@ export class Monitor {
     }
     const [pushed, delivered] = this.#samples[0]?.totals.get(queue.key) ?? [0, 0];
     // Batches in doubt that no forwarder has taken up are held, but nobody is working on them.
-    const active = row.batches.length > 0 && !row.forwarder ? 0 : backlog.heldCount;
+    const active = row.batches.length > 0 && !row.forwarder ? 0 : backlog.heldCount - jobs.notRunning(queue).length;
     const stats: QueueStats = {
       waiting: row.backlog.count - active,
       delayed: row.delayed.count,

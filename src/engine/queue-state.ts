@@ -28,7 +28,7 @@ import { idAt } from '../ring/id.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { Backlog } from '../wal/backlog.js';
 import type { Block } from '../wal/block.js';
-import { type Key, Table } from '../wal/keys.js';
+import { type Key, Table, tallyOf } from '../wal/keys.js';
 import type { QueueRow } from '../wal/schema.js';
 import { Shelf } from '../wal/shelf.js';
 import type { Context } from './context.js';
@@ -36,6 +36,8 @@ import { History } from './history.js';
 
 /** How many rows one turn changes for one purpose. Commits that delete many more stall LMDB. */
 export const ROWS_PER_TURN = 500;
+/** And how much of them it reads, all of which is in memory until the commit. */
+export const BYTES_PER_TURN = 8 * 2 ** 20;
 
 /** Each priority has two ranks: first the jobs whose consumer died while running them, then the rest. */
 function rankOf(priority: number, crashed: boolean): number {
@@ -57,12 +59,16 @@ export class QueueState {
   readonly history: History;
   /** No waiting message has a lower ticket. */
   oldestTicket = 0;
+  /** The ticket counter when the queue was seen to be empty, if nothing has joined the line since. */
+  emptyAtTicket: number | undefined;
 
   #savedRow: string;
   readonly #context: Context;
   readonly #drops = new Map<DropReason, number>();
   /** No delayed message is due before this. */
   #nextDueAt = 0;
+  /** What `nextReady` has passed over in this turn. */
+  #skippedBytes = 0;
 
   constructor(context: Context, key: number, row: QueueRow) {
     this.#context = context;
@@ -105,8 +111,11 @@ export class QueueState {
     let rank = PLAIN_RANK;
     if (hasExtras(region, offset)) {
       rank = rankOf(priorityAt(region, offset), crashesAt(region, offset) > 0 && dueAt(region, offset) === 0);
+      // So that one that has already expired goes in this turn, before it can push a live one out.
+      this.backlog.nextExpiryAt = Math.min(this.backlog.nextExpiryAt, expiresAt(region, offset));
     }
     this.backlog.append(rank, region, offset, sizeBytes);
+    this.emptyAtTicket = undefined;
     const ticket = ticketAt(region, offset);
     if (ticket < this.oldestTicket) this.oldestTicket = ticket;
   }
@@ -114,39 +123,60 @@ export class QueueState {
   /** Moves what has come due, and drops what has expired. */
   advance(): void {
     const { nowMs } = this.#context;
-    if (this.#nextDueAt <= nowMs) this.promote(nowMs);
-    if (this.backlog.nextExpiryAt <= nowMs) this.countDrops('expired', this.backlog.expire(nowMs, ROWS_PER_TURN));
+    if (this.#nextDueAt <= nowMs) this.#promote(nowMs);
+    if (this.backlog.nextExpiryAt <= nowMs)
+      this.countDrops('expired', this.backlog.expire(nowMs, ROWS_PER_TURN, BYTES_PER_TURN));
+  }
+
+  /** For a broker that does its own delaying. */
+  promoteEarly(): void {
+    this.row.hasEarly = true;
+    this.#promote(Infinity);
   }
 
   /** Moves a turn's worth of the messages that are due by `dueByMs` to the back of the line. */
-  promote(dueByMs: number): void {
+  #promote(dueByMs: number): void {
+    let sizeBytes = 0;
     for (const key of this.delayed.keys([], dueByMs, ROWS_PER_TURN)) {
       this.delayed.take(key, (region, offset) => this.enqueue(region, offset, sizeAt(region, offset)));
+      sizeBytes += tallyOf(key).bytes;
+      if (sizeBytes >= BYTES_PER_TURN) break;
     }
     this.#nextDueAt = this.delayed.keys([], Infinity, 1)[0]?.[2] ?? Infinity;
   }
 
-  /** The block whose `next` record should be handed out. With `early`, it need not be due. */
+  /** The most urgent priority that is waiting, if that goes ahead of `priority`. Mostly known without reading a block. */
+  priorityAhead(priority: number): number | undefined {
+    const rank = rankOf(priority, true);
+    const front = this.backlog.mayWaitBefore(rank) ? this.backlog.front() : undefined;
+    return front && front.rank < rank ? priorityOfRank(front.rank) : undefined;
+  }
+
+  /** The block whose `next` record should be handed out, if this turn can reach one. With `early`, it need not be due. */
   nextReady(early: boolean): Block | undefined {
     for (let block = this.backlog.front(); block; block = this.backlog.front()) {
       const { region, next } = block;
       const offset = block.offsets[next];
       if (!hasExtras(region, offset)) return block;
+      if (this.#skippedBytes >= BYTES_PER_TURN) break;
       if (expiresAt(region, offset) <= this.#context.nowMs) {
         this.drop(block, next, 'expired');
-      } else if (!early && dueAt(region, offset) > this.#context.nowMs) {
+      } else if (!early && this.row.hasEarly && dueAt(region, offset) > this.#context.nowMs) {
         // It was lined up for a broker that does its own delaying, and that forwarder has gone.
         this.backlog.finish(block, next);
         this.place(region, offset, sizeAt(region, offset));
       } else {
         return block;
       }
+      this.#skippedBytes += sizeAt(region, offset);
     }
     return undefined;
   }
 
+  /** Puts a held record back in its place, unless it has expired: expiry passes over held records and does not return. */
   release(block: Block, index: number): void {
-    this.backlog.release(block, index);
+    if (expiresAt(block.region, block.offsets[index]) <= this.#context.nowMs) this.drop(block, index, 'expired');
+    else this.backlog.release(block, index);
     this.oldestTicket = 0;
   }
 
@@ -208,6 +238,8 @@ export class QueueState {
     this.backlog.flush();
     this.delayed.flush();
     this.dead.flush();
+    this.#skippedBytes = 0;
+    if (this.row.hasEarly && this.row.backlog.count === 0) this.row.hasEarly = undefined;
     const row = JSON.stringify(this.row);
     if (row !== this.#savedRow) this.#context.rows.put([Table.QUEUE, this.key], Buffer.from(row));
     this.#savedRow = row;

@@ -11,8 +11,13 @@ import type { Ledger } from './ledger.js';
 import type { Monitor } from './monitor.js';
 import type { QueueState } from './queue-state.js';
 
+/** How far this turn has stored the lanes, and how far pushes have got. */
+export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
+
 /** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
-type Handlers = { [Name in CallName]: (request: Request<Name>) => Reply<Name> | NotYet | SpillwayError };
+type Handlers = {
+  [Name in CallName]: (request: Request<Name>, tickets: Tickets) => Reply<Name> | NotYet | SpillwayError;
+};
 
 export class Service {
   readonly ledger: Ledger;
@@ -30,8 +35,8 @@ export class Service {
     this.#monitor = monitor;
   }
 
-  answer(name: CallName, request: Request<CallName>): unknown {
-    return this.#handlers[name](request as never);
+  answer(name: CallName, request: Request<CallName>, tickets: Tickets): unknown {
+    return this.#handlers[name](request as never, tickets);
   }
 
   readonly #handlers: Handlers = {
@@ -48,14 +53,25 @@ export class Service {
     flush: () => null,
     stats: ({ names }) => {
       const asked = new Set(names.map((name) => this.ledger.byName(name)));
-      return this.#monitor.stats(this.ledger, (queue) => asked.has(queue) || this.#isInUse(queue));
+      return this.#monitor.stats(this.ledger, this.jobs, (queue) => asked.has(queue) || this.#isInUse(queue));
     },
-    empty: ({ queue, delayedToo }) => {
-      const { backlog, delayed } = this.ledger.byName(queue).row;
-      return backlog.count === 0 && !(delayedToo && delayed.count > 0) ? null : NOT_YET;
+    empty: (request, tickets) => {
+      const queue = this.ledger.byName(request.queue);
+      if (queue.row.backlog.count > 0 || (request.delayedToo && queue.row.delayed.count > 0)) return NOT_YET;
+      // The last job may have pushed another just before it finished, and that one may still be in its lane.
+      queue.emptyAtTicket ??= tickets.next();
+      return tickets.storedBelow >= queue.emptyAtTicket ? null : NOT_YET;
     },
-    list: (request) => list(this.#touch(request), request),
-    sweep: (request) => sweep(this.#touch(request), request, this.ledger.row),
+    list: (request) => {
+      const queue = this.#touch(request);
+      return list(queue, request, this.jobs.notRunning(queue));
+    },
+    sweep: (request) => {
+      const queue = this.#touch(request);
+      if (request.state === 'waiting')
+        for (const consumer of this.jobs.consumersOf(queue)) this.jobs.withdraw(consumer);
+      return sweep(queue, request, this.ledger.row);
+    },
     retryDead: (request) => retryDead(this.#touch(request), request.ids),
     history: ({ queue }) => this.ledger.byName(queue).history.newestFirst(),
     pause: (request) => {

@@ -18,7 +18,7 @@ export interface QueueTotals {
 export interface QueueStats {
   waiting: number;
   delayed: number;
-  /** Handed to a consumer or a forwarder and not yet finished. */
+  /** Running in a consumer, or out with a forwarder. A job that is only prefetched counts as waiting. */
   active: number;
   dead: number;
   /** The same as `totals.dropped`. */

@@ -61,6 +61,12 @@ export class Backlog {
     return this.#front;
   }
 
+  /** False if no waiting record has a lower rank. */
+  mayWaitBefore(rank: number): boolean {
+    this.#writer.flush();
+    return this.waitingCount > 0 && this.#fromRank < rank;
+  }
+
   /** The first block at or after the given place. */
   blockFrom(rank: number, sequence: number): Block | undefined {
     this.#writer.flush();
@@ -114,12 +120,13 @@ export class Backlog {
     this.tally.bytes -= sizeBytes;
   }
 
-  /** Finishes the expired waiting records of up to `blockCount` blocks, and returns how many. */
-  expire(nowMs: number, blockCount: number): number {
+  /** Finishes the expired waiting records of up to `blockCount` blocks or about `maxBytes`, and returns how many. */
+  expire(nowMs: number, blockCount: number, maxBytes: number): number {
     this.#writer.flush();
     const { rows } = this.#context;
     const prefix = [Table.EXPIRY, this.#prefix[1]];
     let expiredCount = 0;
+    let readBytes = 0;
     for (const key of rows.keys(prefix, after([...prefix, nowMs]), blockCount)) {
       rows.remove(key);
       const block = this.block(key[3], key[4]);
@@ -132,6 +139,8 @@ export class Backlog {
       block.expiryAt = block.firstExpiry(nowMs);
       block.changed = true;
       if (block.expiryAt < Infinity) rows.put(expiryKey(block.key, block.expiryAt), new Uint8Array());
+      readBytes += tallyOf(block.key).bytes;
+      if (readBytes >= maxBytes) break;
     }
     this.nextExpiryAt = rows.keys(prefix, after(prefix), 1)[0]?.[2] ?? Infinity;
     return expiredCount;

@@ -34,6 +34,8 @@ export interface QueueRow {
   dead: Tally;
   totals: QueueTotals;
   paused: boolean;
+  /** The backlog may hold messages that are not due. Without it, one that came due stays due if the clock goes back. */
+  hasEarly?: true;
   forwarder: { epoch: string; holder: number } | null;
   /** Batches that a forwarder may have sent, oldest first. */
   batches: BatchRow[];

@@ -64,6 +64,10 @@ export abstract class Feed<T> implements Consumer {
 
   /** How many jobs could be running now. */
   protected abstract get slotCount(): number;
+  /** How many more could start now. */
+  protected abstract get freeSlotCount(): number;
+  /** How many start together. Prefetching less than that would make every batch a short one. */
+  protected abstract get batchSize(): number;
   /** Jobs have been offered, or the feed is closing. */
   protected abstract changed(): void;
 
@@ -105,7 +109,7 @@ export abstract class Feed<T> implements Consumer {
     await closing;
   }
 
-  /** Starts the next offered job, if there is one. */
+  /** Starts the next offered job, if there is one. Call `refill` after a run of these. */
   protected startNext(): RunningJob<T> | undefined {
     let job: RunningJob<T> | undefined;
     while (!job && this.offeredCount > 0) {
@@ -116,8 +120,12 @@ export abstract class Feed<T> implements Consumer {
       this.offeredCount--;
       job = this.running.start(region, offset, grant.cells[index], (grant.stamp + index) % STAMP_LIMIT);
     }
-    if (!this.#taking && this.offeredCount <= this.#prefetchCount / 2) this.refill();
     return job;
+  }
+
+  /** Closing has waited long enough for the jobs that are still running. */
+  protected giveUp(): void {
+    this.running.abandon();
   }
 
   /** A promise to wait for if the event loop is due a turn. */
@@ -131,10 +139,11 @@ export abstract class Feed<T> implements Consumer {
   }
 
   protected refill(): void {
-    if (this.#taking || this.#isPaused || this.#grants.length >= GRANTS_MAX) return;
+    if (this.#taking || this.offeredCount > this.#prefetchCount / 2) return;
+    if (this.#isPaused || this.#grants.length >= GRANTS_MAX) return;
     this.#updatePrefetch();
-    const { slotCount: concurrency, running, offeredCount } = this;
-    const count = concurrency - running.count + this.#prefetchCount - offeredCount;
+    const concurrency = this.slotCount;
+    const count = this.freeSlotCount + this.#prefetchCount - this.offeredCount;
     if (count <= 0) return;
     const { attempts, maxPerSecond } = this.#settings;
     const request = { ...this.#caller, pid: process.pid, count, concurrency, attempts, maxPerSecond };
@@ -161,7 +170,7 @@ export abstract class Feed<T> implements Consumer {
     const { ended } = this.running;
     if (ended.count === 0 || this.#settings.maxPerSecond < Infinity) return;
     const perHorizon = (this.slotCount * PREFETCH_MS * ended.count) / Math.max(ended.busyMs, 0.001);
-    this.#prefetchCount = Math.min(PREFETCH_MAX, Math.floor(perHorizon));
+    this.#prefetchCount = Math.floor(Math.min(PREFETCH_MAX, perHorizon) / this.batchSize) * this.batchSize;
     ended.count = 0;
     ended.busyMs = 0;
   }
@@ -171,9 +180,7 @@ export abstract class Feed<T> implements Consumer {
     this.#idle = deferred();
     this.changed();
     if (this.running.count > 0) await settledWithin(this.#idle.promise, timeoutMs);
-    this.running.abandon();
-    // Again, for an owner that took over meanwhile and learnt of this consumer from the board.
-    this.#session.link.standing('leave', this.#caller);
+    this.giveUp();
     await this.#session.link.settled();
     this.#ended();
   }

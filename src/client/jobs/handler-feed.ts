@@ -1,4 +1,5 @@
 import pLimit, { type LimitFunction } from 'p-limit';
+import type { SpillwayError } from '../../base/errors.js';
 import type { Session } from '../session.js';
 import { Feed } from './feed.js';
 import { RunningJob } from './job.js';
@@ -15,6 +16,7 @@ export class HandlerFeed<T> extends Feed<T> {
   readonly #handling: Handling<T>;
   readonly #limit: LimitFunction;
   readonly #hasTimeout: boolean;
+  #busyCount = 0;
 
   constructor(session: Session, queue: string, settings: JobSettings, handling: Handling<T>, ended: () => void) {
     super(session, queue, settings, ended);
@@ -26,6 +28,14 @@ export class HandlerFeed<T> extends Feed<T> {
 
   protected get slotCount(): number {
     return this.#handling.concurrency * this.#handling.batchSize;
+  }
+
+  protected get freeSlotCount(): number {
+    return (this.#handling.concurrency - this.#busyCount) * this.#handling.batchSize;
+  }
+
+  protected get batchSize(): number {
+    return this.#handling.batchSize;
   }
 
   protected changed(): void {
@@ -40,32 +50,38 @@ export class HandlerFeed<T> extends Feed<T> {
       try {
         const handled = this.#handling.handle(jobs);
         // A handler that ignores its timeout must not keep the slot for ever.
-        await (this.#hasTimeout ? Promise.race([handled, timedOut(jobs)]) : handled);
+        await (this.#hasTimeout ? Promise.race([handled, this.#timedOut(jobs)]) : handled);
         for (const job of jobs) this.running.complete(job);
       } catch (error) {
         for (const job of jobs) this.running.fail(job, error);
       }
+      this.#busyCount--;
       const turn = this.yieldIfDue();
       if (turn) await turn;
     }
   }
 
+  /** Rejects when the first of the jobs times out, which times the others out with it. */
+  #timedOut(jobs: readonly RunningJob<T>[]): Promise<never> {
+    return new Promise((_, reject) => {
+      const onTimeout = (error: SpillwayError): void => {
+        for (const job of jobs) this.running.timeOut(job, error);
+        reject(error);
+      };
+      for (const job of jobs) RunningJob.runOf(job).onTimeout = onTimeout;
+    });
+  }
+
   #startBatch(): RunningJob<T>[] | undefined {
     const first = this.startNext();
-    if (!first) return undefined;
-    const jobs = [first];
-    while (jobs.length < this.#handling.batchSize) {
+    const jobs = first && [first];
+    while (jobs && jobs.length < this.#handling.batchSize) {
       const job = this.startNext();
       if (!job) break;
       jobs.push(job);
     }
+    if (jobs) this.#busyCount++;
+    this.refill();
     return jobs;
   }
-}
-
-/** Rejects when the first of the jobs times out, which fails the others with it. */
-function timedOut<T>(jobs: readonly RunningJob<T>[]): Promise<never> {
-  return new Promise((_, reject) => {
-    for (const job of jobs) RunningJob.runOf(job).onTimeout = reject;
-  });
 }

@@ -9,9 +9,25 @@ export interface JobStream<T> extends Consumer, AsyncIterableIterator<HeldJob<T>
 export class PullFeed<T> extends Feed<T> implements JobStream<T> {
   #askingCount = 0;
   #change: Deferred<void> | undefined;
+  #last: HeldJob<T> | undefined;
+  #walkedAwayFrom: HeldJob<T> | undefined;
 
   protected get slotCount(): number {
     return this.running.count + this.#askingCount;
+  }
+
+  protected get freeSlotCount(): number {
+    return this.#askingCount;
+  }
+
+  protected get batchSize(): number {
+    return 1;
+  }
+
+  /** A loop that threw looks like one that broke off. If that were free, a job that always throws would come first for ever. */
+  protected override giveUp(): void {
+    this.#walkedAwayFrom?.retry({ error: 'The loop over pull() ended without ack, retry or bury for this job.' });
+    super.giveUp();
   }
 
   protected changed(): void {
@@ -28,7 +44,11 @@ export class PullFeed<T> extends Feed<T> implements JobStream<T> {
     if (turn) await turn;
     while (!this.isClosing) {
       const value = this.startNext();
-      if (value) return { done: false, value };
+      if (value) {
+        this.#last = value;
+        this.refill();
+        return { done: false, value };
+      }
       this.#askingCount++;
       this.refill();
       this.#change ??= deferred();
@@ -39,6 +59,7 @@ export class PullFeed<T> extends Feed<T> implements JobStream<T> {
   }
 
   async return(): Promise<IteratorResult<HeldJob<T>, undefined>> {
+    if (!this.isClosing) this.#walkedAwayFrom = this.#last;
     await this.close();
     return { done: true, value: undefined };
   }

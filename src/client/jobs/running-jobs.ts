@@ -51,7 +51,7 @@ export class RunningJobs<T> implements Outcomes<T> {
     const job = new RunningJob(region, offset, data, run, this);
     this.#jobs.push(job);
     const { timeoutMs } = this.#settings;
-    if (timeoutMs !== undefined) run.timer = setTimeout(() => this.#timeOut(job, timeoutMs), timeoutMs);
+    if (timeoutMs !== undefined) run.timer = setTimeout(() => this.#timerFired(job, timeoutMs), timeoutMs);
     return job;
   }
 
@@ -85,10 +85,15 @@ export class RunningJobs<T> implements Outcomes<T> {
     for (const job of jobs) RunningJob.abort(job, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
   }
 
-  #timeOut(job: RunningJob<T>, timeoutMs: number): void {
-    const error = new SpillwayError('ERR_JOB_TIMEOUT', `The job ran for longer than its timeoutMs of ${timeoutMs}.`);
+  /** The outcome comes first, so that whatever the abort sets off cannot change it. */
+  timeOut(job: RunningJob<T>, error: SpillwayError): void {
     this.fail(job, error);
     RunningJob.abort(job, error);
+  }
+
+  #timerFired(job: RunningJob<T>, timeoutMs: number): void {
+    const error = new SpillwayError('ERR_JOB_TIMEOUT', `The job ran for longer than its timeoutMs of ${timeoutMs}.`);
+    this.timeOut(job, error);
     RunningJob.runOf(job).onTimeout?.(error);
   }
 
