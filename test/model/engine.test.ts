@@ -1,0 +1,69 @@
+/** For a longer run: MODEL_RUNS=5000 MODEL_SEED=2 npx vitest run test/model. Set MODEL_SHRINK to cut a failure down. */
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { Rig } from './rig.js';
+import { World } from './world.js';
+
+const numRuns = Number(process.env.MODEL_RUNS ?? 120);
+const seed = Number(process.env.MODEL_SEED ?? 1);
+
+const from = fc.constantFrom;
+const who = fc.nat(2);
+const pick = fc.nat(5);
+const queue = from('jobs', 'mail');
+const count = fc.integer({ min: 1, max: 6 });
+const concurrency = fc.integer({ min: 1, max: 3 });
+const step = (weight, kind, fields = {}) => ({ weight, arbitrary: fc.record({ kind: fc.constant(kind), ...fields }) });
+
+const anyStep = fc.oneof(
+  step(14, 'push', {
+    who,
+    queue,
+    count,
+    // Many to a block, a few to a block, and more than a block.
+    bodyBytes: from(5, 5, 5, 300, 300, 5000, 17_000),
+    priority: from(0, 0, 0, -1, 1),
+    delayMs: from(0, 0, 0, 1000, 5000),
+    lifeMs: from(0, 0, 0, 1000, 6000),
+  }),
+  step(4, 'moveClock', { byMs: from(999, 1, 1000, 5000, -3000) }),
+  step(2, 'turn'),
+  step(6, 'crash', { moment: from('between', 'before', 'after') }),
+  step(3, 'die', { who, withProcess: fc.boolean() }),
+  step(2, 'pause', { queue, paused: from(false, false, true) }),
+  step(1, 'sweep', { queue, action: from('purge'), state: from('waiting', 'delayed', 'dead') }),
+  step(1, 'sweep', { queue, action: from('revive'), state: from('delayed', 'dead') }),
+  step(1, 'retryDead', { queue, pick }),
+  step(3, 'takeJobs', { who, count, concurrency }),
+  step(2, 'startJobs', { who, count }),
+  step(6, 'work', { who, count, concurrency }),
+  step(2, 'poison', { who, count, concurrency, runs: fc.integer({ min: 1, max: 4 }), withProcess: fc.boolean() }),
+  step(12, 'endJob', { who, pick, outcome: from('done', 'done', 'returned', 'bury', 0, 2000) }),
+  step(1, 'leave', { who }),
+  step(4, 'takeBatch', { who, count }),
+  step(6, 'send', { who, count, settles: fc.boolean() }),
+  step(2, 'reject', { who, pick }),
+  step(2, 'rewind', { who, resign: fc.boolean() }),
+);
+
+test('through any steps and crashes, each message is in one state and the broker gets it once', {
+  timeout: 60_000 + numRuns * 1000,
+}, async () => {
+  const reached = new Set();
+  const steps = fc.array(anyStep, { maxLength: 120, size: 'max' });
+  const property = fc.asyncProperty(from(2 ** 30, 60_000), steps, async (maxBytes, sequence) => {
+    const rig = await Rig.start();
+    try {
+      const world = new World(rig, maxBytes);
+      for (const each of sequence) world[each.kind](each);
+      world.drain();
+      for (const { state, failure } of world.model.messages)
+        reached.add(failure.includes('ConsumerDied') ? 'poison' : state);
+      if (world.broker.skippedCount > 0) reached.add('resent');
+    } finally {
+      await rig.stop();
+    }
+  });
+  await fc.assert(property, { seed, numRuns, endOnFailure: process.env.MODEL_SHRINK === undefined });
+  expect([...reached].sort()).toEqual(['dead', 'delivered', 'dropped', 'poison', 'resent']);
+});

@@ -1,0 +1,119 @@
+/** The real engine over real LMDB and lanes, in this thread, turned by hand on a clock that the test sets. */
+import { existsSync, mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { toExtras } from '../../dist/client/push-options.js';
+import { Engine } from '../../dist/engine/engine.js';
+import { Board } from '../../dist/protocol/board.js';
+import { headerBytesOf, Kind, queueKeyOf, writeEnvelope } from '../../dist/protocol/envelope.js';
+import { Storage } from '../../dist/recovery/storage.js';
+import { Producer } from '../../dist/ring/producer.js';
+
+const KILLED = new Error('killed');
+
+export class Rig {
+  wallMs = 1_700_000_000_000;
+  steadyMs = 0;
+  /** How much the steady clock moves with each turn. */
+  turnMs = 7;
+  errors = [];
+  engine;
+  #folder;
+  #storage;
+  #clients = new Set();
+
+  static async start() {
+    const rig = new Rig();
+    rig.#folder = mkdtempSync(join(existsSync('/dev/shm') ? '/dev/shm' : tmpdir(), 'spillway-model-'));
+    rig.#storage = await Storage.open(rig.#folder, (error) => rig.errors.push(error));
+    rig.restart();
+    return rig;
+  }
+
+  /** All that the old engine knew is gone. */
+  restart() {
+    this.engine?.close();
+    const clock = { wallMs: () => this.wallMs, steadyMs: () => this.steadyMs };
+    this.engine = new Engine(this.#folder, this.#storage, clock, ({ event, detail }) => {
+      if (event === 'error') this.errors.push(detail);
+    });
+  }
+
+  /** Runs one turn and returns each call's reply. A call that has to wait is cancelled, and gives `undefined`. */
+  turn(...requests) {
+    const replies = requests.map(() => undefined);
+    const calls = requests.map(([name, request], index) => ({
+      name,
+      request,
+      reply: (reply) => {
+        replies[index] = reply;
+      },
+      fail: (error) => this.errors.push(error),
+    }));
+    for (const call of calls) this.engine.submit(call);
+    this.steadyMs += this.turnMs;
+    this.engine.runTurn();
+    for (const call of calls) this.engine.cancel(call);
+    return replies;
+  }
+
+  /** A turn in which the engine dies just `'before'` or just `'after'` its commit. Restart it next. */
+  dieInTurn(moment, ...requests) {
+    const { rows } = this.#storage;
+    const { transact } = Object.getPrototypeOf(rows);
+    const die = () => {
+      throw KILLED;
+    };
+    rows.transact = (work) => {
+      transact.call(rows, () => {
+        work();
+        if (moment === 'before') die();
+      });
+      die();
+    };
+    this.#storage.afterFailure = (error) => {
+      throw error; // A dead engine does not get to recover.
+    };
+    try {
+      this.turn(...requests);
+      throw new Error('The engine survived.');
+    } catch (error) {
+      if (error !== KILLED) throw error;
+    } finally {
+      delete rows.transact;
+      delete this.#storage.afterFailure;
+    }
+  }
+
+  /** What a thread has once it has opened the store: a lane and the board. */
+  connect(pid, laneBytes = 65_536) {
+    const producer = new Producer(this.#folder, laneBytes, () => {});
+    const client = { pid, producer, holder: producer.holder, board: new Board(producer.control.spare), isDead: false };
+    this.#clients.add(client);
+    return client;
+  }
+
+  kill(client) {
+    client.isDead = true;
+    client.producer.close();
+    this.#clients.delete(client);
+    this.engine.suspectDeath();
+  }
+
+  /** The id, or `undefined` if there was no room. */
+  push({ producer }, queue, bodyBytes, options = {}) {
+    const extras = toExtras(options, this.wallMs);
+    const length = headerBytesOf(extras) + bodyBytes;
+    const fill = (_, region, offset) =>
+      writeEnvelope(region, offset, queueKeyOf(queue), this.wallMs, Kind.raw, extras, 'x'.repeat(bodyBytes));
+    const ids = producer.writeGroup({ lengths: [length], fill }, Math.ceil(length / 8) * 8, 0, true);
+    return typeof ids === 'string' ? undefined : ids[0];
+  }
+
+  async stop() {
+    for (const client of this.#clients) this.kill(client);
+    this.engine.close();
+    await this.#storage.close();
+    rmSync(this.#folder, { recursive: true });
+  }
+}
