@@ -1,0 +1,70 @@
+/** What a round can measure, and how it is written. */
+import { readFileSync } from 'node:fs';
+import { createHistogram } from 'node:perf_hooks';
+
+export function formatNumber(value: number): string {
+  return value.toLocaleString('en-US', { maximumSignificantDigits: 3 });
+}
+
+export function formatRate(perSecond: number): string {
+  if (perSecond >= 999_500) return `${formatNumber(perSecond / 1e6)} M/s`;
+  return perSecond >= 999.5 ? `${formatNumber(perSecond / 1e3)} k/s` : `${formatNumber(perSecond)}/s`;
+}
+
+export function formatMs(ms: number): string {
+  if (ms >= 999.5) return `${formatNumber(ms / 1000)} s`;
+  if (ms >= 0.9995) return `${formatNumber(ms)} ms`;
+  return ms >= 0.0009995 ? `${formatNumber(ms * 1e3)} µs` : `${formatNumber(ms * 1e6)} ns`;
+}
+
+const formatMb = (bytes: number): string => `${formatNumber(bytes / 1e6)} MB`;
+
+export const METRICS = {
+  perSecond: { label: '', format: formatRate },
+  p50: { label: 'median', format: formatMs },
+  p99: { label: 'p99', format: formatMs },
+  p999: { label: 'p99.9', format: formatMs },
+  max: { label: 'max', format: formatMs },
+  loopP99: { label: 'event-loop delay p99', format: formatMs },
+  open: { label: 'open', format: formatMs },
+  recovery: { label: 'caught up in', format: formatMs },
+  memory: { label: 'anonymous memory', format: formatMb },
+  heap: { label: 'heaps', format: formatMb },
+  backlog: { label: 'backlog', format: formatNumber },
+  cpu: { label: 'CPU', format: (share: number) => `${formatNumber(share * 100)}%` },
+  messageSize: { label: 'size', format: (bytes: number) => `${formatNumber(bytes)} B` },
+} as const;
+
+export type Metric = keyof typeof METRICS;
+/** Times are in milliseconds and sizes in bytes. */
+export type Figures = Partial<Record<Metric, number>>;
+
+export function formatFigure(metric: Metric, value: number): string {
+  return `${METRICS[metric].label} ${METRICS[metric].format(value)}`.trim();
+}
+
+export async function rateOf(count: number, work: () => unknown): Promise<Figures> {
+  const startedAt = performance.now();
+  await work();
+  return { perSecond: (count * 1000) / (performance.now() - startedAt) };
+}
+
+export function percentilesOf(samplesMs: Iterable<number>): Figures {
+  const nanoseconds = createHistogram();
+  for (const ms of samplesMs) nanoseconds.record(Math.max(1, Math.round(ms * 1e6)));
+  const at = (percent: number): number => nanoseconds.percentile(percent) / 1e6;
+  return { p50: at(50), p99: at(99), p999: at(99.9), max: at(100) };
+}
+
+/** Leaves out mapped files, which the kernel can take back. */
+export function anonymousBytes(): number {
+  return Number(/RssAnon:\s*(\d+)/.exec(readFileSync('/proc/self/status', 'utf8'))?.[1]) * 1024;
+}
+
+/** Of this thread and its workers, so that the engine's heap counts. */
+export function heapBytes(): number {
+  type ThreadReport = { javascriptHeap: { usedMemory: number }; workers: ThreadReport[] };
+  globalThis.gc?.();
+  const main = process.report.getReport() as unknown as ThreadReport;
+  return [main, ...main.workers].reduce((sum, thread) => sum + thread.javascriptHeap.usedMemory, 0);
+}

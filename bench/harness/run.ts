@@ -1,0 +1,103 @@
+/** Runs rows, each contender in a new process, and judges them. */
+import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
+import { availableParallelism, cpus, totalmem } from 'node:os';
+import { join } from 'node:path';
+import type { Figures } from './figures.js';
+import { type Measurement, measure, type Order } from './measure.js';
+import { startRemote } from './remote.js';
+import type { Contender, Need, Row } from './row.js';
+import { Brokers, install, SLOW_SYNC } from './supplies.js';
+import type { Verdict } from './targets.js';
+
+export interface Settings {
+  scale: number;
+  rounds: number;
+  /** Where the stores go, which decides the disk that is measured. */
+  folder: string;
+  includes(row: Row, contender: Contender): boolean;
+}
+
+export interface Result extends Partial<Measurement> {
+  name: string;
+  guarantee: string;
+  verdicts: Verdict[];
+  /** Stands in place of the measurement. */
+  failure?: string;
+}
+
+export interface RowResult {
+  id: string;
+  title: string;
+  results: Result[];
+}
+
+export interface Report {
+  machine: string;
+  versions: Record<string, string>;
+  scale: number;
+  rounds: number;
+  rows: RowResult[];
+}
+
+const MEASURE_MODULE = new URL('./measure.js', import.meta.url).href;
+
+export async function runRows(
+  all: readonly Row[],
+  settings: Settings,
+  onRow: (row: RowResult) => void,
+): Promise<Report> {
+  const { scale, rounds, includes } = settings;
+  const rows = all.filter((row) => row.contenders.some((contender) => includes(row, contender)));
+  if (rows.length === 0) throw new Error(`No row matches. There are: ${all.map(({ id }) => id).join(', ')}.`);
+  install(needsOf(rows));
+  const report: Report = { machine: machine(), versions: { Node: process.versions.node }, scale, rounds, rows: [] };
+  mkdirSync(settings.folder, { recursive: true });
+  for (const row of rows) {
+    const brokers = new Brokers();
+    const results: Result[] = [];
+    try {
+      await brokers.start(needsOf([row]), report.versions);
+      for (const [contenderIndex, contender] of row.contenders.entries()) {
+        if (!includes(row, contender)) continue;
+        const folder = mkdtempSync(join(settings.folder, 'bench-'));
+        const order = { rowId: row.id, contenderIndex, scale, rounds, folder, ...brokers.urls };
+        results.push(await runContender(contender, order, results[0]));
+      }
+    } finally {
+      await brokers.dispose();
+    }
+    const rowResult = { id: row.id, title: row.title, results };
+    report.rows.push(rowResult);
+    onRow(rowResult);
+  }
+  return report;
+}
+
+async function runContender(contender: Contender, order: Order, first: Result | undefined): Promise<Result> {
+  const { name, guarantee, needs = [], targets = [] } = contender;
+  const place = needs.includes('slow-sync') ? { under: SLOW_SYNC } : 'process';
+  const removeFolder = (): void => rmSync(order.folder, { recursive: true, force: true, maxRetries: 5 });
+  process.on('exit', removeFolder);
+  try {
+    const remote = await startRemote(place, MEASURE_MODULE, measure, order);
+    const measurement = await remote.call(undefined);
+    await remote.close();
+    const [own, base] = [measurement.figures, (first ?? measurement).figures] as Required<Figures>[];
+    return { name, guarantee, ...measurement, verdicts: base ? targets.map((target) => target(own, base)) : [] };
+  } catch (error) {
+    return { name, guarantee, verdicts: [], failure: (error as Error).message };
+  } finally {
+    process.off('exit', removeFolder);
+    removeFolder();
+  }
+}
+
+function needsOf(rows: readonly Row[]): Set<Need> {
+  return new Set(rows.flatMap(({ contenders }) => contenders.flatMap(({ needs = [] }) => needs)));
+}
+
+function machine(): string {
+  const model = cpus()[0].model === 'unknown' ? '' : ` (${cpus()[0].model})`;
+  const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;
+  return `${process.platform} ${process.arch}, ${availableParallelism()} cores${model}, ${memory}`;
+}

@@ -1,0 +1,62 @@
+/** The servers and programs that contenders need, each made ready when first asked for. */
+import { execFileSync, spawnSync } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { type RabbitServer, startRabbit } from '../../test/support/rabbitmq.js';
+import { type RedisServer, startRedis } from '../../test/support/redis.js';
+import type { Need } from './row.js';
+
+const SQLITE_FOLDER = fileURLToPath(new URL('../../../bench/sqlite/', import.meta.url));
+const SYNC_CALLS = 'fdatasync,fsync,msync';
+/** With --seccomp-bpf, no other system call is slowed. */
+export const SLOW_SYNC =
+  `strace -f --seccomp-bpf -o /dev/null -e trace=${SYNC_CALLS} -e inject=${SYNC_CALLS}:delay_exit=2000`.split(' ');
+
+const PROGRAMS: Partial<Record<Need, string>> = {
+  redis: 'redis-server',
+  rabbitmq: '/usr/lib/rabbitmq/bin/rabbitmq-server',
+  wrk: 'wrk',
+  'slow-sync': 'strace',
+};
+
+/** Before any measuring, so that a run does not fail in its fifth minute. */
+export function install(needs: ReadonlySet<Need>): void {
+  const missing = [...needs]
+    .flatMap((need) => PROGRAMS[need] ?? [])
+    .filter((program) => spawnSync('sh', ['-c', 'command -v "$0"', program]).status !== 0)
+    .map((program) => program.split('/').at(-1));
+  if (missing.length > 0) {
+    throw new Error(`These rows need more programs. On Debian: apt-get install ${missing.join(' ')}`);
+  }
+  const probe = ['-e', "require('better-sqlite3')(':memory:')"];
+  if (needs.has('sqlite') && spawnSync(process.execPath, probe, { cwd: SQLITE_FOLDER }).status !== 0) {
+    console.error('Installing better-sqlite3 in bench/sqlite, for plainjob. Compiling it can take a few minutes.');
+    execFileSync('npm', ['ci', '--ignore-scripts=false'], { cwd: SQLITE_FOLDER, stdio: ['ignore', 2, 2] });
+  }
+}
+
+/** The brokers of one row. They end with it, so that none runs beside a row that does not use it. */
+export class Brokers {
+  #redis: RedisServer | undefined;
+  #rabbit: RabbitServer | undefined;
+
+  /** Notes each broker's version in `versions`. */
+  async start(needs: ReadonlySet<Need>, versions: Record<string, string>): Promise<void> {
+    if (needs.has('redis')) {
+      this.#redis = await startRedis({ persist: false });
+      versions.Redis = /redis_version:(\S+)/.exec(await this.#redis.client().info('server'))?.[1] as string;
+    }
+    if (needs.has('rabbitmq')) {
+      this.#rabbit = await startRabbit();
+      versions.RabbitMQ = (await this.#rabbit.channel()).connection.serverProperties.version;
+      await this.#rabbit.closeClients();
+    }
+  }
+
+  get urls(): { redisUrl: string; rabbitUrl: string } {
+    return { redisUrl: this.#redis?.url ?? '', rabbitUrl: this.#rabbit?.url ?? '' };
+  }
+
+  async dispose(): Promise<void> {
+    await Promise.all([this.#redis?.dispose(), this.#rabbit?.dispose()]);
+  }
+}

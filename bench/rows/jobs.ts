@@ -1,0 +1,152 @@
+/** Taking messages out locally. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { KEY, openRedisList } from '../contenders/peers.js';
+import { openStore, QUEUE, stock } from '../contenders/spillway.js';
+import { bullmqJobs, type JobQueue, type OpenJobQueue, plainjobJobs, spillwayJobs } from '../contenders/workers.js';
+import { type Figures, heapBytes, percentilesOf, rateOf } from '../harness/figures.js';
+import { Arrivals, checkCount, inTurns, listOf, sms, smsText } from '../harness/messages.js';
+import { aiming, type Contender, type Row, scaled } from '../harness/row.js';
+import { addsUnder, beatenBy, keeps, type Target, under } from '../harness/targets.js';
+
+type Load = (queue: OpenJobQueue, count: number, arrivals: Arrivals) => Promise<Figures>;
+
+function driven(load: Load): (jobs: JobQueue, count: number, ...targets: Target[]) => Contender {
+  return (jobs, count, ...targets) => ({
+    ...jobs,
+    count,
+    targets,
+    async setUp(context) {
+      const queue = await jobs.open(context);
+      return async () => {
+        const arrivals = new Arrivals(context.count);
+        const figures = await load(queue, context.count, arrivals);
+        await queue.reset();
+        arrivals.check();
+        return figures;
+      };
+    },
+  });
+}
+
+const processing = driven(async (queue, count, { add, all }) => {
+  await queue.addAll(listOf(count, sms));
+  return rateOf(count, () => queue.work(add, all));
+});
+
+function pushedThenTaken(optionsOf: (index: number) => Parameters<OpenJobQueue['add']>[1]): ReturnType<typeof driven> {
+  return driven((queue, count, { add, all }) =>
+    rateOf(count, async () => {
+      await inTurns(count, (index) => queue.add(sms(index), optionsOf(index)));
+      await queue.work(add, all);
+    }),
+  );
+}
+
+const plain = pushedThenTaken(() => undefined);
+/** Five priorities, and every fourth job delayed by up to 20 ms. */
+const mixed = pushedThenTaken((index) => ({ priority: index % 5, delayMs: index % 4 === 0 ? 1 + (index % 19) : 0 }));
+
+const fromIdle = driven(async (queue, count, { add, all }) => {
+  const samples: number[] = [];
+  let onStart = (): void => {};
+  const working = queue.work((job) => {
+    onStart();
+    add(job);
+  }, all);
+  await sleep(200);
+  for (let index = 0; index < count; index++) {
+    await sleep(10 + ((index * 7) % 20)); // Uneven, so as not to fall in step with a timer.
+    const pushedAt = performance.now();
+    await new Promise<void>((resolve) => {
+      onStart = resolve;
+      queue.add(sms(index));
+    });
+    samples.push(performance.now() - pushedAt);
+  }
+  await working;
+  const { p50, p99, max } = percentilesOf(samples);
+  return { p50, p99, max };
+});
+
+function besideDelayed(name: string, delayedCount: number): Contender {
+  return {
+    name,
+    guarantee: spillwayJobs.guarantee,
+    count: 200_000,
+    async setUp(context) {
+      const delayed = delayedCount && scaled(delayedCount, context.scale);
+      await stock(context.folder, delayed, { delayMs: 86_400_000 });
+      const store = await openStore(context);
+      // The delayed jobs are in the same queue, which is therefore never empty.
+      const queue = store.queue(QUEUE);
+      return async () => {
+        const arrivals = new Arrivals(context.count);
+        const figures = await rateOf(context.count, async () => {
+          await inTurns(context.count, (index) => queue.push(sms(index)));
+          const consumer = queue.consume(async (job) => arrivals.add(job.data));
+          await arrivals.all;
+          await consumer.close();
+        });
+        arrivals.check();
+        checkCount('Delayed jobs', (await store.stats()).queues[QUEUE].delayed, delayed);
+        return { ...figures, heap: heapBytes() };
+      };
+    },
+  };
+}
+
+const throughRedisList: Contender = {
+  name: 'ioredis `RPUSH` and `LPOP`, awaited',
+  guarantee: "in Redis's memory; a kill loses the message in hand",
+  count: 15_000,
+  needs: ['redis'],
+  async setUp(context) {
+    const { count } = context;
+    const { redis } = await openRedisList(context);
+    return async () => {
+      const arrivals = new Arrivals(count);
+      const figures = await rateOf(count, async () => {
+        for (let index = 0; index < count; index++) await redis.rpush(KEY, smsText(index));
+        for (let index = 0; index < count; index++) arrivals.add(await redis.lpop(KEY));
+      });
+      arrivals.check();
+      return figures;
+    };
+  },
+};
+
+export const JOB_ROWS: Row[] = [
+  {
+    id: 'round-trip',
+    title: 'A million pushed, then all taken',
+    contenders: [plain(spillwayJobs, 1_000_000), aiming(throughRedisList, beatenBy(10))],
+  },
+  {
+    id: 'jobs-empty',
+    title: 'Empty jobs, processed',
+    contenders: [
+      processing(spillwayJobs, 200_000),
+      processing(plainjobJobs, 8000, beatenBy(20)),
+      processing(bullmqJobs, 8000, beatenBy(10)),
+    ],
+  },
+  {
+    id: 'jobs-mixed',
+    title: 'Jobs with priorities and delays, added and processed',
+    contenders: [mixed(spillwayJobs, 60_000), mixed(plainjobJobs, 8000, beatenBy(5))],
+  },
+  {
+    id: 'jobs-beside-delayed',
+    title: 'Plain jobs, added and processed',
+    contenders: [
+      besideDelayed('Spillway, none delayed', 0),
+      aiming(besideDelayed('Spillway, a million delayed', 1_000_000), keeps(0.9), addsUnder('heap', 16e6)),
+    ],
+  },
+  {
+    id: 'jobs-start',
+    title: 'From push to start, on an idle consumer',
+    isOnce: true,
+    contenders: [fromIdle(spillwayJobs, 300, under('p99', 15)), fromIdle(bullmqJobs, 300)],
+  },
+];
