@@ -139,8 +139,8 @@ export class Engine {
   #work(takesIn: boolean, patrols: boolean): Harvest | undefined {
     const service = this.#service ?? this.#load();
     const { ledger } = service;
-    this.#monitor.sample(ledger);
     const harvest = takesIn ? this.#takeIn(ledger) : undefined;
+    this.#monitor.sample(ledger); // After the intake, or what a dead process left would pass for a rate.
     service.jobs.collect();
     if (patrols) service.batches.collect();
     ledger.advance();
