@@ -58,6 +58,7 @@ type Field = (typeof LEFT_TO_RIGHT)[number];
 export class Dashboard {
   /** The first queue on the screen. Drawing brings it back into range. */
   scroll = 0;
+  isDeepestFirst = false;
   /** Shown in place of the help line. */
   alarm: string | undefined;
   readonly #path: string;
@@ -91,10 +92,19 @@ export class Dashboard {
     const total = this.#rows.length;
     const room = Math.max(1, height - head.length - troubles.length - 3);
     this.scroll = Math.max(0, Math.min(this.scroll, total - room));
-    const rows = this.#rows.slice(this.scroll, this.scroll + room);
+    const sorted = this.isDeepestFirst
+      ? this.#rows.toSorted((a, b) => depthOf(b.queue) - depthOf(a.queue))
+      : this.#rows;
+    const rows = sorted.slice(this.scroll, this.scroll + room);
     const place = total > room ? `${this.scroll + 1}-${this.scroll + rows.length} of ${total}, ↑↓ scroll, ` : '';
     const body = total === 0 ? ['No queues yet.'] : layOut(rows, width);
-    const lines = [...head, ...body, '', ...troubles, this.alarm ?? `${place}q quits`];
+    const lines = [
+      ...head,
+      ...body,
+      '',
+      ...troubles,
+      this.alarm ?? `${place}s sorts by ${this.isDeepestFirst ? 'name' : 'depth'}, q quits`,
+    ];
     return lines.slice(0, height).map((line) => clip(line, width));
   }
 }

@@ -9,7 +9,7 @@ import { size } from './text.js';
 
 export type Line = Readonly<{ number: number; bytes: Buffer }>;
 
-const CHUNK_BYTES = 64 * 1024;
+const CHUNK_BYTES = 256 * 1024;
 const NEWLINE = 10;
 
 export function badLine(number: number, reason: string): CommandError {

@@ -56,7 +56,10 @@ function parse(text: string): unknown {
     return JSON.parse(text);
   } catch (error) {
     if (text.includes('\0')) throw new Error(NOT_UTF8);
-    throw new Error(`It is not JSON (${messageOf(error)}). Each line must hold one whole value, as jq -c prints them.`);
+    if (text.includes('\r'))
+      throw new Error("It has a carriage return with no line feed. Convert with tr '\\r' '\\n'.");
+    const remedy = text === '[' ? "For an array, pipe the file through jq -c '.[]'" : 'jq -c undoes pretty-printing';
+    throw new Error(`It is not JSON (${messageOf(error)}). Each line must hold one whole value. ${remedy}.`);
   }
 }
 

@@ -16,7 +16,9 @@ test('stats finds what a killed process had only just pushed', async () => {
     for (let n = 0; n < 1234; n++) queue.push(n);
     process.kill(process.pid, 'SIGKILL');`;
   await startScript(source, { path }).ended;
-  expect((await spillway(['stats', path])).stdout).toMatch(/^q +- +1,234 +0 /m);
+  const { stdout } = await spillway(['stats', path]);
+  expect(stdout).toMatch(/^q +- +1,234 +0 .* 0 +0$/m);
+  expect(stdout).not.toContain('full in');
 });
 
 test('on a live folder, stats has the shape of store.stats(), and metrics are those of the store', async () => {
@@ -125,6 +127,9 @@ test('top follows the store, scrolls, and gives the terminal back', async () => 
   store.queue('queue-10').pushMany(range(4320));
   await expect.poll(() => top.stdout).toContain('4,321');
   expect(top.stdout).not.toContain('queue-49');
+  store.queue('queue-35').pushMany([1, 2]);
+  top.child.stdin.write('s');
+  await expect.poll(() => top.stdout).toMatch(/queue-10.*\s+\S*queue-35/);
   top.child.stdin.write('\x1b[F');
   await expect.poll(() => top.stdout).toContain('queue-49');
   top.child.stdin.write('q');

@@ -102,6 +102,8 @@ test.each([
   ['broken JSON far down', `${numbered(20_000)}\n{"n":\n`, [], 'Line 20002: It is not JSON'],
   ['Latin-1', Buffer.from('1\n"caf\xe9"\n', 'latin1'), [], 'Line 2: It is not UTF-8'],
   ['UTF-16', Buffer.from('\ufeff1\n2\n', 'utf16le'), [], 'Line 1: It is not UTF-8'],
+  ['bare carriage returns', '1\r2\r', [], 'Line 1: It has a carriage return'],
+  ['a pretty-printed array', '[\n1\n]', [], "jq -c '.[]'"],
   ['one array', '[1,2]\n', [], 'a single JSON array'],
   ['both forms', `1\n${good}`, [], 'Line 2: The file mixes'],
   ['a mistyped field', good + exported({ data: 1, priorty: 1 }), [], 'Line 2: An exported message has no field'],

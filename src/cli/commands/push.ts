@@ -58,7 +58,9 @@ The whole input is checked first: if a line is bad, or there is no room for it a
     }
     const { pushed, expired, form } = load;
     await report(args, { pushed, expired, form }, [
-      `Pushed ${counted(pushed, form === 'export' ? 'exported message' : 'value')} to ${name}.`,
+      pushed === 0
+        ? 'The input holds no messages.'
+        : `Pushed ${counted(pushed, form === 'export' ? 'exported message' : 'value')} to ${name}.`,
       ...(expired > 0 ? [`${count(expired)} had expired, and will be dropped.`] : []),
     ]);
     return Exit.ok;

@@ -46,6 +46,7 @@ async function show(store: Store, intervalMs: number, stop: AbortSignal): Promis
   const leave = (): void => void stdout.write(LEAVE);
   const onKey = (_: string, { name, ctrl }: Key): void => {
     if (name === 'q' || name === 'escape' || (ctrl && name === 'c')) process.emit('SIGINT');
+    if (name === 's') dashboard.isDeepestFirst = !dashboard.isDeepestFirst;
     const page = Math.ceil(stdout.rows / 2);
     const steps = { up: -1, k: -1, down: 1, j: 1, pageup: -page, pagedown: page, space: page, home: -1e9, end: 1e9 };
     dashboard.scroll += steps[name as keyof typeof steps] ?? 0;
