@@ -1,0 +1,82 @@
+/** Holds what arrived, and what is left in the store, against the journals. */
+import type { Entry, Message, Plan } from './journal.js';
+
+export interface Evidence {
+  entries: Iterable<Entry>;
+  /** The Redis list, in order. */
+  arrived: Pick<Message, 'key' | 'beganAt'>[];
+  /** The jobs still in the store, each with its state. */
+  stored: { key: string; state: string }[];
+}
+
+export interface Findings {
+  messages: { accepted: number; arrived: number; lost: number; repeated: number; reordered: number };
+  jobs: { accepted: number; runs: number; lost: number; repeated: number; misplaced: number };
+  troubles: string[];
+}
+
+type Trail = { plan?: Plan; starts: number[]; states: string[]; isFinished: boolean; lastRightStart: number };
+
+const END_STATES: Record<Plan, string> = { plain: 'finished', flaky: 'finished', doomed: 'dead', parked: 'delayed' };
+
+export function audit({ entries, arrived, stored }: Evidence): Findings {
+  const returnedAt = new Map<string, number>();
+  const trails = new Map<string, Trail>();
+  const troubles: string[] = [];
+  const trailOf = (key: string): Trail => {
+    const trail = trails.get(key) ?? { starts: [], states: [], isFinished: false, lastRightStart: Infinity };
+    trails.set(key, trail);
+    return trail;
+  };
+  for (const entry of entries) {
+    if (entry.is === 'pushed') for (const key of entry.keys) returnedAt.set(key, entry.returnedAt);
+    else if (entry.is === 'trouble') troubles.push(entry.text);
+    else {
+      const trail = trailOf(entry.key);
+      if (entry.is === 'added') trail.plan = entry.plan;
+      else if (entry.is === 'started') trail.starts.push(entry.at);
+      else if (entry.is === 'finished') trail.isFinished = true;
+      else trail.lastRightStart = Math.min(trail.lastRightStart, entry.startedAt);
+    }
+  }
+  for (const { key, state } of stored) trailOf(key).states.push(state);
+  return { messages: auditMessages(returnedAt, arrived), jobs: auditJobs(trails.values()), troubles };
+}
+
+export function isClean({ messages, jobs, troubles }: Findings): boolean {
+  const faults = [messages.lost, messages.repeated, messages.reordered, jobs.lost, jobs.repeated, jobs.misplaced];
+  return messages.accepted > 0 && jobs.runs > 0 && troubles.length === 0 && faults.every((count) => count === 0);
+}
+
+/** A push whose thread was killed before it could write its journal may arrive or not, but only once. */
+function auditMessages(returnedAt: Map<string, number>, arrived: Evidence['arrived']): Findings['messages'] {
+  const seen = new Set<string>();
+  const highestNumbers = new Map<string, number>();
+  let latestBeganAt = 0;
+  let reordered = 0;
+  for (const { key, beganAt } of arrived) {
+    if (seen.has(key)) continue;
+    seen.add(key);
+    const [thread, number] = key.split(':');
+    const highest = highestNumbers.get(thread) ?? -1;
+    // Overtaken by a later message of its own thread, or by any whose push began after its own had returned.
+    if (Number(number) < highest || (returnedAt.get(key) ?? Infinity) < latestBeganAt) reordered++;
+    highestNumbers.set(thread, Math.max(highest, Number(number)));
+    latestBeganAt = Math.max(latestBeganAt, beganAt);
+  }
+  const lost = [...returnedAt.keys()].filter((key) => !seen.has(key)).length;
+  return { accepted: returnedAt.size, arrived: arrived.length, lost, repeated: arrived.length - seen.size, reordered };
+}
+
+function auditJobs(trails: Iterable<Trail>): Findings['jobs'] {
+  const jobs = { accepted: 0, runs: 0, lost: 0, repeated: 0, misplaced: 0 };
+  for (const { plan, starts, states: storedStates, isFinished, lastRightStart } of trails) {
+    const states = isFinished ? [...storedStates, 'finished'] : storedStates;
+    if (plan) jobs.accepted++;
+    jobs.runs += starts.length;
+    jobs.repeated += starts.filter((at) => at > lastRightStart).length;
+    if (states.length === 0) jobs.lost++;
+    else if (states.length > 1 || (plan && states[0] !== END_STATES[plan])) jobs.misplaced++;
+  }
+  return jobs;
+}

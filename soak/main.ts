@@ -1,0 +1,108 @@
+/** Kills processes, threads and the broker at random under load, then checks that every promise was kept. */
+import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { parseArgs } from 'node:util';
+import type { Store } from 'spillway';
+import { startProxy, type TcpProxy } from '../test/support/proxy.js';
+import { type RedisServer, startRedis } from '../test/support/redis.js';
+import { audit, type Evidence, isClean } from './audit.js';
+import { Fleet } from './fleet.js';
+import { readJournals, type Task } from './journal.js';
+import { type Random, seeded } from './random.js';
+import { JOBS, MESSAGES, type Setting, Work } from './work.js';
+
+const DRAIN_MAX_MS = 60_000;
+const REPORT_EVERY = 50;
+/** In every ten kills come one restart of Redis, one cut of its connections, and one spell of lost replies. */
+const FAULT_ROUND = 10;
+
+const { values: flags } = parseArgs({
+  options: { kills: { type: 'string', default: '200' }, seed: { type: 'string', default: String(Date.now()) } },
+});
+const killCount = Number(flags.kills);
+if (!Number.isSafeInteger(killCount) || killCount < 1) {
+  console.error('--kills must be a whole number of at least 1.');
+  process.exit(2);
+}
+
+async function torment(fleet: Fleet, redis: RedisServer, proxy: TcpProxy, random: Random): Promise<void> {
+  const startMs = performance.now();
+  let restarting = Promise.resolve();
+  await fleet.ready();
+  for (let kill = 1; kill <= killCount; kill++) {
+    await sleep(random(60));
+    proxy.restore();
+    fleet.killOne();
+    const fault = kill % FAULT_ROUND;
+    if (fault === 2) proxy.cut();
+    if (fault === 4) proxy.cutReplyTo((chunk) => chunk.includes('EVAL'));
+    if (fault === 7) {
+      const signal = random(2) === 0 ? 'kill' : 'stop';
+      restarting = restarting.then(() => redis[signal]()).then(() => redis.start());
+    }
+    // Every third kill or so strikes while others are still opening or taking over.
+    await (random(3) === 0 ? sleep(random(150)) : fleet.ready());
+    if (kill % REPORT_EVERY === 0) console.log(`${kill} kills, ${Math.round((performance.now() - startMs) / 1000)} s`);
+  }
+  await restarting;
+  proxy.restore();
+}
+
+async function storedJobs(store: Store, state: 'waiting' | 'delayed' | 'dead'): Promise<(Task & { state: string })[]> {
+  const jobs = await store.queue<Task>(JOBS).peek({ state, limit: Infinity });
+  return jobs.map(({ data }) => ({ ...data, state }));
+}
+
+/** Opens the folder cold, finishes what is due, and returns the jobs that are left. What will not drain shows as lost. */
+async function drain(setting: Setting): Promise<Evidence['stored']> {
+  const { store } = await Work.start(setting, 'last');
+  for (const endMs = performance.now() + DRAIN_MAX_MS; performance.now() < endMs; await sleep(100)) {
+    const parked = (await storedJobs(store, 'delayed')).filter(({ plan }) => plan === 'parked');
+    const queues = Object.values((await store.stats()).queues);
+    if (queues.reduce((sum, { waiting, active, delayed }) => sum + waiting + active + delayed, 0) === parked.length)
+      break;
+  }
+  const stored = await Promise.all((['waiting', 'delayed', 'dead'] as const).map((state) => storedJobs(store, state)));
+  await store.close();
+  return stored.flat();
+}
+
+const folder = mkdtempSync(join(tmpdir(), 'spillway-soak-'));
+const redis = await startRedis();
+const proxy = await startProxy(redis.port);
+const setting: Setting = {
+  storePath: join(folder, 'store'),
+  journalsPath: join(folder, 'journals'),
+  redisUrl: `redis://${proxy.host}:${proxy.port}`,
+  seed: flags.seed as string,
+};
+mkdirSync(setting.journalsPath);
+console.log(`seed ${setting.seed}, ${killCount} kills, in ${folder}`);
+const fleet = new Fleet(setting, seeded(`${setting.seed} victims`));
+try {
+  await torment(fleet, redis, proxy, seeded(`${setting.seed} timing`));
+  await fleet.end();
+  const stored = await drain(setting);
+  const arrived = (await redis.client().lrange(MESSAGES, 0, -1)).map((text) => JSON.parse(text));
+  const findings = audit({ entries: readJournals(setting.journalsPath), arrived, stored });
+  findings.troubles.push(...fleet.troubles);
+
+  const { messages, jobs, troubles } = findings;
+  for (const [title, counts] of Object.entries({ killed: fleet.kills, messages, jobs })) {
+    console.log(
+      `${title}: ${Object.entries(counts)
+        .map(([name, count]) => `${count} ${name}`)
+        .join(', ')}`,
+    );
+  }
+  for (const trouble of new Set(troubles)) console.log(`trouble: ${trouble}`);
+  if (isClean(findings)) rmSync(folder, { recursive: true });
+  else process.exitCode = 1;
+  console.log(process.exitCode ? `FAILED. The store and the journals are kept in ${folder}.` : 'passed');
+} finally {
+  await fleet.end();
+  await proxy.close();
+  await redis.dispose();
+}

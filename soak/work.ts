@@ -1,0 +1,100 @@
+/** What one thread of the soak does with the store. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Job, open, type SpillwayError, type Store, UnrecoverableError } from 'spillway';
+import { redisList } from 'spillway/redis';
+import { type Entry, type Message, nowMicros, openJournal, type Plan, type Task } from './journal.js';
+import { type Random, seeded } from './random.js';
+
+export interface Setting {
+  storePath: string;
+  journalsPath: string;
+  redisUrl: string;
+  seed: string;
+}
+
+export const MESSAGES = 'messages';
+export const JOBS = 'jobs';
+/** The smallest there is, so that lanes wrap and fill all the time. */
+const LANE_BYTES = 65_536;
+/** Too large for such a lane, so it travels in a side file. */
+const LARGE_BYTES = 40_000;
+const PUSH_EVERY_MS = 8;
+const DAY_MS = 86_400_000;
+/** A killed engine is reported, and a lane can fill while nobody owns the folder. Anything else is a fault. */
+const EXPECTED_CODES = new Set(['ERR_ENGINE', 'ERR_RING_FULL']);
+
+export class Work {
+  readonly store: Store;
+  readonly #name: string;
+  readonly #note: (entry: Entry) => void;
+  readonly #random: Random;
+  #nextNumber = 0;
+
+  /** Forwards and consumes from now on. */
+  private constructor(store: Store, setting: Setting, name: string) {
+    this.store = store;
+    this.#name = name;
+    this.#note = openJournal(setting.journalsPath, name);
+    this.#random = seeded(`${setting.seed} ${name}`);
+    store.on('error', (error) => this.#troubled(error));
+    for (const event of ['down', 'dead'] as const) store.on(event, () => {});
+    store.queue(MESSAGES).forward(redisList({ url: setting.redisUrl, key: MESSAGES, command: 'RPUSH' }));
+    store.queue<Task>(JOBS).consume((job) => this.#run(job), {
+      concurrency: 8,
+      attempts: 1000,
+      backoff: { type: 'fixed', delayMs: 10 },
+    });
+  }
+
+  static async start(setting: Setting, name: string): Promise<Work> {
+    return new Work(await open({ path: setting.storePath, laneBytes: LANE_BYTES }), setting, name);
+  }
+
+  keepPushing(): void {
+    setInterval(() => {
+      try {
+        this.#pushMessages();
+        if (this.#random(2) === 0) this.#addJob();
+      } catch (error) {
+        this.#troubled(error as SpillwayError);
+      }
+    }, PUSH_EVERY_MS);
+  }
+
+  #pushMessages(): void {
+    const queue = this.store.queue<Message>(MESSAGES);
+    const padding = '.'.repeat(this.#random(500) === 0 ? LARGE_BYTES : this.#random(40));
+    const keys = Array.from({ length: 1 + this.#random(2) * this.#random(5) }, () => this.#nextKey());
+    const beganAt = nowMicros();
+    const messages = keys.map((key) => ({ key, beganAt, padding }));
+    if (messages.length === 1) queue.push(messages[0]);
+    else queue.pushMany(messages);
+    this.#note({ is: 'pushed', keys, returnedAt: nowMicros() });
+  }
+
+  #addJob(): void {
+    const plan: Plan = (['flaky', 'flaky', 'flaky', 'doomed', 'parked'] as const)[this.#random(40)] ?? 'plain';
+    const delayMs = plan === 'parked' ? DAY_MS : ([5, 100][this.#random(10)] ?? 0);
+    const task = { key: this.#nextKey(), plan };
+    this.store.queue<Task>(JOBS).push(task, { delayMs, priority: this.#random(3) });
+    this.#note({ is: 'added', ...task });
+  }
+
+  async #run({ data: { key, plan }, attempt }: Job<Task>): Promise<void> {
+    const startedAt = nowMicros();
+    this.#note({ is: 'started', key, at: startedAt });
+    if (this.#random(2) === 0) await sleep(this.#random(10));
+    if (plan === 'doomed') throw new UnrecoverableError('Doomed by plan.');
+    if (plan === 'flaky' && attempt === 1) throw new Error('Flaky by plan.');
+    this.#note({ is: 'finished', key });
+    setImmediate(() => this.#note({ is: 'outlived', key, startedAt }));
+  }
+
+  #nextKey(): string {
+    return `${this.#name}:${this.#nextNumber++}`;
+  }
+
+  #troubled({ code, message }: SpillwayError): void {
+    if (!EXPECTED_CODES.has(code)) this.#note({ is: 'trouble', text: `${code}: ${message}` });
+  }
+}
