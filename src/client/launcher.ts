@@ -3,7 +3,7 @@
  * a worker behind the exit gate; from a worker, which may be terminated at any moment, a child process.
  */
 import { spawn } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, realpathSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { isMainThread, Worker } from 'node:worker_threads';
 import { type PlainError, toPlainError } from '../base/errors.js';
@@ -50,8 +50,7 @@ export class Launcher {
   launch(): void {
     // The application's preloads and flags are not for the engine: a heap limit alone could stop it inside LMDB.
     const env = { ...process.env, NODE_OPTIONS: '' };
-    // An 'exit' listener that pushes a lot needs an engine when nobody is left to shut a gate.
-    const engine = (isMainThread && !isExiting ? launchWorker : launchChild)(entryPath(), this.#folder, env);
+    const engine = (canRunWorker() ? launchWorker : launchChild)(entryPath(), this.#folder, env);
     this.#engines.add(engine);
     engine.ended.then((failure) => {
       this.#engines.delete(engine);
@@ -63,6 +62,18 @@ export class Launcher {
     for (const engine of this.#engines) engine.stop();
     await Promise.all([...this.#engines].map(({ ended }) => ended));
     if (--launcherCount === 0) process.off('exit', shutGates);
+  }
+}
+
+function canRunWorker(): boolean {
+  // An 'exit' listener that pushes a lot needs an engine when nobody is left to shut a gate.
+  if (!isMainThread || isExiting) return false;
+  // Node starts no worker once the working folder is deleted, as an old release's is.
+  try {
+    realpathSync.native('.');
+    return true;
+  } catch {
+    return false;
   }
 }
 

@@ -26,6 +26,8 @@ const WATCH_EVERY_MS = 500;
 /** Counted in ticks of our own timer, so that a stall of this thread is not blamed on the owner. */
 const SILENT_TICKS_MAX = 10;
 const STARTING_TICKS_MAX = 60;
+/** Once the owner is known to be silent, a new call waits only this long, in case it is just coming back. */
+const LATE_CALL_TICKS = 3;
 const RECONNECT_FIRST_MS = 2;
 const RECONNECT_MAX_MS = 25;
 const REFUSED_RETRY_MS = 500;
@@ -37,6 +39,7 @@ interface Pending {
   readonly frame: Extract<ClientFrame, { id: number }>;
   readonly isStanding: boolean;
   wasRefused?: true;
+  sinceTick?: number;
   resolve(reply: unknown): void;
   reject(error: unknown): void;
 }
@@ -69,6 +72,7 @@ export class Link {
   #nextId = HELLO_ID + 1;
   #callCount = 0;
   #retainCount = 0;
+  #tick = 0;
   #silentTicks = 0;
 
   constructor(folder: string, folderFd: number, onEvent: (event: EngineEvent) => void) {
@@ -155,6 +159,7 @@ export class Link {
   }
 
   #submit(pending: Pending): number {
+    pending.sinceTick = this.#tick;
     this.#pending.set(pending.frame.id, pending);
     if (!pending.isStanding && this.#callCount++ === 0) this.retain();
     this.#send(pending.frame);
@@ -259,11 +264,14 @@ export class Link {
     if (this.#storeId !== undefined) this.#onEvent({ event: 'error', detail: { code, message } });
   }
 
-  #failCalls(error: SpillwayError): void {
-    for (const [id, { isStanding }] of this.#pending) if (!isStanding) this.#cancel(id)?.reject(error);
+  #failCalls(error: SpillwayError, lastTick = Infinity): void {
+    for (const [id, { isStanding, sinceTick = 0 }] of this.#pending) {
+      if (!isStanding && sinceTick <= lastTick) this.#cancel(id)?.reject(error);
+    }
   }
 
   #watch(): void {
+    this.#tick++;
     if (!this.checkFolder() || this.#retainCount === 0) return;
     if (this.#socket?.writable && this.#socket.writableLength === 0) sendFrame(this.#socket, 'ping');
     const ticksMax = !this.#isGreeted && this.#election.hasEngine ? STARTING_TICKS_MAX : SILENT_TICKS_MAX;
@@ -275,7 +283,7 @@ export class Link {
     );
     // Consumers and forwarders wait on, and have no promise to reject.
     if (this.#silentTicks === ticksMax + 1 && this.#retainCount > Math.sign(this.#callCount)) this.#report(error);
-    this.#failCalls(error);
+    this.#failCalls(error, this.#tick - LATE_CALL_TICKS);
   }
 }
 
