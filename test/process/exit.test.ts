@@ -1,0 +1,125 @@
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { startScript } from '../support/script.js';
+import { openStore, range, statsOf, tempFolder } from '../support/store.js';
+import { repeat, storedIn, times, unowned } from './support.js';
+
+const PRELUDE = `
+  const { open } = await import('spillway');
+  const { writeSync } = await import('node:fs');
+  const say = (word) => writeSync(1, word + '\\n');
+  const { path, count } = JSON.parse(process.env.INPUT);
+  const store = await open({ path, maxWaitMs: 20_000, laneBytes: 2 ** 18 });
+  const queue = store.queue('q');`;
+
+/** Runs `source` after the prelude, on the main thread or on a worker that is alone in opening the store. */
+function start(thread, source, input) {
+  const program = PRELUDE + source;
+  if (thread === 'main thread') return startScript(program, input);
+  const wrapped = JSON.stringify(`(async () => { ${program} })()`);
+  return startScript(
+    `import { Worker } from 'node:worker_threads'; new Worker(${wrapped}, { eval: true, execArgv: [] });`,
+    input,
+  );
+}
+
+async function exitCodeOf({ child, ended }) {
+  await expect.poll(() => child.exitCode ?? child.signalCode ?? 'still running').not.toBe('still running');
+  return (await ended).code;
+}
+
+const ENDINGS = {
+  'ends by itself': ['', 0],
+  'calls process.exit': ['process.exit(0);', 0],
+  throws: ["throw new Error('on purpose');", 1],
+};
+
+describe.each(['main thread', 'worker'])('a script that pushes on its %s', (thread) => {
+  test.each(Object.keys(ENDINGS))(
+    'and %s under load exits every time, with all stored',
+    async (ending) => {
+      const [source, code] = ENDINGS[ending];
+      const folder = tempFolder();
+      await repeat(times(thread === 'worker' ? 3 : 6), async (run) => {
+        const path = join(folder, String(run));
+        const count = 10_000 + ((run * 3571) % 20_000);
+        const script = start(thread, `for (let i = 0; i < count; i++) queue.push(i); ${source}`, { path, count });
+        expect(await exitCodeOf(script), script.stderr).toBe(code);
+        await unowned(path);
+        expect((await storedIn(path)).join()).toBe(range(count).join());
+      });
+    },
+    times(60_000),
+  );
+
+  test('and awaits flush prints its marker and exits', async () => {
+    const path = tempFolder();
+    const script = start(thread, "queue.push('one'); await store.flush(); say('flushed');", { path });
+    expect(await exitCodeOf(script)).toBe(0);
+    expect([script.lines, script.stderr]).toEqual([['flushed'], '']);
+    expect(await storedIn(path)).toEqual(['one']);
+  });
+
+  test.each([
+    ['a consumer', 'const reader = queue.consume(({ data }) => { say(data); reader.close(); });'],
+    ['a forwarder', 'const reader = queue.forward({ async send([{ data }]) { say(data); reader.close(); } });'],
+    ['a pending promise', "store.queue('held').push(1); store.queue('held').onEmpty().then(() => say('late'));"],
+  ])('is kept alive by %s, and no longer', async (_, source) => {
+    const path = tempFolder();
+    const script = start(thread, `${source} setTimeout(say, 700, 'waited').unref();`, { path });
+    await script.printed('waited');
+    const { store } = await openStore({ path });
+    store.queue('q').push('late');
+    await store.queue('held').purge({ state: 'waiting' });
+    expect(await exitCodeOf(script)).toBe(0);
+    expect(script.lines).toEqual(['waited', 'late']);
+  });
+});
+
+test(
+  'an exit while the engine is inside a transaction waits for it, where it would hang without the gate',
+  async () => {
+    const folder = tempFolder();
+    // Others keep the engine's lanes full right through the exit.
+    await repeat(times(6), async (run) => {
+      const path = join(folder, String(run));
+      const flood = JSON.stringify(
+        `(async () => { ${PRELUDE} for (let i = 0; ; i++) { queue.tryPush(i); if (i === 50_000) require('node:worker_threads').parentPort.postMessage(0); } })()`,
+      );
+      const source = `
+      const { Worker } = await import('node:worker_threads');
+      new Worker(${flood}, { eval: true, execArgv: [] }).on('message', () => process.exit(7));`;
+      expect(await exitCodeOf(start('main thread', source, { path }))).toBe(7);
+    });
+  },
+  times(60_000),
+);
+
+test(
+  'an exit at any moment of open is clean, and leaves a folder that opens',
+  async () => {
+    const folder = tempFolder();
+    await repeat(times(12), async (run) => {
+      const path = join(folder, String(run));
+      const source = `
+      import { open } from 'spillway';
+      setTimeout(() => process.exit(7), ${(run * 37) % 450});
+      await open({ path: ${JSON.stringify(path)} });`;
+      expect(await exitCodeOf(startScript(source))).toBe(7);
+      expect(await storedIn(path)).toEqual([]);
+    });
+  },
+  times(60_000),
+);
+
+test("an 'exit' listener may push more than a lane holds, and may exit again", async () => {
+  const path = tempFolder();
+  const source = `
+    process.on('exit', () => {
+      for (let i = 0; i < 50_000; i++) queue.push(i);
+      process.exit(7);
+    });`;
+  expect(await exitCodeOf(start('main thread', source, { path }))).toBe(7);
+  await unowned(path);
+  expect((await statsOf((await openStore({ path })).store, 'q')).waiting).toBe(50_000);
+});

@@ -1,0 +1,28 @@
+// A process or a worker thread that runs the functions a test sends it. See `startPeer`.
+import { runInThisContext } from 'node:vm';
+import { parentPort } from 'node:worker_threads';
+import { open } from 'spillway';
+
+const send = (message) => (parentPort ? parentPort.postMessage(message) : process.send(message));
+const self = {
+  events: [],
+  /** Tells the test something, also while this thread is blocked. */
+  say: (word) => send({ word }),
+  async open(options) {
+    self.store = await open(options);
+    self.queue = self.store.queue('q');
+    for (const event of ['error', 'dead', 'drop', 'down']) {
+      self.store.on(event, (detail) => self.events.push(detail.code ?? event));
+    }
+  },
+};
+
+(parentPort ?? process).on('message', async ({ id, source, input }) => {
+  try {
+    send({ id, result: await runInThisContext(`(${source})`)(self, input) });
+  } catch ({ code, message }) {
+    send({ id, error: { code, message } });
+  }
+});
+self.say('listening');
+if (!parentPort) process.on('disconnect', () => process.exit());

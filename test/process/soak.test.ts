@@ -1,0 +1,44 @@
+import { expect, test } from 'vitest';
+import { audit, isClean } from '../../soak/audit.js';
+import { run } from '../support/run.js';
+
+test('a short soak loses, repeats and reorders nothing', async () => {
+  const { code, stdout, stderr } = await run(process.execPath, ['build/soak/main.js', '--kills=20', '--seed=1']);
+  expect(code, stdout + stderr).toBe(0);
+  expect(stdout).toMatch(/^messages: .* 0 lost, 0 repeated, 0 reordered$/m);
+}, 120_000);
+
+test('the audit counts each kind of fault in messages', () => {
+  const pushes = { 'a:0': [1, 2], 'b:0': [3, 6], 'c:0': [4, 5], 'a:1': [7, 8] };
+  const entries = Object.entries(pushes).map(([key, [, returnedAt]]) => ({ is: 'pushed', keys: [key], returnedAt }));
+  const faultsOf = (...keys) => {
+    const arrived = keys.map((key) => ({ key, beganAt: pushes[key][0] }));
+    const { lost, repeated, reordered } = audit({ entries, arrived, stored: [] }).messages;
+    return [lost, repeated, reordered];
+  };
+  expect(faultsOf('a:0', 'b:0', 'c:0', 'a:1')).toEqual([0, 0, 0]);
+  expect(faultsOf('a:0', 'c:0', 'b:0', 'a:1')).toEqual([0, 0, 0]);
+  expect(faultsOf('a:0', 'c:0', 'a:1')).toEqual([1, 0, 0]);
+  expect(faultsOf('a:0', 'b:0', 'c:0', 'b:0', 'a:1')).toEqual([0, 1, 0]);
+  expect(faultsOf('b:0', 'a:0', 'c:0', 'a:1')).toEqual([0, 0, 1]);
+});
+
+test('the audit counts each kind of fault in jobs, and allows a rerun only after a kill', () => {
+  const key = 'a:0';
+  const faultsOf = (steps, ...states) => {
+    const entries = [{ is: 'added', key, plan: 'plain' }, ...steps];
+    const { jobs } = audit({ entries, arrived: [], stored: states.map((state) => ({ key, state })) });
+    return [jobs.lost, jobs.repeated, jobs.misplaced];
+  };
+  const cutShort = (at) => [
+    { is: 'started', key, at },
+    { is: 'finished', key },
+  ];
+  const whole = (at) => [...cutShort(at), { is: 'outlived', key, startedAt: at }];
+  expect(faultsOf([...cutShort(1), ...whole(2)])).toEqual([0, 0, 0]);
+  expect(faultsOf([{ is: 'started', key, at: 1 }])).toEqual([1, 0, 0]);
+  expect(faultsOf([...whole(1), ...whole(2)])).toEqual([0, 1, 0]);
+  expect(faultsOf(whole(1), 'delayed')).toEqual([0, 0, 1]);
+  expect(faultsOf([], 'dead')).toEqual([0, 0, 1]);
+  expect(isClean(audit({ entries: [], arrived: [], stored: [] }))).toBe(false);
+});

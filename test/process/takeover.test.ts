@@ -1,0 +1,210 @@
+import { rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { open } from 'spillway';
+import { describe, expect, test } from 'vitest';
+import { ownerPid } from '../support/owner.js';
+import { openStore, range, statsOf, tempFolder } from '../support/store.js';
+import { isRunning, startPeer, valuesIn } from './support.js';
+
+const ENDINGS = {
+  'is killed': (owner) => owner.kill(),
+  closes: (owner) => owner.run(({ store }) => store.close()),
+  exits: (owner) => {
+    owner.run(() => process.exit());
+    return owner.ended;
+  },
+};
+
+/** Never yields, so it hears of nothing. Stops once a few lanes' worth have gone in after the file appeared. */
+function pushWithoutYielding({ queue, say }, signal) {
+  const { existsSync } = process.getBuiltinModule('node:fs');
+  let count = 0;
+  say('pushing');
+  for (let left = 5000; left > 0; count++) {
+    queue.push(count);
+    if (!existsSync(signal)) left--;
+    else if (count % 10 === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
+  }
+  return count;
+}
+
+describe.each([
+  ['process', 'process'],
+  ['worker', 'worker'],
+])('with a %s as owner and a %s standing by', (ownerKind, standbyKind) => {
+  test.each(Object.keys(ENDINGS))('the standby takes over when the owner %s', async (ending) => {
+    const path = tempFolder();
+    const owner = await startPeer(ownerKind).open({ path });
+    const standby = await startPeer(standbyKind).open({ path });
+    const before = ownerPid(path);
+    await standby.run((self) => {
+      self.queue.push('first');
+      self.emptied = self.queue.onEmpty();
+    });
+    await owner.run(({ queue }) => queue.push('second'));
+    await ENDINGS[ending](owner);
+    await expect.poll(() => ownerPid(path) ?? before).not.toBe(before);
+    const done = await standby.run(async ({ queue, emptied }) => {
+      const done = [];
+      queue.push('third');
+      queue.consume(({ data }) => done.push(data));
+      await emptied;
+      return done;
+    });
+    expect(done).toEqual(['first', 'second', 'third']);
+    expect(await standby.events()).toEqual([]);
+  });
+
+  test('a standby in a synchronous push loop takes over, and no push fails', async () => {
+    const path = tempFolder();
+    const signal = tempFolder();
+    const owner = await startPeer(ownerKind).open({ path });
+    const standby = await startPeer(standbyKind).open({ path, laneBytes: 65_536, maxWaitMs: 20_000 });
+    const pushed = standby.run(pushWithoutYielding, signal);
+    await standby.said('pushing');
+    await owner.kill();
+    rmSync(signal, { recursive: true });
+    const count = await pushed;
+    expect(await valuesIn((await openStore({ path })).store.queue('q'))).toEqual(range(count));
+  });
+});
+
+test('a worker in a synchronous push loop replaces its own engine, time after time', async () => {
+  const path = tempFolder();
+  const signal = tempFolder();
+  const worker = await startPeer('worker').open({ path, laneBytes: 65_536, maxWaitMs: 20_000 });
+  const pushed = worker.run(pushWithoutYielding, signal);
+  await worker.said('pushing');
+  for (let kills = 0; kills < 3; kills++) {
+    const engine = ownerPid(path);
+    process.kill(engine, 'SIGKILL');
+    await expect.poll(() => ownerPid(path) ?? engine).not.toBe(engine);
+  }
+  rmSync(signal, { recursive: true });
+  const count = await pushed;
+  expect(await valuesIn((await openStore({ path })).store.queue('q'))).toEqual(range(count));
+});
+
+test('a frozen owner gives errors and not hangs, and all is well when it resumes', async () => {
+  const path = tempFolder();
+  const owner = await startPeer('process').open({ path });
+  const closer = await startPeer('worker').open({ path });
+  const { store, events } = await openStore({ path, laneBytes: 65_536, maxWaitMs: 50 });
+  const queue = store.queue('q');
+  const done = [];
+  store.queue('jobs').consume(({ data }) => done.push(data));
+  await closer.run(({ store }) => void store.queue('jobs').consume(() => {}));
+  process.kill(owner.pid, 'SIGSTOP');
+
+  await closer.run(({ queue }) => queue.push('from the closer'));
+  let count = 0;
+  expect(() => {
+    for (; ; count++) queue.push(count);
+  }).toThrow(expect.objectContaining({ code: 'ERR_RING_FULL' }));
+  expect(store.health().accepting).toBe(false);
+  const calls = [
+    store.flush(),
+    store.stats(),
+    queue.onEmpty(),
+    startPeer('process').open({ path }),
+    closer.run(({ store }) => store.close({ timeoutMs: 100 })),
+  ];
+  const codes = await Promise.all(calls.map((call) => call.catch(({ code }) => code)));
+  expect(codes).toEqual(calls.map(() => 'ERR_OWNER_UNRESPONSIVE'));
+  expect(events.error.map(({ code }) => code)).toEqual(['ERR_OWNER_UNRESPONSIVE']);
+  expect(ownerPid(path)).toBe(owner.pid);
+
+  process.kill(owner.pid, 'SIGCONT');
+  await store.flush();
+  expect(store.health().accepting).toBe(true);
+  store.queue('jobs').push('later');
+  await expect.poll(() => done).toEqual(['later']);
+  expect(await valuesIn(queue)).toEqual(['from the closer', ...range(count)]);
+});
+
+test('an engine thread that ends is reported and replaced, while pushes go on and calls settle', async () => {
+  const path = tempFolder();
+  const peer = await startPeer('process').open({ path, maxWaitMs: 20_000 });
+  const { waiting, grownBytes } = await peer.run(async ({ store, queue, events }) => {
+    // The inspector is the one way to plant a fault in the engine's thread.
+    const inspector = new (process.getBuiltinModule('node:inspector').Session)();
+    inspector.connect();
+    inspector.once('NodeWorker.attachedToWorker', ({ params: { sessionId } }) => {
+      const params = { expression: "setImmediate(() => { throw new Error('planted'); })" };
+      const message = JSON.stringify({ id: 1, method: 'Runtime.evaluate', params });
+      inspector.post('NodeWorker.sendMessageToWorker', { sessionId, message });
+    });
+    inspector.post('NodeWorker.enable', { waitForDebuggerOnStart: false });
+    while (events.length === 0) await new Promise((resolve) => setTimeout(resolve, 1));
+    inspector.disconnect();
+    const before = process.memoryUsage().heapUsed;
+    const flushes = [];
+    for (let index = 0; index < 100_000; index++) {
+      queue.push('.'.repeat(600));
+      if (index % 1000 === 0) flushes.push(store.flush());
+    }
+    await Promise.all(flushes);
+    return { ...(await store.stats()).queues.q, grownBytes: process.memoryUsage().heapUsed - before };
+  });
+  expect(waiting).toBe(100_000);
+  expect(grownBytes).toBeLessThan(50e6);
+  expect(await peer.events()).toEqual(['ERR_ENGINE']);
+});
+
+test('an engine process that is killed is reported and replaced, and calls wait for the new one', async () => {
+  const path = tempFolder();
+  const worker = await startPeer('worker').open({ path });
+  const engine = ownerPid(path);
+  expect(engine).not.toBe(process.pid);
+  process.kill(engine, 'SIGSTOP');
+  const stats = worker.run(({ store, queue, say }) => {
+    queue.push('kept');
+    say('asked');
+    return store.stats();
+  });
+  await worker.said('asked');
+  process.kill(engine, 'SIGKILL');
+  expect((await stats).queues.q.waiting).toBe(1);
+  await expect.poll(() => worker.events()).toEqual(['ERR_ENGINE']);
+});
+
+test('an engine process outlasts Ctrl-C and SIGTERM, and ends with its parent', async () => {
+  const path = tempFolder();
+  const parent = startPeer('process');
+  await parent.run(async (self, path) => {
+    const { Worker } = process.getBuiltinModule('node:worker_threads');
+    const worker = new Worker(process.argv[1]);
+    self.ask = (source) =>
+      new Promise((resolve) => worker.once('message', resolve).postMessage({ source, input: path }));
+    await self.ask('(self, path) => self.open({ path })');
+  }, path);
+  const engine = ownerPid(path);
+  expect(engine).not.toBe(parent.pid);
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.kill(engine, signal);
+  await parent.run(({ ask }) => ask('({ store, queue }) => queue.push(1) && store.flush()'));
+  expect(ownerPid(path)).toBe(engine);
+  await parent.kill();
+  await expect.poll(() => isRunning(engine)).toBe(false);
+  expect((await statsOf((await openStore({ path })).store, 'q')).waiting).toBe(1);
+});
+
+test('deleting the lock and the socket as if they were stale never leaves two engines at work', async () => {
+  const path = tempFolder();
+  const owner = await startPeer('process').open({ path });
+  await owner.run(({ queue }) => queue.push(0));
+  process.kill(owner.pid, 'SIGSTOP');
+  for (const name of ['owner.lock', 'owner.sock']) rmSync(join(path, name));
+  let isOpen = false;
+  const opening = open({ path }).finally(() => {
+    isOpen = true;
+  });
+  await expect.poll(() => ownerPid(path)).toBe(process.pid);
+  await new Promise((resolve) => setTimeout(resolve, 700));
+  expect(isOpen).toBe(false);
+
+  process.kill(owner.pid, 'SIGCONT');
+  await using store = await opening;
+  await owner.run(({ store, queue }) => queue.push(1) && store.flush());
+  expect(await valuesIn(store.queue('q'))).toEqual([0, 1]);
+  await expect.poll(() => owner.events()).toEqual(['ERR_ENGINE']);
+});
