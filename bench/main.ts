@@ -7,7 +7,6 @@ import { type Report, type RowResult, runRows, type Settings } from './harness/r
 import { merged, writeDocs } from './report/docs.js';
 import { rowText, summaryText, wideTable } from './report/tables.js';
 import { ROWS } from './rows/index.js';
-import { WIDE_ROWS } from './rows/wide.js';
 
 const USAGE = `Usage: npm run bench -- [options]
 
@@ -55,18 +54,18 @@ async function main(): Promise<void> {
   const rounds = Number(values.rounds ?? saved?.rounds ?? (wide ? 2 : quick ? 3 : 5));
   if (!(scale > 0 && scale <= 100)) throw new Error('--scale takes a number above 0, up to 100.');
   if (!(Number.isInteger(rounds) && rounds > 0)) throw new Error('--rounds takes a whole number above 0.');
-  const pattern = new RegExp(filter ?? '');
   const settings: Settings = {
+    isWide: wide ?? false,
     scale,
     rounds,
     folder: values.folder ? userPath(values.folder) : resolve(ROOT, 'data'),
-    includes: (row, contender) => pattern.test(wide ? `${row.id}/${contender.name}` : row.id),
+    filter: new RegExp(filter ?? ''),
   };
 
   const show = (row: RowResult): void => (wide ? console.error(`Measured ${row.id}`) : console.log(rowText(row)));
   const reports = saved ? [saved] : [];
   if (saved && filter === undefined) saved.rows.forEach(show);
-  else reports.push(await runRows(wide ? WIDE_ROWS : ROWS, settings, show));
+  else reports.push(await runRows(settings, show));
   const report = saved ? merged(reports) : reports[0];
 
   console.log(wide ? wideTable(report) : summaryText(report));

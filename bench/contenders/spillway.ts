@@ -1,12 +1,15 @@
 /** Spillway as the rows use it, on this thread and elsewhere. */
 import { type CodecName, type OpenOptions, open, type PushOptions, type Queue, type Store } from 'spillway';
-import { type Holder, inTurns, sms, smsBytes } from '../harness/messages.js';
-import { type Place, type Remote, startRemote } from '../harness/remote.js';
+import { type Holder, inTurns, sms, smsBytes, type Visit } from '../harness/messages.js';
+import { type Remote, startRemote } from '../harness/remote.js';
 import type { Context } from '../harness/row.js';
 
 export const QUEUE = 'bench';
 
-export async function openStore(context: Context, options: Partial<OpenOptions> = {}): Promise<Store> {
+export async function openStore(
+  context: Pick<Context, 'folder' | 'defer'>,
+  options: Partial<OpenOptions> = {},
+): Promise<Store> {
   const store = await open({ path: context.folder, ...options });
   context.defer(() => store.close({ timeoutMs: 0 }));
   // Outages and purges are part of the work.
@@ -24,7 +27,7 @@ export async function openQueue(context: Context, codec?: CodecName): Promise<Op
   return { store, queue, takeAll: (visit) => takeAll(queue, visit) };
 }
 
-export async function takeAll(queue: Queue, visit: (message: unknown) => void): Promise<void> {
+async function takeAll(queue: Queue, visit: Visit): Promise<void> {
   for await (const page of queue.pages()) for (const { data } of page) visit(data);
   await queue.purge({ state: 'waiting' });
 }
@@ -50,8 +53,8 @@ export async function producer(path: string): Promise<(share: Share) => Promise<
   };
 }
 
-export async function startProducer(place: Place, context: Context): Promise<Remote<Share, void>> {
-  const remote = await startRemote(place, import.meta.url, producer, context.folder);
+export async function startProducer(context: Context): Promise<Remote<Share, void>> {
+  const remote = await startRemote('thread', import.meta.url, producer, context.folder);
   context.defer(() => remote.close());
   return remote;
 }

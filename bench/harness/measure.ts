@@ -6,6 +6,7 @@ import type { Figures, Metric } from './figures.js';
 import { type Context, scaled } from './row.js';
 
 export interface Order extends Pick<Context, 'scale' | 'folder' | 'redisUrl' | 'rabbitUrl'> {
+  isWide: boolean;
   rowId: string;
   contenderIndex: number;
   rounds: number;
@@ -19,8 +20,11 @@ export interface Measurement {
   series: Context['series'];
 }
 
+/** A round that waits for a lost message would otherwise wait for ever. */
+const ROUND_MAX_MS = 120_000;
+
 export async function measure(order: Order): Promise<() => Promise<Measurement>> {
-  const [{ contenders, isOnce }] = [...ROWS, ...WIDE_ROWS].filter(({ id }) => id === order.rowId);
+  const [{ contenders, isOnce }] = (order.isWide ? WIDE_ROWS : ROWS).filter(({ id }) => id === order.rowId);
   const contender = contenders[order.contenderIndex];
   const closers: (() => unknown)[] = [];
   const count = scaled(contender.count, order.scale);
@@ -31,13 +35,22 @@ export async function measure(order: Order): Promise<() => Promise<Measurement>>
     const iterations = isOnce ? 1 : order.rounds;
     const bench = new Bench({ iterations, time: 0, warmup: !isOnce, warmupIterations: 1, warmupTime: 0, throws: true });
     const all: Figures[] = [];
+    const watchdog = setTimeout(giveUp, ROUND_MAX_MS * Math.max(1, order.scale));
+    const beforeEach = (): void => {
+      watchdog.refresh();
+      globalThis.gc?.();
+    };
     // A round holds its own clock, because filling and checking must stay outside it.
-    bench.add(contender.name, async () => void all.push(await round()), { beforeEach: () => globalThis.gc?.() });
+    bench.add(contender.name, async () => void all.push(await round()), { beforeEach });
     await bench.run();
     for (const close of closers) await close();
     const rounds = all.slice(-iterations);
     return { count, figures: summarize(rounds), rounds, series: context.series };
   };
+}
+
+function giveUp(): never {
+  throw new Error('The round did not end. A message may be lost.');
 }
 
 function summarize(rounds: readonly Figures[]): Figures {

@@ -2,6 +2,8 @@
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem } from 'node:os';
 import { join } from 'node:path';
+import { ROWS } from '../rows/index.js';
+import { WIDE_ROWS } from '../rows/wide.js';
 import type { Figures } from './figures.js';
 import { type Measurement, measure, type Order } from './measure.js';
 import { startRemote } from './remote.js';
@@ -10,11 +12,12 @@ import { Brokers, install, SLOW_SYNC } from './supplies.js';
 import type { Verdict } from './targets.js';
 
 export interface Settings {
+  isWide: boolean;
   scale: number;
   rounds: number;
   /** Where the stores go, which decides the disk that is measured. */
   folder: string;
-  includes(row: Row, contender: Contender): boolean;
+  filter: RegExp;
 }
 
 export interface Result extends Partial<Measurement> {
@@ -41,12 +44,11 @@ export interface Report {
 
 const MEASURE_MODULE = new URL('./measure.js', import.meta.url).href;
 
-export async function runRows(
-  all: readonly Row[],
-  settings: Settings,
-  onRow: (row: RowResult) => void,
-): Promise<Report> {
-  const { scale, rounds, includes } = settings;
+export async function runRows(settings: Settings, onRow: (row: RowResult) => void): Promise<Report> {
+  const { isWide, scale, rounds, filter } = settings;
+  const all = isWide ? WIDE_ROWS : ROWS;
+  // Elsewhere a row is measured whole, since its targets compare its contenders.
+  const includes = ({ id }: Row, { name }: Contender): boolean => filter.test(isWide ? `${id}/${name}` : id);
   const rows = all.filter((row) => row.contenders.some((contender) => includes(row, contender)));
   if (rows.length === 0) throw new Error(`No row matches. There are: ${all.map(({ id }) => id).join(', ')}.`);
   install(needsOf(rows));
@@ -60,7 +62,7 @@ export async function runRows(
       for (const [contenderIndex, contender] of row.contenders.entries()) {
         if (!includes(row, contender)) continue;
         const folder = mkdtempSync(join(settings.folder, 'bench-'));
-        const order = { rowId: row.id, contenderIndex, scale, rounds, folder, ...brokers.urls };
+        const order = { isWide, rowId: row.id, contenderIndex, scale, rounds, folder, ...brokers.urls };
         results.push(await runContender(contender, order, results[0]));
       }
     } finally {
@@ -85,7 +87,7 @@ async function runContender(contender: Contender, order: Order, first: Result | 
     const [own, base] = [measurement.figures, (first ?? measurement).figures] as Required<Figures>[];
     return { name, guarantee, ...measurement, verdicts: base ? targets.map((target) => target(own, base)) : [] };
   } catch (error) {
-    return { name, guarantee, verdicts: [], failure: (error as Error).message };
+    return { name, guarantee, verdicts: [], failure: `${(error as Error).message} Its output is above.` };
   } finally {
     process.off('exit', removeFolder);
     removeFolder();

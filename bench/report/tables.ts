@@ -41,7 +41,7 @@ export function rowText({ id, title, results }: RowResult): string {
 export function conditionsText({ machine, versions, scale, rounds }: Report): string {
   const software = Object.entries(versions).map(([name, version]) => `${name} ${version}`);
   const size = scale === 1 ? '' : `, with every size at ${scale} times the stated one`;
-  return `Measured on ${machine}, with ${software.join(', ')}. Medians of ${rounds} rounds${size}.`;
+  return `Measured on ${machine}, with ${software.join(', ')}. ${rounds === 1 ? 'One round' : `Medians of ${rounds} rounds`}${size}.`;
 }
 
 export function summaryText(report: Report): string {

@@ -93,7 +93,7 @@ function producerThreads(threads: number): Contender {
     count: 400_000,
     async setUp(context) {
       const opened = await openQueue(context);
-      const producers = await Promise.all(listOf(threads, () => startProducer('thread', context)));
+      const producers = await Promise.all(listOf(threads, () => startProducer(context)));
       const count = Math.ceil(context.count / threads);
       const pushAll = () => Promise.all(producers.map(({ call }, at) => call({ first: at * count, count })));
       return async () => {
