@@ -57,11 +57,11 @@ export function knownQueue({ queues }: StoreStats, name: string): QueueStats {
   throw new CommandError('ERR_NO_QUEUE', `The store has no queue ${JSON.stringify(name)}. ${known}`);
 }
 
-/** Opening a store makes files in it, and the application could not open those that root made. */
+/** The files that root makes go to the folder's owner. Where that is root, as on a mount point, they would stay root's. */
 export function refuseRootAsGuest(path: string): void {
   if (process.geteuid?.() !== 0 || !existsSync(identityPath(path))) return;
   const { uid, gid } = statSync(identityPath(path));
-  if (uid === 0) return;
+  if (uid === 0 || statSync(path).uid !== 0) return;
   throw new CommandError(
     'ERR_WRONG_USER',
     `The store belongs to user ${uid}, whom files made by root would lock out. Run this as that user: ` +

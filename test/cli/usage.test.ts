@@ -67,7 +67,7 @@ test('a mistyped queue is an error that names the real ones', async () => {
   }
 });
 
-test.runIf(process.geteuid() === 0)("root is kept out of another user's store", async () => {
+test.runIf(process.geteuid() === 0)("root is kept out of another user's store in a folder of root's", async () => {
   const path = await abandoned(() => {});
   chownSync(join(path, 'spillway.json'), 1234, 1234);
   expect(await spillwayJson(['stats', path])).toMatchObject({ code: 1, error: { code: 'ERR_WRONG_USER' } });
