@@ -216,15 +216,18 @@ export class ForwardLoop<T> implements Forwarder {
   }
 
   #succeeded(batch: Batch<T>): void {
+    // A kept batch's `more` dates from before the outage, so it cannot end the ramp.
+    const mayBeMore = batch.more || batch === this.#kept;
     this.#kept = undefined;
     this.#failureCount = 0;
     this.#isBehind = batch.more;
     if (this.#lastSendMs < this.#settings.timeoutMs / 4) {
       this.#batchLimit = Math.min(this.#settings.batchSize, this.#batchLimit * 2);
     }
-    if (batch.more) this.#pacer.succeeded(performance.now());
+    if (mayBeMore) this.#pacer.succeeded(performance.now());
     else this.#pacer.caughtUp();
-    this.#setState(batch.more && this.#status.state !== 'live' ? 'catching-up' : 'live');
+    const isRecovering = this.#status.state !== 'live' || this.#pacer.isRamping;
+    this.#setState(batch.more && isRecovering ? 'catching-up' : 'live');
   }
 
   async #backOff(error: unknown): Promise<void> {

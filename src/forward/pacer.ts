@@ -23,6 +23,10 @@ export class Pacer {
     return this.#bucket.perSecond < Infinity;
   }
 
+  get isRamping(): boolean {
+    return this.#rampPerSecond < Infinity;
+  }
+
   /** The most that one batch should hold. */
   get burst(): number {
     return this.#bucket.burst;

@@ -93,6 +93,21 @@ test('a backlog from before a restart is ramped', async () => {
   expect([...new Set(sizes.slice(0, -1))].slice(0, 2)).toEqual([100, 200]);
 });
 
+test('a backlog is ramped although the batch that the outage left in doubt was the last at the time', async () => {
+  const { store } = await openStore();
+  const queue = store.queue('q');
+  const sizes = [];
+  const send = async (messages) => {
+    if (sizes.push(messages.length) > 1) return;
+    queue.pushMany(range(300));
+    throw new Error('no reply');
+  };
+  queue.push(0);
+  queue.forward({ send, onceOnly: true });
+  await queue.onEmpty();
+  expect(sizes.slice(0, 3)).toEqual([1, 1, 100]);
+});
+
 test('order, ids and the rate limit hold when the clock goes back an hour and forward a day, across a restart', async () => {
   const source = `
     import { open } from 'spillway';
