@@ -7,6 +7,7 @@ export type ErrorCode =
   | 'ERR_ENCODE'
   | 'ERR_ENGINE'
   | 'ERR_EXPIRED'
+  | 'ERR_IN_USE'
   | 'ERR_INSTALL'
   | 'ERR_INVALID_OPTION'
   | 'ERR_INVALID_PATH'

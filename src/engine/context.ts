@@ -13,6 +13,8 @@ export interface Context extends WalContext {
   /** Read once per turn. */
   readonly nowMs: number;
   readonly steadyMs: number;
+  /** The disk is full, so a turn must move little: a move needs room for both copies. */
+  readonly isShortOfSpace: boolean;
   /** Sent if the turn commits. */
   emit(event: EngineEvent): void;
   /** Run if the turn commits. */

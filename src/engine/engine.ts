@@ -4,14 +4,15 @@
  * E1  A turn is one transaction: take in the lanes, apply outcomes, move what is due, answer calls.
  * E2  Nothing that a turn decides is seen outside before it commits: not a reply, an event or free space in a lane.
  * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
+ * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
  */
-import { messageOf, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
+import { type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import { Board } from '../protocol/board.js';
 import type { CallName, EngineEvent, Request } from '../protocol/calls.js';
-import { currentBoot, recoverRing } from '../recovery/replay.js';
+import { currentBoot, recoverRing, reportReboot } from '../recovery/replay.js';
 import { keepFile } from '../recovery/set-aside.js';
 import type { Storage } from '../recovery/storage.js';
-import { Admission, Control } from '../ring/control.js';
+import { Admission, type Control } from '../ring/control.js';
 import type { Harvest, Intake } from '../ring/intake.js';
 import { type Clock, NOT_YET } from './context.js';
 import { Ledger, readStoreRow } from './ledger.js';
@@ -34,10 +35,12 @@ const INTAKE_MAX_BYTES = 8 * 2 ** 20;
 const INTAKE_MIN_BYTES = 16_384;
 const BUSY_BYTES = 2 ** 18;
 const RETRY_MS = 250;
+/** A full disk takes pushes again once it has this much room. */
+const RESUME_BYTES = 2 ** 18;
 const PATROL_MS = 100;
 const SIDE_SWEEP_MS = 10_000;
 /** These see everything that was accepted before they were made. */
-const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep']);
+const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'verify']);
 /** Their callers would only ask again, so they wait out a failing disk. */
 const PATIENT = new Set<CallName>(['empty', 'takeJobs', 'failJob', 'claim', 'takeBatch', 'settle', 'rewind', 'report']);
 
@@ -60,6 +63,7 @@ export class Engine {
   #intakeBytes = INTAKE_MAX_BYTES;
   #trouble: (PlainError & { admission: Admission }) | undefined;
   #intakeAtMs = 0;
+  #resumeBytes = RESUME_BYTES;
   #patrolAtMs = 0;
   #sideSweepAtMs = 0;
   #wakeAt = 0;
@@ -69,9 +73,10 @@ export class Engine {
     this.#storage = storage;
     this.#clock = clock;
     this.#emit = emit;
-    this.#control = new Control(folder, storage.rows.salt);
     const report = (detail: PlainError): void => emit({ event: 'error', detail });
-    this.#intake = recoverRing(folder, this.#control, readStoreRow(storage.rows), report);
+    const row = readStoreRow(storage.rows);
+    reportReboot(folder, row, report);
+    ({ control: this.#control, intake: this.#intake } = recoverRing(folder, row, report));
     this.#turn = new Turn(folder, storage, this.#intake, emit);
     this.#monitor = new Monitor(this.#turn);
   }
@@ -94,7 +99,7 @@ export class Engine {
     const turn = this.#turn;
     turn.begin(this.#clock);
     const patrols = turn.steadyMs >= this.#patrolAtMs;
-    const takesIn = turn.steadyMs >= this.#intakeAtMs;
+    const takesIn = this.#mayTakeIn();
     if (!patrols && !this.#hasWork(takesIn)) return 'idle';
     if (patrols) {
       this.#patrolAtMs = turn.steadyMs + PATROL_MS;
@@ -104,14 +109,18 @@ export class Engine {
 
     let harvest: Harvest | undefined;
     try {
-      this.#storage.rows.transact(() => {
+      this.#storage.transact(() => {
         harvest = this.#work(takesIn, patrols);
+        return { messageCount: (turn.ledger as Ledger).messageCount, hasAdded: !!harvest?.sizeBytes };
       });
     } catch (error) {
       this.#recover(error, takesIn);
       return takesIn ? 'busy' : 'idle';
     }
-    return this.#afterCommit(this.#service as Service, harvest);
+    const pace = this.#afterCommit(this.#service as Service, harvest);
+    if (this.#isStopping || !this.#storage.maintain(turn.steadyMs)) return pace;
+    this.#isUrged = true;
+    return 'busy';
   }
 
   /** Stores what the lanes hold now, and notes that the engine stopped in good order. */
@@ -123,11 +132,21 @@ export class Engine {
       this.#patrolAtMs = 0;
       this.runTurn();
     } while (this.#storedBelowTicket < belowTicket && !this.#trouble);
+    this.#storage.finish();
   }
 
   close(): void {
     this.#intake.close();
     this.#control.close();
+  }
+
+  /** E4. A failed turn costs the engine its memory, so on a full disk it does not try while there is plainly no room. */
+  #mayTakeIn(): boolean {
+    const { steadyMs } = this.#turn;
+    if (steadyMs < this.#intakeAtMs) return false;
+    if (this.#trouble?.admission !== Admission.DISK_FULL || this.#storage.hasRoom(this.#resumeBytes)) return true;
+    this.#intakeAtMs = steadyMs + RETRY_MS;
+    return false;
   }
 
   #hasWork(takesIn: boolean): boolean {
@@ -139,6 +158,11 @@ export class Engine {
   #work(takesIn: boolean, patrols: boolean): Harvest | undefined {
     const service = this.#service ?? this.#load();
     const { ledger } = service;
+    if (!this.#hasStarted) {
+      ledger.row.boot = currentBoot();
+      ledger.row.lanes = [];
+      ledger.recordMarks(this.#intake.marks(), this.#control.nextTicket());
+    }
     const harvest = takesIn ? this.#takeIn(ledger) : undefined;
     this.#monitor.sample(ledger); // After the intake, or what a dead process left would pass for a rate.
     service.jobs.collect();
@@ -149,7 +173,7 @@ export class Engine {
     this.#answerCalls(service, harvest?.belowTicket ?? this.#storedBelowTicket);
     this.#monitor.checkPressure(ledger);
     if (patrols) for (const queue of ledger.queues.values()) queue.history.save(this.#isStopping);
-    if (this.#isStopping) ledger.row.boot = null;
+    if (this.#isStopping && !this.#trouble) ledger.row.boot = null;
     ledger.flush();
     return harvest;
   }
@@ -162,11 +186,6 @@ export class Engine {
   }
 
   #takeIn(ledger: Ledger): Harvest {
-    if (!this.#hasStarted) {
-      ledger.row.boot = currentBoot();
-      ledger.row.lanes = [];
-      ledger.recordMarks(this.#intake.marks(), this.#control.nextTicket());
-    }
     const sink = {
       accept: ledger.accept.bind(ledger),
       damaged: (path: string): void => {
@@ -203,8 +222,9 @@ export class Engine {
   #afterCommit(service: Service, harvest: Harvest | undefined): Pace {
     const turn = this.#turn;
     const hasLeftovers = harvest !== undefined && harvest.sizeBytes >= this.#intakeBytes;
+    this.#hasStarted = true;
     if (harvest) {
-      this.#hasStarted = true;
+      this.#resumeBytes = RESUME_BYTES;
       this.#storedBelowTicket = harvest.belowTicket;
       this.#intakeBytes = Math.min(INTAKE_MAX_BYTES, this.#intakeBytes * 2);
       if (!hasLeftovers) this.#trouble = undefined;
@@ -231,20 +251,21 @@ export class Engine {
     return false;
   }
 
-  /** E3. Pushes are refused until the lanes are stored; meanwhile turns go on without them, so that the backlog drains. */
+  /** E3, E4 */
   #recover(error: unknown, tookIn: boolean): void {
     this.#service = undefined;
     this.#turn.abandon();
-    const isDiskFull = this.#storage.afterFailure(error) === 'disk-full';
-    const trouble: PlainError = isDiskFull
-      ? { code: 'ERR_DISK_FULL', message: `The disk that holds ${this.#folder} is full. Free some space.` }
-      : { code: 'ERR_STORAGE', message: `The store in ${this.#folder} could not be written: ${messageOf(error)}` };
+    const trouble = this.#storage.afterFailure(error);
+    const isDiskFull = trouble.code === 'ERR_DISK_FULL';
     if (trouble.code !== this.#trouble?.code) this.#emit({ event: 'error', detail: trouble });
     this.#trouble = { ...trouble, admission: isDiskFull ? Admission.DISK_FULL : Admission.FAILING };
     this.#control.refuse(this.#trouble.admission);
     this.#wakeAt = Infinity;
     this.#isUrged = tookIn;
     if (tookIn) {
+      // A group goes in whole, so the least that can be taken may still be large.
+      if (this.#intakeBytes === INTAKE_MIN_BYTES)
+        this.#resumeBytes = Math.max(RESUME_BYTES, this.#storage.rows.writtenBytes);
       this.#intakeAtMs = this.#clock.steadyMs() + RETRY_MS;
       this.#intakeBytes = Math.max(INTAKE_MIN_BYTES, this.#intakeBytes / 8);
       return;

@@ -5,7 +5,7 @@ import type { Limits } from '../ring/control.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
 import { STORE_KEY, Table } from '../wal/keys.js';
 import type { Rows } from '../wal/rows.js';
-import { newQueueRow, type QueueRow, type StoreRow } from '../wal/schema.js';
+import { messageCountOf, newQueueRow, type QueueRow, type StoreRow } from '../wal/schema.js';
 import type { Context } from './context.js';
 import { QueueState } from './queue-state.js';
 
@@ -14,8 +14,7 @@ const HAND_OUTS_PER_STORE = 8;
 
 export function readStoreRow(rows: Rows): StoreRow {
   const row = rows.getJson<StoreRow>(STORE_KEY);
-  if (!row)
-    throw new SpillwayError('ERR_DAMAGED', "The store's own row is damaged. Run `spillway salvage` on the folder.");
+  if (!row) throw new SpillwayError('ERR_DAMAGED', "The store's own row is damaged.");
   return row;
 }
 
@@ -44,6 +43,12 @@ export class Ledger {
       for (const part of [queue.backlog, queue.delayed, queue.dead]) part.recount();
       context.rows.putJson(key, queue.row);
     }
+  }
+
+  get messageCount(): number {
+    let count = 0;
+    for (const { row } of this.queues.values()) count += messageCountOf(row);
+    return count;
   }
 
   get usedBytes(): number {

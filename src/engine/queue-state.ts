@@ -38,6 +38,7 @@ import { History } from './history.js';
 export const ROWS_PER_TURN = 500;
 /** And how much of them it reads, all of which is in memory until the commit. */
 export const BYTES_PER_TURN = 8 * 2 ** 20;
+const SHORT_BYTES_PER_TURN = 2 ** 17;
 
 /** Each priority has two ranks: first the jobs whose consumer died while running them, then the rest. */
 function rankOf(priority: number, crashed: boolean): number {
@@ -140,7 +141,7 @@ export class QueueState {
     for (const key of this.delayed.keys([], dueByMs, ROWS_PER_TURN)) {
       this.delayed.take(key, (region, offset) => this.enqueue(region, offset, sizeAt(region, offset)));
       sizeBytes += tallyOf(key).bytes;
-      if (sizeBytes >= BYTES_PER_TURN) break;
+      if (sizeBytes >= (this.#context.isShortOfSpace ? SHORT_BYTES_PER_TURN : BYTES_PER_TURN)) break;
     }
     this.#nextDueAt = this.delayed.keys([], Infinity, 1)[0]?.[2] ?? Infinity;
   }

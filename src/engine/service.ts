@@ -2,6 +2,7 @@
 import { SpillwayError } from '../base/errors.js';
 import type { Board } from '../protocol/board.js';
 import { type CallName, PROTOCOL_VERSION, type Reply, type Request } from '../protocol/calls.js';
+import { inspectPage } from '../recovery/inspection.js';
 import { BatchLeases } from './batch-leases.js';
 import { list, retryDead, sweep } from './browse.js';
 import { type Context, NOT_YET, type NotYet } from './context.js';
@@ -24,6 +25,7 @@ export class Service {
   readonly jobs: JobLeases;
   readonly dispatch: JobDispatch;
   readonly batches: BatchLeases;
+  readonly #context: Context;
   readonly #monitor: Monitor;
 
   /** Inside a transaction. */
@@ -32,6 +34,7 @@ export class Service {
     this.batches = new BatchLeases(context, ledger);
     this.jobs = new JobLeases(context, ledger, board);
     this.dispatch = new JobDispatch(context, ledger, this.jobs);
+    this.#context = context;
     this.#monitor = monitor;
   }
 
@@ -74,6 +77,7 @@ export class Service {
     },
     retryDead: (request) => retryDead(this.#touch(request), request.ids),
     history: ({ queue }) => this.ledger.byName(queue).history.newestFirst(),
+    verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {
       this.#touch(request).row.paused = request.paused;
       this.dispatch.preempt();

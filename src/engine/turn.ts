@@ -32,6 +32,10 @@ export class Turn implements Context {
     return this.#storage.rows;
   }
 
+  get isShortOfSpace(): boolean {
+    return this.#storage.isShort;
+  }
+
   begin(clock: Clock): void {
     this.nowMs = clock.wallMs();
     this.steadyMs = clock.steadyMs();

@@ -41,6 +41,11 @@ export interface Calls {
   };
   retryDead: { request: OnQueue & { ids: string[] }; reply: number };
   history: { request: OnQueue; reply: Outcome[] };
+  /** Reads a page of the data file's rows, and says what is wrong with them. */
+  verify: {
+    request: { from: Cursor | undefined };
+    reply: { rowCount: number; messageCount: number; problems: string[]; next: Cursor | undefined };
+  };
   pause: { request: OnQueue & { paused: boolean }; reply: null };
 
   /** Replies once there are jobs. `cells` holds each record's board cell; stamps count up from `stamp`. */

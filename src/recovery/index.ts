@@ -1,12 +1,96 @@
+/** Checking and repairing a store's folder by hand. Neither loads LMDB into the calling process, or creates a store. */
+import { closeSync, statSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { SpillwayError } from '../base/errors.js';
+import { handOverChanges } from '../base/ownership.js';
+import { dataPath, folderError, identityPath, ownerLockPath, readIdentity, writeIdentity } from '../protocol/folder.js';
+import { tryHold } from '../ring/mapped-file.js';
+import { newStoreRow, type StoreRow } from '../wal/schema.js';
+import { check, holdsStore, mend, refuseNewerFiles } from './mend.js';
+import { recoverRing } from './replay.js';
 import type { SalvageReport, VerifyReport } from './reports.js';
+import { unresponsive, verifyThroughOwner } from './verify-live.js';
+import { verifyRing } from './verify-ring.js';
 
 export type { SalvageReport, VerifyReport };
 
-export async function verify(folder: string): Promise<VerifyReport> {
-  throw new SpillwayError('ERR_ENGINE', `This build cannot verify ${folder} yet.`);
+/** Between one owner and the next, the lock is held and nobody answers. */
+const OWNER_TRIES = 100;
+const OWNER_RETRY_MS = 50;
+
+/** Reads every row, lane and side file, and changes no message. Works on a folder that is in use. */
+export async function verify(path: string): Promise<VerifyReport> {
+  const folder = storeIn(path);
+  for (let tries = 0; tries < OWNER_TRIES; tries++) {
+    const report = (await withLock(folder, verifyAtRest)) ?? (await verifyThroughOwner(folder));
+    if (report) return report;
+    await sleep(OWNER_RETRY_MS);
+  }
+  throw unresponsive(folder);
 }
 
-export async function salvage(folder: string): Promise<SalvageReport> {
-  throw new SpillwayError('ERR_ENGINE', `This build cannot salvage ${folder} yet.`);
+/** Repairs what `verify` finds, keeping the damaged files under `damaged/`. Refuses a folder that is in use. */
+export async function salvage(path: string): Promise<SalvageReport> {
+  const folder = storeIn(path);
+  const report = await withLock(folder, salvageAtRest);
+  if (report) return report;
+  throw new SpillwayError('ERR_IN_USE', `The store in ${folder} is in use. Stop every process that has it open first.`);
+}
+
+function storeIn(path: string): string {
+  const folder = resolve(path);
+  if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory() || !holdsStore(folder)) {
+    throw new SpillwayError('ERR_NO_STORE', `There is no store in ${JSON.stringify(path)}. Check the path.`);
+  }
+  refuseNewerFiles(folder);
+  return folder;
+}
+
+/** `undefined` if another holds the lock. */
+async function withLock<Report>(
+  folder: string,
+  work: (folder: string, lockFd: number) => Promise<Report>,
+): Promise<Report | undefined> {
+  const lockFd = tryHold(ownerLockPath(folder));
+  if (lockFd === undefined) return undefined;
+  try {
+    return await work(folder, lockFd);
+  } catch (error) {
+    throw folderError(error, folder);
+  } finally {
+    handOverChanges(folder, 0);
+    closeSync(lockFd);
+  }
+}
+
+function describeIdentityLoss(folder: string): string[] {
+  return readIdentity(folder) === undefined ? [`${identityPath(folder)} is missing or damaged.`] : [];
+}
+
+async function verifyAtRest(folder: string, lockFd: number): Promise<VerifyReport> {
+  const data = await check(folder, lockFd);
+  const id = readIdentity(folder);
+  const row = data.row ?? (id === undefined ? undefined : newStoreRow(id));
+  const ring = row ? verifyRing(folder, row) : { messageCount: 0, problems: [] };
+  const problems = [
+    ...describeIdentityLoss(folder),
+    ...data.problems.map((problem) => `${dataPath(folder)}: ${problem}`),
+    ...ring.problems,
+  ];
+  const messageCount = data.messageCount + ring.messageCount;
+  return { ok: problems.length === 0, live: false, rowCount: data.rowCount, messageCount, problems };
+}
+
+async function salvageAtRest(folder: string, lockFd: number): Promise<SalvageReport> {
+  const identityLoss = describeIdentityLoss(folder);
+  const { rebuilt, messageCount, lostCount, ...mended } = await mend(folder, lockFd, true);
+  const row = mended.row as StoreRow;
+  if (identityLoss.length > 0) writeIdentity(folder, row.id);
+  const ringProblems = verifyRing(folder, row).problems;
+  const { control, intake } = recoverRing(folder, row, () => {});
+  intake.close();
+  control.close();
+  const problems = [...identityLoss, ...mended.problems, ...ringProblems];
+  return { ok: lostCount === 0 && ringProblems.length === 0, rebuilt, messageCount, lostCount, problems };
 }

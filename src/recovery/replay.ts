@@ -5,96 +5,101 @@
  * A lane that someone holds has been in memory ever since it was last checked, and is trusted. Any other may have been
  * through a power cut, so its cursors are rebuilt from its records.
  */
-import { closeSync, mkdirSync, readFileSync } from 'node:fs';
+import { closeSync, ftruncateSync, mkdirSync, readFileSync } from 'node:fs';
 import type { PlainError } from '../base/errors.js';
-import type { Control } from '../ring/control.js';
+import { saltOf } from '../protocol/folder.js';
+import { Control, controlPath, hasControl } from '../ring/control.js';
 import { Intake } from '../ring/intake.js';
-import type { Lane } from '../ring/lane.js';
-import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
-import { impliedCapacity, LaneFile, laneIndexes, lanePath, lanesPath, statedCapacity } from '../ring/lane-file.js';
+import type { LaneMark } from '../ring/lane-cursor.js';
+import { LANE_MIN_BYTES, LaneFile, lanesPath, statedCapacity } from '../ring/lane-file.js';
 import { tryHold } from '../ring/mapped-file.js';
-import { hasFlag, MORE, RECORD_HEADER_BYTES } from '../ring/record.js';
+import { RECORD_HEADER_BYTES } from '../ring/record.js';
 import { sidePath } from '../ring/side-file.js';
 import type { StoreRow } from '../wal/schema.js';
+import { capacityOf, describeRuin, type KnownLane, knownLanes, walkLane } from './lanes.js';
 import { keepFile } from './set-aside.js';
 
 /** More than the tickets that one lane's unread side files can hold. */
 const SIDE_TICKETS = 2 ** 24;
 
 type Report = (trouble: PlainError) => void;
+type Recovered = Readonly<{ file: LaneFile; mark: LaneMark; lastTicket: number }>;
 
 export function currentBoot(): string {
   return readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
 }
 
-export function recoverRing(folder: string, control: Control, row: StoreRow, report: Report): Intake {
+/** A power cut can take a lane's last records together with the tail that told of them, and leave no other trace. */
+export function reportReboot(folder: string, row: StoreRow, report: Report): void {
+  if (row.boot === null || row.boot === currentBoot()) return;
+  report({
+    code: 'ERR_UNFLUSHED_LOST',
+    message:
+      `The store in ${folder} was not closed, and its machine has since restarted or changed. All that was flushed ` +
+      'is here; if the power failed, pushes from the last milliseconds may be missing.',
+  });
+}
+
+export function describeControlLoss(folder: string, row: StoreRow): string | undefined {
+  if (row.lanes.length === 0 || hasControl(folder)) return undefined;
+  return `${controlPath(folder)} is missing or damaged. No message is lost, but jobs that had just finished may run again.`;
+}
+
+export function recoverRing(folder: string, row: StoreRow, report: Report): { control: Control; intake: Intake } {
   for (const path of [lanesPath(folder), sidePath(folder)]) mkdirSync(path, { recursive: true, mode: 0o700 });
-  if (row.boot !== null && row.boot !== currentBoot()) {
-    report({
-      code: 'ERR_UNFLUSHED_LOST',
-      message:
-        `The store in ${folder} was not closed, and its machine has since restarted or changed. All that was flushed ` +
-        'is here; if the power failed, pushes from the last milliseconds may be missing.',
-    });
-  }
-
+  const controlLoss = describeControlLoss(folder, row);
+  if (controlLoss) report({ code: 'ERR_DAMAGED', message: controlLoss });
+  const control = new Control(folder, saltOf(row.id));
   const intake = new Intake(folder, control);
-  const storedMarks = new Map(row.lanes.map(([index, position, ticket]) => [index, { position, ticket }]));
-  let ticketFloor = row.ticket;
-  for (const index of laneIndexes(folder)) {
-    const lockFd = tryHold(lanePath(folder, index));
-    try {
-      const stated = statedCapacity(folder, index);
-      const capacityBytes = stated ?? (lockFd === undefined ? undefined : impliedCapacity(folder, index));
-      if (capacityBytes === undefined) continue;
-      const file = new LaneFile(folder, index, capacityBytes);
-      const mark = startingMark(file, storedMarks.get(index), stated !== undefined);
-      const last = lockFd === undefined ? mark : rebuild(folder, file, mark, control.salt, report);
-      file.lane.setHead(mark.position);
-      intake.add(file, mark);
-      ticketFloor = Math.max(ticketFloor, last.ticket) + Math.ceil(capacityBytes / RECORD_HEADER_BYTES) + SIDE_TICKETS;
-    } finally {
-      if (lockFd !== undefined) closeSync(lockFd);
+  try {
+    let ticketFloor = row.ticket;
+    for (const known of knownLanes(folder, row)) {
+      const lane = recoverLane(folder, known, control.salt, report);
+      if (!lane) continue;
+      lane.file.release(lane.mark);
+      intake.add(lane.file, lane.mark);
+      const unreadTickets = Math.ceil(lane.file.lane.capacityBytes / RECORD_HEADER_BYTES) + SIDE_TICKETS;
+      ticketFloor = Math.max(ticketFloor, lane.lastTicket) + unreadTickets;
     }
+    // Past every ticket that could have been issued, including those whose records a power cut took.
+    control.raiseTicket(ticketFloor);
+    return { control, intake };
+  } catch (error) {
+    intake.close();
+    control.close();
+    throw error;
   }
-  // Past every ticket that could have been issued, including those whose records a power cut took.
-  control.raiseTicket(ticketFloor);
-  return intake;
 }
 
-/** A head is ahead of the stored mark only if the data file went back in time, and what lay between is overwritten. */
-function startingMark({ lane }: LaneFile, stored: LaneMark | undefined, headerIsSound: boolean): LaneMark {
-  const head = headerIsSound ? lane.head() : 0;
-  const plausible = Number.isSafeInteger(head) && head >= 0 && head % 8 === 0;
-  return { position: Math.max(plausible ? head : 0, stored?.position ?? 0), ticket: stored?.ticket ?? -1 };
+function recoverLane(folder: string, known: KnownLane, salt: number, report: Report): Recovered | undefined {
+  const lockFd = tryHold(known.path);
+  if (lockFd === undefined) return resumeHeldLane(folder, known);
+  try {
+    let capacityBytes = capacityOf(folder, known);
+    const isRuined = capacityBytes === undefined;
+    if (capacityBytes === undefined) {
+      const ruin = describeRuin(known);
+      if (ruin)
+        report({ code: 'ERR_DAMAGED', message: known.exists ? `${ruin} ${keepFile(folder, known.path)}` : ruin });
+      ftruncateSync(lockFd);
+      if (!ruin) return undefined;
+      capacityBytes = LANE_MIN_BYTES;
+    }
+    const file = new LaneFile(folder, known.index, capacityBytes);
+    const { end, problem } = walkLane(known, file.lane, salt);
+    if (problem && !isRuined)
+      report({ code: 'ERR_UNFLUSHED_LOST', message: `${problem} ${keepFile(folder, file.path)}` });
+    file.lane.setTail(end.position);
+    file.writeHeader();
+    return { file, mark: known.mark, lastTicket: end.ticket };
+  } finally {
+    closeSync(lockFd);
+  }
 }
 
-/** Sets the tail after the last whole group that follows `from` without a gap, and returns that place. */
-function rebuild(folder: string, file: LaneFile, from: LaneMark, salt: number, report: Report): LaneMark {
-  const statedTail = file.lane.tail(from.position);
-  const end = lastWholeGroup(file.lane, from, salt);
-  if (statedTail > end.position || statedTail < from.position) {
-    const torn = statedTail > end.position;
-    report({
-      code: 'ERR_UNFLUSHED_LOST',
-      message:
-        `${file.path} has pages that never reached the disk, as after a power cut. All that was flushed is here; ` +
-        (torn ? `up to ${statedTail - end.position} bytes of later pushes are lost. ` : 'later pushes may be lost. ') +
-        keepFile(folder, file.path),
-    });
-  }
-  file.lane.setTail(end.position);
-  file.writeHeader();
-  return end;
-}
-
-function lastWholeGroup(lane: Lane, from: LaneMark, salt: number): LaneMark {
-  const cursor = new LaneCursor(lane, from, from.position + lane.capacityBytes, salt);
-  let end = from;
-  while (cursor.peek()) {
-    const endsGroup = !hasFlag(lane.frames, cursor.offset, MORE);
-    cursor.advance();
-    if (endsGroup) end = cursor.mark;
-  }
-  return end;
+function resumeHeldLane(folder: string, { index, mark }: KnownLane): Recovered | undefined {
+  const capacityBytes = statedCapacity(folder, index);
+  if (capacityBytes === undefined) return undefined;
+  const file = new LaneFile(folder, index, capacityBytes);
+  return { file, mark: { ...mark, position: Math.max(mark.position, file.lane.head()) }, lastTicket: mark.ticket };
 }

@@ -1,4 +1,4 @@
-import { copyFileSync, mkdirSync, writeFileSync } from 'node:fs';
+import { copyFileSync, linkSync, mkdirSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { messageOf } from '../base/errors.js';
 
@@ -24,4 +24,15 @@ export function keepBytes(folder: string, name: string, bytes: Uint8Array): stri
 
 export function keepFile(folder: string, source: string): string {
   return keep(folder, `${Date.now()}-${basename(source)}`, (path) => copyFileSync(source, path));
+}
+
+/** For a file that is about to be replaced: a second name costs no space, and a crash leaves it under both. */
+export function keepOriginal(folder: string, source: string): string {
+  return keep(folder, `${Date.now()}-${basename(source)}`, (path) => {
+    try {
+      linkSync(source, path);
+    } catch {
+      copyFileSync(source, path);
+    }
+  });
 }

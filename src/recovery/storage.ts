@@ -1,56 +1,236 @@
-/** The data file as the engine sees it: opened and checked at start, and looked after when a commit fails. */
-import { randomBytes } from 'node:crypto';
-import { chmodSync, statfsSync } from 'node:fs';
-import { type PlainError, SpillwayError } from '../base/errors.js';
+/** The data file as the engine sees it: made sound at the start, kept from filling its disk, and shrunk after a drain. */
+import { closeSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { codeOf, fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 import { refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../protocol/folder.js';
+import { openFile } from '../ring/mapped-file.js';
 import { STORE_KEY } from '../wal/keys.js';
 import { Rows } from '../wal/rows.js';
-import { newStoreRow, type StoreRow } from '../wal/schema.js';
+import { newStoreId, newStoreRow, type StoreRow } from '../wal/schema.js';
+import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
+import { adoptDraft, discardDraft, startDraft } from './draft.js';
+import { describeFault, diskFull, mayMeanFull, meansDamage, meansPoisoned } from './faults.js';
+import { holdsStore, mend, refuseNewerFiles } from './mend.js';
+import { Seal } from './seal.js';
+import { RESERVE_BYTES, Space, tryAllocate } from './space.js';
 
-const NEARLY_FULL_BYTES = 2 ** 20;
+/** Given up to make room for a compact copy on a disk that is quite full. */
+const BALLAST_BYTES = 2 ** 19;
+const LOOK_EVERY_MS = 500;
+/** A stop waits for a compaction only if it copies no more than this. */
+const STOP_COPY_BYTES = 8 * 2 ** 20;
+
+type Report = (trouble: PlainError) => void;
 
 export class Storage {
   readonly rows: Rows;
   readonly #folder: string;
+  readonly #seal: Seal;
+  readonly #policy = new CompactionPolicy();
+  #space: Space;
+  #compaction: Compaction | undefined;
+  #lookAtMs = 0;
 
-  private constructor(folder: string, rows: Rows) {
+  private constructor(folder: string, seal: Seal) {
     this.#folder = folder;
-    this.rows = rows;
-  }
-
-  /** Creates the store if the folder holds none. Only with the folder's lock. */
-  static async open(folder: string, _report: (trouble: PlainError) => void): Promise<Storage> {
-    const knownId = readIdentity(folder);
-    const rows = new Rows(dataPath(folder));
+    this.#seal = seal;
+    this.rows = new Rows(dataPath(folder), seal.reading);
     try {
-      let row = rows.getJson<StoreRow>(STORE_KEY);
-      if (row === undefined && knownId === undefined) {
-        const fresh = newStoreRow(randomBytes(16).toString('hex'));
-        chmodSync(dataPath(folder), 0o600);
-        rows.transact(() => rows.putJson(STORE_KEY, fresh));
-        row = fresh;
-      }
-      if (!row || (knownId !== undefined && row.id !== knownId)) {
-        throw new SpillwayError('ERR_DAMAGED', `${dataPath(folder)} is damaged or belongs to another store.`);
-      }
-      refuseNewerFormat(row.format, dataPath(folder));
-      if (knownId === undefined) writeIdentity(folder, row.id);
-      rows.salt = saltOf(row.id);
-      return new Storage(folder, rows);
+      this.#space = new Space(dataPath(folder), this.rows);
     } catch (error) {
-      await rows.close();
+      this.rows.close();
       throw error;
     }
   }
 
-  /** LMDB reports a full disk as an I/O error, so ask the filesystem. */
-  afterFailure(_error: unknown): 'disk-full' | 'failing' {
-    const { bavail, bsize } = statfsSync(this.#folder);
-    return bavail * bsize < NEARLY_FULL_BYTES ? 'disk-full' : 'failing';
+  /** Creates the store if the folder holds none. Only with the folder's lock, which `lockFd` holds. */
+  static async open(folder: string, report: Report, lockFd?: number): Promise<Storage> {
+    let seal: Seal | undefined;
+    let storage: Storage | undefined;
+    let isFresh = true;
+    try {
+      refuseNewerFiles(folder);
+      let deathCount = 0;
+      if (holdsStore(folder)) {
+        const mended = await mend(folder, lockFd, false);
+        if (mended.problems.length > 0) report({ code: 'ERR_DAMAGED', message: mended.problems.join(' ') });
+        deathCount = mended.deathCount;
+        isFresh = mended.rebuilt;
+      } else create(folder);
+      const opened = new Seal(folder, deathCount);
+      seal = opened;
+      storage = opened.guard(() => new Storage(folder, opened));
+      storage.#start();
+      return storage;
+    } catch (error) {
+      if (meansDamage(error)) seal?.condemn();
+      (storage ?? seal)?.close();
+      // The seal hid the damage, and now the next try will mend it.
+      if (!isFresh && meansDamage(error)) return Storage.open(folder, report, lockFd);
+      throw typeof codeOf(error) === 'number' ? fromPlainError(describeFault(folder, error)) : error;
+    }
   }
 
-  close(): Promise<void> {
-    return this.rows.close();
+  /** The disk has no room to spare, so a commit should write little. */
+  get isShort(): boolean {
+    return this.#space.isShort;
+  }
+
+  /**
+   * One transaction. `work` returns how many messages the store then holds, and whether it has added any: that is
+   * refused if it would leave too little room to drain.
+   */
+  transact(work: () => { messageCount: number; hasAdded: boolean }): void {
+    const { rows } = this;
+    let messageCount = 0;
+    this.#seal.guard(() => {
+      try {
+        rows.transact(() => {
+          const outcome = work();
+          messageCount = outcome.messageCount;
+          if (!this.#space.claim(rows.writtenBytes) && outcome.hasAdded) throw fromPlainError(diskFull(this.#folder));
+        });
+        if (rows.writeCount > 0) this.#seal.noteCommit(rows.commit, messageCount);
+      } finally {
+        if (rows.writeCount > 0) this.#seal.renew(this.#space.stat());
+      }
+    });
+  }
+
+  hasRoom(sizeBytes: number): boolean {
+    return this.#change(() => this.#space.claim(sizeBytes));
+  }
+
+  /** Says what went wrong in `transact`, or throws if only a fresh start can put it right. */
+  afterFailure(error: unknown): PlainError {
+    if (meansDamage(error)) {
+      this.#seal.condemn();
+      const message = `${dataPath(this.#folder)} is damaged, so the engine is restarting to salvage it.`;
+      throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
+    }
+    return this.#change(() => {
+      if (meansPoisoned(error)) this.rows.reopen();
+      const isFull = mayMeanFull(error) && !this.#space.grow(RESERVE_BYTES);
+      return isFull ? diskFull(this.#folder) : describeFault(this.#folder, error);
+    });
+  }
+
+  /** Between transactions. True while there is more to do at once. */
+  maintain(steadyMs: number): boolean {
+    if (steadyMs >= this.#lookAtMs) {
+      this.#lookAtMs = steadyMs + LOOK_EVERY_MS;
+      const usage = this.#usage();
+      if (!this.#compaction && this.#policy.isDue(usage, steadyMs)) return this.#compact();
+      if (usage.liveBytes > usage.fileBytes / 2) this.#abandonCompaction();
+    }
+    return this.#compaction !== undefined && this.#compact();
+  }
+
+  /** At a stop in good order: gives space back if that is quick. */
+  finish(): void {
+    const usage = this.#usage();
+    if (isMostlyEmpty(usage) && usage.liveBytes <= STOP_COPY_BYTES) while (this.#compact());
+  }
+
+  close(): void {
+    this.#abandonCompaction();
+    this.rows.close();
+    this.#space.close();
+    this.#seal.close();
+  }
+
+  #start(): void {
+    this.#change(() => {
+      const row = this.rows.getJson<StoreRow>(STORE_KEY);
+      const knownId = readIdentity(this.#folder);
+      if (!row || row.id !== (knownId ?? row.id)) throw new SpillwayError('ERR_DAMAGED', "The store's row is wrong.");
+      refuseNewerFormat(row.format, dataPath(this.#folder));
+      if (knownId === undefined) writeIdentity(this.#folder, row.id);
+      this.rows.salt = saltOf(row.id);
+      this.#seal.noteCommit(this.rows.measure().commit);
+      discardDraft(this.#folder);
+      this.#stockUp();
+    });
+  }
+
+  #change<Result>(work: () => Result): Result {
+    return this.#seal.guard(() => {
+      try {
+        return work();
+      } finally {
+        this.#seal.renew(this.#space.stat());
+      }
+    });
+  }
+
+  #usage(): Usage {
+    return { fileBytes: this.#space.stat().size, liveBytes: this.rows.measure().liveBytes };
+  }
+
+  #stockUp(): void {
+    if (!this.#space.claim(1)) return;
+    const fd = openFile(this.#ballastPath);
+    try {
+      tryAllocate(fd, BALLAST_BYTES);
+    } finally {
+      closeSync(fd);
+    }
+  }
+
+  get #ballastPath(): string {
+    return join(this.#folder, 'ballast');
+  }
+
+  /** One step. A copy that fails costs nothing, and is tried again later. */
+  #compact(): boolean {
+    return this.#change(() => {
+      try {
+        if (!this.#compaction) rmSync(this.#ballastPath, { force: true });
+        this.#compaction ??= new Compaction(this.#folder, this.rows);
+        if (!this.#compaction.step()) return true;
+      } catch {
+        this.#abandonCompaction();
+        discardDraft(this.#folder);
+        return false;
+      }
+      this.#compaction.close();
+      this.#compaction = undefined;
+      this.#adoptCopy();
+      return false;
+    });
+  }
+
+  #adoptCopy(): void {
+    adoptDraft(this.#folder);
+    this.rows.reopen();
+    const old = this.#space;
+    this.#space = new Space(dataPath(this.#folder), this.rows);
+    this.#seal.noteCommit(this.rows.measure().commit);
+    // On a full disk the new file's reserve has to come out of the old file, and now.
+    if (this.#space.claim(1)) old.closeInBackground();
+    else old.close();
+    this.#stockUp();
+  }
+
+  #abandonCompaction(): void {
+    if (!this.#compaction) return;
+    this.#compaction.close();
+    this.#compaction = undefined;
+    discardDraft(this.#folder);
+  }
+}
+
+function create(folder: string): void {
+  try {
+    const rows = new Rows(startDraft(folder));
+    try {
+      rows.transact(() => rows.putJson(STORE_KEY, newStoreRow(newStoreId())));
+    } finally {
+      rows.close();
+    }
+    adoptDraft(folder);
+  } finally {
+    discardDraft(folder);
   }
 }

@@ -36,6 +36,11 @@ export function controlPath(folder: string): string {
   return join(folder, 'ring');
 }
 
+/** Whether the file is there with its header. Refuses a newer format. */
+export function hasControl(folder: string): boolean {
+  return readHeader(controlPath(folder), MAGIC) !== undefined;
+}
+
 export class Control {
   readonly spare: Region;
   readonly #file: MappedFile;
@@ -45,7 +50,7 @@ export class Control {
 
   /** Only the owner passes `salt`, and only the owner may find the file missing or blank. */
   constructor(folder: string, salt?: number) {
-    readHeader(controlPath(folder), MAGIC);
+    hasControl(folder);
     this.#file = new MappedFile(controlPath(folder), PAGE_BYTES + SPARE_BYTES);
     const { buffer } = this.#file;
     ({ words: this.#words, floats: this.#floats } = new Region(buffer, 0, PAGE_BYTES));

@@ -109,7 +109,7 @@ export class Intake {
       const mark = marks.get(source.file.index);
       if (!mark) continue;
       source.mark = mark;
-      source.file.lane.setHead(mark.position);
+      source.file.release(mark);
     }
   }
 

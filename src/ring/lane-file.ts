@@ -2,13 +2,18 @@
  * A lane in a file of its own. It belongs to whoever holds the file's lock; life is never judged by pid or timeout.
  * Lane files are reused and never shrink.
  *
- *   file | mapped-file header | capacity: i32 | holder: i32 | padding | lane, its frames starting at byte 65536 |
+ *   file | mapped-file header | capacity: i32 | holder: i32 | mark | padding | lane, its frames from byte 65536 |
+ *   mark | checksum: i32 | padding: i32 | position: f64 | ticket: f64 |
+ *
+ * The mark repeats the one in the data file, so that losing that file does not bring earlier laps back.
  */
 import { randomInt } from 'node:crypto';
 import { closeSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
+import { checksum } from '../base/checksum.js';
 import { SpillwayError } from '../base/errors.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
+import type { LaneMark } from './lane-cursor.js';
 import { FIRST_FREE_INDEX, isHeld, MappedFile, PAGE_BYTES, readHeader, tryHold } from './mapped-file.js';
 
 export const LANES_MAX = 256;
@@ -17,6 +22,8 @@ export const LANE_MAX_BYTES = 2 ** 30;
 const MAGIC = 0x4e4c5053; // "SPLN"
 const CAPACITY_INDEX = FIRST_FREE_INDEX;
 const HOLDER_INDEX = FIRST_FREE_INDEX + 1;
+const MARK_CHECKSUM_INDEX = FIRST_FREE_INDEX + 2;
+const MARK_INDEX = FIRST_FREE_INDEX + 4;
 
 export function lanesPath(folder: string): string {
   return join(folder, 'lanes');
@@ -43,6 +50,22 @@ function isCapacity(bytes: number): boolean {
 export function statedCapacity(folder: string, index: number): number | undefined {
   const capacityBytes = readHeader(lanePath(folder, index), MAGIC)?.[CAPACITY_INDEX];
   return capacityBytes !== undefined && isCapacity(capacityBytes) ? capacityBytes : undefined;
+}
+
+function markChecksum(header: Int32Array): number {
+  return checksum(header, MARK_INDEX, MARK_INDEX + 4, MAGIC);
+}
+
+function markFields(header: Int32Array): Float64Array {
+  return new Float64Array(header.buffer, MARK_INDEX * 4, 2);
+}
+
+/** How far the header says that the lane has been stored, if it says so soundly. */
+export function statedMark(folder: string, index: number): LaneMark | undefined {
+  const header = readHeader(lanePath(folder, index), MAGIC);
+  if (!header || header[MARK_CHECKSUM_INDEX] !== markChecksum(header)) return undefined;
+  const [position, ticket] = markFields(header);
+  return { position, ticket };
 }
 
 /** The capacity that the file's size implies, if any. */
@@ -97,6 +120,14 @@ export class LaneFile {
 
   isHeldBy(holder: number): boolean {
     return this.holder === holder && isHeld(this.path);
+  }
+
+  /** Owner only. Frees everything before `mark`. */
+  release(mark: LaneMark): void {
+    const { header } = this.#file;
+    markFields(header).set([mark.position, mark.ticket]);
+    header[MARK_CHECKSUM_INDEX] = markChecksum(header);
+    this.lane.setHead(mark.position);
   }
 
   /** Only with the lock. */

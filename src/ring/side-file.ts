@@ -11,6 +11,7 @@ import { codeOf } from '../base/errors.js';
 import { FORMAT_VERSION } from '../base/format.js';
 import { handOver } from '../base/ownership.js';
 import { Region } from '../base/region.js';
+import { readHeader } from './mapped-file.js';
 import { intactSize, RECORD_HEADER_BYTES, ticketAt } from './record.js';
 
 const MAGIC = 0x44535053; // "SPSD"
@@ -32,6 +33,10 @@ export function listSideFiles(folder: string): SideFileName[] {
     const match = /^(\d+)-(\d+)$/.exec(name);
     return match ? [{ lane: Number(match[1]), ticket: Number(match[2]) }] : [];
   });
+}
+
+export function refuseNewerSideFile(folder: string, name: SideFileName): void {
+  readHeader(sideFilePath(folder, name), MAGIC);
 }
 
 export function removeSideFile(folder: string, name: SideFileName): void {

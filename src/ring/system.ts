@@ -82,9 +82,9 @@ export function reap(pid: number): void {
 }
 
 /** Reserves real disk space: touching a sparse mapped page on a full disk would be a SIGBUS. */
-export function allocate(fd: number, sizeBytes: number): void {
+export function allocate(fd: number, sizeBytes: number, offset = 0): void {
   let errno: number;
-  do errno = Number(libc().fallocate(fd, 0, sizeBytes));
+  do errno = Number(libc().fallocate(fd, offset, sizeBytes));
   while (errno === constants.errno.EINTR);
   if (errno !== 0) throw systemError('posix_fallocate', errno);
 }

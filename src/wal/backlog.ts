@@ -10,11 +10,12 @@ import { sizeAt } from '../ring/record.js';
 import { Block, leftOf, progressKey, RecordState } from './block.js';
 import { BlockWriter, expiryKey } from './block-writer.js';
 import { LOST, parseBundle, type WalContext } from './bundle.js';
-import { after, type Key, Table, type Tally, tallyOf } from './keys.js';
+import { type BacklogTally, noteBlocksGone } from './gone.js';
+import { after, type Key, Table, tallyOf } from './keys.js';
 
 export class Backlog {
   /** Waiting and held together. */
-  readonly tally: Tally;
+  readonly tally: BacklogTally;
   heldCount = 0;
   /** No block needs `expire` before this. */
   nextExpiryAt = 0;
@@ -22,12 +23,14 @@ export class Backlog {
   readonly #prefix: Key;
   readonly #writer: BlockWriter;
   readonly #open = new Map<number, Block>();
+  /** For each rank, the highest sequence that this flush has removed. */
+  readonly #removed = new Map<number, number>();
   /** No block before this rank and sequence has a waiting record. */
   #fromRank = 0;
   #fromSequence = 0;
   #front: Block | undefined;
 
-  constructor(context: WalContext, queueKey: number, tally: Tally) {
+  constructor(context: WalContext, queueKey: number, tally: BacklogTally) {
     this.#context = context;
     this.#prefix = [Table.BLOCK, queueKey];
     this.tally = tally;
@@ -153,6 +156,8 @@ export class Backlog {
       if (block.changed) this.#save(block);
       if (block.heldCount === 0) this.#open.delete(block.sequence);
     }
+    if (this.#removed.size > 0) noteBlocksGone(this.#context, this.#prefix, this.tally, this.#removed);
+    this.#removed.clear();
     this.#front = undefined;
   }
 
@@ -215,6 +220,7 @@ export class Backlog {
       return;
     }
     rows.remove(block.key, tallyOf(block.key).bytes);
+    this.#removed.set(block.rank, Math.max(block.sequence, this.#removed.get(block.rank) ?? 0));
     if (block.hasProgressRow) rows.remove(progressKey(block.key));
     if (block.expiryAt < Infinity) rows.remove(expiryKey(block.key, block.expiryAt));
   }

@@ -48,7 +48,7 @@ export class Block {
     this.states = new Uint8Array(offsets.length);
     this.left = leftOf(key, progress);
     this.hasProgressRow = progress !== undefined;
-    if (progress) this.states.set(progress.subarray(PROGRESS_HEADER_BYTES));
+    if (progress) this.states.set(progress.subarray(PROGRESS_HEADER_BYTES).subarray(0, offsets.length));
     this.expiryAt = progress ? progress.readDoubleLE(8) : this.firstExpiry(-Infinity);
   }
 

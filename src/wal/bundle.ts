@@ -3,9 +3,12 @@ import { Region } from '../base/region.js';
 import { PLAIN_HEADER_BYTES, queueKeyAt } from '../protocol/envelope.js';
 import { intactSize, sizeAt } from '../ring/record.js';
 import { type Key, tallyOf } from './keys.js';
-import type { Row, Rows } from './rows.js';
+import type { Row } from './row-format.js';
+import type { Rows } from './rows.js';
 
 export const LOST = -1;
+/** Stands for a lost record in a salvaged block, so that the others keep their indexes. Shorter than any record. */
+export const GAP: Uint8Array = Uint8Array.of(8, 0, 0, 0, 0, 0, 0, 0);
 
 export interface Bundle {
   readonly region: Region;
@@ -30,8 +33,14 @@ export function parseBundle(key: Key, row: Row | undefined, salt: number): Bundl
   const { count } = tallyOf(key);
   const offsets: number[] = [];
   if (row?.intact) {
-    for (let offset = 0; offset < end; offset += sizeAt(region, offset)) offsets.push(offset);
-    return { region, offsets, intact: true };
+    let intact = true;
+    for (let offset = 0; offset < end; ) {
+      const sizeBytes = sizeAt(region, offset);
+      if (sizeBytes <= GAP.length) intact = false;
+      offsets.push(sizeBytes > GAP.length ? offset : LOST);
+      offset += Math.max(sizeBytes, GAP.length);
+    }
+    return { region, offsets, intact };
   }
 
   let firstGap: number | undefined;

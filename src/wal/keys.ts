@@ -36,6 +36,32 @@ export function tallyOf(key: Key): Tally {
   return { count: key[4], bytes: key[5] };
 }
 
+export function holdsRecords([table]: Key): boolean {
+  return table === Table.BLOCK || table === Table.DELAYED || table === Table.DEAD;
+}
+
+export function partKey(key: Key, index: number): Key {
+  return [Table.PART, ...key, index];
+}
+
+export function compareKeys(left: Key, right: Key): number {
+  const index = left.findIndex((field, at) => field !== right[at]);
+  return index < 0 || index >= right.length ? left.length - right.length : left[index] - right[index];
+}
+
+/** The key of a damaged file may be anything. */
+export function isKey(key: unknown): key is Key {
+  return Array.isArray(key) && key.length >= 2 && key.every((field) => typeof field === 'number');
+}
+
+/** Below every key. */
+export const FIRST_KEY: Key = [Table.STORE];
+
+/** The lowest key above `key`. */
+export function next(key: Key): Key {
+  return [...key, -Infinity];
+}
+
 /** The lowest key above every key that starts with `prefix`. */
 export function after(prefix: Key): Key {
   return [...prefix, Infinity];

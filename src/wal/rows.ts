@@ -6,57 +6,105 @@
  *     reports failed commits as unhandled rejections.
  * W2  LMDB is given only private memory. It stores garbage, without an error, for a view of a SharedArrayBuffer.
  * W3  No cursor outlives a call: an open reader makes the file grow.
+ * W4  LMDB believes the header of any page that it frees. A value that does not even begin like ours may have lost
+ *     that header too, so it is never handed to a caller who would go on to delete it.
  */
-import { open, type RootDatabase } from 'lmdb';
+import { closeSync } from 'node:fs';
+import { ABORT, open, type RootDatabase } from 'lmdb';
+import { SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
-import { after, type Key, Table } from './keys.js';
-import { PART_BYTES, partOffset, readValue, VALUE_MAX_BYTES, writeValue } from './row-format.js';
+import { openFile } from '../ring/mapped-file.js';
+import { allocate } from '../ring/system.js';
+import { after, compareKeys, type Key, next, partKey } from './keys.js';
+import {
+  joinParts,
+  PART_BYTES,
+  parseJson,
+  partOffset,
+  ROW_MAGIC,
+  type Row,
+  type RowPart,
+  readValue,
+  VALUE_MAX_BYTES,
+  writeValue,
+} from './row-format.js';
 
-/** If it is not intact, `bytes` is whatever stood where the row's contents should be. */
-export type Row = Readonly<{ bytes: Buffer; intact: boolean }>;
+/** `value` is as LMDB holds it. `foreign`: it is not ours at all. `misplaced`: it is intact, but another key's. */
+type StoredPart = RowPart & Readonly<{ value: Buffer; fault?: 'foreign' | 'misplaced' | undefined }>;
+type PageCounts = { treeBranchPageCount: number; treeLeafPageCount: number; overflowPages: number };
+type Stats = { root: PageCounts & { pageSize: number; entryCount: number }; free: PageCounts; lastTxnId: number };
 
 const KEYS_PER_PAGE = 1000;
+const LOCK_FILE_BYTES = 16_384;
+const LMDB_PAGE_BYTES = 4096;
+/** Generous, for a small value's key and its share of a half-empty page. */
+const ENTRY_BYTES = 128;
 
 export class Rows {
-  /** Seeds the checksum of every row but the store's own, which says what the salt is. */
+  /** Seeds the checksums. */
   salt = 0;
-  readonly #db: RootDatabase<Buffer, number[]>;
+  /** The number of the last transaction that wrote, whether or not it then committed. */
+  commit = 0;
+  /** How many puts and removals the current or last transaction made. */
+  writeCount = 0;
+  /** At most how much of the file its puts take up. */
+  writtenBytes = 0;
+  /** While set, it collects the key of every value that is put or removed. */
+  changed: Map<string, Key> | undefined;
+  readonly #path: string;
+  readonly #reading: Int32Array;
   readonly #scratch = Region.allocate(VALUE_MAX_BYTES); // W2
+  #db: RootDatabase<Buffer, number[]>;
 
-  constructor(path: string) {
-    const options = {
-      path,
-      noSubdir: true,
-      encoding: 'binary',
-      overlappingSync: false, // W1
-      // Address space only. Each time the map is outgrown, the old one stays mapped.
-      mapSize: 2 ** 33,
-      // With the default free-list cache, queues that stall and drain independently corrupt the file.
-      maxFreeSpaceToLoad: 50_000,
-      maxFreeSpaceToRetain: 0,
-    } as const;
-    this.#db = open(options);
+  /** `reading[0]` is 1 while LMDB reads, which is where a damaged file kills a process. */
+  constructor(path: string, reading: Int32Array = new Int32Array(1)) {
+    this.#path = path;
+    this.#reading = reading;
+    this.#db = openDatabase(path);
   }
 
   /** Commits all of `work`'s writes durably, or none if it or the commit throws. Without writes it costs no sync. */
   transact(work: () => void): void {
+    this.writeCount = 0;
+    this.writtenBytes = 0;
     this.#db.transactionSync(() => {
       work();
     });
   }
 
-  get(key: Key): Row | undefined {
-    const first = this.#getPart(key);
-    if (!first || (first.intact && first.rowBytes === first.bytes.length)) return first;
-    const parts = [first];
-    for (let index = 1; !first.intact || index * PART_BYTES < first.rowBytes; index++) {
-      const part = this.#getPart(partKey(key, index));
-      if (!part) break;
-      parts.push(part);
-    }
-    const bytes = Buffer.concat(parts.map((part) => part.bytes));
-    return { bytes, intact: bytes.length === first.rowBytes && parts.every((part) => part.intact) };
+  /** Goes through `work`'s writes, and commits none. */
+  rehearse(work: () => void): void {
+    this.#db.transactionSync(() => {
+      work();
+      return ABORT;
+    });
   }
+
+  get(key: Key): Row | undefined {
+    return joinParts(key, this.#getTrustedPart);
+  }
+
+  /** `undefined` if the row is missing, `null` if it is damaged. */
+  getJson<Value>(key: Key): Value | null | undefined {
+    return parseJson(this.get(key));
+  }
+
+  /** One value, in whatever state it is. Only for those who change nothing (W4). */
+  readonly getPart = (key: Key): StoredPart | undefined => {
+    this.#reading[0] = 1;
+    // Valid only until the next read, and only its `length` can be believed.
+    const borrowed = this.#db.getBinaryFast(key as number[]);
+    this.#reading[0] = 0;
+    if (!borrowed) return undefined;
+    const region = Region.allocate(Math.min(borrowed.length, VALUE_MAX_BYTES));
+    const value = region.bytes;
+    value.set(borrowed.subarray(0, value.length));
+    const part = readValue(region, this.salt);
+    if (part && compareKeys(part.key, key) === 0)
+      return { bytes: part.bytes, rowBytes: part.rowBytes, intact: true, value };
+    const fault = part ? 'misplaced' : region.words[0] === ROW_MAGIC ? undefined : 'foreign';
+    return { bytes: value.subarray(partOffset(key)), rowBytes: 0, intact: false, value, fault };
+  };
 
   put(key: Key, bytes: Uint8Array): void {
     this.#putPart(key, bytes.length > PART_BYTES ? bytes.subarray(0, PART_BYTES) : bytes, bytes.length);
@@ -65,65 +113,110 @@ export class Rows {
     }
   }
 
-  /** `undefined` if the row is missing, `null` if it is damaged. */
-  getJson<Value>(key: Key): Value | null | undefined {
-    const row = this.get(key);
-    return row && (row.intact ? JSON.parse(row.bytes.toString()) : null);
-  }
-
   putJson(key: Key, value: unknown): void {
     this.put(key, Buffer.from(JSON.stringify(value)));
   }
 
   /** `sizeBytes` is the row's size, or any size up to a part for a row that has only one. */
   remove(key: Key, sizeBytes = 0): void {
+    this.#noteWrite(key);
     this.#db.removeSync(key as number[]);
-    for (let index = 1; index * PART_BYTES < sizeBytes; index++) this.#db.removeSync(partKey(key, index));
+    for (let index = 1; index * PART_BYTES < sizeBytes; index++) this.remove(partKey(key, index));
+  }
+
+  /** Makes one value here what it is in `source`: the same, still damaged, or absent. */
+  copyPart(source: Rows, key: Key): void {
+    const part = source.getPart(key);
+    if (!part) this.remove(key);
+    else if (part.intact) this.#putPart(key, part.bytes, part.rowBytes);
+    else this.#putValue(key, part.value);
   }
 
   /** Up to `limit` keys from `start` to just before `end` (W3). */
   keys(start: Key, end: Key, limit: number): Key[] {
-    return Array.from(this.#db.getKeys({ start: start as number[], end: end as number[], limit }));
+    this.#reading[0] = 1;
+    const keys = Array.from(this.#db.getKeys({ start: start as number[], end: end as number[], limit }));
+    this.#reading[0] = 0;
+    return keys;
   }
 
   /** Every key that starts with `prefix`, a page at a time. */
-  *allKeys(prefix: Key): Generator<Key> {
-    for (let start = prefix; ; ) {
-      const keys = this.keys(start, after(prefix), KEYS_PER_PAGE);
+  allKeys(prefix: Key): Generator<Key> {
+    return this.keysFrom(prefix, after(prefix));
+  }
+
+  *keysFrom(first: Key, end: Key = after([])): Generator<Key> {
+    for (let start = first; ; ) {
+      const keys = this.keys(start, end, KEYS_PER_PAGE);
       yield* keys;
       if (keys.length < KEYS_PER_PAGE) return;
-      start = [...keys[KEYS_PER_PAGE - 1], -Infinity];
+      start = next(keys[KEYS_PER_PAGE - 1]);
     }
   }
 
-  close(): Promise<void> {
-    return this.#db.close();
+  /** As of the last commit. `liveBytes` is the part of the file that is in use. */
+  measure(): { liveBytes: number; valueCount: number; commit: number } {
+    const { root, free, lastTxnId } = this.#db.getStats() as Stats;
+    const pageCount = (pages: PageCounts): number =>
+      pages.treeBranchPageCount + pages.treeLeafPageCount + pages.overflowPages;
+    const liveBytes = (2 + pageCount(root) + pageCount(free)) * root.pageSize;
+    return { liveBytes, valueCount: root.entryCount, commit: lastTxnId };
   }
 
-  #saltFor(key: Key): number {
-    return key[key[0] === Table.PART ? 1 : 0] === Table.STORE ? 0 : this.salt;
+  /** Opens whichever file now has the name. */
+  reopen(): void {
+    this.close();
+    this.#db = openDatabase(this.#path);
   }
 
-  #getPart(key: Key): (Row & { rowBytes: number }) | undefined {
-    // Valid only until the next read, and only its `length` can be believed.
-    const borrowed = this.#db.getBinaryFast(key as number[]);
-    if (!borrowed) return undefined;
-    const value = Region.allocate(Math.min(borrowed.length, VALUE_MAX_BYTES));
-    value.bytes.set(borrowed.subarray(0, value.bytes.length));
-    const part = readValue(value, this.#saltFor(key));
-    if (part?.key.length === key.length && part.key.every((field, index) => field === key[index])) {
-      return { bytes: part.bytes, rowBytes: part.rowBytes, intact: true };
-    }
-    return { bytes: value.bytes.subarray(partOffset(key)), rowBytes: 0, intact: false };
+  close(): void {
+    // With no asynchronous writes (W1), it has closed by the time that it returns its promise.
+    void this.#db.close();
   }
 
-  #putPart(key: Key, part: Uint8Array, rowBytes: number): void {
-    const sizeBytes = writeValue(this.#scratch, key, part, rowBytes, this.#saltFor(key));
-    const stored: unknown = this.#db.putSync(key as number[], this.#scratch.bytes.subarray(0, sizeBytes));
+  readonly #getTrustedPart = (key: Key): StoredPart | undefined => {
+    const part = this.getPart(key);
+    if (part?.fault) throw new SpillwayError('ERR_DAMAGED', `The page that held the row ${key} is damaged.`); // W4
+    return part;
+  };
+
+  #noteWrite(key: Key): void {
+    if (this.writeCount++ === 0) this.commit = this.#db.getWriteTxnId();
+    this.changed?.set(key.join(), key);
+  }
+
+  #putPart(key: Key, bytes: Uint8Array, rowBytes: number): void {
+    this.#noteWrite(key);
+    const part = { key, rowBytes, commit: this.commit, write: this.writeCount, bytes };
+    this.#putValue(key, this.#scratch.bytes.subarray(0, writeValue(this.#scratch, part, this.salt)));
+  }
+
+  #putValue(key: Key, value: Buffer): void {
+    const stored: unknown = this.#db.putSync(key as number[], value);
     if (stored !== true) throw new Error(`LMDB did not store the row ${key}.`);
+    this.writtenBytes += value.length + ENTRY_BYTES + Math.min(value.length, LMDB_PAGE_BYTES);
   }
 }
 
-function partKey(key: Key, index: number): number[] {
-  return [Table.PART, ...key, index];
+function openDatabase(path: string): RootDatabase<Buffer, number[]> {
+  // LMDB would make its lock file sparse, and touching that on a full disk is a SIGBUS.
+  const lockFd = openFile(`${path}-lock`);
+  try {
+    allocate(lockFd, LOCK_FILE_BYTES);
+  } finally {
+    closeSync(lockFd);
+  }
+  const options = {
+    path,
+    noSubdir: true,
+    encoding: 'binary',
+    overlappingSync: false, // W1
+    pageSize: LMDB_PAGE_BYTES,
+    // Address space only. Each time the map is outgrown, the old one stays mapped.
+    mapSize: 2 ** 33,
+    // With the default free-list cache, queues that stall and drain independently corrupt the file.
+    maxFreeSpaceToLoad: 50_000,
+    maxFreeSpaceToRetain: 0,
+  } as const;
+  return open(options);
 }

@@ -1,7 +1,9 @@
 /** The store's JSON rows. */
+import { randomBytes } from 'node:crypto';
 import { FORMAT_VERSION } from '../base/format.js';
 import type { Overflow, QueueTotals } from '../protocol/reports.js';
-import type { Tally } from './keys.js';
+import type { BacklogTally, ShelfTally } from './gone.js';
+import { Table, type Tally } from './keys.js';
 
 export interface StoreRow {
   format: number;
@@ -29,9 +31,9 @@ export interface BatchRow {
 export interface QueueRow {
   /** `null` if the queue's declaration was lost and nobody has named it since. */
   name: string | null;
-  backlog: Tally;
-  delayed: Tally;
-  dead: Tally;
+  backlog: BacklogTally;
+  delayed: ShelfTally;
+  dead: ShelfTally;
   totals: QueueTotals;
   paused: boolean;
   /** The backlog may hold messages that are not due. Without it, one that came due stays due if the clock goes back. */
@@ -42,6 +44,10 @@ export interface QueueRow {
 }
 
 const DEFAULT_MAX_BYTES = 2 ** 30;
+
+export function newStoreId(): string {
+  return randomBytes(16).toString('hex');
+}
 
 export function newStoreRow(id: string): StoreRow {
   return {
@@ -67,4 +73,13 @@ export function newQueueRow(): QueueRow {
     forwarder: null,
     batches: [],
   };
+}
+
+/** The tally for the rows of the BLOCK, DELAYED or DEAD table. */
+export function tallyIn(row: QueueRow, table: number): Tally {
+  return table === Table.BLOCK ? row.backlog : table === Table.DELAYED ? row.delayed : row.dead;
+}
+
+export function messageCountOf({ backlog, delayed, dead }: QueueRow): number {
+  return backlog.count + delayed.count + dead.count;
 }

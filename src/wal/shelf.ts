@@ -1,6 +1,7 @@
 import type { Region } from '../base/region.js';
 import { type Bundle, LOST, parseBundle, type WalContext } from './bundle.js';
-import { after, type Key, type Tally, tallyOf } from './keys.js';
+import { noteShelfGone, type ShelfTally } from './gone.js';
+import { after, type Key, tallyOf } from './keys.js';
 import { RecordBuffer } from './record-buffer.js';
 import { PART_BYTES } from './row-format.js';
 
@@ -9,13 +10,14 @@ import { PART_BYTES } from './row-format.js';
  * Neighbours with the same number share a row. None is kept in memory.
  */
 export class Shelf {
-  readonly tally: Tally;
+  readonly tally: ShelfTally;
   readonly #context: WalContext;
   readonly #prefix: Key;
   #draft: RecordBuffer | undefined;
   #draftOrder = 0;
+  #hasRemoved = false;
 
-  constructor(context: WalContext, prefix: Key, tally: Tally) {
+  constructor(context: WalContext, prefix: Key, tally: ShelfTally) {
     this.#context = context;
     this.#prefix = prefix;
     this.tally = tally;
@@ -33,7 +35,7 @@ export class Shelf {
   /** The keys of up to `limit` rows from an order and sequence on, up to and including `lastOrder`. */
   keys(from: readonly number[], lastOrder: number, limit: number): Key[] {
     if (this.tally.count === 0) return [];
-    this.flush();
+    this.#writeDraft();
     return this.#context.rows.keys([...this.#prefix, ...from], after([...this.#prefix, lastOrder]), limit);
   }
 
@@ -47,6 +49,7 @@ export class Shelf {
     const { region, offsets, intact } = this.read(key);
     const { count, bytes } = tallyOf(key);
     this.#context.rows.remove(key, bytes);
+    this.#hasRemoved = true;
     this.tally.count -= count;
     this.tally.bytes -= bytes;
     if (!intact) this.#context.damaged(key, region.bytes, offsets.filter((offset) => offset === LOST).length);
@@ -56,6 +59,8 @@ export class Shelf {
   flush(): void {
     this.#writeDraft();
     this.#draft = undefined;
+    if (this.#hasRemoved) noteShelfGone(this.#context, this.#prefix, this.tally);
+    this.#hasRemoved = false;
   }
 
   /** Rebuilds the tally from the keys, after damage. */

@@ -1,0 +1,43 @@
+/** What an error from LMDB or the filesystem means. LMDB's codes are numbers: its own below zero, else an errno. */
+import { statfsSync } from 'node:fs';
+import { constants } from 'node:os';
+import { codeOf, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
+
+const MDB_PANIC = -30_795;
+const { EDQUOT, EFBIG, EINVAL, EIO, ENOSPC } = constants.errno;
+const FULL_CODES = new Set<unknown>(['ERR_DISK_FULL', 'ENOSPC', 'EDQUOT', 'EFBIG', ENOSPC, EDQUOT, EFBIG]);
+const NEARLY_FULL_BYTES = 2 ** 18;
+
+export function meansDamage(error: unknown): boolean {
+  const code = codeOf(error);
+  return code === 'ERR_DAMAGED' || (typeof code === 'number' && code < 0 && code !== MDB_PANIC);
+}
+
+/** After a failed write of its header, LMDB refuses everything until it is opened again. */
+export function meansPoisoned(error: unknown): boolean {
+  return codeOf(error) === MDB_PANIC || codeOf(error) === EINVAL;
+}
+
+export function meansFull(error: unknown): boolean {
+  return FULL_CODES.has(codeOf(error));
+}
+
+/** LMDB reports a write that only partly fitted as an I/O error. */
+export function mayMeanFull(error: unknown): boolean {
+  return codeOf(error) === EIO;
+}
+
+export function diskFull(folder: string): PlainError {
+  return { code: 'ERR_DISK_FULL', message: `The disk that holds ${folder} is full. Free some space.` };
+}
+
+export function describeFault(folder: string, error: unknown): PlainError {
+  if (error instanceof SpillwayError) return { code: error.code, message: error.message };
+  if (meansFull(error) || (mayMeanFull(error) && isNearlyFull(folder))) return diskFull(folder);
+  return { code: 'ERR_STORAGE', message: `The store in ${folder} could not be written: ${messageOf(error)}` };
+}
+
+function isNearlyFull(folder: string): boolean {
+  const { bavail, bsize } = statfsSync(folder);
+  return bavail * bsize < NEARLY_FULL_BYTES;
+}

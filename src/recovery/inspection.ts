@@ -1,0 +1,141 @@
+/** Reads every row and says what is wrong. It changes nothing, and can stop and go on between any two rows. */
+
+import type { Reply } from '../protocol/calls.js';
+import { leftOf, progressKey } from '../wal/block.js';
+import { LOST, parseBundle } from '../wal/bundle.js';
+import {
+  compareKeys,
+  FIRST_KEY,
+  holdsRecords,
+  isKey,
+  type Key,
+  next,
+  Table,
+  type Tally,
+  tallyOf,
+} from '../wal/keys.js';
+import { joinParts, parseJson, type Row } from '../wal/row-format.js';
+import type { Rows } from '../wal/rows.js';
+import { newQueueRow, type QueueRow, tallyIn } from '../wal/schema.js';
+
+const PROBLEMS_MAX = 100;
+const PAGE_MS = 5;
+
+/** For an engine at work, which has other things to do. */
+export function inspectPage(rows: Rows, from: Key | undefined): Reply<'verify'> {
+  const inspection = new Inspection(rows);
+  const next = inspection.read(from ?? FIRST_KEY, PAGE_MS);
+  const { rowCount, messageCount, problems } = inspection;
+  return { rowCount, messageCount, problems, next };
+}
+
+export class Inspection {
+  rowCount = 0;
+  messageCount = 0;
+  readonly problems: string[] = [];
+  /** The keys can be believed, so the rows that exist are known exactly. */
+  hasSoundKeys = true;
+  readonly #rows: Rows;
+  /** The tallies as counted from the rows. */
+  readonly #counted = new Map<number, QueueRow>();
+
+  constructor(rows: Rows) {
+    this.#rows = rows;
+  }
+
+  /** Reads for about `budgetMs`. Returns the key to go on from, or `undefined` at the end. */
+  read(from: Key, budgetMs: number): Key | undefined {
+    const untilMs = performance.now() + budgetMs;
+    let last: Key | undefined;
+    for (const key of this.#rows.keysFrom(from)) {
+      if (!isKey(key) || (last && !(compareKeys(last, key) < 0))) {
+        this.distrustKeys('Its keys are out of order.');
+        return undefined;
+      }
+      last = key;
+      this.rowCount++;
+      if (key[0] !== Table.PART) this.#inspect(key);
+      if (performance.now() >= untilMs) return next(key);
+    }
+    return undefined;
+  }
+
+  /** After reading everything, with no commit in between. */
+  checkTotals(): void {
+    const { valueCount } = this.#rows.measure();
+    if (this.rowCount !== valueCount) this.distrustKeys(`${this.rowCount} of its ${valueCount} rows can be reached.`);
+    for (const [queueKey, counted] of this.#counted) {
+      const stated = this.#queueRow(queueKey);
+      if (stated === null) continue;
+      const differs = [Table.BLOCK, Table.DELAYED, Table.DEAD].some((table) => {
+        const [left, right] = [counted, stated ?? newQueueRow()].map((row) => tallyIn(row, table));
+        return left.count !== right.count || left.bytes !== right.bytes;
+      });
+      if (differs) this.#note(`The tallies of ${this.#describe(queueKey)} do not match its rows.`);
+    }
+  }
+
+  distrustKeys(problem: string): void {
+    this.hasSoundKeys = false;
+    this.#note(problem);
+  }
+
+  #note(problem: string): void {
+    if (this.problems.length < PROBLEMS_MAX) this.problems.push(problem);
+    else this.problems[PROBLEMS_MAX] = 'More rows are damaged.';
+  }
+
+  #get(key: Key): Row | undefined {
+    return joinParts(key, (partKey) => {
+      const part = this.#rows.getPart(partKey);
+      if (part?.fault === 'misplaced') this.hasSoundKeys = false;
+      return part;
+    });
+  }
+
+  #queueRow(queueKey: number): QueueRow | null | undefined {
+    return parseJson<QueueRow>(this.#get([Table.QUEUE, queueKey]));
+  }
+
+  #describe(queueKey: number): string {
+    const name = this.#queueRow(queueKey)?.name;
+    return name ? `the queue ${JSON.stringify(name)}` : 'a queue';
+  }
+
+  #inspect(key: Key): void {
+    const row = this.#get(key);
+    if (!row) {
+      this.distrustKeys(`The row ${key} is listed, but cannot be found.`);
+      return;
+    }
+    if (key[0] === Table.QUEUE) this.#countedFor(key[1]);
+    if (holdsRecords(key)) this.#count(key);
+    if (row.intact) return;
+    const owner = key[0] === Table.STORE ? 'the store' : this.#describe(key[1]);
+    if (!holdsRecords(key)) {
+      this.#note(`A row of bookkeeping of ${owner} is damaged.`);
+      return;
+    }
+    // A count that no row of this size could have is itself damage.
+    if (!(tallyOf(key).count <= 2 ** 15)) this.hasSoundKeys = false;
+    const offsets = this.hasSoundKeys ? parseBundle(key, row, this.#rows.salt).offsets : [];
+    const lostCount = offsets.filter((offset) => offset === LOST).length;
+    this.messageCount -= lostCount;
+    this.#note(`A row of ${owner} is damaged: ${lostCount} of its ${offsets.length} messages cannot be read.`);
+  }
+
+  #countedFor(queueKey: number): QueueRow {
+    const counted = this.#counted.get(queueKey) ?? newQueueRow();
+    this.#counted.set(queueKey, counted);
+    return counted;
+  }
+
+  #count(key: Key): void {
+    const progress = key[0] === Table.BLOCK ? this.#get(progressKey(key)) : undefined;
+    const left: Tally = leftOf(key, progress?.intact ? progress.bytes : undefined);
+    const tally = tallyIn(this.#countedFor(key[1]), key[0]);
+    tally.count += left.count;
+    tally.bytes += left.bytes;
+    this.messageCount += left.count;
+  }
+}

@@ -1,0 +1,78 @@
+/** Reading a lane that nobody holds, which may have been through a power cut or worse. */
+import { existsSync, readFileSync } from 'node:fs';
+import { CURSORS_BYTES, Lane } from '../ring/lane.js';
+import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
+import { impliedCapacity, laneIndexes, lanePath, lanesPath, statedCapacity, statedMark } from '../ring/lane-file.js';
+import { PAGE_BYTES } from '../ring/mapped-file.js';
+import { hasFlag, MORE } from '../ring/record.js';
+import type { StoreRow } from '../wal/schema.js';
+
+export interface KnownLane {
+  readonly index: number;
+  readonly path: string;
+  /** Where its unstored records start. */
+  readonly mark: LaneMark;
+  /** Some of its records were stored, so it was once whole. */
+  readonly wasUsed: boolean;
+  readonly exists: boolean;
+}
+
+/** The lanes that have a file, or should have one. */
+export function knownLanes(folder: string, row: StoreRow): KnownLane[] {
+  const stored = new Map(row.lanes.map(([index, position, ticket]) => [index, { position, ticket }]));
+  const present = existsSync(lanesPath(folder)) ? laneIndexes(folder) : [];
+  return Array.from(new Set([...present, ...stored.keys()]), (index) => {
+    const [ours, its] = [stored.get(index), statedMark(folder, index)];
+    // The lane's own mark is ahead only if the data file went back in time, and what lay between is overwritten.
+    const mark = its && its.position > (ours?.position ?? 0) ? its : (ours ?? { position: 0, ticket: -1 });
+    return { index, path: lanePath(folder, index), mark, wasUsed: mark.position > 0, exists: present.includes(index) };
+  });
+}
+
+export function capacityOf(folder: string, { index, exists }: KnownLane): number | undefined {
+  return exists ? (statedCapacity(folder, index) ?? impliedCapacity(folder, index)) : undefined;
+}
+
+/** For a lane without a capacity: what is wrong, unless its making was merely cut short. */
+export function describeRuin({ path, exists, wasUsed }: KnownLane): string | undefined {
+  if (!wasUsed && !(exists && readFileSync(path).some(Boolean))) return undefined;
+  return `${path} is ${exists ? 'damaged' : 'missing'}. Any pushes in it that were not yet stored are lost.`;
+}
+
+/** A private copy, for reading without touching the file. */
+export function copyOfLane({ path }: KnownLane, capacityBytes: number): Lane {
+  const buffer = new SharedArrayBuffer(PAGE_BYTES + capacityBytes);
+  readFileSync(path).copy(Buffer.from(buffer));
+  return new Lane(buffer, PAGE_BYTES - CURSORS_BYTES, capacityBytes);
+}
+
+/**
+ * Follows the records after `from` up to the first gap, and returns the end of the last whole group, with what is
+ * wrong if the lane's tail stands elsewhere. `visit` sees each record, including those of a group that is cut short.
+ */
+export function walkLane(
+  { path, mark: from }: KnownLane,
+  lane: Lane,
+  salt: number,
+  visit?: (cursor: LaneCursor) => void,
+): { end: LaneMark; problem: string | undefined } {
+  const cursor = new LaneCursor(lane, from, from.position + lane.capacityBytes, salt);
+  let end = from;
+  // A group's tickets are consecutive, so the start of one that an earlier cut left behind cannot join a later record.
+  for (let inGroup = false; cursor.peek() && (!inGroup || cursor.ticket === cursor.lastTicket + 1); ) {
+    inGroup = hasFlag(lane.frames, cursor.offset, MORE);
+    visit?.(cursor);
+    cursor.advance();
+    if (!inGroup) end = cursor.mark;
+  }
+  const tail = lane.tail(from.position);
+  if (tail >= from.position && tail <= end.position) return { end, problem: undefined };
+  const isBelievable = tail > end.position && tail <= from.position + lane.capacityBytes;
+  const loss = isBelievable
+    ? `up to ${tail - end.position} bytes of later pushes are lost`
+    : 'later pushes may be lost';
+  return {
+    end,
+    problem: `${path} has stale or damaged pages, as after a power cut. All that was flushed is here; ${loss}.`,
+  };
+}
