@@ -6,6 +6,8 @@ import { KEY, openBullmq, openRedis, openRedisList, PAGE } from './peers.js';
 
 export interface Broker<T> {
   need: Need;
+  /** How `send` works, to be followed by the size of a batch. */
+  directName: string;
   /** What a direct sender has ready. Spillway's backlog is encoded before the clock starts, so this is too. */
   message(index: number): T;
   open(context: Context): Promise<Holder & { destination: Destination; send(batch: T[]): Promise<unknown> }>;
@@ -21,6 +23,7 @@ export async function listDestination(url: string): Promise<Destination> {
 
 export const LIST: Broker<string> = {
   need: 'redis',
+  directName: 'ioredis `RPUSH`, pipelines',
   message: smsText,
   async open(context) {
     const { redis, takeAll } = await openRedisList(context);
@@ -34,6 +37,7 @@ export const LIST: Broker<string> = {
 
 export const STREAM: Broker<string[]> = {
   need: 'redis',
+  directName: 'ioredis `XADD`, pipelines',
   message: (index) => ['id', nextId(), 'data', smsText(index)],
   async open(context) {
     const redis = await openRedis(context);
@@ -52,6 +56,7 @@ export const STREAM: Broker<string[]> = {
 
 export const RABBITMQ: Broker<{ body: Buffer; messageId: string }> = {
   need: 'rabbitmq',
+  directName: 'amqplib, confirmed batches',
   message: (index) => ({ body: smsBytes(index), messageId: nextId() }),
   async open({ rabbitUrl, defer }) {
     const client = await (await import('amqplib')).connect(rabbitUrl, { noDelay: true });
@@ -84,6 +89,7 @@ export const RABBITMQ: Broker<{ body: Buffer; messageId: string }> = {
 
 export const BULLMQ: Broker<{ name: string; data: unknown }> = {
   need: 'redis',
+  directName: 'BullMQ `addBulk`',
   message: (index) => ({ name: KEY, data: sms(index) }),
   async open(context) {
     const { queue, takeAll } = await openBullmq(context);

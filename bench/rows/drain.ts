@@ -8,7 +8,7 @@ import { fill, openQueue, QUEUE } from '../contenders/spillway.js';
 import { type Figures, rateOf } from '../harness/figures.js';
 import { checkHeld, type Holder, inBatches, listOf, sms } from '../harness/messages.js';
 import { aiming, type Contender, type Row } from '../harness/row.js';
-import { beatenBy, under } from '../harness/targets.js';
+import { beatenBy, type Target, under } from '../harness/targets.js';
 
 const ONCE = 'once only, through kills and lost replies';
 const AT_LEAST_ONCE = 'at least once, through kills';
@@ -24,11 +24,12 @@ async function timeDrain(holder: Holder, count: number, drain: () => Promise<unk
   return { ...figures, loopP99: delays.percentile(99) / 1e6 };
 }
 
-function forwarded<T>(broker: Broker<T>, guarantee: string, count: number): Contender {
+function forwarded<T>(broker: Broker<T>, guarantee: string, count: number, ...targets: Target[]): Contender {
   return {
     name: 'Spillway `forward`',
     guarantee,
     count,
+    targets,
     needs: [broker.need],
     async setUp(context) {
       const far = await broker.open(context);
@@ -44,9 +45,9 @@ function forwarded<T>(broker: Broker<T>, guarantee: string, count: number): Cont
   };
 }
 
-function direct<T>(broker: Broker<T>, name: string, batchSize: number, count: number): Contender {
+function direct<T>(broker: Broker<T>, batchSize: number, count: number): Contender {
   return {
-    name: `${name} of ${batchSize.toLocaleString('en-US')}`,
+    name: `${broker.directName} of ${batchSize.toLocaleString('en-US')}`,
     guarantee: FROM_MEMORY,
     count,
     needs: [broker.need],
@@ -59,7 +60,7 @@ function direct<T>(broker: Broker<T>, name: string, batchSize: number, count: nu
 }
 
 /** In seconds at full scale. */
-export const OUTAGE = { from: 1, until: 4, end: 10, perSecond: 5000 };
+export const OUTAGE = { from: 1, until: 4, end: 12, perSecond: 5000 };
 
 const throughOutage: Contender = {
   name: 'Spillway `forward`',
@@ -95,38 +96,20 @@ const throughOutage: Contender = {
   },
 };
 
+function drainRow(id: string, broker: string, ours: Contender, peer: Contender, ratio: number): Row {
+  return { id: `drain-${id}`, title: `Backlog to ${broker}`, contenders: [ours, aiming(peer, beatenBy(ratio))] };
+}
+
 export const DRAIN_ROWS: Row[] = [
-  {
-    id: 'drain-list',
-    title: 'Backlog to a Redis list',
-    contenders: [
-      aiming(forwarded(LIST, ONCE, 300_000), RESPONSIVE),
-      aiming(direct(LIST, 'ioredis `RPUSH`, pipelines', 100, 100_000), beatenBy(4)),
-    ],
-  },
-  {
-    id: 'drain-stream',
-    title: 'Backlog to a Redis stream',
-    contenders: [
-      aiming(forwarded(STREAM, ONCE, 150_000), RESPONSIVE),
-      aiming(direct(STREAM, 'ioredis `XADD`, pipelines', 100, 60_000), beatenBy(2.5)),
-    ],
-  },
-  {
-    id: 'drain-rabbitmq',
-    title: 'Backlog to RabbitMQ',
-    contenders: [
-      aiming(forwarded(RABBITMQ, AT_LEAST_ONCE, 15_000), RESPONSIVE),
-      aiming(direct(RABBITMQ, 'amqplib, confirmed batches', 1000, 15_000), beatenBy(0.9)),
-    ],
-  },
-  {
-    id: 'drain-bullmq',
-    title: 'Backlog to BullMQ',
-    contenders: [
-      forwarded(BULLMQ, AT_LEAST_ONCE, 10_000),
-      aiming(direct(BULLMQ, 'BullMQ `addBulk`', 1000, 10_000), beatenBy(0.9)),
-    ],
-  },
+  drainRow('list', 'a Redis list', forwarded(LIST, ONCE, 300_000, RESPONSIVE), direct(LIST, 100, 100_000), 4),
+  drainRow('stream', 'a Redis stream', forwarded(STREAM, ONCE, 150_000, RESPONSIVE), direct(STREAM, 100, 60_000), 2.5),
+  drainRow(
+    'rabbitmq',
+    'RabbitMQ',
+    forwarded(RABBITMQ, AT_LEAST_ONCE, 15_000, RESPONSIVE),
+    direct(RABBITMQ, 1000, 15_000),
+    0.9,
+  ),
+  drainRow('bullmq', 'BullMQ', forwarded(BULLMQ, AT_LEAST_ONCE, 10_000), direct(BULLMQ, 1000, 10_000), 0.9),
   { id: 'outage', title: 'Through a Redis outage, at 5,000 a second', isOnce: true, contenders: [throughOutage] },
 ];
