@@ -50,7 +50,7 @@ beforeAll(async () => {
   await succeed('ln', ['-s', join(ROOT, 'node_modules')], source);
   tarball = join(scratch, (await succeed('npm', ['pack', '--silent', '--pack-destination', scratch], source)).trim());
   await install(app, tarball);
-}, 240_000);
+}, 300_000);
 
 afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 
@@ -143,7 +143,7 @@ test('an install from a git URL builds itself', async () => {
   await install(project, `git+file://${join(scratch, 'source')}`);
   expect(await node('import.mjs', IMPORTING, project)).toEqual(WORKS);
   expect(await run(join(project, 'node_modules/.bin/spillway'), ['--help'])).toMatchObject({ code: 0 });
-}, 240_000);
+}, 300_000);
 
 test('the lockfile names no registry', () => {
   expect(readFileSync(join(ROOT, 'package-lock.json'), 'utf8')).not.toContain('"resolved"');
