@@ -89,7 +89,8 @@ test('a lost reply adds no second job', async () => {
   expect(await waitingData(queue)).toEqual([1, 2]);
 });
 
-test('a stalled socket is replaced, and the call that was given up is not made twice', async () => {
+/** Pointing `front` at the server gives new connections a way round the stall. */
+async function stallAfterOneJob() {
   const server = await upRedis();
   const stalling = await proxyTo(server);
   const front = await proxyTo(stalling);
@@ -97,6 +98,11 @@ test('a stalled socket is replaced, and the call that was given up is not made t
   const send = sender(bullmq(queue));
   await send([1]);
   stalling.stall();
+  return { server, stalling, front, queue, send };
+}
+
+test('a stalled socket is replaced, and the call that was given up is not made twice', async () => {
+  const { server, stalling, front, queue, send } = await stallAfterOneJob();
   front.targetPort = server.port;
   const batch = [message(2)];
   expect((await failureOf(send(batch, { signal: AbortSignal.timeout(100) }))).code).toBe('ERR_UNREACHABLE');
@@ -106,13 +112,7 @@ test('a stalled socket is replaced, and the call that was given up is not made t
 });
 
 test('a socket that stalls in its handshake is replaced', async () => {
-  const server = await upRedis();
-  const stalling = await proxyTo(server);
-  const front = await proxyTo(stalling);
-  const queue = queueOn(front, { connection: { disconnectTimeout: 50 } });
-  const send = sender(bullmq(queue));
-  await send([1]);
-  stalling.stall();
+  const { server, stalling, front, queue, send } = await stallAfterOneJob();
   front.cut();
   await expect.poll(() => stalling.accepted).toBe(2);
   front.targetPort = server.port;
