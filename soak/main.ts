@@ -42,8 +42,8 @@ async function torment(fleet: Fleet, redis: RedisServer, proxy: TcpProxy, random
       const signal = random(2) === 0 ? 'kill' : 'stop';
       restarting = restarting.then(() => redis[signal]()).then(() => redis.start());
     }
-    // Every third kill or so strikes while others are still opening or taking over.
-    await (random(3) === 0 ? sleep(random(150)) : fleet.ready());
+    // About half of the kills strike while others are still opening or taking over.
+    await (random(2) === 0 ? sleep(random(150)) : fleet.ready());
     if (kill % REPORT_EVERY === 0) console.log(`${kill} kills, ${Math.round((performance.now() - startMs) / 1000)} s`);
   }
   await restarting;

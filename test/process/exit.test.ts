@@ -1,8 +1,9 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { startScript } from '../support/script.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
-import { repeat, storedIn, times, unowned } from './support.js';
+import { repeat, startPeer, storedIn, times, unowned } from './support.js';
 
 const PRELUDE = `
   const { open } = await import('spillway');
@@ -76,24 +77,33 @@ describe.each(['main thread', 'worker'])('a script that pushes on its %s', (thre
   });
 });
 
-test(
-  'an exit while the engine is inside a transaction waits for it, where it would hang without the gate',
-  async () => {
-    const folder = tempFolder();
-    // Others keep the engine's lanes full right through the exit.
-    await repeat(times(6), async (run) => {
-      const path = join(folder, String(run));
-      const flood = JSON.stringify(
-        `(async () => { ${PRELUDE} for (let i = 0; ; i++) { queue.tryPush(i); if (i === 50_000) require('node:worker_threads').parentPort.postMessage(0); } })()`,
-      );
-      const source = `
-      const { Worker } = await import('node:worker_threads');
-      new Worker(${flood}, { eval: true, execArgv: [] }).on('message', () => process.exit(7));`;
-      expect(await exitCodeOf(start('main thread', source, { path }))).toBe(7);
-    });
-  },
-  times(60_000),
-);
+test.each([
+  ['process.exit', 'process.exit(1)'],
+  ['an uncaught exception', 'throw "thrown on purpose"'],
+])('%s waits for an engine that is inside a transaction, where stopping it would hang', async (_, ending) => {
+  const path = tempFolder();
+  const signal = join(tempFolder(), 'inside');
+  const peer = await startPeer('process').open({ path });
+  const lingerInTransaction = `
+    const { stringify } = JSON;
+    JSON.stringify = (value) => {
+      JSON.stringify = stringify;
+      Error.stackTraceLimit = 50;
+      process.getBuiltinModule('node:fs').writeFileSync(${JSON.stringify(signal)}, new Error().stack);
+      for (const end = performance.now() + 1000; performance.now() < end; );
+      return stringify(value);
+    };`;
+  await peer.run(({ plant }, source) => plant(source), lingerInTransaction);
+  await peer.run(({ queue }) => void setInterval(() => queue.push('more'), 5));
+  await expect.poll(() => readFileSync(signal, 'utf8')).toContain('transact');
+  let code = 'still running';
+  peer.ended.then(([exitCode]) => {
+    code = exitCode;
+  });
+  peer.run(`() => void setImmediate(() => { ${ending}; })`);
+  await expect.poll(() => code).toBe(1);
+  expect(await storedIn(path)).toContain('more');
+});
 
 test(
   'an exit at any moment of open is clean, and leaves a folder that opens',

@@ -125,18 +125,9 @@ test('a frozen owner gives errors and not hangs, and all is well when it resumes
 test('an engine thread that ends is reported and replaced, while pushes go on and calls settle', async () => {
   const path = tempFolder();
   const peer = await startPeer('process').open({ path, maxWaitMs: 20_000 });
-  const { waiting, grownBytes } = await peer.run(async ({ store, queue, events }) => {
-    // The inspector is the one way to plant a fault in the engine's thread.
-    const inspector = new (process.getBuiltinModule('node:inspector').Session)();
-    inspector.connect();
-    inspector.once('NodeWorker.attachedToWorker', ({ params: { sessionId } }) => {
-      const params = { expression: "setImmediate(() => { throw new Error('planted'); })" };
-      const message = JSON.stringify({ id: 1, method: 'Runtime.evaluate', params });
-      inspector.post('NodeWorker.sendMessageToWorker', { sessionId, message });
-    });
-    inspector.post('NodeWorker.enable', { waitForDebuggerOnStart: false });
+  const { waiting, grownBytes } = await peer.run(async ({ store, queue, events, plant }) => {
+    await plant("throw new Error('planted');");
     while (events.length === 0) await new Promise((resolve) => setTimeout(resolve, 1));
-    inspector.disconnect();
     const before = process.memoryUsage().heapUsed;
     const flushes = [];
     for (let index = 0; index < 100_000; index++) {
