@@ -102,7 +102,7 @@ async function stallAfterOneJob() {
 }
 
 test('a stalled socket is replaced, and the call that was given up is not made twice', async () => {
-  const { server, stalling, front, queue, send } = await stallAfterOneJob();
+  const { server, front, queue, send } = await stallAfterOneJob();
   front.targetPort = server.port;
   const batch = [message(2)];
   expect((await failureOf(send(batch, { signal: AbortSignal.timeout(100) }))).code).toBe('ERR_UNREACHABLE');
