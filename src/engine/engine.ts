@@ -5,6 +5,7 @@
  * E2  Nothing that a turn decides is seen outside before it commits: not a reply, an event or free space in a lane.
  * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
  * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
+ * E5  Moving a message takes room for a second copy. If that is what does not fit, turns go on without moves too.
  */
 import { type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import { Board } from '../protocol/board.js';
@@ -14,6 +15,7 @@ import { keepFile } from '../recovery/set-aside.js';
 import type { Storage } from '../recovery/storage.js';
 import { Admission, type Control } from '../ring/control.js';
 import type { Harvest, Intake } from '../ring/intake.js';
+import { storedMarks } from '../wal/schema.js';
 import { type Clock, NOT_YET } from './context.js';
 import { Ledger, readStoreRow } from './ledger.js';
 import { Monitor } from './monitor.js';
@@ -35,6 +37,7 @@ const INTAKE_MAX_BYTES = 8 * 2 ** 20;
 const INTAKE_MIN_BYTES = 16_384;
 const BUSY_BYTES = 2 ** 18;
 const RETRY_MS = 250;
+const MOVE_RETRY_MS = 1000;
 /** A full disk takes pushes again once it has this much room. */
 const RESUME_BYTES = 2 ** 18;
 const PATROL_MS = 100;
@@ -63,6 +66,7 @@ export class Engine {
   #intakeBytes = INTAKE_MAX_BYTES;
   #trouble: (PlainError & { admission: Admission }) | undefined;
   #intakeAtMs = 0;
+  #moveAtMs = 0;
   #resumeBytes = RESUME_BYTES;
   #patrolAtMs = 0;
   #sideSweepAtMs = 0;
@@ -149,6 +153,11 @@ export class Engine {
     return false;
   }
 
+  /** E5 */
+  get #mayMove(): boolean {
+    return this.#turn.steadyMs >= this.#moveAtMs;
+  }
+
   #hasWork(takesIn: boolean): boolean {
     if (this.#isUrged || this.#turn.nowMs >= this.#wakeAt || (takesIn && this.#intake.hasUnread())) return true;
     return this.#service?.jobs.isEmpty === false;
@@ -167,7 +176,7 @@ export class Engine {
     this.#monitor.sample(ledger); // After the intake, or what a dead process left would pass for a rate.
     service.jobs.collect();
     if (patrols) service.batches.collect();
-    ledger.advance();
+    if (this.#mayMove) ledger.advance();
     if (ledger.row.overflow === 'drop-oldest' && !dropOldest(ledger)) this.#isUrged = true;
     service.dispatch.preempt();
     this.#answerCalls(service, harvest?.belowTicket ?? this.#storedBelowTicket);
@@ -181,6 +190,8 @@ export class Engine {
   #load(): Service {
     const ledger = new Ledger(this.#turn);
     this.#turn.ledger = ledger;
+    // A commit that reported failure may have happened all the same, and its records must not be taken twice.
+    if (this.#hasStarted) this.#intake.release({ marks: storedMarks(ledger.row) });
     this.#service = new Service(this.#turn, ledger, new Board(this.#control.spare), this.#monitor);
     return this.#service;
   }
@@ -201,6 +212,7 @@ export class Engine {
   #answerCalls(service: Service, storedBelowTicket: number): void {
     const tickets = { storedBelow: storedBelowTicket, next: () => this.#control.nextTicket() };
     for (const [call, ticket] of this.#calls) {
+      if (!this.#mayMove && carriesFailure(call)) continue;
       const isBehind = ticket > storedBelowTicket;
       const trouble = this.#trouble;
       if (isBehind && (!trouble || call.name === 'empty')) continue;
@@ -238,7 +250,7 @@ export class Engine {
       this.#sideSweepAtMs = turn.steadyMs + SIDE_SWEEP_MS;
       this.#intake.removeSideFiles();
     }
-    this.#wakeAt = service.ledger.wakeAt();
+    this.#wakeAt = this.#mayMove ? service.ledger.wakeAt() : Infinity;
     if (hasLeftovers || this.#isUrged || this.#wakeAt <= turn.nowMs || (harvest?.sizeBytes ?? 0) >= BUSY_BYTES)
       return 'busy';
     // A turn's later calls can free what an earlier one waits for, and so can time under a rate limit.
@@ -251,7 +263,7 @@ export class Engine {
     return false;
   }
 
-  /** E3, E4 */
+  /** E3, E4, E5 */
   #recover(error: unknown, tookIn: boolean): void {
     this.#service = undefined;
     this.#turn.abandon();
@@ -270,10 +282,21 @@ export class Engine {
       this.#intakeBytes = Math.max(INTAKE_MIN_BYTES, this.#intakeBytes / 8);
       return;
     }
+    if (isDiskFull && this.#mayMove) {
+      this.#moveAtMs = this.#clock.steadyMs() + MOVE_RETRY_MS;
+      this.#intakeAtMs = this.#moveAtMs;
+      this.#isUrged = true;
+      return;
+    }
     for (const call of this.#calls.keys()) {
       if (PATIENT.has(call.name)) continue;
       this.#calls.delete(call);
       call.fail(trouble);
     }
   }
+}
+
+/** Such a call ends in a retry or a dead letter. */
+function carriesFailure({ request }: Call): boolean {
+  return 'failure' in request && request.failure !== undefined;
 }

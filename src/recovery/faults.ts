@@ -4,7 +4,7 @@ import { constants } from 'node:os';
 import { codeOf, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 
 const MDB_PANIC = -30_795;
-const { EDQUOT, EFBIG, EINVAL, EIO, ENOSPC } = constants.errno;
+const { EDQUOT, EFBIG, EIO, ENOSPC } = constants.errno;
 const FULL_CODES = new Set<unknown>(['ERR_DISK_FULL', 'ENOSPC', 'EDQUOT', 'EFBIG', ENOSPC, EDQUOT, EFBIG]);
 const NEARLY_FULL_BYTES = 2 ** 18;
 
@@ -13,9 +13,8 @@ export function meansDamage(error: unknown): boolean {
   return code === 'ERR_DAMAGED' || (typeof code === 'number' && code < 0 && code !== MDB_PANIC);
 }
 
-/** After a failed write of its header, LMDB refuses everything until it is opened again. */
-export function meansPoisoned(error: unknown): boolean {
-  return codeOf(error) === MDB_PANIC || codeOf(error) === EINVAL;
+export function isFromLmdb(error: unknown): boolean {
+  return typeof codeOf(error) === 'number';
 }
 
 export function meansFull(error: unknown): boolean {

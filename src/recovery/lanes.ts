@@ -5,7 +5,7 @@ import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
 import { impliedCapacity, laneIndexes, lanePath, lanesPath, statedCapacity, statedMark } from '../ring/lane-file.js';
 import { PAGE_BYTES } from '../ring/mapped-file.js';
 import { hasFlag, MORE } from '../ring/record.js';
-import type { StoreRow } from '../wal/schema.js';
+import { type StoreRow, storedMarks } from '../wal/schema.js';
 
 export interface KnownLane {
   readonly index: number;
@@ -19,7 +19,7 @@ export interface KnownLane {
 
 /** The lanes that have a file, or should have one. */
 export function knownLanes(folder: string, row: StoreRow): KnownLane[] {
-  const stored = new Map(row.lanes.map(([index, position, ticket]) => [index, { position, ticket }]));
+  const stored = storedMarks(row);
   const present = existsSync(lanesPath(folder)) ? laneIndexes(folder) : [];
   return Array.from(new Set([...present, ...stored.keys()]), (index) => {
     const [ours, its] = [stored.get(index), statedMark(folder, index)];

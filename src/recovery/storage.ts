@@ -1,7 +1,7 @@
 /** The data file as the engine sees it: made sound at the start, kept from filling its disk, and shrunk after a drain. */
 import { closeSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { codeOf, fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
+import { fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 import { refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../protocol/folder.js';
 import { openFile } from '../ring/mapped-file.js';
@@ -10,7 +10,7 @@ import { Rows } from '../wal/rows.js';
 import { newStoreId, newStoreRow, type StoreRow } from '../wal/schema.js';
 import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
 import { adoptDraft, discardDraft, startDraft } from './draft.js';
-import { describeFault, diskFull, mayMeanFull, meansDamage, meansPoisoned } from './faults.js';
+import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
 import { holdsStore, mend, refuseNewerFiles } from './mend.js';
 import { Seal } from './seal.js';
 import { RESERVE_BYTES, Space, tryAllocate } from './space.js';
@@ -68,7 +68,7 @@ export class Storage {
       (storage ?? seal)?.close();
       // The seal hid the damage, and now the next try will mend it.
       if (!isFresh && meansDamage(error)) return Storage.open(folder, report, lockFd);
-      throw typeof codeOf(error) === 'number' ? fromPlainError(describeFault(folder, error)) : error;
+      throw isFromLmdb(error) ? fromPlainError(describeFault(folder, error)) : error;
     }
   }
 
@@ -91,7 +91,7 @@ export class Storage {
           messageCount = outcome.messageCount;
           if (!this.#space.claim(rows.writtenBytes) && outcome.hasAdded) throw fromPlainError(diskFull(this.#folder));
         });
-        if (rows.writeCount > 0) this.#seal.noteCommit(rows.commit, messageCount);
+        if (rows.writtenBytes > 0) this.#seal.noteCommit(rows.commit, messageCount);
       } finally {
         if (rows.writeCount > 0) this.#seal.renew(this.#space.stat());
       }
@@ -110,7 +110,8 @@ export class Storage {
       throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
     }
     return this.#change(() => {
-      if (meansPoisoned(error)) this.rows.reopen();
+      // A failed write of its header leaves LMDB unusable until it is opened again, and looks like any other.
+      if (isFromLmdb(error)) this.rows.reopen();
       const isFull = mayMeanFull(error) && !this.#space.grow(RESERVE_BYTES);
       return isFull ? diskFull(this.#folder) : describeFault(this.#folder, error);
     });

@@ -104,7 +104,7 @@ export class Intake {
   }
 
   /** I3 */
-  release({ marks }: Harvest): void {
+  release({ marks }: Pick<Harvest, 'marks'>): void {
     for (const source of this.#sources) {
       const mark = marks.get(source.file.index);
       if (!mark) continue;

@@ -4,6 +4,7 @@
  * A record is waiting, held or done. Only done is stored; who holds what is for the leases to remember. Between
  * commits, only blocks with a held record stay in memory, and a slow one keeps just its own block on disk.
  */
+import { SpillwayError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { expiresAt } from '../protocol/envelope.js';
 import { sizeAt } from '../ring/record.js';
@@ -57,7 +58,7 @@ export class Backlog {
     this.#writer.flush();
     while (!this.#front?.seekWaiting()) {
       const block = this.blockFrom(this.#fromRank, this.#fromSequence + (this.#front ? 1 : 0));
-      if (!block) return undefined;
+      if (!block) throw new SpillwayError('ERR_DAMAGED', 'A queue counts messages that cannot be found.');
       this.#moveTo(block.rank, block.sequence);
       this.#front = block;
     }

@@ -2,6 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { FORMAT_VERSION } from '../base/format.js';
 import type { Overflow, QueueTotals } from '../protocol/reports.js';
+import type { LaneMark } from '../ring/lane-cursor.js';
 import type { BacklogTally, ShelfTally } from './gone.js';
 import { Table, type Tally } from './keys.js';
 
@@ -60,6 +61,10 @@ export function newStoreRow(id: string): StoreRow {
     lanes: [],
     boot: null,
   };
+}
+
+export function storedMarks({ lanes }: StoreRow): Map<number, LaneMark> {
+  return new Map(lanes.map(([index, position, ticket]) => [index, { position, ticket }]));
 }
 
 export function newQueueRow(): QueueRow {
