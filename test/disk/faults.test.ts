@@ -1,0 +1,110 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { verify } from '../../dist/recovery/index.js';
+import { quickFolder, SteppedStore } from '../recovery/stepped-store.js';
+import { numberIn, storeOf, text } from '../recovery/support.js';
+import { startScript } from '../support/script.js';
+import { injecting } from './support.js';
+
+async function outcomeOf(source, input, prefix) {
+  const script = startScript(source, input, { prefix });
+  expect(await script.ended, script.stderr).toEqual({ code: 0, signal: null });
+  return JSON.parse(script.lines[0]);
+}
+
+const STEADY_PUSHER = `
+  import { setTimeout as sleep } from 'node:timers/promises';
+  import { open } from 'spillway';
+  const store = await open(JSON.parse(process.env.INPUT));
+  const queue = store.queue('q', { codec: 'raw' });
+  let refusedCount = 0;
+  const startMs = performance.now();
+  for (let count = 0; count < 60_000; await sleep(1)) {
+    // Capped, so that a stall of this process does not turn into a burst.
+    const due = Math.min(60_000, count + 400, (performance.now() - startMs) * 20);
+    for (; count < due; count++) if (!queue.tryPush('x'.repeat(100))) refusedCount++;
+  }
+  console.log(JSON.stringify({ refusedCount, ...(await store.close()) }));
+`;
+
+test.for([
+  ['each sync takes 10 ms', 'delay_exit=10000', 20],
+  ['one sync takes 500 ms', 'delay_exit=500000:when=10', 1],
+])('at 20,000 a second there is always room when %s', async ([, fault, delayedCount], context) => {
+  const { prefix, log } = injecting(context, 'fdatasync', '-e', `inject=fdatasync:${fault}`);
+  expect(await outcomeOf(STEADY_PUSHER, { path: await storeOf(0) }, prefix)).toEqual({
+    refusedCount: 0,
+    remaining: 60_000,
+  });
+  expect(readFileSync(log, 'utf8').match(/DELAYED/g).length).toBeGreaterThanOrEqual(delayedCount);
+});
+
+const PATIENT_PUSHER = `
+  import { setTimeout as sleep } from 'node:timers/promises';
+  import { open } from 'spillway';
+  const store = await open(JSON.parse(process.env.INPUT));
+  const codes = new Set();
+  store.on('error', ({ code }) => codes.add(code));
+  const queue = store.queue('q');
+  for (let number = 0; number < 40; number++) {
+    while (!queue.tryPush(number)) await sleep(10);
+    while (await store.flush().catch(() => true)) await sleep(10);
+  }
+  const numbers = (await queue.peek({ limit: 100 })).map(({ data }) => data);
+  await store.close();
+  console.log(JSON.stringify({ codes: [...codes], isExact: numbers.join() === [...Array(40).keys()].join() }));
+`;
+
+// Of any three writes in a row, some are of pages and one is of LMDB's header, whose failure poisons it.
+test.for([
+  ['fdatasync', '20..22'],
+  ['pwrite64', '20'],
+  ['pwrite64', '21'],
+  ['pwrite64', '22'],
+  ['pwrite64', '20..30'],
+])('an I/O error in %s call %s is reported, and costs no message and no restart', async ([call, when], context) => {
+  const path = await storeOf(0);
+  const { prefix } = injecting(
+    context,
+    call,
+    '-P',
+    join(path, 'data.mdb'),
+    '-e',
+    `inject=${call}:error=EIO:when=${when}`,
+  );
+  expect(await outcomeOf(PATIENT_PUSHER, { path }, prefix)).toEqual({ codes: ['ERR_STORAGE'], isExact: true });
+  expect(await verify(path)).toMatchObject({ ok: true, messageCount: 40 });
+});
+
+test('a process that is killed inside a commit leaves a store that opens as it is', async (context) => {
+  const path = await storeOf(0);
+  const { prefix } = injecting(context, 'fdatasync', '-e', 'inject=fdatasync:signal=KILL:when=20');
+  // strace cannot send a signal from its fast filter.
+  const script = startScript(PATIENT_PUSHER, { path }, { prefix: prefix.filter((word) => word !== '--seccomp-bpf') });
+  expect(await script.ended).toMatchObject({ signal: 'SIGKILL' });
+  const { messageCount } = await verify(path);
+  expect(messageCount).toBeGreaterThan(5);
+  const reopener = `
+    import { open } from 'spillway';
+    console.log(JSON.stringify(await (await open(JSON.parse(process.env.INPUT))).close()));
+  `;
+  expect(await outcomeOf(reopener, { path })).toEqual({ remaining: messageCount });
+});
+
+test('a commit that reports failure, but happened, stores nothing twice', async () => {
+  const store = await SteppedStore.open(quickFolder());
+  const { rows } = store.storage;
+  store.push([text(0), text(1)]);
+  rows.transact = (work) => {
+    delete rows.transact;
+    rows.transact(work);
+    throw Object.assign(new Error('Input/output error'), { code: 5 });
+  };
+  store.turn();
+  store.steadyMs += 1000;
+  store.turn();
+  expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([0, 1]);
+  expect(store.errors).toMatchObject([{ code: 'ERR_STORAGE' }]);
+  store.abandon();
+});

@@ -1,0 +1,102 @@
+import { rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { verify } from '../../dist/recovery/index.js';
+import { drain, drainInChild, text, waitingIn } from '../recovery/support.js';
+import { startScript } from '../support/script.js';
+import { openStore, range, statsOf, tempFolder } from '../support/store.js';
+import { fillDisk, smallDisk } from './support.js';
+
+const MiB = 2 ** 20;
+const REFUSAL = { code: 'ERR_STORE_FULL', message: expect.stringMatching(/disk that holds .* is full/) };
+
+async function fillAndDrain(input, prefix = []) {
+  const script = startScript(new URL('./fixtures/fill-and-drain.mjs', import.meta.url), input, { prefix });
+  expect(await script.ended, script.stderr).toEqual({ code: 0, signal: null });
+  return JSON.parse(script.lines[0]);
+}
+
+describe('a store that fills its disk refuses pushes, delivers each message once, and takes pushes again', () => {
+  test.for([
+    { disk: 'tmpfs', reader: 'forwarder' },
+    { disk: 'tmpfs', reader: 'consumer', restarts: true },
+    { disk: 'tmpfs', reader: 'forwarder', sizeBytes: 2 ** 20 },
+    { disk: 'ext4', reader: 'consumer' },
+    { disk: 'ext4', reader: 'forwarder', restarts: true, sizeBytes: 10 },
+  ])('%j', async (input, context) => {
+    const disk = smallDisk(context, input.disk, 24);
+    const outcome = await fillAndDrain({ ...input, path: join(disk, 'store'), hog: join(disk, 'log') });
+    expect(outcome).toMatchObject({ refusal: REFUSAL, isExact: true });
+    if (!input.sizeBytes) expect(outcome).toMatchObject({ flushFailure: 'ERR_DISK_FULL', codes: ['ERR_DISK_FULL'] });
+    expect(outcome.firstCount * ((input.sizeBytes ?? 1000) + 40)).toBeGreaterThan(8 * MiB);
+  });
+
+  test.for([
+    { reader: 'forwarder', restarts: true },
+    { reader: 'consumer', options: { delayMs: 3000 } },
+  ])('under a file-size limit: %o', async (input) => {
+    const outcome = await fillAndDrain({ ...input, path: tempFolder() }, ['prlimit', `--fsize=${16 * MiB}`]);
+    expect(outcome).toMatchObject({ refusal: REFUSAL, codes: ['ERR_DISK_FULL'], isExact: true });
+  });
+});
+
+test('pushes resume by themselves when someone frees space', async (context) => {
+  const disk = smallDisk(context, 'tmpfs', 32);
+  const { store, events } = await openStore({ path: join(disk, 'store'), laneBytes: MiB, maxWaitMs: 30_000 });
+  const queue = store.queue('q', { codec: 'raw' });
+  fillDisk(join(disk, 'log'));
+  let count = 0;
+  expect(() => {
+    for (; ; count++) queue.push(text(count, 1000));
+  }).toThrow(expect.objectContaining(REFUSAL));
+  expect(store.health()).toEqual({ accepting: false, reason: REFUSAL.message });
+
+  rmSync(join(disk, 'log'));
+  await expect.poll(() => store.health().accepting).toBe(true);
+  queue.push(text(count));
+  expect(await waitingIn(store)).toEqual(range(count + 1));
+  expect(events.error).toMatchObject([{ code: 'ERR_DISK_FULL' }]);
+});
+
+test('a dead letter that has no room yet does not stop other queues from making it', async (context) => {
+  const disk = smallDisk(context, 'tmpfs', 48);
+  const { store } = await openStore({ path: join(disk, 'store'), laneBytes: MiB, maxWaitMs: 30_000 });
+  const large = store.queue('large', { codec: 'raw' });
+  large.push(text(0, 8 * MiB));
+  for (const number of range(2000)) store.queue('q', { codec: 'raw' }).push(text(number, 10_000));
+  await store.flush();
+  fillDisk(join(disk, 'log'));
+
+  large.consume(() => Promise.reject(new Error('no')), { attempts: 1 });
+  await expect.poll(() => store.health().accepting).toBe(false);
+  expect(await drain(store)).toEqual(range(2000));
+  await expect.poll(async () => (await statsOf(store, 'large')).dead).toBe(1);
+  await expect.poll(() => store.health().accepting).toBe(true);
+});
+
+test('a drained store gives its space back to a disk that has not a byte left', async (context) => {
+  const disk = smallDisk(context, 'tmpfs', 40);
+  const path = join(disk, 'store');
+  await fillAndDrain({ path, reader: 'forwarder', hog: join(disk, 'log') });
+  const { bavail, bsize } = statfsSync(disk);
+  expect(bavail * bsize).toBeGreaterThan(25 * MiB);
+  expect(await verify(path)).toMatchObject({ ok: true });
+});
+
+test.for([0, 4, 20, 36, 100, 900, 2400])(
+  'creating a store with %i KiB free is a clear error',
+  async (freeKiB, context) => {
+    const disk = smallDisk(context, 'tmpfs', 8);
+    const path = join(disk, 'store');
+    writeFileSync(join(disk, 'gap'), Buffer.alloc(freeKiB * 1024));
+    fillDisk(join(disk, 'log'));
+    rmSync(join(disk, 'gap'));
+    const { signal, refused } = await drainInChild(path);
+    expect({ signal, refused }).toMatchObject({
+      signal: undefined,
+      refused: { message: expect.stringMatching(/Free some space/) },
+    });
+    rmSync(join(disk, 'log'));
+    expect(await drainInChild(path)).toMatchObject({ works: true, errors: [] });
+  },
+);

@@ -1,0 +1,122 @@
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { STORE_KEY } from '../../dist/wal/keys.js';
+import { range } from '../support/store.js';
+import { quickFolder, SteppedStore } from './stepped-store.js';
+import { seededRandom, text } from './support.js';
+
+const PAGE_BYTES = 4096;
+const LANES = 2;
+
+/** The files that are never synced. */
+function snapshot(folder) {
+  const inside = (name) => readdirSync(join(folder, name)).map((file) => join(name, file));
+  const names = ['ring', ...inside('lanes'), ...inside('side')];
+  return new Map(names.map((name) => [name, readFileSync(join(folder, name))]));
+}
+
+/** Leaves each page as it was in any one of the snapshots. A side file may also be gone, or back. */
+function cutPower(folder, snapshots, random) {
+  const staleShare = random();
+  const pick = () => (random() < staleShare ? snapshots[Math.floor(random() * snapshots.length)] : snapshots.at(-1));
+  for (const name of new Set(snapshots.flatMap((files) => [...files.keys()]))) {
+    const sizeBytes = pick().get(name)?.length;
+    rmSync(join(folder, name), { force: true });
+    if (sizeBytes === undefined) continue;
+    const bytes = Buffer.alloc(sizeBytes);
+    for (let at = 0; at < sizeBytes; at += PAGE_BYTES)
+      pick()
+        .get(name)
+        ?.copy(bytes, at, at, at + PAGE_BYTES);
+    writeFileSync(join(folder, name), bytes);
+  }
+}
+
+function pretendOtherBoot({ storage }) {
+  storage.transact(() => {
+    storage.rows.putJson(STORE_KEY, { ...storage.rows.getJson(STORE_KEY), boot: 'an earlier boot' });
+    return { messageCount: 0, hasAdded: false };
+  });
+}
+
+test.each(range(4))(
+  'seed %i: through power cuts in a row, what was flushed stays and nothing false arrives',
+  async (seed) => {
+    const random = seededRandom(seed);
+    const folder = quickFolder();
+    const bodies = new Map();
+    let stored = [];
+    let lastId = '';
+    let lostCount = 0;
+    let store = await SteppedStore.open(folder, LANES);
+    let snapshots = [snapshot(folder)];
+
+    for (let cut = 0; cut < 25; cut++) {
+      let unflushed = [];
+      // Equal sizes line records up with those of earlier laps, which is when a stale page is hardest to tell.
+      const sizeOf = () => (seed % 2 ? 472 : 20 + Math.floor(random() * 900));
+      const flushes = random() < 0.6;
+      for (let steps = Math.floor(random() * (flushes ? 400 : 60)); steps > 0; steps--) {
+        const count = random() < 0.01 ? 90 : random() < 0.3 ? 5 : 1;
+        const group = range(count, bodies.size).map((number) => text(number, sizeOf()));
+        const ids = store.push(group, 'q', Math.floor(random() * LANES));
+        if (ids) {
+          expect(ids[0].slice(0, 11) > lastId.slice(0, 11)).toBe(true);
+          lastId = ids.at(-1);
+          for (const [index, id] of ids.entries()) bodies.set(id, group[index]);
+          unflushed.push(ids);
+        }
+        if (flushes && (!ids || random() < 0.02)) {
+          store.ask('flush', {});
+          stored.push(...unflushed.flat());
+          unflushed = [];
+        }
+        if (random() < 0.02) snapshots.push(snapshot(folder));
+      }
+      pretendOtherBoot(store);
+      store.abandon();
+      cutPower(folder, [...snapshots, snapshot(folder)], random);
+      snapshots = [snapshot(folder)];
+
+      store = await SteppedStore.open(folder, LANES);
+      const found = store.waiting();
+      const foundIds = new Set(found.map(({ id }) => id));
+      const survivors = unflushed.filter((ids) => foundIds.has(ids[0]));
+      expect(found.map(({ id }) => id)).toEqual([...stored, ...survivors.flat()]);
+      expect(found.filter(({ id, body }) => body.toString() !== bodies.get(id))).toEqual([]);
+      expect(store.errors.map(({ code }) => code)).toContain('ERR_UNFLUSHED_LOST');
+      lostCount += unflushed.length - survivors.length;
+
+      // Whatever leaves now must never come back.
+      for (stored = [...foundIds]; stored.length > 100; ) stored.splice(0, store.deliver(5000).length);
+      store.ask('rewind', { queue: 'q', epoch: 'e', holder: store.producers[0].holder, resign: true });
+    }
+    store.abandon();
+    expect(lostCount).toBeGreaterThan(0);
+  },
+);
+
+test('the start of a group that one cut tore is not completed by a record that survives the next', async () => {
+  const folder = quickFolder();
+  const lane = join(folder, 'lanes/0.lane');
+  const firstPage = [65_536, 65_536 + PAGE_BYTES];
+  const pageSized = (number) => text(number, PAGE_BYTES - 40);
+  let store = await SteppedStore.open(folder);
+  store.push([pageSized(0), pageSized(1)]);
+  store.abandon();
+  const torn = readFileSync(lane).fill(0, firstPage[1]);
+  writeFileSync(lane, torn);
+
+  store = await SteppedStore.open(folder);
+  for (const number of [2, 3]) store.push([pageSized(number)]);
+  store.abandon();
+  const mixed = readFileSync(lane);
+  torn.copy(mixed, firstPage[0], ...firstPage);
+  writeFileSync(lane, mixed);
+
+  store = await SteppedStore.open(folder);
+  expect(store.waiting()).toEqual([]);
+  expect(store.errors).toMatchObject([{ code: 'ERR_UNFLUSHED_LOST' }]);
+  store.abandon();
+});

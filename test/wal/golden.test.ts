@@ -1,0 +1,204 @@
+// A failure here means that stored bytes have changed. Raise FORMAT_VERSION and keep reading the old form.
+import { execFileSync } from 'node:child_process';
+import { mkdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { FORMAT_VERSION } from '../../dist/base/format.js';
+import { aligned, Region } from '../../dist/base/region.js';
+import { Board } from '../../dist/protocol/board.js';
+import { Kind, queueKeyOf, writeEnvelope } from '../../dist/protocol/envelope.js';
+import { writeIdentity } from '../../dist/protocol/folder.js';
+import { verify } from '../../dist/recovery/index.js';
+import { Seal } from '../../dist/recovery/seal.js';
+import { Control } from '../../dist/ring/control.js';
+import { LaneFile } from '../../dist/ring/lane-file.js';
+import { MORE, seal } from '../../dist/ring/record.js';
+import { writeSideFile } from '../../dist/ring/side-file.js';
+import { Block } from '../../dist/wal/block.js';
+import { writeValue } from '../../dist/wal/row-format.js';
+import { newQueueRow, newStoreRow } from '../../dist/wal/schema.js';
+import { overwrite } from '../recovery/support.js';
+import { ROOT } from '../support/run.js';
+import { openStore, range, tempFolder } from '../support/store.js';
+
+const SALT = 0x01020304;
+const blank = (sizeBytes) => Region.of(Buffer.alloc(sizeBytes));
+
+/** The size, then each 8 bytes that are not all zero, after their offset. */
+function dump(bytes) {
+  const words = range(Math.ceil(bytes.length / 8)).map((index) => [
+    index * 8,
+    bytes.toString('hex', index * 8, index * 8 + 8),
+  ]);
+  const lines = words.filter(([, hex]) => /[^0]/.test(hex)).map((word) => word.join(' '));
+  return [`${bytes.length} bytes`, ...lines].join('\n');
+}
+
+function record(extras, flags = 0) {
+  const region = blank(200);
+  const length = writeEnvelope(region, 0, queueKeyOf('q'), 1_700_000_000_000, Kind.raw, extras, 'héllo');
+  seal(region, 0, length | flags, 1234, [5, 6], SALT);
+  return Region.of(region.bytes.subarray(0, aligned(length)));
+}
+
+test('a record', () => {
+  expect(dump(record().bytes)).toMatchInlineSnapshot(`
+    "48 bytes
+    0 2e0000008c648665
+    8 0000000000489340
+    16 0500000006000000
+    24 30c2cd3bf6640b43
+    32 00028056febcb842
+    40 68c3a96c6c6f0000"
+  `);
+  const counts = { dueAt: 1, expiresAt: 2, priority: -3, attempts: 4, crashes: 5, uncounted: 6 };
+  expect(dump(record({ ...counts, labels: '{"name":"n"}', failure: '{}' }, MORE).bytes)).toMatchInlineSnapshot(`
+    "96 bytes
+    0 5c000020981641cf
+    8 0000000000489340
+    16 0500000006000000
+    24 30c2cd3bf6640b43
+    32 000a8056febcb842
+    40 000000000000f03f
+    48 0000000000000040
+    56 fdffffff04000000
+    64 050006000c000200
+    72 7b226e616d65223a
+    80 226e227d7b7d68c3
+    88 a96c6c6f00000000"
+  `);
+});
+
+test("the data file's rows", () => {
+  const value = blank(200);
+  const part = { key: [2, 3], rowBytes: 3, commit: 7, write: 8, bytes: Buffer.from('abc') };
+  expect(dump(value.bytes.subarray(0, writeValue(value, part, SALT)))).toMatchInlineSnapshot(`
+    "56 bytes
+    0 53505257516eb299
+    8 0300000003000200
+    16 0000000000001c40
+    24 0000000000002040
+    32 0000000000000040
+    40 0000000000000840
+    48 6162630000000000"
+  `);
+  const block = new Block([2, 3, 4, 5, 2, 96], { region: record(), offsets: [0, 0] });
+  block.states[1] = 1;
+  expect(dump(block.progress())).toMatchInlineSnapshot(`
+    "18 bytes
+    0 0000000000005840
+    8 000000000000f07f
+    16 0001"
+  `);
+  expect(JSON.stringify(newStoreRow('ab'))).toMatchInlineSnapshot(
+    `"{"format":1,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null}"`,
+  );
+  expect(JSON.stringify(newQueueRow())).toMatchInlineSnapshot(
+    `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,
+  );
+});
+
+test('the other files', () => {
+  const folder = tempFolder();
+  const dumpOf = (name) => dump(readFileSync(join(folder, name)));
+  for (const name of ['lanes', 'side']) mkdirSync(join(folder, name));
+
+  writeIdentity(folder, 'ab');
+  expect(readFileSync(join(folder, 'spillway.json'), 'utf8')).toBe('{"format":1,"id":"ab"}\n');
+
+  const control = new Control(folder, SALT);
+  control.takeTickets(9);
+  control.publishLimits({ roomBytes: 1, maxBytes: 2, dropsOldest: true }, undefined, () => {});
+  const job = { holder: 1, pid: 2, consumer: 3, queueKey: 4, rank: 5, sequence: 6, index: 7, solo: true };
+  new Board(control.spare).offer(1, 8, job);
+  control.close();
+  expect(dumpOf('ring')).toMatchInlineSnapshot(`
+    "720896 bytes
+    0 5350524701000000
+    8 0100000000000000
+    16 0403020100000000
+    128 0900000000000000
+    256 0100000000000000
+    384 0200000000000000
+    392 000000000000f03f
+    400 0000000000000040
+    408 000000000000f03f
+    65576 41000000139ec51a
+    65584 0100000002000000
+    65592 0300000007800500
+    65600 0000000000001840
+    65608 0000000000001040"
+  `);
+
+  const lane = new LaneFile(folder, 0, 65_536);
+  lane.writeHeader();
+  lane.release({ position: 48, ticket: 9 });
+  lane.lane.setTail(96);
+  lane.lane.frames.words[0] = -1;
+  lane.close();
+  expect(dumpOf('lanes/0.lane')).toMatchInlineSnapshot(`
+    "131072 bytes
+    0 53504c4e01000000
+    8 0100000000000000
+    16 0000010000000000
+    24 ac9596ef00000000
+    32 0000000000004840
+    40 0000000000002240
+    65280 6000000000000000
+    65408 3000000000000000
+    65536 ffffffff00000000"
+  `);
+
+  writeSideFile(folder, { lane: 0, ticket: 9 }, blank(8));
+  expect(dumpOf('side/0-9')).toMatchInlineSnapshot(`
+    "8 bytes
+    0 5350534401000000"
+  `);
+
+  const dataSeal = new Seal(folder, 2);
+  dataSeal.renew({ ino: 3, size: 4, mtimeMs: 5 });
+  dataSeal.noteCommit(6, 7);
+  dataSeal.condemn();
+  dataSeal.close();
+  expect(dumpOf('data.seal')).toMatchInlineSnapshot(`
+    "65536 bytes
+    0 5350534c01000000
+    8 0100000000000000
+    24 0100000001000000
+    32 0200000000000000
+    40 0000000000000840
+    48 0000000000001040
+    56 0000000000001440
+    64 0000000000001840
+    72 0000000000001c40"
+  `);
+});
+
+const GOLDEN = range(FORMAT_VERSION, 1).flatMap((format) => [false, true].map((isDamaged) => ({ format, isDamaged })));
+
+test.each(GOLDEN)(
+  'a store of format $format opens with all that it held, damaged: $isDamaged',
+  async ({ format, isDamaged }) => {
+    const path = tempFolder();
+    execFileSync('tar', ['-xzf', join(ROOT, `test/wal/golden/format-${format}.tar.gz`), '--no-same-owner', '-C', path]);
+    expect(await verify(path)).toMatchObject({ ok: true, messageCount: 9 });
+    if (isDamaged) overwrite(join(path, 'data.mdb'), 0, Buffer.alloc(8192));
+
+    const { store, events } = await openStore({ path });
+    const jobs = store.queue('jobs');
+    expect(await store.stats()).toMatchObject({
+      maxBytes: 5_000_000,
+      queues: { jobs: { waiting: 2, delayed: 1, dead: 1, paused: true }, mixed: { waiting: 5 } },
+    });
+    expect(await jobs.peek()).toMatchObject([
+      { data: { to: 'Zoë' }, priority: -1, name: 'mail', headers: { trace: '1' } },
+      { data: 'waiting' },
+      { data: 'delayed', state: 'delayed' },
+    ]);
+    expect(JSON.stringify(await jobs.deadLetters())).toContain('golden failure');
+    expect((await jobs.history()).map(({ outcome }) => outcome)).toEqual(['failed', 'completed']);
+    const mixed = (await store.queue('mixed').peek()).map(({ data }) => data);
+    expect(mixed).toEqual([new Date(0), 'p'.repeat(20_000), Buffer.of(1, 2, 3), 'in lane.', 's'.repeat(40_000)]);
+    expect(events.error).toHaveLength(isDamaged ? 1 : 0);
+  },
+);
