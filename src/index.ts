@@ -22,4 +22,5 @@ export {
 } from './forward/destination.js';
 export type { Forwarder } from './forward/forwarder.js';
 export type { ForwardOptions } from './forward/options.js';
+export { bodyOf } from './forward/prepare.js';
 export type { DropReason, Outcome, Overflow, QueueStats, QueueTotals, StoreStats } from './protocol/reports.js';

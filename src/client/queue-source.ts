@@ -51,9 +51,9 @@ export class QueueSource<T> implements Source<T> {
     this.#waiting?.cancel();
   }
 
-  settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], failure?: Failure): void {
+  settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void {
     const tickets = some?.map(RecordMessage.ticketOf);
-    this.#link.standing('settle', { queue: this.#caller.queue, batch: { epoch, number }, tickets, failure }, true);
+    this.#link.standing('settle', { queue: this.#caller.queue, batch: { epoch, number }, tickets, failures }, true);
   }
 
   rewind(keep: Batch<T> | undefined, resign = false): void {

@@ -72,13 +72,15 @@ export class BatchLeases {
     return { epoch: batch.epoch, number: batch.number, records: records.bytes, more };
   }
 
-  settle(queue: QueueState, { batch: name, tickets, failure }: Request<'settle'>): void {
+  settle(queue: QueueState, { batch: name, tickets, failures }: Request<'settle'>): void {
     const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
     if (!batch) return;
-    const chosen = tickets && new Set(tickets);
+    const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, failures?.[place]]));
     let leftCount = 0;
     this.#each(queue, batch, RecordState.HELD, (block, index) => {
-      if (chosen && !chosen.has(ticketAt(block.region, block.offsets[index]))) leftCount++;
+      const ticket = ticketAt(block.region, block.offsets[index]);
+      const failure = chosen?.get(ticket);
+      if (chosen && !chosen.has(ticket)) leftCount++;
       else if (failure) queue.bury(block, index, failure, 1);
       else queue.deliver(block, index);
     });

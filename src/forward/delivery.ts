@@ -21,7 +21,7 @@ export async function deliver<T>(
       await send(part);
       source.settle(batch, parts.length === 0 ? undefined : part);
     } catch (error) {
-      const { delivered, ids, nothingSent } = (error ?? {}) as Partial<RejectedError>;
+      const { delivered, ids, reasons, nothingSent } = (error ?? {}) as Partial<RejectedError>;
       const [confirmed, unconfirmed] = partition(part, delivered);
       if (confirmed.length > 0) source.settle(batch, confirmed);
       if (unconfirmed.length === 0) continue;
@@ -29,7 +29,14 @@ export async function deliver<T>(
       const [named, others] = partition(unconfirmed, ids);
 
       if (isRejection && (named.length > 0 || part.length === 1)) {
-        source.settle(batch, named.length > 0 ? named : part, toFailure(error));
+        const refused = named.length > 0 ? named : part;
+        // Without its stack, which says only where the destination gave up.
+        const { stack: _, ...failure } = toFailure(error);
+        const failures = refused.map(({ id }) => ({
+          ...failure,
+          message: toFailure(reasons?.get(id) ?? failure.message).message,
+        }));
+        source.settle(batch, refused, failures);
         if (named.length > 0 && others.length > 0) parts.push(others);
       } else if (isRejection && !onceOnly) {
         const half = Math.ceil(others.length / 2);

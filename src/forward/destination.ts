@@ -5,6 +5,8 @@
 import { type ErrorCode, SpillwayError } from '../base/errors.js';
 import type { Message } from '../base/message.js';
 
+const REFUSED = 'The destination refused the message.';
+
 export interface SendContext {
   /** Aborted at the deadline and on close. Drop the connection then: the forwarder has stopped waiting. */
   readonly signal: AbortSignal;
@@ -84,9 +86,16 @@ export class BlockedError extends SendError {
 export class RejectedError extends SendError {
   override name = 'RejectedError';
   readonly ids: readonly string[];
+  readonly reasons: ReadonlyMap<string, string> | undefined;
 
-  constructor(ids: readonly string[], reason = 'The destination refused the message.', options?: SendErrorOptions) {
-    super('ERR_REJECTED', reason, options);
+  /** `reason` is one for all, or one for each id. */
+  constructor(
+    ids: readonly string[],
+    reason: string | ReadonlyMap<string, string> = REFUSED,
+    options?: SendErrorOptions,
+  ) {
+    super('ERR_REJECTED', typeof reason === 'string' ? reason : (reason.get(ids[0]) ?? REFUSED), options);
     this.ids = ids;
+    this.reasons = typeof reason === 'string' ? undefined : reason;
   }
 }

@@ -22,8 +22,8 @@ export interface Source<T> {
   take(count: number, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined>;
   /** Ends a `claim` or `take` that is waiting. */
   cancel(): void;
-  /** Removes some or all of a batch from the queue: as delivered, or with a `failure` as dead letters. */
-  settle(batch: Batch<T>, some?: readonly Message<T>[], failure?: Failure): void;
+  /** Removes some or all of a batch from the queue: as delivered, or as dead letters with one failure each. */
+  settle(batch: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void;
   /** Puts back every batch that was taken and not settled, except `keep`. */
   rewind(keep: Batch<T> | undefined): void;
   report(status: Status, event?: 'down' | 'blocked' | 'up'): void;

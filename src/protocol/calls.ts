@@ -78,8 +78,8 @@ export interface Calls {
     };
     reply: BatchName & { records: Uint8Array; more: boolean };
   };
-  /** Ends the messages with the given tickets, or with no `tickets` the whole batch: as dead letters if `failure` is set. */
-  settle: { request: OnQueue & { batch: BatchName; tickets?: number[]; failure?: Failure }; reply: null };
+  /** Ends the messages with the given tickets, or with no `tickets` the whole batch. `failures`, one per ticket, makes them dead letters. */
+  settle: { request: OnQueue & { batch: BatchName; tickets?: number[]; failures?: Failure[] }; reply: null };
   /** Puts the caller's batches back, except the one numbered `keep`. With `resign`, another may forward. */
   rewind: { request: ByForwarder & { keep: number | undefined; resign: boolean }; reply: null };
   report: {

@@ -189,7 +189,7 @@ export class World {
     const [id] = ids.splice(pick % ids.length, 1);
     if (ids.length === 0) held.shift();
     const chosen = batch.messages.filter((message) => message.id === id);
-    const request = { queue: 'mail', batch: this.#nameOf(batch), tickets: [ticketOf(id)], failure: FAILURE };
+    const request = { queue: 'mail', batch: this.#nameOf(batch), tickets: [ticketOf(id)], failures: [FAILURE] };
     this.#call('settle', request, () => this.model.settle(batch, chosen, FAILURE));
   }
 

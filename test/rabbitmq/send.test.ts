@@ -333,7 +333,7 @@ describe('one message is refused', () => {
           ({ bytes }) => bytes,
         ),
       },
-      'the result of encode',
+      'encode must return',
     ],
     [
       'the key is too long',

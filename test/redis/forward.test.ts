@@ -170,6 +170,21 @@ test('a message that encode fails on becomes a dead letter, and the others arriv
   expect(inspect(dead, { depth: null })).toContain('not this one');
 });
 
+test('an encode that reuses its buffer sends each body, and each refusal keeps its own reason', async () => {
+  const server = await upRedis();
+  const { queue } = await openQueue();
+  const scratch = Buffer.alloc(1);
+  const encode = ({ data }) => {
+    if (data > 6) throw new Error(`not ${data}`);
+    return scratch.fill(String(data));
+  };
+  queue.pushMany([1, 7, 2, 8, 3]);
+  queue.forward(list(server.url, { encode }));
+  await queue.onEmpty();
+  expect(await numbersIn(server.client())).toEqual([1, 2, 3]);
+  expect((await queue.deadLetters()).map(({ error }) => error.message)).toEqual(['not 7', 'not 8']);
+});
+
 test('an encode that starts to fail on a batch of unknown outcome repeats and loses nothing', async () => {
   const server = await upRedis();
   const proxy = await proxyTo(server);

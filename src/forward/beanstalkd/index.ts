@@ -3,6 +3,7 @@ import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, either, integer, invalidOption, oneOf, required, rule } from '../../base/options.js';
 import { BlockedError, type Destination, RejectedError, UnreachableError } from '../destination.js';
+import { bodyOf } from '../prepare.js';
 import { type Address, Link } from './link.js';
 
 export type BeanstalkdConnection = Address;
@@ -96,30 +97,22 @@ async function putAll<T>(link: Link, messages: readonly Message<T>[], options: B
   const now = Date.now();
   const replies = await Promise.allSettled(messages.map((message) => put(link, message, options, now)));
   const delivered: string[] = [];
-  const rejected = new Map<string, string[]>();
+  const rejected = new Map<string, string>();
   let unexpected: { reply: string | undefined } | undefined;
   for (const [index, result] of replies.entries()) {
     const { id } = messages[index];
-    if (result.status === 'rejected') {
-      const reason = messageOf(result.reason);
-      rejected.set(reason, [...(rejected.get(reason) ?? []), id]);
-    } else if (result.value?.startsWith('INSERTED ')) delivered.push(id);
+    if (result.status === 'rejected') rejected.set(id, messageOf(result.reason));
+    else if (result.value?.startsWith('INSERTED ')) delivered.push(id);
     else unexpected ??= { reply: result.value };
   }
   if (unexpected) throw refusal(link, unexpected.reply, delivered);
-  // Those with another reason are found again in the next send.
-  for (const [reason, ids] of rejected) throw new RejectedError(ids, reason, { delivered });
+  if (rejected.size > 0) throw new RejectedError([...rejected.keys()], rejected, { delivered });
 }
 
 /** Resolves to beanstalkd's reply, and rejects if this message can never be sent. */
 async function put<T>(link: Link, message: Message<T>, options: BeanstalkdOptions<T>, now: number) {
   const { basePriority = 1024, timeToRunMs = 60_000, encode } = options;
-  const encoded = encode ? encode(message) : message.bytes;
-  if (typeof encoded !== 'string' && !(encoded instanceof Uint8Array)) {
-    throw new TypeError('beanstalkd: encode must return a string or a Uint8Array.');
-  }
-  // A copy, since an encoder may reuse its buffer for the next message.
-  const body = encode ? Buffer.from(encoded) : message.bytes;
+  const body = bodyOf(message, encode);
   const delaySeconds = message.dueAt > message.enqueuedAt ? Math.max(0, Math.ceil((message.dueAt - now) / 1000)) : 0;
   if (delaySeconds > UINT32_MAX) throw new RangeError("The delay is too long for beanstalkd. Use delay: 'local'.");
   const priority = Math.min(UINT32_MAX, Math.max(0, basePriority + message.priority));

@@ -2,7 +2,7 @@ import type { Queue } from 'bullmq';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
 import { type Destination, RejectedError, type SendContext } from '../destination.js';
-import { prepareEach } from '../redis/reject.js';
+import { prepareEach } from '../prepare.js';
 import { QueueConnection } from './connection.js';
 import { checkJob, type JobSpec, toJob } from './job.js';
 

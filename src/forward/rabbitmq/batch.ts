@@ -43,12 +43,7 @@ export class Batch {
       const ids = this.#unroutable.map(({ id }) => id);
       return new RejectedError(ids, `${noRoute(this.#unroutable)} Bind one, then retry the dead letters.`, options);
     }
-    if (!left || this.#unfit.size > 0) {
-      // Those with another reason are found again in the next send.
-      const [reason] = this.#unfit.values();
-      const ids = [...this.#unfit].filter(([, own]) => own === reason).map(([id]) => id);
-      return new RejectedError(ids, reason, options);
-    }
+    if (!left || this.#unfit.size > 0) return new RejectedError([...this.#unfit.keys()], this.#unfit, options);
     if (left.answer === 'returned') {
       return new BlockedError(`${noRoute([left])} Declare or bind one, for example in setup.`, options);
     }

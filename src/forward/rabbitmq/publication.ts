@@ -2,6 +2,7 @@
 import type { Options } from 'amqplib';
 import type { Message } from '../../base/message.js';
 import { checkValue, object, rule } from '../../base/options.js';
+import { bodyOf } from '../prepare.js';
 import { delayQueueName, queueTtlFor, TTL_DELAY_MAX_MS } from './delay-queues.js';
 import { type RabbitmqOptions, shortText } from './options.js';
 
@@ -26,7 +27,6 @@ const CONTENT_TYPES: Partial<Record<Message['codec'], string>> = {
   msgpack: 'application/msgpack',
 };
 
-const body = rule('a string or a Uint8Array', (value) => typeof value === 'string' || value instanceof Uint8Array);
 const plainObject = rule('an object, not a promise', (value) => object.accepts(value) && !(value instanceof Promise));
 
 /** Throws if this message cannot be published, whatever the state of the broker. */
@@ -35,7 +35,7 @@ export function toPublication<T>(message: Message<T>, options: RabbitmqOptions<T
     id: message.id,
     exchange: options.exchange ?? '',
     routingKey: routingKeyOf(message, options),
-    body: bodyOf(message, options),
+    body: bodyOf(message, options.encode),
     properties: propertiesOf(message, options, now),
     delayQueueTtlMs: undefined,
     answer: undefined,
@@ -51,14 +51,6 @@ function routingKeyOf<T>(message: Message<T>, { queue, routingKey = '' }: Rabbit
   const key = routingKey(message);
   checkValue('rabbitmq', 'the result of routingKey', key, shortText);
   return key;
-}
-
-function bodyOf<T>(message: Message<T>, { encode }: RabbitmqOptions<T>): Buffer {
-  if (!encode) return message.bytes;
-  const encoded = encode(message);
-  checkValue('rabbitmq', 'the result of encode', encoded, body);
-  // A copy, since an encoder may reuse its buffer for the next message.
-  return Buffer.from(encoded);
 }
 
 function propertiesOf<T>(message: Message<T>, options: RabbitmqOptions<T>, now: number): Options.Publish {

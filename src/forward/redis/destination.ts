@@ -3,11 +3,11 @@
 import type { Message } from '../../base/message.js';
 import { callable, integer, type Rule, required, text } from '../../base/options.js';
 import { type Destination, UnreachableError } from '../destination.js';
+import { bodyOf, prepareEach } from '../prepare.js';
 import { ADDRESS_RULES, type AddressOptions, addressSource } from './address.js';
 import { toBlobs, type Value } from './blob.js';
 import { Connection } from './connection.js';
 import { toSendError } from './failure.js';
-import { prepareEach } from './reject.js';
 import { onceOnlyScript } from './script.js';
 import { fitToServer } from './size-limit.js';
 
@@ -90,12 +90,6 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
 
 function toValues<T>(messages: readonly Message<T>[], shape: Shape<T>, encode: Shape<T>['body']): Value[] {
   const values: Value[] = [];
-  prepareEach(messages, (message) => {
-    const body = encode ? encode(message) : message.bytes;
-    if (typeof body !== 'string' && !(body instanceof Uint8Array)) {
-      throw new TypeError('encode must return a string or a Uint8Array.');
-    }
-    shape.addValues(values, body, message);
-  });
+  prepareEach(messages, (message) => shape.addValues(values, bodyOf(message, encode), message));
   return values;
 }

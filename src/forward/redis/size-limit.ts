@@ -4,7 +4,7 @@
  */
 import type { Redis } from 'ioredis';
 import type { Message } from '../../base/message.js';
-import { prepareEach } from './reject.js';
+import { prepareEach } from '../prepare.js';
 
 const LOWEST_LIMIT_BYTES = 2 ** 20;
 
