@@ -21,6 +21,8 @@ export class World {
   #epochCount = 0;
   /** Where the engine will die during the next call. */
   #doom;
+  /** Until a new engine's first turn, consumers may still start what the old one offered. */
+  #isEngineNew = false;
 
   constructor(rig, maxBytes) {
     this.#rig = rig;
@@ -48,8 +50,12 @@ export class World {
   }
 
   crash({ moment }) {
-    if (moment === 'between') this.#restart();
-    else this.#doom = moment;
+    if (moment !== 'between') {
+      this.#doom = moment;
+      return;
+    }
+    this.#rig.restart();
+    this.#isEngineNew = true;
   }
 
   die({ who, withProcess }) {
@@ -258,11 +264,6 @@ export class World {
     return this.model.leased(({ state }) => state === 'offered');
   }
 
-  #restart() {
-    this.#rig.restart();
-    this.model.restart();
-  }
-
   #modelTurn(apply) {
     const { board } = this.#clients[0];
     this.model.turn(({ cell, stamp }) => board.state(cell) === CellState.OFFERED && board.read(cell).stamp === stamp);
@@ -273,10 +274,13 @@ export class World {
 
   /** As the link does, a call that had no reply is sent again to the next engine. */
   #call(name, request, apply, onReply) {
+    if (this.#isEngineNew) this.model.restart();
+    this.#isEngineNew = false;
     if (this.#doom) {
       this.#rig.dieInTurn(this.#doom, [name, request]);
       if (this.#doom === 'after') this.#modelTurn(apply);
-      this.#restart();
+      this.#rig.restart();
+      this.model.restart();
       this.#doom = undefined;
     }
     const [reply] = this.#rig.turn([name, request]);
