@@ -4,13 +4,14 @@ import { constants } from 'node:os';
 import { codeOf, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 
 const MDB_PANIC = -30_795;
-const { EDQUOT, EFBIG, EIO, ENOSPC } = constants.errno;
+const { EDQUOT, EFBIG, EIO, ENOMEM, ENOSPC } = constants.errno;
 const FULL_CODES = new Set<unknown>(['ERR_DISK_FULL', 'ENOSPC', 'EDQUOT', 'EFBIG', ENOSPC, EDQUOT, EFBIG]);
 const NEARLY_FULL_BYTES = 2 ** 18;
 
+/** LMDB also runs out of memory when it believes a damaged size. If it truly has, the rebuild fails harmlessly. */
 export function meansDamage(error: unknown): boolean {
   const code = codeOf(error);
-  return code === 'ERR_DAMAGED' || (typeof code === 'number' && code < 0 && code !== MDB_PANIC);
+  return code === 'ERR_DAMAGED' || code === ENOMEM || (typeof code === 'number' && code < 0 && code !== MDB_PANIC);
 }
 
 export function isFromLmdb(error: unknown): boolean {
