@@ -47,7 +47,7 @@ export async function own(folder: string, gate: Gate): Promise<void> {
     while (!gate.stopRequested && !tryLock(folderFd, 'exclusive')) await sleep(LOCK_RETRY_MS);
     if (gate.stopRequested) return;
     await server.listen(folderFd);
-    await serve(folder, lockFd, loop, server);
+    await serve(folder, lockFd, gate, loop, server);
   } catch (error) {
     throw folderError(error, folder);
   } finally {
@@ -57,7 +57,7 @@ export async function own(folder: string, gate: Gate): Promise<void> {
   }
 }
 
-async function serve(folder: string, lockFd: number, loop: Loop, server: Server): Promise<void> {
+async function serve(folder: string, lockFd: number, gate: Gate, loop: Loop, server: Server): Promise<void> {
   const sinceMs = Date.now() - FILE_CLOCK_SLACK_MS;
   const ownership = new Landmarks().pin(ownerLockPath(folder)).pin(join(folder, SOCKET_NAME));
   const [{ Engine }, { Storage }] = await Promise.all([import('./engine.js'), import('../recovery/storage.js')]).catch(
@@ -67,7 +67,7 @@ async function serve(folder: string, lockFd: number, loop: Loop, server: Server)
   let engine: Engine | undefined;
   let control: Control | undefined;
   try {
-    storage = await Storage.open(folder, (detail) => server.broadcast({ event: 'error', detail }), lockFd);
+    storage = await Storage.open(folder, (detail) => server.broadcast({ event: 'error', detail }), lockFd, gate);
     engine = new Engine(folder, storage, clock, (event) => server.broadcast(event));
     control = new Control(folder);
     const contents = new Landmarks().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));

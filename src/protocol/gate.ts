@@ -39,6 +39,16 @@ export class Gate {
     if (this.stopRequested) Atomics.notify(this.#words, STATE_INDEX);
   }
 
+  /** Engine side: lets an exit go ahead during a long wait that needs no LMDB. If one does, this never settles. */
+  async outside<Result>(work: () => Promise<Result>): Promise<Result> {
+    this.leave();
+    try {
+      return await work();
+    } finally {
+      if (!this.enter()) await new Promise(() => {});
+    }
+  }
+
   /** Engine side, when it has finished with LMDB for good. */
   finish(): void {
     Atomics.store(this.#words, STATE_INDEX, State.SHUT);

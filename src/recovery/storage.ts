@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 import { refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../protocol/folder.js';
+import type { Gate } from '../protocol/gate.js';
 import { openFile } from '../ring/mapped-file.js';
 import { STORE_KEY } from '../wal/keys.js';
 import { Rows } from '../wal/rows.js';
@@ -11,7 +12,7 @@ import { newStoreId, newStoreRow, type StoreRow } from '../wal/schema.js';
 import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
 import { adoptDraft, discardDraft, startDraft } from './draft.js';
 import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
-import { holdsStore, mend, refuseNewerFiles } from './mend.js';
+import { holdsStore, type Mended, mend, refuseNewerFiles } from './mend.js';
 import { Seal } from './seal.js';
 import { RESERVE_BYTES, Space, tryAllocate } from './space.js';
 
@@ -45,7 +46,7 @@ export class Storage {
   }
 
   /** Creates the store if the folder holds none. Only with the folder's lock, which `lockFd` holds. */
-  static async open(folder: string, report: Report, lockFd?: number): Promise<Storage> {
+  static async open(folder: string, report: Report, lockFd?: number, gate?: Gate): Promise<Storage> {
     let seal: Seal | undefined;
     let storage: Storage | undefined;
     let isFresh = true;
@@ -53,7 +54,8 @@ export class Storage {
       refuseNewerFiles(folder);
       let deathCount = 0;
       if (holdsStore(folder)) {
-        const mended = await mend(folder, lockFd, false);
+        const check = (): Promise<Mended> => mend(folder, lockFd, false);
+        const mended = await (gate ? gate.outside(check) : check());
         if (mended.problems.length > 0) report({ code: 'ERR_DAMAGED', message: mended.problems.join(' ') });
         deathCount = mended.deathCount;
         isFresh = mended.rebuilt;
@@ -67,7 +69,7 @@ export class Storage {
       if (meansDamage(error)) seal?.condemn();
       (storage ?? seal)?.close();
       // The seal hid the damage, and now the next try will mend it.
-      if (!isFresh && meansDamage(error)) return Storage.open(folder, report, lockFd);
+      if (!isFresh && meansDamage(error)) return Storage.open(folder, report, lockFd, gate);
       throw isFromLmdb(error) ? fromPlainError(describeFault(folder, error)) : error;
     }
   }
