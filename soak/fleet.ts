@@ -1,6 +1,7 @@
 /** The processes of the soak. Whatever is killed is replaced at once. */
 import { type ChildProcess, fork } from 'node:child_process';
 import { EventEmitter, once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { ownerPid } from '../test/support/owner.js';
 import type { Order } from './member.js';
 import type { Random } from './random.js';
@@ -38,12 +39,8 @@ export class Fleet {
     const choice = this.#random(10);
     const anyMember = this.#random(CREWS.length);
     const { member, seat } = WORKER_SEATS[this.#random(WORKER_SEATS.length)];
-    const owner = choice < 3 ? ownerPid(this.#setting.storePath) : undefined;
-    if (owner) {
+    if (choice < 3 && this.#killOwner()) {
       this.kills.owners++;
-      const owningMember = this.#members.findIndex(({ pid }) => pid === owner);
-      if (owningMember >= 0) this.#start(owningMember);
-      else killEngine(owner);
     } else if (choice < 6) {
       this.kills.processes++;
       this.#start(anyMember);
@@ -55,6 +52,23 @@ export class Fleet {
 
   async end(): Promise<void> {
     await Promise.all(this.#members.splice(0).map((child) => child.kill('SIGKILL') && once(child, 'exit')));
+  }
+
+  /** False if no living member, nor the engine process of one, owns the folder. */
+  #killOwner(): boolean {
+    const owner = ownerPid(this.#setting.storePath);
+    if (!owner) return false;
+    const pids = this.#members.map(({ pid }) => pid);
+    if (pids.includes(owner)) {
+      this.#start(pids.indexOf(owner));
+      return true;
+    }
+    try {
+      const parent = Number(/^PPid:\s*(\d+)/m.exec(readFileSync(`/proc/${owner}/status`, 'utf8'))?.[1]);
+      return pids.includes(parent) && process.kill(owner, 'SIGKILL');
+    } catch {
+      return false; // It was on its way out after its thread.
+    }
   }
 
   #start(member: number): void {
@@ -78,13 +92,5 @@ export class Fleet {
     const order: Order = { seat, name: `t${this.#threadCount++}`, setting: this.#setting };
     this.#opening.set(`${member} ${seat}`, order.name);
     this.#members[member].send(order);
-  }
-}
-
-function killEngine(pid: number): void {
-  try {
-    process.kill(pid, 'SIGKILL');
-  } catch {
-    // It was on its way out after its thread.
   }
 }

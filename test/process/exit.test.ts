@@ -1,9 +1,9 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { startScript } from '../support/script.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
-import { repeat, startPeer, storedIn, times, unowned } from './support.js';
+import { isRunning, repeat, startPeer, storedIn, times, unowned } from './support.js';
 
 const PRELUDE = `
   const { open } = await import('spillway');
@@ -79,7 +79,7 @@ describe.each(['main thread', 'worker'])('a script that pushes on its %s', (thre
 
 test.each([
   ['process.exit', 'process.exit(1)'],
-  ['an uncaught exception', 'throw "thrown on purpose"'],
+  ['an uncaught exception', "throw 'This is thrown on purpose.'"],
 ])('%s waits for an engine that is inside a transaction, where stopping it would hang', async (_, ending) => {
   const path = tempFolder();
   const signal = join(tempFolder(), 'inside');
@@ -132,4 +132,25 @@ test("an 'exit' listener may push more than a lane holds, and may exit again", a
   expect(await exitCodeOf(start('main thread', source, { path }))).toBe(7);
   await unowned(path);
   expect((await statsOf((await openStore({ path })).store, 'q')).waiting).toBe(50_000);
+});
+
+test('an exit does not wait for a long check of the data file', async () => {
+  const path = tempFolder();
+  await storedIn(path);
+  rmSync(join(path, 'data.seal'));
+  const source = `
+    import { readdirSync, readFileSync } from 'node:fs';
+    import { open } from 'spillway';
+    open({ path: ${JSON.stringify(path)} });
+    const read = (path) => { try { return readFileSync(path, 'utf8'); } catch { return ''; } };
+    setInterval(() => {
+      const child = readdirSync('/proc/self/task').map((id) => read('/proc/self/task/' + id + '/children')).join('').trim();
+      if (!child || !read('/proc/' + child + '/cmdline').includes('child.js')) return;
+      process.kill(Number(child), 'SIGSTOP');
+      console.log(child);
+      process.exit(7);
+    }, 1);`;
+  const script = startScript(source);
+  onTestFinished(() => isRunning(script.lines[0]) && process.kill(Number(script.lines[0]), 'SIGKILL'));
+  expect(await exitCodeOf(script)).toBe(7);
 });

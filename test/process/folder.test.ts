@@ -106,7 +106,6 @@ const MISHAPS = {
     cpSync(`${path}.old`, path, { recursive: true, filter: (source) => !source.endsWith('.sock') });
   },
   'the lanes are deleted': (path) => rmSync(join(path, 'lanes'), { recursive: true }),
-  'the data file is deleted': (path) => rmSync(join(path, 'data.mdb')),
 };
 
 test.each(Object.keys(MISHAPS))('when %s, owner and standby report it and refuse pushes', async (mishap) => {
@@ -122,6 +121,17 @@ test.each(Object.keys(MISHAPS))('when %s, owner and standby report it and refuse
   }
   await unowned(path);
   expect(existsSync(path)).toBe(mishap !== 'the folder is deleted');
+});
+
+test('a data file that is deleted while open is reported, and later pushes go to one that exists', async () => {
+  const { store, path, events } = await openStore();
+  const queue = store.queue('q');
+  rmSync(join(path, 'data.mdb'));
+  await expect.poll(() => events.error.map(({ code }) => code)).toContain('ERR_DAMAGED');
+  await expect.poll(() => store.health().accepting).toBe(true);
+  queue.push('later');
+  await store.close();
+  expect(await storedIn(path)).toEqual(['later']);
 });
 
 test('a thread that never yields is refused too, and opening the path again gives a working store', async () => {

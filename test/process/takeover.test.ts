@@ -165,6 +165,7 @@ test('an engine process outlasts Ctrl-C and SIGTERM, and ends with its parent', 
   await parent.run(async (self, path) => {
     const { Worker } = process.getBuiltinModule('node:worker_threads');
     const worker = new Worker(process.argv[1]);
+    await new Promise((listening) => worker.once('message', listening));
     self.ask = (source) =>
       new Promise((resolve) => worker.once('message', resolve).postMessage({ source, input: path }));
     await self.ask('(self, path) => self.open({ path })');
