@@ -49,7 +49,9 @@ test.for([
   const path = tempFolder();
   if (mode === "another process's engine") await openStore({ path });
   const input = { path, mode, count: times(count) };
-  const script = startScript(new URL('cycles.mjs', import.meta.url), input, { flags: ['--expose-gc'] });
+  // Left to grow, the young generation alone adds over a hundred mappings.
+  const flags = ['--expose-gc', '--max-semi-space-size=1'];
+  const script = startScript(new URL('cycles.mjs', import.meta.url), input, { flags });
   expect([await script.ended, script.stderr]).toEqual([{ code: 0, signal: null }, '']);
   await annotate(script.lines.join('\n'));
   const [before, after] = script.lines.map((line) => JSON.parse(line));
