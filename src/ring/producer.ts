@@ -91,7 +91,7 @@ export class Producer {
     const refusal = this.refusal(counted ? sizeBytes : -Infinity);
     if (refusal) return refusal;
     const claimedBytes = this.#claim(inLane ? sizeBytes : POINTER_BYTES, !inLane, maxWaitMs);
-    if (claimedBytes === 0) return 'lane-full';
+    if (claimedBytes === 0) return this.#diskRefusal() ?? 'lane-full';
 
     const ticket = this.control.takeTickets(group.lengths.length);
     if (inLane) this.#sealGroup(group, this.frames, writer.offset, ticket);
@@ -106,9 +106,7 @@ export class Producer {
 
   /** Why the store would refuse `sizeBytes` more, if it would. */
   refusal(sizeBytes: number): Refusal | undefined {
-    if (this.control.admission === Admission.DISK_FULL) return 'disk-full';
-    if (this.control.admission === Admission.FAILING || this.#isCutOff) return 'failing';
-    return sizeBytes > this.limits().roomBytes ? 'store-full' : undefined;
+    return this.#diskRefusal() ?? (sizeBytes > this.limits().roomBytes ? 'store-full' : undefined);
   }
 
   limits(): Limits {
@@ -146,6 +144,11 @@ export class Producer {
     return this.#writer.position - head + this.#sideBytes(head);
   };
 
+  #diskRefusal(): Refusal | undefined {
+    if (this.control.admission === Admission.DISK_FULL) return 'disk-full';
+    return this.control.admission === Admission.FAILING || this.#isCutOff ? 'failing' : undefined;
+  }
+
   #sideBytes(head: number): number {
     if (this.#sideFiles.length === 0) return 0;
     this.#sideFiles = this.#sideFiles.filter(({ position }) => position >= head);
@@ -160,7 +163,7 @@ export class Producer {
       const claimedBytes = aside && this.#sideBytes(head) >= SIDE_BACKLOG_BYTES ? 0 : writer.claim(sizeBytes);
       if (claimedBytes > 0) return claimedBytes;
       this.#nudgeEngine();
-      if (maxWaitMs === 0 || head === this.#stalledAtHead) return 0;
+      if (maxWaitMs === 0 || head === this.#stalledAtHead || this.#diskRefusal()) return 0;
       deadlineMs ??= performance.now() + maxWaitMs;
       if (performance.now() >= deadlineMs) {
         this.#stalledAtHead = head;

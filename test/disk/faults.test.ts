@@ -2,6 +2,8 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { verify } from '../../dist/recovery/index.js';
+import { Admission } from '../../dist/ring/control.js';
+import { Producer } from '../../dist/ring/producer.js';
 import { quickFolder, SteppedStore } from '../recovery/stepped-store.js';
 import { numberIn, storeOf, text } from '../recovery/support.js';
 import { startScript } from '../support/script.js';
@@ -106,5 +108,21 @@ test('a commit that reports failure, but happened, stores nothing twice', async 
   store.turn();
   expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([0, 1]);
   expect(store.errors).toMatchObject([{ code: 'ERR_STORAGE' }]);
+  store.abandon();
+});
+
+test('a push that is waiting for its lane stops waiting when the disk turns out to be full', async () => {
+  const folder = quickFolder();
+  const store = await SteppedStore.open(folder);
+  const results = [];
+  const producer = new Producer(
+    folder,
+    65_536,
+    () => results.length === 64 && producer.control.refuse(Admission.DISK_FULL),
+  );
+  while (results.length <= 64) results.push(producer.writeGroup({ lengths: [1024], fill() {} }, 1024, 20_000, true));
+  expect(results.at(-1)).toBe('disk-full');
+  expect(producer.isStalled()).toBe(false);
+  producer.close();
   store.abandon();
 });
