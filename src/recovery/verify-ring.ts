@@ -25,7 +25,8 @@ export function verifyRing(folder: string, row: StoreRow): { messageCount: numbe
       }
       const name = { lane: known.index, ticket };
       const contents = readSideFile(folder, name, lane.frames.floats[(offset + RECORD_HEADER_BYTES) >> 3], salt);
-      if (!contents) problems.push(`${sideFilePath(folder, name)} is missing or damaged, and its messages are lost.`);
+      if (!contents)
+        problems.push(`${sideFilePath(folder, name)} is missing or damaged. The next open passes over its messages.`);
       for (let at = SIDE_HEADER_BYTES; contents && at < contents.bytes.length; at += sizeAt(contents, at))
         messageCount++;
     });
