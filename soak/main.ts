@@ -32,7 +32,7 @@ async function torment(fleet: Fleet, redis: RedisServer, proxy: TcpProxy, random
   let restarting = Promise.resolve();
   await fleet.ready();
   for (let kill = 1; kill <= killCount; kill++) {
-    await sleep(random(60));
+    await sleep(random(40));
     proxy.restore();
     fleet.killOne();
     const fault = kill % FAULT_ROUND;
@@ -43,7 +43,7 @@ async function torment(fleet: Fleet, redis: RedisServer, proxy: TcpProxy, random
       restarting = restarting.then(() => redis[signal]()).then(() => redis.start());
     }
     // About half of the kills strike while others are still opening or taking over.
-    await (random(2) === 0 ? sleep(random(150)) : fleet.ready());
+    await (random(2) === 0 ? sleep(random(120)) : fleet.ready());
     if (kill % REPORT_EVERY === 0) console.log(`${kill} kills, ${Math.round((performance.now() - startMs) / 1000)} s`);
   }
   await restarting;

@@ -1,7 +1,6 @@
 /** What one thread of the soak does with the store. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Job, open, type SpillwayError, type Store, UnrecoverableError } from 'spillway';
-import { redisList } from 'spillway/redis';
+import { type Destination, type Job, open, type SpillwayError, type Store, UnrecoverableError } from 'spillway';
 import { type Entry, type Message, nowMicros, openJournal, type Plan, type Task } from './journal.js';
 import { type Random, seeded } from './random.js';
 
@@ -18,10 +17,24 @@ export const JOBS = 'jobs';
 const LANE_BYTES = 65_536;
 /** Too large for such a lane, so it travels in a side file. */
 const LARGE_BYTES = 40_000;
-const PUSH_EVERY_MS = 8;
+const PUSH_EVERY_MS = 10;
 const DAY_MS = 86_400_000;
 /** A killed engine is reported, and a lane can fill while nobody owns the folder. Anything else is a fault. */
 const EXPECTED_CODES = new Set(['ERR_ENGINE', 'ERR_RING_FULL']);
+
+/** Loading the Redis client would double what each kill costs, and most threads die as standbys. */
+function lazyRedisList(url: string): Destination {
+  let list: Destination | undefined;
+  return {
+    onceOnly: true,
+    async send(messages, context) {
+      const { redisList } = await import('spillway/redis');
+      list ??= redisList({ url, key: MESSAGES, command: 'RPUSH' });
+      await list.send(messages, context);
+    },
+    close: async () => list?.close?.(),
+  };
+}
 
 export class Work {
   readonly store: Store;
@@ -38,7 +51,7 @@ export class Work {
     this.#random = seeded(`${setting.seed} ${name}`);
     store.on('error', (error) => this.#troubled(error));
     for (const event of ['down', 'dead'] as const) store.on(event, () => {});
-    store.queue(MESSAGES).forward(redisList({ url: setting.redisUrl, key: MESSAGES, command: 'RPUSH' }));
+    store.queue(MESSAGES).forward(lazyRedisList(setting.redisUrl));
     store.queue<Task>(JOBS).consume((job) => this.#run(job), {
       concurrency: 8,
       attempts: 1000,
