@@ -196,7 +196,9 @@ export class Link {
       if (this.#isClosed || !this.checkFolder()) return;
       this.#election.ensureOwner();
       this.#reconnectTimer = setTimeout(() => this.#connect(), this.#reconnectMs).unref();
-      this.#reconnectMs = Math.min(RECONNECT_MAX_MS, this.#reconnectMs + 0.25);
+      // Only the launcher asks often. A crowd that did would take the processor from the engine that it waits for.
+      const stepMs = this.#election.hasEngine ? 0.5 : this.#reconnectMs * 3;
+      this.#reconnectMs = Math.min(RECONNECT_MAX_MS, this.#reconnectMs + stepMs);
     });
   }
 
