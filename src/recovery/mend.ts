@@ -30,6 +30,7 @@ export interface Mended {
   /** Unless the seal made a check needless. */
   readonly row?: StoreRow | undefined;
   readonly rebuilt: boolean;
+  /** Without a `row`, as the seal says. */
   readonly messageCount: number;
   readonly lostCount: number;
   readonly problems: string[];
@@ -74,7 +75,7 @@ export async function check(folder: string, lockFd: number | undefined, budgetMs
 export async function mend(folder: string, lockFd: number | undefined, insists: boolean): Promise<Mended> {
   const seal = readSeal(folder);
   const deathCount = seal?.deathCount ?? 0;
-  const untouched = { rebuilt: false, messageCount: 0, lostCount: 0, problems: [], deathCount };
+  const untouched = { rebuilt: false, messageCount: seal?.messageCount ?? 0, lostCount: 0, problems: [], deathCount };
   const wantsCopy = seal?.isCondemned || deathCount >= 3;
   const isRoutine = seal && !insists && !wantsCopy && readIdentity(folder) !== undefined;
   const file = statSync(dataPath(folder), { throwIfNoEntry: false });

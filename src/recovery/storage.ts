@@ -6,9 +6,9 @@ import { refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../protocol/folder.js';
 import type { Gate } from '../protocol/gate.js';
 import { openFile } from '../ring/mapped-file.js';
-import { STORE_KEY } from '../wal/keys.js';
+import { STORE_KEY, Table } from '../wal/keys.js';
 import { Rows } from '../wal/rows.js';
-import { newStoreId, newStoreRow, type StoreRow } from '../wal/schema.js';
+import { messageCountOf, newQueueRow, newStoreId, newStoreRow, type QueueRow, type StoreRow } from '../wal/schema.js';
 import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
 import { adoptDraft, discardDraft, startDraft } from './draft.js';
 import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
@@ -53,17 +53,19 @@ export class Storage {
     try {
       refuseNewerFiles(folder);
       let deathCount = 0;
+      let sealedCount: number | undefined;
       if (holdsStore(folder)) {
         const check = (): Promise<Mended> => mend(folder, lockFd, false);
         const mended = await (gate ? gate.outside(check) : check());
         if (mended.problems.length > 0) report({ code: 'ERR_DAMAGED', message: mended.problems.join(' ') });
         deathCount = mended.deathCount;
         isFresh = mended.rebuilt;
+        if (!mended.row) sealedCount = mended.messageCount;
       } else create(folder);
       const opened = new Seal(folder, deathCount);
       seal = opened;
       storage = opened.guard(() => new Storage(folder, opened));
-      storage.#start();
+      storage.#start(sealedCount);
       return storage;
     } catch (error) {
       if (meansDamage(error)) seal?.condemn();
@@ -143,7 +145,8 @@ export class Storage {
     this.#seal.close();
   }
 
-  #start(): void {
+  /** A file that was not checked must hold the messages that its seal counted, or a lost queue would go unnoticed. */
+  #start(sealedCount: number | undefined): void {
     this.#change(() => {
       const row = this.rows.getJson<StoreRow>(STORE_KEY);
       const knownId = readIdentity(this.#folder);
@@ -151,7 +154,11 @@ export class Storage {
       refuseNewerFormat(row.format, dataPath(this.#folder));
       if (knownId === undefined) writeIdentity(this.#folder, row.id);
       this.rows.salt = saltOf(row.id);
-      this.#seal.noteCommit(this.rows.measure().commit);
+      let messageCount = 0;
+      for (const key of this.rows.allKeys([Table.QUEUE]))
+        messageCount += messageCountOf(this.rows.getJson<QueueRow>(key) ?? newQueueRow());
+      if (messageCount !== (sealedCount ?? messageCount)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
+      this.#seal.noteCommit(this.rows.measure().commit, messageCount);
       discardDraft(this.#folder);
       this.#stockUp();
     });

@@ -12,7 +12,7 @@ import { Block, leftOf, progressKey, RecordState } from './block.js';
 import { BlockWriter, expiryKey } from './block-writer.js';
 import { LOST, parseBundle, type WalContext } from './bundle.js';
 import { type BacklogTally, noteBlocksGone } from './gone.js';
-import { after, type Key, Table, tallyOf } from './keys.js';
+import { after, compareKeys, type Key, Table, tallyOf } from './keys.js';
 
 export class Backlog {
   /** Waiting and held together. */
@@ -74,7 +74,10 @@ export class Backlog {
   /** The first block at or after the given place. */
   blockFrom(rank: number, sequence: number): Block | undefined {
     this.#writer.flush();
-    const [key] = this.#context.rows.keys([...this.#prefix, rank, sequence], after(this.#prefix), 1);
+    const from = [...this.#prefix, rank, sequence];
+    const [key] = this.#context.rows.keys(from, after(this.#prefix), 1);
+    // A damaged tree can lead backwards, and a walk through it would never end.
+    if (key && compareKeys(key, from) < 0) throw new SpillwayError('ERR_DAMAGED', 'The keys are out of order.');
     return key && (this.#open.get(key[3]) ?? this.#load(key));
   }
 
@@ -189,7 +192,7 @@ export class Backlog {
   #load(key: Key): Block {
     const { rows } = this.#context;
     this.#writer.freeze(key);
-    const bundle = parseBundle(key, rows.get(key), rows.salt);
+    const bundle = parseBundle(key, rows.getListed(key), rows.salt);
     const progress = rows.get(progressKey(key));
     const block = new Block(key, bundle, progress?.intact ? progress.bytes : undefined);
     this.#open.set(block.sequence, block);

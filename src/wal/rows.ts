@@ -84,6 +84,13 @@ export class Rows {
     return joinParts(key, this.#getTrustedPart);
   }
 
+  /** For a key that `keys` has given. A damaged tree can list a key that it cannot find. */
+  getListed(key: Key): Row {
+    const row = this.get(key);
+    if (!row) throw new SpillwayError('ERR_DAMAGED', `The row ${key} is listed, but cannot be found.`);
+    return row;
+  }
+
   /** `undefined` if the row is missing, `null` if it is damaged. */
   getJson<Value>(key: Key): Value | null | undefined {
     return parseJson(this.get(key));

@@ -41,7 +41,7 @@ export class Shelf {
 
   read(key: Key): Bundle {
     const { rows } = this.#context;
-    return parseBundle(key, rows.get(key), rows.salt);
+    return parseBundle(key, rows.getListed(key), rows.salt);
   }
 
   /** Removes a row, and hands each of its records to `visit`. */

@@ -3,8 +3,11 @@ import { join } from 'node:path';
 import { open as openLmdb } from 'lmdb';
 import { open } from 'spillway';
 import { describe, expect, test } from 'vitest';
+import { queueKeyOf } from '../../dist/protocol/envelope.js';
 import { verify } from '../../dist/recovery/index.js';
 import { Seal } from '../../dist/recovery/seal.js';
+import { Table } from '../../dist/wal/keys.js';
+import { Rows } from '../../dist/wal/rows.js';
 import { ROOT } from '../support/run.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import {
@@ -97,6 +100,15 @@ test.each([
   expect(works).toBe(true);
   expect(numbers.length).toBeGreaterThan(2500);
   expect(errors.at(-1).code).toBe('ERR_DAMAGED');
+});
+
+test('a queue whose own row drops out of the tree unnoticed is not taken for an empty one', async () => {
+  const path = await storeOf(100);
+  const rows = new Rows(dataOf(path));
+  rows.transact(() => rows.remove([Table.QUEUE, queueKeyOf('q')]));
+  rows.close();
+  hideChange(path);
+  expect(await drainInChild(path)).toMatchObject({ numbers: range(100), errors: [{ code: 'ERR_DAMAGED' }] });
 });
 
 test('a search of the raw file brings back nothing that was delivered, retried or purged', async () => {
