@@ -27,6 +27,10 @@ export function mayMeanFull(error: unknown): boolean {
   return codeOf(error) === EIO;
 }
 
+export function meansTooLarge(error: unknown): boolean {
+  return codeOf(error) === EFBIG;
+}
+
 export function diskFull(folder: string): PlainError {
   return { code: 'ERR_DISK_FULL', message: `The disk that holds ${folder} is full. Free some space.` };
 }

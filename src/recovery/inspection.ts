@@ -3,17 +3,7 @@
 import type { Reply } from '../protocol/calls.js';
 import { leftOf, progressKey } from '../wal/block.js';
 import { LOST, parseBundle } from '../wal/bundle.js';
-import {
-  compareKeys,
-  FIRST_KEY,
-  holdsRecords,
-  isKey,
-  type Key,
-  next,
-  Table,
-  type Tally,
-  tallyOf,
-} from '../wal/keys.js';
+import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, Table, type Tally, tallyOf } from '../wal/keys.js';
 import { joinParts, parseJson, type Row } from '../wal/row-format.js';
 import type { Rows } from '../wal/rows.js';
 import { newQueueRow, type QueueRow, tallyIn } from '../wal/schema.js';
@@ -48,7 +38,7 @@ export class Inspection {
     const untilMs = performance.now() + budgetMs;
     let last: Key | undefined;
     for (const key of this.#rows.keysFrom(from)) {
-      if (!isKey(key) || (last && !(compareKeys(last, key) < 0))) {
+      if (last && !(compareKeys(last, key) < 0)) {
         this.distrustKeys('Its keys are out of order.');
         return undefined;
       }

@@ -3,7 +3,7 @@
  * The file is therefore allocated ahead of its contents, and new messages may not use the last of it. Space inside the
  * file, unlike a file beside it, cannot be taken by another program, and holds under a quota or a file-size limit.
  */
-import { close, closeSync, fstatSync, openSync, type Stats } from 'node:fs';
+import { close, closeSync, fstatSync, ftruncateSync, openSync, type Stats } from 'node:fs';
 import { allocate } from '../ring/system.js';
 import type { Rows } from '../wal/rows.js';
 import { meansFull } from './faults.js';
@@ -51,15 +51,25 @@ export class Space {
       const freeBytes = size - this.#rows.measure().liveBytes - RESERVE_BYTES;
       const stepBytes = Math.min(STEP_MAX_BYTES, Math.max(STEP_MIN_BYTES, size / 8));
       const lackBytes = sizeBytes - freeBytes;
-      this.#creditBytes = freeBytes + (lackBytes > 0 ? this.grow(lackBytes + stepBytes) || this.grow(lackBytes) : 0);
+      this.#creditBytes = freeBytes + (lackBytes > 0 ? this.#grow(lackBytes + stepBytes) || this.#grow(lackBytes) : 0);
     }
     const fits = sizeBytes <= this.#creditBytes;
     this.#creditBytes = fits ? this.#creditBytes - sizeBytes : 0;
     return fits;
   }
 
+  /** Only tries, since it is asked after every failed commit. */
+  canGrow(sizeBytes: number): boolean {
+    const { size } = this.stat();
+    try {
+      return this.#grow(sizeBytes) > 0;
+    } finally {
+      ftruncateSync(this.#fd, size);
+    }
+  }
+
   /** Returns how much longer the file has become: at least `sizeBytes`, or 0. */
-  grow(sizeBytes: number): number {
+  #grow(sizeBytes: number): number {
     const growthBytes = Math.ceil(sizeBytes / 65_536) * 65_536;
     this.isShort = !tryAllocate(this.#fd, growthBytes, this.stat().size);
     return this.isShort ? 0 : growthBytes;

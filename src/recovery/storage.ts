@@ -11,7 +11,7 @@ import { Rows } from '../wal/rows.js';
 import { messageCountOf, newQueueRow, newStoreId, newStoreRow, type QueueRow, type StoreRow } from '../wal/schema.js';
 import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
 import { adoptDraft, discardDraft, startDraft } from './draft.js';
-import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
+import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage, meansTooLarge } from './faults.js';
 import { holdsStore, type Mended, mend, refuseNewerFiles } from './mend.js';
 import { Seal } from './seal.js';
 import { RESERVE_BYTES, Space, tryAllocate } from './space.js';
@@ -108,17 +108,16 @@ export class Storage {
 
   /** Says what went wrong in `transact`, or throws if only a fresh start can put it right. */
   afterFailure(error: unknown): PlainError {
-    if (meansDamage(error)) {
+    const canGrow = (): boolean => this.#change(() => this.#space.canGrow(this.rows.writtenBytes + RESERVE_BYTES));
+    // A write past the largest size of a file that can still grow was aimed by a damaged page number.
+    if (meansDamage(error) || (meansTooLarge(error) && canGrow())) {
       this.#seal.condemn();
       const message = `${dataPath(this.#folder)} is damaged, so the engine is restarting to salvage it.`;
       throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
     }
-    return this.#change(() => {
-      // A failed write of its header leaves LMDB unusable until it is opened again, and looks like any other.
-      if (isFromLmdb(error)) this.rows.reopen();
-      const isFull = mayMeanFull(error) && !this.#space.grow(RESERVE_BYTES);
-      return isFull ? diskFull(this.#folder) : describeFault(this.#folder, error);
-    });
+    // A failed write of its header leaves LMDB unusable until it is opened again, and looks like any other.
+    if (isFromLmdb(error)) this.#change(() => this.rows.reopen());
+    return mayMeanFull(error) && !canGrow() ? diskFull(this.#folder) : describeFault(this.#folder, error);
   }
 
   /** Between transactions. True while there is more to do at once. */

@@ -2,8 +2,8 @@
 import { messageOf, SpillwayError } from '../base/errors.js';
 import { refuseNewerFormat } from '../base/format.js';
 import { dataPath, identityPath, readIdentity, saltOf } from '../protocol/folder.js';
-import { after, FIRST_KEY, type Key, next, STORE_KEY, Table } from '../wal/keys.js';
-import { joinParts, PART_BYTES, type Part, parseJson } from '../wal/row-format.js';
+import { after, FIRST_KEY, holdsRecords, type Key, next, STORE_KEY, Table, tallyOf } from '../wal/keys.js';
+import { joinParts, PART_BYTES, type Part, parseJson, type Row } from '../wal/row-format.js';
 import { Rows } from '../wal/rows.js';
 import { newStoreId, type StoreRow } from '../wal/schema.js';
 import { startDraft } from './draft.js';
@@ -38,11 +38,13 @@ export const tasks = {
     budgetMs?: number | undefined;
     lastCommit: number;
   }): Findings {
+    let isOurs = false;
     const broken = { rowCount: 0, messageCount: 0, hasSoundKeys: false };
     try {
       const rows = new Rows(dataPath(folder));
       try {
         const row = readOwnRow(folder, rows);
+        isOurs = !!row;
         if (row) return { ...inspect(rows, budgetMs ?? Infinity, lastCommit), row };
         const looksForeign = row === undefined && rows.measure().valueCount > 0;
         return { ...broken, looksForeign, problems: ["The store's own row is missing or damaged."] };
@@ -53,7 +55,7 @@ export const tasks = {
       // Keys that are garbage make the key decoder throw errors of its own, which have no code.
       const isFromBytes =
         error instanceof RangeError || error instanceof TypeError || !Object.hasOwn(Object(error), 'code');
-      if (error instanceof SpillwayError || !(meansDamage(error) || isFromBytes)) throw error;
+      if ((error instanceof SpillwayError && !isOurs) || !(meansDamage(error) || isFromBytes)) throw error;
       return { ...broken, problems: [`LMDB cannot read it (${messageOf(error)}).`] };
     }
   },
@@ -61,11 +63,20 @@ export const tasks = {
   /** Drafts a new file from the rows that LMDB lists. */
   copy({ folder }: { folder: string }): Rebuilt {
     const rows = new Rows(dataPath(folder));
+    let scan: Scan | undefined;
+    // If only the tree's pointer to a row is damaged, the row itself still lies somewhere in the file.
+    const get = (key: Key): Row | undefined => {
+      const row = joinParts(key, rows.getPart);
+      if (row?.intact || !holdsRecords(key)) return row;
+      scan ??= new Scan(dataPath(folder), rows.salt, () => true);
+      const found = scan.get(key);
+      return found?.intact && found.bytes.length === tallyOf(key).bytes ? found : row;
+    };
     try {
       const { id } = readOwnRow(folder, rows) as StoreRow;
-      const get = (key: Key) => joinParts(key, rows.getPart);
       return rebuild({ isExact: true, keys: () => rows.keysFrom(FIRST_KEY), get }, id, startDraft(folder));
     } finally {
+      scan?.close();
       rows.close();
     }
   },

@@ -15,7 +15,7 @@ import { SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
 import { openFile } from '../ring/mapped-file.js';
 import { allocate } from '../ring/system.js';
-import { after, compareKeys, type Key, next, partKey } from './keys.js';
+import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
 import {
   joinParts,
   PART_BYTES,
@@ -144,6 +144,7 @@ export class Rows {
     this.#reading[0] = 1;
     const keys = Array.from(this.#db.getKeys({ start: start as number[], end: end as number[], limit }));
     this.#reading[0] = 0;
+    if (!keys.every(isKey)) throw new SpillwayError('ERR_DAMAGED', 'A key is damaged.');
     return keys;
   }
 

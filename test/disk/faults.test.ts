@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { verify } from '../../dist/recovery/index.js';
@@ -77,6 +77,7 @@ test.for([
   );
   expect(await outcomeOf(PATIENT_PUSHER, { path }, prefix)).toEqual({ codes: ['ERR_STORAGE'], isExact: true });
   expect(await verify(path)).toMatchObject({ ok: true, messageCount: 40 });
+  expect(statSync(join(path, 'data.mdb')).size).toBeLessThan(4 * 2 ** 20);
 });
 
 test('a process that is killed inside a commit leaves a store that opens as it is', async (context) => {
