@@ -1,6 +1,7 @@
 import type { EventEmitter } from 'node:events';
+import { hostname } from 'node:os';
 import { fromPlainError, type SpillwayError } from '../base/errors.js';
-import type { EngineEvent } from '../protocol/calls.js';
+import type { Audience, EngineEvent, News } from '../protocol/calls.js';
 import type { EngineEvents } from '../protocol/reports.js';
 
 export type StoreEvents = { [Name in keyof EngineEvents]: [EngineEvents[Name]] } & { error: [SpillwayError] };
@@ -9,12 +10,13 @@ export type StoreEvents = { [Name in keyof EngineEvents]: [EngineEvents[Name]] }
 const WARN_EVERY_MS = 10_000;
 const REMEMBERED_MAX = 10_000;
 
-/** Passes events to the stores that listen for them. Trouble that nobody listens for becomes a process warning. */
+/** Passes events to the stores that listen for them. Trouble that no thread listens for is one process warning. */
 export class Announcer {
+  onChange: () => void = () => {};
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
-  readonly listeners = new Set<EventEmitter>();
+  readonly #listeners = new Set<EventEmitter>();
   readonly #warnedAtMs = new Map<string, number>();
-  #early: EngineEvent[] | undefined = [];
+  #early: News[] | undefined = [];
 
   /** Events are held until the caller of `open` has had its turn to listen. */
   start(): void {
@@ -25,17 +27,37 @@ export class Announcer {
     });
   }
 
-  announce(news: EngineEvent): void {
+  /** Follows a store's listeners until the result is called. */
+  watch(store: EventEmitter): () => void {
+    const changed = (): void => {
+      this.#listeners.add(store);
+      queueMicrotask(this.onChange); // 'newListener' comes before the listener is there.
+    };
+    store.on('removeListener', changed).on('newListener', changed);
+    return () => {
+      store.off('removeListener', changed).off('newListener', changed);
+      this.#listeners.delete(store);
+      this.onChange();
+    };
+  }
+
+  audience(): Audience {
+    const names = [...this.#listeners].flatMap((store) => store.eventNames().map(String));
+    // With the host name, since containers share pids.
+    return { process: `${hostname()}:${process.pid}`, listens: [...new Set(names)] };
+  }
+
+  announce(news: News): void {
     if (this.#early) {
       this.#early.push(news);
       return;
     }
-    const heard = [...this.listeners].filter((store) => store.listenerCount(news.event) > 0);
+    const heard = [...this.#listeners].filter((store) => store.listenerCount(news.event) > 0);
     const detail = news.event === 'error' ? fromPlainError(news.detail) : news.detail;
     // A listener that throws must not take the frames behind this one with it.
     for (const store of heard)
       queueMicrotask(() => store.listenerCount(news.event) > 0 && store.emit(news.event, detail));
-    if (heard.length === 0) this.#warn(news);
+    if (heard.length === 0 && !news.isCovered) this.#warn(news);
   }
 
   #warn(news: EngineEvent): void {

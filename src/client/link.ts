@@ -8,10 +8,11 @@ import { connect, type Socket } from 'node:net';
 import { fromPlainError, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import { deferred, settledWithin } from '../base/waiting.js';
 import {
+  type Audience,
   type CallName,
   type ClientFrame,
-  type EngineEvent,
   type EngineFrame,
+  type News,
   PROTOCOL_VERSION,
   type Reply,
   type Request,
@@ -58,7 +59,7 @@ export class Link {
   onCutOff: () => void = () => {};
   readonly #folder: string;
   readonly #folderFd: number;
-  readonly #onEvent: (event: EngineEvent) => void;
+  readonly #onEvent: (news: News) => void;
   readonly #election: Election;
   readonly #pending = new Map<number, Pending>();
   readonly #watchdog: NodeJS.Timeout;
@@ -75,7 +76,7 @@ export class Link {
   #tick = 0;
   #silentTicks = 0;
 
-  constructor(folder: string, folderFd: number, onEvent: (event: EngineEvent) => void) {
+  constructor(folder: string, folderFd: number, onEvent: (news: News) => void) {
     this.#folder = folder;
     this.#folderFd = folderFd;
     this.#onEvent = onEvent;
@@ -134,6 +135,10 @@ export class Link {
   nudge(ownerMayBeGone: boolean): void {
     if (this.#socket?.writableLength === 0) this.#send('wake');
     if (ownerMayBeGone && this.checkFolder()) this.#election.ensureOwner();
+  }
+
+  tellAudience(audience: Audience): void {
+    this.#send(audience);
   }
 
   /** Whether the landmarks are all in place. */

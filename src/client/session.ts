@@ -30,6 +30,9 @@ export class Session {
     this.producer = new Producer(folder, laneBytes, (stalled) => link.nudge(stalled));
     this.board = new Board(this.producer.control.spare);
     link.landmarks.pin(controlPath(folder)).pin(this.producer.lanePath);
+    announcer.onChange = () => link.tellAudience(announcer.audience());
+    link.onConnect.add(announcer.onChange);
+    announcer.onChange();
     link.onCutOff = () => this.producer.cutOff();
   }
 

@@ -30,6 +30,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   readonly path: string;
   readonly #handle: Handle;
   readonly #release: () => Promise<void>;
+  readonly #unwatch: () => void;
   readonly #queues = new Map<string, Partial<Record<CodecName, Queue>>>();
   #closing: Promise<{ remaining: number }> | undefined;
 
@@ -39,8 +40,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     this.path = handle.session.folder;
     this.#handle = handle;
     this.#release = release;
-    const emitter = this as EventEmitter;
-    emitter.on('newListener', () => handle.isClosed || handle.session.announcer.listeners.add(emitter));
+    this.#unwatch = handle.session.announcer.watch(this as EventEmitter);
   }
 
   /** The queue of that name, which needs no creating. */
@@ -112,7 +112,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     } finally {
       handle.markClosed();
       await this.#release();
-      handle.session.announcer.listeners.delete(this as EventEmitter);
+      this.#unwatch();
     }
   }
 }

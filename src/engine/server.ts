@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { readdirSync, renameSync, rmSync } from 'node:fs';
 import { createServer, type Server as Listener, type Socket } from 'node:net';
 import { handOver } from '../base/ownership.js';
-import type { ClientFrame, EngineEvent, EngineFrame } from '../protocol/calls.js';
+import type { Audience, ClientFrame, EngineEvent, EngineFrame } from '../protocol/calls.js';
 import { pathThrough, SOCKET_NAME } from '../protocol/folder.js';
 import { receiveFrames, sendFrame } from '../protocol/wire.js';
 import type { Call } from './engine.js';
@@ -24,7 +24,7 @@ const DRAFT_PATTERN = /^[0-9a-f]{16}\.sock$/;
 export class Server {
   readonly #switchboard: Switchboard;
   readonly #listener: Listener = createServer((socket) => this.#accept(socket));
-  readonly #sockets = new Set<Socket>();
+  readonly #sockets = new Map<Socket, Audience | undefined>();
   /** Events from before the first client, such as what recovery found. */
   readonly #unheard: EngineEvent[] = [];
 
@@ -49,12 +49,19 @@ export class Server {
   /** Also to clients that still wait for their handshake, as all do during the first turn after a takeover. */
   broadcast(event: EngineEvent): void {
     if (this.#sockets.size === 0 && this.#unheard.length < UNHEARD_MAX) this.#unheard.push(event);
-    for (const socket of this.#sockets) if (socket.writableLength < UNSENT_MAX_BYTES) send(socket, event);
+    const covered = new Set<string | undefined>();
+    for (const audience of this.#sockets.values())
+      if (audience?.listens.includes(event.event)) covered.add(audience.process);
+    for (const [socket, audience] of this.#sockets) {
+      if (socket.writableLength >= UNSENT_MAX_BYTES) continue;
+      send(socket, { ...event, isCovered: covered.has(audience?.process) });
+      if (audience) covered.add(audience.process);
+    }
   }
 
   close(): void {
     this.#listener.close();
-    for (const socket of this.#sockets) socket.destroy();
+    for (const socket of this.#sockets.keys()) socket.destroy();
   }
 
   #accept(socket: Socket): void {
@@ -64,7 +71,7 @@ export class Server {
       if (call) this.#switchboard.cancel(call);
       calls.delete(id);
     };
-    this.#sockets.add(socket);
+    this.#sockets.set(socket, undefined);
     for (const event of this.#unheard.splice(0)) send(socket, event);
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
@@ -76,6 +83,7 @@ export class Server {
       if (frame === 'ping') send(socket, 'pong');
       else if (frame === 'wake') this.#switchboard.wake();
       else if ('cancel' in frame) cancel(frame.cancel);
+      else if ('listens' in frame) this.#sockets.set(socket, frame);
       else {
         const { id, name, request, lazy } = frame;
         const end = (answer: EngineFrame): void => {

@@ -92,14 +92,24 @@ export type CallName = keyof Calls;
 export type Request<Name extends CallName> = Calls[Name]['request'];
 export type Reply<Name extends CallName> = Calls[Name]['reply'];
 
+/** The events that a thread has listeners for. `process` is the same for all of a process's threads. */
+export type Audience = { process: string; listens: string[] };
+
 export type EngineEvent =
   | { [Name in keyof EngineEvents]: { event: Name; detail: EngineEvents[Name] } }[keyof EngineEvents]
   | { event: 'error'; detail: PlainError };
 
+/** `isCovered`: another thread of the process listens for this, or will warn of it. */
+export type News = EngineEvent & { isCovered?: boolean };
+
 /** A `lazy` call waits for the engine's next turn, to share its commit. `wake` starts a turn; `ping` asks for a `pong`. */
 export type ClientFrame =
-  { id: number; name: CallName; request: Request<CallName>; lazy: boolean } | { cancel: number } | 'wake' | 'ping';
-export type EngineFrame = { id: number; reply: unknown } | { id: number; error: PlainError } | EngineEvent | 'pong';
+  | { id: number; name: CallName; request: Request<CallName>; lazy: boolean }
+  | { cancel: number }
+  | Audience
+  | 'wake'
+  | 'ping';
+export type EngineFrame = { id: number; reply: unknown } | { id: number; error: PlainError } | News | 'pong';
 
 /** An engine's name as a thread or a process. Linux keeps 15 characters. */
 export const ENGINE_TITLE = 'spillway-engine';

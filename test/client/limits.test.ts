@@ -160,3 +160,31 @@ test('trouble that nobody listens for is a process warning', async () => {
     message: expect.stringContaining('"q" dropped 1'),
   });
 });
+
+test.each([
+  [true, 0],
+  [false, 1],
+])('with a listener on the main thread: %s, three workers make %d warnings', async (listens, count) => {
+  const script = startScript(
+    `import { once } from 'node:events';
+     import { Worker } from 'node:worker_threads';
+     import { open } from 'spillway';
+     const { path, listens } = JSON.parse(process.env.INPUT);
+     const store = await open({ path });
+     if (listens) store.on('drop', () => {});
+     const source = \`import('spillway').then(async ({ open }) => {
+       const { parentPort, workerData } = await import('node:worker_threads');
+       const store = await open(workerData);
+       parentPort.postMessage(await store.stats());
+       parentPort.once('message', () => store.close());
+     });\`;
+     const workers = [1, 2, 3].map(() => new Worker(source, { eval: true, workerData: { path } }));
+     await Promise.all(workers.map((worker) => once(worker, 'message')));
+     store.queue('q').push(1, { ttlMs: 1 });
+     await store.queue('q').onEmpty();
+     for (const worker of workers) worker.postMessage('close');`,
+    { path: tempFolder(), listens },
+  );
+  expect(await script.ended, script.stderr).toMatchObject({ code: 0 });
+  expect(script.stderr.split('SpillwayWarning').length - 1).toBe(count);
+});
