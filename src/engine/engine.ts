@@ -211,8 +211,9 @@ export class Engine {
 
   #answerCalls(service: Service, storedBelowTicket: number): void {
     const tickets = { storedBelow: storedBelowTicket, next: () => this.#control.nextTicket() };
+    const heldBack = this.#mayMove ? undefined : movesAndFollowers();
     for (const [call, ticket] of this.#calls) {
-      if (!this.#mayMove && carriesFailure(call)) continue;
+      if (heldBack?.(call)) continue;
       const isBehind = ticket > storedBelowTicket;
       const trouble = this.#trouble;
       if (isBehind && (!trouble || call.name === 'empty')) continue;
@@ -296,7 +297,16 @@ export class Engine {
   }
 }
 
-/** Such a call ends in a retry or a dead letter. */
-function carriesFailure({ request }: Call): boolean {
-  return 'failure' in request && request.failure !== undefined;
+/**
+ * Picks out, from calls in their order, those that end in a retry or a dead letter. A forwarder's later calls go with
+ * them, or settling the rest of a batch would count its refused messages as delivered.
+ */
+function movesAndFollowers(): (call: Call) => boolean {
+  const stopped = new Set<string>();
+  return ({ name, request }) => {
+    if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind') return name === 'failJob';
+    const { queue, failures } = request as Request<'settle'>;
+    if (failures) stopped.add(queue);
+    return stopped.has(queue);
+  };
 }

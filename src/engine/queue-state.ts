@@ -99,7 +99,8 @@ export class QueueState {
   /** Stores a record as waiting, or as delayed if it is not due. */
   place(region: Region, offset: number, sizeBytes: number): void {
     const due = dueAt(region, offset);
-    if (due <= this.#context.nowMs) {
+    // One that came due in its lane must not overtake those that came due on the shelf.
+    if (due === 0 || (due <= this.#context.nowMs && (this.row.delayed.count === 0 || due < this.#nextDueAt))) {
       this.enqueue(region, offset, sizeBytes);
       return;
     }

@@ -1,5 +1,5 @@
 /** The entry point of the process that runs one task. */
-import { installError } from '../ring/system.js';
+import { dieWithParent, installError } from '../ring/system.js';
 import { describeFault } from './faults.js';
 import type { TaskAnswer } from './isolate.js';
 import type { Tasks } from './tasks.js';
@@ -9,6 +9,9 @@ const name = process.argv[2] as keyof Tasks;
 const request = JSON.parse(process.argv[3]);
 let answer: TaskAnswer;
 try {
+  // A damaged file can keep LMDB looping for ever, and an orphan would hold the folder's lock meanwhile.
+  dieWithParent();
+  if (process.ppid !== Number(process.argv[4])) process.exit();
   const { tasks } = await import('./tasks.js').catch((error: unknown) => Promise.reject(installError('lmdb', error)));
   answer = { result: tasks[name](request) };
 } catch (error) {

@@ -28,7 +28,7 @@ export async function isolate<Name extends keyof Tasks>(
   lockFd: number | undefined,
 ): Promise<ReturnType<Tasks[Name]> | undefined> {
   const entry = fileURLToPath(new URL('./child.js', import.meta.url));
-  const child = spawn(process.execPath, [entry, name, JSON.stringify(request)], {
+  const child = spawn(process.execPath, [entry, name, JSON.stringify(request), String(process.pid)], {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc', lockFd ?? 'ignore'],
     env: { ...process.env, NODE_OPTIONS: '' },
     timeout: Math.min(TIMER_MAX_MS, TIME_BASE_MS + Math.ceil(dataBytes(request.folder) / TIME_BYTES_PER_MS)),

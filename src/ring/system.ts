@@ -10,6 +10,7 @@ const MAP_PRIVATE_FIXED_ANONYMOUS = 0x02 | 0x10 | 0x20;
 const MADV_POPULATE_WRITE = 23;
 const LOCK_NB = 4;
 const WNOHANG = 1;
+const PR_SET_PDEATHSIG = 1;
 const LOCK_MODES = { shared: 1, exclusive: 2 } as const;
 
 type Call = (...values: (number | bigint)[]) => number | bigint;
@@ -21,6 +22,7 @@ interface Libc {
   flock: Call;
   fallocate: Call;
   waitpid: Call;
+  prctl: Call;
 }
 
 let loaded: Libc | undefined;
@@ -55,6 +57,7 @@ function libc(): Libc {
       madvise: self.func('int madvise(uintptr_t, size_t, int)'),
       flock: self.func('int flock(int, int)'),
       fallocate: self.func('int posix_fallocate(int, int64_t, int64_t)'),
+      prctl: self.func('int prctl(int, unsigned long)'),
       waitpid: self.func('int waitpid(int, uintptr_t, int)'),
     };
     return loaded;
@@ -79,6 +82,11 @@ export function tryLock(fd: number, mode: keyof typeof LOCK_MODES): boolean {
 /** Frees what is left of a child process that has ended. */
 export function reap(pid: number): void {
   libc().waitpid(pid, 0, WNOHANG);
+}
+
+/** Has the kernel kill this process when the thread that started it ends, whatever this one is doing then. */
+export function dieWithParent(): void {
+  libc().prctl(PR_SET_PDEATHSIG, constants.signals.SIGKILL);
 }
 
 /** Reserves real disk space: touching a sparse mapped page on a full disk would be a SIGBUS. */
