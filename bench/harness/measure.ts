@@ -36,10 +36,8 @@ export async function measure(order: Order): Promise<() => Promise<Measurement>>
     const bench = new Bench({ iterations, time: 0, warmup: !isOnce, warmupIterations: 1, warmupTime: 0, throws: true });
     const all: Figures[] = [];
     const watchdog = setTimeout(giveUp, ROUND_MAX_MS * Math.max(1, order.scale));
-    const beforeEach = (): void => {
-      watchdog.refresh();
-      globalThis.gc?.();
-    };
+    // No forced collection here: it throws away V8's maps, and leaves `process.nextTick` slow for good.
+    const beforeEach = (): void => void watchdog.refresh();
     // A round holds its own clock, because filling and checking must stay outside it.
     bench.add(contender.name, async () => void all.push(await round()), { beforeEach });
     await bench.run();

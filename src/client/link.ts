@@ -19,7 +19,7 @@ import {
 } from '../protocol/calls.js';
 import { folderError, pathThrough, readIdentity, SOCKET_NAME } from '../protocol/folder.js';
 import { Landmarks, vanishedError } from '../protocol/landmarks.js';
-import { receiveFrames, sendFrame } from '../protocol/wire.js';
+import { FrameReader, sendFrame } from '../protocol/wire.js';
 import { Election } from './election.js';
 import { reapOrphanedEngines } from './orphans.js';
 
@@ -35,6 +35,8 @@ const REFUSED_RETRY_MS = 500;
 /** An engine that has crashed this often in a row will do so again, so calls stop waiting for it. */
 const CRASH_STREAK_MAX = 5;
 const HELLO_ID = 0;
+/** Every link of a thread reads into this, since each read is used up before the next. */
+const inbox = Buffer.allocUnsafeSlow(2 ** 18);
 
 interface Pending {
   readonly frame: Extract<ClientFrame, { id: number }>;
@@ -189,10 +191,17 @@ export class Link {
 
   #connect(): void {
     if (this.#isClosed || !this.checkFolder()) return;
-    const socket = connect(pathThrough(this.#folderFd, SOCKET_NAME)).unref();
+    const frames = new FrameReader<EngineFrame>((frame, records) => this.#receive(frame, records));
+    const callback = (sizeBytes: number): boolean => {
+      if (!frames.read(inbox, sizeBytes)) socket.destroy();
+      return true;
+    };
+    const socket = connect({
+      path: pathThrough(this.#folderFd, SOCKET_NAME),
+      onread: { buffer: inbox, callback },
+    }).unref();
     this.#socket = socket;
     sendFrame(socket, { id: HELLO_ID, name: 'hello', request: { protocol: PROTOCOL_VERSION }, lazy: false });
-    receiveFrames<EngineFrame>(socket, (frame) => this.#receive(frame));
     socket.on('error', () => {});
     socket.on('close', () => {
       this.#socket = undefined;
@@ -207,12 +216,12 @@ export class Link {
     });
   }
 
-  #receive(frame: EngineFrame): void {
+  #receive(frame: EngineFrame, records: Buffer): void {
     this.#silentTicks = 0;
     if (frame === 'pong' || this.#isClosed) return;
     if ('event' in frame) this.#onEvent(frame);
     else if (frame.id === HELLO_ID) this.#greeted(frame);
-    else if ('reply' in frame) this.#take(frame.id)?.resolve(frame.reply);
+    else if ('reply' in frame) this.#take(frame.id)?.resolve(withRecords(frame.reply, records));
     else this.#refused(frame.id, frame.error);
   }
 
@@ -292,6 +301,10 @@ export class Link {
     if (this.#silentTicks === ticksMax + 1 && this.#retainCount > Math.sign(this.#callCount)) this.#report(error);
     this.#failCalls(error, this.#tick - LATE_CALL_TICKS);
   }
+}
+
+function withRecords(reply: unknown, records: Buffer): unknown {
+  return typeof reply === 'object' && reply && 'records' in reply ? { ...reply, records } : reply;
 }
 
 export function closedError(): SpillwayError {

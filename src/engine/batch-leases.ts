@@ -6,14 +6,14 @@
  * F3  A once-only batch whose forwarder has gone may or may not have arrived. It stays held, out of reach of expiry
  *     and purge, until the next forwarder has sent it again under its first name.
  */
-import type { BatchName, Reply, Request } from '../protocol/calls.js';
+import type { Answer, BatchName, Request } from '../protocol/calls.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { type Block, RecordState } from '../wal/block.js';
-import { RecordBuffer } from '../wal/record-buffer.js';
 import type { BatchRow } from '../wal/schema.js';
 import { type Context, NOT_YET, type NotYet } from './context.js';
 import type { Ledger } from './ledger.js';
 import type { QueueState } from './queue-state.js';
+import { RecordRuns } from './record-runs.js';
 
 function isNamed(batch: BatchName, name: BatchName | undefined): boolean {
   return batch.number === name?.number && batch.epoch === name.epoch;
@@ -49,10 +49,10 @@ export class BatchLeases {
     return queue.row.forwarder?.epoch === epoch;
   }
 
-  take(queue: QueueState, request: Request<'takeBatch'>): Reply<'takeBatch'> | NotYet {
+  take(queue: QueueState, request: Request<'takeBatch'>): Answer<'takeBatch'> | NotYet {
     if (!this.claim(queue, request) || queue.row.paused) return NOT_YET;
     const { epoch, number, holding, onceOnly, sendEarly } = request;
-    const records = new RecordBuffer();
+    const records = new RecordRuns();
     let batch = queue.row.batches.find((recorded) => !isNamed(recorded, holding));
     if (batch) {
       this.#each(queue, batch, RecordState.HELD, ({ region, offsets }, index) => {
@@ -69,7 +69,7 @@ export class BatchLeases {
       queue.backlog.waitingCount > 0 ||
       batch !== queue.row.batches.at(-1) ||
       (sendEarly && queue.row.delayed.count > 0);
-    return { epoch: batch.epoch, number: batch.number, records: records.bytes, more };
+    return { epoch: batch.epoch, number: batch.number, records: records.finish(), more };
   }
 
   settle(queue: QueueState, { batch: name, tickets, failures }: Request<'settle'>): void {
@@ -99,7 +99,7 @@ export class BatchLeases {
     queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
   }
 
-  #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordBuffer): BatchRow['spans'] {
+  #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordRuns): BatchRow['spans'] {
     const limitBytes = this.#ledger.handOutBytes;
     const spans: BatchRow['spans'] = [];
     let span: BatchRow['spans'][number] | undefined;

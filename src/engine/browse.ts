@@ -1,14 +1,14 @@
 /** Walks through a queue's stored messages, a bounded step per call: to list, purge or revive them. */
-import type { Reply, Request, StoredState } from '../protocol/calls.js';
+import type { Answer, Reply, Request, StoredState } from '../protocol/calls.js';
 import { idAt, ticketOf } from '../ring/id.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { RecordState } from '../wal/block.js';
 import { type Bundle, LOST } from '../wal/bundle.js';
 import { tallyOf } from '../wal/keys.js';
-import { RecordBuffer } from '../wal/record-buffer.js';
 import type { StoreRow } from '../wal/schema.js';
 import { type Lease, ticketOfLease } from './job-leases.js';
 import { BYTES_PER_TURN, type QueueState, ROWS_PER_TURN } from './queue-state.js';
+import { RecordRuns } from './record-runs.js';
 
 const PAGE_BYTES = 2 ** 20;
 
@@ -17,23 +17,23 @@ export function list(
   queue: QueueState,
   { state, limit, from = [0, 0, 0] }: Request<'list'>,
   prefetched: readonly Lease[],
-): Reply<'list'> {
+): Answer<'list'> {
   const unstarted = new Set(prefetched.map(ticketOfLease));
-  const records = new RecordBuffer();
+  const records = new RecordRuns();
   const active: number[] = [];
   for (const { place, region, offsets, states } of rowsFrom(queue, state, from[0], from[1])) {
     const first = place[0] === from[0] && place[1] === from[1] ? from[2] : 0;
     for (let index = first; index < offsets.length; index++) {
       if (offsets[index] === LOST || states?.[index] === RecordState.DONE) continue;
       if (records.count >= limit || records.sizeBytes >= PAGE_BYTES) {
-        return { records: records.bytes, active, next: [...place, index] };
+        return { records: records.finish(), active, next: [...place, index] };
       }
       if (states?.[index] === RecordState.HELD && !unstarted.has(ticketAt(region, offsets[index])))
         active.push(records.count);
       records.append(region, offsets[index], sizeAt(region, offsets[index]));
     }
   }
-  return { records: records.bytes, active, next: undefined };
+  return { records: records.finish(), active, next: undefined };
 }
 
 type ListedRow = { place: readonly number[]; states?: Uint8Array } & Pick<Bundle, 'region' | 'offsets'>;

@@ -1,14 +1,14 @@
 /** Which consumer gets which jobs: fair shares, rate limits, urgent work first, and suspects alone. */
 import { TokenBucket } from '../base/token-bucket.js';
-import type { Reply, Request } from '../protocol/calls.js';
+import type { Answer, Request } from '../protocol/calls.js';
 import { crashesAt, expiresAt, extrasAt } from '../protocol/envelope.js';
 import { sizeAt } from '../ring/record.js';
 import type { Block } from '../wal/block.js';
-import { RecordBuffer } from '../wal/record-buffer.js';
 import { type Context, NOT_YET, type NotYet } from './context.js';
 import { type ConsumerState, CRASH, type JobLeases, type Lease } from './job-leases.js';
 import type { Ledger } from './ledger.js';
 import { priorityOfRank, type QueueState } from './queue-state.js';
+import { RecordRuns } from './record-runs.js';
 
 /** An offer that a consumer with a free slot has not started by now is sitting on a blocked thread. */
 const STALE_OFFER_MS = 20;
@@ -42,7 +42,7 @@ export class JobDispatch {
     for (const consumer of this.#leases.allConsumers()) this.#preempt(consumer);
   }
 
-  take(queue: QueueState, request: Request<'takeJobs'>): Reply<'takeJobs'> | NotYet {
+  take(queue: QueueState, request: Request<'takeJobs'>): Answer<'takeJobs'> | NotYet {
     const consumer = this.#leases.consumer(queue, request);
     consumer.concurrency = request.concurrency;
     consumer.maxPerSecond = request.maxPerSecond;
@@ -58,7 +58,7 @@ export class JobDispatch {
     this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
     const count = Math.min(this.#share(consumer, request.count), allowedCount);
     const { handOutBytes } = this.#ledger;
-    const records = new RecordBuffer();
+    const records = new RecordRuns();
     const cells: number[] = [];
     let stamp = 0;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
@@ -75,7 +75,7 @@ export class JobDispatch {
       if (lease.solo) break;
     }
     bucket.spend(cells.length, this.#context.steadyMs);
-    return cells.length === 0 ? NOT_YET : { records: records.bytes, cells, stamp };
+    return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp };
   }
 
   leave(queue: QueueState, request: Request<'leave'>): void {

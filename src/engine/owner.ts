@@ -16,7 +16,7 @@ import type { Call, Engine } from './engine.js';
 import { Server, type Switchboard } from './server.js';
 
 /** Pushes cannot wake the engine without a system call, so it polls: often after activity, seldom when idle. */
-const ACTIVE_POLL_MS = 2;
+const ACTIVE_POLL_MS = 4;
 const IDLE_POLL_MS = 8;
 const ACTIVE_FOR_MS = 50;
 const LOCK_RETRY_MS = 3;

@@ -6,7 +6,7 @@ import { createServer, type Server as Listener, type Socket } from 'node:net';
 import { handOver } from '../base/ownership.js';
 import type { Audience, ClientFrame, EngineEvent, EngineFrame } from '../protocol/calls.js';
 import { pathThrough, SOCKET_NAME } from '../protocol/folder.js';
-import { receiveFrames, sendFrame } from '../protocol/wire.js';
+import { FrameReader, sendFrame } from '../protocol/wire.js';
 import type { Call } from './engine.js';
 
 export interface Switchboard {
@@ -79,7 +79,8 @@ export class Server {
       for (const id of calls.keys()) cancel(id);
       this.#switchboard.disconnected();
     });
-    receiveFrames<ClientFrame>(socket, (frame) => {
+    socket.on('data', (chunk: Buffer) => frames.read(chunk) || socket.destroy());
+    const frames = new FrameReader<ClientFrame>((frame) => {
       if (frame === 'ping') send(socket, 'pong');
       else if (frame === 'wake') this.#switchboard.wake();
       else if ('cancel' in frame) cancel(frame.cancel);
@@ -99,5 +100,8 @@ export class Server {
 }
 
 function send(socket: Socket, frame: EngineFrame): void {
-  if (!socket.destroyed) sendFrame(socket, frame);
+  if (socket.destroyed) return;
+  const { id, reply } = frame as { id: number; reply?: { records?: Uint8Array[] } | null };
+  if (reply?.records) sendFrame(socket, { id, reply: { ...reply, records: null } }, reply.records);
+  else sendFrame(socket, frame);
 }

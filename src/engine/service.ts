@@ -1,7 +1,7 @@
 /** The engine's state for as long as its commits succeed, and the answer to each call. */
 import { SpillwayError } from '../base/errors.js';
 import type { Board } from '../protocol/board.js';
-import { type CallName, PROTOCOL_VERSION, type Reply, type Request } from '../protocol/calls.js';
+import { type Answer, type CallName, PROTOCOL_VERSION, type Request } from '../protocol/calls.js';
 import { inspectPage } from '../recovery/inspection.js';
 import { BatchLeases } from './batch-leases.js';
 import { list, retryDead, sweep } from './browse.js';
@@ -17,7 +17,7 @@ export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
 
 /** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
 type Handlers = {
-  [Name in CallName]: (request: Request<Name>, tickets: Tickets) => Reply<Name> | NotYet | SpillwayError;
+  [Name in CallName]: (request: Request<Name>, tickets: Tickets) => Answer<Name> | NotYet | SpillwayError;
 };
 
 export class Service {

@@ -91,6 +91,9 @@ export interface Calls {
 export type CallName = keyof Calls;
 export type Request<Name extends CallName> = Calls[Name]['request'];
 export type Reply<Name extends CallName> = Calls[Name]['reply'];
+/** A reply as the engine gives it, with its records still in pieces. */
+export type Answer<Name extends CallName> =
+  Reply<Name> extends { records: unknown } ? Omit<Reply<Name>, 'records'> & { records: Uint8Array[] } : Reply<Name>;
 
 /** The events that a thread has listeners for. `process` is the same for all of a process's threads. */
 export type Audience = { process: string; listens: string[] };

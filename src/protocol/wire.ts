@@ -1,40 +1,70 @@
-/** Frames on the owner's socket: a 32-bit length, then that many bytes of MessagePack. */
+/**
+ * Frames on the owner's socket. Records travel beside the MessagePack and not in it, so that the sender copies nothing
+ * and the receiver copies them once, into aligned memory.
+ *
+ *   | size of the head: u32 | size of the records: u32 | records | head: MessagePack |
+ */
 import type { Socket } from 'node:net';
 import { Packr, RESERVE_START_SPACE } from 'msgpackr';
 
-const LENGTH_BYTES = 4;
+const PREFIX_BYTES = 8;
 const packr = new Packr({ useRecords: false });
 
-export function sendFrame(socket: Socket, frame: unknown): void {
-  const packed = packr.pack(frame, RESERVE_START_SPACE | LENGTH_BYTES);
-  packed.writeUInt32LE(packed.length - LENGTH_BYTES, 0);
-  socket.write(packed);
+export function sendFrame(socket: Socket, head: unknown, records: readonly Uint8Array[] = []): void {
+  const packed = packr.pack(head, RESERVE_START_SPACE | PREFIX_BYTES);
+  packed.writeUInt32LE(packed.length - PREFIX_BYTES, 0);
+  packed.writeUInt32LE(
+    records.reduce((sum, run) => sum + run.length, 0),
+    4,
+  );
+  if (records.length === 0) {
+    socket.write(packed);
+    return;
+  }
+  socket.cork();
+  for (const piece of [packed.subarray(0, PREFIX_BYTES), ...records, packed.subarray(PREFIX_BYTES)])
+    socket.write(piece);
+  socket.uncork();
 }
 
-/** Binary fields of a frame point into memory that nothing else uses. A frame that does not parse ends the connection. */
-export function receiveFrames<Frame>(socket: Socket, receive: (frame: Frame) => void): void {
-  let chunks: Buffer[] = [];
-  let heldBytes = 0;
-  let neededBytes = LENGTH_BYTES;
-  socket.on('data', (chunk: Buffer) => {
-    chunks.push(chunk);
-    heldBytes += chunk.length;
-    if (heldBytes < neededBytes) return;
-    let rest = chunks.length === 1 ? chunk : Buffer.concat(chunks, heldBytes);
-    for (;;) {
-      neededBytes = LENGTH_BYTES + (rest.length < LENGTH_BYTES ? 0 : rest.readUInt32LE(0));
-      if (rest.length < neededBytes) break;
-      let frame: Frame;
-      try {
-        frame = packr.unpack(rest.subarray(LENGTH_BYTES, neededBytes));
-      } catch {
-        socket.destroy();
-        return;
-      }
-      rest = rest.subarray(neededBytes);
-      receive(frame);
+/** Puts frames together from a stream's chunks, and keeps no reference to a chunk. */
+export class FrameReader<Head> {
+  readonly #receive: (head: Head, records: Buffer) => void;
+  readonly #prefix = Buffer.alloc(PREFIX_BYTES);
+  #target = this.#prefix;
+  #filledBytes = 0;
+
+  constructor(receive: (head: Head, records: Buffer) => void) {
+    this.#receive = receive;
+  }
+
+  /** False if the bytes are no frames, after which the connection is of no use. */
+  read(chunk: Buffer, sizeBytes: number = chunk.length): boolean {
+    for (let start = 0; start < sizeBytes; ) {
+      const copiedBytes = chunk.copy(this.#target, this.#filledBytes, start, sizeBytes);
+      start += copiedBytes;
+      this.#filledBytes += copiedBytes;
+      if (this.#filledBytes === this.#target.length && !this.#advance()) return false;
     }
-    chunks = rest.length > 0 ? [rest] : [];
-    heldBytes = rest.length;
-  });
+    return true;
+  }
+
+  #advance(): boolean {
+    const body = this.#target;
+    const recordsBytes = this.#prefix.readUInt32LE(4);
+    this.#filledBytes = 0;
+    this.#target = this.#prefix;
+    let head: Head;
+    try {
+      if (body === this.#prefix) {
+        this.#target = Buffer.allocUnsafe(recordsBytes + body.readUInt32LE(0));
+        return true;
+      }
+      head = packr.unpack(body.subarray(recordsBytes));
+    } catch {
+      return false;
+    }
+    this.#receive(head, body.subarray(0, recordsBytes));
+    return true;
+  }
 }

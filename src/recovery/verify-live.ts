@@ -5,7 +5,7 @@ import { fromPlainError, SpillwayError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
 import type { ClientFrame, Cursor, EngineFrame, Reply } from '../protocol/calls.js';
 import { pathThrough, SOCKET_NAME } from '../protocol/folder.js';
-import { receiveFrames, sendFrame } from '../protocol/wire.js';
+import { FrameReader, sendFrame } from '../protocol/wire.js';
 import type { VerifyReport } from './reports.js';
 
 const SILENCE_MAX_MS = 30_000;
@@ -26,7 +26,8 @@ export async function verifyThroughOwner(folder: string): Promise<VerifyReport |
   socket.setTimeout(SILENCE_MAX_MS, () => reject(unresponsive(folder)));
   socket.on('error', () => {});
   socket.on('close', () => resolve(undefined));
-  receiveFrames<EngineFrame>(socket, (frame) => {
+  socket.on('data', (chunk: Buffer) => frames.read(chunk) || socket.destroy());
+  const frames = new FrameReader<EngineFrame>((frame) => {
     if (typeof frame !== 'object' || !('id' in frame)) return;
     if ('error' in frame) return reject(fromPlainError(frame.error));
     const page = frame.reply as Reply<'verify'>;

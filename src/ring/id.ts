@@ -22,7 +22,7 @@ export function formatId(ticket: number, suffix: string): string {
     prefixTicket = ticket - low;
     prefix = digits(prefixTicket / 1024, 9);
   }
-  return prefix + LAST_DIGITS[low] + suffix;
+  return prefix + (LAST_DIGITS[low] + suffix);
 }
 
 export function idAt(region: Region, offset: number): string {

@@ -23,6 +23,8 @@ const HEADER_BYTES = 384;
 const FRAME_HEADER_BYTES = 8;
 const CAPACITY_MIN_BYTES = 128;
 const CAPACITY_MAX_BYTES = 2 ** 30;
+const FIRST_SLEEP_MS = 0.1;
+const LATER_SLEEP_MS = 100;
 const sharedBuffer = rule('a SharedArrayBuffer', (value) => value instanceof SharedArrayBuffer);
 
 function divide(call: string, buffer: SharedArrayBuffer, options: RingOptions): { header: Int32Array; lanes: Lane[] } {
@@ -84,8 +86,8 @@ export class RingWriter {
     this.#frames.write(bytes, writer.offset + FRAME_HEADER_BYTES);
     this.#roomBytes -= sizeBytes;
     writer.publish(sizeBytes);
-    // Publish, then look; `wait` announces, then looks. One of the two sees the other.
-    if (Atomics.load(this.#header, ASLEEP_INDEX) !== 0) {
+    // A plain read: an atomic one would stall until the frame had reached the other core. See `wait`.
+    if (this.#header[ASLEEP_INDEX] !== 0) {
       Atomics.store(this.#header, ASLEEP_INDEX, 0);
       Atomics.notify(this.#header, ASLEEP_INDEX);
     }
@@ -145,7 +147,8 @@ export class RingReader {
   /** Blocks this thread until there is a message to read, or for `timeoutMs`. Returns whether there is one. */
   wait(timeoutMs: number = Infinity): boolean {
     const deadlineMs = performance.now() + timeoutMs;
-    for (;;) {
+    // A writer that publishes just as we fall asleep may miss the flag, so the first sleep is short and none is endless.
+    for (let sleepMs = FIRST_SLEEP_MS; ; sleepMs = LATER_SLEEP_MS) {
       Atomics.store(this.#header, ASLEEP_INDEX, 1);
       const ready = this.#lanes.some((lane) => lane.tail(lane.head()) !== lane.head());
       const leftMs = deadlineMs - performance.now();
@@ -153,7 +156,7 @@ export class RingReader {
         Atomics.store(this.#header, ASLEEP_INDEX, 0);
         return ready;
       }
-      Atomics.wait(this.#header, ASLEEP_INDEX, 1, leftMs);
+      Atomics.wait(this.#header, ASLEEP_INDEX, 1, Math.min(leftMs, sleepMs));
     }
   }
 }

@@ -27,7 +27,7 @@ async function start() {
     };
     const [reply] = rig.turn(['takeJobs', { ...request, ...settings }]);
     if (!reply) return [];
-    return mapRecords(reply.records, (region, offset, index) => {
+    return mapRecords(Buffer.concat(reply.records), (region, offset, index) => {
       const move = (from, to) => board.move(reply.cells[index], (reply.stamp + index) % STAMP_LIMIT, from, to);
       const begin = () => move(CellState.OFFERED, CellState.STARTED);
       return { id: idAt(region, offset), begin, run: () => begin() && move(CellState.STARTED, CellState.DONE) };

@@ -8,7 +8,7 @@ import { ATTEMPTS, Model } from './model.js';
 const QUEUES = ['jobs', 'mail'];
 const FAILURE = { name: 'Error', message: 'no' };
 const read = (reply) =>
-  reply ? mapRecords(reply.records, (region, offset) => toStoredMessage(region, offset, 'waiting')) : [];
+  reply ? mapRecords(Buffer.concat(reply.records), (region, offset) => toStoredMessage(region, offset, 'waiting')) : [];
 const idsOf = (messages) => messages.map(({ id }) => id);
 const described = (messages) =>
   messages.map(({ id, attempts, priority }) => `${id} priority ${priority} attempts ${attempts}`);

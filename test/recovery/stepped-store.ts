@@ -77,7 +77,7 @@ export class SteppedStore {
 
   waiting(queue = 'q', from = undefined) {
     const { records, next } = this.ask('list', { queue, state: 'waiting', limit: 10_000, from });
-    return [...recordsIn(records), ...(next ? this.waiting(queue, next) : [])];
+    return [...recordsIn(Buffer.concat(records)), ...(next ? this.waiting(queue, next) : [])];
   }
 
   /** Forwards one batch, of a queue that is not empty. */
@@ -85,7 +85,7 @@ export class SteppedStore {
     const { holder } = this.producers[0];
     const request = { queue, epoch: 'e', holder, number: this.steadyMs, count, onceOnly: false, sendEarly: false };
     const { epoch, number, records } = this.ask('takeBatch', request);
-    const delivered = recordsIn(records);
+    const delivered = recordsIn(Buffer.concat(records));
     this.ask('settle', { queue, batch: { epoch, number } });
     return delivered;
   }
