@@ -1,6 +1,11 @@
 /** Below this, a loop or `set` beats the call that reaches `memcpy`. */
 const SMALL_COPY_BYTES = 256;
 
+/** What `subarray` ends in, without first asking V8's runtime for the buffer, which costs as much again. */
+const BufferView = (
+  Buffer as unknown as { [Symbol.species]: new (buffer: ArrayBufferLike, start: number, length: number) => Buffer }
+)[Symbol.species];
+
 /** Rounds a size below 2^31 up to a multiple of 8. */
 export function aligned(bytes: number): number {
   return (bytes + 7) & ~7;
@@ -11,10 +16,14 @@ export class Region {
   readonly bytes: Buffer;
   readonly words: Int32Array;
   readonly floats: Float64Array;
+  readonly #buffer: ArrayBufferLike;
+  readonly #byteOffset: number;
 
   /** Every view gets an explicit length: one that tracks a growable buffer is several times slower. */
   constructor(buffer: ArrayBufferLike, byteOffset: number, byteLength: number) {
-    this.bytes = Buffer.from(buffer, byteOffset, byteLength);
+    this.#buffer = buffer;
+    this.#byteOffset = byteOffset;
+    this.bytes = new BufferView(buffer, byteOffset, byteLength);
     this.words = new Int32Array(buffer, byteOffset, byteLength >>> 2);
     this.floats = new Float64Array(buffer, byteOffset, byteLength >>> 3);
   }
@@ -33,6 +42,11 @@ export class Region {
     return region;
   }
 
+  /** The bytes in place. They must lie within the region. */
+  view(start: number, end: number): Buffer {
+    return new BufferView(this.#buffer, this.#byteOffset + start, end - start);
+  }
+
   /** Where shared memory is involved, `set` and `copy` move one byte at a time if misaligned; `fill` is a true memcpy. */
   write(source: Uint8Array, offset: number): void {
     if (source.length <= SMALL_COPY_BYTES) this.bytes.set(source, offset);
@@ -42,7 +56,7 @@ export class Region {
   /** Offsets and size are multiples of 8. */
   copyFrom(source: Region, sourceOffset: number, sizeBytes: number, offset: number): void {
     if (sizeBytes > SMALL_COPY_BYTES * 2) {
-      this.write(source.bytes.subarray(sourceOffset, sourceOffset + sizeBytes), offset);
+      this.write(source.view(sourceOffset, sourceOffset + sizeBytes), offset);
       return;
     }
     const from = source.words;

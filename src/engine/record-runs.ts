@@ -21,7 +21,7 @@ export class RecordRuns {
   }
 
   finish(): Uint8Array[] {
-    if (this.#region) this.#runs.push(this.#region.bytes.subarray(this.#start, this.#end));
+    if (this.#region) this.#runs.push(this.#region.view(this.#start, this.#end));
     this.#region = undefined;
     return this.#runs;
   }

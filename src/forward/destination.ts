@@ -27,6 +27,11 @@ export interface Destination<T = unknown> {
    * Throw `RejectedError`, `BlockedError` or `UnreachableError`; anything else counts as unreachable.
    */
   send(messages: readonly Message<T>[], context: SendContext): Promise<void>;
+  /**
+   * A hint, given while the broker works on a batch, that this array will probably be the next one sent. Work done here
+   * overlaps the broker's. It must send nothing, and what it throws is ignored.
+   */
+  prepare?(messages: readonly Message<T>[]): void;
   /** How many messages wait at the broker. Needed for `maxRemoteDepth`. Fails like `send`. */
   depth?(context: Pick<SendContext, 'signal'>): Promise<number>;
   /** Called when the forwarder closes. Must not wait for the broker. */

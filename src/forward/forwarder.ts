@@ -143,6 +143,8 @@ export class ForwardLoop<T> implements Forwarder {
     const isUnhindered = !this.#pacer.isLimiting && this.#remoteRoom === Infinity && this.#failureCount === 0;
     if (batch.more && isUnhindered && this.#lastSendMs < PREFETCH_MAX_MS) {
       this.#prefetched = this.#source.take(this.#batchLimit, batch, false);
+      // `send` meets the same fault again, and reports it.
+      this.#prefetched.then((next) => next && this.#destination.prepare?.(next.messages)).catch(() => {});
     }
     const onceOnly = this.#destination.onceOnly === true;
     try {

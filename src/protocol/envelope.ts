@@ -148,7 +148,7 @@ export function bodyStartAt(region: Region, offset: number): number {
 }
 
 export function bodyAt(region: Region, offset: number): Buffer {
-  return region.bytes.subarray(bodyStartAt(region, offset), offset + lengthAt(region, offset));
+  return region.view(bodyStartAt(region, offset), offset + lengthAt(region, offset));
 }
 
 export function extrasAt(region: Region, offset: number): Extras {

@@ -1,4 +1,5 @@
-import type { Queue } from 'bullmq';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Job, Queue } from 'bullmq';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
 import { type Destination, RejectedError, type SendContext } from '../destination.js';
@@ -31,9 +32,11 @@ export function bullmq<T = unknown>(queue: AnyQueue, options: BullmqOptions<T> =
   return new BullmqDestination(queue, options);
 }
 
+const JOBS_PER_PART = 125;
+
 class BullmqDestination<T> implements Destination<T> {
   readonly sendEarly = true;
-  readonly batchSize = 250;
+  readonly batchSize = 2000;
   readonly #queue: Queue;
   readonly #options: BullmqOptions<T>;
   readonly #connection: QueueConnection;
@@ -66,7 +69,7 @@ class BullmqDestination<T> implements Destination<T> {
     prepareEach(messages, (message) => jobs.push(toJob(this.#queue, message, this.#options.encode)));
     const mayRepeatNext = this.#mayRepeat && (await this.#removeHalfAdded(jobs));
     this.#mayRepeat = true;
-    const added = await this.#queue.addBulk(jobs);
+    const added = await this.#addInParts(jobs);
     this.#mayRepeat = mayRepeatNext;
 
     // A skipped job leaves the list of ids short, and no id can then be matched to its job.
@@ -77,6 +80,22 @@ class BullmqDestination<T> implements Destination<T> {
     const delivered = messages.filter((message) => !refused.includes(message));
     const reason = "BullMQ refused the job: its parent is missing, or its id belongs to another parent's child.";
     throw new RejectedError(idsOf(refused), reason, { delivered: idsOf(delivered) });
+  }
+
+  /** Redis works on one part while BullMQ builds the next, and the event loop turns in between. */
+  async #addInParts(jobs: Required<JobSpec>[]): Promise<Job[]> {
+    const parts: Promise<Job[]>[] = [];
+    let hasFailed = false;
+    for (let start = 0; start < jobs.length && !hasFailed; start += JOBS_PER_PART) {
+      const part = this.#queue.addBulk(jobs.slice(start, start + JOBS_PER_PART));
+      parts.push(part);
+      part.catch(() => {
+        hasFailed = true;
+      });
+      await nextTurn();
+    }
+    await Promise.allSettled(parts);
+    return (await Promise.all(parts)).flat();
   }
 
   /**

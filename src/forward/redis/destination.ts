@@ -47,14 +47,17 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   const script = onceOnlyScript(shape.writeBlob);
   const { waitForReplicas = 0, encode = shape.body } = options;
   const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(toValues(messages, shape, encode));
+  const prepared = new WeakMap<readonly Message<T>[], Buffer[]>();
   let lastSendFailed = false;
 
   return {
     onceOnly: true,
     batchSize: shape.batchSize,
 
+    prepare: (messages) => void prepared.set(messages, blobsOf(messages)),
+
     async send(messages, { signal, batch }) {
-      let blobs = blobsOf(messages);
+      let blobs = prepared.get(messages) ?? blobsOf(messages);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       try {
         await connection.use(signal, async ({ client, key, marks }) => {
