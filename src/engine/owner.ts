@@ -16,9 +16,11 @@ import type { Call, Engine } from './engine.js';
 import { Server, type Switchboard } from './server.js';
 
 /** Pushes cannot wake the engine without a system call, so it polls: often after activity, seldom when idle. */
-const ACTIVE_POLL_MS = 4;
+const ACTIVE_POLL_MS = 2;
 const IDLE_POLL_MS = 8;
 const ACTIVE_FOR_MS = 50;
+/** Unless someone wakes it, it rests this many times as long as its last turn took, to leave the processor to the application. */
+const REST_FACTOR = 15;
 const LOCK_RETRY_MS = 3;
 const INSPECT_EVERY_MS = 100;
 /** File times come from a coarser clock than ours. */
@@ -146,6 +148,13 @@ class Loop implements Switchboard {
     setTimeout(() => this.#engine?.suspectDeath(), DEATH_RECHECK_MS).unref();
   }
 
+  #restMs(wasActive: boolean, startMs: number): number {
+    const nowMs = performance.now();
+    if (wasActive) this.#activeAtMs = nowMs;
+    if (nowMs - this.#activeAtMs >= ACTIVE_FOR_MS) return IDLE_POLL_MS;
+    return Math.min(IDLE_POLL_MS, Math.max(ACTIVE_POLL_MS, Math.round((nowMs - startMs) * REST_FACTOR)));
+  }
+
   readonly #turn = (): void => {
     clearTimeout(this.#timer);
     clearImmediate(this.#immediate);
@@ -160,11 +169,10 @@ class Loop implements Switchboard {
         this.#end();
         return;
       }
+      const startMs = performance.now();
       const pace = this.#engine.runTurn();
-      if (pace !== 'idle') this.#activeAtMs = performance.now();
-      const isActive = performance.now() - this.#activeAtMs < ACTIVE_FOR_MS;
       if (pace === 'busy') this.wake();
-      else this.#timer = setTimeout(this.#turn, isActive ? ACTIVE_POLL_MS : IDLE_POLL_MS);
+      else this.#timer = setTimeout(this.#turn, this.#restMs(pace === 'active', startMs));
       this.#gate.leave();
     } catch (error) {
       this.#end(error);
