@@ -65,17 +65,22 @@ export function readValue(source: Region, salt: number): (Part & { bytes: Buffer
   return { key, rowBytes: words[2], commit: floats[2], write: floats[3], bytes: bytes.subarray(start, end) };
 }
 
-export function joinParts(key: Key, getPart: (key: Key) => RowPart | undefined): Row | undefined {
+/** Later parts are asked for as `isBrief`: each is copied at once, so its memory may be reused. */
+export function joinParts(key: Key, getPart: (key: Key, isBrief?: boolean) => RowPart | undefined): Row | undefined {
   const first = getPart(key);
   if (!first || (first.intact && first.rowBytes === first.bytes.length)) return first;
-  const parts = [first];
+  let bytes = Buffer.allocUnsafe(Math.max(first.rowBytes, first.bytes.length));
+  let sizeBytes = first.bytes.copy(bytes);
+  let { intact } = first;
   for (let index = 1; !first.intact || index * PART_BYTES < first.rowBytes; index++) {
-    const part = getPart(partKey(key, index));
+    const part = getPart(partKey(key, index), true);
     if (!part) break;
-    parts.push(part);
+    // Only damage makes a row longer than its first part says.
+    if (sizeBytes + part.bytes.length > bytes.length) bytes = Buffer.concat([bytes], 2 * sizeBytes + part.bytes.length);
+    sizeBytes += part.bytes.copy(bytes, sizeBytes);
+    intact &&= part.intact;
   }
-  const bytes = Buffer.concat(parts.map((part) => part.bytes));
-  return { bytes, intact: bytes.length === first.rowBytes && parts.every((part) => part.intact) };
+  return { bytes: bytes.subarray(0, sizeBytes), intact: intact && sizeBytes === first.rowBytes };
 }
 
 /** `undefined` if the row is missing, `null` if it is damaged. */

@@ -96,15 +96,16 @@ export class Rows {
     return parseJson(this.get(key));
   }
 
-  /** One value, in whatever state it is. Only for those who change nothing (W4). */
-  readonly getPart = (key: Key): StoredPart | undefined => {
+  /** One value, in whatever state it is. Only for those who change nothing (W4). If `isBrief`, it is valid only until the next call. */
+  readonly getPart = (key: Key, isBrief = false): StoredPart | undefined => {
     this.#reading[0] = 1;
     // Valid only until the next read, and only its `length` can be believed.
     const borrowed = this.#db.getBinaryFast(key as number[]);
     this.#reading[0] = 0;
     if (!borrowed) return undefined;
-    const region = Region.allocate(Math.min(borrowed.length, VALUE_MAX_BYTES));
-    const value = region.bytes;
+    const sizeBytes = Math.min(borrowed.length, VALUE_MAX_BYTES);
+    const region = isBrief ? this.#scratch : Region.allocate(sizeBytes);
+    const value = region.view(0, sizeBytes);
     value.set(borrowed.subarray(0, value.length));
     const part = readValue(region, this.salt);
     if (part && compareKeys(part.key, key) === 0)
@@ -182,8 +183,8 @@ export class Rows {
     void this.#db.close();
   }
 
-  readonly #getTrustedPart = (key: Key): StoredPart | undefined => {
-    const part = this.getPart(key);
+  readonly #getTrustedPart = (key: Key, isBrief?: boolean): StoredPart | undefined => {
+    const part = this.getPart(key, isBrief);
     if (part?.fault) throw new SpillwayError('ERR_DAMAGED', `The page that held the row ${key} is damaged.`); // W4
     return part;
   };
