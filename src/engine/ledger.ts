@@ -119,7 +119,7 @@ export class Ledger {
       return;
     }
     queue.row.totals.pushed++;
-    queue.place(region, offset, sizeBytes);
+    queue.admit(region, offset, sizeBytes);
   }
 
   recordMarks(marks: ReadonlyMap<number, LaneMark>, ticket: number): void {

@@ -96,15 +96,20 @@ export class QueueState {
     return this.row.delayed.count > 0 ? Math.min(this.#nextDueAt, expiryAt) : expiryAt;
   }
 
+  /** Takes a pushed record. One that came due in its lane goes by way of the shelf, so as not to overtake those on it. */
+  admit(region: Region, offset: number, sizeBytes: number): void {
+    if (dueAt(region, offset) === 0) this.enqueue(region, offset, sizeBytes);
+    else this.#shelve(region, offset, sizeBytes);
+  }
+
   /** Stores a record as waiting, or as delayed if it is not due. */
-  place(region: Region, offset: number, sizeBytes: number): void {
-    const due = dueAt(region, offset);
-    // One that came due in its lane must not overtake those that came due on the shelf.
-    if (due === 0 || (due <= this.#context.nowMs && (this.row.delayed.count === 0 || due < this.#nextDueAt))) {
-      this.enqueue(region, offset, sizeBytes);
-      return;
-    }
-    const wakeAt = Math.min(due, expiresAt(region, offset));
+  #place(region: Region, offset: number, sizeBytes: number): void {
+    if (dueAt(region, offset) <= this.#context.nowMs) this.enqueue(region, offset, sizeBytes);
+    else this.#shelve(region, offset, sizeBytes);
+  }
+
+  #shelve(region: Region, offset: number, sizeBytes: number): void {
+    const wakeAt = Math.min(dueAt(region, offset), expiresAt(region, offset));
     this.delayed.add(wakeAt, region, offset, sizeBytes);
     this.#nextDueAt = Math.min(this.#nextDueAt, wakeAt);
   }
@@ -166,7 +171,7 @@ export class QueueState {
       } else if (!early && this.row.hasEarly && dueAt(region, offset) > this.#context.nowMs) {
         // It was lined up for a broker that does its own delaying, and that forwarder has gone.
         this.backlog.finish(block, next);
-        this.place(region, offset, sizeAt(region, offset));
+        this.#place(region, offset, sizeAt(region, offset));
       } else {
         return block;
       }
@@ -203,7 +208,7 @@ export class QueueState {
   /** Stores a changed copy of a record as waiting or delayed. */
   placeChanged(region: Region, offset: number, changes: Partial<Extras>): void {
     const copy = withExtras(region, offset, changes, this.#context.rows.salt);
-    this.place(copy, 0, copy.bytes.length);
+    this.#place(copy, 0, copy.bytes.length);
   }
 
   retry(block: Block, index: number, changes: Partial<Extras>): void {

@@ -72,7 +72,7 @@ export class Model {
 
   /** All that a turn does before it answers calls. */
   turn(isStanding) {
-    for (const message of this.in('lane')) this.#place(message);
+    for (const message of this.in('lane')) this.#join(message, message.dueAt === 0 ? 'line' : 'delayed');
     this.#collect();
     if (this.forwarder?.client.isDead) this.forwarder = undefined;
     for (const message of this.in('delayed')) if (wakeAt(message) <= this.now) this.#join(message, 'line');
