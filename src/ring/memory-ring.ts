@@ -148,7 +148,7 @@ export class RingReader {
   wait(timeoutMs: number = Infinity): boolean {
     const deadlineMs = performance.now() + timeoutMs;
     // A writer that publishes just as we fall asleep may miss the flag, so the first sleep is short and none is endless.
-    for (let sleepMs = FIRST_SLEEP_MS; ; sleepMs = LATER_SLEEP_MS) {
+    for (let sleepMs = FIRST_SLEEP_MS; ; ) {
       Atomics.store(this.#header, ASLEEP_INDEX, 1);
       const ready = this.#lanes.some((lane) => lane.tail(lane.head()) !== lane.head());
       const leftMs = deadlineMs - performance.now();
@@ -156,7 +156,9 @@ export class RingReader {
         Atomics.store(this.#header, ASLEEP_INDEX, 0);
         return ready;
       }
-      Atomics.wait(this.#header, ASLEEP_INDEX, 1, Math.min(leftMs, sleepMs));
+      const outcome = Atomics.wait(this.#header, ASLEEP_INDEX, 1, Math.min(leftMs, sleepMs));
+      // Whoever woke us has cleared the flag, so the next sleep is a first one again.
+      sleepMs = outcome === 'timed-out' ? LATER_SLEEP_MS : FIRST_SLEEP_MS;
     }
   }
 }

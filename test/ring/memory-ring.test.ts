@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
 import { RingReader, RingWriter } from 'spillway/ring';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { CURSORS_BYTES, Lane, LaneWriter } from '../../dist/ring/lane.js';
 
 test('a tiny ring behaves as a list, over many laps', () => {
@@ -82,4 +82,17 @@ test('misuse is refused by name', () => {
   expect(() => writer.tryWrite('text')).toThrow(/Uint8Array/);
   expect(() => writer.tryWrite(Buffer.alloc(writer.maxMessageBytes + 1))).toThrow(/takes up to/);
   expect(writer.tryWrite(Buffer.alloc(writer.maxMessageBytes))).toBe(true);
+});
+
+test('a reader that is woken for nothing sleeps briefly again, since a writer may miss its new flag', () => {
+  const buffer = new SharedArrayBuffer(768);
+  const [writer, reader] = [new RingWriter(buffer), new RingReader(buffer)];
+  const outcomes = ['timed-out', 'ok', 'not-equal', 'timed-out', 'ok'];
+  const wait = vi.spyOn(Atomics, 'wait').mockImplementation(() => {
+    if (outcomes.length === 1) writer.tryWrite(Buffer.of(1));
+    return outcomes.shift();
+  });
+  onTestFinished(() => wait.mockRestore());
+  expect(reader.wait()).toBe(true);
+  expect(wait.mock.calls.map(([, , , sleepMs]) => sleepMs < 1)).toEqual([true, false, true, true, false]);
 });
