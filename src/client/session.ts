@@ -21,6 +21,8 @@ export class Session {
   #nextConsumer = 1;
   #flushing: Promise<unknown> | undefined;
   #nextFlush: Promise<void> | undefined;
+  /** Closing cuts off the flushes that still wait, but if the lane was drained by then they have succeeded. */
+  #hasClosedDrained = false;
 
   private constructor(folder: string, folderFd: number, link: Link, announcer: Announcer, laneBytes: number) {
     this.folder = folder;
@@ -59,11 +61,14 @@ export class Session {
   /** Everyone who asks while one flush is under way, or in the same run of microtasks, shares the next. */
   flush(): Promise<void> {
     if (this.#nextFlush) return this.#nextFlush;
-    if (this.producer.isDrained() && !this.link.isCutOff) return Promise.resolve();
+    if (this.#isDrained()) return Promise.resolve();
     const { promise, resolve, reject } = deferred();
     const send = (): void => {
       this.#nextFlush = undefined;
-      this.#flushing = this.link.call('flush', {}).then(() => resolve(), reject);
+      this.#flushing = this.link.call('flush', {}).then(
+        () => resolve(),
+        (error) => (this.#hasClosedDrained ? resolve() : reject(error)),
+      );
     };
     this.#nextFlush = promise;
     (this.#flushing ?? Promise.resolve()).then(send);
@@ -71,8 +76,13 @@ export class Session {
   }
 
   async close(): Promise<void> {
+    this.#hasClosedDrained = this.#isDrained();
     this.producer.close();
     await this.link.close();
     closeSync(this.#folderFd);
+  }
+
+  #isDrained(): boolean {
+    return this.producer.isDrained() && !this.link.isCutOff;
   }
 }

@@ -195,3 +195,15 @@ test('a copied folder has the same messages, and gives out other ids', async () 
   expect(queues[0].push(2)).not.toBe(queues[1].push(2));
   expect((await queues[1].peek())[0].id).toBe(id);
 });
+
+test('flushes that are still waiting when the store closes resolve, since their messages are stored', async () => {
+  for (const _ of range(3)) {
+    const { store } = await openStore();
+    const flushes = [];
+    for (const n of range(2)) {
+      await store.queue('q').push(n); // Lets the first flush start, so that the second waits behind it.
+      flushes.push(store.flush());
+    }
+    expect(await Promise.all([store.close(), ...flushes])).toEqual([{ remaining: 2 }, undefined, undefined]);
+  }
+});
