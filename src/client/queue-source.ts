@@ -16,6 +16,7 @@ export class QueueSource<T> implements Source<T> {
   readonly #ended: () => void;
   #waiting: StandingCall<unknown> | undefined;
   #nextNumber = 1;
+  #burialCount = 0;
   #status: Status | undefined;
 
   constructor(session: Session, queue: string, destination: Destination<T>, ended: () => void) {
@@ -25,6 +26,10 @@ export class QueueSource<T> implements Source<T> {
     this.#sendEarly = destination.sendEarly === true;
     this.#ended = ended;
     this.#link.onConnect.add(this.#retell);
+  }
+
+  get isBurying(): boolean {
+    return this.#burialCount > 0;
   }
 
   async claim(): Promise<boolean> {
@@ -53,7 +58,11 @@ export class QueueSource<T> implements Source<T> {
 
   settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void {
     const tickets = some?.map(RecordMessage.ticketOf);
-    this.#link.standing('settle', { queue: this.#caller.queue, batch: { epoch, number }, tickets, failures }, true);
+    const request = { queue: this.#caller.queue, batch: { epoch, number }, tickets, failures };
+    const { result } = this.#link.standing('settle', request, !failures);
+    if (!failures) return;
+    this.#burialCount++;
+    void result.then(() => this.#burialCount--);
   }
 
   rewind(keep: Batch<T> | undefined, resign = false): void {

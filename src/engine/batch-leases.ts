@@ -58,6 +58,11 @@ export class BatchLeases {
       this.#each(queue, batch, RecordState.HELD, ({ region, offsets }, index) => {
         records.append(region, offsets[index], sizeAt(region, offsets[index]));
       });
+      if (records.count === 0) {
+        // Damage has taken all of it.
+        this.putBack(queue, (other) => other === batch);
+        return this.take(queue, request);
+      }
     } else {
       if (sendEarly && queue.row.delayed.count > 0) this.#ledger.touch(queue).promoteEarly();
       if (queue.backlog.waitingCount === 0) return NOT_YET;

@@ -27,6 +27,7 @@ export interface Forwarder extends AsyncDisposable {
 const RETRY_FIRST_MS = 50;
 const RETRY_MAX_MS = 2000;
 const DEPTH_POLL_MS = 100;
+const BURIAL_POLL_MS = 2;
 /** Behind a send slower than this, a prefetched batch would hold back expiry and urgent messages for no gain. */
 const PREFETCH_MAX_MS = 100;
 /** A message that has waited this long when forwarding starts is a backlog, and is ramped. */
@@ -193,6 +194,8 @@ export class ForwardLoop<T> implements Forwarder {
   }
 
   async #send({ epoch, number }: Batch<T>, messages: readonly Message<T>[]): Promise<void> {
+    // Otherwise a crash could leave a refused message in a batch that counts as applied, and it would be skipped.
+    while (this.#source.isBurying && this.#destination.onceOnly && !this.#isStopping) await this.#sleep(BURIAL_POLL_MS);
     if (this.#pacer.isLimiting) await this.#pace(messages.length, () => !this.#isStopping);
     if (this.#isStopping) throw new UnreachableError('The forwarder is closing.', { nothingSent: true });
     const startMs = performance.now();

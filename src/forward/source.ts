@@ -24,6 +24,8 @@ export interface Source<T> {
   cancel(): void;
   /** Removes some or all of a batch from the queue: as delivered, or as dead letters with one failure each. */
   settle(batch: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void;
+  /** Some of the dead letters given to `settle` are not yet durable. */
+  readonly isBurying: boolean;
   /** Puts back every batch that was taken and not settled, except `keep`. */
   rewind(keep: Batch<T> | undefined): void;
   report(status: Status, event?: 'down' | 'blocked' | 'up'): void;

@@ -1,6 +1,8 @@
+import { readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BlockedError, RejectedError, UnreachableError } from 'spillway';
 import { expect, test } from 'vitest';
+import { dataPath } from '../../dist/protocol/folder.js';
 import { openStore, range, statsOf } from '../support/store.js';
 
 /** Records what it is sent. `before` may throw or wait. */
@@ -156,6 +158,39 @@ test('a once-only batch in doubt is safe from expiry and purge, and keeps its na
   expect(second.calls[0]).toEqual({ ...first.calls[0], data: range(4) });
   expect(second.calls[1].data).toEqual(['new']);
   expect(second.calls[1].epoch).not.toBe(first.calls[0].epoch);
+});
+
+test.each([
+  ['the rest of its batch', 2],
+  ['the next batch', 1],
+])('a once-only refusal is stored before %s goes, or a crash would pass it off as applied', async (_, batchSize) => {
+  const { store, queue, ids, events } = await backlog(2);
+  await store.flush();
+  const deadAtSend = [];
+  const refuseFirst = async (_, __, call) => {
+    deadAtSend.push(events.dead.length);
+    await sleep(20); // For the prefetch to arrive.
+    if (call === 1) throw new RejectedError([ids[0]], 'cannot encode', { nothingSent: true });
+  };
+  queue.forward(sink(refuseFirst, { onceOnly: true }), { ...fast, batchSize });
+  await queue.onEmpty();
+  expect(deadAtSend).toEqual([0, 1]);
+});
+
+test('a batch in doubt that is wholly lost to damage does not hold up the rest', async () => {
+  const { store, path } = await openStore();
+  store.queue('q').pushMany(['doomed', 'sound']);
+  const first = sink(never, { onceOnly: true });
+  store.queue('q').forward(first, { batchSize: 1 });
+  await expect.poll(() => first.calls).toHaveLength(1);
+  await store.close({ timeoutMs: 0 });
+  writeFileSync(dataPath(path), readFileSync(dataPath(path), 'latin1').replaceAll('doomed', 'DOOMED'), 'latin1');
+
+  const { store: again, events } = await openStore({ path });
+  const second = sink(undefined, { onceOnly: true });
+  again.queue('q').forward(second);
+  await expect.poll(() => [second.got, events.down]).toEqual([['sound'], []]);
+  expect(second.calls).toHaveLength(1);
 });
 
 test('messages that were never sent expire during an outage', async () => {
