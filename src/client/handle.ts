@@ -36,7 +36,7 @@ export class Handle {
   }
 
   call<Name extends CallName>(name: Name, request: Request<Name>, signal?: AbortSignal): Promise<Reply<Name>> {
-    return this.isClosed ? Promise.reject(closedError()) : this.session.link.call(name, request, signal);
+    return this.isClosed ? Promise.reject(closedError()) : this.session.link.call(name, request, signal, this);
   }
 
   /** Starts a reader, which keeps the process alive until it calls the function that it is given. */

@@ -41,6 +41,7 @@ const inbox = Buffer.allocUnsafeSlow(2 ** 18);
 interface Pending {
   readonly frame: Extract<ClientFrame, { id: number }>;
   readonly isStanding: boolean;
+  readonly caller?: object | undefined;
   wasRefused?: true;
   sinceTick?: number;
   resolve(reply: unknown): void;
@@ -92,7 +93,12 @@ export class Link {
     return this.#cutOff !== undefined;
   }
 
-  call<Name extends CallName>(name: Name, request: Request<Name>, signal?: AbortSignal): Promise<Reply<Name>> {
+  call<Name extends CallName>(
+    name: Name,
+    request: Request<Name>,
+    signal?: AbortSignal,
+    caller?: object,
+  ): Promise<Reply<Name>> {
     if (this.#isClosed) return Promise.reject(closedError());
     if (this.#cutOff) return Promise.reject(this.#cutOff);
     if (signal?.aborted) return Promise.reject(signal.reason);
@@ -100,6 +106,7 @@ export class Link {
     const id = this.#submit({
       frame: { id: this.#nextId++, name, request, lazy: false },
       isStanding: false,
+      caller,
       resolve,
       reject,
     });
@@ -117,6 +124,11 @@ export class Link {
     if (this.#isClosed) reject();
     else this.#submit({ frame: { id, name, request, lazy }, isStanding: true, resolve, reject });
     return { result: promise, cancel: () => this.#cancel(id)?.resolve(undefined) };
+  }
+
+  /** For a store that closes while others keep the link open. */
+  closeCallsOf(caller: object): void {
+    for (const [id, pending] of this.#pending) if (pending.caller === caller) this.#cancel(id)?.reject(closedError());
   }
 
   /** Resolves once the engine has handled all earlier calls, or is found to be frozen or failing. */

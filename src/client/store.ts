@@ -111,6 +111,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       };
     } finally {
       handle.markClosed();
+      handle.session.link.closeCallsOf(handle);
       await this.#release();
       this.#unwatch();
     }

@@ -24,6 +24,7 @@ export interface Forwarder extends AsyncDisposable {
   close(options?: CloseOptions): Promise<void>;
 }
 
+const CLOSING = 'The forwarder is closing.';
 const RETRY_FIRST_MS = 50;
 const RETRY_MAX_MS = 2000;
 const DEPTH_POLL_MS = 100;
@@ -101,14 +102,19 @@ export class ForwardLoop<T> implements Forwarder {
       await settledWithin(this.#source.drained(giveUp.signal), timeoutMs);
       giveUp.abort();
     }
-    await this.close({ timeoutMs: Math.max(0, deadlineMs - performance.now()) });
+    const leftMs = Math.max(0, deadlineMs - performance.now());
+    const closing = this.close({ timeoutMs: leftMs });
+    // An earlier `close` may have allowed longer.
+    await settledWithin(closing, leftMs);
+    this.#attempt?.abort(CLOSING);
+    await closing;
   }
 
   async #close(timeoutMs: number): Promise<void> {
     this.#isStopping = true;
     this.#interrupt();
     await settledWithin(this.#running, timeoutMs);
-    this.#attempt?.abort('The forwarder is closing.');
+    this.#attempt?.abort(CLOSING);
     await this.#running;
     const closed = (async () => this.#destination.close?.())();
     await Promise.all([this.#source.resign(this.#kept), settledWithin(closed, RETRY_MAX_MS)]);
@@ -197,7 +203,7 @@ export class ForwardLoop<T> implements Forwarder {
     // Otherwise a crash could leave a refused message in a batch that counts as applied, and it would be skipped.
     while (this.#source.isBurying && this.#destination.onceOnly && !this.#isStopping) await this.#sleep(BURIAL_POLL_MS);
     if (this.#pacer.isLimiting) await this.#pace(messages.length, () => !this.#isStopping);
-    if (this.#isStopping) throw new UnreachableError('The forwarder is closing.', { nothingSent: true });
+    if (this.#isStopping) throw new UnreachableError(CLOSING, { nothingSent: true });
     const startMs = performance.now();
     this.#pacer.spend(messages.length, startMs);
     await this.#call((signal, attempt) =>

@@ -207,3 +207,19 @@ test('flushes that are still waiting when the store closes resolve, since their 
     expect(await Promise.all([store.close(), ...flushes])).toEqual([{ remaining: 2 }, undefined, undefined]);
   }
 });
+
+test('closing ends the waiting calls of that opening only', async () => {
+  const { store, path } = await openStore();
+  const other = (await openStore({ path })).store.queue('q');
+  other.push(1);
+  const [mine, theirs] = [
+    store
+      .queue('q')
+      .onEmpty()
+      .catch(({ code }) => code),
+    other.onEmpty(),
+  ];
+  await store.close();
+  await other.purge({ state: 'waiting' });
+  expect([await mine, await theirs]).toEqual(['ERR_CLOSED', undefined]);
+});

@@ -79,6 +79,16 @@ test('close with a send pending is bounded, and everything arrives after reopeni
   expect(destination.got).toEqual(range(1000));
 });
 
+test('a closing store keeps its own time limit, although the forwarder was given longer', async () => {
+  const { store, queue } = await backlog(1);
+  const destination = sink(never);
+  const forwarder = queue.forward(destination, { timeoutMs: 3_600_000 });
+  await expect.poll(() => destination.calls).toHaveLength(1);
+  const closing = forwarder.close({ timeoutMs: Infinity });
+  expect(await store.close({ timeoutMs: 10 })).toEqual({ remaining: 1 });
+  await closing;
+});
+
 test('named messages become dead letters, and only the unconfirmed are sent again', async () => {
   const { queue, ids, events } = await backlog(100);
   const destination = sink((_, __, call) => {
