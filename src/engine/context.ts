@@ -15,6 +15,8 @@ export interface Context extends WalContext {
   readonly steadyMs: number;
   /** The disk is full, so a turn must move little: a move needs room for both copies. */
   readonly isShortOfSpace: boolean;
+  /** False for a while after a move has found no room. Whatever would make one waits, or it would fail every turn. */
+  readonly mayMove: boolean;
   /** Sent if the turn commits. */
   emit(event: EngineEvent): void;
   /** Run if the turn commits. */

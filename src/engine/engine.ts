@@ -66,7 +66,6 @@ export class Engine {
   #intakeBytes = INTAKE_MAX_BYTES;
   #trouble: (PlainError & { admission: Admission }) | undefined;
   #intakeAtMs = 0;
-  #moveAtMs = 0;
   #resumeBytes = RESUME_BYTES;
   #patrolAtMs = 0;
   #sideSweepAtMs = 0;
@@ -153,11 +152,6 @@ export class Engine {
     return false;
   }
 
-  /** E5 */
-  get #mayMove(): boolean {
-    return this.#turn.steadyMs >= this.#moveAtMs;
-  }
-
   #hasWork(takesIn: boolean): boolean {
     if (this.#isUrged || this.#turn.nowMs >= this.#wakeAt || (takesIn && this.#intake.hasUnread())) return true;
     return this.#service?.jobs.isEmpty === false;
@@ -176,7 +170,7 @@ export class Engine {
     this.#monitor.sample(ledger); // After the intake, or what a dead process left would pass for a rate.
     service.jobs.collect();
     if (patrols) service.batches.collect();
-    if (this.#mayMove) ledger.advance();
+    if (this.#turn.mayMove) ledger.advance();
     if (ledger.row.overflow === 'drop-oldest' && !dropOldest(ledger)) this.#isUrged = true;
     service.dispatch.preempt();
     this.#answerCalls(service, harvest?.belowTicket ?? this.#storedBelowTicket);
@@ -191,7 +185,10 @@ export class Engine {
     const ledger = new Ledger(this.#turn);
     this.#turn.ledger = ledger;
     // A commit that reported failure may have happened all the same, and its records must not be taken twice.
-    if (this.#hasStarted) this.#intake.release({ marks: storedMarks(ledger.row) });
+    const marks = storedMarks(ledger.row);
+    for (const [lane, { position }] of this.#intake.marks())
+      if ((marks.get(lane)?.position ?? 0) <= position) marks.delete(lane);
+    this.#intake.release({ marks });
     this.#service = new Service(this.#turn, ledger, new Board(this.#control.spare), this.#monitor);
     return this.#service;
   }
@@ -211,7 +208,7 @@ export class Engine {
 
   #answerCalls(service: Service, storedBelowTicket: number): void {
     const tickets = { storedBelow: storedBelowTicket, next: () => this.#control.nextTicket() };
-    const heldBack = this.#mayMove ? undefined : movesAndFollowers();
+    const heldBack = this.#turn.mayMove ? undefined : movesAndFollowers();
     for (const [call, ticket] of this.#calls) {
       if (heldBack?.(call)) continue;
       const isBehind = ticket > storedBelowTicket;
@@ -251,7 +248,7 @@ export class Engine {
       this.#sideSweepAtMs = turn.steadyMs + SIDE_SWEEP_MS;
       this.#intake.removeSideFiles();
     }
-    this.#wakeAt = this.#mayMove ? service.ledger.wakeAt() : Infinity;
+    this.#wakeAt = this.#turn.mayMove ? service.ledger.wakeAt() : Infinity;
     if (hasLeftovers || this.#isUrged || this.#wakeAt <= turn.nowMs || (harvest?.sizeBytes ?? 0) >= BUSY_BYTES)
       return 'busy';
     // A turn's later calls can free what an earlier one waits for, and so can time under a rate limit.
@@ -283,9 +280,9 @@ export class Engine {
       this.#intakeBytes = Math.max(INTAKE_MIN_BYTES, this.#intakeBytes / 8);
       return;
     }
-    if (isDiskFull && this.#mayMove) {
-      this.#moveAtMs = this.#clock.steadyMs() + MOVE_RETRY_MS;
-      this.#intakeAtMs = this.#moveAtMs;
+    if (isDiskFull && this.#turn.mayMove) {
+      this.#turn.moveAtMs = this.#clock.steadyMs() + MOVE_RETRY_MS;
+      this.#intakeAtMs = this.#turn.moveAtMs;
       this.#isUrged = true;
       return;
     }

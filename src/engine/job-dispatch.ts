@@ -67,7 +67,7 @@ export class JobDispatch {
       const offset = block.offsets[block.next];
       const verdict = crashesAt(block.region, offset) > 0 ? this.#judge(queue, block, request.attempts) : 'ordinary';
       if (verdict === 'buried') continue;
-      if (verdict === 'solo' && !this.#mayRunAlone(consumer)) break;
+      if (verdict === 'no-room' || (verdict === 'solo' && !this.#mayRunAlone(consumer))) break;
       const lease = this.#leases.offer(consumer, block, verdict === 'solo');
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
@@ -148,9 +148,10 @@ export class JobDispatch {
   }
 
   /** For a job that was running when its consumer died. Its last run is always alone, so that the blame is certain. */
-  #judge(queue: QueueState, block: Block, attemptsMax: number): 'ordinary' | 'solo' | 'buried' {
+  #judge(queue: QueueState, block: Block, attemptsMax: number): 'ordinary' | 'solo' | 'buried' | 'no-room' {
     const { attempts, crashes, uncounted } = extrasAt(block.region, block.offsets[block.next]);
     if (attempts >= attemptsMax && uncounted === 0) {
+      if (!this.#context.mayMove) return 'no-room';
       this.#leases.record(queue, block, block.next, 'failed', attempts, CRASH);
       queue.bury(block, block.next, CRASH, attempts);
       return 'buried';

@@ -168,7 +168,7 @@ export class JobLeases {
       if (dead.at(-1) === consumer) this.withdraw(consumer);
       else this.#collectFrom(consumer);
     }
-    if (dead.length > 0) this.#reclaimFrom(dead);
+    if (dead.length > 0 && this.#context.mayMove) this.#reclaimFrom(dead);
     for (const [queue, consumers] of this.#consumers) {
       const staying = consumers.filter(({ left, leases }) => !left || leases.length > 0);
       if (staying.length === 0) this.#consumers.delete(queue);

@@ -137,6 +137,7 @@ export class QueueState {
 
   /** For a broker that does its own delaying. */
   promoteEarly(): void {
+    if (!this.#context.mayMove) return;
     this.row.hasEarly = true;
     this.#promote(Infinity);
   }
@@ -170,6 +171,7 @@ export class QueueState {
         this.drop(block, next, 'expired');
       } else if (!early && this.row.hasEarly && dueAt(region, offset) > this.#context.nowMs) {
         // It was lined up for a broker that does its own delaying, and that forwarder has gone.
+        if (!this.#context.mayMove) break;
         this.backlog.finish(block, next);
         this.#place(region, offset, sizeAt(region, offset));
       } else {

@@ -11,6 +11,8 @@ import type { Ledger } from './ledger.js';
 export class Turn implements Context {
   nowMs = 0;
   steadyMs = 0;
+  /** No message is moved before this steady time. */
+  moveAtMs = 0;
   ledger: Ledger | undefined;
   readonly #folder: string;
   readonly #storage: Storage;
@@ -34,6 +36,10 @@ export class Turn implements Context {
 
   get isShortOfSpace(): boolean {
     return this.#storage.isShort;
+  }
+
+  get mayMove(): boolean {
+    return this.steadyMs >= this.moveAtMs;
   }
 
   begin(clock: Clock): void {

@@ -95,10 +95,11 @@ test('a process that is killed inside a commit leaves a store that opens as it i
   expect(await outcomeOf(reopener, { path })).toEqual({ remaining: messageCount });
 });
 
-test('a commit that reports failure, but happened, stores nothing twice', async () => {
+test.each(['first', 'later'])('a %s commit that reports failure, but happened, stores nothing twice', async (which) => {
   const store = await SteppedStore.open(quickFolder());
   const { rows } = store.storage;
   store.push([text(0), text(1)]);
+  if (which === 'first') store.restartEngine();
   rows.transact = (work) => {
     delete rows.transact;
     rows.transact(work);

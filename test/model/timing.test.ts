@@ -74,6 +74,15 @@ test('a delay is never cut short by a clock that goes back', async () => {
   expect(run(take(clients[0], 1))).toEqual(ids);
 });
 
+test('a message that comes due in its lane does not overtake an earlier one on the shelf', async () => {
+  const { rig, clients, take, push } = await start();
+  const ids = push(1, { delayMs: 1000 });
+  rig.turn();
+  ids.push(...push(1, { delayMs: 1000 }));
+  rig.wallMs += 1000;
+  expect(run(take(clients[0], 2, { concurrency: 2 }))).toEqual(ids);
+});
+
 test("a blocked consumer's prefetched jobs do not wait for the backlog to end", async () => {
   const { clients, take, push } = await start();
   const ids = push(1000);

@@ -35,13 +35,20 @@ export class SteppedStore {
   static async open(folder, laneCount = 1, laneBytes = 65_536) {
     const store = new SteppedStore();
     store.storage = await Storage.open(folder, (error) => store.errors.push(error));
-    const clock = { wallMs: () => 1_700_000_000_000, steadyMs: () => store.steadyMs };
-    store.engine = new Engine(folder, store.storage, clock, ({ event, detail }) => {
-      if (event === 'error') store.errors.push(detail);
-    });
+    store.folder = folder;
+    store.restartEngine();
     store.ask('flush', {});
     while (store.producers.length < laneCount) store.producers.push(new Producer(folder, laneBytes, () => {}));
     return store;
+  }
+
+  /** The new engine has yet to take its first turn. */
+  restartEngine() {
+    this.engine?.close();
+    const clock = { wallMs: () => 1_700_000_000_000, steadyMs: () => this.steadyMs };
+    this.engine = new Engine(this.folder, this.storage, clock, ({ event, detail }) => {
+      if (event === 'error') this.errors.push(detail);
+    });
   }
 
   /** One group. Returns its ids, or `undefined` if the lane is full. */
