@@ -4,14 +4,22 @@ import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SpillwayError } from '../base/errors.js';
 import { handOverChanges } from '../base/ownership.js';
-import { dataPath, folderError, identityPath, ownerLockPath, readIdentity, writeIdentity } from '../protocol/folder.js';
+import {
+  dataPath,
+  folderError,
+  identityPath,
+  ownerLockPath,
+  readIdentity,
+  saltOf,
+  writeIdentity,
+} from '../protocol/folder.js';
 import { tryHold } from '../ring/mapped-file.js';
 import { newStoreRow, type StoreRow } from '../wal/schema.js';
 import { check, holdsStore, mend, refuseNewerFiles } from './mend.js';
 import { recoverRing } from './replay.js';
 import type { SalvageReport, VerifyReport } from './reports.js';
 import { unresponsive, verifyThroughOwner } from './verify-live.js';
-import { verifyRing } from './verify-ring.js';
+import { emptyLostGroup, verifyRing } from './verify-ring.js';
 
 export type { SalvageReport, VerifyReport };
 
@@ -87,10 +95,11 @@ async function salvageAtRest(folder: string, lockFd: number): Promise<SalvageRep
   const { rebuilt, messageCount, lostCount, ...mended } = await mend(folder, lockFd, true);
   const row = mended.row as StoreRow;
   if (identityLoss.length > 0) writeIdentity(folder, row.id);
-  const ringProblems = verifyRing(folder, row).problems;
+  const { problems: ringProblems, lostGroups } = verifyRing(folder, row);
   const { control, intake } = recoverRing(folder, row, () => {});
   intake.close();
   control.close();
+  for (const group of lostGroups) emptyLostGroup(folder, group, saltOf(row.id));
   const problems = [...identityLoss, ...mended.problems, ...ringProblems];
   return { ok: lostCount === 0 && ringProblems.length === 0, rebuilt, messageCount, lostCount, problems };
 }

@@ -5,7 +5,8 @@
  *   matches                                     nothing
  *   says that an engine died using the file     a check of bounded length
  *   is missing or broken; or says that one      a check of everything
- *     died reading, or two died in a row
+ *     died reading, or two died in a row;
+ *     or was made for another file
  *   says condemned, or three died in a row      that, and a fresh copy whatever it finds
  */
 import { existsSync, type Stats, statSync } from 'node:fs';
@@ -81,7 +82,7 @@ export async function mend(folder: string, lockFd: number | undefined, insists: 
   const file = statSync(dataPath(folder), { throwIfNoEntry: false });
   if (isRoutine && deathCount === 0 && matches(seal, file)) return untouched;
 
-  const isQuick = isRoutine && deathCount === 1 && !seal.diedReading;
+  const isQuick = isRoutine && deathCount === 1 && !seal.diedReading && seal.inode === file?.ino;
   const findings = await check(folder, lockFd, isQuick ? QUICK_CHECK_MS : undefined);
   const sound = { ...untouched, row: findings.row, messageCount: findings.messageCount };
   if (findings.problems.length === 0 && !wantsCopy) return sound;

@@ -76,7 +76,6 @@ class Rebuilder {
     target.transact(() => {
       target.putJson(STORE_KEY, this.#row);
       for (const [queueKey, { stated, row }] of this.#queues) {
-        row.batches = row.batches.filter(({ spans }) => spans.every((span) => this.#hasBlock(queueKey, span)));
         target.putJson([Table.QUEUE, queueKey], row);
         messageCount += messageCountOf(row);
         missingCount += Math.max(0, messageCountOf(stated) - messageCountOf(row));
@@ -84,11 +83,6 @@ class Rebuilder {
     });
     const lostCount = Math.max(this.#lostCount, missingCount);
     return { row: this.#row, hasSettings: this.#hasSettings, messageCount, lostCount };
-  }
-
-  #hasBlock(queueKey: number, [rank, sequence]: readonly number[]): boolean {
-    const prefix = [Table.BLOCK, queueKey, rank];
-    return this.#target.keys([...prefix, sequence], [...prefix, sequence + 1], 1).length > 0;
   }
 
   #queue(queueKey: number): Queue {

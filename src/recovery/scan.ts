@@ -1,7 +1,7 @@
 /** Finds rows in the bytes of a data file that LMDB cannot read. Free pages are searched too, so it finds too much. */
 import { closeSync, existsSync, openSync, readSync } from 'node:fs';
 import { Region } from '../base/region.js';
-import { compareKeys, type Key, Table } from '../wal/keys.js';
+import { compareKeys, holdsRecords, type Key, Table } from '../wal/keys.js';
 import {
   joinParts,
   type Part,
@@ -69,7 +69,8 @@ export class Scan {
     const commit = this.#newest.get(nameOf(key))?.commit;
     return joinParts(key, (partKey) => {
       const sighting = this.#newest.get(nameOf(partKey));
-      if (!sighting || sighting.commit !== commit) return undefined;
+      // A compaction copies a row's parts in several commits. Records never change under their key, but other rows do.
+      if (!sighting || (sighting.commit !== commit && !holdsRecords(key))) return undefined;
       const value = Region.allocate(sighting.sizeBytes);
       readSync(this.#fd as number, value.bytes, 0, sighting.sizeBytes, sighting.position);
       const part = readValue(value, this.#salt);

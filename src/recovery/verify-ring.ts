@@ -1,13 +1,31 @@
+import { existsSync } from 'node:fs';
+import { Region } from '../base/region.js';
 import { Kind, kindAt } from '../protocol/envelope.js';
 import { saltOf } from '../protocol/folder.js';
-import { hasFlag, POINTER, RECORD_HEADER_BYTES, sizeAt } from '../ring/record.js';
-import { readSideFile, SIDE_HEADER_BYTES, sideFilePath } from '../ring/side-file.js';
+import { LaneFile } from '../ring/lane-file.js';
+import { hasFlag, nonceAt, POINTER, RECORD_HEADER_BYTES, seal, sizeAt } from '../ring/record.js';
+import {
+  POINTER_BYTES,
+  readSideFile,
+  SIDE_HEADER_BYTES,
+  type SideFileName,
+  sideFilePath,
+  writeSideFile,
+} from '../ring/side-file.js';
 import type { StoreRow } from '../wal/schema.js';
 import { capacityOf, copyOfLane, describeRuin, knownLanes, walkLane } from './lanes.js';
 import { describeControlLoss } from './replay.js';
+import { keepFile } from './set-aside.js';
+
+/** A damaged side file, and where its pointer record stands in the lane's frames. */
+type LostGroup = Readonly<{ name: SideFileName; capacityBytes: number; offset: number }>;
 
 /** Reads the records that are not yet in the data file, in lanes and side files. Changes nothing. */
-export function verifyRing(folder: string, row: StoreRow): { messageCount: number; problems: string[] } {
+export function verifyRing(
+  folder: string,
+  row: StoreRow,
+): { messageCount: number; problems: string[]; lostGroups: LostGroup[] } {
+  const lostGroups: LostGroup[] = [];
   const salt = saltOf(row.id);
   const problems = [describeControlLoss(folder, row)];
   let messageCount = 0;
@@ -25,12 +43,27 @@ export function verifyRing(folder: string, row: StoreRow): { messageCount: numbe
       }
       const name = { lane: known.index, ticket };
       const contents = readSideFile(folder, name, lane.frames.floats[(offset + RECORD_HEADER_BYTES) >> 3], salt);
-      if (!contents)
-        problems.push(`${sideFilePath(folder, name)} is missing or damaged. The next open passes over its messages.`);
+      if (!contents) {
+        problems.push(`${sideFilePath(folder, name)} is missing or damaged, and its messages are lost.`);
+        lostGroups.push({ name, capacityBytes, offset });
+      }
       for (let at = SIDE_HEADER_BYTES; contents && at < contents.bytes.length; at += sizeAt(contents, at))
         messageCount++;
     });
     problems.push(problem);
   }
-  return { messageCount, problems: problems.filter((problem) => problem !== undefined) };
+  return { messageCount, problems: problems.filter((problem) => problem !== undefined), lostGroups };
+}
+
+/** Only with the folder's lock. Sets the file aside, and leaves a sound group of no records in its place. */
+export function emptyLostGroup(folder: string, { name, capacityBytes, offset }: LostGroup, salt: number): void {
+  if (existsSync(sideFilePath(folder, name))) keepFile(folder, sideFilePath(folder, name));
+  writeSideFile(folder, name, Region.allocate(SIDE_HEADER_BYTES));
+  const file = new LaneFile(folder, name.lane, capacityBytes);
+  // Sealed elsewhere and copied whole, since a pointer left half changed would end its lane.
+  const pointer = Region.allocate(POINTER_BYTES);
+  pointer.floats[RECORD_HEADER_BYTES >> 3] = 0;
+  seal(pointer, 0, POINTER_BYTES | POINTER, name.ticket, nonceAt(file.lane.frames, offset), salt);
+  file.lane.frames.bytes.set(pointer.bytes, offset);
+  file.close();
 }

@@ -7,7 +7,7 @@ import { STORE_KEY } from '../../dist/wal/keys.js';
 import { Rows } from '../../dist/wal/rows.js';
 import { range } from '../support/store.js';
 import { quickFolder, SteppedStore } from './stepped-store.js';
-import { digestsOf, junk, numberIn, overwrite, text } from './support.js';
+import { digestsOf, junk, keptIn, numberIn, overwrite, text } from './support.js';
 
 const STORED = range(300);
 const IN_LANE = range(10, 300);
@@ -87,6 +87,18 @@ test('verify reads the lanes and side files too', async () => {
   expect(await verify(folder)).toMatchObject({ ok: true, messageCount: ALL.length });
   DAMAGE.scrambled(fileIn(folder, 'side'));
   expect(await verify(folder)).toMatchObject({ ok: false, messageCount: ALL.length - 1 });
+});
+
+test.each(['deleted', 'scrambled'])('after salvage, a %s side file is no longer a problem', async (how) => {
+  const folder = await abandonedStore();
+  DAMAGE[how](fileIn(folder, 'side'));
+  expect(await salvage(folder)).toMatchObject({ ok: false, problems: [expect.stringContaining('side')] });
+  expect(keptIn(folder)).toHaveLength(how === 'deleted' ? 0 : 1);
+  expect(await verify(folder)).toMatchObject({ ok: true, messageCount: ALL.length - 1 });
+  const store = await SteppedStore.open(folder);
+  expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([...STORED, ...IN_LANE]);
+  expect([...store.errors, ...readdirSync(join(folder, 'side'))]).toEqual([]);
+  store.abandon();
 });
 
 describe('a newer format is refused, and the folder left untouched', () => {
