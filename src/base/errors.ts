@@ -6,7 +6,6 @@ export type ErrorCode =
   | 'ERR_DISK_FULL'
   | 'ERR_ENCODE'
   | 'ERR_ENGINE'
-  | 'ERR_EXPIRED'
   | 'ERR_IN_USE'
   | 'ERR_INSTALL'
   | 'ERR_INVALID_OPTION'
