@@ -73,6 +73,7 @@ async function serve(folder: string, lockFd: number, gate: Gate, loop: Loop, ser
     engine = new Engine(folder, storage, clock, (event) => server.broadcast(event));
     control = new Control(folder);
     const contents = new Landmarks().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));
+    let removed: string | undefined;
     await loop.run(engine, () => {
       handOverChanges(folder, sinceMs);
       const lost = contents.findMissing();
@@ -80,8 +81,9 @@ async function serve(folder: string, lockFd: number, gate: Gate, loop: Loop, ser
         control?.refuse(Admission.FAILING); // A thread that pushes without yielding would learn of it in no other way.
         throw vanishedError(lost);
       }
-      const removed = ownership.findMissing();
+      // One look later, so that if the whole folder is being deleted, the check above sees it first.
       if (removed) throw new SpillwayError('ERR_ENGINE', `${removed} was removed, so the engine starts again.`);
+      removed = ownership.findMissing();
     });
     engine.finish();
   } finally {
