@@ -74,7 +74,7 @@ function latency(report: Report): string {
     );
   }
   const label = (ms: number, at: number) =>
-    text(x(at) + 8, y(Math.log10(ms)) + 17, formatMs(ms), { fill: COLORS.ours });
+    text(x(at) - 8, y(Math.log10(ms)) - 8, formatMs(ms), { fill: COLORS.ours, 'text-anchor': 'end' });
   const subtitle = 'How long the caller waits, on a logarithmic scale. Lower is better.';
   return chart(title, subtitle, PLOT.height, [...parts, ...curves[0].map(label)]);
 }

@@ -14,7 +14,7 @@ import { checkRabbitmqOptions, type RabbitmqOptions } from './options.js';
 export type { RabbitmqConnection } from './address.js';
 export type { RabbitmqOptions } from './options.js';
 
-const BATCH_SIZE = 1000;
+const BATCH_SIZE = 2500;
 const ABANDONED: Failure = { kind: 'unreachable', reason: 'The wait for RabbitMQ was given up.' };
 
 export function rabbitmq<T = unknown>(given: RabbitmqOptions<T>): Destination<T> {
