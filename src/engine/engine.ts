@@ -7,45 +7,31 @@
  * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
  * E5  Moving a message takes room for a second copy. If that is what does not fit, turns go on without moves too.
  */
-import { type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
+import type { PlainError } from '../base/errors.js';
 import { Board } from '../protocol/board.js';
-import type { CallName, EngineEvent, Request } from '../protocol/calls.js';
+import type { EngineEvent } from '../protocol/calls.js';
 import { currentBoot, recoverRing, reportReboot } from '../recovery/replay.js';
 import { keepFile } from '../recovery/set-aside.js';
 import type { Storage } from '../recovery/storage.js';
 import { Admission, type Control } from '../ring/control.js';
 import type { Harvest, Intake } from '../ring/intake.js';
 import { storedMarks } from '../wal/schema.js';
-import { type Clock, NOT_YET } from './context.js';
+import type { Clock } from './context.js';
+import { IntakeBudget } from './intake-budget.js';
 import { Ledger, readStoreRow } from './ledger.js';
 import { Monitor } from './monitor.js';
 import { dropOldest } from './overflow.js';
 import { Service } from './service.js';
 import { Turn } from './turn.js';
-
-export interface Call {
-  readonly name: CallName;
-  readonly request: Request<CallName>;
-  reply(result: unknown): void;
-  fail(error: PlainError): void;
-}
+import { type Call, WaitingCalls } from './waiting-calls.js';
 
 /** `busy`: more work is ready now. `active`: this turn moved messages. */
 export type Pace = 'busy' | 'active' | 'idle';
 
-const INTAKE_MAX_BYTES = 8 * 2 ** 20;
-const INTAKE_MIN_BYTES = 16_384;
 const BUSY_BYTES = 2 ** 18;
-const RETRY_MS = 250;
 const MOVE_RETRY_MS = 1000;
-/** A full disk takes pushes again once it has this much room. */
-const RESUME_BYTES = 2 ** 18;
 const PATROL_MS = 100;
 const SIDE_SWEEP_MS = 10_000;
-/** These see everything that was accepted before they were made. */
-const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'verify']);
-/** Their callers would only ask again, so they wait out a failing disk. */
-const PATIENT = new Set<CallName>(['empty', 'takeJobs', 'failJob', 'claim', 'takeBatch', 'settle', 'rewind', 'report']);
 
 export class Engine {
   readonly #folder: string;
@@ -56,17 +42,14 @@ export class Engine {
   readonly #turn: Turn;
   readonly #monitor: Monitor;
   readonly #emit: (event: EngineEvent) => void;
-  /** Each waiting call, with the ticket counter when it arrived. */
-  readonly #calls = new Map<Call, number>();
+  readonly #calls: WaitingCalls;
+  readonly #budget = new IntakeBudget();
   #service: Service | undefined;
   #hasStarted = false;
   #isStopping = false;
   #isUrged = true;
   #storedBelowTicket = 0;
-  #intakeBytes = INTAKE_MAX_BYTES;
   #trouble: (PlainError & { admission: Admission }) | undefined;
-  #intakeAtMs = 0;
-  #resumeBytes = RESUME_BYTES;
   #patrolAtMs = 0;
   #sideSweepAtMs = 0;
   #wakeAt = 0;
@@ -82,10 +65,11 @@ export class Engine {
     ({ control: this.#control, intake: this.#intake } = recoverRing(folder, row, report));
     this.#turn = new Turn(folder, storage, this.#intake, emit);
     this.#monitor = new Monitor(this.#turn);
+    this.#calls = new WaitingCalls(this.#turn);
   }
 
   submit(call: Call): void {
-    this.#calls.set(call, BEHIND_PUSHES.has(call.name) ? this.#control.nextTicket() : 0);
+    this.#calls.add(call, this.#control.nextTicket());
     this.#isUrged = true;
   }
 
@@ -102,7 +86,7 @@ export class Engine {
     const turn = this.#turn;
     turn.begin(this.#clock);
     const patrols = turn.steadyMs >= this.#patrolAtMs;
-    const takesIn = this.#mayTakeIn();
+    const takesIn = this.#budget.allows(turn.steadyMs, this.#hasRoom);
     if (!patrols && !this.#hasWork(takesIn)) return 'idle';
     if (patrols) {
       this.#patrolAtMs = turn.steadyMs + PATROL_MS;
@@ -143,14 +127,9 @@ export class Engine {
     this.#control.close();
   }
 
-  /** E4. A failed turn costs the engine its memory, so on a full disk it does not try while there is plainly no room. */
-  #mayTakeIn(): boolean {
-    const { steadyMs } = this.#turn;
-    if (steadyMs < this.#intakeAtMs) return false;
-    if (this.#trouble?.admission !== Admission.DISK_FULL || this.#storage.hasRoom(this.#resumeBytes)) return true;
-    this.#intakeAtMs = steadyMs + RETRY_MS;
-    return false;
-  }
+  /** E4 */
+  readonly #hasRoom = (sizeBytes: number): boolean =>
+    this.#trouble?.admission !== Admission.DISK_FULL || this.#storage.hasRoom(sizeBytes);
 
   #hasWork(takesIn: boolean): boolean {
     if (this.#isUrged || this.#turn.nowMs >= this.#wakeAt || (takesIn && this.#intake.hasUnread())) return true;
@@ -201,42 +180,24 @@ export class Engine {
         this.#turn.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
       },
     };
-    const harvest = this.#intake.read(sink, this.#intakeBytes);
+    const harvest = this.#intake.read(sink, this.#budget.bytes);
     if (harvest.marks.size > 0) ledger.recordMarks(harvest.marks, harvest.belowTicket);
     return harvest;
   }
 
   #answerCalls(service: Service, storedBelowTicket: number): void {
     const tickets = { storedBelow: storedBelowTicket, next: () => this.#control.nextTicket() };
-    const heldBack = this.#turn.mayMove ? undefined : movesAndFollowers();
-    for (const [call, ticket] of this.#calls) {
-      if (heldBack?.(call)) continue;
-      const isBehind = ticket > storedBelowTicket;
-      const trouble = this.#trouble;
-      if (isBehind && (!trouble || call.name === 'empty')) continue;
-      // While the lanes cannot be stored, a flush fails and the other calls show what is in the store.
-      const answer =
-        isBehind && trouble && call.name === 'flush'
-          ? new SpillwayError(trouble.code, trouble.message)
-          : service.answer(call.name, call.request, tickets);
-      if (answer === NOT_YET) continue;
-      this.#turn.afterCommit(() => {
-        this.#calls.delete(call);
-        if (answer instanceof SpillwayError) call.fail(toPlainError(answer, answer.code));
-        else call.reply(answer);
-      });
-    }
+    this.#calls.answer(storedBelowTicket, this.#trouble, ({ name, request }) => service.answer(name, request, tickets));
   }
 
   /** E2 */
   #afterCommit(service: Service, harvest: Harvest | undefined): Pace {
     const turn = this.#turn;
-    const hasLeftovers = harvest !== undefined && harvest.sizeBytes >= this.#intakeBytes;
+    const hasLeftovers = harvest !== undefined && harvest.sizeBytes >= this.#budget.bytes;
     this.#hasStarted = true;
     if (harvest) {
-      this.#resumeBytes = RESUME_BYTES;
       this.#storedBelowTicket = harvest.belowTicket;
-      this.#intakeBytes = Math.min(INTAKE_MAX_BYTES, this.#intakeBytes * 2);
+      this.#budget.succeeded();
       if (!hasLeftovers) this.#trouble = undefined;
     }
     this.#control.publishLimits(service.ledger.limits(), this.#trouble?.admission, () => {
@@ -273,37 +234,15 @@ export class Engine {
     this.#wakeAt = Infinity;
     this.#isUrged = tookIn;
     if (tookIn) {
-      // A group goes in whole, so the least that can be taken may still be large.
-      if (this.#intakeBytes === INTAKE_MIN_BYTES)
-        this.#resumeBytes = Math.max(RESUME_BYTES, this.#storage.rows.writtenBytes);
-      this.#intakeAtMs = this.#clock.steadyMs() + RETRY_MS;
-      this.#intakeBytes = Math.max(INTAKE_MIN_BYTES, this.#intakeBytes / 8);
+      this.#budget.failed(this.#clock.steadyMs(), this.#storage.rows.writtenBytes);
       return;
     }
     if (isDiskFull && this.#turn.mayMove) {
       this.#turn.moveAtMs = this.#clock.steadyMs() + MOVE_RETRY_MS;
-      this.#intakeAtMs = this.#turn.moveAtMs;
+      this.#budget.pauseUntil(this.#turn.moveAtMs);
       this.#isUrged = true;
       return;
     }
-    for (const call of this.#calls.keys()) {
-      if (PATIENT.has(call.name)) continue;
-      this.#calls.delete(call);
-      call.fail(trouble);
-    }
+    this.#calls.failImpatient(trouble);
   }
-}
-
-/**
- * Picks out, from calls in their order, those that end in a retry or a dead letter. A forwarder's later calls go with
- * them, or settling the rest of a batch would count its refused messages as delivered.
- */
-function movesAndFollowers(): (call: Call) => boolean {
-  const stopped = new Set<string>();
-  return ({ name, request }) => {
-    if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind') return name === 'failJob';
-    const { queue, failures } = request as Request<'settle'>;
-    if (failures) stopped.add(queue);
-    return stopped.has(queue);
-  };
 }

@@ -12,8 +12,9 @@ import { Admission, Control, controlPath } from '../ring/control.js';
 import { isHeld, tryHold } from '../ring/mapped-file.js';
 import { installError, tryLock } from '../ring/system.js';
 import type { Clock } from './context.js';
-import type { Call, Engine } from './engine.js';
+import type { Engine } from './engine.js';
 import { Server, type Switchboard } from './server.js';
+import type { Call } from './waiting-calls.js';
 
 /** Pushes cannot wake the engine without a system call, so it polls: often after activity, seldom when idle. */
 const ACTIVE_POLL_MS = 2;

@@ -7,7 +7,7 @@ import { handOver } from '../base/ownership.js';
 import type { Audience, ClientFrame, EngineEvent, EngineFrame } from '../protocol/calls.js';
 import { pathThrough, SOCKET_NAME } from '../protocol/folder.js';
 import { FrameReader, sendFrame } from '../protocol/wire.js';
-import type { Call } from './engine.js';
+import type { Call } from './waiting-calls.js';
 
 export interface Switchboard {
   submit(call: Call, lazy: boolean): void;
