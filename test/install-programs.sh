@@ -26,6 +26,7 @@ if ! command -v apt-get >/dev/null; then
 fi
 
 echo "Installing with apt-get, for the tests: ${missing[*]}"
+echo "The system may start these as services. The tests do not use those, so you can disable them."
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)
 "${as_root[@]}" apt-get update -qq

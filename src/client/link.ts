@@ -213,7 +213,12 @@ export class Link {
       onread: { buffer: inbox, callback },
     }).unref();
     this.#socket = socket;
-    sendFrame(socket, { id: HELLO_ID, name: 'hello', request: { protocol: PROTOCOL_VERSION }, lazy: false });
+    sendFrame(socket, {
+      id: HELLO_ID,
+      name: 'hello',
+      request: { protocol: PROTOCOL_VERSION, isReturning: this.#storeId !== undefined },
+      lazy: false,
+    });
     socket.on('error', () => {});
     socket.on('close', () => {
       this.#socket = undefined;

@@ -19,6 +19,8 @@ export interface Switchboard {
 /** A frozen client misses events past this, rather than fill the owner's memory. */
 const UNSENT_MAX_BYTES = 32 * 2 ** 20;
 const UNHEARD_MAX = 100;
+/** How long after a takeover the old owner's clients may take to find the new one. */
+const RETURN_MS = 2000;
 const DRAFT_PATTERN = /^[0-9a-f]{16}\.sock$/;
 
 export class Server {
@@ -27,6 +29,9 @@ export class Server {
   readonly #sockets = new Map<Socket, Audience | undefined>();
   /** Events from before the first client, such as what recovery found. */
   readonly #unheard: EngineEvent[] = [];
+  /** The first events, for clients that return after them. */
+  readonly #early: EngineEvent[] = [];
+  readonly #returnByMs = performance.now() + RETURN_MS;
 
   constructor(switchboard: Switchboard) {
     this.#switchboard = switchboard;
@@ -49,6 +54,7 @@ export class Server {
   /** Also to clients that still wait for their handshake, as all do during the first turn after a takeover. */
   broadcast(event: EngineEvent): void {
     if (this.#sockets.size === 0 && this.#unheard.length < UNHEARD_MAX) this.#unheard.push(event);
+    if (performance.now() < this.#returnByMs && this.#early.length < UNHEARD_MAX) this.#early.push(event);
     const covered = new Set<string | undefined>();
     for (const audience of this.#sockets.values())
       if (audience?.listens.includes(event.event)) covered.add(audience.process);
@@ -72,7 +78,9 @@ export class Server {
       calls.delete(id);
     };
     this.#sockets.set(socket, undefined);
-    for (const event of this.#unheard.splice(0)) send(socket, event);
+    const unheard = this.#unheard.splice(0);
+    const missed = performance.now() < this.#returnByMs ? this.#early.filter((event) => !unheard.includes(event)) : [];
+    for (const event of unheard) send(socket, event);
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
       this.#sockets.delete(socket);
@@ -87,6 +95,7 @@ export class Server {
       else if ('listens' in frame) this.#sockets.set(socket, frame);
       else {
         const { id, name, request, lazy } = frame;
+        if ('isReturning' in request && request.isReturning) for (const event of missed.splice(0)) send(socket, event);
         const end = (answer: EngineFrame): void => {
           calls.delete(id);
           send(socket, answer);

@@ -22,7 +22,7 @@ type ByForwarder = OnQueue & { epoch: string; holder: number };
 export type BatchName = { epoch: string; number: number };
 
 export interface Calls {
-  hello: { request: { protocol: number }; reply: { storeId: string } };
+  hello: { request: { protocol: number; isReturning?: boolean }; reply: { storeId: string } };
   configure: { request: { maxBytes?: number | undefined; overflow?: Overflow | undefined }; reply: null };
   flush: { request: object; reply: null };
   /** `names` are listed even if nothing was ever pushed to them. Entries, since a queue may be called `__proto__`. */
