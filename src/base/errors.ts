@@ -58,6 +58,11 @@ export function messageOf(thrown: unknown): string {
   }
 }
 
+/** An error's code or name, for where its text may quote a secret. */
+export function kindOf(thrown: unknown): string {
+  return messageOf(codeOf(thrown) ?? (thrown instanceof Error ? thrown.name : 'a value'));
+}
+
 export function codeOf(thrown: unknown): unknown {
   return (thrown as { code?: unknown } | null | undefined)?.code;
 }

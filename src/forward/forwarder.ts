@@ -4,10 +4,12 @@
  * Every message goes through the store, so there is no mode to switch and order holds across an outage. A failure
  * keeps everything and is tried again for ever; only a message that the destination refuses for good leaves the line.
  */
+
 import { doubled, jittered } from '../base/backoff.js';
+import { Closable } from '../base/closable.js';
 import { codeOf, messageOf } from '../base/errors.js';
 import type { ForwarderState, Message } from '../base/message.js';
-import { type CloseOptions, closeTimeoutMs, TIMER_MAX_MS } from '../base/options.js';
+import { type CloseOptions, TIMER_MAX_MS } from '../base/options.js';
 import { settledWithin } from '../base/waiting.js';
 import { Attempt } from './attempt.js';
 import { deliver } from './delivery.js';
@@ -38,7 +40,7 @@ export function retryDelayMs(failureCount: number): number {
   return jittered(doubled(RETRY_FIRST_MS, failureCount, RETRY_MAX_MS));
 }
 
-export class ForwardLoop<T> implements Forwarder {
+export class ForwardLoop<T> extends Closable implements Forwarder {
   readonly #source: Source<T>;
   readonly #destination: Destination<T>;
   readonly #settings: Required<ForwardOptions>;
@@ -59,9 +61,9 @@ export class ForwardLoop<T> implements Forwarder {
   #isBehind = true;
   #isPaused = false;
   #isStopping = false;
-  #closing: Promise<void> | undefined;
 
   constructor(source: Source<T>, destination: Destination<T>, settings: Required<ForwardOptions>) {
+    super();
     this.#source = source;
     this.#destination = destination;
     this.#settings = settings;
@@ -83,16 +85,6 @@ export class ForwardLoop<T> implements Forwarder {
     this.#wake?.();
   }
 
-  close(options: CloseOptions = {}): Promise<void> {
-    const timeoutMs = closeTimeoutMs(options);
-    this.#closing ??= this.#close(timeoutMs);
-    return this.#closing;
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
   /** For a closing store: delivers what it can within the time, then closes. */
   async finish(timeoutMs: number): Promise<void> {
     const deadlineMs = performance.now() + timeoutMs;
@@ -110,7 +102,7 @@ export class ForwardLoop<T> implements Forwarder {
     await closing;
   }
 
-  async #close(timeoutMs: number): Promise<void> {
+  protected async shutDown(timeoutMs: number): Promise<void> {
     this.#isStopping = true;
     this.#interrupt();
     await settledWithin(this.#running, timeoutMs);

@@ -1,5 +1,6 @@
 import { setImmediate as nextLoopTurn } from 'node:timers/promises';
-import { type CloseOptions, closeTimeoutMs } from '../../base/options.js';
+import { Closable } from '../../base/closable.js';
+import type { CloseOptions } from '../../base/options.js';
 import { Region } from '../../base/region.js';
 import { type Deferred, deferred, settledWithin } from '../../base/waiting.js';
 import { STAMP_LIMIT } from '../../protocol/board.js';
@@ -35,7 +36,7 @@ type Grant = {
 };
 
 /** Keeps a consumer supplied with jobs. Its subclasses decide when each one starts. */
-export abstract class Feed<T> implements Consumer {
+export abstract class Feed<T> extends Closable implements Consumer {
   protected readonly running: RunningJobs<T>;
   protected offeredCount = 0;
   readonly #session: Session;
@@ -50,9 +51,9 @@ export abstract class Feed<T> implements Consumer {
   #yielding: Promise<void> | undefined;
   #isPaused = false;
   #idle: Deferred<void> | undefined;
-  #closing: Promise<void> | undefined;
 
   constructor(session: Session, queue: string, settings: JobSettings, ended: () => void) {
+    super();
     this.#session = session;
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
@@ -89,16 +90,6 @@ export abstract class Feed<T> implements Consumer {
     if (this.isClosing) return;
     this.#isPaused = false;
     this.refill();
-  }
-
-  close(options: CloseOptions = {}): Promise<void> {
-    const timeoutMs = closeTimeoutMs(options);
-    this.#closing ??= this.#close(timeoutMs);
-    return this.#closing;
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
   }
 
   /** For a closing store, whose time limit stands even if the consumer was already closing with a longer one. */
@@ -175,7 +166,7 @@ export abstract class Feed<T> implements Consumer {
     ended.busyMs = 0;
   }
 
-  async #close(timeoutMs: number): Promise<void> {
+  protected async shutDown(timeoutMs: number): Promise<void> {
     this.pause();
     this.#idle = deferred();
     this.changed();

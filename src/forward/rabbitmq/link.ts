@@ -1,7 +1,7 @@
 /** One connection with one confirm channel. Any fault ends it for good; the next call makes a new one. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type ChannelModel, type ConfirmChannel, connect, type Message as ReturnedMessage } from 'amqplib';
-import { codeOf, messageOf } from '../../base/errors.js';
+import { kindOf, messageOf } from '../../base/errors.js';
 import type { SendContext } from '../destination.js';
 import { type RabbitmqConnection, toAddress } from './address.js';
 import { declareDelayQueue } from './delay-queues.js';
@@ -130,8 +130,7 @@ export class Link {
       given = typeof connection === 'function' ? await this.#wait(Promise.resolve(connection())) : connection;
     } catch (error) {
       // Not its text, which may quote the secret that was being read.
-      const kind = messageOf(codeOf(error) ?? (error instanceof Error ? error.name : 'a value'));
-      throw this.#giveUp('unreachable', `rabbitmq: the connection function threw ${kind}.`);
+      throw this.#giveUp('unreachable', `rabbitmq: the connection function threw ${kindOf(error)}.`);
     }
     try {
       return toAddress(url, given);

@@ -1,6 +1,6 @@
 /** Turns the options `url` and `connection` into the client's options. */
 import { type NatMap, Redis, type RedisOptions } from 'ioredis';
-import { codeOf, messageOf } from '../../base/errors.js';
+import { kindOf, messageOf } from '../../base/errors.js';
 import {
   callable,
   checkOptions,
@@ -68,8 +68,7 @@ export function addressSource(call: string, { url, connection }: AddressOptions)
       given = await connection();
     } catch (error) {
       // Only the kind of error: its text may quote the secret that was being read.
-      const kind = messageOf(codeOf(error) ?? (error instanceof Error ? error.name : 'a value'));
-      throw new UnreachableError(`${call}: the connection function threw ${kind}.`, { nothingSent: true });
+      throw new UnreachableError(`${call}: the connection function threw ${kindOf(error)}.`, { nothingSent: true });
     }
     try {
       return toAddress(call, base, given);
