@@ -61,10 +61,14 @@ const TRANSPORTS = {
     read: ({ port }, count, see) =>
       new Promise<void>((resolve) => {
         let left = count;
-        port.removeAllListeners('message').on('message', (message: Uint8Array) => {
+        const take = (message: Uint8Array): void => {
           see(new DataView(message.buffer).getUint32(0, true));
-          if (--left === 0) resolve();
-        });
+          if (--left > 0) return;
+          // Or the next round's first messages, which can arrive before its call, would be counted in this one.
+          port.off('message', take);
+          resolve();
+        };
+        port.on('message', take);
       }),
   },
 } satisfies Record<string, Transport>;
