@@ -145,7 +145,7 @@ test('an exit does not wait for a long check of the data file', async () => {
     const read = (path) => { try { return readFileSync(path, 'utf8'); } catch { return ''; } };
     setInterval(() => {
       const child = readdirSync('/proc/self/task').map((id) => read('/proc/self/task/' + id + '/children')).join('').trim();
-      if (!child || !/child.js|spillway-recovery/.test(read('/proc/' + child + '/cmdline'))) return;
+      if (!child || !/child[.]js|spillway[-]recovery/.test(read('/proc/' + child + '/cmdline'))) return; // Must not match this source, which a child shows until its exec.
       process.kill(Number(child), 'SIGSTOP');
       console.log(child);
       process.exit(7);
