@@ -126,7 +126,7 @@ test('an engine thread that ends is reported and replaced, while pushes go on an
   const path = tempFolder();
   const peer = await startPeer('process').open({ path, maxWaitMs: 20_000 });
   const { waiting, grownBytes } = await peer.run(async ({ store, queue, events, plant }) => {
-    await plant("throw new Error('planted');");
+    plant("throw new Error('planted');"); // Not awaited: the engine may end before the inspector has replied.
     while (events.length === 0) await new Promise((resolve) => setTimeout(resolve, 1));
     const before = process.memoryUsage().heapUsed;
     const flushes = [];
