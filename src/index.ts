@@ -2,7 +2,10 @@ export { type ErrorCode, SpillwayError } from './base/errors.js';
 export type { Failure } from './base/failure.js';
 export type { CodecName, ForwarderState, Headers, Message } from './base/message.js';
 export type { CloseOptions } from './base/options.js';
+export type { DropReason, Outcome, Overflow, QueueStats, QueueTotals, StoreStats } from './base/stats.js';
 export type { StoreEvents } from './client/events.js';
+export type { Forwarder } from './client/forwarder/forwarder.js';
+export type { ForwardOptions } from './client/forwarder/options.js';
 export type { Consumer } from './client/jobs/feed.js';
 export { type HeldJob, type Job, UnrecoverableError } from './client/jobs/job.js';
 export type { Backoff, ConsumeBatchOptions, ConsumeOptions, PullOptions } from './client/jobs/options.js';
@@ -19,8 +22,5 @@ export {
   type SendContext,
   type SendErrorOptions,
   UnreachableError,
-} from './forward/destination.js';
-export type { Forwarder } from './forward/forwarder.js';
-export type { ForwardOptions } from './forward/options.js';
-export { bodyOf } from './forward/prepare.js';
-export type { DropReason, Outcome, Overflow, QueueStats, QueueTotals, StoreStats } from './protocol/reports.js';
+} from './destinations/contract.js';
+export { bodyOf } from './destinations/prepare.js';

@@ -2,7 +2,7 @@
 import { messageOf } from '../base/errors.js';
 import { encode } from '../client/codecs.js';
 import type { CodecName, EncodedMessage } from '../index.js';
-import { Kind } from '../protocol/envelope.js';
+import { Kind } from '../ring/envelope.js';
 import { fromExportLine, isExportLine } from './export-line.js';
 
 export type Form = 'values' | 'export';

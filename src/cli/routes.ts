@@ -17,8 +17,8 @@ interface Target {
 
 const REDIS = ['redis', 'rediss'];
 const AMQP = ['amqp', 'amqps'];
-const redis = () => withClient('ioredis', import('../forward/redis/index.js'));
-const amqp = () => withClient('amqplib', import('../forward/rabbitmq/index.js'));
+const redis = () => withClient('ioredis', import('../destinations/redis/index.js'));
+const amqp = () => withClient('amqplib', import('../destinations/rabbitmq/index.js'));
 
 const TARGETS: Readonly<Record<string, Target>> = {
   rpush: { schemes: REDIS, create: async (url, key) => (await redis()).redisList({ url, key, command: 'RPUSH' }) },
@@ -29,7 +29,7 @@ const TARGETS: Readonly<Record<string, Target>> = {
     extras: ['prefix'],
     async create(url, name, args) {
       const { Queue } = await withClient('bullmq', import('bullmq'));
-      const { bullmq } = await withClient('ioredis', import('../forward/bullmq/index.js'));
+      const { bullmq } = await withClient('ioredis', import('../integrations/bullmq/index.js'));
       const queue = new Queue(name, { connection: { url }, prefix: args.text('prefix') ?? 'bull' });
       // The forwarder reports the same errors.
       return bullmq(queue.on('error', () => {}));
@@ -44,7 +44,7 @@ const TARGETS: Readonly<Record<string, Target>> = {
   },
   tube: {
     schemes: ['beanstalkd'],
-    create: async (url, tube) => (await import('../forward/beanstalkd/index.js')).beanstalkd({ url, tube }),
+    create: async (url, tube) => (await import('../destinations/beanstalkd/index.js')).beanstalkd({ url, tube }),
   },
 };
 

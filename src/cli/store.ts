@@ -1,7 +1,7 @@
 /** How commands get at a store and its queues. */
 import { existsSync, statSync } from 'node:fs';
+import { identityPath } from '../folder/folder.js';
 import { type OpenOptions, open, type Queue, type QueueStats, type Store, type StoreStats } from '../index.js';
-import { identityPath } from '../protocol/folder.js';
 import { type Arguments, CommandError } from './command.js';
 import { note } from './output.js';
 import { counted } from './text.js';

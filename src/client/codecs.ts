@@ -2,7 +2,7 @@ import { Packr } from 'msgpackr';
 import { messageOf, SpillwayError } from '../base/errors.js';
 import type { Message } from '../base/message.js';
 import type { Region } from '../base/region.js';
-import { bodyAt, bodyStartAt, Kind, kindAt } from '../protocol/envelope.js';
+import { bodyAt, bodyStartAt, Kind, kindAt } from '../ring/envelope.js';
 import { lengthAt } from '../ring/record.js';
 
 /** Plain MessagePack, each message readable on its own and in any language. */

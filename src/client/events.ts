@@ -1,8 +1,8 @@
 import type { EventEmitter } from 'node:events';
 import { hostname } from 'node:os';
 import { fromPlainError, type SpillwayError } from '../base/errors.js';
-import type { Audience, EngineEvent, News } from '../protocol/calls.js';
-import type { EngineEvents } from '../protocol/reports.js';
+import type { EngineEvents } from '../base/stats.js';
+import type { Audience, EngineEvent, News } from '../ipc/calls.js';
 
 export type StoreEvents = { [Name in keyof EngineEvents]: [EngineEvents[Name]] } & { error: [SpillwayError] };
 

@@ -1,6 +1,6 @@
 import { SpillwayError } from '../base/errors.js';
-import type { CallName, Reply, Request } from '../protocol/calls.js';
-import { closedError } from './link.js';
+import type { CallName, Reply, Request } from '../ipc/calls.js';
+import { closedError } from '../ipc/link.js';
 import type { Session } from './session.js';
 
 /** A consumer or a forwarder, as a closing store sees it. */

@@ -2,16 +2,7 @@
 import type { Failure } from '../base/failure.js';
 import type { Headers, Message } from '../base/message.js';
 import { Region } from '../base/region.js';
-import {
-  attemptsAt,
-  bodyAt,
-  dueAt,
-  enqueuedAt,
-  expiresAt,
-  failureAt,
-  labelsAt,
-  priorityAt,
-} from '../protocol/envelope.js';
+import { attemptsAt, bodyAt, dueAt, enqueuedAt, expiresAt, failureAt, labelsAt, priorityAt } from '../ring/envelope.js';
 import { idAt } from '../ring/id.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { codecAt, decodeAt } from './codecs.js';

@@ -1,6 +1,6 @@
 /** A store's figures in the Prometheus text format. */
 import type { ForwarderState } from '../base/message.js';
-import type { QueueStats, StoreStats } from '../protocol/reports.js';
+import type { QueueStats, StoreStats } from '../base/stats.js';
 
 type Sample = Readonly<{ value: number; suffix?: string; state?: string }>;
 type Type = 'gauge' | 'counter' | 'summary';

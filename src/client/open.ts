@@ -12,10 +12,10 @@ import {
 import { dirname } from 'node:path';
 import { codeOf, SpillwayError } from '../base/errors.js';
 import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
-import { dataPath, folderError, identityPath, readIdentity } from '../protocol/folder.js';
-import type { Overflow } from '../protocol/reports.js';
+import type { Overflow } from '../base/stats.js';
+import { dataPath, folderError, identityPath, readIdentity } from '../folder/folder.js';
+import { checkPlatform } from '../platform/system.js';
 import { LANE_MAX_BYTES } from '../ring/lane-file.js';
-import { checkPlatform } from '../ring/system.js';
 import { Handle } from './handle.js';
 import { Session } from './session.js';
 import { Store } from './store.js';

@@ -1,7 +1,7 @@
 import { isUint8Array } from 'node:util/types';
 import type { Headers, Message } from '../base/message.js';
 import { checkOptions, checkValue, integer, invalidOption, number, object, oneOf, rule } from '../base/options.js';
-import { type Extras, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../protocol/envelope.js';
+import { type Extras, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../ring/envelope.js';
 
 export interface PushOptions {
   /** Hold the message back for this long. */

@@ -3,11 +3,11 @@ import { isUint8Array } from 'node:util/types';
 import { messageOf, SpillwayError } from '../base/errors.js';
 import { checkValue, rule } from '../base/options.js';
 import { aligned } from '../base/region.js';
-import { type Extras, headerBytesOf, Kind, queueKeyOf, writeEnvelope } from '../protocol/envelope.js';
+import { closedError } from '../ipc/link.js';
+import { type Extras, headerBytesOf, Kind, queueKeyOf, writeEnvelope } from '../ring/envelope.js';
 import type { Group, Producer, Refusal } from '../ring/producer.js';
 import { encode } from './codecs.js';
 import type { Handle } from './handle.js';
-import { closedError } from './link.js';
 import { type EncodedMessage, extrasOfEncoded, type PushOptions, toExtras } from './push-options.js';
 
 const GROUP_MAX_BYTES = 2 ** 29;

@@ -10,12 +10,13 @@ import {
   required,
   rule,
 } from '../base/options.js';
-import type { Destination } from '../forward/destination.js';
-import { type Forwarder, ForwardLoop } from '../forward/forwarder.js';
-import { type ForwardOptions, forwardSettings } from '../forward/options.js';
-import type { Cursor, Reply, StoredState } from '../protocol/calls.js';
-import { Kind } from '../protocol/envelope.js';
-import type { Outcome } from '../protocol/reports.js';
+import type { Outcome } from '../base/stats.js';
+import type { Destination } from '../destinations/contract.js';
+import type { Cursor, Reply, StoredState } from '../ipc/calls.js';
+import { Kind } from '../ring/envelope.js';
+import { type Forwarder, ForwardLoop } from './forwarder/forwarder.js';
+import { type ForwardOptions, forwardSettings } from './forwarder/options.js';
+import { QueueSource } from './forwarder/queue-source.js';
 import type { Handle } from './handle.js';
 import type { Consumer } from './jobs/feed.js';
 import { HandlerFeed, type Handling } from './jobs/handler-feed.js';
@@ -35,7 +36,6 @@ import { type JobStream, PullFeed } from './jobs/pull-feed.js';
 import { type DeadLetter, mapRecords, type StoredMessage, toStoredMessage } from './messages.js';
 import type { EncodedMessage, PushOptions } from './push-options.js';
 import { Pusher } from './pusher.js';
-import { QueueSource } from './queue-source.js';
 
 export interface ListOptions {
   limit?: number;

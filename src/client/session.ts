@@ -1,11 +1,11 @@
 /** One thread's hold on one folder: its lane and its link. Every `open` of that folder on the thread shares it. */
 import { closeSync } from 'node:fs';
 import { deferred } from '../base/waiting.js';
-import { Board } from '../protocol/board.js';
+import { Board } from '../ipc/board.js';
+import { Link } from '../ipc/link.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { Announcer } from './events.js';
-import { Link } from './link.js';
 
 export class Session {
   readonly folder: string;
@@ -31,7 +31,7 @@ export class Session {
     this.announcer = announcer;
     this.producer = new Producer(folder, laneBytes, (stalled) => link.nudge(stalled));
     this.board = new Board(this.producer.control.spare);
-    link.landmarks.pin(controlPath(folder)).pin(this.producer.lanePath);
+    link.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
     announcer.onChange = () => link.tellAudience(announcer.audience());
     link.onConnect.add(announcer.onChange);
     announcer.onChange();

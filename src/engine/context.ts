@@ -1,5 +1,5 @@
-import type { EngineEvent } from '../protocol/calls.js';
-import type { WalContext } from '../wal/bundle.js';
+import type { EngineEvent } from '../ipc/calls.js';
+import type { WalContext } from '../wal/record-row.js';
 
 export interface Clock {
   /** Milliseconds since 1970, for due times and expiry. May jump. */

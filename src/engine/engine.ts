@@ -8,34 +8,34 @@
  * E5  Moving a message takes room for a second copy. If that is what does not fit, turns go on without moves too.
  */
 import type { PlainError } from '../base/errors.js';
-import { Board } from '../protocol/board.js';
-import type { EngineEvent } from '../protocol/calls.js';
+import { Board } from '../ipc/board.js';
+import type { Call, EngineEvent } from '../ipc/calls.js';
+import { keepFile } from '../recovery/quarantine.js';
 import { currentBoot, recoverRing, reportReboot } from '../recovery/replay.js';
-import { keepFile } from '../recovery/set-aside.js';
-import type { Storage } from '../recovery/storage.js';
 import { Admission, type Control } from '../ring/control.js';
-import type { Harvest, Intake } from '../ring/intake.js';
+import type { Intake, IntakeResult } from '../ring/intake.js';
+import type { DataFile } from '../wal/data-file.js';
 import { storedMarks } from '../wal/schema.js';
 import type { Clock } from './context.js';
 import { IntakeBudget } from './intake-budget.js';
-import { Ledger, readStoreRow } from './ledger.js';
 import { Monitor } from './monitor.js';
-import { dropOldest } from './overflow.js';
+import { Catalog, readStoreRow } from './queues/catalog.js';
+import { dropOldest } from './queues/overflow.js';
 import { Service } from './service.js';
 import { Turn } from './turn.js';
-import { type Call, WaitingCalls } from './waiting-calls.js';
+import { WaitingCalls } from './waiting-calls.js';
 
 /** `busy`: more work is ready now. `active`: this turn moved messages. */
 export type Pace = 'busy' | 'active' | 'idle';
 
 const BUSY_BYTES = 2 ** 18;
 const MOVE_RETRY_MS = 1000;
-const PATROL_MS = 100;
+const LIVENESS_CHECK_MS = 100;
 const SIDE_SWEEP_MS = 10_000;
 
 export class Engine {
   readonly #folder: string;
-  readonly #storage: Storage;
+  readonly #dataFile: DataFile;
   readonly #clock: Clock;
   readonly #control: Control;
   readonly #intake: Intake;
@@ -50,20 +50,20 @@ export class Engine {
   #isUrged = true;
   #storedBelowTicket = 0;
   #trouble: (PlainError & { admission: Admission }) | undefined;
-  #patrolAtMs = 0;
+  #livenessCheckAtMs = 0;
   #sideSweepAtMs = 0;
   #wakeAt = 0;
 
-  constructor(folder: string, storage: Storage, clock: Clock, emit: (event: EngineEvent) => void) {
+  constructor(folder: string, dataFile: DataFile, clock: Clock, emit: (event: EngineEvent) => void) {
     this.#folder = folder;
-    this.#storage = storage;
+    this.#dataFile = dataFile;
     this.#clock = clock;
     this.#emit = emit;
     const report = (detail: PlainError): void => emit({ event: 'error', detail });
-    const row = readStoreRow(storage.rows);
+    const row = readStoreRow(dataFile.rows);
     reportReboot(folder, row, report);
     ({ control: this.#control, intake: this.#intake } = recoverRing(folder, row, report));
-    this.#turn = new Turn(folder, storage, this.#intake, emit);
+    this.#turn = new Turn(folder, dataFile, this.#intake, emit);
     this.#monitor = new Monitor(this.#turn);
     this.#calls = new WaitingCalls(this.#turn);
   }
@@ -79,33 +79,33 @@ export class Engine {
 
   /** Someone may have died: look at the locks in the next turn. */
   suspectDeath(): void {
-    this.#patrolAtMs = 0;
+    this.#livenessCheckAtMs = 0;
   }
 
   runTurn(): Pace {
     const turn = this.#turn;
     turn.begin(this.#clock);
-    const patrols = turn.steadyMs >= this.#patrolAtMs;
+    const checksLiveness = turn.steadyMs >= this.#livenessCheckAtMs;
     const takesIn = this.#budget.allows(turn.steadyMs, this.#hasRoom);
-    if (!patrols && !this.#hasWork(takesIn)) return 'idle';
-    if (patrols) {
-      this.#patrolAtMs = turn.steadyMs + PATROL_MS;
+    if (!checksLiveness && !this.#hasWork(takesIn)) return 'idle';
+    if (checksLiveness) {
+      this.#livenessCheckAtMs = turn.steadyMs + LIVENESS_CHECK_MS;
       turn.forgetLiveness();
     }
     this.#isUrged = false;
 
-    let harvest: Harvest | undefined;
+    let taken: IntakeResult | undefined;
     try {
-      this.#storage.transact(() => {
-        harvest = this.#work(takesIn, patrols);
-        return { messageCount: (turn.ledger as Ledger).messageCount, hasAdded: !!harvest?.sizeBytes };
+      this.#dataFile.transact(() => {
+        taken = this.#work(takesIn, checksLiveness);
+        return { messageCount: (turn.catalog as Catalog).messageCount, hasAdded: !!taken?.sizeBytes };
       });
     } catch (error) {
       this.#recover(error, takesIn);
       return takesIn ? 'busy' : 'idle';
     }
-    const pace = this.#afterCommit(this.#service as Service, harvest);
-    if (this.#isStopping || !this.#storage.maintain(turn.steadyMs)) return pace;
+    const pace = this.#afterCommit(this.#service as Service, taken);
+    if (this.#isStopping || !this.#dataFile.maintain(turn.steadyMs)) return pace;
     this.#isUrged = true;
     return 'busy';
   }
@@ -116,10 +116,10 @@ export class Engine {
     this.#calls.clear();
     this.#isStopping = true;
     do {
-      this.#patrolAtMs = 0;
+      this.#livenessCheckAtMs = 0;
       this.runTurn();
     } while (this.#storedBelowTicket < belowTicket && !this.#trouble);
-    this.#storage.finish();
+    this.#dataFile.finish();
   }
 
   close(): void {
@@ -129,7 +129,7 @@ export class Engine {
 
   /** E4 */
   readonly #hasRoom = (sizeBytes: number): boolean =>
-    this.#trouble?.admission !== Admission.DISK_FULL || this.#storage.hasRoom(sizeBytes);
+    this.#trouble?.admission !== Admission.DISK_FULL || this.#dataFile.hasRoom(sizeBytes);
 
   #hasWork(takesIn: boolean): boolean {
     if (this.#isUrged || this.#turn.nowMs >= this.#wakeAt || (takesIn && this.#intake.hasUnread())) return true;
@@ -137,52 +137,52 @@ export class Engine {
   }
 
   /** E1 */
-  #work(takesIn: boolean, patrols: boolean): Harvest | undefined {
+  #work(takesIn: boolean, checksLiveness: boolean): IntakeResult | undefined {
     const service = this.#service ?? this.#load();
-    const { ledger } = service;
+    const { catalog } = service;
     if (!this.#hasStarted) {
-      ledger.row.boot = currentBoot();
-      ledger.row.lanes = [];
-      ledger.recordMarks(this.#intake.marks(), this.#control.nextTicket());
+      catalog.row.boot = currentBoot();
+      catalog.row.lanes = [];
+      catalog.recordMarks(this.#intake.marks(), this.#control.nextTicket());
     }
-    const harvest = takesIn ? this.#takeIn(ledger) : undefined;
-    this.#monitor.sample(ledger); // After the intake, or what a dead process left would pass for a rate.
+    const taken = takesIn ? this.#takeIn(catalog) : undefined;
+    this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
     service.jobs.collect();
-    if (patrols) service.batches.collect();
-    if (this.#turn.mayMove) ledger.advance();
-    if (ledger.row.overflow === 'drop-oldest' && !dropOldest(ledger)) this.#isUrged = true;
+    if (checksLiveness) service.batches.collect();
+    if (this.#turn.mayMove) catalog.advance();
+    if (catalog.row.overflow === 'drop-oldest' && !dropOldest(catalog)) this.#isUrged = true;
     service.dispatch.preempt();
-    this.#answerCalls(service, harvest?.belowTicket ?? this.#storedBelowTicket);
-    this.#monitor.checkPressure(ledger);
-    if (patrols) for (const queue of ledger.queues.values()) queue.history.save(this.#isStopping);
-    if (this.#isStopping && !this.#trouble) ledger.row.boot = null;
-    ledger.flush();
-    return harvest;
+    this.#answerCalls(service, taken?.belowTicket ?? this.#storedBelowTicket);
+    this.#monitor.checkPressure(catalog);
+    if (checksLiveness) for (const queue of catalog.queues.values()) queue.history.save(this.#isStopping);
+    if (this.#isStopping && !this.#trouble) catalog.row.boot = null;
+    catalog.flush();
+    return taken;
   }
 
   #load(): Service {
-    const ledger = new Ledger(this.#turn);
-    this.#turn.ledger = ledger;
+    const catalog = new Catalog(this.#turn);
+    this.#turn.catalog = catalog;
     // A commit that reported failure may have happened all the same, and its records must not be taken twice.
-    const marks = storedMarks(ledger.row);
+    const marks = storedMarks(catalog.row);
     for (const [lane, { position }] of this.#intake.marks())
       if ((marks.get(lane)?.position ?? 0) <= position) marks.delete(lane);
     this.#intake.release({ marks });
-    this.#service = new Service(this.#turn, ledger, new Board(this.#control.spare), this.#monitor);
+    this.#service = new Service(this.#turn, catalog, new Board(this.#control.spare), this.#monitor);
     return this.#service;
   }
 
-  #takeIn(ledger: Ledger): Harvest {
+  #takeIn(catalog: Catalog): IntakeResult {
     const sink = {
-      accept: ledger.accept.bind(ledger),
+      accept: catalog.accept.bind(catalog),
       damaged: (path: string): void => {
         const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path)}`;
         this.#turn.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
       },
     };
-    const harvest = this.#intake.read(sink, this.#budget.bytes);
-    if (harvest.marks.size > 0) ledger.recordMarks(harvest.marks, harvest.belowTicket);
-    return harvest;
+    const taken = this.#intake.read(sink, this.#budget.bytes);
+    if (taken.marks.size > 0) catalog.recordMarks(taken.marks, taken.belowTicket);
+    return taken;
   }
 
   #answerCalls(service: Service, storedBelowTicket: number): void {
@@ -191,26 +191,26 @@ export class Engine {
   }
 
   /** E2 */
-  #afterCommit(service: Service, harvest: Harvest | undefined): Pace {
+  #afterCommit(service: Service, taken: IntakeResult | undefined): Pace {
     const turn = this.#turn;
-    const hasLeftovers = harvest !== undefined && harvest.sizeBytes >= this.#budget.bytes;
+    const hasLeftovers = taken !== undefined && taken.sizeBytes >= this.#budget.bytes;
     this.#hasStarted = true;
-    if (harvest) {
-      this.#storedBelowTicket = harvest.belowTicket;
+    if (taken) {
+      this.#storedBelowTicket = taken.belowTicket;
       this.#budget.succeeded();
       if (!hasLeftovers) this.#trouble = undefined;
     }
-    this.#control.publishLimits(service.ledger.limits(), this.#trouble?.admission, () => {
-      if (harvest) this.#intake.release(harvest);
+    this.#control.publishLimits(service.catalog.limits(), this.#trouble?.admission, () => {
+      if (taken) this.#intake.release(taken);
     });
-    const movedAny = turn.commit() || !!harvest?.sizeBytes;
-    if (harvest) this.#intake.removeSideFiles(harvest.sideFiles);
+    const movedAny = turn.commit() || !!taken?.sizeBytes;
+    if (taken) this.#intake.removeSideFiles(taken.sideFiles);
     if (turn.steadyMs >= this.#sideSweepAtMs) {
       this.#sideSweepAtMs = turn.steadyMs + SIDE_SWEEP_MS;
       this.#intake.removeSideFiles();
     }
-    this.#wakeAt = this.#turn.mayMove ? service.ledger.wakeAt() : Infinity;
-    if (hasLeftovers || this.#isUrged || this.#wakeAt <= turn.nowMs || (harvest?.sizeBytes ?? 0) >= BUSY_BYTES)
+    this.#wakeAt = this.#turn.mayMove ? service.catalog.wakeAt() : Infinity;
+    if (hasLeftovers || this.#isUrged || this.#wakeAt <= turn.nowMs || (taken?.sizeBytes ?? 0) >= BUSY_BYTES)
       return 'busy';
     // A turn's later calls can free what an earlier one waits for, and so can time under a rate limit.
     this.#isUrged = movedAny || this.#isAnyoneThrottled(service);
@@ -226,7 +226,7 @@ export class Engine {
   #recover(error: unknown, tookIn: boolean): void {
     this.#service = undefined;
     this.#turn.abandon();
-    const trouble = this.#storage.afterFailure(error);
+    const trouble = this.#dataFile.afterFailure(error);
     const isDiskFull = trouble.code === 'ERR_DISK_FULL';
     if (trouble.code !== this.#trouble?.code) this.#emit({ event: 'error', detail: trouble });
     this.#trouble = { ...trouble, admission: isDiskFull ? Admission.DISK_FULL : Admission.FAILING };
@@ -234,7 +234,7 @@ export class Engine {
     this.#wakeAt = Infinity;
     this.#isUrged = tookIn;
     if (tookIn) {
-      this.#budget.failed(this.#clock.steadyMs(), this.#storage.rows.writtenBytes);
+      this.#budget.failed(this.#clock.steadyMs(), this.#dataFile.rows.writtenBytes);
       return;
     }
     if (isDiskFull && this.#turn.mayMove) {

@@ -1,11 +1,12 @@
 /** The engine's entry point, as a worker thread or as a child process. */
 import { parentPort, workerData } from 'node:worker_threads';
 import { toPlainError } from '../base/errors.js';
-import { ENGINE_TITLE, type LaunchReport } from '../protocol/calls.js';
-import { Gate } from '../protocol/gate.js';
+import { ExitGate } from '../ownership/exit-gate.js';
+import type { LaunchReport } from '../ownership/launch-report.js';
+import { ENGINE_TITLE } from '../platform/orphans.js';
 
 const folder: string = workerData?.folder ?? process.argv[2];
-const gate = new Gate(workerData?.gate);
+const gate = new ExitGate(workerData?.gate);
 
 async function report(error: unknown): Promise<void> {
   const news: LaunchReport = { failed: toPlainError(error, 'ERR_ENGINE') };

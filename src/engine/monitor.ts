@@ -1,12 +1,13 @@
 /** What the engine observes and does not store: rates, pressure, and what forwarders say of themselves. */
-import type { Reply, Request } from '../protocol/calls.js';
-import { enqueuedAt } from '../protocol/envelope.js';
-import type { QueueStats } from '../protocol/reports.js';
+
+import type { QueueStats } from '../base/stats.js';
+import type { Reply, Request } from '../ipc/calls.js';
+import { enqueuedAt } from '../ring/envelope.js';
 import { RecordState } from '../wal/block.js';
 import type { Context } from './context.js';
-import type { JobLeases } from './job-leases.js';
-import type { Ledger } from './ledger.js';
-import type { QueueState } from './queue-state.js';
+import type { JobLeases } from './jobs/leases.js';
+import type { Catalog } from './queues/catalog.js';
+import type { QueueState } from './queues/queue-state.js';
 
 const SAMPLE_EVERY_MS = 1000;
 const SAMPLE_COUNT = 3;
@@ -29,15 +30,15 @@ export class Monitor {
     this.#context = context;
   }
 
-  sample(ledger: Ledger): void {
+  sample(catalog: Catalog): void {
     const atMs = this.#context.steadyMs;
     if (atMs - (this.#samples.at(-1)?.atMs ?? -Infinity) < SAMPLE_EVERY_MS) return;
     const totals: Sample['totals'] = new Map();
-    for (const { key, row } of ledger.queues.values()) totals.set(key, [row.totals.pushed, row.totals.delivered]);
-    if (this.#samples.push({ atMs, usedBytes: ledger.usedBytes, totals }) > SAMPLE_COUNT) this.#samples.shift();
+    for (const { key, row } of catalog.queues.values()) totals.set(key, [row.totals.pushed, row.totals.delivered]);
+    if (this.#samples.push({ atMs, usedBytes: catalog.usedBytes, totals }) > SAMPLE_COUNT) this.#samples.shift();
   }
 
-  checkPressure({ usedBytes, row: { maxBytes } }: Ledger): void {
+  checkPressure({ usedBytes, row: { maxBytes } }: Catalog): void {
     const usageRatio = usedBytes / maxBytes;
     if (usageRatio < RELIEF_RATIO) this.#underPressure = false;
     if (usageRatio < PRESSURE_RATIO || this.#underPressure) return;
@@ -55,13 +56,13 @@ export class Monitor {
     else if (event) this.#context.emit({ event, detail: { queue: queue.name, reason: lastError ?? '' } });
   }
 
-  stats(ledger: Ledger, jobs: JobLeases, isListed: (queue: QueueState) => boolean): Reply<'stats'> {
-    const queues = [...ledger.queues.values()]
+  stats(catalog: Catalog, jobs: JobLeases, isListed: (queue: QueueState) => boolean): Reply<'stats'> {
+    const queues = [...catalog.queues.values()]
       .filter(isListed)
-      .map((queue): [string, QueueStats] => [queue.name, this.#queueStats(ledger, jobs, queue)])
+      .map((queue): [string, QueueStats] => [queue.name, this.#queueStats(catalog, jobs, queue)])
       .sort(([left], [right]) => (left < right ? -1 : 1));
-    const { usedBytes } = ledger;
-    const { maxBytes } = ledger.row;
+    const { usedBytes } = catalog;
+    const { maxBytes } = catalog.row;
     const growth = this.#perSecond(usedBytes - (this.#samples[0]?.usedBytes ?? usedBytes));
     const fullInMs = growth > 0 ? Math.round((Math.max(0, maxBytes - usedBytes) / growth) * 1000) : null;
     return { usedBytes, maxBytes, usageRatio: usedBytes / maxBytes, fullInMs, queues };
@@ -72,11 +73,11 @@ export class Monitor {
     return Math.round((change * 100_000) / Math.max(elapsedMs, SAMPLE_EVERY_MS)) / 100;
   }
 
-  #queueStats(ledger: Ledger, jobs: JobLeases, queue: QueueState): QueueStats {
+  #queueStats(catalog: Catalog, jobs: JobLeases, queue: QueueState): QueueStats {
     const { row, backlog } = queue;
     let oldestAt = this.#context.nowMs;
     if (row.backlog.count > 0) {
-      for (const [block, index] of ledger.touch(queue).backlog.heads((state) => state !== RecordState.DONE)) {
+      for (const [block, index] of catalog.touch(queue).backlog.heads((state) => state !== RecordState.DONE)) {
         oldestAt = Math.min(oldestAt, enqueuedAt(block.region, block.offsets[index]));
       }
     }

@@ -3,18 +3,18 @@ import { closeSync, ftruncateSync, openSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SpillwayError } from '../base/errors.js';
-import { handOverChanges } from '../base/ownership.js';
-import { dataPath, folderError, ownerLockPath, SOCKET_NAME } from '../protocol/folder.js';
-import type { Gate } from '../protocol/gate.js';
-import { Landmarks, vanishedError } from '../protocol/landmarks.js';
-import type { Storage } from '../recovery/storage.js';
+import { dataPath, folderError, ownerLockPath, SOCKET_NAME } from '../folder/folder.js';
+import type { Call } from '../ipc/calls.js';
+import { Server, type Switchboard } from '../ipc/server.js';
+import type { ExitGate } from '../ownership/exit-gate.js';
+import { FolderWatch, vanishedError } from '../ownership/folder-watch.js';
+import { handOverChanges } from '../platform/file-owner.js';
+import { installError, tryLock } from '../platform/system.js';
 import { Admission, Control, controlPath } from '../ring/control.js';
 import { isHeld, tryHold } from '../ring/mapped-file.js';
-import { installError, tryLock } from '../ring/system.js';
+import type { DataFile } from '../wal/data-file.js';
 import type { Clock } from './context.js';
 import type { Engine } from './engine.js';
-import { Server, type Switchboard } from './server.js';
-import type { Call } from './waiting-calls.js';
 
 /** Pushes cannot wake the engine without a system call, so it polls: often after activity, seldom when idle. */
 const ACTIVE_POLL_MS = 2;
@@ -32,7 +32,7 @@ const DEATH_RECHECK_MS = 5;
 const clock: Clock = { wallMs: () => Date.now(), steadyMs: () => performance.now() };
 
 /** Call inside the gate. Resolves when the engine has stopped, or at once if another has the folder. */
-export async function own(folder: string, gate: Gate): Promise<void> {
+export async function own(folder: string, gate: ExitGate): Promise<void> {
   const loop = new Loop(gate);
   const server = new Server(loop);
   const lockPath = ownerLockPath(folder);
@@ -60,20 +60,21 @@ export async function own(folder: string, gate: Gate): Promise<void> {
   }
 }
 
-async function serve(folder: string, lockFd: number, gate: Gate, loop: Loop, server: Server): Promise<void> {
+async function serve(folder: string, lockFd: number, gate: ExitGate, loop: Loop, server: Server): Promise<void> {
   const sinceMs = Date.now() - FILE_CLOCK_SLACK_MS;
-  const ownership = new Landmarks().pin(ownerLockPath(folder)).pin(join(folder, SOCKET_NAME));
-  const [{ Engine }, { Storage }] = await Promise.all([import('./engine.js'), import('../recovery/storage.js')]).catch(
-    (error: unknown) => Promise.reject(installError('lmdb', error)),
-  );
-  let storage: Storage | undefined;
+  const ownership = new FolderWatch().pin(ownerLockPath(folder)).pin(join(folder, SOCKET_NAME));
+  const [{ Engine }, { openDataFile }] = await Promise.all([
+    import('./engine.js'),
+    import('../recovery/open.js'),
+  ]).catch((error: unknown) => Promise.reject(installError('lmdb', error)));
+  let dataFile: DataFile | undefined;
   let engine: Engine | undefined;
   let control: Control | undefined;
   try {
-    storage = await Storage.open(folder, (detail) => server.broadcast({ event: 'error', detail }), lockFd, gate);
-    engine = new Engine(folder, storage, clock, (event) => server.broadcast(event));
+    dataFile = await openDataFile(folder, (detail) => server.broadcast({ event: 'error', detail }), lockFd, gate);
+    engine = new Engine(folder, dataFile, clock, (event) => server.broadcast(event));
     control = new Control(folder);
-    const contents = new Landmarks().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));
+    const contents = new FolderWatch().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));
     let removed: string | undefined;
     await loop.run(engine, () => {
       handOverChanges(folder, sinceMs);
@@ -90,13 +91,13 @@ async function serve(folder: string, lockFd: number, gate: Gate, loop: Loop, ser
   } finally {
     control?.close();
     engine?.close();
-    storage?.close();
+    dataFile?.close();
     handOverChanges(folder, sinceMs);
   }
 }
 
 class Loop implements Switchboard {
-  readonly #gate: Gate;
+  readonly #gate: ExitGate;
   /** Calls that arrived during recovery. */
   readonly #early = new Set<Call>();
   #engine: Engine | undefined;
@@ -107,7 +108,7 @@ class Loop implements Switchboard {
   #inspect: () => void = () => {};
   #end: (error?: unknown) => void = () => {};
 
-  constructor(gate: Gate) {
+  constructor(gate: ExitGate) {
     this.#gate = gate;
   }
 

@@ -1,16 +1,16 @@
 /** The engine's state for as long as its commits succeed, and the answer to each call. */
 import { SpillwayError } from '../base/errors.js';
-import type { Board } from '../protocol/board.js';
-import { type Answer, type CallName, PROTOCOL_VERSION, type Request } from '../protocol/calls.js';
+import type { Board } from '../ipc/board.js';
+import { type Answer, type CallName, PROTOCOL_VERSION, type Request } from '../ipc/calls.js';
 import { inspectPage } from '../recovery/inspection.js';
-import { BatchLeases } from './batch-leases.js';
-import { list, retryDead, sweep } from './browse.js';
+import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet } from './context.js';
-import { JobDispatch } from './job-dispatch.js';
-import { JobLeases } from './job-leases.js';
-import type { Ledger } from './ledger.js';
+import { JobDispatch } from './jobs/dispatch.js';
+import { JobLeases } from './jobs/leases.js';
 import type { Monitor } from './monitor.js';
-import type { QueueState } from './queue-state.js';
+import { list, retryDead, sweep } from './queues/browse.js';
+import type { Catalog } from './queues/catalog.js';
+import type { QueueState } from './queues/queue-state.js';
 
 /** How far this turn has stored the lanes, and how far pushes have got. */
 export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
@@ -21,7 +21,7 @@ type Handlers = {
 };
 
 export class Service {
-  readonly ledger: Ledger;
+  readonly catalog: Catalog;
   readonly jobs: JobLeases;
   readonly dispatch: JobDispatch;
   readonly batches: BatchLeases;
@@ -29,11 +29,11 @@ export class Service {
   readonly #monitor: Monitor;
 
   /** Inside a transaction. */
-  constructor(context: Context, ledger: Ledger, board: Board, monitor: Monitor) {
-    this.ledger = ledger;
-    this.batches = new BatchLeases(context, ledger);
-    this.jobs = new JobLeases(context, ledger, board);
-    this.dispatch = new JobDispatch(context, ledger, this.jobs);
+  constructor(context: Context, catalog: Catalog, board: Board, monitor: Monitor) {
+    this.catalog = catalog;
+    this.batches = new BatchLeases(context, catalog);
+    this.jobs = new JobLeases(context, catalog, board);
+    this.dispatch = new JobDispatch(context, catalog, this.jobs);
     this.#context = context;
     this.#monitor = monitor;
   }
@@ -44,22 +44,22 @@ export class Service {
 
   readonly #handlers: Handlers = {
     hello: ({ protocol }) => {
-      if (protocol === PROTOCOL_VERSION) return { storeId: this.ledger.row.id };
+      if (protocol === PROTOCOL_VERSION) return { storeId: this.catalog.row.id };
       return new SpillwayError('ERR_ENGINE', 'Another release of Spillway has this folder open. Stop it first.');
     },
     configure: ({ maxBytes, overflow }) => {
-      const { row } = this.ledger;
+      const { row } = this.catalog;
       row.maxBytes = maxBytes ?? row.maxBytes;
       row.overflow = overflow ?? row.overflow;
       return null;
     },
     flush: () => null,
     stats: ({ names }) => {
-      const asked = new Set(names.map((name) => this.ledger.byName(name)));
-      return this.#monitor.stats(this.ledger, this.jobs, (queue) => asked.has(queue) || this.#isInUse(queue));
+      const asked = new Set(names.map((name) => this.catalog.byName(name)));
+      return this.#monitor.stats(this.catalog, this.jobs, (queue) => asked.has(queue) || this.#isInUse(queue));
     },
     empty: (request, tickets) => {
-      const queue = this.ledger.byName(request.queue);
+      const queue = this.catalog.byName(request.queue);
       if (queue.row.backlog.count > 0 || (request.delayedToo && queue.row.delayed.count > 0)) return NOT_YET;
       // The last job may have pushed another just before it finished, and that one may still be in its lane.
       queue.emptyAtTicket ??= tickets.next();
@@ -73,10 +73,10 @@ export class Service {
       const queue = this.#touch(request);
       if (request.state === 'waiting')
         for (const consumer of this.jobs.consumersOf(queue)) this.jobs.withdraw(consumer);
-      return sweep(queue, request, this.ledger.row);
+      return sweep(queue, request, this.catalog.row);
     },
     retryDead: (request) => retryDead(this.#touch(request), request.ids),
-    history: ({ queue }) => this.ledger.byName(queue).history.newestFirst(),
+    history: ({ queue }) => this.catalog.byName(queue).history.newestFirst(),
     verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {
       this.#touch(request).row.paused = request.paused;
@@ -84,7 +84,7 @@ export class Service {
       return null;
     },
     takeJobs: (request) => {
-      const queue = this.ledger.byName(request.queue);
+      const queue = this.catalog.byName(request.queue);
       if (queue.row.forwarder) return modeConflict(queue, 'consumed', 'forwarder');
       if (queue.row.batches.length > 0) this.batches.putBack(queue, () => true);
       return this.dispatch.take(queue, request);
@@ -94,33 +94,33 @@ export class Service {
       return null;
     },
     leave: (request) => {
-      this.dispatch.leave(this.ledger.byName(request.queue), request);
+      this.dispatch.leave(this.catalog.byName(request.queue), request);
       return null;
     },
     claim: (request) => {
-      const queue = this.ledger.byName(request.queue);
+      const queue = this.catalog.byName(request.queue);
       return this.#refuseForwarder(queue) ?? (this.batches.claim(queue, request) ? null : NOT_YET);
     },
     takeBatch: (request) => {
-      const queue = this.ledger.byName(request.queue);
+      const queue = this.catalog.byName(request.queue);
       return this.#refuseForwarder(queue) ?? this.batches.take(queue, request);
     },
     settle: (request) => {
-      this.batches.settle(this.ledger.byName(request.queue), request);
+      this.batches.settle(this.catalog.byName(request.queue), request);
       return null;
     },
     rewind: (request) => {
-      this.batches.rewind(this.ledger.byName(request.queue), request);
+      this.batches.rewind(this.catalog.byName(request.queue), request);
       return null;
     },
     report: (request) => {
-      this.#monitor.report(this.ledger.byName(request.queue), request);
+      this.#monitor.report(this.catalog.byName(request.queue), request);
       return null;
     },
   };
 
   #touch({ queue }: { queue: string }): QueueState {
-    return this.ledger.touch(this.ledger.byName(queue));
+    return this.catalog.touch(this.catalog.byName(queue));
   }
 
   #isInUse(queue: QueueState): boolean {

@@ -1,11 +1,11 @@
-import type { EngineEvent } from '../protocol/calls.js';
-import { keepBytes } from '../recovery/set-aside.js';
-import type { Storage } from '../recovery/storage.js';
+import type { EngineEvent } from '../ipc/calls.js';
+import { keepBytes } from '../recovery/quarantine.js';
 import type { Intake } from '../ring/intake.js';
+import type { DataFile } from '../wal/data-file.js';
 import type { Key } from '../wal/keys.js';
 import type { Rows } from '../wal/rows.js';
 import type { Clock, Context } from './context.js';
-import type { Ledger } from './ledger.js';
+import type { Catalog } from './queues/catalog.js';
 
 /** The current turn: its clock readings, and the effects that wait for its commit. */
 export class Turn implements Context {
@@ -13,29 +13,29 @@ export class Turn implements Context {
   steadyMs = 0;
   /** No message is moved before this steady time. */
   moveAtMs = 0;
-  ledger: Ledger | undefined;
+  catalog: Catalog | undefined;
   readonly #folder: string;
-  readonly #storage: Storage;
+  readonly #dataFile: DataFile;
   readonly #intake: Intake;
   readonly #emit: (event: EngineEvent) => void;
-  /** Asking the kernel costs three system calls, so an answer is kept until the next patrol. */
+  /** Asking the kernel costs three system calls, so an answer is kept until the next liveness check. */
   readonly #liveness = new Map<number, boolean>();
   #events: EngineEvent[] = [];
   #effects: (() => void)[] = [];
 
-  constructor(folder: string, storage: Storage, intake: Intake, emit: (event: EngineEvent) => void) {
+  constructor(folder: string, dataFile: DataFile, intake: Intake, emit: (event: EngineEvent) => void) {
     this.#folder = folder;
-    this.#storage = storage;
+    this.#dataFile = dataFile;
     this.#intake = intake;
     this.#emit = emit;
   }
 
   get rows(): Rows {
-    return this.#storage.rows;
+    return this.#dataFile.rows;
   }
 
   get isShortOfSpace(): boolean {
-    return this.#storage.isShort;
+    return this.#dataFile.isShort;
   }
 
   get mayMove(): boolean {
@@ -59,7 +59,7 @@ export class Turn implements Context {
   }
 
   abandon(): void {
-    this.ledger = undefined;
+    this.catalog = undefined;
     this.#events = [];
     this.#effects = [];
   }
@@ -73,7 +73,7 @@ export class Turn implements Context {
   }
 
   nextSequence(): number {
-    return ++(this.ledger as Ledger).row.sequence;
+    return ++(this.catalog as Catalog).row.sequence;
   }
 
   isAlive(holder: number): boolean {
@@ -87,7 +87,7 @@ export class Turn implements Context {
   }
 
   damaged(key: Key, bytes: Buffer, lostCount: number): void {
-    const name = this.ledger?.queues.get(key[1])?.name;
+    const name = this.catalog?.queues.get(key[1])?.name;
     const place = name === undefined ? 'A row' : `A row of the queue ${JSON.stringify(name)}`;
     const loss = lostCount === 1 ? '1 message in it is lost' : `${lostCount} messages in it are lost`;
     const kept = keepBytes(this.#folder, `row-${key.join('-')}`, bytes);

@@ -1,13 +1,6 @@
 import { fromPlainError, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
-import type { CallName, Request } from '../protocol/calls.js';
+import type { Call, CallName, Request } from '../ipc/calls.js';
 import { type Context, NOT_YET } from './context.js';
-
-export interface Call {
-  readonly name: CallName;
-  readonly request: Request<CallName>;
-  reply(result: unknown): void;
-  fail(error: PlainError): void;
-}
 
 /** These see everything that was accepted before they were made. */
 const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'verify']);

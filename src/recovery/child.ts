@@ -1,6 +1,6 @@
 /** The entry point of the process that runs one task. */
-import { dieWithParent, installError } from '../ring/system.js';
-import { describeFault } from './faults.js';
+import { dieWithParent, installError } from '../platform/system.js';
+import { describeFault } from '../wal/faults.js';
 import type { TaskAnswer } from './isolate.js';
 import type { Tasks } from './tasks.js';
 

@@ -3,7 +3,6 @@ import { closeSync, statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SpillwayError } from '../base/errors.js';
-import { handOverChanges } from '../base/ownership.js';
 import {
   dataPath,
   folderError,
@@ -12,10 +11,11 @@ import {
   readIdentity,
   saltOf,
   writeIdentity,
-} from '../protocol/folder.js';
+} from '../folder/folder.js';
+import { handOverChanges } from '../platform/file-owner.js';
 import { tryHold } from '../ring/mapped-file.js';
 import { newStoreRow, type StoreRow } from '../wal/schema.js';
-import { check, holdsStore, mend, refuseNewerFiles } from './mend.js';
+import { check, holdsStore, refuseNewerFiles, repair } from './repair.js';
 import { recoverRing } from './replay.js';
 import type { SalvageReport, VerifyReport } from './reports.js';
 import { unresponsive, verifyThroughOwner } from './verify-live.js';
@@ -92,14 +92,14 @@ async function verifyAtRest(folder: string, lockFd: number): Promise<VerifyRepor
 
 async function salvageAtRest(folder: string, lockFd: number): Promise<SalvageReport> {
   const identityLoss = describeIdentityLoss(folder);
-  const { rebuilt, messageCount, lostCount, ...mended } = await mend(folder, lockFd, true);
-  const row = mended.row as StoreRow;
+  const { rebuilt, messageCount, lostCount, ...repaired } = await repair(folder, lockFd, true);
+  const row = repaired.row as StoreRow;
   if (identityLoss.length > 0) writeIdentity(folder, row.id);
   const { problems: ringProblems, lostGroups } = verifyRing(folder, row);
   const { control, intake } = recoverRing(folder, row, () => {});
   intake.close();
   control.close();
   for (const group of lostGroups) emptyLostGroup(folder, group, saltOf(row.id));
-  const problems = [...identityLoss, ...mended.problems, ...ringProblems];
+  const problems = [...identityLoss, ...repaired.problems, ...ringProblems];
   return { ok: lostCount === 0 && ringProblems.length === 0, rebuilt, messageCount, lostCount, problems };
 }

@@ -1,9 +1,9 @@
 /** Reads every row and says what is wrong. It changes nothing, and can stop and go on between any two rows. */
 
-import type { Reply } from '../protocol/calls.js';
+import type { Reply } from '../ipc/calls.js';
 import { leftOf, progressKey } from '../wal/block.js';
-import { LOST, parseBundle } from '../wal/bundle.js';
 import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, Table, type Tally, tallyOf } from '../wal/keys.js';
+import { LOST, parseRecordRow } from '../wal/record-row.js';
 import { joinParts, parseJson, type Row } from '../wal/row-format.js';
 import type { Rows } from '../wal/rows.js';
 import { newQueueRow, type QueueRow, tallyIn } from '../wal/schema.js';
@@ -108,7 +108,7 @@ export class Inspection {
     }
     // A count that no row of this size could have is itself damage.
     if (!(tallyOf(key).count <= 2 ** 15)) this.hasSoundKeys = false;
-    const offsets = this.hasSoundKeys ? parseBundle(key, row, this.#rows.salt).offsets : [];
+    const offsets = this.hasSoundKeys ? parseRecordRow(key, row, this.#rows.salt).offsets : [];
     const lostCount = offsets.filter((offset) => offset === LOST).length;
     this.messageCount -= lostCount;
     this.#note(`A row of ${owner} is damaged: ${lostCount} of its ${offsets.length} messages cannot be read.`);

@@ -4,7 +4,7 @@ import { statSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { fromPlainError, type PlainError, SpillwayError } from '../base/errors.js';
 import { TIMER_MAX_MS } from '../base/options.js';
-import { dataPath } from '../protocol/folder.js';
+import { dataPath } from '../folder/folder.js';
 import type { Tasks } from './tasks.js';
 
 export type TaskAnswer = { result: unknown } | { failed: PlainError };

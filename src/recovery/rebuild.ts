@@ -1,15 +1,15 @@
 /** Writes a sound data file from whatever can be read of a damaged one. Tallies and indexes are made afresh. */
 import type { Region } from '../base/region.js';
-import { saltOf } from '../protocol/folder.js';
+import { saltOf } from '../folder/folder.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { Block, progressKey, RecordState } from '../wal/block.js';
 import { expiryKey } from '../wal/block-writer.js';
-import { GAP, LOST, parseBundle } from '../wal/bundle.js';
-import { isGone } from '../wal/gone.js';
 import { holdsRecords, type Key, STORE_KEY, Table, type Tally } from '../wal/keys.js';
+import { GAP, LOST, parseRecordRow } from '../wal/record-row.js';
 import { parseJson, type Row } from '../wal/row-format.js';
 import { Rows } from '../wal/rows.js';
 import { messageCountOf, newQueueRow, newStoreRow, type QueueRow, type StoreRow, tallyIn } from '../wal/schema.js';
+import { isGone } from '../wal/tombstones.js';
 
 const COMMIT_BYTES = 16 * 2 ** 20;
 /** More than the sequences and tickets that lost rows can have used. */
@@ -118,8 +118,8 @@ class Rebuilder {
   /** Records keep their indexes, which leases and batches refer to. */
   #carryBlock(key: Key): Tally {
     const progress = this.#source.get(progressKey(key));
-    const bundle = parseBundle(key, this.#source.get(key), this.#target.salt);
-    const block = new Block(key, bundle, progress?.intact ? progress.bytes : undefined);
+    const parsed = parseRecordRow(key, this.#source.get(key), this.#target.salt);
+    const block = new Block(key, parsed, progress?.intact ? progress.bytes : undefined);
     const { states, left } = block;
     Object.assign(left, { count: 0, bytes: 0 });
     const records = block.offsets.map((offset, index) => {
@@ -143,7 +143,7 @@ class Rebuilder {
   }
 
   #carryShelved(key: Key): Tally {
-    const { region, offsets } = parseBundle(key, this.#source.get(key), this.#target.salt);
+    const { region, offsets } = parseRecordRow(key, this.#source.get(key), this.#target.salt);
     const records = offsets.filter((offset) => offset !== LOST).map((offset) => this.#record(region, offset));
     this.#lostCount += offsets.length - records.length;
     return { count: records.length, bytes: records.length > 0 ? this.#putRecords(key, records) : 0 };

@@ -7,7 +7,7 @@
  */
 import { closeSync, ftruncateSync, mkdirSync, readFileSync } from 'node:fs';
 import type { PlainError } from '../base/errors.js';
-import { saltOf } from '../protocol/folder.js';
+import { saltOf } from '../folder/folder.js';
 import { Control, controlPath, hasControl } from '../ring/control.js';
 import { Intake } from '../ring/intake.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
@@ -17,7 +17,7 @@ import { RECORD_HEADER_BYTES } from '../ring/record.js';
 import { sidePath } from '../ring/side-file.js';
 import type { StoreRow } from '../wal/schema.js';
 import { capacityOf, describeRuin, type KnownLane, knownLanes, walkLane } from './lanes.js';
-import { keepFile } from './set-aside.js';
+import { keepFile } from './quarantine.js';
 
 /** More than the tickets that one lane's unread side files can hold. */
 const SIDE_TICKETS = 2 ** 24;

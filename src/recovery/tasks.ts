@@ -1,13 +1,13 @@
 /** The work on a data file that may be damaged. LMDB can die of that, so it runs only in a child process. */
 import { messageOf, SpillwayError } from '../base/errors.js';
 import { refuseNewerFormat } from '../base/format.js';
-import { dataPath, identityPath, readIdentity, saltOf } from '../protocol/folder.js';
+import { dataPath, identityPath, readIdentity, saltOf } from '../folder/folder.js';
+import { meansDamage } from '../wal/faults.js';
 import { after, FIRST_KEY, holdsRecords, type Key, next, STORE_KEY, Table, tallyOf } from '../wal/keys.js';
 import { joinParts, PART_BYTES, type Part, parseJson, type Row } from '../wal/row-format.js';
 import { Rows } from '../wal/rows.js';
 import { newStoreId, type StoreRow } from '../wal/schema.js';
-import { startDraft } from './draft.js';
-import { meansDamage } from './faults.js';
+import { createTempFile } from '../wal/temp-file.js';
 import { Inspection } from './inspection.js';
 import { type Rebuilt, rebuild } from './rebuild.js';
 import { Scan, valuesIn } from './scan.js';
@@ -74,7 +74,7 @@ export const tasks = {
     };
     try {
       const { id } = readOwnRow(folder, rows) as StoreRow;
-      return rebuild({ isExact: true, keys: () => rows.keysFrom(FIRST_KEY), get }, id, startDraft(folder));
+      return rebuild({ isExact: true, keys: () => rows.keysFrom(FIRST_KEY), get }, id, createTempFile(folder));
     } finally {
       scan?.close();
       rows.close();
@@ -94,7 +94,7 @@ export const tasks = {
     try {
       const keys = scan.keys();
       if (keys.length === 0 && (needsProof || hasRival)) throw foreignError(folder);
-      return rebuild({ isExact: false, keys: () => keys, get: (key) => scan.get(key) }, id, startDraft(folder));
+      return rebuild({ isExact: false, keys: () => keys, get: (key) => scan.get(key) }, id, createTempFile(folder));
     } finally {
       scan.close();
     }

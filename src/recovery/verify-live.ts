@@ -3,9 +3,9 @@ import { closeSync, openSync } from 'node:fs';
 import { connect } from 'node:net';
 import { fromPlainError, SpillwayError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
-import type { ClientFrame, Cursor, EngineFrame, Reply } from '../protocol/calls.js';
-import { pathThrough, SOCKET_NAME } from '../protocol/folder.js';
-import { FrameReader, sendFrame } from '../protocol/wire.js';
+import { pathThrough, SOCKET_NAME } from '../folder/folder.js';
+import type { ClientFrame, Cursor, EngineFrame, Reply } from '../ipc/calls.js';
+import { FrameReader, sendFrame } from '../ipc/wire.js';
 import type { VerifyReport } from './reports.js';
 
 const SILENCE_MAX_MS = 30_000;

@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs';
 import { Region } from '../base/region.js';
-import { Kind, kindAt } from '../protocol/envelope.js';
-import { saltOf } from '../protocol/folder.js';
+import { saltOf } from '../folder/folder.js';
+import { Kind, kindAt } from '../ring/envelope.js';
 import { LaneFile } from '../ring/lane-file.js';
-import { hasFlag, nonceAt, POINTER, RECORD_HEADER_BYTES, seal, sizeAt } from '../ring/record.js';
+import { hasFlag, nonceAt, POINTER, RECORD_HEADER_BYTES, sizeAt, writeRecordHeader } from '../ring/record.js';
 import {
   POINTER_BYTES,
   readSideFile,
@@ -14,8 +14,8 @@ import {
 } from '../ring/side-file.js';
 import type { StoreRow } from '../wal/schema.js';
 import { capacityOf, copyOfLane, describeRuin, knownLanes, walkLane } from './lanes.js';
+import { keepFile } from './quarantine.js';
 import { describeControlLoss } from './replay.js';
-import { keepFile } from './set-aside.js';
 
 /** A damaged side file, and where its pointer record stands in the lane's frames. */
 type LostGroup = Readonly<{ name: SideFileName; capacityBytes: number; offset: number }>;
@@ -60,10 +60,10 @@ export function emptyLostGroup(folder: string, { name, capacityBytes, offset }: 
   if (existsSync(sideFilePath(folder, name))) keepFile(folder, sideFilePath(folder, name));
   writeSideFile(folder, name, Region.allocate(SIDE_HEADER_BYTES));
   const file = new LaneFile(folder, name.lane, capacityBytes);
-  // Sealed elsewhere and copied whole, since a pointer left half changed would end its lane.
+  // Built elsewhere and copied whole, since a pointer left half changed would end its lane.
   const pointer = Region.allocate(POINTER_BYTES);
   pointer.floats[RECORD_HEADER_BYTES >> 3] = 0;
-  seal(pointer, 0, POINTER_BYTES | POINTER, name.ticket, nonceAt(file.lane.frames, offset), salt);
+  writeRecordHeader(pointer, 0, POINTER_BYTES | POINTER, name.ticket, nonceAt(file.lane.frames, offset), salt);
   file.lane.frames.bytes.set(pointer.bytes, offset);
   file.close();
 }

@@ -28,7 +28,7 @@ export interface RecordSink {
   damaged(path: string): void;
 }
 
-export interface Harvest {
+export interface IntakeResult {
   /** Every push that had returned when the counter stood at this value has now been read. */
   readonly belowTicket: number;
   readonly sizeBytes: number;
@@ -70,7 +70,7 @@ export class Intake {
   }
 
   /** Reads from the last released marks. Stops at the first whole group past `budgetBytes`. */
-  read(sink: RecordSink, budgetBytes: number): Harvest {
+  read(sink: RecordSink, budgetBytes: number): IntakeResult {
     const counter = this.#control.nextTicket(); // I1
     const readings = this.#startReading();
     const waiting = readings.filter((reading) => this.#peek(reading, counter, sink));
@@ -104,7 +104,7 @@ export class Intake {
   }
 
   /** I3 */
-  release({ marks }: Pick<Harvest, 'marks'>): void {
+  release({ marks }: Pick<IntakeResult, 'marks'>): void {
     for (const source of this.#sources) {
       const mark = marks.get(source.file.index);
       if (!mark) continue;

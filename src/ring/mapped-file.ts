@@ -9,8 +9,8 @@
 import { closeSync, constants, openSync, readSync } from 'node:fs';
 import { codeOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
-import { handOver } from '../base/ownership.js';
-import { allocate, prefault, replacePages, tryLock } from './system.js';
+import { handOver } from '../platform/file-owner.js';
+import { allocate, prefault, replacePages, tryLock } from '../platform/system.js';
 
 /** File sizes are multiples of this, the largest page size in use. */
 export const PAGE_BYTES = 65_536;

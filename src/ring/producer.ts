@@ -11,7 +11,7 @@ import { Admission, Control, CREDIT_BYTES, type Limits } from './control.js';
 import { formatId, idSuffix } from './id.js';
 import { LaneWriter } from './lane.js';
 import { LaneFile } from './lane-file.js';
-import { MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, seal } from './record.js';
+import { MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, writeRecordHeader } from './record.js';
 import { POINTER_BYTES, SIDE_HEADER_BYTES, writeSideFile } from './side-file.js';
 
 export type Refusal = 'store-full' | 'disk-full' | 'failing' | 'lane-full';
@@ -77,7 +77,7 @@ export class Producer {
   publish(offset: number, length: number): string {
     const ticket = this.control.takeTicket();
     const sizeBytes = aligned(length);
-    seal(this.frames, offset, length, ticket, this.#nonce, this.#salt);
+    writeRecordHeader(this.frames, offset, length, ticket, this.#nonce, this.#salt);
     this.#creditBytes -= sizeBytes;
     this.#writer.publish(sizeBytes);
     return formatId(ticket, this.#idSuffix);
@@ -94,7 +94,7 @@ export class Producer {
     if (claimedBytes === 0) return this.#diskRefusal() ?? 'lane-full';
 
     const ticket = this.control.takeTickets(group.lengths.length);
-    if (inLane) this.#sealGroup(group, this.frames, writer.offset, ticket);
+    if (inLane) this.#encodeGroup(group, this.frames, writer.offset, ticket);
     else if (!this.#writeAside(group, sizeBytes, ticket)) return 'disk-full';
     const writtenBytes = inLane ? sizeBytes : POINTER_BYTES;
     writer.publish(writtenBytes);
@@ -182,19 +182,19 @@ export class Producer {
     this.#nudge(stalled);
   }
 
-  #sealGroup(group: Group, region: Region, start: number, ticket: number): void {
+  #encodeGroup(group: Group, region: Region, start: number, ticket: number): void {
     const { lengths } = group;
     for (let index = 0, offset = start; index < lengths.length; offset += aligned(lengths[index++])) {
       group.fill(index, region, offset);
       const word = index < lengths.length - 1 ? lengths[index] | MORE : lengths[index];
-      seal(region, offset, word, ticket + index, this.#nonce, this.#salt);
+      writeRecordHeader(region, offset, word, ticket + index, this.#nonce, this.#salt);
     }
   }
 
   #writeAside(group: Group, sizeBytes: number, ticket: number): boolean {
     const { offset, position } = this.#writer;
     const contents = Region.of(Buffer.alloc(SIDE_HEADER_BYTES + sizeBytes));
-    this.#sealGroup(group, contents, SIDE_HEADER_BYTES, ticket);
+    this.#encodeGroup(group, contents, SIDE_HEADER_BYTES, ticket);
     try {
       writeSideFile(this.#folder, { lane: this.#file.index, ticket }, contents);
     } catch (error) {
@@ -202,7 +202,7 @@ export class Producer {
       throw error;
     }
     this.frames.floats[(offset + RECORD_HEADER_BYTES) >> 3] = sizeBytes;
-    seal(this.frames, offset, POINTER_BYTES | POINTER, ticket, this.#nonce, this.#salt);
+    writeRecordHeader(this.frames, offset, POINTER_BYTES | POINTER, ticket, this.#nonce, this.#salt);
     this.#sideFiles.push({ position, sizeBytes });
     return true;
   }

@@ -40,7 +40,14 @@ export function nonceAt(region: Region, offset: number): Nonce {
 }
 
 /** Fills in the header of a record whose payload is in place. */
-export function seal(region: Region, offset: number, word: number, ticket: number, nonce: Nonce, salt: number): void {
+export function writeRecordHeader(
+  region: Region,
+  offset: number,
+  word: number,
+  ticket: number,
+  nonce: Nonce,
+  salt: number,
+): void {
   const { words } = region;
   const index = offset >> 2;
   words[index] = word;

@@ -9,8 +9,8 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { codeOf } from '../base/errors.js';
 import { FORMAT_VERSION } from '../base/format.js';
-import { handOver } from '../base/ownership.js';
 import { Region } from '../base/region.js';
+import { handOver } from '../platform/file-owner.js';
 import { readHeader } from './mapped-file.js';
 import { intactSize, RECORD_HEADER_BYTES, ticketAt } from './record.js';
 

@@ -1,5 +1,5 @@
 import type { Message } from '../base/message.js';
-import { type Destination, RejectedError, UnreachableError } from '../forward/destination.js';
+import { type Destination, RejectedError, UnreachableError } from '../destinations/contract.js';
 
 /** Stands in for a broker. */
 export interface RecordingDestination<T = unknown> extends Destination<T> {

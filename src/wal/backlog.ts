@@ -6,13 +6,13 @@
  */
 import { SpillwayError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
-import { expiresAt } from '../protocol/envelope.js';
+import { expiresAt } from '../ring/envelope.js';
 import { sizeAt } from '../ring/record.js';
 import { Block, leftOf, progressKey, RecordState } from './block.js';
 import { BlockWriter, expiryKey } from './block-writer.js';
-import { LOST, parseBundle, type WalContext } from './bundle.js';
-import { type BacklogTally, noteBlocksGone } from './gone.js';
 import { after, compareKeys, type Key, Table, tallyOf } from './keys.js';
+import { LOST, parseRecordRow, type WalContext } from './record-row.js';
+import { type BacklogTally, noteBlocksGone } from './tombstones.js';
 
 export class Backlog {
   /** Waiting and held together. */
@@ -192,9 +192,9 @@ export class Backlog {
   #load(key: Key): Block {
     const { rows } = this.#context;
     this.#writer.freeze(key);
-    const bundle = parseBundle(key, rows.getListed(key), rows.salt);
+    const parsed = parseRecordRow(key, rows.getListed(key), rows.salt);
     const progress = rows.get(progressKey(key));
-    const block = new Block(key, bundle, progress?.intact ? progress.bytes : undefined);
+    const block = new Block(key, parsed, progress?.intact ? progress.bytes : undefined);
     this.#open.set(block.sequence, block);
     if (progress && !progress.intact) {
       // Without it the block's finished records come again, which is the safe side.
@@ -202,7 +202,7 @@ export class Backlog {
       rows.remove(progressKey(key));
       this.recount();
     }
-    if (!bundle.intact) this.#finishLost(block);
+    if (!parsed.intact) this.#finishLost(block);
     return block;
   }
 

@@ -1,8 +1,8 @@
 import type { Region } from '../base/region.js';
-import { expiresAt } from '../protocol/envelope.js';
-import type { WalContext } from './bundle.js';
+import { expiresAt } from '../ring/envelope.js';
 import { type Key, Table, tallyOf } from './keys.js';
 import { RecordBuffer } from './record-buffer.js';
+import type { WalContext } from './record-row.js';
 import { PART_BYTES } from './row-format.js';
 
 /** A trickle would make a block per commit, which drains slowly. Rewriting the last block is free up to a page. */

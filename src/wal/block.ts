@@ -5,9 +5,9 @@
  *   progress row | bytes left: f64 | next expiry: f64 | one byte per record, 1 if it is done |
  */
 import { Region } from '../base/region.js';
-import { expiresAt } from '../protocol/envelope.js';
-import { type Bundle, LOST } from './bundle.js';
+import { expiresAt } from '../ring/envelope.js';
 import { type Key, Table, type Tally, tallyOf } from './keys.js';
+import { LOST, type RecordRow } from './record-row.js';
 
 export const RecordState = { WAITING: 0, DONE: 1, HELD: 2 } as const;
 const PROGRESS_HEADER_BYTES = 16;
@@ -39,7 +39,7 @@ export class Block {
   heldCount = 0;
   changed = false;
 
-  constructor(key: Key, { region, offsets }: Bundle, progress: Buffer | undefined) {
+  constructor(key: Key, { region, offsets }: RecordRow, progress: Buffer | undefined) {
     this.key = key;
     this.rank = key[2];
     this.sequence = key[3];

@@ -13,8 +13,8 @@ import { closeSync } from 'node:fs';
 import { ABORT, open, type RootDatabase } from 'lmdb';
 import { SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
+import { allocate } from '../platform/system.js';
 import { openFile } from '../ring/mapped-file.js';
-import { allocate } from '../ring/system.js';
 import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
 import {
   joinParts,

@@ -1,10 +1,10 @@
 /** The store's JSON rows. */
 import { randomBytes } from 'node:crypto';
 import { FORMAT_VERSION } from '../base/format.js';
-import type { Overflow, QueueTotals } from '../protocol/reports.js';
+import type { Overflow, QueueTotals } from '../base/stats.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
-import type { BacklogTally, ShelfTally } from './gone.js';
 import { Table, type Tally } from './keys.js';
+import type { BacklogTally, SortedTally } from './tombstones.js';
 
 export interface StoreRow {
   format: number;
@@ -33,8 +33,8 @@ export interface QueueRow {
   /** `null` if the queue's declaration was lost and nobody has named it since. */
   name: string | null;
   backlog: BacklogTally;
-  delayed: ShelfTally;
-  dead: ShelfTally;
+  delayed: SortedTally;
+  dead: SortedTally;
   totals: QueueTotals;
   paused: boolean;
   /** The backlog may hold messages that are not due. Without it, one that came due stays due if the clock goes back. */

@@ -102,7 +102,7 @@ test('a queue that is paused, consumed or forwarded by the application is refuse
 test('a config module routes several queues', async () => {
   const path = await abandoned((store) => ['a', 'b'].map((name) => store.queue(name).push({ name })));
   const config = tempFile(
-    `import { redisList } from '${pathToFileURL(join(ROOT, 'dist/forward/redis/index.js'))}';
+    `import { redisList } from '${pathToFileURL(join(ROOT, 'dist/destinations/redis/index.js'))}';
     const list = (key, encode) => redisList({ url: '${server.url}', key, command: 'RPUSH', encode });
     setInterval(() => {}, 1000);
     export default { a: list('a'), b: { destination: list('b', ({ data }) => data.name), batchSize: 1 } };`,

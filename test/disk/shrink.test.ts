@@ -1,8 +1,8 @@
 import { cpSync, existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { CompactionPolicy } from '../../dist/recovery/compaction.js';
 import { verify } from '../../dist/recovery/index.js';
+import { CompactionPolicy } from '../../dist/wal/compaction.js';
 import { SteppedStore } from '../recovery/stepped-store.js';
 import { drain, numberIn, text, waitingIn } from '../recovery/support.js';
 import { openStore, range, tempFolder } from '../support/store.js';

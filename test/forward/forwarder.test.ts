@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BlockedError, RejectedError, UnreachableError } from 'spillway';
 import { expect, test } from 'vitest';
-import { dataPath } from '../../dist/protocol/folder.js';
+import { dataPath } from '../../dist/folder/folder.js';
 import { openStore, range, statsOf } from '../support/store.js';
 
 /** Records what it is sent. `before` may throw or wait. */

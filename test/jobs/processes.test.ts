@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { dataPath } from '../../dist/protocol/folder.js';
+import { dataPath } from '../../dist/folder/folder.js';
 import { startScript } from '../support/script.js';
 import { range, tempFolder } from '../support/store.js';
 import { AT_ONCE, ascending, CONSUMER, latch, numbersOf, openJobs, workplace } from './support.js';

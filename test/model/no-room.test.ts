@@ -1,7 +1,7 @@
 /** A disk with no room for a second copy of a large message, on the engine turned by hand. */
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { mapRecords } from '../../dist/client/messages.js';
-import { CellState } from '../../dist/protocol/board.js';
+import { CellState } from '../../dist/ipc/board.js';
 import { ticketAt } from '../../dist/ring/record.js';
 import { Rows } from '../../dist/wal/rows.js';
 import { range } from '../support/store.js';

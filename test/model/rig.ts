@@ -4,9 +4,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { toExtras } from '../../dist/client/push-options.js';
 import { Engine } from '../../dist/engine/engine.js';
-import { Board } from '../../dist/protocol/board.js';
-import { headerBytesOf, Kind, queueKeyOf, writeEnvelope } from '../../dist/protocol/envelope.js';
-import { Storage } from '../../dist/recovery/storage.js';
+import { Board } from '../../dist/ipc/board.js';
+import { openDataFile } from '../../dist/recovery/open.js';
+import { headerBytesOf, Kind, queueKeyOf, writeEnvelope } from '../../dist/ring/envelope.js';
 import { Producer } from '../../dist/ring/producer.js';
 
 const KILLED = new Error('killed');
@@ -19,13 +19,13 @@ export class Rig {
   errors = [];
   engine;
   #folder;
-  #storage;
+  #dataFile;
   #clients = new Set();
 
   static async start() {
     const rig = new Rig();
     rig.#folder = mkdtempSync(join(existsSync('/dev/shm') ? '/dev/shm' : tmpdir(), 'spillway-model-'));
-    rig.#storage = await Storage.open(rig.#folder, (error) => rig.errors.push(error));
+    rig.#dataFile = await openDataFile(rig.#folder, (error) => rig.errors.push(error));
     rig.restart();
     return rig;
   }
@@ -34,7 +34,7 @@ export class Rig {
   restart() {
     this.engine?.close();
     const clock = { wallMs: () => this.wallMs, steadyMs: () => this.steadyMs };
-    this.engine = new Engine(this.#folder, this.#storage, clock, ({ event, detail }) => {
+    this.engine = new Engine(this.#folder, this.#dataFile, clock, ({ event, detail }) => {
       if (event === 'error') this.errors.push(detail);
     });
   }
@@ -59,7 +59,7 @@ export class Rig {
 
   /** A turn in which the engine dies just `'before'` or just `'after'` its commit. Restart it next. */
   dieInTurn(moment, ...requests) {
-    const { rows } = this.#storage;
+    const { rows } = this.#dataFile;
     const { transact } = Object.getPrototypeOf(rows);
     const die = () => {
       throw KILLED;
@@ -71,7 +71,7 @@ export class Rig {
       });
       die();
     };
-    this.#storage.afterFailure = (error) => {
+    this.#dataFile.afterFailure = (error) => {
       throw error; // A dead engine does not get to recover.
     };
     try {
@@ -81,7 +81,7 @@ export class Rig {
       if (error !== KILLED) throw error;
     } finally {
       delete rows.transact;
-      delete this.#storage.afterFailure;
+      delete this.#dataFile.afterFailure;
     }
   }
 
@@ -113,7 +113,7 @@ export class Rig {
   async stop() {
     for (const client of this.#clients) this.kill(client);
     this.engine.close();
-    await this.#storage.close();
+    await this.#dataFile.close();
     rmSync(this.#folder, { recursive: true });
   }
 }

@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { mapRecords } from '../../dist/client/messages.js';
 import { Service } from '../../dist/engine/service.js';
-import { CellState, STAMP_LIMIT } from '../../dist/protocol/board.js';
+import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
 import { idAt } from '../../dist/ring/id.js';
 import { range } from '../support/store.js';
 import { Rig } from './rig.js';

@@ -1,7 +1,7 @@
 /** Three clients and a once-only broker, acting on the engine and the model alike. Each method is one kind of step. */
 import assert from 'node:assert/strict';
 import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
-import { CellState, STAMP_LIMIT } from '../../dist/protocol/board.js';
+import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
 import { ticketOf } from '../../dist/ring/id.js';
 import { ATTEMPTS, Model } from './model.js';
 

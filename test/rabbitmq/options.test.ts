@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { rabbitmq } from 'spillway/rabbitmq';
 import { expect, test } from 'vitest';
-import { toAddress } from '../../dist/forward/rabbitmq/address.js';
-import { queueTtlFor, TTL_DELAY_MAX_MS } from '../../dist/forward/rabbitmq/delay-queues.js';
-import { countNacks } from '../../dist/forward/rabbitmq/nacks.js';
+import { toAddress } from '../../dist/destinations/rabbitmq/address.js';
+import { queueTtlFor, TTL_DELAY_MAX_MS } from '../../dist/destinations/rabbitmq/delay-queues.js';
+import { countNacks } from '../../dist/destinations/rabbitmq/nacks.js';
 
 const url = 'amqp://127.0.0.1:1';
 

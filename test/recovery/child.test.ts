@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { ownerLockPath } from '../../dist/protocol/folder.js';
+import { ownerLockPath } from '../../dist/folder/folder.js';
 import { isHeld } from '../../dist/ring/mapped-file.js';
 import { startScript } from '../support/script.js';
 import { storeOf } from './support.js';
@@ -11,7 +11,7 @@ test('a check that is stuck dies with its parent, and frees the folder', async (
   const parent = startScript(
     `import { execFileSync } from 'node:child_process';
     import { rmSync } from 'node:fs';
-    import { identityPath, ownerLockPath } from './dist/protocol/folder.js';
+    import { identityPath, ownerLockPath } from './dist/folder/folder.js';
     import { isolate } from './dist/recovery/isolate.js';
     import { tryHold } from './dist/ring/mapped-file.js';
     const folder = JSON.parse(process.env.INPUT);

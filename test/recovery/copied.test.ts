@@ -6,7 +6,7 @@ import { quickFolder, SteppedStore } from './stepped-store.js';
 test('a copy of a store whose engine died in a turn is checked without a time limit', async () => {
   const [folder, copy] = [quickFolder(), quickFolder()];
   const store = await SteppedStore.open(folder);
-  store.storage.transact(() => {
+  store.dataFile.transact(() => {
     cpSync(folder, copy, { recursive: true });
     return { messageCount: 0, hasAdded: false };
   });

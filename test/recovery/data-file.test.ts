@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { open as openLmdb } from 'lmdb';
 import { open } from 'spillway';
 import { describe, expect, test } from 'vitest';
-import { queueKeyOf } from '../../dist/protocol/envelope.js';
 import { verify } from '../../dist/recovery/index.js';
-import { Seal } from '../../dist/recovery/seal.js';
+import { queueKeyOf } from '../../dist/ring/envelope.js';
 import { Table } from '../../dist/wal/keys.js';
 import { Rows } from '../../dist/wal/rows.js';
+import { ShutdownMarker } from '../../dist/wal/shutdown-marker.js';
 import { ROOT } from '../support/run.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import {
@@ -29,9 +29,9 @@ const dataOf = (path) => join(path, 'data.mdb');
 
 /** As when a disk rots: the file has changed, and its size and times have not. */
 function hideChange(path) {
-  const seal = new Seal(path, 0);
-  seal.renew(statSync(dataOf(path)));
-  seal.close();
+  const marker = new ShutdownMarker(path, 0);
+  marker.renew(statSync(dataOf(path)));
+  marker.close();
 }
 
 function scramble(path, kind) {

@@ -33,9 +33,9 @@ function cutPower(folder, snapshots, random) {
   }
 }
 
-function pretendOtherBoot({ storage }) {
-  storage.transact(() => {
-    storage.rows.putJson(STORE_KEY, { ...storage.rows.getJson(STORE_KEY), boot: 'an earlier boot' });
+function pretendOtherBoot({ dataFile }) {
+  dataFile.transact(() => {
+    dataFile.rows.putJson(STORE_KEY, { ...dataFile.rows.getJson(STORE_KEY), boot: 'an earlier boot' });
     return { messageCount: 0, hasAdded: false };
   });
 }

@@ -19,7 +19,7 @@ test('large messages are found in the raw bytes of a file that has been compacte
     store.ask('flush', {});
   }
   for (const _ of range(30)) store.deliver(1);
-  store.storage.finish();
+  store.dataFile.finish();
   store.abandon();
   expect(statSync(file).size).toBeLessThan(10 * MiB);
   overwrite(file, 0, junk(8192));

@@ -4,8 +4,8 @@ import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { aligned, Region } from '../../dist/base/region.js';
 import { Engine } from '../../dist/engine/engine.js';
-import { bodyAt, Kind, PLAIN_HEADER_BYTES, queueKeyOf, writeEnvelope } from '../../dist/protocol/envelope.js';
-import { Storage } from '../../dist/recovery/storage.js';
+import { openDataFile } from '../../dist/recovery/open.js';
+import { bodyAt, Kind, PLAIN_HEADER_BYTES, queueKeyOf, writeEnvelope } from '../../dist/ring/envelope.js';
 import { idAt } from '../../dist/ring/id.js';
 import { Producer } from '../../dist/ring/producer.js';
 import { sizeAt } from '../../dist/ring/record.js';
@@ -34,7 +34,7 @@ export class SteppedStore {
 
   static async open(folder, laneCount = 1, laneBytes = 65_536) {
     const store = new SteppedStore();
-    store.storage = await Storage.open(folder, (error) => store.errors.push(error));
+    store.dataFile = await openDataFile(folder, (error) => store.errors.push(error));
     store.folder = folder;
     store.restartEngine();
     store.ask('flush', {});
@@ -46,7 +46,7 @@ export class SteppedStore {
   restartEngine() {
     this.engine?.close();
     const clock = { wallMs: () => 1_700_000_000_000, steadyMs: () => this.steadyMs };
-    this.engine = new Engine(this.folder, this.storage, clock, ({ event, detail }) => {
+    this.engine = new Engine(this.folder, this.dataFile, clock, ({ event, detail }) => {
       if (event === 'error') this.errors.push(detail);
     });
   }
@@ -101,6 +101,6 @@ export class SteppedStore {
   abandon() {
     for (const producer of this.producers) producer.close();
     this.engine.close();
-    this.storage.close();
+    this.dataFile.close();
   }
 }

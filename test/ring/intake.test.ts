@@ -1,11 +1,11 @@
 import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { checkPlatform } from '../../dist/platform/system.js';
 import { Control } from '../../dist/ring/control.js';
 import { formatId } from '../../dist/ring/id.js';
 import { Intake } from '../../dist/ring/intake.js';
 import { Producer } from '../../dist/ring/producer.js';
-import { checkPlatform } from '../../dist/ring/system.js';
 import { range, tempFolder } from '../support/store.js';
 
 /** A ring with no engine, whose records each carry one number. */

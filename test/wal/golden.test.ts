@@ -5,18 +5,18 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { FORMAT_VERSION } from '../../dist/base/format.js';
 import { aligned, Region } from '../../dist/base/region.js';
-import { Board } from '../../dist/protocol/board.js';
-import { Kind, queueKeyOf, writeEnvelope } from '../../dist/protocol/envelope.js';
-import { writeIdentity } from '../../dist/protocol/folder.js';
+import { writeIdentity } from '../../dist/folder/folder.js';
+import { Board } from '../../dist/ipc/board.js';
 import { verify } from '../../dist/recovery/index.js';
-import { Seal } from '../../dist/recovery/seal.js';
 import { Control } from '../../dist/ring/control.js';
+import { Kind, queueKeyOf, writeEnvelope } from '../../dist/ring/envelope.js';
 import { LaneFile } from '../../dist/ring/lane-file.js';
-import { MORE, seal } from '../../dist/ring/record.js';
+import { MORE, writeRecordHeader } from '../../dist/ring/record.js';
 import { writeSideFile } from '../../dist/ring/side-file.js';
 import { Block } from '../../dist/wal/block.js';
 import { writeValue } from '../../dist/wal/row-format.js';
 import { newQueueRow, newStoreRow } from '../../dist/wal/schema.js';
+import { ShutdownMarker } from '../../dist/wal/shutdown-marker.js';
 import { overwrite } from '../recovery/support.js';
 import { ROOT } from '../support/run.js';
 import { openStore, range, tempFolder } from '../support/store.js';
@@ -37,7 +37,7 @@ function dump(bytes) {
 function record(extras, flags = 0) {
   const region = blank(200);
   const length = writeEnvelope(region, 0, queueKeyOf('q'), 1_700_000_000_000, Kind.raw, extras, 'héllo');
-  seal(region, 0, length | flags, 1234, [5, 6], SALT);
+  writeRecordHeader(region, 0, length | flags, 1234, [5, 6], SALT);
   return Region.of(region.bytes.subarray(0, aligned(length)));
 }
 
@@ -155,11 +155,11 @@ test('the other files', () => {
     0 5350534401000000"
   `);
 
-  const dataSeal = new Seal(folder, 2);
-  dataSeal.renew({ ino: 3, size: 4, mtimeMs: 5 });
-  dataSeal.noteCommit(6, 7);
-  dataSeal.condemn();
-  dataSeal.close();
+  const marker = new ShutdownMarker(folder, 2);
+  marker.renew({ ino: 3, size: 4, mtimeMs: 5 });
+  marker.noteCommit(6, 7);
+  marker.markDamaged();
+  marker.close();
   expect(dumpOf('data.seal')).toMatchInlineSnapshot(`
     "65536 bytes
     0 5350534c01000000

@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { aligned, Region } from '../../dist/base/region.js';
-import { Kind, PLAIN_HEADER_BYTES, writeEnvelope } from '../../dist/protocol/envelope.js';
-import { intactSize, seal, sizeAt } from '../../dist/ring/record.js';
-import { LOST, parseBundle } from '../../dist/wal/bundle.js';
+import { Kind, PLAIN_HEADER_BYTES, writeEnvelope } from '../../dist/ring/envelope.js';
+import { intactSize, sizeAt, writeRecordHeader } from '../../dist/ring/record.js';
 import { compareKeys, Table } from '../../dist/wal/keys.js';
+import { LOST, parseRecordRow } from '../../dist/wal/record-row.js';
 import { readValue, statedSize, VALUE_MAX_BYTES, writeValue } from '../../dist/wal/row-format.js';
 
 const SALT = 0x5eed;
@@ -18,7 +18,7 @@ const anyFlips = fc.array(fc.record({ at: fc.nat(), bits: fc.integer({ min: 1, m
 
 function record(body, ticket, salt = SALT) {
   const region = Region.of(Buffer.alloc(aligned(PLAIN_HEADER_BYTES + body.length)));
-  seal(region, 0, writeEnvelope(region, 0, QUEUE, 0, Kind.bytes, undefined, body), ticket, [1, 2], salt);
+  writeRecordHeader(region, 0, writeEnvelope(region, 0, QUEUE, 0, Kind.bytes, undefined, body), ticket, [1, 2], salt);
   return region.bytes;
 }
 
@@ -30,7 +30,7 @@ function flipped(bytes, flips) {
 
 function recordsOf(records, bytes) {
   const key = [Table.BLOCK, QUEUE, 0, 1, records.length, Buffer.concat(records).length];
-  const { region, offsets } = parseBundle(key, { bytes, intact: false }, SALT);
+  const { region, offsets } = parseRecordRow(key, { bytes, intact: false }, SALT);
   expect(offsets).toHaveLength(records.length);
   return offsets.map((at) => (at === LOST ? undefined : region.bytes.subarray(at, at + sizeAt(region, at))));
 }

@@ -3,7 +3,7 @@ import { codeOf, messageOf } from '../../base/errors.js';
 import { aligned } from '../../base/region.js';
 import { DURATION_MAX_MS, extrasOfEncoded } from '../../client/push-options.js';
 import type { EncodedMessage, Store } from '../../index.js';
-import { headerBytesOf, PRIORITY_MAX, PRIORITY_MIN } from '../../protocol/envelope.js';
+import { headerBytesOf, PRIORITY_MAX, PRIORITY_MIN } from '../../ring/envelope.js';
 import { type Arguments, type Command, CommandError, Exit, usageError } from '../command.js';
 import { badLine, Input } from '../input.js';
 import { LineReader, type ValueOptions } from '../line-reader.js';

@@ -2,7 +2,7 @@ import { SpillwayError } from '../../base/errors.js';
 import type { Headers } from '../../base/message.js';
 import { checkOptions, rule } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
-import { attemptsAt, enqueuedAt } from '../../protocol/envelope.js';
+import { attemptsAt, enqueuedAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { parseLabelsAt } from '../messages.js';
 import { retryDelay } from './options.js';

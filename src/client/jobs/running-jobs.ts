@@ -2,7 +2,7 @@ import { messageOf, SpillwayError } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import { checkValue } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
-import { CellState } from '../../protocol/board.js';
+import { CellState } from '../../ipc/board.js';
 import { decodeAt } from '../codecs.js';
 import type { Session } from '../session.js';
 import { type Outcomes, type Run, RunningJob } from './job.js';

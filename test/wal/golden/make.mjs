@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { open, UnrecoverableError } from 'spillway';
 import { FORMAT_VERSION } from '../../../dist/base/format.js';
-import { Kind, PLAIN_HEADER_BYTES, queueKeyOf, writeEnvelope } from '../../../dist/protocol/envelope.js';
+import { Kind, PLAIN_HEADER_BYTES, queueKeyOf, writeEnvelope } from '../../../dist/ring/envelope.js';
 import { Producer } from '../../../dist/ring/producer.js';
 
 const CENTURY_MS = 100 * 365 * 86_400_000;

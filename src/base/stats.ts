@@ -1,0 +1,63 @@
+/** What the engine tells users about a store. These types are public. */
+import type { ForwarderState } from './message.js';
+
+export type Overflow = 'reject' | 'drop-oldest';
+export type DropReason = 'expired' | 'overflow' | 'purged';
+
+/** Counts since the queue was first used. They survive restarts. */
+export interface QueueTotals {
+  pushed: number;
+  delivered: number;
+  retried: number;
+  dead: number;
+  dropped: number;
+  /** The time from push to delivery, summed over all delivered messages. */
+  residenceMs: number;
+}
+
+export interface QueueStats {
+  waiting: number;
+  delayed: number;
+  /** Running in a consumer, or out with a forwarder. A job that is only prefetched counts as waiting. */
+  active: number;
+  dead: number;
+  /** The same as `totals.dropped`. */
+  dropped: number;
+  /** The age of the oldest waiting or active message at the head of a priority; 0 if there is none. */
+  oldestAgeMs: number;
+  usedBytes: number;
+  paused: boolean;
+  totals: QueueTotals;
+  /** Over the last few seconds. */
+  pushedPerSecond: number;
+  deliveredPerSecond: number;
+  forwarder?: { state: ForwarderState; lastError: string | null; perSecond: number };
+}
+
+export interface StoreStats {
+  usedBytes: number;
+  maxBytes: number;
+  usageRatio: number;
+  /** When the store will be full if it keeps growing as in the last few seconds; `null` if it is not growing. */
+  fullInMs: number | null;
+  queues: Record<string, QueueStats>;
+}
+
+export interface Outcome {
+  id: string;
+  outcome: 'completed' | 'retried' | 'failed';
+  attempt: number;
+  enqueuedAt: number;
+  finishedAt: number;
+  error?: string;
+}
+
+/** Every thread that has the store open hears these. */
+export interface EngineEvents {
+  down: { queue: string; reason: string };
+  blocked: { queue: string; reason: string };
+  up: { queue: string };
+  drop: { queue: string; count: number; reason: DropReason };
+  dead: { queue: string; id: string; reason: string };
+  pressure: { usedBytes: number; maxBytes: number; usageRatio: number };
+}

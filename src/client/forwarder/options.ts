@@ -1,0 +1,50 @@
+import {
+  callable,
+  checkOptions,
+  checkValue,
+  integer,
+  invalidOption,
+  number,
+  object,
+  rate,
+  TIMER_MAX_MS,
+} from '../../base/options.js';
+import type { Destination } from '../../destinations/contract.js';
+
+export interface ForwardOptions {
+  /** The most messages in one `send`. Default: the destination's choice, else 1,000. A batch also ends at 1 MiB. */
+  batchSize?: number;
+  /** Where the ramp after an outage starts; it doubles each second. Default 2,000; `Infinity` for no ramp. */
+  initialPerSecond?: number;
+  /** A hard cap for the whole folder. Any second may exceed it by one burst, a twentieth of it. */
+  maxPerSecond?: number;
+  /** Holds back whatever would make the remote queue longer than this. */
+  maxRemoteDepth?: number;
+  /** How long one `send` may take before it counts as unreachable. Default 30,000. */
+  timeoutMs?: number;
+}
+
+const batchSize = integer(1, 100_000);
+
+export function forwardSettings<T>(destination: Destination<T>, options: ForwardOptions): Required<ForwardOptions> {
+  checkValue('forward', 'destination', destination, object);
+  checkValue('forward', 'destination.send', destination.send, callable);
+  checkValue('forward', 'destination.batchSize', destination.batchSize ?? 1, batchSize);
+  checkOptions('forward', options, {
+    batchSize,
+    initialPerSecond: rate,
+    maxPerSecond: rate,
+    maxRemoteDepth: integer(1),
+    timeoutMs: number(1, TIMER_MAX_MS),
+  });
+  if (options.maxRemoteDepth !== undefined && !destination.depth) {
+    throw invalidOption('forward: maxRemoteDepth needs a destination that can tell its depth, and this one cannot.');
+  }
+  return {
+    batchSize: options.batchSize ?? destination.batchSize ?? 1000,
+    initialPerSecond: options.initialPerSecond ?? 2000,
+    maxPerSecond: options.maxPerSecond ?? Infinity,
+    maxRemoteDepth: options.maxRemoteDepth ?? Infinity,
+    timeoutMs: options.timeoutMs ?? 30_000,
+  };
+}

@@ -1,0 +1,98 @@
+import { randomBytes } from 'node:crypto';
+import type { Failure } from '../../base/failure.js';
+import type { Message } from '../../base/message.js';
+import type { Destination } from '../../destinations/contract.js';
+import type { Link, StandingCall } from '../../ipc/link.js';
+import { mapRecords, RecordMessage } from '../messages.js';
+import type { Session } from '../session.js';
+import type { Batch, Source, Status } from './source.js';
+
+/** A forwarder's side of the protocol. Its epoch is random, so a copied folder never shares one with its original. */
+export class QueueSource<T> implements Source<T> {
+  readonly #link: Link;
+  readonly #caller: { queue: string; epoch: string; holder: number };
+  readonly #onceOnly: boolean;
+  readonly #sendEarly: boolean;
+  readonly #ended: () => void;
+  #waiting: StandingCall<unknown> | undefined;
+  #nextNumber = 1;
+  #burialCount = 0;
+  #status: Status | undefined;
+
+  constructor(session: Session, queue: string, destination: Destination<T>, ended: () => void) {
+    this.#link = session.link;
+    this.#caller = { queue, epoch: randomBytes(12).toString('hex'), holder: session.producer.holder };
+    this.#onceOnly = destination.onceOnly === true;
+    this.#sendEarly = destination.sendEarly === true;
+    this.#ended = ended;
+    this.#link.onConnect.add(this.#retell);
+  }
+
+  get isBurying(): boolean {
+    return this.#burialCount > 0;
+  }
+
+  async claim(): Promise<boolean> {
+    return (await this.#wait(this.#link.standing('claim', this.#caller))) !== undefined;
+  }
+
+  async take(count: number, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined> {
+    const request = {
+      ...this.#caller,
+      number: this.#nextNumber++,
+      holding: holding && { epoch: holding.epoch, number: holding.number },
+      count,
+      onceOnly: this.#onceOnly,
+      sendEarly: this.#sendEarly,
+    };
+    const reply = await this.#wait(this.#link.standing('takeBatch', request, lazy));
+    if (!reply) return undefined;
+    const { epoch, number, more } = reply;
+    const messages = mapRecords(reply.records, (region, offset) => new RecordMessage<T>(region, offset));
+    return { epoch, number, messages, more, inDoubt: epoch !== this.#caller.epoch };
+  }
+
+  cancel(): void {
+    this.#waiting?.cancel();
+  }
+
+  settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void {
+    const tickets = some?.map(RecordMessage.ticketOf);
+    const request = { queue: this.#caller.queue, batch: { epoch, number }, tickets, failures };
+    const { result } = this.#link.standing('settle', request, !failures);
+    if (!failures) return;
+    this.#burialCount++;
+    void result.then(() => this.#burialCount--);
+  }
+
+  rewind(keep: Batch<T> | undefined, resign = false): void {
+    const number = keep?.epoch === this.#caller.epoch ? keep.number : undefined;
+    this.#link.standing('rewind', { ...this.#caller, keep: number, resign });
+  }
+
+  report(status: Status, event?: 'down' | 'blocked' | 'up'): void {
+    this.#status = status;
+    this.#link.standing('report', { ...this.#caller, ...status, event });
+  }
+
+  async drained(signal: AbortSignal): Promise<void> {
+    await this.#link.call('empty', { queue: this.#caller.queue, delayedToo: this.#sendEarly }, signal);
+  }
+
+  async resign(keep: Batch<T> | undefined): Promise<void> {
+    this.#link.onConnect.delete(this.#retell);
+    this.cancel();
+    this.rewind(keep, true);
+    await this.#link.settled();
+    this.#ended();
+  }
+
+  readonly #retell = (): void => {
+    if (this.#status) this.report(this.#status);
+  };
+
+  #wait<Result>(call: StandingCall<Result>): Promise<Result | undefined> {
+    this.#waiting = call;
+    return call.result;
+  }
+}

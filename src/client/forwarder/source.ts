@@ -1,0 +1,36 @@
+import type { Failure } from '../../base/failure.js';
+import type { ForwarderState, Message } from '../../base/message.js';
+
+export interface Batch<T> {
+  readonly epoch: string;
+  readonly number: number;
+  /** Those not yet settled. */
+  messages: readonly Message<T>[];
+  /** It may have reached the destination already. */
+  inDoubt: boolean;
+  /** More were waiting when it was taken. */
+  readonly more: boolean;
+}
+
+export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;
+
+/** A queue as a forwarder sees it. Changes take effect in the order made, and survive a change of owner. */
+export interface Source<T> {
+  /** Resolves true once this is the queue's one forwarder, or false on `cancel`. */
+  claim(): Promise<boolean>;
+  /** The next batch after `holding`, once there is one; `undefined` on `cancel`. If `lazy`, it may take a moment longer. */
+  take(count: number, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined>;
+  /** Ends a `claim` or `take` that is waiting. */
+  cancel(): void;
+  /** Removes some or all of a batch from the queue: as delivered, or as dead letters with one failure each. */
+  settle(batch: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void;
+  /** Some of the dead letters given to `settle` are not yet durable. */
+  readonly isBurying: boolean;
+  /** Puts back every batch that was taken and not settled, except `keep`. */
+  rewind(keep: Batch<T> | undefined): void;
+  report(status: Status, event?: 'down' | 'blocked' | 'up'): void;
+  /** Resolves once nothing is left that could be sent now. */
+  drained(signal: AbortSignal): Promise<void>;
+  /** Like `rewind`, and lets another forwarder take over. Never rejects, and gives up on a frozen owner. */
+  resign(keep: Batch<T> | undefined): Promise<void>;
+}

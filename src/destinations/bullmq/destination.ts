@@ -1,0 +1,125 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Job, Queue } from 'bullmq';
+import type { Message } from '../../base/message.js';
+import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
+import { type Destination, RejectedError, type SendContext } from '../contract.js';
+import { prepareEach } from '../prepare.js';
+import { QueueConnection } from './connection.js';
+import { checkJob, type JobSpec, toJob } from './job.js';
+
+export interface BullmqOptions<T = unknown> {
+  /** The job's data, in place of the message's value. If it throws, that message becomes a dead letter. */
+  encode?(message: Message<T>): unknown;
+}
+
+// biome-ignore lint/suspicious/noExplicitAny: a Queue's types are invariant, so only `any` admits them all.
+export type AnyQueue = Queue<any, any, any, any, any, any>;
+
+/** What `buffered` has returned. Forwarding to one of these would push each job back into the store. */
+export const bufferedQueues = new WeakSet<object>();
+
+const BULLMQ_QUEUE = rule('a BullMQ Queue on Redis that is not already buffered', (value) => {
+  const queue = value as Queue | undefined;
+  return typeof queue?.addBulk === 'function' && !!queue.backend?.client && !bufferedQueues.has(queue);
+});
+
+/** Adds each message to a BullMQ queue as a job with the message's id, at least once. The queue stays yours to close. */
+export function bullmq<T = unknown>(queue: AnyQueue, options: BullmqOptions<T> = {}): Destination<T> {
+  checkValue('bullmq', 'queue', queue, BULLMQ_QUEUE);
+  checkOptions('bullmq', options, { encode: callable });
+  // Bad default options would otherwise fail every message.
+  checkJob('bullmq', queue, { name: queue.name, data: 0 });
+  return new BullmqDestination(queue, options);
+}
+
+const JOBS_PER_PART = 125;
+
+class BullmqDestination<T> implements Destination<T> {
+  readonly sendEarly = true;
+  readonly batchSize = 2000;
+  readonly #queue: Queue;
+  readonly #options: BullmqOptions<T>;
+  readonly #connection: QueueConnection;
+  /** Ids added by a call that ended after the forwarder had stopped waiting for it. */
+  readonly #addedLate = new Set<string>();
+  /** The next jobs may have been sent before, by this process or by one that died. */
+  #mayRepeat = true;
+
+  constructor(queue: Queue, options: BullmqOptions<T>) {
+    this.#queue = queue;
+    this.#options = options;
+    this.#connection = new QueueConnection(queue);
+  }
+
+  async send(messages: readonly Message<T>[], { signal }: SendContext): Promise<void> {
+    await this.#connection.use(signal, async () => {
+      await this.#add(messages.filter(({ id }) => !this.#addedLate.has(id)));
+      for (const { id } of messages) this.#addedLate.add(id);
+    });
+    // The forwarder was still waiting.
+    for (const { id } of messages) this.#addedLate.delete(id);
+  }
+
+  depth({ signal }: Pick<SendContext, 'signal'>): Promise<number> {
+    return this.#connection.use(signal, () => this.#queue.getJobCountByTypes('waiting', 'prioritized'));
+  }
+
+  async #add(messages: readonly Message<T>[]): Promise<void> {
+    const jobs: Required<JobSpec>[] = [];
+    prepareEach(messages, (message) => jobs.push(toJob(this.#queue, message, this.#options.encode)));
+    const mayRepeatNext = this.#mayRepeat && (await this.#removeHalfAdded(jobs));
+    this.#mayRepeat = true;
+    const added = await this.#addInParts(jobs);
+    this.#mayRepeat = mayRepeatNext;
+
+    // A skipped job leaves the list of ids short, and no id can then be matched to its job.
+    if (added.some(({ id }) => id === undefined)) throw new Error('BullMQ added only part of the batch');
+    // A refusal comes as a negative number in place of the id.
+    const refused = messages.filter((_, index) => typeof added[index].id === 'number');
+    if (refused.length === 0) return;
+    const delivered = messages.filter((message) => !refused.includes(message));
+    const reason = "BullMQ refused the job: its parent is missing, or its id belongs to another parent's child.";
+    throw new RejectedError(idsOf(refused), reason, { delivered: idsOf(delivered) });
+  }
+
+  /** Redis works on one part while BullMQ builds the next, and the event loop turns in between. */
+  async #addInParts(jobs: Required<JobSpec>[]): Promise<Job[]> {
+    const parts: Promise<Job[]>[] = [];
+    let hasFailed = false;
+    for (let start = 0; start < jobs.length && !hasFailed; start += JOBS_PER_PART) {
+      const part = this.#queue.addBulk(jobs.slice(start, start + JOBS_PER_PART));
+      parts.push(part);
+      part.catch(() => {
+        hasFailed = true;
+      });
+      await nextTurn();
+    }
+    await Promise.allSettled(parts);
+    return (await Promise.all(parts)).flat();
+  }
+
+  /**
+   * BullMQ stores a job and then lists it. If Redis refused the second step, the job is in no list, yet adding it again
+   * passes for a duplicate and succeeds. Returns whether any of the jobs was there already.
+   */
+  async #removeHalfAdded(jobs: readonly Required<JobSpec>[]): Promise<boolean> {
+    const found = await Promise.all(
+      jobs.map(async ({ opts }) => {
+        const id = opts.jobId as string;
+        const job = await this.#queue.getJob(id).catch(ignoreWrongType);
+        if ((await job?.getState()) === 'unknown') await this.#queue.remove(id);
+        return job !== undefined;
+      }),
+    );
+    return found.includes(true);
+  }
+}
+
+function idsOf(messages: readonly Message[]): string[] {
+  return messages.map(({ id }) => id);
+}
+
+/** A user's jobId may name a key that is no job. That must not hold up the rest. */
+function ignoreWrongType(error: Error): undefined {
+  if (!error.message.startsWith('WRONGTYPE')) throw error;
+}

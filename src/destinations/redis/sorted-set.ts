@@ -1,0 +1,49 @@
+import { pack } from 'msgpackr';
+import type { Message } from '../../base/message.js';
+import { boolean, callable, checkOptions, required } from '../../base/options.js';
+import type { Destination } from '../contract.js';
+import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from './destination.js';
+
+export interface RedisSortedSetOptions<T = unknown> extends RedisDestinationOptions<T> {
+  /** A finite number, such as `message.priority` or `message.dueAt / 1000`. */
+  score(message: Message<T>): number;
+  /** Hand over delayed messages at once, for consumers that wait until the score is due. Default: false. */
+  sendEarly?: boolean;
+}
+
+const RULES = { ...COMMON_RULES, score: required(callable), sendEarly: boolean };
+
+/** Adds each message to a Redis sorted set, once. Equal members merge, so the default member is `{ id, data }`. */
+export function redisSortedSet<T = unknown>(options: RedisSortedSetOptions<T>): Destination<T> {
+  checkOptions('redisSortedSet', options, RULES);
+  const { score, sendEarly = false } = options;
+  const destination = redisDestination<T>(options, {
+    call: 'redisSortedSet',
+    lengthCommand: 'ZCARD',
+    batchSize: 2000,
+    writeBlob: `call('ZADD', key, cmsgpack.unpack(blob))`,
+    body: toMember,
+    addValues(values, member, message) {
+      const value = score(message);
+      // Redis would refuse it half way through the batch.
+      if (!Number.isFinite(value)) throw new TypeError('score must return a finite number.');
+      values.push(String(value), member);
+    },
+  });
+  return { ...destination, sendEarly };
+}
+
+/** The id comes first: Redis orders equal scores by member, and ids sort in the order of pushing. */
+function toMember({ id, bytes, codec }: Message): string | Uint8Array {
+  switch (codec) {
+    case 'json':
+      return `{"id":"${id}","data":${bytes.toString()}}`;
+    case 'msgpack':
+      // The stored bytes take the place of the one-byte nil.
+      return Buffer.concat([pack({ id, data: null }).subarray(0, -1), bytes]);
+    case 'raw':
+      return JSON.stringify({ id, data: bytes.toString() });
+    case 'bytes':
+      return JSON.stringify({ id, data: bytes.toString('base64') });
+  }
+}

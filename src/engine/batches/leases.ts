@@ -1,0 +1,135 @@
+/**
+ * The engine's side of forwarding: who forwards each queue, and which batches are out.
+ *
+ * F1  A batch is committed before the forwarder sees it, so after any crash it can be sent again exactly as it was.
+ * F2  A queue keeps its forwarder for as long as that thread lives, through takeovers too.
+ * F3  A once-only batch whose forwarder has gone may or may not have arrived. It stays held, out of reach of expiry
+ *     and purge, until the next forwarder has sent it again under its first name.
+ */
+import type { Answer, BatchName, Request } from '../../ipc/calls.js';
+import { sizeAt, ticketAt } from '../../ring/record.js';
+import { type Block, RecordState } from '../../wal/block.js';
+import type { BatchRow } from '../../wal/schema.js';
+import { type Context, NOT_YET, type NotYet } from '../context.js';
+import type { Catalog } from '../queues/catalog.js';
+import type { QueueState } from '../queues/queue-state.js';
+import { RecordRuns } from '../record-runs.js';
+
+function isNamed(batch: BatchName, name: BatchName | undefined): boolean {
+  return batch.number === name?.number && batch.epoch === name.epoch;
+}
+
+export class BatchLeases {
+  readonly #context: Context;
+  readonly #catalog: Catalog;
+
+  constructor(context: Context, catalog: Catalog) {
+    this.#context = context;
+    this.#catalog = catalog;
+    for (const queue of catalog.queues.values()) {
+      for (const batch of queue.row.batches) {
+        this.#each(queue, batch, RecordState.WAITING, (block, index) => queue.backlog.hold(block, index));
+      }
+    }
+  }
+
+  /** Frees the queues whose forwarder has died. */
+  collect(): void {
+    for (const queue of this.#catalog.queues.values()) {
+      const { forwarder } = queue.row;
+      if (!forwarder || this.#context.isAlive(forwarder.holder)) continue;
+      this.#catalog.touch(queue).row.forwarder = null;
+      this.putBack(queue, (batch) => !batch.onceOnly); // F3
+    }
+  }
+
+  claim(queue: QueueState, { epoch, holder }: Request<'claim'>): boolean {
+    if (!queue.row.forwarder && this.#context.isAlive(holder))
+      this.#catalog.touch(queue).row.forwarder = { epoch, holder };
+    return queue.row.forwarder?.epoch === epoch;
+  }
+
+  take(queue: QueueState, request: Request<'takeBatch'>): Answer<'takeBatch'> | NotYet {
+    if (!this.claim(queue, request) || queue.row.paused) return NOT_YET;
+    const { epoch, number, holding, onceOnly, sendEarly } = request;
+    const records = new RecordRuns();
+    let batch = queue.row.batches.find((recorded) => !isNamed(recorded, holding));
+    if (batch) {
+      this.#each(queue, batch, RecordState.HELD, ({ region, offsets }, index) => {
+        records.append(region, offsets[index], sizeAt(region, offsets[index]));
+      });
+      if (records.count === 0) {
+        // Damage has taken all of it.
+        this.putBack(queue, (other) => other === batch);
+        return this.take(queue, request);
+      }
+    } else {
+      if (sendEarly && queue.row.delayed.count > 0) this.#catalog.touch(queue).promoteEarly();
+      if (queue.backlog.waitingCount === 0) return NOT_YET;
+      batch = { epoch, number, onceOnly, spans: this.#fill(this.#catalog.touch(queue), request, records) };
+      if (records.count === 0) return NOT_YET;
+      queue.row.batches.push(batch); // F1
+    }
+    const more =
+      queue.backlog.waitingCount > 0 ||
+      batch !== queue.row.batches.at(-1) ||
+      (sendEarly && queue.row.delayed.count > 0);
+    return { epoch: batch.epoch, number: batch.number, records: records.finish(), more };
+  }
+
+  settle(queue: QueueState, { batch: name, tickets, failures }: Request<'settle'>): void {
+    const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
+    if (!batch) return;
+    const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, failures?.[place]]));
+    let leftCount = 0;
+    this.#each(queue, batch, RecordState.HELD, (block, index) => {
+      const ticket = ticketAt(block.region, block.offsets[index]);
+      const failure = chosen?.get(ticket);
+      if (chosen && !chosen.has(ticket)) leftCount++;
+      else if (failure) queue.bury(block, index, failure, 1);
+      else queue.deliver(block, index);
+    });
+    if (leftCount === 0) queue.row.batches = queue.row.batches.filter((other) => other !== batch);
+  }
+
+  rewind(queue: QueueState, { epoch, keep, resign }: Request<'rewind'>): void {
+    this.putBack(queue, (batch) => batch.epoch === epoch && batch.number !== keep);
+    if (resign && queue.row.forwarder?.epoch === epoch) this.#catalog.touch(queue).row.forwarder = null;
+  }
+
+  putBack(queue: QueueState, selects: (batch: BatchRow) => boolean): void {
+    for (const batch of queue.row.batches.filter(selects)) {
+      this.#each(queue, batch, RecordState.HELD, (block, index) => queue.release(block, index));
+    }
+    queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
+  }
+
+  #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordRuns): BatchRow['spans'] {
+    const limitBytes = this.#catalog.handOutBytes;
+    const spans: BatchRow['spans'] = [];
+    let span: BatchRow['spans'][number] | undefined;
+    while (records.count < count) {
+      const block = queue.nextReady(sendEarly);
+      if (!block) break;
+      const { region, next: index } = block;
+      const sizeBytes = sizeAt(region, block.offsets[index]);
+      if (records.count > 0 && records.sizeBytes + sizeBytes > limitBytes) break;
+      records.append(region, block.offsets[index], sizeBytes);
+      queue.backlog.hold(block, index);
+      if (span?.[1] !== block.sequence || span[3] !== index) {
+        span = [block.rank, block.sequence, index, index];
+        spans.push(span);
+      }
+      span[3]++;
+    }
+    return spans;
+  }
+
+  #each(queue: QueueState, { spans }: BatchRow, state: number, visit: (block: Block, index: number) => void): void {
+    const { backlog } = this.#catalog.touch(queue);
+    for (const [rank, sequence, start, end] of spans) {
+      const block = backlog.block(rank, sequence);
+      for (let index = start; block && index < end; index++) if (block.states[index] === state) visit(block, index);
+    }
+  }
+}

@@ -1,0 +1,168 @@
+/** Which consumer gets which jobs: fair shares, rate limits, urgent work first, and suspects alone. */
+import { TokenBucket } from '../../base/token-bucket.js';
+import type { Answer, Request } from '../../ipc/calls.js';
+import { crashesAt, expiresAt, extrasAt } from '../../ring/envelope.js';
+import { sizeAt } from '../../ring/record.js';
+import type { Block } from '../../wal/block.js';
+import { type Context, NOT_YET, type NotYet } from '../context.js';
+import type { Catalog } from '../queues/catalog.js';
+import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
+import { RecordRuns } from '../record-runs.js';
+import { type ConsumerState, CRASH, type JobLeases, type Lease } from './leases.js';
+
+/** An offer that a consumer with a free slot has not started by now is sitting on a blocked thread. */
+const STALE_OFFER_MS = 20;
+/** While others have equally urgent work to get on with, an offer may wait this long. */
+const OVERTAKEN_OFFER_MS = 250;
+/** After this many crashes a job runs alone, however many attempts it has left. */
+const CRASHES_BEFORE_SOLO = 2;
+
+function priorityOf({ block }: Lease): number {
+  return priorityOfRank(block.rank);
+}
+
+function expiryOf({ block, index }: Lease): number {
+  return expiresAt(block.region, block.offsets[index]);
+}
+
+export class JobDispatch {
+  readonly #context: Context;
+  readonly #catalog: Catalog;
+  readonly #leases: JobLeases;
+  readonly #buckets = new Map<QueueState, TokenBucket>();
+
+  constructor(context: Context, catalog: Catalog, leases: JobLeases) {
+    this.#context = context;
+    this.#catalog = catalog;
+    this.#leases = leases;
+  }
+
+  /** Takes back prefetched jobs that would keep a more urgent one waiting, or that a pause or their expiry has overtaken. */
+  preempt(): void {
+    for (const consumer of this.#leases.allConsumers()) this.#preempt(consumer);
+  }
+
+  take(queue: QueueState, request: Request<'takeJobs'>): Answer<'takeJobs'> | NotYet {
+    const consumer = this.#leases.consumer(queue, request);
+    consumer.concurrency = request.concurrency;
+    consumer.maxPerSecond = request.maxPerSecond;
+    consumer.left = false;
+    if (queue.row.paused || consumer.leases[0]?.solo) return NOT_YET;
+    const bucket = this.#bucket(queue);
+    const allowedCount = Math.floor(bucket.available(this.#context.steadyMs));
+    if (allowedCount < 1) return NOT_YET;
+    this.#stealFor(consumer);
+    if (queue.backlog.waitingCount === 0) return NOT_YET;
+
+    this.#catalog.touch(queue);
+    this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
+    const count = Math.min(this.#share(consumer, request.count), allowedCount);
+    const { handOutBytes } = this.#catalog;
+    const records = new RecordRuns();
+    const cells: number[] = [];
+    let stamp = 0;
+    while (cells.length < count && records.sizeBytes < handOutBytes) {
+      const block = queue.nextReady(false);
+      if (!block) break;
+      const offset = block.offsets[block.next];
+      const verdict = crashesAt(block.region, offset) > 0 ? this.#judge(queue, block, request.attempts) : 'ordinary';
+      if (verdict === 'buried') continue;
+      if (verdict === 'no-room' || (verdict === 'solo' && !this.#mayRunAlone(consumer))) break;
+      const lease = this.#leases.offer(consumer, block, verdict === 'solo');
+      consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
+      records.append(block.region, offset, sizeAt(block.region, offset));
+      if (cells.push(lease.cell) === 1) stamp = lease.stamp;
+      if (lease.solo) break;
+    }
+    bucket.spend(cells.length, this.#context.steadyMs);
+    return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp };
+  }
+
+  leave(queue: QueueState, request: Request<'leave'>): void {
+    const consumer = this.#leases.known(queue, request);
+    if (!consumer) return;
+    this.#leases.withdraw(consumer);
+    consumer.left = true;
+  }
+
+  #preempt(consumer: ConsumerState): void {
+    const { queue, leases } = consumer;
+    if (!this.#leases.hasOffers(consumer)) return;
+    if (queue.row.paused) {
+      this.#leases.withdraw(consumer);
+      return;
+    }
+    // Offers stand in order of urgency, since this runs before each grant.
+    const urgency = this.#catalog.touch(queue).priorityAhead(priorityOf(leases[leases.length - 1]));
+    if (urgency !== undefined) this.#leases.withdraw(consumer, (lease) => priorityOf(lease) > urgency);
+    const { nowMs } = this.#context;
+    if (consumer.expiryAt > nowMs) return;
+    this.#leases.withdraw(consumer, (lease) => expiryOf(lease) <= nowMs);
+    consumer.expiryAt = Math.min(...leases.map(expiryOf).filter((at) => at > nowMs));
+  }
+
+  /** No more than an even share of what waits, and prefetch never takes the board's last cells. */
+  #share(consumer: ConsumerState, wanted: number): number {
+    const { freeCount } = this.#leases;
+    const evenShare = Math.ceil(consumer.queue.backlog.waitingCount / this.#leases.consumersOf(consumer.queue).length);
+    const freeSlots = consumer.concurrency - consumer.leases.length;
+    return Math.min(wanted, freeCount, Math.max(freeSlots, Math.min(evenShare, Math.floor(freeCount / 4))));
+  }
+
+  /** One limit for the queue: the lowest that any of its consumers asks for. */
+  #bucket(queue: QueueState): TokenBucket {
+    const perSecond = Math.min(...this.#leases.consumersOf(queue).map(({ maxPerSecond }) => maxPerSecond));
+    let bucket = this.#buckets.get(queue);
+    if (bucket?.perSecond !== perSecond) {
+      bucket = new TokenBucket(perSecond, this.#context.steadyMs);
+      this.#buckets.set(queue, bucket);
+    }
+    return bucket;
+  }
+
+  /** Takes back what others have sat on for too long and, for an idle consumer, half of what they cannot start. */
+  #stealFor(asker: ConsumerState): void {
+    const { queue } = asker;
+    const isIdle = queue.backlog.waitingCount === 0;
+    if (isIdle && asker.leases.length >= asker.concurrency) return;
+    for (const other of this.#leases.consumersOf(queue)) {
+      if (other === asker || !this.#leases.hasOffers(other)) continue;
+      if (this.#isSittingOnOffers(other, isIdle)) {
+        other.lostGrantCount++;
+        this.#leases.withdraw(other);
+      } else if (isIdle) {
+        const keptCount = other.concurrency + Math.floor(Math.max(0, other.leases.length - other.concurrency) / 2);
+        this.#leases.withdraw(other, (_, position) => position >= keptCount);
+      }
+    }
+  }
+
+  #isSittingOnOffers({ queue, leases, lostGrantCount }: ConsumerState, someoneIsIdle: boolean): boolean {
+    const oldest = leases.find((lease) => this.#leases.isOffered(lease));
+    if (!oldest) return false;
+    // Each loss doubles the time allowed, or two lagging threads could take a job from each other for ever.
+    const waitedMs = (this.#context.steadyMs - oldest.offeredAtMs) / 2 ** lostGrantCount;
+    if (waitedMs <= STALE_OFFER_MS) return false;
+    if (someoneIsIdle || waitedMs > OVERTAKEN_OFFER_MS) return true;
+    return this.#catalog.touch(queue).priorityAhead(priorityOf(oldest) + 1) === undefined;
+  }
+
+  /** For a job that was running when its consumer died. Its last run is always alone, so that the blame is certain. */
+  #judge(queue: QueueState, block: Block, attemptsMax: number): 'ordinary' | 'solo' | 'buried' | 'no-room' {
+    const { attempts, crashes, uncounted } = extrasAt(block.region, block.offsets[block.next]);
+    if (attempts >= attemptsMax && uncounted === 0) {
+      if (!this.#context.mayMove) return 'no-room';
+      this.#leases.record(queue, block, block.next, 'failed', attempts, CRASH);
+      queue.bury(block, block.next, CRASH, attempts);
+      return 'buried';
+    }
+    return crashes >= CRASHES_BEFORE_SOLO || attempts + uncounted + 1 >= attemptsMax ? 'solo' : 'ordinary';
+  }
+
+  #mayRunAlone(consumer: ConsumerState): boolean {
+    if (consumer.leases.length > 0) return false;
+    for (const other of this.#leases.allConsumers())
+      if (other.pid === consumer.pid && other.leases[0]?.solo) return false;
+    return true;
+  }
+}

@@ -1,0 +1,306 @@
+/** The jobs that are out with consumers: the engine's side of the board, and what each outcome does to the store. */
+import { randomInt } from 'node:crypto';
+import type { Failure } from '../../base/failure.js';
+import type { Outcome } from '../../base/stats.js';
+import { type Assignment, type Board, CELL_COUNT, CellState, STAMP_LIMIT } from '../../ipc/board.js';
+import type { Request } from '../../ipc/calls.js';
+import { attemptsAt, enqueuedAt, extrasAt } from '../../ring/envelope.js';
+import { idAt } from '../../ring/id.js';
+import { ticketAt } from '../../ring/record.js';
+import { type Block, RecordState } from '../../wal/block.js';
+import type { Context } from '../context.js';
+import type { Catalog } from '../queues/catalog.js';
+import { HISTORY_LENGTH } from '../queues/history.js';
+import type { QueueState } from '../queues/queue-state.js';
+
+export interface Lease {
+  readonly cell: number;
+  readonly stamp: number;
+  readonly consumer: ConsumerState;
+  readonly block: Block;
+  readonly index: number;
+  readonly solo: boolean;
+  readonly offeredAtMs: number;
+}
+
+export interface ConsumerState {
+  readonly id: number;
+  readonly holder: number;
+  readonly pid: number;
+  readonly queue: QueueState;
+  /** In the order offered. */
+  leases: Lease[];
+  concurrency: number;
+  maxPerSecond: number;
+  /** None of its offers expires before this. */
+  expiryAt: number;
+  /** How often it was too slow to start its offers, since it last ended a job. */
+  lostGrantCount: number;
+  /** It has paused or closed, and is forgotten once its last job has ended. */
+  left: boolean;
+}
+
+const OUTCOME_ERROR_CHARACTERS = 200;
+/** A crash can leave several cells for one job. Then the one that got furthest is the latest. */
+const RESTORE_ORDER = [CellState.DONE, CellState.STARTED, CellState.RETURNED];
+
+export function ticketOfLease({ block, index }: Lease): number {
+  return ticketAt(block.region, block.offsets[index]);
+}
+
+export class JobLeases {
+  readonly #context: Context;
+  readonly #catalog: Catalog;
+  readonly #board: Board;
+  readonly #consumers = new Map<QueueState, ConsumerState[]>();
+  readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
+  readonly #freeCells: number[] = [];
+  #spentCells: number[] = [];
+  #nextStamp = randomInt(STAMP_LIMIT);
+
+  /** Reads the leases back from the board. Offers are withdrawn, since they may never have arrived. */
+  constructor(context: Context, catalog: Catalog, board: Board) {
+    this.#context = context;
+    this.#catalog = catalog;
+    this.#board = board;
+    const used: (Assignment & { cell: number; stamp: number })[] = [];
+    for (let cell = CELL_COUNT - 1; cell >= 0; cell--) {
+      const isFree = board.state(cell) === CellState.FREE;
+      const job = isFree ? undefined : board.read(cell);
+      if (job) used.push({ ...job, cell });
+      else if (isFree) this.#freeCells.push(cell);
+      else this.#spend(cell);
+    }
+    used.sort((left, right) => left.rank - right.rank || left.sequence - right.sequence || left.index - right.index);
+    for (const { cell, stamp } of used.toReversed()) board.move(cell, stamp, CellState.OFFERED, CellState.RETURNED);
+    // Read once, since living consumers go on moving their cells.
+    const turns = used.map((job) => ({ job, turn: (RESTORE_ORDER as CellState[]).indexOf(board.state(job.cell)) }));
+    for (const { job } of turns.sort((left, right) => left.turn - right.turn)) this.#restore(job);
+  }
+
+  get freeCount(): number {
+    return this.#freeCells.length;
+  }
+
+  get isEmpty(): boolean {
+    return this.#freeCells.length === CELL_COUNT;
+  }
+
+  consumersOf(queue: QueueState): readonly ConsumerState[] {
+    return this.#consumers.get(queue) ?? [];
+  }
+
+  *allConsumers(): Generator<ConsumerState> {
+    for (const consumers of this.#consumers.values()) yield* consumers;
+  }
+
+  known(
+    queue: QueueState,
+    { consumer: id, holder }: Pick<Assignment, 'consumer' | 'holder'>,
+  ): ConsumerState | undefined {
+    return this.consumersOf(queue).find((consumer) => consumer.id === id && consumer.holder === holder);
+  }
+
+  /** A new one counts as having left until it asks for jobs. */
+  consumer(queue: QueueState, caller: Pick<Assignment, 'consumer' | 'holder' | 'pid'>): ConsumerState {
+    let consumer = this.known(queue, caller);
+    if (!consumer) {
+      consumer = {
+        id: caller.consumer,
+        holder: caller.holder,
+        pid: caller.pid,
+        queue,
+        leases: [],
+        concurrency: 1,
+        maxPerSecond: Infinity,
+        expiryAt: Infinity,
+        lostGrantCount: 0,
+        left: true,
+      };
+      this.#consumers.set(queue, [...this.consumersOf(queue), consumer]);
+    }
+    return consumer;
+  }
+
+  /** Offers the block's next waiting record. */
+  offer(consumer: ConsumerState, block: Block, solo: boolean): Lease {
+    const { id, holder, pid, queue } = consumer;
+    const { rank, sequence, next: index } = block;
+    const cell = this.#freeCells.pop() as number;
+    const stamp = this.#nextStamp;
+    this.#nextStamp = (stamp + 1) % STAMP_LIMIT;
+    this.#board.offer(cell, stamp, { holder, pid, consumer: id, queueKey: queue.key, rank, sequence, index, solo });
+    return this.#hold({ cell, stamp, consumer, block, index, solo, offeredAtMs: this.#context.steadyMs });
+  }
+
+  isOffered(lease: Lease): boolean {
+    return this.#board.state(lease.cell) === CellState.OFFERED;
+  }
+
+  /** A consumer starts its jobs in the order offered. */
+  hasOffers({ leases }: ConsumerState): boolean {
+    return leases.length > 0 && this.isOffered(leases[leases.length - 1]);
+  }
+
+  /** The queue's leases whose job is not running: to users, a prefetched job is still waiting. */
+  notRunning(queue: QueueState): Lease[] {
+    // From the back, so that a consumer that is racing through its jobs is not seen running each of them.
+    const leases = this.consumersOf(queue).flatMap((consumer) => consumer.leases.toReversed());
+    return leases.filter(({ cell }) => this.#board.state(cell) !== CellState.STARTED);
+  }
+
+  /** Takes back those of the consumer's jobs that `selects` and that have not started. */
+  withdraw(consumer: ConsumerState, selects: (lease: Lease, position: number) => boolean = () => true): void {
+    // From the back, so that a consumer that is starting jobs meanwhile keeps a run without holes.
+    for (let position = consumer.leases.length - 1; position >= 0; position--) {
+      const lease = consumer.leases[position];
+      if (selects(lease, position)) this.#board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.RETURNED);
+    }
+    this.#collectFrom(consumer);
+  }
+
+  /** Applies what consumers have written on the board, and takes back the jobs of those that died. */
+  collect(): void {
+    const dead: ConsumerState[] = [];
+    for (const consumer of this.allConsumers()) {
+      // Death first, then the board: only then is what the board says final.
+      if (!this.#context.isAlive(consumer.holder)) dead.push(consumer);
+      if (dead.at(-1) === consumer) this.withdraw(consumer);
+      else this.#collectFrom(consumer);
+    }
+    if (dead.length > 0 && this.#context.mayMove) this.#reclaimFrom(dead);
+    for (const [queue, consumers] of this.#consumers) {
+      const staying = consumers.filter(({ left, leases }) => !left || leases.length > 0);
+      if (staying.length === 0) this.#consumers.delete(queue);
+      else this.#consumers.set(queue, staying);
+    }
+  }
+
+  fail({ cell, stamp, failure, retryInMs }: Request<'failJob'>): void {
+    const lease = this.#byCell[cell];
+    if (lease?.stamp !== stamp) return;
+    const { consumer, block, index } = lease;
+    const queue = this.#catalog.touch(consumer.queue);
+    const attempts = attemptsAt(block.region, block.offsets[index]) + 1;
+    this.record(queue, block, index, retryInMs === undefined ? 'failed' : 'retried', attempts, failure);
+    if (retryInMs === undefined) queue.bury(block, index, failure, attempts);
+    // It failed in the ordinary way, so the crashes it was near were not its doing.
+    else queue.retry(block, index, { attempts, crashes: 0, uncounted: 0, dueAt: this.#context.nowMs + retryInMs });
+    this.#end(lease);
+    consumer.leases.splice(consumer.leases.indexOf(lease), 1);
+    consumer.lostGrantCount = 0;
+  }
+
+  record(
+    queue: QueueState,
+    block: Block,
+    index: number,
+    outcome: Outcome['outcome'],
+    attempt: number,
+    failure?: Failure,
+  ): void {
+    const offset = block.offsets[index];
+    const entry: Outcome = {
+      id: idAt(block.region, offset),
+      outcome,
+      attempt,
+      enqueuedAt: enqueuedAt(block.region, offset),
+      finishedAt: this.#context.nowMs,
+    };
+    if (failure) entry.error = failure.message.slice(0, OUTCOME_ERROR_CHARACTERS);
+    queue.history.add(entry);
+  }
+
+  #restore(job: Assignment & { cell: number; stamp: number }): void {
+    const { cell, stamp, index, solo } = job;
+    const queue = this.#catalog.queues.get(job.queueKey);
+    const block = queue && this.#catalog.touch(queue).backlog.block(job.rank, job.sequence);
+    if (queue && block?.states[index] === RecordState.WAITING) {
+      this.#hold({ cell, stamp, consumer: this.consumer(queue, job), block, index, solo, offeredAtMs: 0 });
+    } else {
+      this.#spend(cell);
+    }
+  }
+
+  #hold(lease: Lease): Lease {
+    lease.consumer.queue.backlog.hold(lease.block, lease.index);
+    lease.consumer.leases.push(lease);
+    this.#byCell[lease.cell] = lease;
+    return lease;
+  }
+
+  #collectFrom(consumer: ConsumerState): void {
+    const { leases, queue } = consumer;
+    const done: Lease[] = [];
+    let keptCount = 0;
+    for (const lease of leases) {
+      const state = this.#board.state(lease.cell);
+      if (state === CellState.OFFERED || state === CellState.STARTED) {
+        leases[keptCount++] = lease;
+        continue;
+      }
+      if (state === CellState.DONE) done.push(lease);
+      else queue.release(lease.block, lease.index);
+      this.#end(lease);
+    }
+    if (keptCount === leases.length) return;
+    leases.length = keptCount;
+    this.#catalog.touch(queue);
+    if (done.length > 0) consumer.lostGrantCount = 0;
+    for (const { block, index } of done) queue.deliver(block, index);
+    for (const { block, index } of done.slice(-HISTORY_LENGTH)) {
+      this.record(queue, block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);
+    }
+  }
+
+  /** Their running jobs go back in the order they were pushed. */
+  #reclaimFrom(dead: readonly ConsumerState[]): void {
+    const verdicts = dead.flatMap(({ pid, leases }) => {
+      const alone = this.#runningIn(pid) === 1;
+      return leases.map((lease) => ({ lease, alone: alone || lease.solo }));
+    });
+    verdicts.sort((left, right) => ticketOfLease(left.lease) - ticketOfLease(right.lease));
+    for (const { lease, alone } of verdicts) this.#crashed(lease, alone);
+    for (const consumer of dead) Object.assign(consumer, { leases: [], left: true });
+  }
+
+  #runningIn(pid: number): number {
+    let count = 0;
+    for (const consumer of this.allConsumers()) {
+      if (consumer.pid === pid) count += consumer.leases.filter((lease) => !this.isOffered(lease)).length;
+    }
+    return count;
+  }
+
+  /** A crash counts against a job only once it has crashed alone; then the earlier ones count too. */
+  #crashed(lease: Lease, alone: boolean): void {
+    const { block, index } = lease;
+    const queue = this.#catalog.touch(lease.consumer.queue);
+    const { attempts, crashes, uncounted } = extrasAt(block.region, block.offsets[index]);
+    const blame = alone ? { attempts: attempts + uncounted + 1, uncounted: 0 } : { uncounted: uncounted + 1 };
+    this.record(queue, block, index, 'retried', attempts + 1, CRASH);
+    queue.retry(block, index, { ...blame, crashes: crashes + 1, dueAt: 0 });
+    this.#end(lease);
+  }
+
+  #end(lease: Lease): void {
+    this.#byCell[lease.cell] = undefined;
+    this.#spend(lease.cell);
+  }
+
+  #spend(cell: number): void {
+    if (this.#spentCells.push(cell) > 1) return;
+    this.#context.afterCommit(() => {
+      for (const spent of this.#spentCells) {
+        this.#board.clear(spent);
+        this.#freeCells.push(spent);
+      }
+      this.#spentCells = [];
+    });
+  }
+}
+
+export const CRASH: Failure = {
+  name: 'ConsumerDied',
+  message: 'The thread or process ended while it was running this job.',
+};

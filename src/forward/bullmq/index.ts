@@ -1,2 +1,0 @@
-export { type BufferedOptions, buffered } from './buffered.js';
-export { type BullmqOptions, bullmq } from './destination.js';

@@ -1,0 +1,123 @@
+/**
+ * Everything that a client asks of the engine. After a takeover, calls without a reply are sent again in their first
+ * order, so each must be safe to repeat.
+ */
+import type { PlainError } from '../base/errors.js';
+import type { Failure } from '../base/failure.js';
+import type { ForwarderState } from '../base/message.js';
+import type { EngineEvents, Outcome, Overflow, QueueStats, StoreStats } from '../base/stats.js';
+
+/** Changes whenever a call or the board changes, since two releases may meet in one folder. */
+export const PROTOCOL_VERSION = 1;
+
+export type StoredState = 'waiting' | 'delayed' | 'dead';
+/** Where a walk through stored messages has got to. Opaque to the client. */
+export type Cursor = readonly number[];
+
+type OnQueue = { queue: string };
+/** `holder` is the caller's tenancy of its lane: the caller lives for as long as that does. */
+type ByConsumer = OnQueue & { consumer: number; holder: number };
+type ByForwarder = OnQueue & { epoch: string; holder: number };
+
+export type BatchName = { epoch: string; number: number };
+
+export interface Calls {
+  hello: { request: { protocol: number; isReturning?: boolean }; reply: { storeId: string } };
+  configure: { request: { maxBytes?: number | undefined; overflow?: Overflow | undefined }; reply: null };
+  flush: { request: object; reply: null };
+  /** `names` are listed even if nothing was ever pushed to them. Entries, since a queue may be called `__proto__`. */
+  stats: { request: { names: string[] }; reply: Omit<StoreStats, 'queues'> & { queues: [string, QueueStats][] } };
+  /** Replies once nothing is waiting or active, nor delayed if `delayedToo`. */
+  empty: { request: OnQueue & { delayedToo: boolean }; reply: null };
+  /** `active` holds the indexes of the records that are out with someone. */
+  list: {
+    request: OnQueue & { state: StoredState; limit: number; from: Cursor | undefined };
+    reply: { records: Uint8Array; active: number[]; next: Cursor | undefined };
+  };
+  /** One step of a change to every message that was in a state when the first step began. */
+  sweep: {
+    request: OnQueue & { action: 'purge' | 'revive'; state: StoredState; from: Cursor | undefined };
+    reply: { count: number; next: Cursor | undefined };
+  };
+  retryDead: { request: OnQueue & { ids: string[] }; reply: number };
+  history: { request: OnQueue; reply: Outcome[] };
+  /** Reads a page of the data file's rows, and says what is wrong with them. */
+  verify: {
+    request: { from: Cursor | undefined };
+    reply: { rowCount: number; messageCount: number; problems: string[]; next: Cursor | undefined };
+  };
+  pause: { request: OnQueue & { paused: boolean }; reply: null };
+
+  /** Replies once there are jobs. `cells` holds each record's board cell; stamps count up from `stamp`. */
+  takeJobs: {
+    request: ByConsumer & {
+      pid: number;
+      count: number;
+      concurrency: number;
+      attempts: number;
+      maxPerSecond: number;
+    };
+    reply: { records: Uint8Array; cells: number[]; stamp: number };
+  };
+  /** With no `retryInMs` the job becomes a dead letter. */
+  failJob: { request: { cell: number; stamp: number; failure: Failure; retryInMs: number | undefined }; reply: null };
+  /** Takes back the consumer's jobs that have not started. */
+  leave: { request: ByConsumer; reply: null };
+
+  /** Replies once this is the queue's one forwarder. */
+  claim: { request: ByForwarder; reply: null };
+  /** Replies with a batch that an earlier forwarder left in doubt, else records a new one as `number`. */
+  takeBatch: {
+    request: ByForwarder & {
+      number: number;
+      /** The batch that the caller is sending meanwhile. */
+      holding: BatchName | undefined;
+      count: number;
+      onceOnly: boolean;
+      sendEarly: boolean;
+    };
+    reply: BatchName & { records: Uint8Array; more: boolean };
+  };
+  /** Ends the messages with the given tickets, or with no `tickets` the whole batch. `failures`, one per ticket, makes them dead letters. */
+  settle: { request: OnQueue & { batch: BatchName; tickets?: number[]; failures?: Failure[] }; reply: null };
+  /** Puts the caller's batches back, except the one numbered `keep`. With `resign`, another may forward. */
+  rewind: { request: ByForwarder & { keep: number | undefined; resign: boolean }; reply: null };
+  report: {
+    request: ByForwarder & { state: ForwarderState; lastError: string | null; event?: 'down' | 'blocked' | 'up' };
+    reply: null;
+  };
+}
+
+export type CallName = keyof Calls;
+export type Request<Name extends CallName> = Calls[Name]['request'];
+export type Reply<Name extends CallName> = Calls[Name]['reply'];
+/** A reply as the engine gives it, with its records still in pieces. */
+export type Answer<Name extends CallName> =
+  Reply<Name> extends { records: unknown } ? Omit<Reply<Name>, 'records'> & { records: Uint8Array[] } : Reply<Name>;
+
+/** The events that a thread has listeners for. `process` is the same for all of a process's threads. */
+export type Audience = { process: string; listens: string[] };
+
+export type EngineEvent =
+  | { [Name in keyof EngineEvents]: { event: Name; detail: EngineEvents[Name] } }[keyof EngineEvents]
+  | { event: 'error'; detail: PlainError };
+
+/** `isCovered`: another thread of the process listens for this, or will warn of it. */
+export type News = EngineEvent & { isCovered?: boolean };
+
+/** A `lazy` call waits for the engine's next turn, to share its commit. `wake` starts a turn; `ping` asks for a `pong`. */
+export type ClientFrame =
+  | { id: number; name: CallName; request: Request<CallName>; lazy: boolean }
+  | { cancel: number }
+  | Audience
+  | 'wake'
+  | 'ping';
+export type EngineFrame = { id: number; reply: unknown } | { id: number; error: PlainError } | News | 'pong';
+
+/** A call as the engine gets it. */
+export interface Call {
+  readonly name: CallName;
+  readonly request: Request<CallName>;
+  reply(result: unknown): void;
+  fail(error: PlainError): void;
+}

@@ -1,0 +1,81 @@
+/**
+ * This thread's part in keeping a folder owned. Any number of threads may launch an engine; the lock picks one.
+ *
+ * Engines that start together slow each other down, so the size of the lock file counts those launched since one last
+ * took the lock, and each is given a head start. That is only a hint: a wrong count costs time and nothing else.
+ */
+import { statSync, truncateSync } from 'node:fs';
+import { doubled } from '../base/backoff.js';
+import { type PlainError, toPlainError } from '../base/errors.js';
+import { folderError, ownerLockPath } from '../folder/folder.js';
+import { isHeld } from '../ring/mapped-file.js';
+import { Launcher } from './launcher.js';
+
+const HEAD_START_MS = 250;
+const RELAUNCH_FIRST_MS = 50;
+const WAIT_MAX_MS = 2000;
+const FAILURE_MEMORY_MS = 10_000;
+
+/** `streak` counts this failure and those that came shortly before it. */
+type OnFailure = (failure: PlainError, streak: number) => void;
+
+export class Election {
+  readonly #folder: string;
+  readonly #onFailure: OnFailure;
+  readonly #launcher: Launcher;
+  #launchAtMs = 0;
+  #lastLaunch = { stamp: 0, seenAtMs: 0 };
+  #failureCount = 0;
+  #failedAtMs = 0;
+
+  constructor(folder: string, onFailure: OnFailure) {
+    this.#folder = folder;
+    this.#onFailure = onFailure;
+    this.#launcher = new Launcher(folder, (failure) => this.#failed(failure));
+  }
+
+  /** An engine of ours is starting or running. */
+  get hasEngine(): boolean {
+    return this.#launcher.engineCount > 0;
+  }
+
+  /** Synchronous, so that a thread that is blocked in `push` can still take over. */
+  ensureOwner(): void {
+    if (performance.now() < this.#launchAtMs) return;
+    try {
+      const lockPath = ownerLockPath(this.#folder);
+      if (isHeld(lockPath) || !this.#takeTurn(lockPath)) return;
+      this.#launcher.launch();
+      // A blocked thread hears of no exit, so its engines that fail show only in their number.
+      this.#holdOff(this.#launcher.engineCount);
+    } catch (error) {
+      this.#failed(toPlainError(folderError(error, this.#folder), 'ERR_ENGINE'));
+    }
+  }
+
+  /** Stops our engines, so that another thread takes over or the folder is left at rest. */
+  withdraw(): Promise<void> {
+    return this.#launcher.close();
+  }
+
+  #takeTurn(lockPath: string): boolean {
+    const { size: launchCount, ctimeMs: stamp } = statSync(lockPath);
+    const nowMs = performance.now();
+    if (stamp !== this.#lastLaunch.stamp) this.#lastLaunch = { stamp, seenAtMs: nowMs };
+    if (nowMs - this.#lastLaunch.seenAtMs < Math.min(WAIT_MAX_MS, launchCount * HEAD_START_MS)) return false;
+    truncateSync(lockPath, launchCount + 1);
+    return true;
+  }
+
+  #holdOff(count: number): void {
+    this.#launchAtMs = performance.now() + doubled(RELAUNCH_FIRST_MS, count, WAIT_MAX_MS);
+  }
+
+  #failed(failure: PlainError): void {
+    const nowMs = performance.now();
+    this.#failureCount = nowMs - this.#failedAtMs < FAILURE_MEMORY_MS ? this.#failureCount + 1 : 1;
+    this.#failedAtMs = nowMs;
+    this.#holdOff(this.#failureCount);
+    this.#onFailure(failure, this.#failureCount);
+  }
+}

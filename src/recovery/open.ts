@@ -1,0 +1,45 @@
+/** Gives an engine a data file that it can trust: a new one, the one that is there, or a repaired copy of it. */
+import { fromPlainError, type PlainError } from '../base/errors.js';
+import type { ExitGate } from '../ownership/exit-gate.js';
+import { createDataFile, DataFile } from '../wal/data-file.js';
+import { describeFault, isFromLmdb, meansDamage } from '../wal/faults.js';
+import { ShutdownMarker } from '../wal/shutdown-marker.js';
+import { holdsStore, type Repaired, refuseNewerFiles, repair } from './repair.js';
+
+type Report = (trouble: PlainError) => void;
+
+/** Only with the folder's lock, which `lockFd` holds. */
+export async function openDataFile(
+  folder: string,
+  report: Report,
+  lockFd?: number,
+  gate?: ExitGate,
+): Promise<DataFile> {
+  let marker: ShutdownMarker | undefined;
+  let dataFile: DataFile | undefined;
+  let isFresh = true;
+  try {
+    refuseNewerFiles(folder);
+    let deathCount = 0;
+    let markedCount: number | undefined;
+    if (holdsStore(folder)) {
+      const check = (): Promise<Repaired> => repair(folder, lockFd, false);
+      const repaired = await (gate ? gate.outside(check) : check());
+      if (repaired.problems.length > 0) report({ code: 'ERR_DAMAGED', message: repaired.problems.join(' ') });
+      deathCount = repaired.deathCount;
+      isFresh = repaired.rebuilt;
+      if (!repaired.row) markedCount = repaired.messageCount;
+    } else createDataFile(folder);
+    const opened = new ShutdownMarker(folder, deathCount);
+    marker = opened;
+    dataFile = opened.guard(() => new DataFile(folder, opened));
+    dataFile.start(markedCount);
+    return dataFile;
+  } catch (error) {
+    if (meansDamage(error)) marker?.markDamaged();
+    (dataFile ?? marker)?.close();
+    // The marker hid the damage, and now the next try will repair it.
+    if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd, gate);
+    throw isFromLmdb(error) ? fromPlainError(describeFault(folder, error)) : error;
+  }
+}

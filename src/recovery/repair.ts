@@ -1,0 +1,138 @@
+/**
+ * Decides how far a data file can be trusted, and replaces it if it is damaged. Nothing here loads LMDB.
+ *
+ *   the marker                                    what is done before the engine opens the file
+ *   matches                                     nothing
+ *   says that an engine died using the file     a check of bounded length
+ *   is missing or broken; or says that one      a check of everything
+ *     died reading, or two died in a row;
+ *     or was made for another file
+ *   says damaged, or three died in a row      that, and a fresh copy whatever it finds
+ */
+import { existsSync, type Stats, statSync } from 'node:fs';
+import { codeOf, SpillwayError } from '../base/errors.js';
+import { dataPath, readIdentity } from '../folder/folder.js';
+import { hasControl } from '../ring/control.js';
+import { laneIndexes, lanesPath, statedCapacity } from '../ring/lane-file.js';
+import { listSideFiles, refuseNewerSideFile, sidePath } from '../ring/side-file.js';
+import type { StoreRow } from '../wal/schema.js';
+import { type MarkerState, readMarker, ShutdownMarker } from '../wal/shutdown-marker.js';
+import { installTempFile, removeTempFile } from '../wal/temp-file.js';
+import { dataBytes, isolate } from './isolate.js';
+import { keepOriginal } from './quarantine.js';
+import type { Rebuilt } from './rebuild.js';
+import type { Findings } from './tasks.js';
+
+/** A takeover waits for this. */
+const QUICK_CHECK_MS = 100;
+const PROBLEMS_QUOTED = 3;
+
+export interface Repaired {
+  /** Unless the marker made a check needless. */
+  readonly row?: StoreRow | undefined;
+  readonly rebuilt: boolean;
+  /** Without a `row`, as the marker says. */
+  readonly messageCount: number;
+  readonly lostCount: number;
+  readonly problems: string[];
+  /** For the next marker. */
+  readonly deathCount: number;
+}
+
+/** Whether there is a store, or what is left of one. */
+export function holdsStore(folder: string): boolean {
+  return readIdentity(folder) !== undefined || dataBytes(folder) > 0 || readMarker(folder) !== undefined;
+}
+
+/** Before anything is changed. Reading a file's header is what refuses it. */
+export function refuseNewerFiles(folder: string): void {
+  readIdentity(folder);
+  readMarker(folder);
+  hasControl(folder);
+  if (existsSync(lanesPath(folder))) for (const index of laneIndexes(folder)) statedCapacity(folder, index);
+  if (existsSync(sidePath(folder))) for (const name of listSideFiles(folder)) refuseNewerSideFile(folder, name);
+}
+
+/** Only with the folder's lock. Changes nothing. */
+export async function check(folder: string, lockFd: number | undefined, budgetMs?: number): Promise<Findings> {
+  const broken = (problem: string): Findings => ({
+    rowCount: 0,
+    messageCount: 0,
+    hasSoundKeys: false,
+    problems: [problem],
+  });
+  const file = statSync(dataPath(folder), { throwIfNoEntry: false });
+  if (!file?.size) return broken(file ? 'It is empty.' : 'It is missing.');
+  const marker = readMarker(folder);
+  const isSameFile = marker?.inode === file.ino;
+  const isCut = isSameFile && file.size < marker.sizeBytes;
+  const request = { folder, budgetMs: isCut ? undefined : budgetMs, lastCommit: isSameFile ? marker.commit : 0 };
+  const findings = (await isolate('check', request, lockFd)) ?? broken('LMDB crashes on it.');
+  if (isCut) findings.problems.unshift(`It has been cut from ${marker.sizeBytes} to ${file.size} bytes.`);
+  return findings;
+}
+
+/** Only with the folder's lock. With `insists`, everything is read whatever the marker says. */
+export async function repair(folder: string, lockFd: number | undefined, insists: boolean): Promise<Repaired> {
+  const marker = readMarker(folder);
+  const deathCount = marker?.deathCount ?? 0;
+  const untouched = { rebuilt: false, messageCount: marker?.messageCount ?? 0, lostCount: 0, problems: [], deathCount };
+  const wantsCopy = marker?.isMarkedDamaged || deathCount >= 3;
+  const isRoutine = marker && !insists && !wantsCopy && readIdentity(folder) !== undefined;
+  const file = statSync(dataPath(folder), { throwIfNoEntry: false });
+  if (isRoutine && deathCount === 0 && matches(marker, file)) return untouched;
+
+  const isQuick = isRoutine && deathCount === 1 && !marker.diedReading && marker.inode === file?.ino;
+  const findings = await check(folder, lockFd, isQuick ? QUICK_CHECK_MS : undefined);
+  const sound = { ...untouched, row: findings.row, messageCount: findings.messageCount };
+  if (findings.problems.length === 0 && !wantsCopy) return sound;
+  try {
+    return await replace(folder, lockFd, findings, marker);
+  } catch (error) {
+    if (findings.problems.length === 0 && codeOf(error) === 'ERR_DISK_FULL') return sound;
+    throw error;
+  } finally {
+    removeTempFile(folder);
+  }
+}
+
+function matches(marker: MarkerState, file: Stats | undefined): boolean {
+  return marker.inode === file?.ino && marker.sizeBytes === file.size && marker.mtimeMs === file.mtimeMs;
+}
+
+async function replace(
+  folder: string,
+  lockFd: number | undefined,
+  findings: Findings,
+  marker: MarkerState | undefined,
+): Promise<Repaired> {
+  const path = dataPath(folder);
+  const needsProof = findings.looksForeign || (readIdentity(folder) === undefined && !marker);
+  const copied = findings.hasSoundKeys ? await isolate('copy', { folder }, lockFd) : undefined;
+  const rebuilt = copied ?? (await isolate('scan', { folder, needsProof }, lockFd));
+  if (!rebuilt) throw new SpillwayError('ERR_DAMAGED', `${path} is damaged, and the process that salvages it crashed.`);
+
+  const { row, messageCount } = rebuilt;
+  const lostCount = Math.max(rebuilt.lostCount, copied || !marker ? 0 : marker.messageCount - messageCount);
+  const problems: string[] = [];
+  if (findings.problems.length > 0 || !copied) {
+    problems.push(`${path} was damaged.`, ...findings.problems.slice(0, PROBLEMS_QUOTED));
+    problems.push(...describe({ ...rebuilt, lostCount }, !!copied));
+    if (dataBytes(folder) > 0) problems.push(keepOriginal(folder, path));
+  }
+  installTempFile(folder);
+  const fresh = new ShutdownMarker(folder, 0);
+  fresh.renew(statSync(path));
+  fresh.noteCommit(0, messageCount);
+  fresh.close();
+  return { row, rebuilt: true, messageCount, lostCount, problems, deathCount: 0 };
+}
+
+function describe({ messageCount, lostCount, hasSettings }: Rebuilt, isExact: boolean): string[] {
+  const loss = isExact ? lostCount : lostCount > 0 ? `at least ${lostCount}` : 'none known';
+  return [
+    `It has been rebuilt. Messages saved: ${messageCount}. Messages lost: ${loss}.`,
+    ...(isExact || messageCount === 0 ? [] : ['Some that were already delivered may come again, with the same ids.']),
+    ...(hasSettings ? [] : ['The stored maxBytes and overflow are back at their defaults.']),
+  ];
+}

@@ -1,0 +1,178 @@
+/**
+ * A message as the payload of a record. Offsets count from the record's start.
+ *
+ *   24  queue key: f64
+ *   32  enqueuedAt × 16 + has extras × 8 + kind: f64
+ *   40  the body; or, with extras:
+ *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 | attempts: i32 | crashes: u16 | uncounted: u16 |
+ *       size of labels: u16 | size of failure: u16 | labels (JSON) | failure (JSON) | the body
+ */
+import { createHash } from 'node:crypto';
+import { aligned, Region } from '../base/region.js';
+import { lengthAt, nonceAt, ticketAt, writeRecordHeader } from './record.js';
+
+/** The first four are codecs. A declaration's body is the name behind its queue key; it precedes a queue's first push. */
+export const Kind = { json: 0, msgpack: 1, raw: 2, bytes: 3, declaration: 7 } as const;
+export type Kind = (typeof Kind)[keyof typeof Kind];
+
+export const PLAIN_HEADER_BYTES = 40;
+export const TEXT_MAX_BYTES = 0xffff;
+export const PRIORITY_MIN = -128;
+export const PRIORITY_MAX = 127;
+const EXTRAS_HEADER_BYTES = 72;
+const HAS_EXTRAS = 8;
+const KIND_MASK = 7;
+const COUNT_MAX = 0xffff;
+
+export interface Extras {
+  dueAt: number;
+  expiresAt: number;
+  priority: number;
+  /** Runs that counted against the job. */
+  attempts: number;
+  /** Runs during which its thread died. */
+  crashes: number;
+  /** Those of the crashes that may have been a neighbour's doing. */
+  uncounted: number;
+  /** `{ name, headers }` as JSON, or empty. */
+  labels: string;
+  /** A `Failure` as JSON, or empty. */
+  failure: string;
+}
+
+/** 53 bits of the name's SHA-256, so that `push` needs no lookup and records have a fixed header. */
+export function queueKeyOf(name: string): number {
+  return Number(createHash('sha256').update(name).digest().readBigUInt64LE() >> 11n);
+}
+
+export function headerBytesOf(extras: Extras | undefined): number {
+  if (!extras) return PLAIN_HEADER_BYTES;
+  return EXTRAS_HEADER_BYTES + textBytes(extras.labels) + textBytes(extras.failure);
+}
+
+function textBytes(text: string): number {
+  return text === '' ? 0 : Buffer.byteLength(text);
+}
+
+/** Writes all but the record's own header, into space known to suffice. Returns the record's length. */
+export function writeEnvelope(
+  region: Region,
+  offset: number,
+  queueKey: number,
+  enqueuedAt: number,
+  kind: Kind,
+  extras: Extras | undefined,
+  body: string | Uint8Array,
+): number {
+  const index = offset >> 3;
+  region.floats[index + 3] = queueKey;
+  region.floats[index + 4] = enqueuedAt * 16 + (extras ? kind + HAS_EXTRAS : kind);
+  const headerBytes = extras ? writeExtras(region, offset, extras) : PLAIN_HEADER_BYTES;
+  if (typeof body === 'string') return headerBytes + region.bytes.write(body, offset + headerBytes);
+  region.write(body, offset + headerBytes);
+  return headerBytes + body.length;
+}
+
+function writeExtras({ bytes, words, floats }: Region, offset: number, extras: Extras): number {
+  const start = offset + EXTRAS_HEADER_BYTES;
+  const labelsBytes = extras.labels === '' ? 0 : bytes.write(extras.labels, start);
+  const failureBytes = extras.failure === '' ? 0 : bytes.write(extras.failure, start + labelsBytes);
+  const index = offset >> 2;
+  floats[(offset >> 3) + 5] = extras.dueAt;
+  floats[(offset >> 3) + 6] = extras.expiresAt;
+  words[index + 14] = extras.priority;
+  words[index + 15] = extras.attempts;
+  words[index + 16] = Math.min(extras.crashes, COUNT_MAX) | (Math.min(extras.uncounted, COUNT_MAX) << 16);
+  words[index + 17] = labelsBytes | (failureBytes << 16);
+  return EXTRAS_HEADER_BYTES + labelsBytes + failureBytes;
+}
+
+export function queueKeyAt(region: Region, offset: number): number {
+  return region.floats[(offset >> 3) + 3];
+}
+
+export function enqueuedAt(region: Region, offset: number): number {
+  return Math.floor(region.floats[(offset >> 3) + 4] / 16);
+}
+
+export function kindAt(region: Region, offset: number): Kind {
+  return (region.floats[(offset >> 3) + 4] & KIND_MASK) as Kind;
+}
+
+export function hasExtras(region: Region, offset: number): boolean {
+  return (region.floats[(offset >> 3) + 4] & HAS_EXTRAS) !== 0;
+}
+
+/** 0 unless the message was delayed. */
+export function dueAt(region: Region, offset: number): number {
+  return hasExtras(region, offset) ? region.floats[(offset >> 3) + 5] : 0;
+}
+
+/** Infinity unless the message has a time to live. */
+export function expiresAt(region: Region, offset: number): number {
+  return (hasExtras(region, offset) && region.floats[(offset >> 3) + 6]) || Infinity;
+}
+
+function extraWord(region: Region, offset: number, index: number): number {
+  return hasExtras(region, offset) ? region.words[(offset >> 2) + index] : 0;
+}
+
+export function priorityAt(region: Region, offset: number): number {
+  return extraWord(region, offset, 14);
+}
+
+export function attemptsAt(region: Region, offset: number): number {
+  return extraWord(region, offset, 15);
+}
+
+export function crashesAt(region: Region, offset: number): number {
+  return extraWord(region, offset, 16) & COUNT_MAX;
+}
+
+export function labelsAt(region: Region, offset: number): string {
+  const start = offset + EXTRAS_HEADER_BYTES;
+  const sizeBytes = extraWord(region, offset, 17) & TEXT_MAX_BYTES;
+  return sizeBytes === 0 ? '' : region.bytes.toString('utf8', start, start + sizeBytes);
+}
+
+export function failureAt(region: Region, offset: number): string {
+  const end = bodyStartAt(region, offset);
+  const sizeBytes = extraWord(region, offset, 17) >>> 16;
+  return sizeBytes === 0 ? '' : region.bytes.toString('utf8', end - sizeBytes, end);
+}
+
+export function bodyStartAt(region: Region, offset: number): number {
+  if (!hasExtras(region, offset)) return offset + PLAIN_HEADER_BYTES;
+  const sizes = region.words[(offset >> 2) + 17];
+  return offset + EXTRAS_HEADER_BYTES + (sizes & TEXT_MAX_BYTES) + (sizes >>> 16);
+}
+
+export function bodyAt(region: Region, offset: number): Buffer {
+  return region.view(bodyStartAt(region, offset), offset + lengthAt(region, offset));
+}
+
+export function extrasAt(region: Region, offset: number): Extras {
+  const expiry = expiresAt(region, offset);
+  return {
+    dueAt: dueAt(region, offset),
+    expiresAt: expiry === Infinity ? 0 : expiry,
+    priority: priorityAt(region, offset),
+    attempts: attemptsAt(region, offset),
+    crashes: crashesAt(region, offset),
+    uncounted: extraWord(region, offset, 16) >>> 16,
+    labels: labelsAt(region, offset),
+    failure: failureAt(region, offset),
+  };
+}
+
+/** A new record with the same id and body, at offset 0 of the result. */
+export function withExtras(region: Region, offset: number, changes: Partial<Extras>, salt: number): Region {
+  const extras = { ...extrasAt(region, offset), ...changes };
+  const body = bodyAt(region, offset);
+  const copy = Region.allocate(aligned(headerBytesOf(extras) + body.length));
+  copy.floats[copy.floats.length - 1] = 0;
+  const queueKey = queueKeyAt(region, offset);
+  const length = writeEnvelope(copy, 0, queueKey, enqueuedAt(region, offset), kindAt(region, offset), extras, body);
+  writeRecordHeader(copy, 0, length, ticketAt(region, offset), nonceAt(region, offset), salt);
+  return copy;
+}

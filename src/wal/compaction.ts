@@ -1,0 +1,77 @@
+/** LMDB never shrinks its file. So a file that is mostly empty is copied, a step between turns, and replaced. */
+import { compareKeys, FIRST_KEY, type Key, next } from './keys.js';
+import { Rows } from './rows.js';
+import { createTempFile } from './temp-file.js';
+
+const STEP_BYTES = 2 * 2 ** 20;
+const WORTHWHILE_BYTES = 16 * 2 ** 20;
+const HOLD_FIRST_MS = 3000;
+const HOLD_MAX_MS = 600_000;
+
+export type Usage = Readonly<{ fileBytes: number; liveBytes: number }>;
+
+export function isMostlyEmpty({ fileBytes, liveBytes }: Usage): boolean {
+  return liveBytes <= fileBytes / 4 && fileBytes - liveBytes >= WORTHWHILE_BYTES;
+}
+
+/** A file must stay mostly empty for a while, and for twice as long each time that it has soon filled up again. */
+export class CompactionPolicy {
+  #holdMs = HOLD_FIRST_MS;
+  #emptySinceMs: number | undefined;
+  #lastAtMs = -Infinity;
+
+  isDue(usage: Usage, nowMs: number): boolean {
+    this.#emptySinceMs = isMostlyEmpty(usage) ? (this.#emptySinceMs ?? nowMs) : undefined;
+    if (nowMs - this.#lastAtMs > 4 * HOLD_MAX_MS) this.#holdMs = HOLD_FIRST_MS;
+    if (this.#emptySinceMs === undefined || nowMs - this.#emptySinceMs < this.#holdMs) return false;
+    this.#holdMs = Math.min(HOLD_MAX_MS, this.#holdMs * 2);
+    this.#emptySinceMs = undefined;
+    this.#lastAtMs = nowMs;
+    return true;
+  }
+}
+
+/** Copies rows into the draft while they keep changing. */
+export class Compaction {
+  readonly #source: Rows;
+  readonly #draft: Rows;
+  readonly #changed = new Map<string, Key>();
+  /** Every key below this has been copied. */
+  #from = FIRST_KEY;
+
+  constructor(folder: string, source: Rows) {
+    this.#source = source;
+    this.#draft = new Rows(createTempFile(folder));
+    this.#draft.salt = source.salt;
+    source.changed = this.#changed;
+  }
+
+  /** Between the source's transactions. True once the draft equals the source. */
+  step(): boolean {
+    let isDone = false;
+    this.#source.transact(() =>
+      this.#draft.transact(() => {
+        for (const key of this.#changed.values()) {
+          if (compareKeys(key, this.#from) < 0) this.#draft.copyPart(this.#source, key);
+        }
+        isDone = this.#copyMore(this.#draft.writtenBytes + STEP_BYTES);
+      }),
+    );
+    this.#changed.clear();
+    return isDone;
+  }
+
+  close(): void {
+    this.#source.changed = undefined;
+    this.#draft.close();
+  }
+
+  #copyMore(untilBytes: number): boolean {
+    for (const key of this.#source.keysFrom(this.#from)) {
+      if (this.#draft.writtenBytes >= untilBytes) return false;
+      this.#draft.copyPart(this.#source, key);
+      this.#from = next(key);
+    }
+    return true;
+  }
+}

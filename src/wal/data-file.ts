@@ -1,0 +1,210 @@
+/** The data file as the engine sees it: kept from filling its disk, and shrunk after a drain. */
+import { closeSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
+import { refuseNewerFormat } from '../base/format.js';
+import { dataPath, readIdentity, saltOf, writeIdentity } from '../folder/folder.js';
+import { openFile } from '../ring/mapped-file.js';
+import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
+import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage, meansTooLarge } from './faults.js';
+import { STORE_KEY, Table } from './keys.js';
+import { Rows } from './rows.js';
+import { messageCountOf, newQueueRow, newStoreId, newStoreRow, type QueueRow, type StoreRow } from './schema.js';
+import type { ShutdownMarker } from './shutdown-marker.js';
+import { RESERVE_BYTES, Space, tryAllocate } from './space.js';
+import { createTempFile, installTempFile, removeTempFile } from './temp-file.js';
+
+/** Given up to make room for a compact copy on a disk that is quite full. */
+const BALLAST_BYTES = 2 ** 19;
+const LOOK_EVERY_MS = 500;
+/** A stop waits for a compaction only if it copies no more than this. */
+const STOP_COPY_BYTES = 8 * 2 ** 20;
+
+export class DataFile {
+  readonly rows: Rows;
+  readonly #folder: string;
+  readonly #marker: ShutdownMarker;
+  readonly #policy = new CompactionPolicy();
+  #space: Space;
+  #compaction: Compaction | undefined;
+  #lookAtMs = 0;
+
+  constructor(folder: string, marker: ShutdownMarker) {
+    this.#folder = folder;
+    this.#marker = marker;
+    this.rows = new Rows(dataPath(folder), marker.reading);
+    try {
+      this.#space = new Space(dataPath(folder), this.rows);
+    } catch (error) {
+      this.rows.close();
+      throw error;
+    }
+  }
+
+  /** Before the first transaction. A file that was not checked must hold the messages that its marker counted. */
+  start(markedCount: number | undefined): void {
+    this.#change(() => {
+      const row = this.rows.getJson<StoreRow>(STORE_KEY);
+      const knownId = readIdentity(this.#folder);
+      if (!row || row.id !== (knownId ?? row.id)) throw new SpillwayError('ERR_DAMAGED', "The store's row is wrong.");
+      refuseNewerFormat(row.format, dataPath(this.#folder));
+      if (knownId === undefined) writeIdentity(this.#folder, row.id);
+      this.rows.salt = saltOf(row.id);
+      let messageCount = 0;
+      for (const key of this.rows.allKeys([Table.QUEUE]))
+        messageCount += messageCountOf(this.rows.getJson<QueueRow>(key) ?? newQueueRow());
+      if (messageCount !== (markedCount ?? messageCount)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
+      this.#marker.noteCommit(this.rows.measure().commit, messageCount);
+      removeTempFile(this.#folder);
+      this.#stockUp();
+    });
+  }
+
+  /** The disk has no room to spare, so a commit should write little. */
+  get isShort(): boolean {
+    return this.#space.isShort;
+  }
+
+  /**
+   * One transaction. `work` returns how many messages the store then holds, and whether it has added any: that is
+   * refused if it would leave too little room to drain.
+   */
+  transact(work: () => { messageCount: number; hasAdded: boolean }): void {
+    const { rows } = this;
+    let messageCount = 0;
+    this.#marker.guard(() => {
+      try {
+        rows.transact(() => {
+          const outcome = work();
+          messageCount = outcome.messageCount;
+          if (!this.#space.claim(rows.writtenBytes) && outcome.hasAdded) throw fromPlainError(diskFull(this.#folder));
+        });
+        if (rows.writtenBytes > 0) this.#marker.noteCommit(rows.commit, messageCount);
+      } finally {
+        if (rows.writeCount > 0) this.#marker.renew(this.#space.stat());
+      }
+    });
+  }
+
+  hasRoom(sizeBytes: number): boolean {
+    return this.#change(() => this.#space.claim(sizeBytes));
+  }
+
+  /** Says what went wrong in `transact`, or throws if only a fresh start can put it right. */
+  afterFailure(error: unknown): PlainError {
+    const canGrow = (): boolean => this.#change(() => this.#space.canGrow(this.rows.writtenBytes + RESERVE_BYTES));
+    // A write past the largest size of a file that can still grow was aimed by a damaged page number.
+    if (meansDamage(error) || (meansTooLarge(error) && canGrow())) {
+      this.#marker.markDamaged();
+      const message = `${dataPath(this.#folder)} is damaged, so the engine is restarting to salvage it.`;
+      throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
+    }
+    // A failed write of its header leaves LMDB unusable until it is opened again, and looks like any other.
+    if (isFromLmdb(error)) this.#change(() => this.rows.reopen());
+    return mayMeanFull(error) && !canGrow() ? diskFull(this.#folder) : describeFault(this.#folder, error);
+  }
+
+  /** Between transactions. True while there is more to do at once. */
+  maintain(steadyMs: number): boolean {
+    if (steadyMs >= this.#lookAtMs) {
+      this.#lookAtMs = steadyMs + LOOK_EVERY_MS;
+      const usage = this.#usage();
+      if (!this.#compaction && this.#policy.isDue(usage, steadyMs)) return this.#compact();
+      if (usage.liveBytes > usage.fileBytes / 2) this.#abandonCompaction();
+    }
+    return this.#compaction !== undefined && this.#compact();
+  }
+
+  /** At a stop in good order: gives space back if that is quick. */
+  finish(): void {
+    const usage = this.#usage();
+    if (isMostlyEmpty(usage) && usage.liveBytes <= STOP_COPY_BYTES) while (this.#compact());
+  }
+
+  close(): void {
+    this.#abandonCompaction();
+    this.rows.close();
+    this.#space.close();
+    this.#marker.close();
+  }
+
+  #change<Result>(work: () => Result): Result {
+    return this.#marker.guard(() => {
+      try {
+        return work();
+      } finally {
+        this.#marker.renew(this.#space.stat());
+      }
+    });
+  }
+
+  #usage(): Usage {
+    return { fileBytes: this.#space.stat().size, liveBytes: this.rows.measure().liveBytes };
+  }
+
+  #stockUp(): void {
+    if (!this.#space.claim(1)) return;
+    const fd = openFile(this.#ballastPath);
+    try {
+      tryAllocate(fd, BALLAST_BYTES);
+    } finally {
+      closeSync(fd);
+    }
+  }
+
+  get #ballastPath(): string {
+    return join(this.#folder, 'ballast');
+  }
+
+  /** One step. A copy that fails costs nothing, and is tried again later. */
+  #compact(): boolean {
+    return this.#change(() => {
+      try {
+        if (!this.#compaction) rmSync(this.#ballastPath, { force: true });
+        this.#compaction ??= new Compaction(this.#folder, this.rows);
+        if (!this.#compaction.step()) return true;
+      } catch {
+        this.#abandonCompaction();
+        removeTempFile(this.#folder);
+        return false;
+      }
+      this.#compaction.close();
+      this.#compaction = undefined;
+      this.#adoptCopy();
+      return false;
+    });
+  }
+
+  #adoptCopy(): void {
+    installTempFile(this.#folder);
+    this.rows.reopen();
+    const old = this.#space;
+    this.#space = new Space(dataPath(this.#folder), this.rows);
+    this.#marker.noteCommit(this.rows.measure().commit);
+    // On a full disk the new file's reserve has to come out of the old file, and now.
+    if (this.#space.claim(1)) old.closeInBackground();
+    else old.close();
+    this.#stockUp();
+  }
+
+  #abandonCompaction(): void {
+    if (!this.#compaction) return;
+    this.#compaction.close();
+    this.#compaction = undefined;
+    removeTempFile(this.#folder);
+  }
+}
+
+export function createDataFile(folder: string): void {
+  try {
+    const rows = new Rows(createTempFile(folder));
+    try {
+      rows.transact(() => rows.putJson(STORE_KEY, newStoreRow(newStoreId())));
+    } finally {
+      rows.close();
+    }
+    installTempFile(folder);
+  } finally {
+    removeTempFile(folder);
+  }
+}

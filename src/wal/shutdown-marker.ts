@@ -1,0 +1,103 @@
+/**
+ * The marker: how the last engine left the data file, and what it was doing. It tells the next one whether the file can
+ * be opened unread. It is mapped, so it costs no write and outlives a crash; it is never synced, since a stale or
+ * missing marker only means a check.
+ *
+ *   | mapped-file header | inside: i32 | reading: i32 | damaged: i32 | commits: i32 | deaths: i32 | padding |
+ *   | inode: f64 | size: f64 | mtime in ms: f64 | commit: f64 | messages: f64 |
+ */
+import type { Stats } from 'node:fs';
+import { join } from 'node:path';
+import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from '../ring/mapped-file.js';
+
+const MAGIC = 0x4c535053; // "SPSL"
+const [INSIDE, READING, DAMAGED, COMMITS, DEATHS] = [0, 1, 2, 3, 4].map((index) => FIRST_FREE_INDEX + index);
+const FIELDS_OFFSET = 40;
+const FIELD_COUNT = 5;
+/** An engine that got this far was not stopped by whatever killed the one before it. */
+const SETTLED_COMMITS = 10;
+
+export interface MarkerState {
+  readonly inode: number;
+  readonly sizeBytes: number;
+  readonly mtimeMs: number;
+  readonly commit: number;
+  readonly messageCount: number;
+  /** How many engines in a row have died while using the file, without getting anywhere in between. */
+  readonly deathCount: number;
+  readonly diedReading: boolean;
+  /** An engine met damage, and left the file to be replaced. */
+  readonly isMarkedDamaged: boolean;
+}
+
+export function markerPath(folder: string): string {
+  return join(folder, 'data.seal');
+}
+
+export function readMarker(folder: string): MarkerState | undefined {
+  const words = readHeader(markerPath(folder), MAGIC);
+  if (!words) return undefined;
+  const [inode, sizeBytes, mtimeMs, commit, messageCount] = new Float64Array(words.buffer, FIELDS_OFFSET, FIELD_COUNT);
+  const earlierDeaths = words[COMMITS] < SETTLED_COMMITS ? words[DEATHS] : 0;
+  return {
+    inode,
+    sizeBytes,
+    mtimeMs,
+    commit,
+    messageCount,
+    deathCount: words[INSIDE] ? earlierDeaths + 1 : 0,
+    diedReading: words[INSIDE] !== 0 && words[READING] !== 0,
+    isMarkedDamaged: words[DAMAGED] !== 0,
+  };
+}
+
+export class ShutdownMarker {
+  /** For `Rows`. */
+  readonly reading: Int32Array;
+  readonly #file: MappedFile;
+  readonly #words: Int32Array;
+  readonly #fields: Float64Array;
+
+  /** Only with the folder's lock, once the data file has been found or made sound. */
+  constructor(folder: string, deathCount: number) {
+    this.#file = new MappedFile(markerPath(folder), PAGE_BYTES);
+    this.#words = this.#file.header;
+    this.#fields = new Float64Array(this.#file.buffer, FIELDS_OFFSET, FIELD_COUNT);
+    this.reading = this.#words.subarray(READING, READING + 1);
+    if (this.#words[0] !== MAGIC) this.#fields.fill(0);
+    this.#words.fill(0, INSIDE, DEATHS);
+    this.#words[DEATHS] = deathCount;
+    this.#file.stamp(MAGIC);
+  }
+
+  /** Whatever touches the data file runs in here, and calls `renew` before it ends if it has written. */
+  guard<Result>(work: () => Result): Result {
+    this.#words[INSIDE] = 1;
+    try {
+      return work();
+    } finally {
+      this.#words[READING] = 0;
+      this.#words[INSIDE] = 0;
+    }
+  }
+
+  renew({ ino, size, mtimeMs }: Stats): void {
+    this.#fields[0] = ino;
+    this.#fields[1] = size;
+    this.#fields[2] = mtimeMs;
+  }
+
+  noteCommit(commit: number, messageCount: number = this.#fields[4]): void {
+    this.#fields[3] = commit;
+    this.#fields[4] = messageCount;
+    if (this.#words[COMMITS] < SETTLED_COMMITS) this.#words[COMMITS]++;
+  }
+
+  markDamaged(): void {
+    this.#words[DAMAGED] = 1;
+  }
+
+  close(): void {
+    this.#file.close();
+  }
+}

@@ -1,0 +1,26 @@
+/** A data file is only ever made or replaced whole: written under another name, synced by its commits, then renamed. */
+import { closeSync, renameSync, rmSync } from 'node:fs';
+import { dataPath, syncFolder } from '../folder/folder.js';
+import { openFile } from '../ring/mapped-file.js';
+
+export function tempPath(folder: string): string {
+  return `${dataPath(folder)}.new`;
+}
+
+export function removeTempFile(folder: string): void {
+  for (const path of [tempPath(folder), `${tempPath(folder)}-lock`]) rmSync(path, { force: true });
+}
+
+/** Returns the path of an empty file, which only this user can read. */
+export function createTempFile(folder: string): string {
+  removeTempFile(folder);
+  closeSync(openFile(tempPath(folder)));
+  return tempPath(folder);
+}
+
+/** Once the draft is closed. */
+export function installTempFile(folder: string): void {
+  renameSync(tempPath(folder), dataPath(folder));
+  removeTempFile(folder);
+  syncFolder(folder);
+}
