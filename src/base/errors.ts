@@ -8,6 +8,7 @@ export type ErrorCode =
   | 'ERR_ENGINE'
   | 'ERR_IN_USE'
   | 'ERR_INSTALL'
+  | 'ERR_INTERNAL'
   | 'ERR_INVALID_OPTION'
   | 'ERR_INVALID_PATH'
   | 'ERR_INVALID_QUEUE_NAME'

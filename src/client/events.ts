@@ -2,7 +2,8 @@ import type { EventEmitter } from 'node:events';
 import { hostname } from 'node:os';
 import { fromPlainError, type SpillwayError } from '../base/errors.js';
 import type { EngineEvents } from '../base/stats.js';
-import type { Audience, EngineEvent, News } from '../ipc/calls.js';
+import type { EngineEvent } from '../ipc/calls.js';
+import type { EventFrame, Subscription } from '../ipc/frames.js';
 
 export type StoreEvents = { [Name in keyof EngineEvents]: [EngineEvents[Name]] } & { error: [SpillwayError] };
 
@@ -11,19 +12,19 @@ const WARN_EVERY_MS = 10_000;
 const REMEMBERED_MAX = 10_000;
 
 /** Passes events to the stores that listen for them. Trouble that no thread listens for is one process warning. */
-export class Announcer {
+export class EventDispatcher {
   onChange: () => void = () => {};
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
   readonly #listeners = new Set<EventEmitter>();
   readonly #warnedAtMs = new Map<string, number>();
-  #early: News[] | undefined = [];
+  #early: EventFrame[] | undefined = [];
 
   /** Events are held until the caller of `open` has had its turn to listen. */
   start(): void {
     setImmediate(() => {
       const early = this.#early ?? [];
       this.#early = undefined;
-      for (const event of early) this.announce(event);
+      for (const event of early) this.dispatch(event);
     });
   }
 
@@ -41,13 +42,13 @@ export class Announcer {
     };
   }
 
-  audience(): Audience {
+  subscription(): Subscription {
     const names = [...this.#listeners].flatMap((store) => store.eventNames().map(String));
     // With the host name, since containers share pids.
     return { process: `${hostname()}:${process.pid}`, listens: [...new Set(names)] };
   }
 
-  announce(news: News): void {
+  dispatch(news: EventFrame): void {
     if (this.#early) {
       this.#early.push(news);
       return;

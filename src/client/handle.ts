@@ -1,6 +1,6 @@
 import { SpillwayError } from '../base/errors.js';
 import type { CallName, Reply, Request } from '../ipc/calls.js';
-import { closedError } from '../ipc/link.js';
+import { closedError } from '../ipc/errors.js';
 import type { Session } from './session.js';
 
 /** A consumer or a forwarder, as a closing store sees it. */
@@ -36,7 +36,7 @@ export class Handle {
   }
 
   call<Name extends CallName>(name: Name, request: Request<Name>, signal?: AbortSignal): Promise<Reply<Name>> {
-    return this.isClosed ? Promise.reject(closedError()) : this.session.link.call(name, request, signal, this);
+    return this.isClosed ? Promise.reject(closedError()) : this.session.client.call(name, request, signal, this);
   }
 
   /** Starts a reader, which keeps the process alive until it calls the function that it is given. */
@@ -46,7 +46,7 @@ export class Handle {
     start: (ended: () => void) => Started,
   ): Started {
     if (this.isClosing) throw closedError();
-    const { readers, link } = this.session;
+    const { readers, client } = this.session;
     const step = role === 'consumer' ? 1 : -1;
     if ((readers.get(queue) ?? 0) * step < 0) {
       throw new SpillwayError(
@@ -57,11 +57,11 @@ export class Handle {
     const reader = start(() => {
       this.readers.delete(reader);
       readers.set(queue, (readers.get(queue) ?? 0) - step);
-      link.release();
+      client.release();
     });
     this.readers.add(reader);
     readers.set(queue, (readers.get(queue) ?? 0) + step);
-    link.retain();
+    client.retain();
     return reader;
   }
 }

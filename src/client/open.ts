@@ -72,7 +72,7 @@ export async function open(options: OpenOptions): Promise<Store> {
   const { folder, folderFd } = openFolder(path, create);
   const { dev, ino } = fstatSync(folderFd, { bigint: true });
   const key = `${dev}:${ino}`;
-  if (sessions.get(key)?.started?.link.checkFolder() === false) sessions.delete(key);
+  if (sessions.get(key)?.started?.client.checkFolder() === false) sessions.delete(key);
   if (sessions.has(key)) closeSync(folderFd);
   const shared = sessions.get(key) ?? { openCount: 0, session: Session.start(folder, folderFd, laneBytes) };
   sessions.set(key, shared);
@@ -89,8 +89,9 @@ export async function open(options: OpenOptions): Promise<Store> {
   try {
     const session = await shared.session;
     shared.started = session;
-    if (maxBytes !== undefined || overflow !== undefined) await session.link.call('configure', { maxBytes, overflow });
-    session.announcer.start();
+    if (maxBytes !== undefined || overflow !== undefined)
+      await session.client.call('configure', { maxBytes, overflow });
+    session.events.start();
     return new Store(new Handle(session, maxMessageBytes, maxWaitMs), release);
   } catch (error) {
     await release();

@@ -3,7 +3,7 @@ import { isUint8Array } from 'node:util/types';
 import { messageOf, SpillwayError } from '../base/errors.js';
 import { checkValue, rule } from '../base/options.js';
 import { aligned } from '../base/region.js';
-import { closedError } from '../ipc/link.js';
+import { closedError } from '../ipc/errors.js';
 import { type Extras, headerBytesOf, Kind, queueKeyOf, writeEnvelope } from '../ring/envelope.js';
 import type { Group, Producer, Refusal } from '../ring/producer.js';
 import { encode } from './codecs.js';

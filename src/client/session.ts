@@ -1,16 +1,16 @@
-/** One thread's hold on one folder: its lane and its link. Every `open` of that folder on the thread shares it. */
+/** One thread's hold on one folder: its lane and its client. Every `open` of that folder on the thread shares it. */
 import { closeSync } from 'node:fs';
 import { deferred } from '../base/waiting.js';
 import { Board } from '../ipc/board.js';
-import { Link } from '../ipc/link.js';
+import { EngineClient } from '../ipc/client.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
-import { Announcer } from './events.js';
+import { EventDispatcher } from './events.js';
 
 export class Session {
   readonly folder: string;
-  readonly link: Link;
-  readonly announcer: Announcer;
+  readonly client: EngineClient;
+  readonly events: EventDispatcher;
   readonly producer: Producer;
   readonly board: Board;
   /** The queues whose names this lane has told the engine. */
@@ -24,31 +24,37 @@ export class Session {
   /** Closing cuts off the flushes that still wait, but if the lane was drained by then they have succeeded. */
   #hasClosedDrained = false;
 
-  private constructor(folder: string, folderFd: number, link: Link, announcer: Announcer, laneBytes: number) {
+  private constructor(
+    folder: string,
+    folderFd: number,
+    client: EngineClient,
+    events: EventDispatcher,
+    laneBytes: number,
+  ) {
     this.folder = folder;
     this.#folderFd = folderFd;
-    this.link = link;
-    this.announcer = announcer;
-    this.producer = new Producer(folder, laneBytes, (stalled) => link.nudge(stalled));
+    this.client = client;
+    this.events = events;
+    this.producer = new Producer(folder, laneBytes, (stalled) => client.wake(stalled));
     this.board = new Board(this.producer.control.spare);
-    link.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
-    announcer.onChange = () => link.tellAudience(announcer.audience());
-    link.onConnect.add(announcer.onChange);
-    announcer.onChange();
-    link.onCutOff = () => this.producer.cutOff();
+    client.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
+    events.onChange = () => client.subscribe(events.subscription());
+    client.onConnect.add(events.onChange);
+    events.onChange();
+    client.onCutOff = () => this.producer.cutOff();
   }
 
   /** Takes over `folderFd`. */
   static async start(folder: string, folderFd: number, laneBytes: number): Promise<Session> {
-    const announcer = new Announcer();
-    const link = new Link(folder, folderFd, (event) => announcer.announce(event));
+    const events = new EventDispatcher();
+    const client = new EngineClient(folder, folderFd, (event) => events.dispatch(event));
     try {
       // The ring is ours to touch only once an engine has recovered it.
-      await link.call('configure', {});
-      return new Session(folder, folderFd, link, announcer, laneBytes);
+      await client.call('configure', {});
+      return new Session(folder, folderFd, client, events, laneBytes);
     } catch (error) {
-      announcer.start();
-      await link.close();
+      events.start();
+      await client.close();
       closeSync(folderFd);
       throw error;
     }
@@ -65,7 +71,7 @@ export class Session {
     const { promise, resolve, reject } = deferred();
     const send = (): void => {
       this.#nextFlush = undefined;
-      this.#flushing = this.link.call('flush', {}).then(
+      this.#flushing = this.client.call('flush', {}).then(
         () => resolve(),
         (error) => (this.#hasClosedDrained ? resolve() : reject(error)),
       );
@@ -78,11 +84,11 @@ export class Session {
   async close(): Promise<void> {
     this.#hasClosedDrained = this.#isDrained();
     this.producer.close();
-    await this.link.close();
+    await this.client.close();
     closeSync(this.#folderFd);
   }
 
   #isDrained(): boolean {
-    return this.producer.isDrained() && !this.link.isCutOff;
+    return this.producer.isDrained() && !this.client.isCutOff;
   }
 }

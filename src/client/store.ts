@@ -3,7 +3,7 @@ import { SpillwayError } from '../base/errors.js';
 import type { CodecName } from '../base/message.js';
 import { type CloseOptions, checkOptions, closeTimeoutMs, oneOf } from '../base/options.js';
 import type { StoreStats } from '../base/stats.js';
-import { closedError } from '../ipc/link.js';
+import { closedError } from '../ipc/errors.js';
 import type { StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
 import { formatMetrics } from './metrics.js';
@@ -40,7 +40,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     this.path = handle.session.folder;
     this.#handle = handle;
     this.#release = release;
-    this.#unwatch = handle.session.announcer.watch(this as EventEmitter);
+    this.#unwatch = handle.session.events.watch(this as EventEmitter);
   }
 
   /** The queue of that name, which needs no creating. */
@@ -105,13 +105,13 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       // Running jobs may still push.
       if (handle.readers.size > 0) await Promise.all([...handle.readers].map((reader) => reader.finish(timeoutMs)));
       handle.markClosed();
-      const { queues } = await handle.session.link.call('stats', { names: [] });
+      const { queues } = await handle.session.client.call('stats', { names: [] });
       return {
         remaining: queues.reduce((sum, [, { waiting, delayed, active }]) => sum + waiting + delayed + active, 0),
       };
     } finally {
       handle.markClosed();
-      handle.session.link.closeCallsOf(handle);
+      handle.session.client.closeCallsOf(handle);
       await this.#release();
       this.#unwatch();
     }

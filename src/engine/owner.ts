@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { SpillwayError } from '../base/errors.js';
 import { dataPath, folderError, ownerLockPath, SOCKET_NAME } from '../folder/folder.js';
 import type { Call } from '../ipc/calls.js';
-import { Server, type Switchboard } from '../ipc/server.js';
+import { type CallHandler, Server } from '../ipc/server.js';
 import type { ExitGate } from '../ownership/exit-gate.js';
 import { FolderWatch, vanishedError } from '../ownership/folder-watch.js';
 import { handOverChanges } from '../platform/file-owner.js';
@@ -34,7 +34,7 @@ const clock: Clock = { wallMs: () => Date.now(), steadyMs: () => performance.now
 /** Call inside the gate. Resolves when the engine has stopped, or at once if another has the folder. */
 export async function own(folder: string, gate: ExitGate): Promise<void> {
   const loop = new Loop(gate);
-  const server = new Server(loop);
+  const server = new Server(folder, loop);
   const lockPath = ownerLockPath(folder);
   let lockFd: number | undefined;
   let folderFd: number | undefined;
@@ -96,7 +96,7 @@ async function serve(folder: string, lockFd: number, gate: ExitGate, loop: Loop,
   }
 }
 
-class Loop implements Switchboard {
+class Loop implements CallHandler {
   readonly #gate: ExitGate;
   /** Calls that arrived during recovery. */
   readonly #early = new Set<Call>();

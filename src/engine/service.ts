@@ -1,7 +1,7 @@
 /** The engine's state for as long as its commits succeed, and the answer to each call. */
 import { SpillwayError } from '../base/errors.js';
 import type { Board } from '../ipc/board.js';
-import { type Answer, type CallName, PROTOCOL_VERSION, type Request } from '../ipc/calls.js';
+import type { Answer, CallName, Request } from '../ipc/calls.js';
 import { inspectPage } from '../recovery/inspection.js';
 import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet } from './context.js';
@@ -43,10 +43,6 @@ export class Service {
   }
 
   readonly #handlers: Handlers = {
-    hello: ({ protocol }) => {
-      if (protocol === PROTOCOL_VERSION) return { storeId: this.catalog.row.id };
-      return new SpillwayError('ERR_ENGINE', 'Another release of Spillway has this folder open. Stop it first.');
-    },
     configure: ({ maxBytes, overflow }) => {
       const { row } = this.catalog;
       row.maxBytes = maxBytes ?? row.maxBytes;

@@ -7,9 +7,6 @@ import type { Failure } from '../base/failure.js';
 import type { ForwarderState } from '../base/message.js';
 import type { EngineEvents, Outcome, Overflow, QueueStats, StoreStats } from '../base/stats.js';
 
-/** Changes whenever a call or the board changes, since two releases may meet in one folder. */
-export const PROTOCOL_VERSION = 1;
-
 export type StoredState = 'waiting' | 'delayed' | 'dead';
 /** Where a walk through stored messages has got to. Opaque to the client. */
 export type Cursor = readonly number[];
@@ -22,7 +19,6 @@ type ByForwarder = OnQueue & { epoch: string; holder: number };
 export type BatchName = { epoch: string; number: number };
 
 export interface Calls {
-  hello: { request: { protocol: number; isReturning?: boolean }; reply: { storeId: string } };
   configure: { request: { maxBytes?: number | undefined; overflow?: Overflow | undefined }; reply: null };
   flush: { request: object; reply: null };
   /** `names` are listed even if nothing was ever pushed to them. Entries, since a queue may be called `__proto__`. */
@@ -95,24 +91,9 @@ export type Reply<Name extends CallName> = Calls[Name]['reply'];
 export type Answer<Name extends CallName> =
   Reply<Name> extends { records: unknown } ? Omit<Reply<Name>, 'records'> & { records: Uint8Array[] } : Reply<Name>;
 
-/** The events that a thread has listeners for. `process` is the same for all of a process's threads. */
-export type Audience = { process: string; listens: string[] };
-
 export type EngineEvent =
   | { [Name in keyof EngineEvents]: { event: Name; detail: EngineEvents[Name] } }[keyof EngineEvents]
   | { event: 'error'; detail: PlainError };
-
-/** `isCovered`: another thread of the process listens for this, or will warn of it. */
-export type News = EngineEvent & { isCovered?: boolean };
-
-/** A `lazy` call waits for the engine's next turn, to share its commit. `wake` starts a turn; `ping` asks for a `pong`. */
-export type ClientFrame =
-  | { id: number; name: CallName; request: Request<CallName>; lazy: boolean }
-  | { cancel: number }
-  | Audience
-  | 'wake'
-  | 'ping';
-export type EngineFrame = { id: number; reply: unknown } | { id: number; error: PlainError } | News | 'pong';
 
 /** A call as the engine gets it. */
 export interface Call {

@@ -3,12 +3,13 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readdirSync, renameSync, rmSync } from 'node:fs';
 import { createServer, type Server as Listener, type Socket } from 'node:net';
-import { pathThrough, SOCKET_NAME } from '../folder/folder.js';
+import { pathThrough, readIdentity, SOCKET_NAME } from '../folder/folder.js';
 import { handOver } from '../platform/file-owner.js';
-import type { Audience, Call, ClientFrame, EngineEvent, EngineFrame } from './calls.js';
+import type { Call, EngineEvent } from './calls.js';
+import type { ClientFrame, EngineFrame, Subscription } from './frames.js';
 import { FrameReader, sendFrame } from './wire.js';
 
-export interface Switchboard {
+export interface CallHandler {
   submit(call: Call, lazy: boolean): void;
   cancel(call: Call): void;
   wake(): void;
@@ -23,17 +24,19 @@ const RETURN_MS = 2000;
 const DRAFT_PATTERN = /^[0-9a-f]{16}\.sock$/;
 
 export class Server {
-  readonly #switchboard: Switchboard;
+  readonly #folder: string;
+  readonly #handler: CallHandler;
   readonly #listener: Listener = createServer((socket) => this.#accept(socket));
-  readonly #sockets = new Map<Socket, Audience | undefined>();
+  readonly #sockets = new Map<Socket, Subscription | undefined>();
   /** Events from before the first client, such as what recovery found. */
   readonly #unheard: EngineEvent[] = [];
   /** The first events, for clients that return after them. */
   readonly #early: EngineEvent[] = [];
   readonly #returnByMs = performance.now() + RETURN_MS;
 
-  constructor(switchboard: Switchboard) {
-    this.#switchboard = switchboard;
+  constructor(folder: string, handler: CallHandler) {
+    this.#folder = folder;
+    this.#handler = handler;
   }
 
   /** Only with the folder's lock. `folderFd` must stay open until `close`. */
@@ -55,12 +58,12 @@ export class Server {
     if (this.#sockets.size === 0 && this.#unheard.length < UNHEARD_MAX) this.#unheard.push(event);
     if (performance.now() < this.#returnByMs && this.#early.length < UNHEARD_MAX) this.#early.push(event);
     const covered = new Set<string | undefined>();
-    for (const audience of this.#sockets.values())
-      if (audience?.listens.includes(event.event)) covered.add(audience.process);
-    for (const [socket, audience] of this.#sockets) {
+    for (const subscription of this.#sockets.values())
+      if (subscription?.listens.includes(event.event)) covered.add(subscription.process);
+    for (const [socket, subscription] of this.#sockets) {
       if (socket.writableLength >= UNSENT_MAX_BYTES) continue;
-      send(socket, { ...event, isCovered: covered.has(audience?.process) });
-      if (audience) covered.add(audience.process);
+      send(socket, { ...event, isCovered: covered.has(subscription?.process) });
+      if (subscription) covered.add(subscription.process);
     }
   }
 
@@ -73,7 +76,7 @@ export class Server {
     const calls = new Map<number, Call>();
     const cancel = (id: number): void => {
       const call = calls.get(id);
-      if (call) this.#switchboard.cancel(call);
+      if (call) this.#handler.cancel(call);
       calls.delete(id);
     };
     this.#sockets.set(socket, undefined);
@@ -84,24 +87,28 @@ export class Server {
     socket.on('close', () => {
       this.#sockets.delete(socket);
       for (const id of calls.keys()) cancel(id);
-      this.#switchboard.disconnected();
+      this.#handler.disconnected();
     });
     socket.on('data', (chunk: Buffer) => frames.read(chunk) || socket.destroy());
     const frames = new FrameReader<ClientFrame>((frame) => {
       if (frame === 'ping') send(socket, 'pong');
-      else if (frame === 'wake') this.#switchboard.wake();
+      else if (frame === 'wake') this.#handler.wake();
       else if ('cancel' in frame) cancel(frame.cancel);
       else if ('listens' in frame) this.#sockets.set(socket, frame);
-      else {
+      else if (frame.name === 'hello') {
+        if (frame.request.isReturning) for (const event of missed.splice(0)) send(socket, event);
+        const reply = (): void => send(socket, { id: frame.id, reply: { storeId: readIdentity(this.#folder) } });
+        const fail: Call['fail'] = (error) => send(socket, { id: frame.id, error });
+        this.#handler.submit({ name: 'configure', request: {}, reply, fail }, false);
+      } else {
         const { id, name, request, lazy } = frame;
-        if ('isReturning' in request && request.isReturning) for (const event of missed.splice(0)) send(socket, event);
         const end = (answer: EngineFrame): void => {
           calls.delete(id);
           send(socket, answer);
         };
         const call: Call = { name, request, reply: (reply) => end({ id, reply }), fail: (error) => end({ id, error }) };
         calls.set(id, call);
-        this.#switchboard.submit(call, lazy);
+        this.#handler.submit(call, lazy);
       }
     });
   }

@@ -4,7 +4,8 @@ import { connect } from 'node:net';
 import { fromPlainError, SpillwayError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
 import { pathThrough, SOCKET_NAME } from '../folder/folder.js';
-import type { ClientFrame, Cursor, EngineFrame, Reply } from '../ipc/calls.js';
+import type { Cursor, Reply } from '../ipc/calls.js';
+import type { ClientFrame, EngineFrame } from '../ipc/frames.js';
 import { FrameReader, sendFrame } from '../ipc/wire.js';
 import type { VerifyReport } from './reports.js';
 

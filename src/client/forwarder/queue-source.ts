@@ -2,30 +2,30 @@ import { randomBytes } from 'node:crypto';
 import type { Failure } from '../../base/failure.js';
 import type { Message } from '../../base/message.js';
 import type { Destination } from '../../destinations/contract.js';
-import type { Link, StandingCall } from '../../ipc/link.js';
+import type { BackgroundCall, EngineClient } from '../../ipc/client.js';
 import { mapRecords, RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
 import type { Batch, Source, Status } from './source.js';
 
 /** A forwarder's side of the protocol. Its epoch is random, so a copied folder never shares one with its original. */
 export class QueueSource<T> implements Source<T> {
-  readonly #link: Link;
+  readonly #client: EngineClient;
   readonly #caller: { queue: string; epoch: string; holder: number };
   readonly #onceOnly: boolean;
   readonly #sendEarly: boolean;
   readonly #ended: () => void;
-  #waiting: StandingCall<unknown> | undefined;
+  #waiting: BackgroundCall<unknown> | undefined;
   #nextNumber = 1;
   #burialCount = 0;
   #status: Status | undefined;
 
   constructor(session: Session, queue: string, destination: Destination<T>, ended: () => void) {
-    this.#link = session.link;
+    this.#client = session.client;
     this.#caller = { queue, epoch: randomBytes(12).toString('hex'), holder: session.producer.holder };
     this.#onceOnly = destination.onceOnly === true;
     this.#sendEarly = destination.sendEarly === true;
     this.#ended = ended;
-    this.#link.onConnect.add(this.#retell);
+    this.#client.onConnect.add(this.#retell);
   }
 
   get isBurying(): boolean {
@@ -33,7 +33,7 @@ export class QueueSource<T> implements Source<T> {
   }
 
   async claim(): Promise<boolean> {
-    return (await this.#wait(this.#link.standing('claim', this.#caller))) !== undefined;
+    return (await this.#wait(this.#client.callInBackground('claim', this.#caller))) !== undefined;
   }
 
   async take(count: number, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined> {
@@ -45,7 +45,7 @@ export class QueueSource<T> implements Source<T> {
       onceOnly: this.#onceOnly,
       sendEarly: this.#sendEarly,
     };
-    const reply = await this.#wait(this.#link.standing('takeBatch', request, lazy));
+    const reply = await this.#wait(this.#client.callInBackground('takeBatch', request, lazy));
     if (!reply) return undefined;
     const { epoch, number, more } = reply;
     const messages = mapRecords(reply.records, (region, offset) => new RecordMessage<T>(region, offset));
@@ -59,7 +59,7 @@ export class QueueSource<T> implements Source<T> {
   settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void {
     const tickets = some?.map(RecordMessage.ticketOf);
     const request = { queue: this.#caller.queue, batch: { epoch, number }, tickets, failures };
-    const { result } = this.#link.standing('settle', request, !failures);
+    const { result } = this.#client.callInBackground('settle', request, !failures);
     if (!failures) return;
     this.#burialCount++;
     void result.then(() => this.#burialCount--);
@@ -67,23 +67,23 @@ export class QueueSource<T> implements Source<T> {
 
   rewind(keep: Batch<T> | undefined, resign = false): void {
     const number = keep?.epoch === this.#caller.epoch ? keep.number : undefined;
-    this.#link.standing('rewind', { ...this.#caller, keep: number, resign });
+    this.#client.callInBackground('rewind', { ...this.#caller, keep: number, resign });
   }
 
   report(status: Status, event?: 'down' | 'blocked' | 'up'): void {
     this.#status = status;
-    this.#link.standing('report', { ...this.#caller, ...status, event });
+    this.#client.callInBackground('report', { ...this.#caller, ...status, event });
   }
 
   async drained(signal: AbortSignal): Promise<void> {
-    await this.#link.call('empty', { queue: this.#caller.queue, delayedToo: this.#sendEarly }, signal);
+    await this.#client.call('empty', { queue: this.#caller.queue, delayedToo: this.#sendEarly }, signal);
   }
 
   async resign(keep: Batch<T> | undefined): Promise<void> {
-    this.#link.onConnect.delete(this.#retell);
+    this.#client.onConnect.delete(this.#retell);
     this.cancel();
     this.rewind(keep, true);
-    await this.#link.settled();
+    await this.#client.settled();
     this.#ended();
   }
 
@@ -91,7 +91,7 @@ export class QueueSource<T> implements Source<T> {
     if (this.#status) this.report(this.#status);
   };
 
-  #wait<Result>(call: StandingCall<Result>): Promise<Result | undefined> {
+  #wait<Result>(call: BackgroundCall<Result>): Promise<Result | undefined> {
     this.#waiting = call;
     return call.result;
   }

@@ -5,7 +5,7 @@ import { Region } from '../../base/region.js';
 import { type Deferred, deferred, settledWithin } from '../../base/waiting.js';
 import { STAMP_LIMIT } from '../../ipc/board.js';
 import type { Reply } from '../../ipc/calls.js';
-import type { StandingCall } from '../../ipc/link.js';
+import type { BackgroundCall } from '../../ipc/client.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Session } from '../session.js';
 import type { RunningJob } from './job.js';
@@ -44,7 +44,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #settings: JobSettings;
   readonly #ended: () => void;
   #grants: Grant[] = [];
-  #taking: StandingCall<Reply<'takeJobs'>> | undefined;
+  #taking: BackgroundCall<Reply<'takeJobs'>> | undefined;
   #prefetchCount = 0;
   #cameShort = false;
   #yieldAtMs = 0;
@@ -83,7 +83,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#taking = undefined;
     this.#grants = [];
     this.offeredCount = 0;
-    this.#session.link.standing('leave', this.#caller);
+    this.#session.client.callInBackground('leave', this.#caller);
   }
 
   resume(): void {
@@ -138,7 +138,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     if (count <= 0) return;
     const { attempts, maxPerSecond } = this.#settings;
     const request = { ...this.#caller, pid: process.pid, count, concurrency, attempts, maxPerSecond };
-    const taking = this.#session.link.standing('takeJobs', request, this.#cameShort);
+    const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort);
     this.#taking = taking;
     taking.result.then((reply) => {
       if (!reply || this.#taking !== taking) return;
@@ -172,7 +172,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.changed();
     if (this.running.count > 0) await settledWithin(this.#idle.promise, timeoutMs);
     this.giveUp();
-    await this.#session.link.settled();
+    await this.#session.client.settled();
     this.#ended();
   }
 }

@@ -36,7 +36,11 @@ export class RunningJobs<T> implements Outcomes<T> {
     try {
       data = decodeAt(region, offset) as T;
     } catch (error) {
-      this.#session.link.standing('failJob', { cell, stamp, failure: toFailure(error), retryInMs: undefined }, true);
+      this.#session.client.callInBackground(
+        'failJob',
+        { cell, stamp, failure: toFailure(error), retryInMs: undefined },
+        true,
+      );
       return undefined;
     }
     this.lastSeenMs = performance.now();
@@ -70,7 +74,7 @@ export class RunningJobs<T> implements Outcomes<T> {
     const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= this.#settings.attempts;
     const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
     if (run.slot < 0) return false; // The user's backoff function ended it.
-    this.#session.link.standing('failJob', { cell: run.cell, stamp: run.stamp, failure, retryInMs }, true);
+    this.#session.client.callInBackground('failJob', { cell: run.cell, stamp: run.stamp, failure, retryInMs }, true);
     this.#end(run);
     return true;
   }
@@ -104,7 +108,7 @@ export class RunningJobs<T> implements Outcomes<T> {
       return delayMs;
     } catch (fault) {
       const message = `The backoff function failed, so the default backoff is used: ${messageOf(fault)}`;
-      this.#session.announcer.announce({ event: 'error', detail: { code: 'ERR_INVALID_OPTION', message } });
+      this.#session.events.dispatch({ event: 'error', detail: { code: 'ERR_INVALID_OPTION', message } });
       return defaultBackoffMs(attempt);
     }
   }

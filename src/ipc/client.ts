@@ -11,16 +11,10 @@ import { folderError, pathThrough, readIdentity, SOCKET_NAME } from '../folder/f
 import { Election } from '../ownership/election.js';
 import { FolderWatch, vanishedError } from '../ownership/folder-watch.js';
 import { reapOrphanedEngines } from '../platform/orphans.js';
-import {
-  type Audience,
-  type CallName,
-  type ClientFrame,
-  type EngineFrame,
-  type News,
-  PROTOCOL_VERSION,
-  type Reply,
-  type Request,
-} from './calls.js';
+import type { CallName, Reply, Request } from './calls.js';
+import { closedError } from './errors.js';
+import type { ClientFrame, EngineFrame, EventFrame, Subscription } from './frames.js';
+import { PROTOCOL_VERSION, type Welcome } from './handshake.js';
 import { FrameReader, sendFrame } from './wire.js';
 
 const WATCH_EVERY_MS = 500;
@@ -35,12 +29,12 @@ const REFUSED_RETRY_MS = 500;
 /** An engine that has crashed this often in a row will do so again, so calls stop waiting for it. */
 const CRASH_STREAK_MAX = 5;
 const HELLO_ID = 0;
-/** Every link of a thread reads into this, since each read is used up before the next. */
+/** Every client of a thread reads into this, since each read is used up before the next. */
 const inbox = Buffer.allocUnsafeSlow(2 ** 18);
 
 interface Pending {
-  readonly frame: Extract<ClientFrame, { id: number }>;
-  readonly isStanding: boolean;
+  readonly frame: Extract<ClientFrame, { lazy: boolean }>;
+  readonly isBackground: boolean;
   readonly caller?: object | undefined;
   wasRefused?: true;
   sinceTick?: number;
@@ -48,21 +42,21 @@ interface Pending {
   reject(error: unknown): void;
 }
 
-export interface StandingCall<Result> {
-  /** Resolves `undefined` if it is cancelled or the link closes. Never rejects. */
+export interface BackgroundCall<Result> {
+  /** Resolves `undefined` if it is cancelled or the client closes. Never rejects. */
   readonly result: Promise<Result | undefined>;
   cancel(): void;
 }
 
-export class Link {
+export class EngineClient {
   /** Run after each handshake, for whatever a new owner must be told again. */
   readonly onConnect = new Set<() => void>();
-  /** If one of these goes, the link is cut off for good: what is at the path now is not what this thread has open. */
+  /** If one of these goes, the client is cut off for good: what is at the path now is not what this thread has open. */
   readonly folderWatch = new FolderWatch();
   onCutOff: () => void = () => {};
   readonly #folder: string;
   readonly #folderFd: number;
-  readonly #onEvent: (news: News) => void;
+  readonly #onEvent: (news: EventFrame) => void;
   readonly #election: Election;
   readonly #pending = new Map<number, Pending>();
   readonly #watchdog: NodeJS.Timeout;
@@ -79,7 +73,7 @@ export class Link {
   #tick = 0;
   #silentTicks = 0;
 
-  constructor(folder: string, folderFd: number, onEvent: (news: News) => void) {
+  constructor(folder: string, folderFd: number, onEvent: (news: EventFrame) => void) {
     this.#folder = folder;
     this.#folderFd = folderFd;
     this.#onEvent = onEvent;
@@ -105,7 +99,7 @@ export class Link {
     const { promise, resolve, reject } = deferred<Reply<Name>>();
     const id = this.#submit({
       frame: { id: this.#nextId++, name, request, lazy: false },
-      isStanding: false,
+      isBackground: false,
       caller,
       resolve,
       reject,
@@ -117,16 +111,20 @@ export class Link {
   }
 
   /** If the engine refuses it, that is reported once and it is asked again. */
-  standing<Name extends CallName>(name: Name, request: Request<Name>, lazy = false): StandingCall<Reply<Name>> {
+  callInBackground<Name extends CallName>(
+    name: Name,
+    request: Request<Name>,
+    lazy = false,
+  ): BackgroundCall<Reply<Name>> {
     const { promise, resolve } = deferred<Reply<Name> | undefined>();
     const reject = (): void => resolve(undefined);
     const id = this.#nextId++;
     if (this.#isClosed) reject();
-    else this.#submit({ frame: { id, name, request, lazy }, isStanding: true, resolve, reject });
+    else this.#submit({ frame: { id, name, request, lazy }, isBackground: true, resolve, reject });
     return { result: promise, cancel: () => this.#cancel(id)?.resolve(undefined) };
   }
 
-  /** For a store that closes while others keep the link open. */
+  /** For a store that closes while others keep the client open. */
   closeCallsOf(caller: object): void {
     for (const [id, pending] of this.#pending) if (pending.caller === caller) this.#cancel(id)?.reject(closedError());
   }
@@ -146,13 +144,13 @@ export class Link {
   }
 
   /** Works from a thread that is not running its event loop: a small write to a Unix socket happens at once. */
-  nudge(ownerMayBeGone: boolean): void {
+  wake(ownerMayBeGone: boolean): void {
     if (this.#socket?.writableLength === 0) this.#send('wake');
     if (ownerMayBeGone && this.checkFolder()) this.#election.ensureOwner();
   }
 
-  tellAudience(audience: Audience): void {
-    this.#send(audience);
+  subscribe(subscription: Subscription): void {
+    this.#send(subscription);
   }
 
   /** Whether the watched files are all in place. */
@@ -180,7 +178,7 @@ export class Link {
   #submit(pending: Pending): number {
     pending.sinceTick = this.#tick;
     this.#pending.set(pending.frame.id, pending);
-    if (!pending.isStanding && this.#callCount++ === 0) this.retain();
+    if (!pending.isBackground && this.#callCount++ === 0) this.retain();
     this.#send(pending.frame);
     return pending.frame.id;
   }
@@ -188,7 +186,7 @@ export class Link {
   #take(id: number): Pending | undefined {
     const pending = this.#pending.get(id);
     this.#pending.delete(id);
-    if (pending && !pending.isStanding && --this.#callCount === 0) this.release();
+    if (pending && !pending.isBackground && --this.#callCount === 0) this.release();
     return pending;
   }
 
@@ -217,7 +215,6 @@ export class Link {
       id: HELLO_ID,
       name: 'hello',
       request: { protocol: PROTOCOL_VERSION, isReturning: this.#storeId !== undefined },
-      lazy: false,
     });
     socket.on('error', () => {});
     socket.on('close', () => {
@@ -244,7 +241,7 @@ export class Link {
 
   #greeted(frame: Extract<EngineFrame, { id: number }>): void {
     if (!this.checkFolder()) return;
-    const failure = 'error' in frame ? frame.error : this.#checkIdentity(frame.reply as Reply<'hello'>);
+    const failure = 'error' in frame ? frame.error : this.#checkIdentity(frame.reply as Welcome);
     if (failure) {
       this.#engineFailed(failure, Infinity);
       this.#reconnectTimer = setTimeout(() => this.#socket?.destroy(), WATCH_EVERY_MS * 4).unref();
@@ -257,7 +254,7 @@ export class Link {
     for (const retell of this.onConnect) retell();
   }
 
-  #checkIdentity({ storeId }: Reply<'hello'>): PlainError | undefined {
+  #checkIdentity({ storeId }: Welcome): PlainError | undefined {
     try {
       if (storeId !== (this.#storeId ?? readIdentity(this.#folder))) {
         const message = `${this.#folder} has lost its identity or holds another store. Close it everywhere and open it again.`;
@@ -272,7 +269,7 @@ export class Link {
 
   #refused(id: number, error: PlainError): void {
     const pending = this.#pending.get(id);
-    if (!pending?.isStanding) {
+    if (!pending?.isBackground) {
       this.#take(id)?.reject(fromPlainError(error));
       return;
     }
@@ -298,8 +295,8 @@ export class Link {
   }
 
   #failCalls(error: SpillwayError, lastTick = Infinity): void {
-    for (const [id, { isStanding, sinceTick = 0 }] of this.#pending) {
-      if (!isStanding && sinceTick <= lastTick) this.#cancel(id)?.reject(error);
+    for (const [id, { isBackground, sinceTick = 0 }] of this.#pending) {
+      if (!isBackground && sinceTick <= lastTick) this.#cancel(id)?.reject(error);
     }
   }
 
@@ -322,8 +319,4 @@ export class Link {
 
 function withRecords(reply: unknown, records: Buffer): unknown {
   return typeof reply === 'object' && reply && 'records' in reply ? { ...reply, records } : reply;
-}
-
-export function closedError(): SpillwayError {
-  return new SpillwayError('ERR_CLOSED', 'The store is closed. Open it again to use it.');
 }
