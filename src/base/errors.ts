@@ -39,6 +39,15 @@ export class SpillwayError extends Error {
   }
 }
 
+export function installError(name: string, cause: unknown): SpillwayError {
+  return new SpillwayError(
+    'ERR_INSTALL',
+    `Spillway could not load ${name}: ${messageOf(cause).split('\n')[0]}. Install without --omit=optional, ` +
+      "on the platform that runs the app. If the app is bundled, mark 'spillway' as external and ship node_modules.",
+    { cause },
+  );
+}
+
 /** An error as it crosses a thread or a socket, which would drop `code` from a real one. */
 export type PlainError = Readonly<{ code: ErrorCode; message: string }>;
 

@@ -1,10 +1,11 @@
 /** Messages for the eye, as `peek` and `dead` show them. */
 import { inspect } from 'node:util';
+import { printable } from '../base/text.js';
 import type { DeadLetter, ListOptions, Queue, StoredMessage } from '../index.js';
 import type { Arguments, Flags } from './command.js';
 import { toExportLine } from './export-line.js';
 import { note, print } from './output.js';
-import { clip, count, duration, printable } from './text.js';
+import { clip, count, duration } from './text.js';
 
 export const LIST_FLAGS: Flags = { 'limit N': 'How many to show (default 20)' };
 

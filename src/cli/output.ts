@@ -1,8 +1,8 @@
 /** Results go to standard output and everything else to standard error. Users' text reaches neither unescaped. */
 import { constants } from 'node:os';
 import { codeOf, messageOf } from '../base/errors.js';
+import { printable, printableLines } from '../base/text.js';
 import { type Arguments, CommandError } from './command.js';
-import { printable, printableLines } from './text.js';
 
 export const CLEAR_LINE = '\r\x1b[K';
 

@@ -1,5 +1,5 @@
 import stringWidth from 'string-width';
-import { printable } from './text.js';
+import { printable } from '../base/text.js';
 
 export const GAP = '  ';
 

@@ -1,22 +1,8 @@
 /** Text and figures as people read them. */
 import stringWidth from 'string-width';
+import { printable } from '../base/text.js';
 
-/** What could steer a terminal, break a line or reorder it. */
-const UNSAFE = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
-const UNSAFE_BUT_NEWLINE = new RegExp(`[${UNSAFE.source}--\\n]`, 'gv');
 const graphemes = new Intl.Segmenter();
-
-function escaped(character: string): string {
-  return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
-}
-
-export function printable(text: string): string {
-  return text.replace(UNSAFE, escaped);
-}
-
-export function printableLines(text: string): string {
-  return text.replace(UNSAFE_BUT_NEWLINE, escaped);
-}
 
 /** Printable, and cut to a number of terminal columns. */
 export function clip(text: string, columns: number): string {

@@ -2,6 +2,7 @@ import type { EventEmitter } from 'node:events';
 import { hostname } from 'node:os';
 import { fromPlainError, type SpillwayError } from '../base/errors.js';
 import type { EngineEvents } from '../base/stats.js';
+import { quote } from '../base/text.js';
 import type { EngineEvent } from '../ipc/calls.js';
 import type { EventFrame, Subscription } from '../ipc/frames.js';
 
@@ -85,11 +86,4 @@ function describe({ event, detail }: EngineEvent): string {
   if (event === 'dead') return `A message of ${queue} became a dead letter: ${quote(detail.reason)}.`;
   if (event === 'drop' && detail.reason !== 'purged') return `${queue} dropped ${detail.count} (${detail.reason}).`;
   return '';
-}
-
-function quote(text: string): string {
-  return JSON.stringify(text).replace(
-    /\p{Cc}/gu,
-    (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
 }

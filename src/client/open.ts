@@ -1,20 +1,13 @@
-import {
-  accessSync,
-  closeSync,
-  constants,
-  existsSync,
-  fstatSync,
-  mkdirSync,
-  openSync,
-  realpathSync,
-  statSync,
-} from 'node:fs';
+import { accessSync, constants, existsSync, mkdirSync, realpathSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { codeOf, SpillwayError } from '../base/errors.js';
+import { SpillwayError } from '../base/errors.js';
 import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
 import type { Overflow } from '../base/stats.js';
 import { dataPath, folderError, identityPath, readIdentity } from '../folder/folder.js';
-import { checkPlatform } from '../platform/system.js';
+import { isAlreadyThere } from '../platform/errno.js';
+import { fileIdentity } from '../platform/file-identity.js';
+import { checkPlatform } from '../platform/libc.js';
+import { OpenFile } from '../platform/open-file.js';
 import { LANE_MAX_BYTES } from '../ring/lane-file.js';
 import { Handle } from './handle.js';
 import { Session } from './session.js';
@@ -69,12 +62,11 @@ export async function open(options: OpenOptions): Promise<Store> {
     laneBytes = 4 * MiB,
     maxWaitMs = 1000,
   } = options;
-  const { folder, folderFd } = openFolder(path, create);
-  const { dev, ino } = fstatSync(folderFd, { bigint: true });
-  const key = `${dev}:${ino}`;
+  const { folder, folderFile } = openFolder(path, create);
+  const key = fileIdentity(folderFile.fd);
   if (sessions.get(key)?.started?.client.checkFolder() === false) sessions.delete(key);
-  if (sessions.has(key)) closeSync(folderFd);
-  const shared = sessions.get(key) ?? { openCount: 0, session: Session.start(folder, folderFd, laneBytes) };
+  if (sessions.has(key)) folderFile.close();
+  const shared = sessions.get(key) ?? { openCount: 0, session: Session.start(folder, folderFile, laneBytes) };
   sessions.set(key, shared);
   shared.openCount++;
   const release = async (): Promise<void> => {
@@ -99,7 +91,7 @@ export async function open(options: OpenOptions): Promise<Store> {
   }
 }
 
-function openFolder(path: string, create: boolean): { folder: string; folderFd: number } {
+function openFolder(path: string, create: boolean): { folder: string; folderFile: OpenFile } {
   try {
     if (create) makeFolder(path);
     else if (![identityPath(path), dataPath(path)].some((file) => statSync(file, { throwIfNoEntry: false }))) {
@@ -108,7 +100,7 @@ function openFolder(path: string, create: boolean): { folder: string; folderFd: 
     const folder = realpathSync.native(path);
     readIdentity(folder); // Refuses a file, and a newer format, before anything is touched.
     accessSync(folder, constants.R_OK | constants.W_OK | constants.X_OK);
-    return { folder, folderFd: openSync(folder, constants.O_RDONLY | constants.O_DIRECTORY) };
+    return { folder, folderFile: new OpenFile(folder, 'folder') };
   } catch (error) {
     throw folderError(error, path);
   }
@@ -121,6 +113,6 @@ function makeFolder(path: string): void {
   try {
     mkdirSync(path, 0o700);
   } catch (error) {
-    if (codeOf(error) !== 'EEXIST') throw error;
+    if (!isAlreadyThere(error)) throw error;
   }
 }

@@ -1,8 +1,9 @@
 /** One thread's hold on one folder: its lane and its client. Every `open` of that folder on the thread shares it. */
-import { closeSync } from 'node:fs';
+import { SpillwayError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
 import { Board } from '../ipc/board.js';
 import { EngineClient } from '../ipc/client.js';
+import type { OpenFile } from '../platform/open-file.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { EventDispatcher } from './events.js';
@@ -17,25 +18,28 @@ export class Session {
   readonly declared = new Set<string>();
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
   readonly readers = new Map<string, number>();
-  readonly #folderFd: number;
+  readonly #folderFile: OpenFile;
   #nextConsumer = 1;
   #flushing: Promise<unknown> | undefined;
   #nextFlush: Promise<void> | undefined;
   /** Closing cuts off the flushes that still wait, but if the lane was drained by then they have succeeded. */
   #hasClosedDrained = false;
+  /** A flush has told of every loss up to this position of the lane. */
+  #reportedPosition: number;
 
   private constructor(
     folder: string,
-    folderFd: number,
+    folderFile: OpenFile,
     client: EngineClient,
     events: EventDispatcher,
     laneBytes: number,
   ) {
     this.folder = folder;
-    this.#folderFd = folderFd;
+    this.#folderFile = folderFile;
     this.client = client;
     this.events = events;
     this.producer = new Producer(folder, laneBytes, (stalled) => client.wake(stalled));
+    this.#reportedPosition = this.producer.position;
     this.board = new Board(this.producer.control.spare);
     client.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
     events.onChange = () => client.subscribe(events.subscription());
@@ -44,18 +48,18 @@ export class Session {
     client.onCutOff = () => this.producer.cutOff();
   }
 
-  /** Takes over `folderFd`. */
-  static async start(folder: string, folderFd: number, laneBytes: number): Promise<Session> {
+  /** Takes over `folderFile`. */
+  static async start(folder: string, folderFile: OpenFile, laneBytes: number): Promise<Session> {
     const events = new EventDispatcher();
-    const client = new EngineClient(folder, folderFd, (event) => events.dispatch(event));
+    const client = new EngineClient(folder, folderFile.fd, (event) => events.dispatch(event));
     try {
       // The ring is ours to touch only once an engine has recovered it.
       await client.call('configure', {});
-      return new Session(folder, folderFd, client, events, laneBytes);
+      return new Session(folder, folderFile, client, events, laneBytes);
     } catch (error) {
       events.start();
       await client.close();
-      closeSync(folderFd);
+      folderFile.close();
       throw error;
     }
   }
@@ -67,28 +71,53 @@ export class Session {
   /** Everyone who asks while one flush is under way, or in the same run of microtasks, shares the next. */
   flush(): Promise<void> {
     if (this.#nextFlush) return this.#nextFlush;
-    if (this.#isDrained()) return Promise.resolve();
+    const from = this.#reportedPosition;
+    if (this.#isDrained() && !this.producer.hasLostAfter(from)) return Promise.resolve();
     const { promise, resolve, reject } = deferred();
     const send = (): void => {
       this.#nextFlush = undefined;
-      this.#flushing = this.client.call('flush', {}).then(
-        () => resolve(),
-        (error) => (this.#hasClosedDrained ? resolve() : reject(error)),
-      );
+      const to = this.producer.position;
+      const settle = (): void => (this.#wasStored(from, to) ? resolve() : reject(this.#lossError()));
+      this.#flushing = this.client
+        .call('flush', {})
+        .then(settle, (error) => (this.#hasClosedDrained ? settle() : reject(error)));
     };
     this.#nextFlush = promise;
     (this.#flushing ?? Promise.resolve()).then(send);
     return promise;
   }
 
+  /** For a store that closes: throws if pushes were lost and no flush has said so. */
+  checkNothingLost(): void {
+    if (this.producer.hasLostAfter(this.#reportedPosition)) throw this.#lossError();
+  }
+
   async close(): Promise<void> {
     this.#hasClosedDrained = this.#isDrained();
     this.producer.close();
     await this.client.close();
-    closeSync(this.#folderFd);
+    this.#folderFile.close();
   }
 
   #isDrained(): boolean {
-    return this.producer.isDrained() && !this.client.isCutOff;
+    return this.producer.isTakenUpTo(this.producer.position) && !this.client.isCutOff;
+  }
+
+  /** Once the engine has answered a flush of the pushes between two positions. */
+  #wasStored(from: number, to: number): boolean {
+    if (!this.producer.isTakenUpTo(to)) {
+      this.producer.announceAgain();
+      return false;
+    }
+    this.#reportedPosition = to;
+    return !this.producer.hasLostAfter(from);
+  }
+
+  #lossError(): SpillwayError {
+    return new SpillwayError(
+      'ERR_DAMAGED',
+      `Some of what this thread pushed since its last flush was damaged in ${this.folder} before it could be stored. ` +
+        'Push those messages again.',
+    );
   }
 }

@@ -106,6 +106,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       if (handle.readers.size > 0) await Promise.all([...handle.readers].map((reader) => reader.finish(timeoutMs)));
       handle.markClosed();
       const { queues } = await handle.session.client.call('stats', { names: [] });
+      handle.session.checkNothingLost();
       return {
         remaining: queues.reduce((sum, [, { waiting, delayed, active }]) => sum + waiting + delayed + active, 0),
       };

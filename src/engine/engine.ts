@@ -10,8 +10,9 @@
 import type { PlainError } from '../base/errors.js';
 import { Board } from '../ipc/board.js';
 import type { Call, EngineEvent } from '../ipc/calls.js';
+import { currentBoot } from '../platform/boot.js';
 import { keepFile } from '../recovery/quarantine.js';
-import { currentBoot, recoverRing, reportReboot } from '../recovery/replay.js';
+import { recoverRing, reportReboot } from '../recovery/replay.js';
 import { Admission, type Control } from '../ring/control.js';
 import type { Intake, IntakeResult } from '../ring/intake.js';
 import type { DataFile } from '../wal/data-file.js';
@@ -175,8 +176,8 @@ export class Engine {
   #takeIn(catalog: Catalog): IntakeResult {
     const sink = {
       accept: catalog.accept.bind(catalog),
-      damaged: (path: string): void => {
-        const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path)}`;
+      damaged: (path: string, position: number): void => {
+        const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path, position)}`;
         this.#turn.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
       },
     };

@@ -2,16 +2,16 @@
 import { closeSync, ftruncateSync, openSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SpillwayError } from '../base/errors.js';
+import { installError, SpillwayError } from '../base/errors.js';
 import { dataPath, folderError, ownerLockPath, SOCKET_NAME } from '../folder/folder.js';
 import type { Call } from '../ipc/calls.js';
 import { type CallHandler, Server } from '../ipc/server.js';
 import type { ExitGate } from '../ownership/exit-gate.js';
 import { FolderWatch, vanishedError } from '../ownership/folder-watch.js';
 import { handOverChanges } from '../platform/file-owner.js';
-import { installError, tryLock } from '../platform/system.js';
+import { isHeld, tryHold, tryLock } from '../platform/lock.js';
+import type { OpenFile } from '../platform/open-file.js';
 import { Admission, Control, controlPath } from '../ring/control.js';
-import { isHeld, tryHold } from '../ring/mapped-file.js';
 import type { DataFile } from '../wal/data-file.js';
 import type { Clock } from './context.js';
 import type { Engine } from './engine.js';
@@ -36,27 +36,27 @@ export async function own(folder: string, gate: ExitGate): Promise<void> {
   const loop = new Loop(gate);
   const server = new Server(folder, loop);
   const lockPath = ownerLockPath(folder);
-  let lockFd: number | undefined;
+  let lock: OpenFile | undefined;
   let folderFd: number | undefined;
   try {
     // A client that only checks the lock holds it shared, and briefly.
-    for (lockFd = tryHold(lockPath); lockFd === undefined; lockFd = tryHold(lockPath)) {
+    for (lock = tryHold(lockPath); !lock; lock = tryHold(lockPath)) {
       if (gate.stopRequested || isHeld(lockPath)) return;
       await sleep(LOCK_RETRY_MS);
     }
-    ftruncateSync(lockFd); // Ends the election.
+    ftruncateSync(lock.fd); // Ends the election.
     // If someone has deleted the lock file, this keeps us out until the engine that holds the old one has noticed.
     folderFd = openSync(folder, 'r');
     while (!gate.stopRequested && !tryLock(folderFd, 'exclusive')) await sleep(LOCK_RETRY_MS);
     if (gate.stopRequested) return;
     await server.listen(folderFd);
-    await serve(folder, lockFd, gate, loop, server);
+    await serve(folder, lock.fd, gate, loop, server);
   } catch (error) {
     throw folderError(error, folder);
   } finally {
     server.close();
     if (folderFd !== undefined) closeSync(folderFd);
-    if (lockFd !== undefined) closeSync(lockFd);
+    lock?.close();
   }
 }
 

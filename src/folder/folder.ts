@@ -1,8 +1,11 @@
 /** What is in a store's folder, beside the ring's files. */
-import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
+import { isMissing, isOutOfDescriptors, isOutOfMemory, isOutOfSpace } from '../platform/errno.js';
+import { readWholeFile, writeWholeFile } from '../platform/open-file.js';
+import { syncFile, syncFolder } from '../platform/sync.js';
 
 export const SOCKET_NAME = 'owner.sock';
 
@@ -22,13 +25,12 @@ export function ownerLockPath(folder: string): string {
 const FULL = ['ERR_DISK_FULL', 'Free some space.'] as const;
 const EXHAUSTED = ['ERR_ENGINE', "Raise the process's limits on open files and memory."] as const;
 const UNUSABLE = ['ERR_INVALID_PATH', 'It must be a folder on a local disk that this user can write to.'] as const;
-const VERDICTS = { ENOSPC: FULL, EDQUOT: FULL, EMFILE: EXHAUSTED, ENFILE: EXHAUSTED, ENOMEM: EXHAUSTED };
 
 /** Explains an error of the system that was met while opening a store. Any other is returned as it is. */
 export function folderError(error: unknown, path: string): unknown {
-  const code = codeOf(error);
-  if (error instanceof SpillwayError || typeof code !== 'string') return error;
-  const [verdict, remedy] = VERDICTS[code as keyof typeof VERDICTS] ?? UNUSABLE;
+  if (error instanceof SpillwayError || typeof codeOf(error) !== 'string') return error;
+  const isExhausted = isOutOfDescriptors(error) || isOutOfMemory(error);
+  const [verdict, remedy] = isOutOfSpace(error) ? FULL : isExhausted ? EXHAUSTED : UNUSABLE;
   const message = `The store in ${JSON.stringify(path)} cannot be opened: ${messageOf(error)}. ${remedy}`;
   return new SpillwayError(verdict, message, { cause: error });
 }
@@ -47,9 +49,9 @@ export function saltOf(storeId: string): number {
 export function readIdentity(folder: string): string | undefined {
   let identity: { format?: unknown; id?: unknown } | null;
   try {
-    identity = JSON.parse(new TextDecoder().decode(readFileSync(identityPath(folder))));
+    identity = JSON.parse(new TextDecoder().decode(readWholeFile(identityPath(folder))));
   } catch (error) {
-    if (error instanceof SyntaxError || codeOf(error) === 'ENOENT') return undefined;
+    if (error instanceof SyntaxError || isMissing(error)) return undefined;
     throw error;
   }
   refuseNewerFormat(Number(identity?.format) || 0, identityPath(folder));
@@ -58,16 +60,8 @@ export function readIdentity(folder: string): string | undefined {
 
 export function writeIdentity(folder: string, id: string): void {
   const draft = `${identityPath(folder)}.new`;
-  writeFileSync(draft, `${JSON.stringify({ format: FORMAT_VERSION, id })}\n`, { mode: 0o600, flush: true });
+  writeWholeFile(draft, `${JSON.stringify({ format: FORMAT_VERSION, id })}\n`);
+  syncFile(draft);
   renameSync(draft, identityPath(folder));
   syncFolder(folder);
-}
-
-export function syncFolder(folder: string): void {
-  const fd = openSync(folder, 'r');
-  try {
-    fsyncSync(fd);
-  } finally {
-    closeSync(fd);
-  }
 }

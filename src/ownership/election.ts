@@ -8,7 +8,7 @@ import { statSync, truncateSync } from 'node:fs';
 import { doubled } from '../base/backoff.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { folderError, ownerLockPath } from '../folder/folder.js';
-import { isHeld } from '../ring/mapped-file.js';
+import { isHeld } from '../platform/lock.js';
 import { Launcher } from './launcher.js';
 
 const HEAD_START_MS = 250;

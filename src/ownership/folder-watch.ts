@@ -1,16 +1,17 @@
-import { type BigIntStats, statSync } from 'node:fs';
-import { codeOf, SpillwayError } from '../base/errors.js';
+import { SpillwayError } from '../base/errors.js';
+import { isMissing, isNotFolder } from '../platform/errno.js';
+import { type FileIdentity, fileIdentity } from '../platform/file-identity.js';
 
 /**
  * Files that are in use, and must stay where they are. Writing to a deleted file succeeds, so only a look at its path
- * shows that nobody will find what was written. Holding a file open keeps its inode number from being reused.
+ * shows that nobody will find what was written. Holding a file open keeps its identity from being reused.
  */
 export class FolderWatch {
-  readonly #pinned = new Map<string, BigIntStats | undefined>();
+  readonly #pinned = new Map<string, FileIdentity | undefined>();
 
   /** From now on `path` must lead to the same file. */
   pin(path: string): this {
-    this.#pinned.set(path, statSync(path, { bigint: true }));
+    this.#pinned.set(path, fileIdentity(path));
     return this;
   }
 
@@ -24,11 +25,11 @@ export class FolderWatch {
   findMissing(): string | undefined {
     for (const [path, pinned] of this.#pinned) {
       try {
-        const { dev, ino } = statSync(path, { bigint: true });
-        if (pinned && (dev !== pinned.dev || ino !== pinned.ino)) return path;
+        const found = fileIdentity(path);
+        if (pinned && found !== pinned) return path;
       } catch (error) {
         // Any other error, as after dropping privileges, says nothing of the file.
-        if (codeOf(error) === 'ENOENT' || codeOf(error) === 'ENOTDIR') return path;
+        if (isMissing(error) || isNotFolder(error)) return path;
       }
     }
     return undefined;

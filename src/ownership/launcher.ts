@@ -6,10 +6,9 @@ import { spawn } from 'node:child_process';
 import { existsSync, realpathSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { isMainThread, Worker } from 'node:worker_threads';
-import { type PlainError, toPlainError } from '../base/errors.js';
+import { installError, type PlainError, toPlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
 import { ENGINE_TITLE, reapOrphanedEngines } from '../platform/orphans.js';
-import { installError } from '../platform/system.js';
 import { ExitGate } from './exit-gate.js';
 import type { LaunchReport } from './launch-report.js';
 

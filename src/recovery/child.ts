@@ -1,5 +1,6 @@
 /** The entry point of the process that runs one task. */
-import { dieWithParent, installError } from '../platform/system.js';
+import { installError } from '../base/errors.js';
+import { dieWithParent } from '../platform/system.js';
 import { describeFault } from '../wal/faults.js';
 import type { TaskAnswer } from './isolate.js';
 import type { Tasks } from './tasks.js';

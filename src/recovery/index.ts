@@ -1,5 +1,5 @@
 /** Checking and repairing a store's folder by hand. Neither loads LMDB into the calling process, or creates a store. */
-import { closeSync, statSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SpillwayError } from '../base/errors.js';
@@ -13,7 +13,7 @@ import {
   writeIdentity,
 } from '../folder/folder.js';
 import { handOverChanges } from '../platform/file-owner.js';
-import { tryHold } from '../ring/mapped-file.js';
+import { tryHold } from '../platform/lock.js';
 import { newStoreRow, type StoreRow } from '../wal/schema.js';
 import { check, holdsStore, refuseNewerFiles, repair } from './repair.js';
 import { recoverRing } from './replay.js';
@@ -60,15 +60,15 @@ async function withLock<Report>(
   folder: string,
   work: (folder: string, lockFd: number) => Promise<Report>,
 ): Promise<Report | undefined> {
-  const lockFd = tryHold(ownerLockPath(folder));
-  if (lockFd === undefined) return undefined;
+  const lock = tryHold(ownerLockPath(folder));
+  if (!lock) return undefined;
   try {
-    return await work(folder, lockFd);
+    return await work(folder, lock.fd);
   } catch (error) {
     throw folderError(error, folder);
   } finally {
     handOverChanges(folder, 0);
-    closeSync(lockFd);
+    lock.close();
   }
 }
 

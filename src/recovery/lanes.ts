@@ -1,5 +1,6 @@
 /** Reading a lane that nobody holds, which may have been through a power cut or worse. */
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
+import { readWholeFile } from '../platform/open-file.js';
 import { CURSORS_BYTES, Lane } from '../ring/lane.js';
 import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
 import { impliedCapacity, laneIndexes, lanePath, lanesPath, statedCapacity, statedMark } from '../ring/lane-file.js';
@@ -35,14 +36,14 @@ export function capacityOf(folder: string, { index, exists }: KnownLane): number
 
 /** For a lane without a capacity: what is wrong, unless its making was merely cut short. */
 export function describeRuin({ path, exists, wasUsed }: KnownLane): string | undefined {
-  if (!wasUsed && !(exists && readFileSync(path).some(Boolean))) return undefined;
+  if (!wasUsed && !(exists && readWholeFile(path).some(Boolean))) return undefined;
   return `${path} is ${exists ? 'damaged' : 'missing'}. Any pushes in it that were not yet stored are lost.`;
 }
 
 /** A private copy, for reading without touching the file. */
 export function copyOfLane({ path }: KnownLane, capacityBytes: number): Lane {
   const buffer = new SharedArrayBuffer(PAGE_BYTES + capacityBytes);
-  readFileSync(path).copy(Buffer.from(buffer));
+  readWholeFile(path).copy(Buffer.from(buffer));
   return new Lane(buffer, PAGE_BYTES - CURSORS_BYTES, capacityBytes);
 }
 

@@ -1,29 +1,49 @@
-import { copyFileSync, linkSync, mkdirSync, writeFileSync } from 'node:fs';
+/** Damaged bytes, kept for a person to look at. Each function returns a sentence that says where, and never throws. */
+import { copyFileSync, existsSync, linkSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { messageOf } from '../base/errors.js';
+import { writeWholeFile } from '../platform/open-file.js';
+import { syncFile, syncFolder } from '../platform/sync.js';
 
 export function damagedPath(folder: string): string {
   return join(folder, 'damaged');
 }
 
-/** Keeps damaged bytes for a person to look at, and returns a sentence that says where. Never throws. */
+/** The copy is durable on return, since what comes next does away with the original. */
 function keep(folder: string, name: string, write: (path: string) => void): string {
   const path = join(damagedPath(folder), name);
+  const draft = join(damagedPath(folder), 'draft');
   try {
     mkdirSync(damagedPath(folder), { recursive: true, mode: 0o700 });
-    write(path);
-    return `A copy is kept as ${path}.`;
+    syncFolder(folder);
+    rmSync(draft, { force: true });
+    try {
+      write(draft);
+      syncFile(draft);
+      renameSync(draft, path);
+    } finally {
+      rmSync(draft, { force: true });
+    }
+    syncFolder(damagedPath(folder));
+    return keptAs(path);
   } catch (error) {
     return `No copy could be kept: ${messageOf(error)}.`;
   }
 }
 
-export function keepBytes(folder: string, name: string, bytes: Uint8Array): string {
-  return keep(folder, name, (path) => writeFileSync(path, bytes, { mode: 0o600 }));
+function keptAs(path: string): string {
+  return `A copy is kept as ${path}.`;
 }
 
-export function keepFile(folder: string, source: string): string {
-  return keep(folder, `${Date.now()}-${basename(source)}`, (path) => copyFileSync(source, path));
+export function keepBytes(folder: string, name: string, bytes: Uint8Array): string {
+  return keep(folder, name, (path) => writeWholeFile(path, bytes));
+}
+
+/** Damage at one `position` of a lane is kept once, however often a commit that would pass over it fails. */
+export function keepFile(folder: string, source: string, position?: number): string {
+  const name = `${position === undefined ? Date.now() : `at-${position}`}-${basename(source)}`;
+  const earlier = join(damagedPath(folder), name);
+  return existsSync(earlier) ? keptAs(earlier) : keep(folder, name, (path) => copyFileSync(source, path));
 }
 
 /** For a file that is about to be replaced: a second name costs no space, and a crash leaves it under both. */

@@ -9,9 +9,10 @@
  *     or was made for another file
  *   says damaged, or three died in a row      that, and a fresh copy whatever it finds
  */
-import { existsSync, type Stats, statSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { codeOf, SpillwayError } from '../base/errors.js';
 import { dataPath, readIdentity } from '../folder/folder.js';
+import { type FileStamp, fileStamp } from '../platform/file-identity.js';
 import { hasControl } from '../ring/control.js';
 import { laneIndexes, lanesPath, statedCapacity } from '../ring/lane-file.js';
 import { listSideFiles, refuseNewerSideFile, sidePath } from '../ring/side-file.js';
@@ -61,14 +62,14 @@ export async function check(folder: string, lockFd: number | undefined, budgetMs
     hasSoundKeys: false,
     problems: [problem],
   });
-  const file = statSync(dataPath(folder), { throwIfNoEntry: false });
-  if (!file?.size) return broken(file ? 'It is empty.' : 'It is missing.');
+  const file = dataStamp(folder);
+  if (!file?.sizeBytes) return broken(file ? 'It is empty.' : 'It is missing.');
   const marker = readMarker(folder);
-  const isSameFile = marker?.inode === file.ino;
-  const isCut = isSameFile && file.size < marker.sizeBytes;
+  const isSameFile = marker?.fileNumber === file.fileNumber;
+  const isCut = isSameFile && file.sizeBytes < marker.sizeBytes;
   const request = { folder, budgetMs: isCut ? undefined : budgetMs, lastCommit: isSameFile ? marker.commit : 0 };
   const findings = (await isolate('check', request, lockFd)) ?? broken('LMDB crashes on it.');
-  if (isCut) findings.problems.unshift(`It has been cut from ${marker.sizeBytes} to ${file.size} bytes.`);
+  if (isCut) findings.problems.unshift(`It has been cut from ${marker.sizeBytes} to ${file.sizeBytes} bytes.`);
   return findings;
 }
 
@@ -79,10 +80,10 @@ export async function repair(folder: string, lockFd: number | undefined, insists
   const untouched = { rebuilt: false, messageCount: marker?.messageCount ?? 0, lostCount: 0, problems: [], deathCount };
   const wantsCopy = marker?.isMarkedDamaged || deathCount >= 3;
   const isRoutine = marker && !insists && !wantsCopy && readIdentity(folder) !== undefined;
-  const file = statSync(dataPath(folder), { throwIfNoEntry: false });
+  const file = dataStamp(folder);
   if (isRoutine && deathCount === 0 && matches(marker, file)) return untouched;
 
-  const isQuick = isRoutine && deathCount === 1 && !marker.diedReading && marker.inode === file?.ino;
+  const isQuick = isRoutine && deathCount === 1 && !marker.diedReading && marker.fileNumber === file?.fileNumber;
   const findings = await check(folder, lockFd, isQuick ? QUICK_CHECK_MS : undefined);
   const sound = { ...untouched, row: findings.row, messageCount: findings.messageCount };
   if (findings.problems.length === 0 && !wantsCopy) return sound;
@@ -96,8 +97,16 @@ export async function repair(folder: string, lockFd: number | undefined, insists
   }
 }
 
-function matches(marker: MarkerState, file: Stats | undefined): boolean {
-  return marker.inode === file?.ino && marker.sizeBytes === file.size && marker.mtimeMs === file.mtimeMs;
+function dataStamp(folder: string): FileStamp | undefined {
+  return existsSync(dataPath(folder)) ? fileStamp(dataPath(folder)) : undefined;
+}
+
+function matches(marker: MarkerState, file: FileStamp | undefined): boolean {
+  return (
+    marker.fileNumber === file?.fileNumber &&
+    marker.sizeBytes === file.sizeBytes &&
+    marker.modifiedAtMs === file.modifiedAtMs
+  );
 }
 
 async function replace(
@@ -122,7 +131,7 @@ async function replace(
   }
   installTempFile(folder);
   const fresh = new ShutdownMarker(folder, 0);
-  fresh.renew(statSync(path));
+  fresh.renew(fileStamp(path));
   fresh.noteCommit(0, messageCount);
   fresh.close();
   return { row, rebuilt: true, messageCount, lostCount, problems, deathCount: 0 };

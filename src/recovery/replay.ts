@@ -5,14 +5,15 @@
  * A lane that someone holds has been in memory ever since it was last checked, and is trusted. Any other may have been
  * through a power cut, so its cursors are rebuilt from its records.
  */
-import { closeSync, ftruncateSync, mkdirSync, readFileSync } from 'node:fs';
+import { ftruncateSync, mkdirSync } from 'node:fs';
 import type { PlainError } from '../base/errors.js';
 import { saltOf } from '../folder/folder.js';
+import { currentBoot } from '../platform/boot.js';
+import { tryHold } from '../platform/lock.js';
 import { Control, controlPath, hasControl } from '../ring/control.js';
 import { Intake } from '../ring/intake.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
 import { LANE_MIN_BYTES, LaneFile, lanesPath, statedCapacity } from '../ring/lane-file.js';
-import { tryHold } from '../ring/mapped-file.js';
 import { RECORD_HEADER_BYTES } from '../ring/record.js';
 import { sidePath } from '../ring/side-file.js';
 import type { StoreRow } from '../wal/schema.js';
@@ -24,10 +25,6 @@ const SIDE_TICKETS = 2 ** 24;
 
 type Report = (trouble: PlainError) => void;
 type Recovered = Readonly<{ file: LaneFile; mark: LaneMark; lastTicket: number }>;
-
-export function currentBoot(): string {
-  return readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
-}
 
 /** A power cut can take a lane's last records together with the tail that told of them, and leave no other trace. */
 export function reportReboot(folder: string, row: StoreRow, report: Report): void {
@@ -72,8 +69,8 @@ export function recoverRing(folder: string, row: StoreRow, report: Report): { co
 }
 
 function recoverLane(folder: string, known: KnownLane, salt: number, report: Report): Recovered | undefined {
-  const lockFd = tryHold(known.path);
-  if (lockFd === undefined) return resumeHeldLane(folder, known);
+  const lock = tryHold(known.path);
+  if (!lock) return resumeHeldLane(folder, known);
   try {
     let capacityBytes = capacityOf(folder, known);
     const isRuined = capacityBytes === undefined;
@@ -81,7 +78,7 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
       const ruin = describeRuin(known);
       if (ruin)
         report({ code: 'ERR_DAMAGED', message: known.exists ? `${ruin} ${keepFile(folder, known.path)}` : ruin });
-      ftruncateSync(lockFd);
+      ftruncateSync(lock.fd);
       if (!ruin) return undefined;
       capacityBytes = LANE_MIN_BYTES;
     }
@@ -93,7 +90,7 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
     file.writeHeader();
     return { file, mark: known.mark, lastTicket: end.ticket };
   } finally {
-    closeSync(lockFd);
+    lock.close();
   }
 }
 

@@ -7,10 +7,10 @@
  * I3  Reading frees nothing. `release` does, once the records are safe elsewhere.
  */
 import type { Region } from '../base/region.js';
+import { isHeld } from '../platform/lock.js';
 import type { Control } from './control.js';
 import { LaneCursor, type LaneMark } from './lane-cursor.js';
 import { LaneFile, laneIndexes, laneOfHolder, statedCapacity } from './lane-file.js';
-import { isHeld } from './mapped-file.js';
 import { hasFlag, MORE, POINTER, RECORD_HEADER_BYTES, sizeAt } from './record.js';
 import {
   listSideFiles,
@@ -24,8 +24,8 @@ import {
 export interface RecordSink {
   /** The bytes are shared and valid only during the call. */
   accept(region: Region, offset: number, sizeBytes: number): void;
-  /** Accepted records in this file were unreadable and have been passed over. */
-  damaged(path: string): void;
+  /** Accepted records in this file were unreadable and have been passed over. A reading that is repeated gives the same lane `position`. */
+  damaged(path: string, position: number): void;
 }
 
 export interface IntakeResult {
@@ -152,8 +152,9 @@ export class Intake {
   #peek({ file, cursor }: Reading, counter: number, sink: RecordSink): boolean {
     if (cursor.peek()) return cursor.ticket < counter;
     if (cursor.isTorn) {
-      sink.damaged(file.path);
+      sink.damaged(file.path, cursor.position);
       cursor.skipToEnd();
+      file.markLost(cursor.position);
     }
     return false;
   }
@@ -164,7 +165,8 @@ export class Intake {
     const contents = readSideFile(this.#folder, name, sizeBytes, this.#control.salt);
     sideFiles.push(name);
     if (!contents) {
-      sink.damaged(sideFilePath(this.#folder, name));
+      sink.damaged(sideFilePath(this.#folder, name), cursor.position);
+      file.markLost(cursor.position + cursor.sizeBytes);
       return 0;
     }
     for (let offset = SIDE_HEADER_BYTES; offset < contents.bytes.length; offset += sizeAt(contents, offset)) {

@@ -2,19 +2,22 @@
  * A lane in a file of its own. It belongs to whoever holds the file's lock; life is never judged by pid or timeout.
  * Lane files are reused and never shrink.
  *
- *   file | mapped-file header | capacity: i32 | holder: i32 | mark | padding | lane, its frames from byte 65536 |
+ *   file | mapped-file header | capacity: i32 | holder: i32 | mark | lost: i64 | padding | lane, frames from 65536 |
  *   mark | checksum: i32 | padding: i32 | position: f64 | ticket: f64 |
  *
  * The mark repeats the one in the data file, so that losing that file does not bring earlier laps back.
+ * `lost` is the position after the last records that an owner could not read, which is how their writer learns of it.
  */
 import { randomInt } from 'node:crypto';
-import { closeSync, readdirSync, statSync } from 'node:fs';
+import { fstatSync, ftruncateSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { checksum } from '../base/checksum.js';
 import { SpillwayError } from '../base/errors.js';
+import { isHeld, tryHold } from '../platform/lock.js';
+import type { OpenFile } from '../platform/open-file.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
 import type { LaneMark } from './lane-cursor.js';
-import { FIRST_FREE_INDEX, isHeld, MappedFile, PAGE_BYTES, readHeader, tryHold } from './mapped-file.js';
+import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from './mapped-file.js';
 
 export const LANES_MAX = 256;
 export const LANE_MIN_BYTES = PAGE_BYTES;
@@ -24,6 +27,7 @@ const CAPACITY_INDEX = FIRST_FREE_INDEX;
 const HOLDER_INDEX = FIRST_FREE_INDEX + 1;
 const MARK_CHECKSUM_INDEX = FIRST_FREE_INDEX + 2;
 const MARK_INDEX = FIRST_FREE_INDEX + 4;
+const LOST_INDEX = FIRST_FREE_INDEX + 8;
 
 export function lanesPath(folder: string): string {
   return join(folder, 'lanes');
@@ -79,12 +83,14 @@ export class LaneFile {
   readonly path: string;
   readonly lane: Lane;
   readonly #file: MappedFile;
-  #lockFd: number | undefined;
+  readonly #lost: BigInt64Array;
+  #lock: OpenFile | undefined;
 
   constructor(folder: string, index: number, capacityBytes: number) {
     this.index = index;
     this.path = lanePath(folder, index);
     this.#file = new MappedFile(this.path, PAGE_BYTES + capacityBytes);
+    this.#lost = new BigInt64Array(this.#file.buffer, LOST_INDEX * 4, 1);
     this.lane = new Lane(this.#file.buffer, PAGE_BYTES - CURSORS_BYTES, capacityBytes);
   }
 
@@ -93,17 +99,17 @@ export class LaneFile {
     const wantedBytes = Math.ceil(laneBytes / PAGE_BYTES) * PAGE_BYTES;
     for (const anySize of [false, true]) {
       for (let index = 0; index < LANES_MAX; index++) {
-        const lockFd = tryHold(lanePath(folder, index));
-        if (lockFd === undefined) continue;
+        const lock = tryHold(lanePath(folder, index));
+        if (!lock) continue;
         let file: LaneFile | undefined;
         try {
           const capacityBytes = statedCapacity(folder, index) ?? wantedBytes;
           if (capacityBytes !== wantedBytes && !anySize) continue;
-          file = new LaneFile(folder, index, capacityBytes);
+          file = LaneFile.#mapWhole(folder, index, capacityBytes, lock);
         } finally {
-          if (!file) closeSync(lockFd);
+          if (!file) lock.close();
         }
-        file.#hold(lockFd);
+        file.#hold(lock);
         return file;
       }
     }
@@ -111,6 +117,17 @@ export class LaneFile {
       'ERR_TOO_MANY_LANES',
       `${LANES_MAX} threads already have ${folder} open, which is the limit. Close some, or use a second folder.`,
     );
+  }
+
+  /** A lane that does not fit gives back what it took, which would be the last of the disk. */
+  static #mapWhole(folder: string, index: number, capacityBytes: number, { fd }: OpenFile): LaneFile {
+    const { size } = fstatSync(fd);
+    try {
+      return new LaneFile(folder, index, capacityBytes);
+    } catch (error) {
+      ftruncateSync(fd, size);
+      throw error;
+    }
   }
 
   /** Names one tenancy of this lane: a random number whose remainder is the lane's index. */
@@ -130,6 +147,15 @@ export class LaneFile {
     this.lane.setHead(mark.position);
   }
 
+  get lostPosition(): number {
+    return Number(Atomics.load(this.#lost, 0));
+  }
+
+  /** Owner only, and before the commit that passes over the records: the next owner would not know of them. */
+  markLost(position: number): void {
+    Atomics.store(this.#lost, 0, BigInt(position));
+  }
+
   /** Only with the lock. */
   writeHeader(): void {
     this.#file.header[CAPACITY_INDEX] = this.lane.capacityBytes;
@@ -138,12 +164,12 @@ export class LaneFile {
 
   close(): void {
     this.#file.close();
-    if (this.#lockFd !== undefined) closeSync(this.#lockFd);
-    this.#lockFd = undefined;
+    this.#lock?.close();
   }
 
-  #hold(lockFd: number): void {
-    this.#lockFd = lockFd;
+  #hold(lock: OpenFile): void {
+    this.#lock = lock;
+    this.markLost(0);
     Atomics.store(this.#file.header, HOLDER_INDEX, randomInt(1, 2 ** 31 / LANES_MAX) * LANES_MAX + this.index);
     this.writeHeader();
     this.#file.prefault();

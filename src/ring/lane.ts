@@ -61,11 +61,17 @@ export class LaneWriter {
   position: number;
   /** Where the next frame goes. Equals the capacity when the last frame ended flush with the lane. */
   offset: number;
+  #fillerBytes = 0;
 
   constructor(lane: Lane) {
     this.lane = lane;
     this.position = lane.tail(lane.head());
     this.offset = (this.position % lane.capacityBytes) | 0;
+  }
+
+  /** The position after the last frame. A filler is published only with the frame that follows it. */
+  get publishedPosition(): number {
+    return this.offset === 0 ? this.position - this.#fillerBytes : this.position;
   }
 
   /** Any frames up to this size together fit once the reader has caught up, wherever the lane stands. */
@@ -84,6 +90,7 @@ export class LaneWriter {
       lane.frames.words[this.offset >> 2] = FILLER;
       lane.frames.words[(this.offset >> 2) + 1] = lane.lapOf(this.position);
     }
+    this.#fillerBytes = toEndBytes;
     this.position += toEndBytes;
     this.offset = 0;
     return freeBytes - toEndBytes;

@@ -5,8 +5,8 @@
  * wrapping, waiting, groups, side files) is `writeGroup`, which also renews the credit.
  */
 import { getRandomValues } from 'node:crypto';
-import { codeOf } from '../base/errors.js';
 import { aligned, Region } from '../base/region.js';
+import { isOutOfSpace } from '../platform/errno.js';
 import { Admission, Control, CREDIT_BYTES, type Limits } from './control.js';
 import { formatId, idSuffix } from './id.js';
 import { LaneWriter } from './lane.js';
@@ -46,6 +46,8 @@ export class Producer {
   /** The head at which a wait last timed out. Until the head moves, waiting again would be pointless. */
   #stalledAtHead = -1;
   #isCutOff = false;
+  /** For flushes that end after the lane is unmapped. */
+  #atClose: Readonly<{ head: number; lostPosition: number }> | undefined;
 
   /** `nudge` asks the engine to read now; `stalled` means that it has not for a while, and may be gone. */
   constructor(folder: string, laneBytes: number, nudge: (stalled: boolean) => void) {
@@ -113,10 +115,26 @@ export class Producer {
     return this.control.limits(this.#unreadBytes);
   }
 
-  /** Everything accepted through this lane is in the store. */
-  isDrained(): boolean {
-    const head = this.#writer.lane.head();
-    return this.#writer.lane.tail(head) === head;
+  /** How far this lane has been written. Positions only rise. */
+  get position(): number {
+    return this.#writer.publishedPosition;
+  }
+
+  /** An owner has taken everything before `position`, and stored all of it that was not lost. */
+  isTakenUpTo(position: number): boolean {
+    return (this.#atClose?.head ?? this.#writer.lane.head()) >= position;
+  }
+
+  /** Whether an owner has passed over unreadable records after `position`. */
+  hasLostAfter(position: number): boolean {
+    const { lostPosition } = this.#atClose ?? this.#file;
+    return lostPosition > position && lostPosition <= this.position;
+  }
+
+  /** For a lane that the owner does not read, as when it took over while the header was damaged. */
+  announceAgain(): void {
+    this.#file.writeHeader();
+    this.control.announceLane();
   }
 
   isStalled(): boolean {
@@ -135,6 +153,7 @@ export class Producer {
 
   close(): void {
     this.#creditBytes = 0;
+    this.#atClose ??= { head: this.#writer.lane.head(), lostPosition: this.#file.lostPosition };
     this.#file.close();
     this.control.close();
   }
@@ -198,7 +217,7 @@ export class Producer {
     try {
       writeSideFile(this.#folder, { lane: this.#file.index, ticket }, contents);
     } catch (error) {
-      if (codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT') return false;
+      if (isOutOfSpace(error)) return false;
       throw error;
     }
     this.frames.floats[(offset + RECORD_HEADER_BYTES) >> 3] = sizeBytes;

@@ -5,12 +5,12 @@
  *   side file       | magic: i32 | format version: i32 | records |
  *   pointer payload | size of the records: f64 |
  */
-import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { codeOf } from '../base/errors.js';
 import { FORMAT_VERSION } from '../base/format.js';
 import { Region } from '../base/region.js';
-import { handOver } from '../platform/file-owner.js';
+import { isMissing } from '../platform/errno.js';
+import { readWholeFile, writeWholeFile } from '../platform/open-file.js';
 import { readHeader } from './mapped-file.js';
 import { intactSize, RECORD_HEADER_BYTES, ticketAt } from './record.js';
 
@@ -48,8 +48,7 @@ export function writeSideFile(folder: string, name: SideFileName, contents: Regi
   contents.words[0] = MAGIC;
   contents.words[1] = FORMAT_VERSION;
   try {
-    writeFileSync(sideFilePath(folder, name), contents.bytes, { mode: 0o600 });
-    handOver(sideFilePath(folder, name));
+    writeWholeFile(sideFilePath(folder, name), contents.bytes);
   } catch (error) {
     removeSideFile(folder, name);
     throw error;
@@ -60,9 +59,9 @@ export function writeSideFile(folder: string, name: SideFileName, contents: Regi
 export function readSideFile(folder: string, name: SideFileName, sizeBytes: number, salt: number): Region | undefined {
   let contents: Region;
   try {
-    contents = Region.of(readFileSync(sideFilePath(folder, name)));
+    contents = Region.of(readWholeFile(sideFilePath(folder, name)));
   } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined;
+    if (isMissing(error)) return undefined;
     throw error;
   }
   const end = SIDE_HEADER_BYTES + sizeBytes;

@@ -1,17 +1,18 @@
 /** The data file as the engine sees it: kept from filling its disk, and shrunk after a drain. */
-import { closeSync, rmSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 import { refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../folder/folder.js';
-import { openFile } from '../ring/mapped-file.js';
+import { isFileTooLarge } from '../platform/errno.js';
+import { withFile } from '../platform/open-file.js';
 import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
-import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage, meansTooLarge } from './faults.js';
+import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
 import { STORE_KEY, Table } from './keys.js';
 import { Rows } from './rows.js';
 import { messageCountOf, newQueueRow, newStoreId, newStoreRow, type QueueRow, type StoreRow } from './schema.js';
 import type { ShutdownMarker } from './shutdown-marker.js';
-import { RESERVE_BYTES, Space, tryAllocate } from './space.js';
+import { RESERVE_BYTES, Space, tryReserve } from './space.js';
 import { createTempFile, installTempFile, removeTempFile } from './temp-file.js';
 
 /** Given up to make room for a compact copy on a disk that is quite full. */
@@ -81,7 +82,7 @@ export class DataFile {
         });
         if (rows.writtenBytes > 0) this.#marker.noteCommit(rows.commit, messageCount);
       } finally {
-        if (rows.writeCount > 0) this.#marker.renew(this.#space.stat());
+        if (rows.writeCount > 0) this.#marker.renew(this.#space.stamp());
       }
     });
   }
@@ -94,7 +95,7 @@ export class DataFile {
   afterFailure(error: unknown): PlainError {
     const canGrow = (): boolean => this.#change(() => this.#space.canGrow(this.rows.writtenBytes + RESERVE_BYTES));
     // A write past the largest size of a file that can still grow was aimed by a damaged page number.
-    if (meansDamage(error) || (meansTooLarge(error) && canGrow())) {
+    if (meansDamage(error) || (isFileTooLarge(error) && canGrow())) {
       this.#marker.markDamaged();
       const message = `${dataPath(this.#folder)} is damaged, so the engine is restarting to salvage it.`;
       throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
@@ -110,7 +111,7 @@ export class DataFile {
       this.#lookAtMs = steadyMs + LOOK_EVERY_MS;
       const usage = this.#usage();
       if (!this.#compaction && this.#policy.isDue(usage, steadyMs)) return this.#compact();
-      if (usage.liveBytes > usage.fileBytes / 2) this.#abandonCompaction();
+      if (this.#compaction && usage.liveBytes > usage.fileBytes / 2) this.#abandonCompaction();
     }
     return this.#compaction !== undefined && this.#compact();
   }
@@ -122,7 +123,7 @@ export class DataFile {
   }
 
   close(): void {
-    this.#abandonCompaction();
+    if (this.#compaction) this.#abandonCompaction();
     this.rows.close();
     this.#space.close();
     this.#marker.close();
@@ -133,23 +134,21 @@ export class DataFile {
       try {
         return work();
       } finally {
-        this.#marker.renew(this.#space.stat());
+        this.#marker.renew(this.#space.stamp());
       }
     });
   }
 
   #usage(): Usage {
-    return { fileBytes: this.#space.stat().size, liveBytes: this.rows.measure().liveBytes };
+    return { fileBytes: this.#space.stamp().sizeBytes, liveBytes: this.rows.measure().liveBytes };
   }
 
   #stockUp(): void {
-    if (!this.#space.claim(1)) return;
-    const fd = openFile(this.#ballastPath);
-    try {
-      tryAllocate(fd, BALLAST_BYTES);
-    } finally {
-      closeSync(fd);
-    }
+    if (this.#space.claim(1)) this.#restoreBallast();
+  }
+
+  #restoreBallast(): void {
+    withFile(this.#ballastPath, 'grow', (fd) => tryReserve(fd, BALLAST_BYTES));
   }
 
   get #ballastPath(): string {
@@ -165,7 +164,6 @@ export class DataFile {
         if (!this.#compaction.step()) return true;
       } catch {
         this.#abandonCompaction();
-        removeTempFile(this.#folder);
         return false;
       }
       this.#compaction.close();
@@ -188,10 +186,14 @@ export class DataFile {
   }
 
   #abandonCompaction(): void {
-    if (!this.#compaction) return;
-    this.#compaction.close();
+    this.#compaction?.close();
     this.#compaction = undefined;
     removeTempFile(this.#folder);
+    try {
+      this.#restoreBallast();
+    } catch {
+      // Whatever stopped the copy may stop this too. It is tried again after the next.
+    }
   }
 }
 

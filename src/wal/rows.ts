@@ -9,12 +9,12 @@
  * W4  LMDB believes the header of any page that it frees. A value that does not even begin like ours may have lost
  *     that header too, so it is never handed to a caller who would go on to delete it.
  */
-import { closeSync } from 'node:fs';
 import { ABORT, open, type RootDatabase } from 'lmdb';
 import { SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
-import { allocate } from '../platform/system.js';
-import { openFile } from '../ring/mapped-file.js';
+import { openUninherited } from '../platform/inheritance.js';
+import { withFile } from '../platform/open-file.js';
+import { reserve } from '../platform/reserve.js';
 import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
 import {
   joinParts,
@@ -209,12 +209,7 @@ export class Rows {
 
 function openDatabase(path: string): RootDatabase<Buffer, number[]> {
   // LMDB would make its lock file sparse, and touching that on a full disk is a SIGBUS.
-  const lockFd = openFile(`${path}-lock`);
-  try {
-    allocate(lockFd, LOCK_FILE_BYTES);
-  } finally {
-    closeSync(lockFd);
-  }
+  withFile(`${path}-lock`, 'grow', (fd) => reserve(fd, LOCK_FILE_BYTES));
   const options = {
     path,
     noSubdir: true,
@@ -227,5 +222,5 @@ function openDatabase(path: string): RootDatabase<Buffer, number[]> {
     maxFreeSpaceToLoad: 50_000,
     maxFreeSpaceToRetain: 0,
   } as const;
-  return open(options);
+  return openUninherited(path, () => open<Buffer, number[]>(options));
 }

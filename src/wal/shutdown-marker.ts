@@ -4,10 +4,10 @@
  * missing marker only means a check.
  *
  *   | mapped-file header | inside: i32 | reading: i32 | damaged: i32 | commits: i32 | deaths: i32 | padding |
- *   | inode: f64 | size: f64 | mtime in ms: f64 | commit: f64 | messages: f64 |
+ *   | file number: f64 | size: f64 | mtime in ms: f64 | commit: f64 | messages: f64 |
  */
-import type { Stats } from 'node:fs';
 import { join } from 'node:path';
+import type { FileStamp } from '../platform/file-identity.js';
 import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from '../ring/mapped-file.js';
 
 const MAGIC = 0x4c535053; // "SPSL"
@@ -17,10 +17,7 @@ const FIELD_COUNT = 5;
 /** An engine that got this far was not stopped by whatever killed the one before it. */
 const SETTLED_COMMITS = 10;
 
-export interface MarkerState {
-  readonly inode: number;
-  readonly sizeBytes: number;
-  readonly mtimeMs: number;
+export interface MarkerState extends FileStamp {
   readonly commit: number;
   readonly messageCount: number;
   /** How many engines in a row have died while using the file, without getting anywhere in between. */
@@ -37,12 +34,16 @@ export function markerPath(folder: string): string {
 export function readMarker(folder: string): MarkerState | undefined {
   const words = readHeader(markerPath(folder), MAGIC);
   if (!words) return undefined;
-  const [inode, sizeBytes, mtimeMs, commit, messageCount] = new Float64Array(words.buffer, FIELDS_OFFSET, FIELD_COUNT);
+  const [fileNumber, sizeBytes, modifiedAtMs, commit, messageCount] = new Float64Array(
+    words.buffer,
+    FIELDS_OFFSET,
+    FIELD_COUNT,
+  );
   const earlierDeaths = words[COMMITS] < SETTLED_COMMITS ? words[DEATHS] : 0;
   return {
-    inode,
+    fileNumber,
     sizeBytes,
-    mtimeMs,
+    modifiedAtMs,
     commit,
     messageCount,
     deathCount: words[INSIDE] ? earlierDeaths + 1 : 0,
@@ -81,10 +82,10 @@ export class ShutdownMarker {
     }
   }
 
-  renew({ ino, size, mtimeMs }: Stats): void {
-    this.#fields[0] = ino;
-    this.#fields[1] = size;
-    this.#fields[2] = mtimeMs;
+  renew({ fileNumber, sizeBytes, modifiedAtMs }: FileStamp): void {
+    this.#fields[0] = fileNumber;
+    this.#fields[1] = sizeBytes;
+    this.#fields[2] = modifiedAtMs;
   }
 
   noteCommit(commit: number, messageCount: number = this.#fields[4]): void {

@@ -3,9 +3,11 @@
  * The file is therefore allocated ahead of its contents, and new messages may not use the last of it. Space inside the
  * file, unlike a file beside it, cannot be taken by another program, and holds under a quota or a file-size limit.
  */
-import { close, closeSync, fstatSync, ftruncateSync, openSync, type Stats } from 'node:fs';
-import { allocate } from '../platform/system.js';
-import { meansFull } from './faults.js';
+import { ftruncateSync } from 'node:fs';
+import { isOutOfSpace } from '../platform/errno.js';
+import { type FileStamp, fileStamp } from '../platform/file-identity.js';
+import { OpenFile } from '../platform/open-file.js';
+import { hasHoles, reserve } from '../platform/reserve.js';
 import type { Rows } from './rows.js';
 
 const MiB = 2 ** 20;
@@ -14,12 +16,12 @@ const STEP_MIN_BYTES = MiB;
 const STEP_MAX_BYTES = 16 * MiB;
 
 /** False if the disk has no room for it. */
-export function tryAllocate(fd: number, sizeBytes: number, offset = 0): boolean {
+export function tryReserve(fd: number, end: number, start = 0): boolean {
   try {
-    allocate(fd, sizeBytes, offset);
+    reserve(fd, end, start);
     return true;
   } catch (error) {
-    if (meansFull(error)) return false;
+    if (isOutOfSpace(error)) return false;
     throw error;
   }
 }
@@ -28,26 +30,30 @@ export class Space {
   /** The file could not grow when it last had to. */
   isShort = false;
   readonly #rows: Rows;
-  readonly #fd: number;
+  readonly #file: OpenFile;
   /** Known to be free beyond the reserve, which saves measuring at every commit. */
   #creditBytes = 0;
 
   constructor(path: string, rows: Rows) {
     this.#rows = rows;
-    this.#fd = openSync(path, 'r+');
-    const { size, blocks } = this.stat();
-    // A copy may have holes where the original had its reserve.
-    if (blocks * 512 < size) tryAllocate(this.#fd, size);
+    this.#file = new OpenFile(path, 'grow');
+    try {
+      // A copy may have holes where the original had its reserve.
+      if (hasHoles(this.#file.fd)) tryReserve(this.#file.fd, this.stamp().sizeBytes);
+    } catch (error) {
+      this.#file.close();
+      throw error;
+    }
   }
 
-  stat(): Stats {
-    return fstatSync(this.#fd);
+  stamp(): FileStamp {
+    return fileStamp(this.#file.fd);
   }
 
   /** Sets `sizeBytes` aside for the coming commit, growing the file if need be. False if that would use the reserve. */
   claim(sizeBytes: number): boolean {
     if (sizeBytes > this.#creditBytes) {
-      const { size } = this.stat();
+      const size = this.stamp().sizeBytes;
       const freeBytes = size - this.#rows.measure().liveBytes - RESERVE_BYTES;
       const stepBytes = Math.min(STEP_MAX_BYTES, Math.max(STEP_MIN_BYTES, size / 8));
       const lackBytes = sizeBytes - freeBytes;
@@ -60,27 +66,28 @@ export class Space {
 
   /** Only tries, since it is asked after every failed commit. */
   canGrow(sizeBytes: number): boolean {
-    const { size } = this.stat();
+    const size = this.stamp().sizeBytes;
     try {
       return this.#grow(sizeBytes) > 0;
     } finally {
-      ftruncateSync(this.#fd, size);
+      ftruncateSync(this.#file.fd, size);
     }
   }
 
   /** Returns how much longer the file has become: at least `sizeBytes`, or 0. */
   #grow(sizeBytes: number): number {
     const growthBytes = Math.ceil(sizeBytes / 65_536) * 65_536;
-    this.isShort = !tryAllocate(this.#fd, growthBytes, this.stat().size);
+    const size = this.stamp().sizeBytes;
+    this.isShort = !tryReserve(this.#file.fd, size + growthBytes, size);
     return this.isShort ? 0 : growthBytes;
   }
 
   /** The last close of a large deleted file frees its blocks, which takes long. */
   closeInBackground(): void {
-    close(this.#fd, () => {});
+    this.#file.closeInBackground();
   }
 
   close(): void {
-    closeSync(this.#fd);
+    this.#file.close();
   }
 }

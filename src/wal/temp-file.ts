@@ -1,7 +1,8 @@
 /** A data file is only ever made or replaced whole: written under another name, synced by its commits, then renamed. */
-import { closeSync, renameSync, rmSync } from 'node:fs';
-import { dataPath, syncFolder } from '../folder/folder.js';
-import { openFile } from '../ring/mapped-file.js';
+import { renameSync, rmSync } from 'node:fs';
+import { dataPath } from '../folder/folder.js';
+import { writeWholeFile } from '../platform/open-file.js';
+import { syncFolder } from '../platform/sync.js';
 
 export function tempPath(folder: string): string {
   return `${dataPath(folder)}.new`;
@@ -14,7 +15,7 @@ export function removeTempFile(folder: string): void {
 /** Returns the path of an empty file, which only this user can read. */
 export function createTempFile(folder: string): string {
   removeTempFile(folder);
-  closeSync(openFile(tempPath(folder)));
+  writeWholeFile(tempPath(folder), '');
   return tempPath(folder);
 }
 

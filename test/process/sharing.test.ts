@@ -1,10 +1,10 @@
 import { spawnSync } from 'node:child_process';
 import cluster from 'node:cluster';
-import { appendFileSync, closeSync, readFileSync, symlinkSync } from 'node:fs';
+import { appendFileSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { open } from 'spillway';
 import { expect, onTestFinished, test } from 'vitest';
-import { tryHold } from '../../dist/ring/mapped-file.js';
+import { tryHold } from '../../dist/platform/lock.js';
 import { ownerPid } from '../support/owner.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { control, laneCount, PEER, startPeer, valuesIn } from './support.js';
@@ -150,14 +150,14 @@ test.each(['process', 'worker'])('a %s that stops or dies in the middle of a pus
 test('the thread after the last lane is refused by name, and gets the next lane that is free', async () => {
   const { store, path } = await openStore();
   const locks = range(255, 1).map((index) => tryHold(join(path, 'lanes', `${index}.lane`)));
-  onTestFinished(() => locks.forEach((fd) => void closeSync(fd)));
+  onTestFinished(() => locks.forEach((lock) => void lock.close()));
   const peer = startPeer('worker');
   await expect(peer.open({ path })).rejects.toMatchObject({
     code: 'ERR_TOO_MANY_LANES',
     message: expect.stringContaining('256 threads'),
   });
   await (await open({ path })).close(); // This thread has its lane already.
-  closeSync(locks.pop());
+  locks.pop().close();
   await peer.open({ path });
   await peer.run(({ queue }) => queue.push('last lane'));
   expect((await statsOf(store, 'q')).waiting).toBe(1);

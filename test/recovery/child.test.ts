@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { ownerLockPath } from '../../dist/folder/folder.js';
-import { isHeld } from '../../dist/ring/mapped-file.js';
+import { isHeld } from '../../dist/platform/lock.js';
 import { startScript } from '../support/script.js';
 import { storeOf } from './support.js';
 
@@ -13,11 +13,11 @@ test('a check that is stuck dies with its parent, and frees the folder', async (
     import { rmSync } from 'node:fs';
     import { identityPath, ownerLockPath } from './dist/folder/folder.js';
     import { isolate } from './dist/recovery/isolate.js';
-    import { tryHold } from './dist/ring/mapped-file.js';
+    import { tryHold } from './dist/platform/lock.js';
     const folder = JSON.parse(process.env.INPUT);
     rmSync(identityPath(folder));
     execFileSync('mkfifo', [identityPath(folder)]);
-    void isolate('check', { folder, lastCommit: 0 }, tryHold(ownerLockPath(folder)));
+    void isolate('check', { folder, lastCommit: 0 }, tryHold(ownerLockPath(folder)).fd);
     console.log('started');`,
     path,
   );

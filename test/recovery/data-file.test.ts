@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { open as openLmdb } from 'lmdb';
 import { open } from 'spillway';
 import { describe, expect, test } from 'vitest';
+import { fileStamp } from '../../dist/platform/file-identity.js';
 import { verify } from '../../dist/recovery/index.js';
 import { queueKeyOf } from '../../dist/ring/envelope.js';
 import { Table } from '../../dist/wal/keys.js';
@@ -30,7 +31,7 @@ const dataOf = (path) => join(path, 'data.mdb');
 /** As when a disk rots: the file has changed, and its size and times have not. */
 function hideChange(path) {
   const marker = new ShutdownMarker(path, 0);
-  marker.renew(statSync(dataOf(path)));
+  marker.renew(fileStamp(dataOf(path)));
   marker.close();
 }
 

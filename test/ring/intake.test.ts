@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { checkPlatform } from '../../dist/platform/system.js';
+import { checkPlatform } from '../../dist/platform/libc.js';
 import { Control } from '../../dist/ring/control.js';
 import { formatId } from '../../dist/ring/id.js';
 import { Intake } from '../../dist/ring/intake.js';

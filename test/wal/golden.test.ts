@@ -156,7 +156,7 @@ test('the other files', () => {
   `);
 
   const marker = new ShutdownMarker(folder, 2);
-  marker.renew({ ino: 3, size: 4, mtimeMs: 5 });
+  marker.renew({ fileNumber: 3, sizeBytes: 4, modifiedAtMs: 5 });
   marker.noteCommit(6, 7);
   marker.markDamaged();
   marker.close();

@@ -1,8 +1,9 @@
 import { createInterface } from 'node:readline';
+import { printable } from '../../base/text.js';
 import { type Command, CommandError, Exit, usageError } from '../command.js';
 import { report } from '../output.js';
 import { STATES, withQueue } from '../store.js';
-import { counted, printable } from '../text.js';
+import { counted } from '../text.js';
 
 export const purge: Command = {
   operands: 'PATH QUEUE',

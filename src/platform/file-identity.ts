@@ -1,0 +1,19 @@
+import { type BigIntStats, fstatSync, statSync } from 'node:fs';
+
+/** Names a file whatever its path, for as long as someone has it open. Only compare it. */
+export type FileIdentity = string;
+
+/** Tells, also after a restart of the machine, whether a file is the same one and has changed. */
+export type FileStamp = Readonly<{ fileNumber: number; sizeBytes: number; modifiedAtMs: number }>;
+
+export function fileIdentity(file: string | number): FileIdentity {
+  const options = { bigint: true } as const;
+  const { dev, ino }: BigIntStats = typeof file === 'number' ? fstatSync(file, options) : statSync(file, options);
+  return `${dev}:${ino}`;
+}
+
+/** A stamp is stored as doubles. One that rounds a very large inode number still has the size and the time to go by. */
+export function fileStamp(file: string | number): FileStamp {
+  const { ino, size, mtimeMs } = typeof file === 'number' ? fstatSync(file) : statSync(file);
+  return { fileNumber: ino, sizeBytes: size, modifiedAtMs: mtimeMs };
+}
