@@ -5,7 +5,7 @@ import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 import { isMissing, isOutOfDescriptors, isOutOfMemory, isOutOfSpace } from '../platform/errno.js';
 import { readWholeFile, writeWholeFile } from '../platform/open-file.js';
-import { syncFile, syncFolder } from '../platform/sync.js';
+import { syncAncestors, syncFile, syncFolder } from '../platform/sync.js';
 
 export const SOCKET_NAME = 'owner.sock';
 
@@ -64,4 +64,5 @@ export function writeIdentity(folder: string, id: string): void {
   syncFile(draft);
   renameSync(draft, identityPath(folder));
   syncFolder(folder);
+  syncAncestors(folder);
 }

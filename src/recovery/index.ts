@@ -1,5 +1,5 @@
 /** Checking and repairing a store's folder by hand. Neither loads LMDB into the calling process, or creates a store. */
-import { statSync } from 'node:fs';
+import { realpathSync, statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SpillwayError } from '../base/errors.js';
@@ -52,7 +52,7 @@ function storeIn(path: string): string {
     throw new SpillwayError('ERR_NO_STORE', `There is no store in ${JSON.stringify(path)}. Check the path.`);
   }
   refuseNewerFiles(folder);
-  return folder;
+  return realpathSync.native(folder);
 }
 
 /** `undefined` if another holds the lock. */

@@ -13,6 +13,7 @@ import { existsSync } from 'node:fs';
 import { codeOf, SpillwayError } from '../base/errors.js';
 import { dataPath, readIdentity } from '../folder/folder.js';
 import { type FileStamp, fileStamp } from '../platform/file-identity.js';
+import { syncAncestors, syncFolder } from '../platform/sync.js';
 import { hasControl } from '../ring/control.js';
 import { laneIndexes, lanesPath, statedCapacity } from '../ring/lane-file.js';
 import { listSideFiles, refuseNewerSideFile, sidePath } from '../ring/side-file.js';
@@ -83,6 +84,9 @@ export async function repair(folder: string, lockFd: number | undefined, insists
   const file = dataStamp(folder);
   if (isRoutine && deathCount === 0 && matches(marker, file)) return untouched;
 
+  // The folder may be a fresh copy, or its last engine may have died between a rename and its sync.
+  syncFolder(folder);
+  syncAncestors(folder);
   const isQuick = isRoutine && deathCount === 1 && !marker.diedReading && marker.fileNumber === file?.fileNumber;
   const findings = await check(folder, lockFd, isQuick ? QUICK_CHECK_MS : undefined);
   const sound = { ...untouched, row: findings.row, messageCount: findings.messageCount };

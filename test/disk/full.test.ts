@@ -23,6 +23,8 @@ describe('a store that fills its disk refuses pushes, delivers each message once
     { disk: 'tmpfs', reader: 'forwarder', sizeBytes: 2 ** 20 },
     { disk: 'ext4', reader: 'consumer' },
     { disk: 'ext4', reader: 'forwarder', restarts: true, sizeBytes: 10 },
+    { disk: 'ext3', reader: 'forwarder', restarts: true },
+    { disk: 'ext2', reader: 'consumer' },
   ])('%j', async (input, context) => {
     const disk = smallDisk(context, input.disk, 24);
     const outcome = await fillAndDrain({ ...input, path: join(disk, 'store'), hog: join(disk, 'log') });

@@ -1,9 +1,9 @@
-import { cpSync, existsSync, statSync } from 'node:fs';
+import { cpSync, existsSync, statSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { verify } from '../../dist/recovery/index.js';
 import { CompactionPolicy } from '../../dist/wal/compaction.js';
-import { SteppedStore } from '../recovery/stepped-store.js';
+import { quickFolder, SteppedStore } from '../recovery/stepped-store.js';
 import { drain, numberIn, text, waitingIn } from '../recovery/support.js';
 import { openStore, range, tempFolder } from '../support/store.js';
 
@@ -63,6 +63,29 @@ test('messages come and go while the copy is made, and a crash in the middle of 
   expect(await waitingIn(survivor.store)).toEqual(waitingAtCrash);
   expect([...store.errors, ...survivor.events.error]).toEqual([]);
 });
+
+test.each(['the file fills up again', 'the store is closed'])(
+  'the ballast is back when a compaction is given up because %s',
+  async (reason) => {
+    const folder = quickFolder();
+    const store = await SteppedStore.open(folder, 1, MiB);
+    const push = (count) => store.push(range(count).map((number) => text(number, 80_000)));
+    const isCopying = () => existsSync(join(folder, 'data.mdb.new'));
+    push(100);
+    store.ask('flush', {});
+    truncateSync(join(folder, 'data.mdb'), 40 * MiB);
+    for (; !isCopying(); store.steadyMs += 1000) store.turn();
+    expect(existsSync(join(folder, 'ballast'))).toBe(false);
+    if (reason === 'the file fills up again') {
+      push(200);
+      store.steadyMs += 1000;
+      store.turn();
+    } else store.abandon();
+    expect([isCopying(), dataBytes(folder)]).toEqual([false, 40 * MiB]);
+    expect(statSync(join(folder, 'ballast')).size).toBe(MiB / 2);
+    if (reason === 'the file fills up again') store.abandon();
+  },
+);
 
 test('a file that fills again every half minute is soon left alone', () => {
   const policy = new CompactionPolicy();

@@ -16,7 +16,7 @@ export function smallDisk({ skip }, type, sizeMiB) {
   const isMounted =
     type === 'tmpfs'
       ? succeeds('mount', '-t', 'tmpfs', '-o', `size=${sizeMiB}m`, 'tmpfs', folder)
-      : succeeds('mkfs.ext4', '-q', '-b', '4096', '-m', '0', image, `${sizeMiB}m`) &&
+      : succeeds(`mkfs.${type}`, '-q', '-b', '4096', '-m', '0', image, `${sizeMiB}m`) &&
         succeeds('mount', '-o', 'loop', image, folder);
   onTestFinished(() => {
     if (isMounted) execFileSync('umount', ['--lazy', folder]);

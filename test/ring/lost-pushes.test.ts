@@ -1,0 +1,99 @@
+import { readdirSync, readFileSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from 'vitest';
+import { startPeer } from '../process/support.js';
+import { quickFolder, SteppedStore } from '../recovery/stepped-store.js';
+import { keptIn, overwrite, spoil, text, waitingIn } from '../recovery/support.js';
+import { openStore, range, tempFolder } from '../support/store.js';
+
+const LOST = { code: 'ERR_DAMAGED' };
+const DAMAGE = {
+  'a torn lane': { sizeBytes: 100, harm: (path) => spoil(join(path, 'lanes/1.lane'), 1) },
+  'a deleted side file': {
+    sizeBytes: 100_000,
+    harm: (path) => rmSync(join(path, 'side', readdirSync(join(path, 'side'))[0])),
+  },
+};
+
+/** Message 0 is flushed, and message 1 is harmed before the owner, which is left frozen, has seen it. */
+async function harmed({ sizeBytes, harm }) {
+  const path = tempFolder();
+  const owner = await startPeer('process').open({ path });
+  const { store } = await openStore({ path, laneBytes: 65_536 });
+  const queue = store.queue('q', { codec: 'raw' });
+  queue.push(text(0));
+  await store.flush();
+  process.kill(owner.pid, 'SIGSTOP');
+  await expect.poll(() => isFrozen(owner.pid)).toBe(true);
+  queue.push(text(1, sizeBytes));
+  harm(path);
+  return { store, queue, owner, resume: () => process.kill(owner.pid, 'SIGCONT') };
+}
+
+function isFrozen(pid) {
+  return readdirSync(`/proc/${pid}/task`).every((id) =>
+    /\) T /.test(readFileSync(`/proc/${pid}/task/${id}/stat`, 'utf8')),
+  );
+}
+
+describe.each(Object.keys(DAMAGE))('pushes that are lost in %s', (kind) => {
+  test.for(['at once', 'after the lane is freed', 'of the next owner', 'after the owner that met it has died'])(
+    'fail the flush %s, and no later one',
+    async (when) => {
+      const { store, queue, owner, resume } = await harmed(DAMAGE[kind]);
+      if (when !== 'of the next owner') resume();
+      if (when.startsWith('after')) await store.stats();
+      if (when.includes('owner')) await owner.kill();
+      const flushes = [store.flush(), store.flush(), Promise.resolve().then(() => store.flush())];
+      await Promise.all(flushes.map((flush) => expect(flush).rejects.toMatchObject(LOST)));
+
+      await store.flush();
+      queue.push(text(2));
+      await store.flush();
+      expect(await waitingIn(store)).toEqual([0, 2]);
+      await store.close();
+    },
+  );
+
+  test('fail close, if no flush has told of them, and no flush of another thread', async () => {
+    const { store, owner, resume } = await harmed(DAMAGE[kind]);
+    resume();
+    await expect(store.close()).rejects.toMatchObject(LOST);
+    await owner.run(({ queue, store }) => queue.push('sound') && store.flush());
+    const heir = await openStore({ path: store.path, laneBytes: 65_536 });
+    heir.store.queue('q').push('sound');
+    await heir.store.flush();
+  });
+});
+
+test('a flush fails if a new owner cannot find the lane, and the next one works', async () => {
+  const harm = (path) => overwrite(join(path, 'lanes/1.lane'), 0, Buffer.alloc(4));
+  const { store, queue, owner } = await harmed({ sizeBytes: 100, harm });
+  await owner.kill();
+  await expect(store.flush()).rejects.toMatchObject(LOST);
+  queue.push(text(2));
+  await store.flush();
+  expect(await waitingIn(store)).toEqual([0, 1, 2]);
+});
+
+test('damage is kept once, however often the commit that passes over it fails', async () => {
+  const folder = quickFolder();
+  const store = await SteppedStore.open(folder);
+  store.push([text(0)]);
+  spoil(join(folder, 'lanes/0.lane'), 0);
+  const { rows } = store.dataFile;
+  const transact = rows.transact.bind(rows);
+  rows.transact = (work) =>
+    transact(() => {
+      work();
+      throw Object.assign(new Error('Input/output error'), { code: 5 });
+    });
+  for (const _ of range(10)) {
+    store.steadyMs += 1000;
+    store.turn();
+    await sleep(2);
+  }
+  expect(keptIn(folder)).toHaveLength(1);
+  store.abandon();
+});
