@@ -18,6 +18,7 @@ need php-amqplib test -f /usr/share/php/PhpAmqpLib/autoload.php
 need openssl command -v openssl
 need prometheus command -v promtool
 need strace command -v strace
+need btrfs-progs env PATH="$PATH:/usr/sbin:/sbin" mkfs.btrfs --version
 
 [ ${#missing[@]} -gt 0 ] || exit 0
 if ! command -v apt-get >/dev/null; then

@@ -1,7 +1,8 @@
 /** A data file is only ever made or replaced whole: written under another name, synced by its commits, then renamed. */
 import { renameSync, rmSync } from 'node:fs';
 import { dataPath } from '../folder/folder.js';
-import { writeWholeFile } from '../platform/open-file.js';
+import { withFile } from '../platform/open-file.js';
+import { keepBlocksInPlace } from '../platform/reserve.js';
 import { syncFolder } from '../platform/sync.js';
 
 export function tempPath(folder: string): string {
@@ -15,7 +16,7 @@ export function removeTempFile(folder: string): void {
 /** Returns the path of an empty file, which only this user can read. */
 export function createTempFile(folder: string): string {
   removeTempFile(folder);
-  writeWholeFile(tempPath(folder), '');
+  withFile(tempPath(folder), 'grow', keepBlocksInPlace);
   return tempPath(folder);
 }
 

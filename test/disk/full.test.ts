@@ -60,6 +60,29 @@ test('pushes resume by themselves when someone frees space', async (context) => 
   expect(events.error).toMatchObject([{ code: 'ERR_DISK_FULL' }]);
 });
 
+test('on a full Btrfs, which copies on write, pages that have been written out can be written again', async (context) => {
+  const disk = smallDisk(context, 'btrfs', 128);
+  const source = `
+    import { execFileSync, spawnSync } from 'node:child_process';
+    import { open } from 'spillway';
+    const { disk } = JSON.parse(process.env.INPUT);
+    const store = await open({ path: disk + '/store', laneBytes: 65536 });
+    const queue = store.queue('q');
+    for (let round = 0; round < 6; round++) {
+      for (let count = 0; count < 100; count++) queue.push('x'.repeat(1000));
+      await store.flush();
+      spawnSync('dd', ['if=/dev/zero', 'of=' + disk + '/log' + round, round ? 'bs=4k' : 'bs=1M']);
+      execFileSync('sync', ['--file-system', disk]);
+    }
+    queue.consume(() => {});
+    await queue.onEmpty();
+    console.log(JSON.stringify(await store.close()));
+  `;
+  const script = startScript(source, { disk });
+  expect(await script.ended, script.stderr).toEqual({ code: 0, signal: null });
+  expect(script.lines).toEqual(['{"remaining":0}']);
+});
+
 test('a dead letter that has no room yet does not stop other queues from making it', async (context) => {
   const disk = smallDisk(context, 'tmpfs', 48);
   const { store } = await openStore({ path: join(disk, 'store'), laneBytes: MiB, maxWaitMs: 30_000 });

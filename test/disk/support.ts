@@ -16,7 +16,8 @@ export function smallDisk({ skip }, type, sizeMiB) {
   const isMounted =
     type === 'tmpfs'
       ? succeeds('mount', '-t', 'tmpfs', '-o', `size=${sizeMiB}m`, 'tmpfs', folder)
-      : succeeds(`mkfs.${type}`, '-q', '-b', '4096', '-m', '0', image, `${sizeMiB}m`) &&
+      : succeeds('truncate', '-s', `${sizeMiB}m`, image) &&
+        succeeds(`mkfs.${type}`, '-q', ...(type === 'btrfs' ? [] : ['-b', '4096', '-m', '0']), image) &&
         succeeds('mount', '-o', 'loop', image, folder);
   onTestFinished(() => {
     if (isMounted) execFileSync('umount', ['--lazy', folder]);
