@@ -1,9 +1,8 @@
 /** A file of lines that can be read twice, in bounded memory: once to check it and once to use it. */
-import { randomUUID } from 'node:crypto';
-import { type FileHandle, open, unlink, writeFile } from 'node:fs/promises';
+import { type FileHandle, open, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { messageOf } from '../base/errors.js';
+import { openNamelessFile } from '../platform/temporary-file.js';
 import { CommandError } from './command.js';
 import { size } from './text.js';
 
@@ -66,12 +65,9 @@ export class Input {
   }
 }
 
-/** The file loses its name at once, so nothing is left behind however the process ends. */
 async function spool(source: AsyncIterable<Buffer>): Promise<FileHandle> {
-  const path = join(tmpdir(), `spillway-${randomUUID()}`);
   try {
-    const file = await open(path, 'wx+', 0o600);
-    await unlink(path);
+    const file = await openNamelessFile(tmpdir());
     await writeFile(file, source);
     return file;
   } catch (error) {

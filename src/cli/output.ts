@@ -1,7 +1,8 @@
 /** Results go to standard output and everything else to standard error. Users' text reaches neither unescaped. */
-import { constants } from 'node:os';
-import { codeOf, messageOf } from '../base/errors.js';
+import { messageOf } from '../base/errors.js';
 import { printable, printableLines } from '../base/text.js';
+import { isBrokenPipe } from '../platform/errno.js';
+import { onStopRequest } from '../platform/stop-request.js';
 import { type Arguments, CommandError } from './command.js';
 
 export const CLEAR_LINE = '\r\x1b[K';
@@ -14,7 +15,7 @@ process.stderr.on('error', () => {});
 export function write(text: string): Promise<boolean> {
   return new Promise((resolve, reject) => {
     process.stdout.write(text, (error) => {
-      if (!error || codeOf(error) === 'EPIPE') resolve(!error);
+      if (!error || isBrokenPipe(error)) resolve(!error);
       else reject(new CommandError('ERR_OUTPUT', `The output is incomplete: ${messageOf(error)}.`));
     });
   });
@@ -36,10 +37,6 @@ export function note(line: string): void {
 /** Aborts at the first request to stop, so that the command can end in good order. A second one ends the process. */
 export function stopSignal(): AbortSignal {
   const controller = new AbortController();
-  for (const name of ['SIGINT', 'SIGTERM'] as const) {
-    process.on(name, () =>
-      controller.signal.aborted ? process.exit(128 + constants.signals[name]) : controller.abort(),
-    );
-  }
+  onStopRequest((exitCode) => (controller.signal.aborted ? process.exit(exitCode) : controller.abort()));
   return controller.signal;
 }

@@ -1,7 +1,7 @@
 /** How commands get at a store and its queues. */
-import { existsSync, statSync } from 'node:fs';
 import { identityPath } from '../folder/folder.js';
 import { type OpenOptions, open, type Queue, type QueueStats, type Store, type StoreStats } from '../index.js';
+import { describeLockOut } from '../platform/file-owner.js';
 import { type Arguments, CommandError } from './command.js';
 import { note } from './output.js';
 import { counted } from './text.js';
@@ -57,14 +57,7 @@ export function knownQueue({ queues }: StoreStats, name: string): QueueStats {
   throw new CommandError('ERR_NO_QUEUE', `The store has no queue ${JSON.stringify(name)}. ${known}`);
 }
 
-/** The files that root makes go to the folder's owner. Where that is root, as on a mount point, they would stay root's. */
 export function refuseRootAsGuest(path: string): void {
-  if (process.geteuid?.() !== 0 || !existsSync(identityPath(path))) return;
-  const { uid, gid } = statSync(identityPath(path));
-  if (uid === 0 || statSync(path).uid !== 0) return;
-  throw new CommandError(
-    'ERR_WRONG_USER',
-    `The store belongs to user ${uid}, whom files made by root would lock out. Run this as that user: ` +
-      `setpriv --reuid ${uid} --regid ${gid} --clear-groups spillway …`,
-  );
+  const lockOut = describeLockOut(identityPath(path));
+  if (lockOut) throw new CommandError('ERR_WRONG_USER', lockOut);
 }

@@ -1,5 +1,5 @@
 /** An operator may run as root in the application's folder. What root makes there must stay the application's to use. */
-import { lchownSync, lstatSync, readdirSync, statSync } from 'node:fs';
+import { existsSync, lchownSync, lstatSync, readdirSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
 /** If root has made `path` in another user's folder, gives it to that user. */
@@ -31,4 +31,18 @@ export function handOverChanges(folder: string, sinceMs: number): void {
   } catch {
     // As above.
   }
+}
+
+/**
+ * Where the folder is root's, as on a mount point, what root makes stays root's. If that would lock out the user whom
+ * the store's `file` belongs to, says so and what to do.
+ */
+export function describeLockOut(file: string): string | undefined {
+  if (process.geteuid?.() !== 0 || !existsSync(file)) return undefined;
+  const { uid, gid } = statSync(file);
+  if (uid === 0 || statSync(dirname(file)).uid !== 0) return undefined;
+  return (
+    `The store belongs to user ${uid}, whom files made by root would lock out. Run this as that user: ` +
+    `setpriv --reuid ${uid} --regid ${gid} --clear-groups spillway …`
+  );
 }

@@ -2,6 +2,7 @@ import { emitKeypressEvents, type Key } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 import type { Store } from '../../index.js';
+import { requestStop } from '../../platform/stop-request.js';
 import { type Command, Exit, usageError } from '../command.js';
 import { Dashboard } from '../dashboard.js';
 import { print, stopSignal } from '../output.js';
@@ -45,7 +46,7 @@ async function show(store: Store, intervalMs: number, stop: AbortSignal): Promis
   };
   const leave = (): void => void stdout.write(LEAVE);
   const onKey = (_: string, { name, ctrl }: Key): void => {
-    if (name === 'q' || name === 'escape' || (ctrl && name === 'c')) process.emit('SIGINT');
+    if (name === 'q' || name === 'escape' || (ctrl && name === 'c')) requestStop();
     if (name === 's') dashboard.isDeepestFirst = !dashboard.isDeepestFirst;
     const page = Math.ceil(stdout.rows / 2);
     const steps = { up: -1, k: -1, down: 1, j: 1, pageup: -page, pagedown: page, space: page, home: -1e9, end: 1e9 };
