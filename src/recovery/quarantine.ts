@@ -39,7 +39,7 @@ export function keepBytes(folder: string, name: string, bytes: Uint8Array): stri
   return keep(folder, name, (path) => writeWholeFile(path, bytes));
 }
 
-/** Damage at one `position` of a lane is kept once, however often a commit that would pass over it fails. */
+/** Damage at one `position` of a lane is kept once, however often the start or the commit that meets it fails. */
 export function keepFile(folder: string, source: string, position?: number): string {
   const name = `${position === undefined ? Date.now() : `at-${position}`}-${basename(source)}`;
   const earlier = join(damagedPath(folder), name);

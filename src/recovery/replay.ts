@@ -76,8 +76,8 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
     const isRuined = capacityBytes === undefined;
     if (capacityBytes === undefined) {
       const ruin = describeRuin(known);
-      if (ruin)
-        report({ code: 'ERR_DAMAGED', message: known.exists ? `${ruin} ${keepFile(folder, known.path)}` : ruin });
+      const kept = ruin && known.exists ? ` ${keepFile(folder, known.path, known.mark.position)}` : '';
+      if (ruin) report({ code: 'ERR_DAMAGED', message: ruin + kept });
       ftruncateSync(lock.fd);
       if (!ruin) return undefined;
       capacityBytes = LANE_MIN_BYTES;

@@ -3,7 +3,7 @@ import { existsSync, readFileSync, rmSync, statfsSync, statSync, truncateSync, w
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { MappedFile } from '../../dist/ring/mapped-file.js';
-import { drainInChild, storeOf, text, waitingIn } from '../recovery/support.js';
+import { drainInChild, keptIn, storeOf, text, waitingIn } from '../recovery/support.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, tempFolder } from '../support/store.js';
 import { fillDisk, injecting, smallDisk } from './support.js';
@@ -93,6 +93,25 @@ test('a lane that does not fit leaves the rest of the disk free', async (context
   });
   const { bavail, bsize } = statfsSync(disk);
   expect(bavail * bsize).toBeGreaterThan(8 * MiB);
+});
+
+test('a damaged lane is kept once, however often the start fails for lack of room', async (context) => {
+  const path = await storeOf(1);
+  writeFileSync(join(path, 'lanes/0.lane'), 'junk');
+  const { prefix } = injecting(
+    context,
+    'fallocate',
+    '-P',
+    join(path, 'lanes/0.lane'),
+    '-e',
+    'inject=fallocate:error=ENOSPC',
+  );
+  for (const _ of range(3)) {
+    const script = startScript(new URL('../recovery/fixtures/drain.mjs', import.meta.url), { path }, { prefix });
+    await script.ended;
+    expect(JSON.parse(script.lines[0])).toMatchObject({ refused: { code: 'ERR_DISK_FULL' } });
+  }
+  expect(keptIn(path).map(String)).toEqual(['junk']);
 });
 
 test.for([0, 5000, 131_072, 2 * MiB])('a lane whose maker died after %i bytes is used', async (sizeBytes, context) => {

@@ -96,14 +96,17 @@ export class TracedDisk {
 
   /**
    * Some of the states that a cut may leave now, each a map from paths to bytes, or to `null` for a folder. Of the
-   * unsynced changes they keep none, all new names, or any one alone of those to files that `matters` picks.
+   * unsynced changes they keep none, every name, any one change alone, or every name but one. `matters` picks that one.
    */
   *outcomes(matters) {
     const changes = new Set();
     this.#files((change) => changes.add(change));
     yield this.#files(() => false);
     yield this.#files(({ isEntry }) => isEntry);
-    for (const kept of changes) if (matters(kept.name)) yield this.#files((change) => change === kept);
+    for (const one of [...changes].filter(({ name }) => matters(name))) {
+      yield this.#files((change) => change === one);
+      if (one.isEntry) yield this.#files((change) => change.isEntry && change !== one);
+    }
   }
 
   #files(keeps, inode = this.#root, path = '.', files = new Map()) {
