@@ -68,9 +68,16 @@ export function messageOf(thrown: unknown): string {
   }
 }
 
-/** An error's code or name, for where its text may quote a secret. */
+/** An error's code or name, for where its text may quote a secret. Each counts only if it has the usual form. */
 export function kindOf(thrown: unknown): string {
-  return messageOf(codeOf(thrown) ?? (thrown instanceof Error ? thrown.name : 'a value'));
+  try {
+    const code = codeOf(thrown);
+    if (typeof code === 'string' && /^E[A-Z_]{2,60}$/.test(code)) return code;
+    if (!(thrown instanceof Error)) return 'a value';
+    return /^([A-Z][A-Za-z]{0,60})?(Error|Exception)$/.test(thrown.name) ? thrown.name : 'Error';
+  } catch {
+    return 'a value';
+  }
 }
 
 export function codeOf(thrown: unknown): unknown {

@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { codeOf, messageOf } from '../base/errors.js';
 import { object } from '../base/options.js';
+import { hideCredentials } from '../destinations/secrets.js';
 import type { Destination, ForwardOptions } from '../index.js';
 import { type Arguments, CommandError, type Flags, usageError } from './command.js';
 
@@ -30,7 +31,8 @@ const TARGETS: Readonly<Record<string, Target>> = {
     async create(url, name, args) {
       const { Queue } = await withClient('bullmq', import('bullmq'));
       const { bullmq } = await withClient('ioredis', import('../integrations/bullmq/index.js'));
-      const queue = new Queue(name, { connection: { url }, prefix: args.text('prefix') ?? 'bull' });
+      const connection = (await import('../destinations/redis/address.js')).parseUrl('drain', url) as object;
+      const queue = new Queue(name, { connection, prefix: args.text('prefix') ?? 'bull' });
       // The forwarder reports the same errors.
       return bullmq(queue.on('error', () => {}));
     },
@@ -112,7 +114,7 @@ async function loadConfig(file: string): Promise<Route[]> {
   try {
     config = (await import(pathToFileURL(resolve(file)).href)).default;
   } catch (error) {
-    throw configError(file, `cannot be loaded: ${messageOf(error)}`);
+    throw configError(file, `cannot be loaded: ${hideCredentials(messageOf(error))}`);
   }
   const shape = 'must have the default export { [queue]: destination } or { [queue]: { destination, ...options } }.';
   if (!object.accepts(config)) throw configError(file, shape);

@@ -1,6 +1,7 @@
 /** Turning messages into what goes on the wire, for every destination. */
 import { messageOf } from '../base/errors.js';
 import type { Message } from '../base/message.js';
+import { callSync } from '../base/user-code.js';
 import { RejectedError } from './contract.js';
 
 /** The message's bytes, or what the user's `encode` makes of it. */
@@ -9,7 +10,7 @@ export function bodyOf<T>(
   encode: ((message: Message<T>) => string | Uint8Array) | undefined,
 ): Buffer {
   if (!encode) return message.bytes;
-  const encoded = encode(message);
+  const encoded = callSync('encode', encode, message);
   if (typeof encoded !== 'string' && !(encoded instanceof Uint8Array)) {
     throw new TypeError('encode must return a string or a Uint8Array.');
   }

@@ -1,4 +1,5 @@
 import type { Message } from '../base/message.js';
+import { callSync } from '../base/user-code.js';
 import { type Destination, RejectedError, UnreachableError } from '../destinations/contract.js';
 
 /** Stands in for a broker. */
@@ -25,7 +26,9 @@ export function recordingDestination<T = unknown>(): RecordingDestination<T> {
     },
     async send(batch) {
       if (failure) throw failure;
-      const ids = batch.filter((message) => rejection?.matches(message)).map(({ id }) => id);
+      const ids = batch
+        .filter((message) => rejection && callSync('matches', rejection.matches, message))
+        .map(({ id }) => id);
       if (ids.length > 0) throw new RejectedError(ids, rejection?.reason);
       for (const message of batch) messages.push(plainCopy(message));
     },

@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { inspect, promisify } from 'node:util';
 import { rabbitmq } from 'spillway/rabbitmq';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { delayQueueFor } from '../../dist/destinations/rabbitmq/delay-queues.js';
 import { failureOf, idsOf, message, numbered, send } from '../support/hand-made.js';
 import { freePort, LOOPBACK } from '../support/ports.js';
 import { range } from '../support/store.js';
@@ -62,7 +63,7 @@ describe('what arrives', () => {
       type: 'welcome',
       headers,
       timestamp: Math.floor(full.enqueuedAt / 1000),
-      priority: undefined,
+      priority: 0,
     });
     expect(Number(first.properties.expiration)).toBeGreaterThan(500_000);
     expect(Number(first.properties.expiration)).toBeLessThanOrEqual(600_000);
@@ -412,7 +413,7 @@ describe("delay: 'ttl'", () => {
     await expect(send(to, [delayed(3_600_000)])).rejects.toMatchObject({ code: 'ERR_BLOCKED', delivered: [] });
     await newQueue({}, queue);
     await send(to, [delayed(3_600_000)]);
-    const delayQueue = `spillway.delay.3670016.queue.${queue}`;
+    const delayQueue = delayQueueFor({ queue }, 3_670_016, queue).name;
     await (await admin()).deleteQueue(delayQueue);
     await send(to, [delayed(3_600_000)]);
     await expect.poll(() => depth(delayQueue)).toBe(1);

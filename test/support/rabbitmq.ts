@@ -7,8 +7,8 @@ import { type ChannelModel, type ConfirmChannel, connect } from 'amqplib';
 import { Daemon } from './daemon.js';
 import { freePort, LOOPBACK } from './ports.js';
 
-// The commands on PATH are Debian's wrappers, which switch user and use the system's folders.
-const PROGRAMS = '/usr/lib/rabbitmq/bin';
+// The commands on PATH are Debian's wrappers, which switch user and use the system's folders. The variable picks another version.
+const PROGRAMS = process.env.RABBITMQ_PROGRAMS ?? '/usr/lib/rabbitmq/bin';
 
 export interface RabbitServerOptions {
   /** More lines for rabbitmq.conf. */

@@ -1,10 +1,11 @@
-/** The beanstalkd destination. It is written against the public destination interface, as a user's own would be. */
+/** The beanstalkd destination. */
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, either, integer, invalidOption, oneOf, required, rule } from '../../base/options.js';
-import { BlockedError, type Destination, RejectedError, UnreachableError } from '../contract.js';
+import { Connector } from '../connector.js';
+import { BlockedError, type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
 import { bodyOf } from '../prepare.js';
-import { type Address, Link } from './link.js';
+import { type Address, BeanstalkdClient } from './client.js';
 
 export type BeanstalkdConnection = Address;
 
@@ -54,84 +55,92 @@ export function beanstalkd<T = unknown>(given: BeanstalkdOptions<T>): Destinatio
   if ((options.url === undefined) === (options.connection === undefined)) {
     throw invalidOption('beanstalkd: give either url or connection.');
   }
-  let current: Link | undefined;
-
-  /** Runs `work` on a connection that uses the tube. An abort destroys the connection, which ends every wait on it. */
-  async function useLink<R>(signal: AbortSignal, work: (link: Link) => Promise<R>): Promise<R> {
-    const target = current && !current.failure ? undefined : await resolveAddress(options);
-    signal.throwIfAborted();
-    if (!current || current.failure) current = new Link(target as Address);
-    const link = current;
-    const abandon = (): void => link.end('the wait was given up');
-    signal.addEventListener('abort', abandon);
-    try {
+  const connector = new Connector({
+    call: 'beanstalkd',
+    connection: options.connection ?? parseUrl(options.url as string),
+    toAddress(given: Address) {
+      if (!address.accepts(given)) throw invalidOption(`beanstalkd: connection must return ${address.expected}.`);
+      return given;
+    },
+    async connect(target, lifetime) {
+      const client = new BeanstalkdClient(target, lifetime);
       // Had this failed unseen, the jobs would go to the tube named "default".
-      const reply = target && (await link.ask(`use ${options.tube}`));
-      if (target && reply !== `USING ${options.tube}`) throw refusal(link, reply);
-      return await work(link);
-    } finally {
-      signal.removeEventListener('abort', abandon);
-    }
+      const reply = await client.ask(`use ${options.tube}`);
+      if (reply !== `USING ${options.tube}`) throw refusal(reply);
+      return client;
+    },
+  });
+
+  function use<R>(signal: AbortSignal, work: (client: BeanstalkdClient) => Promise<R>, delivered?: string[]) {
+    return connector.use(signal, work).catch((error) => {
+      if (error instanceof SendError) throw error;
+      throw new UnreachableError(`beanstalkd cannot be reached: ${messageOf(error)}`, { delivered });
+    });
   }
 
-  return {
-    send: (messages, { signal }) => useLink(signal, (link) => putAll(link, messages, options)),
-    depth: ({ signal }) => useLink(signal, (link) => countReady(link, options.tube)),
-    close: () => current?.end('the destination was closed'),
+  return connector.guard({
+    send(messages, { signal }) {
+      const delivered: string[] = [];
+      return use(signal, (client) => putAll(client, messages, options, delivered), delivered);
+    },
+    depth: ({ signal }) => use(signal, (client) => countReady(client, options.tube)),
     sendEarly: options.delay !== 'local',
     batchSize: BATCH_SIZE,
-  };
+  });
 }
 
-async function resolveAddress({ url, connection }: Pick<BeanstalkdOptions, 'url' | 'connection'>): Promise<Address> {
-  if (url !== undefined) {
-    const { hostname, port } = new URL(url);
-    return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port) || undefined };
-  }
-  const result = typeof connection === 'function' ? await connection() : connection;
-  if (!address.accepts(result)) throw new BlockedError(`beanstalkd: connection must return ${address.expected}.`);
-  return result as Address;
+function parseUrl(url: string): Address {
+  const { hostname, port } = new URL(url);
+  return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port) || undefined };
 }
 
-async function putAll<T>(link: Link, messages: readonly Message<T>[], options: BeanstalkdOptions<T>): Promise<void> {
+/** Adds to `delivered` as the replies come, since the connection may end before the last. */
+async function putAll<T>(
+  client: BeanstalkdClient,
+  messages: readonly Message<T>[],
+  options: BeanstalkdOptions<T>,
+  delivered: string[],
+): Promise<void> {
   const now = Date.now();
-  const replies = await Promise.allSettled(messages.map((message) => put(link, message, options, now)));
-  const delivered: string[] = [];
   const rejected = new Map<string, string>();
-  let unexpected: { reply: string | undefined } | undefined;
-  for (const [index, result] of replies.entries()) {
-    const { id } = messages[index];
-    if (result.status === 'rejected') rejected.set(id, messageOf(result.reason));
-    else if (result.value?.startsWith('INSERTED ')) delivered.push(id);
-    else unexpected ??= { reply: result.value };
-  }
-  if (unexpected) throw refusal(link, unexpected.reply, delivered);
+  let unexpected: string | undefined;
+  const putting = messages.map((message) =>
+    put(client, message, options, now).then(
+      (reply) => {
+        if (reply.startsWith('INSERTED ')) delivered.push(message.id);
+        else unexpected ??= reply;
+      },
+      (error) => rejected.set(message.id, messageOf(error)),
+    ),
+  );
+  await Promise.all(putting);
+  if (unexpected !== undefined) throw refusal(unexpected, delivered);
   if (rejected.size > 0) throw new RejectedError([...rejected.keys()], rejected, { delivered });
 }
 
 /** Resolves to beanstalkd's reply, and rejects if this message can never be sent. */
-async function put<T>(link: Link, message: Message<T>, options: BeanstalkdOptions<T>, now: number) {
+async function put<T>(client: BeanstalkdClient, message: Message<T>, options: BeanstalkdOptions<T>, now: number) {
   const { basePriority = 1024, timeToRunMs = 60_000, encode } = options;
   const body = bodyOf(message, encode);
   const delaySeconds = message.dueAt > message.enqueuedAt ? Math.max(0, Math.ceil((message.dueAt - now) / 1000)) : 0;
   if (delaySeconds > UINT32_MAX) throw new RangeError("The delay is too long for beanstalkd. Use delay: 'local'.");
   const priority = Math.min(UINT32_MAX, Math.max(0, basePriority + message.priority));
-  const reply = await link.ask(`put ${priority} ${delaySeconds} ${Math.ceil(timeToRunMs / 1000)} ${body.length}`, body);
+  const reply = await client.ask(
+    `put ${priority} ${delaySeconds} ${Math.ceil(timeToRunMs / 1000)} ${body.length}`,
+    body,
+  );
   if (reply === 'JOB_TOO_BIG') throw new RangeError(TOO_BIG);
   return reply;
 }
 
-async function countReady(link: Link, tube: string): Promise<number> {
-  const reply = await link.ask(`stats-tube ${tube}`);
-  const count = reply?.match(/^current-jobs-ready: (\d+)$/m)?.[1];
-  if (count === undefined) throw refusal(link, reply);
+async function countReady(client: BeanstalkdClient, tube: string): Promise<number> {
+  const reply = await client.ask(`stats-tube ${tube}`);
+  const count = reply.match(/^current-jobs-ready: (\d+)$/m)?.[1];
+  if (count === undefined) throw refusal(reply);
   return Number(count);
 }
 
-/** Also ends the link: a draining server is about to be replaced, and after any other reply we may be out of step. */
-function refusal(link: Link, reply: string | undefined, delivered: readonly string[] = []): Error {
-  link.end('an unexpected reply came');
-  if (reply === undefined) return new UnreachableError(`beanstalkd cannot be reached: ${link.failure}`, { delivered });
+function refusal(reply: string, delivered: readonly string[] = []): SendError {
   const answered = `beanstalkd answered ${JSON.stringify(reply.slice(0, 40))}`;
   return /^(DRAINING|OUT_OF_MEMORY|INTERNAL_ERROR|BURIED)/.test(reply)
     ? new UnreachableError(`${answered} and takes no jobs for now.`, { delivered })

@@ -2,9 +2,9 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Job, Queue } from 'bullmq';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
-import { type Destination, RejectedError, type SendContext } from '../contract.js';
+import { type Destination, RejectedError } from '../contract.js';
 import { prepareEach } from '../prepare.js';
-import { QueueConnection } from './connection.js';
+import { QueueClient } from './client.js';
 import { checkJob, type JobSpec, toJob } from './job.js';
 
 export interface BullmqOptions<T = unknown> {
@@ -18,6 +18,9 @@ export type AnyQueue = Queue<any, any, any, any, any, any>;
 /** What `buffered` has returned. Forwarding to one of these would push each job back into the store. */
 export const bufferedQueues = new WeakSet<object>();
 
+const BATCH_SIZE = 2000;
+const JOBS_PER_PART = 125;
+
 const BULLMQ_QUEUE = rule('a BullMQ Queue on Redis that is not already buffered', (value) => {
   const queue = value as Queue | undefined;
   return typeof queue?.addBulk === 'function' && !!queue.backend?.client && !bufferedQueues.has(queue);
@@ -29,39 +32,38 @@ export function bullmq<T = unknown>(queue: AnyQueue, options: BullmqOptions<T> =
   checkOptions('bullmq', options, { encode: callable });
   // Bad default options would otherwise fail every message.
   checkJob('bullmq', queue, { name: queue.name, data: 0 });
-  return new BullmqDestination(queue, options);
+  const client = new QueueClient(queue);
+  const adder = new JobAdder(queue, options, client);
+  return client.guard({
+    sendEarly: true,
+    batchSize: BATCH_SIZE,
+    send: (messages, { signal }) => adder.send(messages, signal),
+    depth: ({ signal }) => client.use(signal, () => queue.getJobCountByTypes('waiting', 'prioritized')),
+  });
 }
 
-const JOBS_PER_PART = 125;
-
-class BullmqDestination<T> implements Destination<T> {
-  readonly sendEarly = true;
-  readonly batchSize = 2000;
+class JobAdder<T> {
   readonly #queue: Queue;
   readonly #options: BullmqOptions<T>;
-  readonly #connection: QueueConnection;
+  readonly #client: QueueClient;
   /** Ids added by a call that ended after the forwarder had stopped waiting for it. */
   readonly #addedLate = new Set<string>();
   /** The next jobs may have been sent before, by this process or by one that died. */
   #mayRepeat = true;
 
-  constructor(queue: Queue, options: BullmqOptions<T>) {
+  constructor(queue: Queue, options: BullmqOptions<T>, client: QueueClient) {
     this.#queue = queue;
     this.#options = options;
-    this.#connection = new QueueConnection(queue);
+    this.#client = client;
   }
 
-  async send(messages: readonly Message<T>[], { signal }: SendContext): Promise<void> {
-    await this.#connection.use(signal, async () => {
+  async send(messages: readonly Message<T>[], signal: AbortSignal): Promise<void> {
+    await this.#client.use(signal, async () => {
       await this.#add(messages.filter(({ id }) => !this.#addedLate.has(id)));
       for (const { id } of messages) this.#addedLate.add(id);
     });
     // The forwarder was still waiting.
     for (const { id } of messages) this.#addedLate.delete(id);
-  }
-
-  depth({ signal }: Pick<SendContext, 'signal'>): Promise<number> {
-    return this.#connection.use(signal, () => this.#queue.getJobCountByTypes('waiting', 'prioritized'));
   }
 
   async #add(messages: readonly Message<T>[]): Promise<void> {

@@ -14,6 +14,7 @@ import {
   rule,
   text,
 } from '../../base/options.js';
+import { callSync } from '../../base/user-code.js';
 
 export interface JobSpec {
   name: string;
@@ -96,7 +97,7 @@ export function toJob<T>(
   encode?: (message: Message<T>) => unknown,
 ): Required<JobSpec> {
   const whole = message.headers?.bullmq === WHOLE_JOB_HEADERS.bullmq ? (message.data as JobSpec) : undefined;
-  const data = encode ? encode(message) : whole ? whole.data : message.data;
+  const data = encode ? callSync('encode', encode, message) : whole ? whole.data : message.data;
   const opts = { ...optionsOf(message), ...whole?.opts };
   // With the same id each time, BullMQ ignores a repeat for as long as it keeps the job.
   opts.jobId ||= message.id;

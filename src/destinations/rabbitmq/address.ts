@@ -9,6 +9,8 @@ export type RabbitmqConnection = Options.Connect & SocketOptions;
 /** While RabbitMQ blocks us there is no deadline, and only missed heartbeats reveal a dead link. */
 const HEARTBEAT_SECONDS = 15;
 const URL_PARAMETERS = ['heartbeat', 'frameMax', 'channelMax', 'maxFrameSize', 'locale'];
+const TLS_OPTIONS = ['ca', 'cert', 'key', 'pfx', 'secureContext'];
+const FOREIGN_TLS_OPTIONS = ['url', 'tls', 'ssl'];
 
 /** A stray `@` means that part of a password would be read as the host or vhost, which errors name. */
 export const amqpUrl: Rule = rule('an amqp:// or amqps:// URL, its password percent-encoded', (value) => {
@@ -19,11 +21,25 @@ export const amqpUrl: Rule = rule('an amqp:// or amqps:// URL, its password perc
 
 export function toAddress(url: string | undefined, connection: RabbitmqConnection | string): RabbitmqConnection {
   checkValue('rabbitmq', 'the result of connection', connection, either(object, amqpUrl));
-  const given = typeof connection === 'string' ? parseUrl(connection) : connection;
-  const address = { heartbeat: HEARTBEAT_SECONDS, ...(url && parseUrl(url)), ...given };
+  const fromUrl = url ? parseUrl(url) : {};
+  const given = typeof connection === 'string' ? parseUrl(connection) : withoutUndefined(connection);
+  const address = { heartbeat: HEARTBEAT_SECONDS, ...fromUrl, ...given };
+  // amqplib would ignore these, and send the password in clear.
+  const foreign = FOREIGN_TLS_OPTIONS.find((name) => Reflect.get(given, name));
+  if (foreign) {
+    throw invalidOption(
+      `rabbitmq: amqplib would ignore ${foreign}. Give url beside connection, and protocol and ca among its options.`,
+    );
+  }
+  // Whichever setting asks for TLS, no other takes that back.
+  if (fromUrl.protocol === 'amqps' || TLS_OPTIONS.some((name) => Reflect.get(given, name))) address.protocol = 'amqps';
   // Given only `host`, amqplib would quietly connect to localhost.
   if (typeof address.hostname !== 'string') throw invalidOption('rabbitmq: give url, or connection with a hostname.');
   return address;
+}
+
+function withoutUndefined(connection: RabbitmqConnection): RabbitmqConnection {
+  return Object.fromEntries(Object.entries(connection).filter(([, value]) => value !== undefined));
 }
 
 function parseUrl(url: string): RabbitmqConnection {

@@ -4,18 +4,21 @@
  */
 import pLimit from 'p-limit';
 import type { Message } from '../../base/message.js';
-import type { Destination, SendContext } from '../contract.js';
-import { Batch, toSendError } from './batch.js';
-import { classify, type Failure } from './failures.js';
-import { Link } from './link.js';
+import { Connector } from '../connector.js';
+import type { Destination, SendContext, SendError } from '../contract.js';
+import { type RabbitmqConnection, toAddress } from './address.js';
+import { AmqpClient, type ClientOptions } from './client.js';
 import type { Nacks } from './nacks.js';
 import { checkRabbitmqOptions, type RabbitmqOptions } from './options.js';
+import { Publisher } from './publisher.js';
+import { Renewals } from './renewals.js';
+import { toSendError } from './send-error.js';
 
 export type { RabbitmqConnection } from './address.js';
 export type { RabbitmqOptions } from './options.js';
 
 const BATCH_SIZE = 2500;
-const ABANDONED: Failure = { kind: 'unreachable', reason: 'The wait for RabbitMQ was given up.' };
+const RENEW_TIMEOUT_MS = 30_000;
 
 export function rabbitmq<T = unknown>(given: RabbitmqOptions<T>): Destination<T> {
   checkRabbitmqOptions(given);
@@ -23,45 +26,50 @@ export function rabbitmq<T = unknown>(given: RabbitmqOptions<T>): Destination<T>
   const depthQueue = options.queue ?? options.depthQueue;
   // Several forwarders may share a destination. They take turns, or one's bad message could be blamed on another's.
   const inTurn = pLimit(1);
-  let current: Link | undefined;
   let nacks: Nacks = new Map();
 
-  function useLink<R>(signal: AbortSignal, work: (link: Link) => Promise<R>, explain: (failure: Failure) => Error) {
-    return inTurn(async () => {
-      if (signal.aborted) throw explain(ABANDONED);
-      if (!current || current.failure) current = new Link(options);
-      const link = current;
-      const abandon = (): void => void link.fail(ABANDONED);
-      signal.addEventListener('abort', abandon);
-      try {
-        await link.open();
-        return await work(link);
-      } catch (error) {
-        throw explain(link.fail(classify(error)));
-      } finally {
-        link.watch(undefined);
-        signal.removeEventListener('abort', abandon);
-      }
+  const clientOptions: ClientOptions = { ...options, onDelayQueueUsed: (queue) => renewals.extend(queue) };
+  const connector = new Connector({
+    call: 'rabbitmq',
+    url: options.url,
+    connection: options.connection ?? {},
+    toAddress: (connection: RabbitmqConnection | string) => toAddress(options.url, connection),
+    connect: (address, lifetime, inContext) => AmqpClient.connect(address, clientOptions, lifetime, inContext),
+  });
+  // Its time limit starts with its turn, or it would drop the connection of a send that waits out an alarm.
+  const renewals = new Renewals((queues, isStopped) =>
+    inTurn(async () => {
+      if (!isStopped()) await connector.use(AbortSignal.timeout(RENEW_TIMEOUT_MS), (client) => client.renew(queues));
+    }),
+  );
+
+  function use<R>(
+    signal: AbortSignal,
+    work: (client: AmqpClient) => Promise<R>,
+    explain: (error: unknown) => SendError,
+  ) {
+    return inTurn(() => connector.use(signal, work)).catch((error) => {
+      throw explain(error);
     });
   }
 
   async function send(messages: readonly Message<T>[], context: SendContext): Promise<void> {
-    const batch = new Batch(nacks);
-    const publish = (link: Link): Promise<void> => {
-      link.watch(context);
-      return batch.publish(messages, options, link);
+    const publisher = new Publisher(nacks);
+    const publish = (client: AmqpClient): Promise<void> => {
+      client.watch(context);
+      return publisher.publish(messages, options, client).finally(() => client.watch(undefined));
     };
-    await useLink(context.signal, publish, (failure) => batch.interrupted(failure));
-    nacks = batch.nacks;
-    const refusal = batch.verdict();
+    await use(context.signal, publish, (error) => publisher.interrupted(error));
+    nacks = publisher.nacks;
+    const refusal = publisher.verdict();
     if (refusal) throw refusal;
   }
 
-  return {
+  return connector.guard({
     send,
-    depth: depthQueue ? ({ signal }) => useLink(signal, (link) => link.depth(depthQueue), toSendError) : undefined,
-    close: () => current?.close(),
+    depth: depthQueue ? ({ signal }) => use(signal, (client) => client.depth(depthQueue), toSendError) : undefined,
+    close: () => renewals.stop(),
     sendEarly: options.delay === 'ttl' || options.delay === 'plugin',
     batchSize: BATCH_SIZE,
-  };
+  });
 }

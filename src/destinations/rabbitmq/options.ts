@@ -11,7 +11,7 @@ import {
   type Rule,
   rule,
 } from '../../base/options.js';
-import { amqpUrl, type RabbitmqConnection, toAddress } from './address.js';
+import { amqpUrl, type RabbitmqConnection } from './address.js';
 
 export interface RabbitmqOptions<T = unknown> {
   /** `amqp://user:password@host:5672/vhost`, or `amqps://`. */
@@ -64,7 +64,6 @@ const RULES: Record<keyof RabbitmqOptions, Rule> = {
 
 export function checkRabbitmqOptions<T>(options: RabbitmqOptions<T>): void {
   checkOptions('rabbitmq', options, RULES);
-  if (typeof options.connection !== 'function') toAddress(options.url, options.connection ?? {});
   const conflict = findConflict(options);
   if (conflict) throw invalidOption(`rabbitmq: ${conflict}.`);
 }

@@ -1,9 +1,10 @@
 /** Turns a stored message into the arguments of one AMQP publish. */
 import type { Options } from 'amqplib';
 import type { Message } from '../../base/message.js';
-import { checkValue, object, rule } from '../../base/options.js';
+import { checkValue, object } from '../../base/options.js';
+import { callSync } from '../../base/user-code.js';
 import { bodyOf } from '../prepare.js';
-import { delayQueueName, queueTtlFor, TTL_DELAY_MAX_MS } from './delay-queues.js';
+import { queueTtlFor, TTL_DELAY_MAX_MS } from './delay-queues.js';
 import { type RabbitmqOptions, shortText } from './options.js';
 
 export interface Publication {
@@ -12,7 +13,7 @@ export interface Publication {
   readonly routingKey: string;
   readonly body: Buffer;
   readonly properties: Options.Publish;
-  /** Set if `exchange` leads to a delay queue. */
+  /** Set if it is to wait in a delay queue, to which `exchange` then leads. */
   delayQueueTtlMs: number | undefined;
   /** What RabbitMQ last said of it. `confirmed` means acked and not returned. */
   answer: 'confirmed' | 'returned' | 'nacked' | undefined;
@@ -26,8 +27,6 @@ const CONTENT_TYPES: Partial<Record<Message['codec'], string>> = {
   json: 'application/json',
   msgpack: 'application/msgpack',
 };
-
-const plainObject = rule('an object, not a promise', (value) => object.accepts(value) && !(value instanceof Promise));
 
 /** Throws if this message cannot be published, whatever the state of the broker. */
 export function toPublication<T>(message: Message<T>, options: RabbitmqOptions<T>, now: number): Publication {
@@ -48,7 +47,7 @@ export function toPublication<T>(message: Message<T>, options: RabbitmqOptions<T
 
 function routingKeyOf<T>(message: Message<T>, { queue, routingKey = '' }: RabbitmqOptions<T>): string {
   if (typeof routingKey === 'string') return queue ?? routingKey;
-  const key = routingKey(message);
+  const key = callSync('routingKey', routingKey, message);
   checkValue('rabbitmq', 'the result of routingKey', key, shortText);
   return key;
 }
@@ -65,13 +64,14 @@ function propertiesOf<T>(message: Message<T>, options: RabbitmqOptions<T>, now: 
     type: message.name,
     headers: message.headers,
     timestamp: Math.floor(message.enqueuedAt / 1000),
-    priority: priority || basePriority ? Math.min(255, Math.max(0, basePriority - priority)) : undefined,
+    // Also when it is 0: a quorum queue counts a missing priority as 4.
+    priority: Math.min(255, Math.max(0, basePriority - priority)),
     expiration: lifeMs > EXPIRATION_MAX_MS ? undefined : Math.max(0, lifeMs),
   };
-  const given = options.properties?.(message);
+  const given = options.properties && callSync('properties', options.properties, message);
   if (given === undefined) return properties;
 
-  checkValue('rabbitmq', 'the result of properties', given, plainObject);
+  checkValue('rabbitmq', 'the result of properties', given, object);
   for (const [name, value] of Object.entries(given)) {
     if (value !== undefined) (properties as Record<string, unknown>)[name] = value;
   }
@@ -84,7 +84,6 @@ function delay<T>(publication: Publication, options: RabbitmqOptions<T>, delayMs
   if (options.delay === 'ttl') {
     checkDelay(delayMs, TTL_DELAY_MAX_MS);
     publication.delayQueueTtlMs = queueTtlFor(delayMs);
-    publication.exchange = delayQueueName(options, publication.delayQueueTtlMs);
     properties.expiration = delayMs;
     properties.mandatory = true;
   } else if (options.delay === 'plugin') {

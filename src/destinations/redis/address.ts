@@ -1,6 +1,5 @@
 /** Turns the options `url` and `connection` into the client's options. */
 import { type NatMap, Redis, type RedisOptions } from 'ioredis';
-import { kindOf, messageOf } from '../../base/errors.js';
 import {
   callable,
   checkOptions,
@@ -11,7 +10,7 @@ import {
   object,
   rule,
 } from '../../base/options.js';
-import { BlockedError, UnreachableError } from '../contract.js';
+import { callSync } from '../../base/user-code.js';
 
 export type NodeAddress = Readonly<{ host: string; port: number }>;
 
@@ -55,41 +54,29 @@ const CLUSTER_RULES = {
   natMap: either(object, callable),
 };
 
-/** Refuses at once what can be checked at once. The result gives the address for each new connection. */
-export function addressSource(call: string, { url, connection }: AddressOptions): () => Promise<Address> {
-  const base = url === undefined ? undefined : parseUrl(call, url);
-  if (typeof connection !== 'function') {
-    const address = toAddress(call, base, connection ?? {});
-    return async () => address;
-  }
-  return async () => {
-    let given: RedisConnection;
-    try {
-      given = await connection();
-    } catch (error) {
-      // Only the kind of error: its text may quote the secret that was being read.
-      throw new UnreachableError(`${call}: the connection function threw ${kindOf(error)}.`, { nothingSent: true });
-    }
-    try {
-      return toAddress(call, base, given);
-    } catch (error) {
-      throw new BlockedError(messageOf(error), { nothingSent: true });
-    }
-  };
-}
+/** How other clients ask for TLS. ioredis would ignore these, and send the password in clear. */
+const FOREIGN_TLS_OPTIONS = ['url', 'ssl', 'socket', 'ca'];
+const ADDRESS_OPTIONS = ['host', 'port'];
 
-function parseUrl(call: string, url: string): RedisOptions {
+/** Only what the URL says: the client's parser adds all of its defaults, which would override ours. */
+export function parseUrl(call: string, url: string): RedisOptions {
   try {
     const { options } = new Redis(url, { lazyConnect: true });
-    // An unescaped ? or # in a password makes the text before it pass for the host.
-    if (url.startsWith('/') || !/[?#].*@/.test(url)) return options;
+    const defaults: Record<string, unknown> = { ...new Redis({ lazyConnect: true }).options };
+    const said = Object.entries(options).filter(
+      ([name, value]) => ADDRESS_OPTIONS.includes(name) || value !== defaults[name],
+    );
+    // An unescaped ? or # in a password makes the text before it pass for the host, and a / the rest for the db.
+    if (/^\/(?!\/)/.test(url) || !/\/\/.*[/?#].*@/.test(url)) {
+      return { ...Object.fromEntries(said), ...(url.startsWith('rediss:') && { tls: options.tls || {} }) };
+    }
   } catch {
     // The parser's error holds the whole URL.
   }
   throw invalidOption(`${call}: url cannot be parsed. Escape the user name and password with encodeURIComponent.`);
 }
 
-function toAddress(call: string, base: RedisOptions | undefined, connection: RedisConnection): Address {
+export function toAddress(call: string, base: RedisOptions | undefined, connection: RedisConnection): Address {
   checkValue(call, 'connection', connection, object);
   if ('sendCommand' in connection) {
     throw invalidOption(`${call}: connection must be a client's options, not a client.`);
@@ -97,7 +84,8 @@ function toAddress(call: string, base: RedisOptions | undefined, connection: Red
   if ('cluster' in connection) {
     checkOptions(`${call} connection`, connection, CLUSTER_RULES);
     const { cluster, redisOptions, natMap } = connection;
-    return { cluster, options: merge(call, base, { ...redisOptions, natMap }) };
+    for (const node of cluster) refuseMisplacedTls(call, node, ['tls', ...FOREIGN_TLS_OPTIONS]);
+    return { cluster, options: merge(call, base, { ...redisOptions, tls: redisOptions?.tls, natMap }) };
   }
   const options = merge(call, base, connection);
   // The client would fall back on localhost, which after a typing mistake is the wrong server.
@@ -107,13 +95,32 @@ function toAddress(call: string, base: RedisOptions | undefined, connection: Red
   if (options.sentinels && !(options.sentinels.length > 0 && options.name)) {
     throw invalidOption(`${call}: a Sentinel connection needs at least one of sentinels, and the master's name.`);
   }
+  for (const node of options.sentinels ?? []) refuseMisplacedTls(call, node, ['tls', ...FOREIGN_TLS_OPTIONS]);
   return { options };
 }
 
 function merge(call: string, base: RedisOptions | undefined, given: RedisOptions): RedisOptions {
-  // `tls: undefined` must not undo a rediss:// URL.
   const options = { ...base, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) };
   // The client takes a db that is not a number for db 0.
   checkValue(call, 'db', Number(options.db ?? 0), integer(0));
-  return options;
+  refuseMisplacedTls(call, options, FOREIGN_TLS_OPTIONS);
+  const { natMap, enableTLSForSentinelMode, sentinelTLS, sentinelPassword } = options;
+  // Whichever setting asks for TLS, no other takes that back.
+  const tls = given.tls || base?.tls || (enableTLSForSentinelMode ? sentinelTLS || {} : undefined);
+  return {
+    ...options,
+    tls,
+    // Without this, the client ignores `tls` for a master that a Sentinel names.
+    enableTLSForSentinelMode: !!tls,
+    sentinelTLS: sentinelTLS ?? (sentinelPassword ? (tls as typeof sentinelTLS) : undefined),
+    natMap: typeof natMap === 'function' ? (name) => callSync('natMap', natMap, name) : natMap,
+  };
+}
+
+function refuseMisplacedTls(call: string, options: object, names: readonly string[]): void {
+  const name = names.find((each) => Reflect.get(Object(options), each));
+  if (!name) return;
+  throw invalidOption(
+    `${call}: ioredis would ignore ${name} there. Give url beside connection, and tls or sentinelTLS among its options.`,
+  );
 }

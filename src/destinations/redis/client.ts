@@ -1,6 +1,7 @@
 /** One connection to one server. It never retries or resends: the forwarder does that. */
 import { addAbortListener } from 'node:events';
 import { Redis, type RedisOptions } from 'ioredis';
+import type { NodeAddress } from './address.js';
 
 /** How long one Sentinel or Cluster node may take to say where the master is, before the next is asked. */
 export const LOOKUP_TIMEOUT_MS = 2000;
@@ -26,13 +27,17 @@ const FIXED: RedisOptions = {
 };
 
 /** The client lives until `lifetime` aborts, which destroys its socket. Abort it after a failure too. */
-export async function connectClient(options: RedisOptions, lifetime: AbortSignal): Promise<Redis> {
+export async function connectClient(
+  options: RedisOptions,
+  node: NodeAddress | undefined,
+  lifetime: AbortSignal,
+): Promise<Redis> {
   lifetime.throwIfAborted();
   const client = new Redis({
     sentinelCommandTimeout: LOOKUP_TIMEOUT_MS,
-    // Without this, the client ignores `tls` for a master that a Sentinel names.
-    enableTLSForSentinelMode: !!options.tls,
     ...options,
+    ...node,
+    tls: options.tls,
     ...FIXED,
     // With Sentinel it proves that the server is a master. Otherwise it would only need one more permission.
     enableReadyCheck: !!options.sentinels,

@@ -51,13 +51,13 @@ export class ClusterMap {
 
 async function askForSlots(node: NodeAddress, options: RedisOptions, signal: AbortSignal): Promise<SlotRange[]> {
   const lifetime = new AbortController();
-  const link = addAbortListener(signal, () => lifetime.abort());
+  const onAbort = addAbortListener(signal, () => lifetime.abort());
   const timeouts = { connectTimeout: LOOKUP_TIMEOUT_MS, commandTimeout: LOOKUP_TIMEOUT_MS };
   try {
-    const client = await connectClient({ ...timeouts, ...options, ...node }, lifetime.signal);
+    const client = await connectClient({ ...timeouts, ...options }, node, lifetime.signal);
     return (await client.call('CLUSTER', 'SLOTS')) as SlotRange[];
   } finally {
-    link[Symbol.dispose]();
+    onAbort[Symbol.dispose]();
     lifetime.abort();
   }
 }

@@ -1,14 +1,16 @@
 /** What the list, the stream and the sorted set share: all but the shape of an entry. */
 
+import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { callable, integer, type Rule, required, text } from '../../base/options.js';
-import { type Destination, UnreachableError } from '../contract.js';
+import { Connector } from '../connector.js';
+import { BlockedError, type Destination, UnreachableError } from '../contract.js';
 import { bodyOf, prepareEach } from '../prepare.js';
-import { ADDRESS_RULES, type AddressOptions, addressSource } from './address.js';
+import { ADDRESS_RULES, type AddressOptions } from './address.js';
 import { toBlobs, type Value } from './blob.js';
-import { Connection } from './connection.js';
-import { toSendError } from './failure.js';
+import { type KeyClient, redisDriver } from './driver.js';
 import { onceOnlyScript } from './script.js';
+import { toSendError } from './send-error.js';
 import { fitToServer } from './size-limit.js';
 
 export interface RedisDestinationOptions<T = unknown> extends AddressOptions {
@@ -41,16 +43,29 @@ export interface Shape<T> {
 
 /** After this long the batch is sent again, is skipped, and waits again. */
 const REPLICA_TIMEOUT_MS = 2000;
+const IS_A_CLUSTER = 'This Redis is a Cluster. Give its nodes as connection: { cluster: [{ host, port }] }.';
 
 export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: Shape<T>): Destination<T> {
-  const connection = new Connection(options.key, addressSource(shape.call, options));
+  const connector = new Connector(redisDriver(shape.call, options));
   const script = onceOnlyScript(shape.writeBlob);
-  const { waitForReplicas = 0, encode = shape.body } = options;
+  const { waitForReplicas = 0, encode } = options;
   const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(toValues(messages, shape, encode));
   const prepared = new WeakMap<readonly Message<T>[], Buffer[]>();
   let lastSendFailed = false;
 
-  return {
+  function use<Result>(signal: AbortSignal, work: (client: KeyClient) => Promise<Result>): Promise<Result> {
+    return connector.use(signal, async (client) => {
+      client.redis.stream.ref();
+      try {
+        return await work(client);
+      } catch (error) {
+        if (client.inCluster || !messageOf(error).startsWith('MOVED ')) throw error;
+        throw new BlockedError(IS_A_CLUSTER, { nothingSent: true });
+      }
+    });
+  }
+
+  return connector.guard({
     onceOnly: true,
     batchSize: shape.batchSize,
 
@@ -60,14 +75,14 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
       let blobs = prepared.get(messages) ?? blobsOf(messages);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       try {
-        await connection.use(signal, async ({ client, key, marks }) => {
-          if (lastSendFailed) blobs = await fitToServer(client, blobs, messages, blobsOf);
+        await use(signal, async ({ redis, key, marks }) => {
+          if (lastSendFailed) blobs = await fitToServer(redis, blobs, messages, blobsOf);
           stage = 'sent';
           // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
-          await client.call('EVAL', [script, 2, key, marks, batch.epoch, batch.number, ...blobs]);
+          await redis.call('EVAL', [script, 2, key, marks, batch.epoch, batch.number, ...blobs]);
           stage = 'applied';
           if (waitForReplicas === 0) return;
-          const replicas = Number(await client.wait(waitForReplicas, REPLICA_TIMEOUT_MS));
+          const replicas = Number(await redis.wait(waitForReplicas, REPLICA_TIMEOUT_MS));
           if (replicas < waitForReplicas) {
             throw new UnreachableError(`Only ${replicas} of ${waitForReplicas} Redis replicas confirmed the batch.`);
           }
@@ -81,18 +96,17 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
 
     async depth({ signal }) {
       try {
-        return Number(await connection.use(signal, ({ client, key }) => client.call(shape.lengthCommand, key)));
+        return Number(await use(signal, ({ redis, key }) => redis.call(shape.lengthCommand, key)));
       } catch (error) {
         throw toSendError(error, 'unsent');
       }
     },
-
-    close: () => connection.close(),
-  };
+  });
 }
 
 function toValues<T>(messages: readonly Message<T>[], shape: Shape<T>, encode: Shape<T>['body']): Value[] {
   const values: Value[] = [];
-  prepareEach(messages, (message) => shape.addValues(values, bodyOf(message, encode), message));
+  const body = (!encode && shape.body) || ((message: Message<T>) => bodyOf(message, encode));
+  prepareEach(messages, (message) => shape.addValues(values, body(message), message));
   return values;
 }

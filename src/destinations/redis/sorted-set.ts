@@ -1,6 +1,7 @@
 import { pack } from 'msgpackr';
 import type { Message } from '../../base/message.js';
 import { boolean, callable, checkOptions, required } from '../../base/options.js';
+import { callSync } from '../../base/user-code.js';
 import type { Destination } from '../contract.js';
 import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from './destination.js';
 
@@ -24,7 +25,7 @@ export function redisSortedSet<T = unknown>(options: RedisSortedSetOptions<T>): 
     writeBlob: `call('ZADD', key, cmsgpack.unpack(blob))`,
     body: toMember,
     addValues(values, member, message) {
-      const value = score(message);
+      const value = callSync('score', score, message);
       // Redis would refuse it half way through the batch.
       if (!Number.isFinite(value)) throw new TypeError('score must return a finite number.');
       values.push(String(value), member);

@@ -3,6 +3,7 @@ import { SpillwayError } from '../../base/errors.js';
 import { checkValue, invalidOption, object, rule } from '../../base/options.js';
 import type { ForwardOptions } from '../../client/forwarder/options.js';
 import type { Store } from '../../client/store.js';
+import { connectionOptionsOf } from '../../destinations/bullmq/client.js';
 import { type AnyQueue, bufferedQueues, bullmq } from '../../destinations/bullmq/destination.js';
 import { checkJob, type JobSpec, WHOLE_JOB_HEADERS } from '../../destinations/bullmq/job.js';
 
@@ -72,9 +73,8 @@ function claimName(store: Store, name: string, queue: Queue): () => void {
   return () => servers.delete(name);
 }
 
-function describeServer({ opts, qualifiedName }: Queue): string {
-  // Either a client or its options.
-  const connection = opts.connection as Record<string, unknown>;
-  const { url, host, port, path, db, name } = (connection.options ?? connection) as Record<string, unknown>;
-  return JSON.stringify([qualifiedName, url, host, port, path, db, name, connection.startupNodes]);
+function describeServer(queue: Queue): string {
+  const { url, host, port, path, db, name } = connectionOptionsOf(queue);
+  const { startupNodes } = queue.opts.connection as { startupNodes?: unknown };
+  return JSON.stringify([queue.qualifiedName, url, host, port, path, db, name, startupNodes]);
 }

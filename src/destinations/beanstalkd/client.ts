@@ -1,6 +1,5 @@
 /** One connection to beanstalkd. Commands are pipelined and the replies come in the same order. */
 import { connect, type Socket } from 'node:net';
-import { messageOf } from '../../base/errors.js';
 
 export type Address = Readonly<{ host?: string; port?: number; path?: string }>;
 
@@ -8,25 +7,24 @@ const CRLF = '\r\n';
 /** Far above any reply to our commands: more means that something else is listening. */
 const REPLY_MAX_BYTES = 64 * 1024;
 
-export class Link {
-  /** Why the link ended. */
-  failure: string | undefined;
+export class BeanstalkdClient {
   readonly #socket: Socket;
-  /** Who waits for each coming reply. They get `undefined` if the link ends first. */
-  readonly #waiting: ((reply: string | undefined) => void)[] = [];
+  readonly #lifetime: AbortController;
+  /** Who waits for each coming reply. */
+  readonly #waiting: ((reply: string) => void)[] = [];
   #unread = '';
 
-  constructor({ host, port = 11300, path }: Address) {
-    this.#socket = connect({ host, port, path, noDelay: true })
+  constructor({ host, port = 11300, path }: Address, lifetime: AbortController) {
+    this.#lifetime = lifetime;
+    this.#socket = connect({ host, port, path, noDelay: true, signal: lifetime.signal })
       .setEncoding('latin1')
       .on('data', (chunk: string) => this.#read(chunk))
-      .on('error', (error) => this.end(messageOf(error)))
-      .on('close', () => this.end('the connection was closed'));
+      .on('error', (error) => lifetime.abort(error))
+      .on('close', () => lifetime.abort('the connection was closed'));
   }
 
-  /** Resolves to the reply line, with its body if it has one, or to `undefined` if the link ends first. */
-  ask(command: string, body?: Uint8Array): Promise<string | undefined> {
-    if (this.failure) return Promise.resolve(undefined);
+  /** Resolves to the reply line, with its body if it has one. It stays pending if the connection ends first. */
+  ask(command: string, body?: Uint8Array): Promise<string> {
     const socket = this.#socket;
     if (!socket.writableCorked) {
       socket.cork();
@@ -40,22 +38,16 @@ export class Link {
     return new Promise((resolve) => this.#waiting.push(resolve));
   }
 
-  end(reason: string): void {
-    this.failure ??= reason;
-    this.#socket.destroy();
-    for (const answer of this.#waiting.splice(0)) answer(undefined);
-  }
-
   #read(chunk: string): void {
     let text = this.#unread + chunk;
     for (let end = replyEnd(text); end >= 0; end = replyEnd(text)) {
       const answer = this.#waiting.shift();
       if (answer) answer(text.slice(0, end));
-      else this.end('it sent a reply to no command');
+      else this.#lifetime.abort('it sent a reply to no command');
       text = text.slice(end + CRLF.length);
     }
     this.#unread = text;
-    if (text.length > REPLY_MAX_BYTES) this.end('it does not speak the beanstalkd protocol');
+    if (text.length > REPLY_MAX_BYTES) this.#lifetime.abort('it does not speak the beanstalkd protocol');
   }
 }
 

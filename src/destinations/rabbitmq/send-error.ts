@@ -1,8 +1,6 @@
-/** Sorts amqplib's errors. None is kept as a `cause`: only its text goes on, and that never holds a password. */
+/** What an error from RabbitMQ or amqplib means for a batch. */
 import { codeOf, messageOf } from '../../base/errors.js';
-
-/** `culprit`: something about one of the unconfirmed messages made RabbitMQ close the channel. */
-export type Failure = Readonly<{ kind: 'unreachable' | 'blocked' | 'culprit'; reason: string }>;
+import { BlockedError, RejectedError, SendError, UnreachableError } from '../contract.js';
 
 const ACCESS_REFUSED = 403;
 const NOT_FOUND = 404;
@@ -11,16 +9,19 @@ const PRECONDITION_FAILED = 406;
 const NOT_ALLOWED = 530;
 const BASIC_CLASS = 60;
 
-export function classify(error: unknown): Failure {
+/** A `RejectedError` names no message: one of the unconfirmed made RabbitMQ close the channel. */
+export function toSendError(error: unknown, delivered: readonly string[] = []): SendError {
   const text = messageOf(error);
+  if (error instanceof BlockedError) return new BlockedError(text, { delivered });
+  if (error instanceof SendError) return new UnreachableError(text, { delivered });
   const code = codeOf(error);
-  const blocked = (remedy: string): Failure => ({ kind: 'blocked', reason: `RabbitMQ: ${text}. ${remedy}.` });
+  const blocked = (remedy: string): SendError => new BlockedError(`RabbitMQ: ${text}. ${remedy}.`, { delivered });
 
   // A wrong `userId` also closes the channel on a publish, but it would do so for every message.
   if (code === PRECONDITION_FAILED && text.includes('user_id')) return blocked('Correct the userId property');
   const publishing = (error as { classId?: number } | undefined)?.classId === BASIC_CLASS;
   if ((code === PRECONDITION_FAILED && publishing) || text.includes('frame_too_large')) {
-    return { kind: 'culprit', reason: `RabbitMQ refused the message: ${text}` };
+    return new RejectedError([], `RabbitMQ refused the message: ${text}`, { delivered });
   }
   if (code === NOT_FOUND) return blocked('Declare it, for example in setup');
   if (code === ACCESS_REFUSED) return blocked("Check the user's permissions");
@@ -31,11 +32,11 @@ export function classify(error: unknown): Failure {
   if (/ACCESS.REFUSED|SASL mechanism/.test(text)) return blocked('Check the user name and password');
   if (text.startsWith('Expected ConnectionOpenOk')) return blocked('Check that the vhost exists and admits this user');
   if (/CERT|SSL|TLS|UNABLE_TO_/.test(String(code))) return blocked('Check the TLS settings');
-  return { kind: 'unreachable', reason: `RabbitMQ cannot be reached: ${text}` };
+  return new UnreachableError(`RabbitMQ cannot be reached: ${text}`, { delivered });
 }
 
 /** The size limit, if the channel was closed for a message above it. */
-export function sizeLimitIn({ reason }: Failure): number | undefined {
+export function sizeLimitIn(reason: string): number | undefined {
   const limit = /message size \d+ is larger than .*?max size (\d+)/.exec(reason)?.[1];
   return limit === undefined ? undefined : Number(limit);
 }

@@ -27,7 +27,7 @@ const CERTIFICATE_CODE = /CERT|UNABLE_TO_VERIFY/;
  */
 export function toSendError(error: unknown, stage: 'unsent' | 'sent' | 'applied'): SendError {
   if (error instanceof SendError) return error;
-  // The client's error is not kept as `cause`, nor are the arguments that Redis quotes: both can hold a password.
+  // Redis cuts short the arguments that it quotes, so a password among them would not be recognised.
   const reason = messageOf(error).replace(/,? with args beginning with.*| script: [0-9a-f]{40}.*|\.$/s, '');
   const passing = PASSING.test(reason);
   const remedy = REMEDIES.find(([reply]) => reply.test(reason))?.[1];

@@ -7,13 +7,15 @@ import { addAbortListener } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Queue, RedisClient } from 'bullmq';
 import { messageOf } from '../../base/errors.js';
-import { BlockedError } from '../contract.js';
-import { toSendError } from '../redis/failure.js';
+import { Connector } from '../connector.js';
+import { BlockedError, type Destination } from '../contract.js';
+import { toSendError } from '../redis/send-error.js';
 
 const POLL_MS = 20;
 
-export class QueueConnection {
+export class QueueClient {
   readonly #queue: Queue;
+  readonly #connector: Connector<unknown, unknown, Queue>;
   #client: RedisClient | undefined;
   #startFailure: string | undefined;
   #callIsOut = false;
@@ -22,6 +24,19 @@ export class QueueConnection {
 
   constructor(queue: Queue) {
     this.#queue = queue;
+    this.#connector = new Connector({
+      call: 'bullmq',
+      connection: connectionOptionsOf(queue),
+      toAddress: (given) => given,
+      // Why a connection fails, a wrong password for one, comes only as an event.
+      async connect(_, lifetime) {
+        const fail = (error: Error): void => lifetime.abort(error);
+        addAbortListener(lifetime.signal, () => queue.off('error', fail));
+        return queue.on('error', fail);
+      },
+      // Between calls the queue's errors are the user's again.
+      onIdle: () => 0,
+    });
     queue.backend.client.then(
       (client) => {
         this.#client = client;
@@ -32,26 +47,26 @@ export class QueueConnection {
     );
   }
 
+  guard<T>(destination: Destination<T>): Destination<T> {
+    return this.#connector.guard(destination);
+  }
+
   async use<T>(signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-    signal.throwIfAborted();
-    const waiting = new AbortController();
-    const giveUp = (reason: unknown): void => waiting.abort(reason);
-    const onAbort = addAbortListener(signal, () => giveUp(signal.reason));
-    // Why a connection fails, a wrong password for one, comes only as an event.
-    this.#queue.on('error', giveUp);
     try {
-      if (this.#overdue && !this.#isFree()) this.#reconnect();
-      this.#overdue = false;
-      while (!this.#isFree()) await sleep(POLL_MS, undefined, { signal: waiting.signal });
-      return await this.#call(work, waiting.signal);
+      return await this.#connector.use(signal, async (_, lifetime) => {
+        if (this.#overdue && !this.#isFree()) this.#reconnect();
+        this.#overdue = false;
+        while (!this.#isFree()) await sleep(POLL_MS, undefined, { signal: lifetime });
+        this.#callIsOut = true;
+        return work().finally(() => {
+          this.#callIsOut = false;
+        });
+      });
     } catch (error) {
       this.#overdue = signal.aborted;
       // The client would stay on a master that has become a replica.
       if (/\bREADONLY\b/.test(messageOf(error))) this.#reconnect();
-      throw toSendError(waiting.signal.aborted ? waiting.signal.reason : error, 'applied');
-    } finally {
-      this.#queue.off('error', giveUp);
-      onAbort[Symbol.dispose]();
+      throw toSendError(error, 'applied');
     }
   }
 
@@ -65,21 +80,14 @@ export class QueueConnection {
     return this.#client?.status === 'ready' && !this.#callIsOut;
   }
 
-  #call<T>(work: () => Promise<T>, waiting: AbortSignal): Promise<T> {
-    this.#callIsOut = true;
-    return new Promise<T>((resolve, reject) => {
-      const onGiveUp = addAbortListener(waiting, () => reject(waiting.reason));
-      work()
-        .finally(() => {
-          this.#callIsOut = false;
-          onGiveUp[Symbol.dispose]();
-        })
-        .then(resolve, reject);
-    });
-  }
-
   #reconnect(): void {
     // 'connect' is the handshake, which the client would wait on for ever.
     if (this.#client?.status === 'ready' || this.#client?.status === 'connect') this.#client.disconnect(true);
   }
+}
+
+/** The queue was given either a client or its options. */
+export function connectionOptionsOf({ opts }: Queue): Record<string, unknown> {
+  const connection = opts.connection as Record<string, unknown>;
+  return (connection.options ?? connection) as Record<string, unknown>;
 }

@@ -2,16 +2,16 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
-import { BlockedError, RejectedError, type SendError, UnreachableError } from '../contract.js';
-import { type Failure, sizeLimitIn } from './failures.js';
-import type { Link } from './link.js';
+import { BlockedError, RejectedError, type SendError } from '../contract.js';
+import type { AmqpClient } from './client.js';
 import { afterProbes, countNacks, type Nacks, PASSED_MAX, pickProbes } from './nacks.js';
 import type { RabbitmqOptions } from './options.js';
 import { type Publication, toPublication } from './publication.js';
+import { sizeLimitIn, toSendError } from './send-error.js';
 
 const PREPARE_PER_TURN = 200;
 
-export class Batch {
+export class Publisher {
   readonly #publications: Publication[] = [];
   /** Messages that can never be sent, with the reason. */
   readonly #unfit = new Map<string, string>();
@@ -26,10 +26,11 @@ export class Batch {
     return this.#nacks;
   }
 
-  async publish<T>(messages: readonly Message<T>[], options: RabbitmqOptions<T>, link: Link): Promise<void> {
+  async publish<T>(messages: readonly Message<T>[], options: RabbitmqOptions<T>, client: AmqpClient): Promise<void> {
     await this.#prepare(messages, options);
-    await link.publish(await this.#probe(link), this.#markUnfit);
-    await this.#retryReturned(link);
+    await client.routeDelayed(this.#publications);
+    await client.publish(await this.#probe(client), this.#markUnfit);
+    await this.#retryReturned(client);
     this.#noteNacks();
   }
 
@@ -50,14 +51,14 @@ export class Batch {
     return new BlockedError(`RabbitMQ nacked a message for ${route([left])}. A queue is full or has failed.`, options);
   }
 
-  /** What to throw if the link ended during `publish`. */
-  interrupted(failure: Failure): SendError {
-    const delivered = this.#delivered();
-    if (failure.kind !== 'culprit') return toSendError(failure, delivered);
+  /** What to throw if the connection ended during `publish`. */
+  interrupted(cause: unknown): SendError {
+    const error = toSendError(cause, this.#delivered());
+    if (!(error instanceof RejectedError)) return error;
     // Each search for a culprit may repeat the unconfirmed messages before it, so name it where that is possible.
-    const limitBytes = sizeLimitIn(failure) ?? Infinity;
+    const limitBytes = sizeLimitIn(error.message) ?? Infinity;
     const ids = this.#publications.filter(({ body }) => body.length > limitBytes).map(({ id }) => id);
-    return new RejectedError(ids, failure.reason, { delivered });
+    return new RejectedError(ids, error.message, { delivered: error.delivered });
   }
 
   readonly #markUnfit = (id: string, error: unknown): void => {
@@ -77,9 +78,9 @@ export class Batch {
   }
 
   /** Returns what is left to publish. */
-  async #probe(link: Link): Promise<readonly Publication[]> {
+  async #probe(client: AmqpClient): Promise<readonly Publication[]> {
     if (this.#nacks.size === 0) return this.#publications;
-    await link.publish(pickProbes(this.#publications, this.#nacks), this.#markUnfit);
+    await client.publish(pickProbes(this.#publications, this.#nacks), this.#markUnfit);
     return afterProbes(this.#publications, this.#nacks);
   }
 
@@ -87,12 +88,13 @@ export class Batch {
    * A message that is returned twice, although a later one was routed in between, has no route of its own. With no such
    * proof the queue may be missing for all, and everything is kept.
    */
-  async #retryReturned(link: Link): Promise<void> {
+  async #retryReturned(client: AmqpClient): Promise<void> {
     const returned = this.#publications.filter(({ answer }) => answer === 'returned');
     if (returned.length === 0) return;
     const lastRouted = this.#publications.findLastIndex(wasRouted);
-    await link.declare();
-    await link.publish(returned, this.#markUnfit);
+    await client.declare();
+    await client.routeDelayed(returned);
+    await client.publish(returned, this.#markUnfit);
     this.#unroutable = this.#publications.filter(({ answer }, index) => answer === 'returned' && index < lastRouted);
   }
 
@@ -107,10 +109,6 @@ export class Batch {
   #delivered(): string[] {
     return this.#publications.filter(({ answer }) => answer === 'confirmed').map(({ id }) => id);
   }
-}
-
-export function toSendError({ kind, reason }: Failure, delivered: readonly string[] = []): SendError {
-  return kind === 'blocked' ? new BlockedError(reason, { delivered }) : new UnreachableError(reason, { delivered });
 }
 
 function wasRouted({ answer, properties, delayQueueTtlMs }: Publication): boolean {

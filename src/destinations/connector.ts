@@ -1,0 +1,157 @@
+/**
+ * A destination's one connection, made on first use. A failure or an abort drops it, so the next call starts afresh:
+ * new credentials, the present master, a socket that is not half open. Nothing here retries; the forwarder does that.
+ */
+import { addAbortListener } from 'node:events';
+import { kindOf, messageOf } from '../base/errors.js';
+import { captureContext, type InContext } from '../base/user-code.js';
+import { BlockedError, type Destination, RejectedError, UnreachableError } from './contract.js';
+import { Secrets } from './secrets.js';
+
+/** What is particular to one kind of server. */
+export interface Driver<Given, Address, Client> {
+  /** The function that made the destination, for errors. */
+  readonly call: string;
+  /** The user's options of these names. A function is called for each new connection. */
+  readonly url?: string | undefined;
+  readonly connection: Given | (() => Given | Promise<Given>);
+  /** Checks `connection` or its result, and lays it over `url`. A throw blocks the forwarder. */
+  toAddress(given: Given): Address;
+  /**
+   * The client must let go of its socket when `lifetime` aborts, and may abort it itself with the error that broke it.
+   * Call the user's functions through `inContext`.
+   */
+  connect(address: Address, lifetime: AbortController, inContext: InContext): Promise<Client>;
+  /** For a client that does not abort `lifetime` when the server hangs up. */
+  isOpen?(client: Client): boolean;
+  /** No call uses the client now. Returns how long to keep it so, in milliseconds; by default for ever. */
+  onIdle?(client: Client): number | undefined;
+}
+
+interface Connection<Client> {
+  readonly lifetime: AbortController;
+  readonly ready: Promise<Client>;
+  client?: Client;
+  /** More than one if several queues forward to one destination. */
+  callCount: number;
+  idleTimer?: NodeJS.Timeout;
+}
+
+export class Connector<Given, Address, Client> {
+  readonly #driver: Driver<Given, Address, Client>;
+  readonly #secrets = new Secrets();
+  #current: Connection<Client> | undefined;
+
+  /** Throws if the address is bad and that can be told at once. */
+  constructor(driver: Driver<Given, Address, Client>) {
+    this.#driver = driver;
+    this.#secrets.learn(driver.url);
+    if (typeof driver.connection !== 'function') this.#toAddress(driver.connection);
+  }
+
+  /** Completes a destination: it closes the connection, and nothing that it reports holds a credential. */
+  guard<T>(destination: Destination<T>): Destination<T> {
+    const rethrow = (error: unknown): never => {
+      throw this.#secrets.hideIn(error);
+    };
+    const depth = destination.depth?.bind(destination);
+    return {
+      ...destination,
+      send: (messages, context) => {
+        const blocked = (reason: string): void => context.blocked(this.#secrets.hide(reason));
+        return destination.send(messages, { ...context, blocked }).catch(rethrow);
+      },
+      depth: depth && ((context) => depth(context).catch(rethrow)),
+      close: () => {
+        this.#current?.lifetime.abort(new Error('the destination was closed'));
+        return destination.close?.();
+      },
+    };
+  }
+
+  /**
+   * Runs `work` on an open connection. If the connection ends first, this rejects at once with the reason, and does not
+   * wait for `work`. A `RejectedError` is about messages, so it alone leaves the connection open.
+   */
+  async use<Result>(
+    signal: AbortSignal,
+    work: (client: Client, lifetime: AbortSignal) => Promise<Result>,
+  ): Promise<Result> {
+    signal.throwIfAborted();
+    const inContext = captureContext();
+    const connection = this.#acquire(inContext);
+    const { lifetime } = connection;
+    const onAbort = addAbortListener(signal, () => lifetime.abort(new Error('the wait was given up')));
+    try {
+      const client = connection.client ?? (await untilAborted(connection.ready, lifetime.signal));
+      connection.client = client;
+      lifetime.signal.throwIfAborted();
+      return await untilAborted(
+        inContext(() => work(client, lifetime.signal)),
+        lifetime.signal,
+      );
+    } catch (error) {
+      // Not with this error as the reason: what it proves about this call's batch is not true of another's.
+      if (!(error instanceof RejectedError)) lifetime.abort(new Error('another call on the connection failed'));
+      throw error;
+    } finally {
+      onAbort[Symbol.dispose]();
+      this.#release(connection);
+    }
+  }
+
+  #acquire(inContext: InContext): Connection<Client> {
+    const last = this.#current;
+    if (last?.client && this.#driver.isOpen?.(last.client) === false) {
+      last.lifetime.abort(new Error('the connection was closed'));
+    }
+    clearTimeout(last?.idleTimer);
+    if (!this.#current || this.#current.lifetime.signal.aborted) {
+      const lifetime = new AbortController();
+      this.#current = { lifetime, ready: this.#connect(lifetime, inContext), callCount: 0 };
+    }
+    this.#current.callCount++;
+    return this.#current;
+  }
+
+  #release(connection: Connection<Client>): void {
+    const { client, lifetime } = connection;
+    if (--connection.callCount > 0 || !client || lifetime.signal.aborted) return;
+    const idleMs = this.#driver.onIdle?.(client);
+    if (idleMs !== undefined) connection.idleTimer = setTimeout(() => lifetime.abort(), idleMs).unref();
+  }
+
+  async #connect(lifetime: AbortController, inContext: InContext): Promise<Client> {
+    const { call, connection } = this.#driver;
+    let given: Given;
+    try {
+      given = await inContext(async () =>
+        typeof connection === 'function' ? (connection as () => Given)() : connection,
+      );
+    } catch (error) {
+      // Only the kind of error: its text may quote the secret that was being read, which is not known yet.
+      throw new UnreachableError(`${call}: the connection function threw ${kindOf(error)}.`, { nothingSent: true });
+    }
+    let address: Address;
+    try {
+      address = this.#toAddress(given);
+    } catch (error) {
+      throw new BlockedError(messageOf(error), { nothingSent: true });
+    }
+    lifetime.signal.throwIfAborted();
+    return inContext(() => this.#driver.connect(address, lifetime, inContext));
+  }
+
+  #toAddress(given: Given): Address {
+    const address = this.#driver.toAddress(given);
+    this.#secrets.learn(address);
+    return address;
+  }
+}
+
+function untilAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const onAbort = addAbortListener(signal, () => reject(signal.reason));
+    work.then(resolve, reject).finally(() => onAbort[Symbol.dispose]());
+  });
+}

@@ -1,0 +1,113 @@
+/** One connection's dealings with the delay queues: which one a message goes to, and that it exists and stays. */
+import type { Channel } from 'amqplib';
+import { BlockedError } from '../contract.js';
+import { type DelayQueue, declareDelayQueue, delayQueueFor, policyReplacesKeys } from './delay-queues.js';
+import type { RabbitmqOptions } from './options.js';
+import type { Publication } from './publication.js';
+
+export type RouterOptions = Pick<RabbitmqOptions<never>, 'queue' | 'exchange' | 'routingKey'>;
+
+/** How long it is trusted that a policy does or does not replace routing keys. */
+const PROBE_EVERY_MS = 60_000;
+/** Each quorum queue costs the broker a Raft cluster, so keys without number must not make queues without number. */
+const QUEUES_MAX = 1000;
+const EXEMPT = 'Exempt ^spillway\\.delay\\. from the policy that sets dead-letter-routing-key.';
+const NO_CREDIT = { arguments: { 'x-credit': { credit: { '!': 'long', value: 0 }, drain: false } } };
+
+export class DelayRouter {
+  readonly #channel: Channel;
+  readonly #options: RouterOptions;
+  readonly #version: readonly number[];
+  /** By TTL and routing key. */
+  readonly #declared = new Map<string, DelayQueue>();
+  readonly #consumed = new Set<string>();
+  #isTargetChecked = false;
+  #probe = { replacesKeys: false, atMs: -Infinity };
+
+  constructor(channel: Channel, options: RouterOptions, brokerVersion: string) {
+    this.#channel = channel;
+    this.#options = options;
+    this.#version = brokerVersion.split('.').map(Number);
+  }
+
+  /** Has everything declared anew. */
+  forget(): void {
+    this.#declared.clear();
+    this.#isTargetChecked = false;
+  }
+
+  /** Points each delayed publication at its delay queue, and returns those queues. */
+  async route(publications: readonly Publication[]): Promise<Set<DelayQueue>> {
+    const used = new Set<DelayQueue>();
+    for (const publication of publications) {
+      const { delayQueueTtlMs: ttlMs } = publication;
+      if (ttlMs === undefined) continue;
+      if (!this.#isTargetChecked) await this.#checkTarget();
+      const needsOwnKeys = hasCopies(publication);
+      const sharesQueue = needsOwnKeys || typeof this.#options.routingKey === 'function';
+      if (sharesQueue && performance.now() - this.#probe.atMs > PROBE_EVERY_MS) {
+        this.#probe = { replacesKeys: await policyReplacesKeys(this.#channel, this.#options), atMs: performance.now() };
+      }
+      if (needsOwnKeys && this.#probe.replacesKeys) {
+        throw new BlockedError(`RabbitMQ would drop the CC and BCC keys of a delayed message. ${EXEMPT}`);
+      }
+      const routingKey = sharesQueue && !this.#probe.replacesKeys ? undefined : publication.routingKey;
+      const queue = this.#declared.get(idOf(ttlMs, routingKey)) ?? (await this.#add(ttlMs, routingKey));
+      publication.exchange = queue.name;
+      used.add(queue);
+    }
+    return used;
+  }
+
+  /**
+   * Puts off an `expires` policy, which deletes a queue with its messages. No argument overrides it, and a quorum queue
+   * counts only consumers and `get` as use. RabbitMQ 3 has consumers that take nothing. From 4.3 a message can be put
+   * back without counting towards the delivery limit, at which it would leave early. The versions between have neither.
+   */
+  async renew(queue: DelayQueue): Promise<void> {
+    const { name } = queue;
+    const [major, minor] = this.#version;
+    if (!this.#declared.has(idOf(queue.ttlMs, queue.routingKey))) await this.#declare(queue);
+    if (major === 3 && !this.#consumed.has(name)) {
+      this.#consumed.add(name);
+      // The only delivery is the `null` that says that the queue was deleted.
+      await this.#channel.consume(name, () => this.#consumed.delete(name), NO_CREDIT);
+    } else if (major > 4 || (major === 4 && minor >= 3)) {
+      const head = await this.#channel.get(name);
+      if (head) this.#channel.nack(head);
+    }
+  }
+
+  async #checkTarget(): Promise<void> {
+    const { queue, exchange } = this.#options;
+    if (queue) await this.#channel.checkQueue(queue);
+    if (exchange) await this.#channel.checkExchange(exchange);
+    this.#isTargetChecked = true;
+  }
+
+  async #add(ttlMs: number, routingKey: string | undefined): Promise<DelayQueue> {
+    if (this.#declared.size >= QUEUES_MAX) {
+      throw new BlockedError(
+        `RabbitMQ would need over ${QUEUES_MAX} delay queues, one for each routing key. ${EXEMPT}`,
+      );
+    }
+    const queue = delayQueueFor(this.#options, ttlMs, routingKey);
+    await this.#declare(queue);
+    await this.renew(queue);
+    return queue;
+  }
+
+  async #declare(queue: DelayQueue): Promise<void> {
+    await declareDelayQueue(this.#channel, queue);
+    this.#declared.set(idOf(queue.ttlMs, queue.routingKey), queue);
+  }
+}
+
+function idOf(ttlMs: number, routingKey: string | undefined): string {
+  return routingKey === undefined ? `${ttlMs}` : `${ttlMs} ${routingKey}`;
+}
+
+/** A queue with a routing key of its own discards these further keys. */
+function hasCopies({ properties: { CC, BCC, headers } }: Publication): boolean {
+  return !!(CC || BCC || headers?.CC || headers?.BCC);
+}

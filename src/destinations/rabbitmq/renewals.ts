@@ -1,0 +1,47 @@
+import type { DelayQueue } from './delay-queues.js';
+
+/** As often as RabbitMQ looks for queues that have expired. */
+const RENEW_EVERY_MS = 5000;
+/** A due message stays in its delay queue until the target has taken it. */
+const MARGIN_MS = 60_000;
+
+/** `isStopped` tells a round that had to wait not to open a connection after `stop`. */
+type Renew = (queues: readonly DelayQueue[], isStopped: () => boolean) => Promise<void>;
+
+/** Renews each delay queue for as long as it may hold one of our messages, also with nothing more to send. */
+export class Renewals {
+  readonly #renew: Renew;
+  readonly #busy = new Map<string, { queue: DelayQueue; untilMs: number }>();
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(renew: Renew) {
+    this.#renew = renew;
+  }
+
+  /** A message is about to enter this queue. */
+  extend(queue: DelayQueue): void {
+    this.#busy.set(queue.name, { queue, untilMs: performance.now() + queue.ttlMs + MARGIN_MS });
+    this.#schedule();
+  }
+
+  stop(): void {
+    this.#busy.clear();
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+  }
+
+  #schedule(): void {
+    if (this.#busy.size > 0) this.#timer ??= setTimeout(() => this.#renewAll(), RENEW_EVERY_MS).unref();
+  }
+
+  async #renewAll(): Promise<void> {
+    const timer = this.#timer;
+    for (const [name, { untilMs }] of this.#busy) if (untilMs < performance.now()) this.#busy.delete(name);
+    const queues = [...this.#busy.values()].map(({ queue }) => queue);
+    const isStopped = (): boolean => this.#timer !== timer;
+    // The next round tries again, and the next send reports what is wrong.
+    if (queues.length > 0) await this.#renew(queues, isStopped).catch(() => {});
+    if (!isStopped()) this.#timer = undefined;
+    this.#schedule();
+  }
+}

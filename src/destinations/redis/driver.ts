@@ -1,0 +1,45 @@
+/** A destination's way to the server that holds its key. */
+import type { Redis } from 'ioredis';
+import type { Driver } from '../connector.js';
+import { type Address, type AddressOptions, parseUrl, type RedisConnection, toAddress } from './address.js';
+import { connectClient } from './client.js';
+import { ClusterMap } from './cluster.js';
+import { type Keys, keysFor, slotOf } from './keys.js';
+
+/** The sockets that watch for a failover cannot be unreferenced, so they are closed after this long without use. */
+const SENTINEL_IDLE_MS = 2000;
+
+export interface KeyClient extends Keys {
+  readonly redis: Redis;
+  readonly inCluster: boolean;
+}
+
+export function redisDriver(
+  call: string,
+  { url, connection = {}, key: unprefixedKey }: AddressOptions & { key: string },
+): Driver<RedisConnection, Address, KeyClient> {
+  const fromUrl = url === undefined ? undefined : parseUrl(call, url);
+  const clusterMap = new ClusterMap();
+  let lastKeys: Keys | undefined;
+  return {
+    call,
+    url,
+    connection,
+    toAddress: (given) => toAddress(call, fromUrl, given),
+
+    async connect({ options, cluster }, { signal }) {
+      const key = (options.keyPrefix ?? '') + unprefixedKey;
+      const keys = lastKeys?.key === key ? lastKeys : keysFor(key);
+      lastKeys = keys;
+      const master = cluster && (await clusterMap.findMaster(slotOf(key), cluster, options, signal));
+      return { ...keys, inCluster: !!cluster, redis: await connectClient(options, master, signal) };
+    },
+
+    isOpen: ({ redis }) => redis.stream.writable,
+
+    onIdle({ redis }) {
+      redis.stream.unref();
+      return redis.options.sentinels ? SENTINEL_IDLE_MS : undefined;
+    },
+  };
+}
