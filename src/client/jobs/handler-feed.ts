@@ -44,11 +44,14 @@ export class HandlerFeed<T> extends Feed<T> {
     for (let added = 0; added < wanted; added++) this.#limit(() => this.#work());
   }
 
+  /** A thenable, such as a query builder, does its work in `then`, which must see the handler's context too. */
+  readonly #handle = (jobs: RunningJob<T>[]): Promise<unknown> => Promise.resolve(this.#handling.handle(jobs));
+
   /** Keeps its slot while there are jobs, which spares each job a trip through the limiter. */
   async #work(): Promise<void> {
     for (let jobs = this.#startBatch(); jobs; jobs = this.#startBatch()) {
       try {
-        const handled = this.#handling.handle(jobs);
+        const handled = this.running.inContext(this.#handle, jobs);
         // A handler that ignores its timeout must not keep the slot for ever.
         await (this.#hasTimeout ? Promise.race([handled, this.#timedOut(jobs)]) : handled);
         for (const job of jobs) this.running.complete(job);

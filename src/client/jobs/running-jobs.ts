@@ -2,6 +2,7 @@ import { messageOf, SpillwayError } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import { checkValue } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
+import { callSync, captureContext } from '../../base/user-code.js';
 import { CellState } from '../../ipc/board.js';
 import { decodeAt } from '../codecs.js';
 import type { Session } from '../session.js';
@@ -14,6 +15,8 @@ export class RunningJobs<T> implements Outcomes<T> {
   readonly ended = { count: 0, busyMs: 0 };
   /** The clock at the last start or outcome. */
   lastSeenMs = 0;
+  /** The context in which the consumer was started, for each call into the user's code. */
+  readonly inContext = captureContext();
   readonly #session: Session;
   readonly #settings: JobSettings;
   readonly #onEnd: () => void;
@@ -86,13 +89,17 @@ export class RunningJobs<T> implements Outcomes<T> {
       this.#session.board.move(run.cell, run.stamp, CellState.STARTED, CellState.RETURNED);
       this.#end(run);
     }
-    for (const job of jobs) RunningJob.abort(job, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
+    for (const job of jobs) this.#abort(job, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
   }
 
   /** The outcome comes first, so that whatever the abort sets off cannot change it. */
   timeOut(job: RunningJob<T>, error: SpillwayError): void {
     this.fail(job, error);
-    RunningJob.abort(job, error);
+    this.#abort(job, error);
+  }
+
+  #abort(job: RunningJob<T>, reason: SpillwayError): void {
+    this.inContext(() => RunningJob.abort(job, reason));
   }
 
   #timerFired(job: RunningJob<T>, timeoutMs: number): void {
@@ -103,7 +110,8 @@ export class RunningJobs<T> implements Outcomes<T> {
 
   #backoffMs(attempt: number, error: unknown): number {
     try {
-      const delayMs = this.#settings.backoffMs(attempt, error);
+      const { backoffMs } = this.#settings;
+      const delayMs = this.inContext(() => callSync('backoff', () => backoffMs(attempt, error), undefined));
       checkValue('backoff', 'its result', delayMs, retryDelay);
       return delayMs;
     } catch (fault) {
