@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { retryDelayMs } from '../../dist/client/forwarder/forwarder.js';
+import { retryDelayMs } from '../../dist/client/forwarder/flow-control.js';
 import { Pacer } from '../../dist/client/forwarder/pacer.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, tempFolder } from '../support/store.js';

@@ -1,7 +1,8 @@
-import { codeOf } from '../../base/errors.js';
+import { codeOf, messageOf } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import type { Message } from '../../base/message.js';
 import { BlockedError, type RejectedError } from '../../destinations/contract.js';
+import { hideCredentials } from '../../destinations/secrets.js';
 import type { Batch, Source } from './source.js';
 
 /**
@@ -34,7 +35,7 @@ export async function deliver<T>(
         const { stack: _, ...failure } = toFailure(error);
         const failures = refused.map(({ id }) => ({
           ...failure,
-          message: toFailure(reasons?.get(id) ?? failure.message).message,
+          message: toFailure(hideCredentials(messageOf(reasons?.get(id) ?? error))).message,
         }));
         source.settle(batch, refused, failures);
         if (named.length > 0 && others.length > 0) parts.push(others);

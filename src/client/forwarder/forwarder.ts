@@ -3,20 +3,24 @@
  *
  * Every message goes through the store, so there is no mode to switch and order holds across an outage. A failure
  * keeps everything and is tried again for ever; only a message that the destination refuses for good leaves the line.
+ *
+ * states.ts decides what comes next and flow-control.ts how much. This file does the waiting, taking and sending.
  */
 
-import { doubled, jittered } from '../../base/backoff.js';
 import { Closable } from '../../base/closable.js';
 import { codeOf, messageOf } from '../../base/errors.js';
-import type { ForwarderState, Message } from '../../base/message.js';
+import type { Message } from '../../base/message.js';
 import { type CloseOptions, TIMER_MAX_MS } from '../../base/options.js';
+import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
-import { Attempt } from './attempt.js';
 import { deliver } from './delivery.js';
+import { FlowControl } from './flow-control.js';
 import type { ForwardOptions } from './options.js';
-import { Pacer } from './pacer.js';
-import type { Batch, Source, Status } from './source.js';
+import type { Batch, Source } from './source.js';
+import { type ActiveState, type Intent, nextState, type State, type StateEnd } from './states.js';
+import { StatusReporter } from './status.js';
+import { TimedCall } from './timed-call.js';
 
 export interface Forwarder extends AsyncDisposable {
   /** Sends nothing after the batch in flight. It stays the queue's forwarder, so standbys do not take over. */
@@ -27,70 +31,56 @@ export interface Forwarder extends AsyncDisposable {
 }
 
 const CLOSING = 'The forwarder is closing.';
-const RETRY_FIRST_MS = 50;
-const RETRY_MAX_MS = 2000;
 const DEPTH_POLL_MS = 100;
 const BURIAL_POLL_MS = 2;
-/** Behind a send slower than this, a prefetched batch would hold back expiry and urgent messages for no gain. */
-const PREFETCH_MAX_MS = 100;
-/** A message that has waited this long when forwarding starts is a backlog, and is ramped. */
-const BACKLOG_AGE_MS = 1000;
-
-export function retryDelayMs(failureCount: number): number {
-  return jittered(doubled(RETRY_FIRST_MS, failureCount, RETRY_MAX_MS));
-}
+const DESTINATION_CLOSE_MS = 2000;
+const DONE = { name: 'done' } as const;
 
 export class ForwardLoop<T> extends Closable implements Forwarder {
   readonly #source: Source<T>;
   readonly #destination: Destination<T>;
   readonly #settings: Required<ForwardOptions>;
-  readonly #pacer: Pacer;
+  readonly #flow: FlowControl;
+  readonly #status: StatusReporter;
+  /** The context in which `forward` was called, for each call into the destination. */
+  readonly #inContext = captureContext();
   readonly #running: Promise<void>;
-  /** When `forward` was called; cleared by the first batch. */
-  #startedAt: number | undefined = Date.now();
-  #status: Status = { state: 'live', lastError: null };
+  #intent: Intent = 'run';
   /** A once-only batch of unknown outcome, which must be sent again as it is. */
   #kept: Batch<T> | undefined;
   #prefetched: Promise<Batch<T> | undefined> | undefined;
-  #attempt: Attempt | undefined;
+  #lastCall: TimedCall | undefined;
   #wake: (() => void) | undefined;
-  #batchLimit: number;
-  #remoteRoom: number;
-  #lastSendMs = 0;
-  #failureCount = 0;
-  #isBehind = true;
-  #isPaused = false;
-  #isStopping = false;
 
   constructor(source: Source<T>, destination: Destination<T>, settings: Required<ForwardOptions>) {
     super();
     this.#source = source;
     this.#destination = destination;
     this.#settings = settings;
-    this.#pacer = new Pacer(settings.initialPerSecond, settings.maxPerSecond, performance.now());
-    this.#batchLimit = settings.batchSize;
-    this.#remoteRoom = settings.maxRemoteDepth;
+    this.#flow = new FlowControl(settings, Date.now(), performance.now());
+    this.#status = new StatusReporter(source);
     this.#running = this.#run();
   }
 
   pause(): void {
-    this.#isPaused = true;
-    this.#interrupt();
+    if (this.#intent === 'stop') return;
+    this.#status.showPaused(true);
+    this.#interrupt('pause');
   }
 
   resume(): void {
-    if (!this.#isPaused) return;
-    this.#isPaused = false;
-    this.#report();
+    if (this.#intent !== 'pause') return;
+    this.#intent = 'run';
+    this.#status.showPaused(false);
     this.#wake?.();
   }
 
   /** For a closing store: delivers what it can within the time, then closes. */
   async finish(timeoutMs: number): Promise<void> {
     const deadlineMs = performance.now() + timeoutMs;
-    if (!this.#isPaused && !this.#isStopping) {
+    if (this.#intent === 'run') {
       const giveUp = new AbortController();
-      if (this.#failureCount > 0) this.#wake?.();
+      if (this.#flow.isFailing) this.#wake?.();
       await settledWithin(this.#source.drained(giveUp.signal), timeoutMs);
       giveUp.abort();
     }
@@ -98,53 +88,90 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     const closing = this.close({ timeoutMs: leftMs });
     // An earlier `close` may have allowed longer.
     await settledWithin(closing, leftMs);
-    this.#attempt?.abort(CLOSING);
+    this.#lastCall?.abort(CLOSING);
     await closing;
   }
 
   protected async shutDown(timeoutMs: number): Promise<void> {
-    this.#isStopping = true;
-    this.#interrupt();
+    this.#interrupt('stop');
     await settledWithin(this.#running, timeoutMs);
-    this.#attempt?.abort(CLOSING);
+    this.#lastCall?.abort(CLOSING);
     await this.#running;
-    const closed = (async () => this.#destination.close?.())();
-    await Promise.all([this.#source.resign(this.#kept), settledWithin(closed, RETRY_MAX_MS)]);
+    const closed = this.#inContext(async () => this.#destination.close?.());
+    await Promise.all([this.#source.resign(this.#kept), settledWithin(closed, DESTINATION_CLOSE_MS)]);
   }
 
   async #run(): Promise<void> {
-    while (!this.#isStopping && !(await this.#source.claim()));
-    while (!this.#isStopping) {
-      if (this.#isPaused) {
-        this.#rewind();
-        this.#report();
-        await this.#sleep(Infinity);
-        continue;
-      }
+    const limitsDepth = this.#settings.maxRemoteDepth < Infinity;
+    for (let state: State<T> = { name: 'standby' }; state.name !== 'stopped'; ) {
+      let end: StateEnd<T>;
       try {
-        await this.#step();
+        end = await this.#enter(state);
       } catch (error) {
-        if (!this.#isStopping) await this.#backOff(error);
+        end = { name: 'failed', error };
       }
+      state = nextState(end, this.#intent, limitsDepth);
     }
   }
 
-  get #shouldSend(): boolean {
-    return !this.#isPaused && !this.#isStopping;
+  #enter(state: ActiveState<T>): Promise<StateEnd<T>> {
+    switch (state.name) {
+      case 'standby':
+        return this.#standBy();
+      case 'taking':
+        return this.#take();
+      case 'measuring':
+        return this.#measure(state.batch);
+      case 'waiting-for-room':
+        return this.#waitForRoom();
+      case 'sending':
+        return this.#deliver(state.batch);
+      case 'backing-off':
+        return this.#backOff(state.error);
+      case 'paused':
+        return this.#rest();
+    }
   }
 
-  async #step(): Promise<void> {
+  async #standBy(): Promise<StateEnd<T>> {
+    return (await this.#source.claim()) ? DONE : { name: 'unclaimed' };
+  }
+
+  async #take(): Promise<StateEnd<T>> {
     const batch = this.#kept ?? (await this.#nextBatch());
-    if (!batch || !this.#shouldSend) return;
-    if (this.#settings.maxRemoteDepth < Infinity && !(await this.#fitsRemotely(batch))) return;
-    this.#noteFirst(batch);
+    return batch ? { name: 'taken', batch } : DONE;
+  }
 
-    const isUnhindered = !this.#pacer.isLimiting && this.#remoteRoom === Infinity && this.#failureCount === 0;
-    if (batch.more && isUnhindered && this.#lastSendMs < PREFETCH_MAX_MS) {
-      this.#prefetched = this.#source.take(this.#batchLimit, batch, false);
-      // `send` meets the same fault again, and reports it.
-      this.#prefetched.then((next) => next && this.#destination.prepare?.(next.messages)).catch(() => {});
-    }
+  async #nextBatch(): Promise<Batch<T> | undefined> {
+    if (this.#flow.isSlow && this.#prefetched) this.#rewind();
+    const prefetched = this.#prefetched;
+    this.#prefetched = undefined;
+    if (prefetched) return prefetched;
+    const count = this.#flow.takeCount;
+    await this.#pace(count, () => this.#intent === 'run');
+    return this.#intent === 'run' ? this.#source.take(count, undefined, !this.#flow.isBehind) : undefined;
+  }
+
+  /** Puts the batch back if it does not fit. */
+  async #measure(batch?: Batch<T>): Promise<StateEnd<T>> {
+    const depth = await this.#call((signal) => this.#destination.depth?.({ signal }) ?? Promise.resolve(0));
+    if (Number.isNaN(Number(depth))) throw new UnreachableError("The destination's depth is not a number.");
+    const room = this.#flow.measured(depth, batch);
+    if (batch && room === 'batch') return { name: 'fits', batch };
+    if (batch) this.#rewind();
+    if (room === 'some') return DONE;
+    this.#status.set('catching-up');
+    return { name: 'remote-full' };
+  }
+
+  async #waitForRoom(): Promise<StateEnd<T>> {
+    await this.#sleep(DEPTH_POLL_MS);
+    return this.#intent === 'run' ? this.#measure() : DONE;
+  }
+
+  async #deliver(batch: Batch<T>): Promise<StateEnd<T>> {
+    if (this.#flow.startsBacklog(batch, Date.now())) this.#status.set('catching-up');
+    if (this.#flow.prefetchesBehind(batch)) this.#prefetch(batch);
     const onceOnly = this.#destination.onceOnly === true;
     try {
       await deliver(batch, this.#source, onceOnly, (messages) => this.#send(batch, messages));
@@ -152,95 +179,62 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
       this.#kept = onceOnly && batch.inDoubt ? batch : undefined;
       throw error;
     }
-    this.#succeeded(batch);
+    this.#flow.delivered(batch, batch === this.#kept, performance.now());
+    this.#kept = undefined;
+    const isRecovering = this.#status.state !== 'live' || this.#flow.pacer.isRamping;
+    this.#status.set(batch.more && isRecovering ? 'catching-up' : 'live');
+    return DONE;
   }
 
-  async #nextBatch(): Promise<Batch<T> | undefined> {
-    if (this.#lastSendMs >= PREFETCH_MAX_MS && this.#prefetched) this.#rewind();
-    const prefetched = this.#prefetched;
-    this.#prefetched = undefined;
-    if (prefetched) return prefetched;
-    const count = Math.min(this.#batchLimit, this.#pacer.burst, this.#remoteRoom);
-    await this.#pace(count);
-    return this.#shouldSend ? this.#source.take(count, undefined, !this.#isBehind) : undefined;
-  }
-
-  /** Puts the batch back if it does not fit, and waits until something does. */
-  async #fitsRemotely(batch: Batch<T>): Promise<boolean> {
-    for (let isHeld = true; this.#shouldSend; await this.#sleep(DEPTH_POLL_MS)) {
-      const depth = await this.#call((signal) => this.#destination.depth?.({ signal }) ?? Promise.resolve(0));
-      const room = Math.floor(this.#settings.maxRemoteDepth - depth);
-      if (Number.isNaN(room)) throw new UnreachableError("The destination's depth is not a number.");
-      // A batch in doubt cannot be cut down, and may be part of that depth already.
-      const fits = isHeld && room >= (batch.inDoubt ? 1 : batch.messages.length);
-      this.#remoteRoom = Math.max(1, fits && !batch.more ? this.#settings.maxRemoteDepth : room);
-      if (fits) return true;
-      if (isHeld) this.#rewind();
-      isHeld = false;
-      if (room > 0) break;
-      this.#setState('catching-up');
-    }
-    return false;
-  }
-
-  #noteFirst(batch: Batch<T>): void {
-    if (this.#startedAt === undefined) return;
-    const isBacklog = batch.messages[0].enqueuedAt < Math.max(this.#startedAt, Date.now() - BACKLOG_AGE_MS);
-    this.#startedAt = undefined;
-    if (isBacklog && batch.more) this.#setState('catching-up');
-    else if (this.#failureCount === 0) this.#pacer.caughtUp();
+  #prefetch(holding: Batch<T>): void {
+    const prepare = async (next: Batch<T>): Promise<void> => this.#destination.prepare?.(next.messages);
+    this.#prefetched = this.#source.take(this.#flow.takeCount, holding, false);
+    // `send` meets the same fault again, and reports it.
+    this.#prefetched.then((next) => next && this.#inContext(prepare, next)).catch(() => {});
   }
 
   async #send({ epoch, number }: Batch<T>, messages: readonly Message<T>[]): Promise<void> {
+    const goesOn = (): boolean => this.#intent !== 'stop';
     // Otherwise a crash could leave a refused message in a batch that counts as applied, and it would be skipped.
-    while (this.#source.isBurying && this.#destination.onceOnly && !this.#isStopping) await this.#sleep(BURIAL_POLL_MS);
-    if (this.#pacer.isLimiting) await this.#pace(messages.length, () => !this.#isStopping);
-    if (this.#isStopping) throw new UnreachableError(CLOSING, { nothingSent: true });
+    while (this.#source.isBurying && this.#destination.onceOnly && goesOn()) await this.#sleep(BURIAL_POLL_MS);
+    if (this.#flow.pacer.isLimiting) await this.#pace(messages.length, goesOn);
+    if (!goesOn()) throw new UnreachableError(CLOSING, { nothingSent: true });
     const startMs = performance.now();
-    this.#pacer.spend(messages.length, startMs);
-    await this.#call((signal, attempt) =>
+    this.#flow.pacer.spend(messages.length, startMs);
+    await this.#call((signal, call) =>
       this.#destination.send(messages, {
         signal,
         batch: { epoch, number },
         blocked: (reason) => {
-          attempt.stopClock();
-          if (!attempt.isOver) this.#setState('blocked', String(reason));
+          call.stopClock();
+          if (!call.isOver) this.#status.set('blocked', messageOf(reason));
         },
-        unblocked: () => attempt.startClock(),
+        unblocked: () => call.startClock(),
       }),
     );
-    this.#lastSendMs = performance.now() - startMs;
+    this.#flow.lastSendMs = performance.now() - startMs;
   }
 
-  #call<Result>(call: (signal: AbortSignal, attempt: Attempt) => Promise<Result>): Promise<Result> {
-    const attempt = new Attempt(this.#settings.timeoutMs);
-    this.#attempt = attempt;
-    return attempt.run((signal) => call(signal, attempt));
-  }
-
-  #succeeded(batch: Batch<T>): void {
-    // A kept batch's `more` dates from before the outage, so it cannot end the ramp.
-    const mayBeMore = batch.more || batch === this.#kept;
-    this.#kept = undefined;
-    this.#failureCount = 0;
-    this.#isBehind = batch.more;
-    if (this.#lastSendMs < this.#settings.timeoutMs / 4) {
-      this.#batchLimit = Math.min(this.#settings.batchSize, this.#batchLimit * 2);
-    }
-    if (mayBeMore) this.#pacer.succeeded(performance.now());
-    else this.#pacer.caughtUp();
-    const isRecovering = this.#status.state !== 'live' || this.#pacer.isRamping;
-    this.#setState(batch.more && isRecovering ? 'catching-up' : 'live');
-  }
-
-  async #backOff(error: unknown): Promise<void> {
+  async #backOff(error: unknown): Promise<StateEnd<T>> {
     this.#rewind();
-    this.#pacer.failed();
-    this.#isBehind = true;
-    // A destination that is merely slow must get a batch that it can finish in time.
-    if (this.#attempt?.timedOut) this.#batchLimit = Math.ceil(Math.min(this.#batchLimit, this.#pacer.burst) / 4);
-    this.#setState(codeOf(error) === 'ERR_BLOCKED' ? 'blocked' : 'down', messageOf(error));
-    if (this.#shouldSend) await this.#sleep(retryDelayMs(++this.#failureCount));
+    this.#flow.failed(this.#lastCall?.timedOut === true);
+    this.#status.set(codeOf(error) === 'ERR_BLOCKED' ? 'blocked' : 'down', messageOf(error));
+    if (this.#intent === 'run') await this.#sleep(this.#flow.nextRetryDelayMs());
+    return DONE;
+  }
+
+  async #rest(): Promise<StateEnd<T>> {
+    this.#rewind();
+    // A standby's earlier report counted for nothing.
+    this.#status.showPaused(true);
+    await this.#sleep(Infinity);
+    return DONE;
+  }
+
+  #call<Result>(work: (signal: AbortSignal, call: TimedCall) => Promise<Result>): Promise<Result> {
+    const call = new TimedCall(this.#settings.timeoutMs, this.#inContext);
+    this.#lastCall = call;
+    return call.run((signal) => work(signal, call));
   }
 
   #rewind(): void {
@@ -249,28 +243,15 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     this.#source.rewind(this.#kept);
   }
 
-  #setState(state: ForwarderState, lastError: string | null = this.#status.lastError): void {
-    const before = this.#status;
-    if (state === before.state && lastError === before.lastError) return;
-    this.#status = { state, lastError };
-    if (state === before.state) this.#report();
-    else if (state === 'down' || state === 'blocked') this.#report(state);
-    else this.#report(before.state === 'down' || before.state === 'blocked' ? 'up' : undefined);
-  }
-
-  #report(event?: 'down' | 'blocked' | 'up'): void {
-    this.#source.report(this.#isPaused ? { ...this.#status, state: 'paused' } : this.#status, event);
-  }
-
-  async #pace(count: number, goesOn: () => boolean = () => this.#shouldSend): Promise<void> {
+  async #pace(count: number, goesOn: () => boolean): Promise<void> {
     for (let waitMs = 1; waitMs > 0 && goesOn(); ) {
-      waitMs = this.#pacer.waitMs(count, performance.now());
+      waitMs = this.#flow.pacer.waitMs(count, performance.now());
       if (waitMs > 0) await this.#sleep(waitMs);
     }
   }
 
-  #interrupt(): void {
-    if (this.#isPaused) this.#report();
+  #interrupt(intent: Intent): void {
+    this.#intent = intent;
     this.#source.cancel();
     this.#wake?.();
   }

@@ -1,16 +1,19 @@
+import type { InContext } from '../../base/user-code.js';
 import { deferred } from '../../base/waiting.js';
 import { UnreachableError } from '../../destinations/contract.js';
 
 /** One call into a destination, which ends by its deadline whether or not the destination heeds the signal. */
-export class Attempt {
+export class TimedCall {
   timedOut = false;
   readonly #controller = new AbortController();
   readonly #aborted = deferred<never>();
   readonly #timeoutMs: number;
+  readonly #inContext: InContext;
   #timer: NodeJS.Timeout | undefined;
   #isOver = false;
 
-  constructor(timeoutMs: number) {
+  constructor(timeoutMs: number, inContext: InContext) {
+    this.#inContext = inContext;
     this.#timeoutMs = timeoutMs;
   }
 
@@ -21,7 +24,8 @@ export class Attempt {
   async run<Result>(call: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
     this.startClock();
     try {
-      return await Promise.race([call(this.#controller.signal), this.#aborted.promise]);
+      const result = this.#inContext(() => Promise.resolve(call(this.#controller.signal)));
+      return await Promise.race([result, this.#aborted.promise]);
     } finally {
       this.#isOver = true;
       this.stopClock();
@@ -45,6 +49,6 @@ export class Attempt {
     if (this.#isOver) return;
     const error = new UnreachableError(reason);
     this.#aborted.reject(error);
-    this.#controller.abort(error);
+    this.#inContext(() => this.#controller.abort(error));
   }
 }

@@ -1,0 +1,101 @@
+/** How much a forwarder takes, and whether it is behind. It only decides: the forwarder does the waiting and sending. */
+import { doubled, jittered } from '../../base/backoff.js';
+import type { ForwardOptions } from './options.js';
+import { Pacer } from './pacer.js';
+import type { Batch } from './source.js';
+
+const RETRY_FIRST_MS = 50;
+const RETRY_MAX_MS = 2000;
+/** Behind a send slower than this, a prefetched batch would hold back expiry and urgent messages for no gain. */
+const PREFETCH_MAX_MS = 100;
+/** A message that has waited this long when forwarding starts is a backlog, and is ramped. */
+const BACKLOG_AGE_MS = 1000;
+
+export function retryDelayMs(failureCount: number): number {
+  return jittered(doubled(RETRY_FIRST_MS, failureCount, RETRY_MAX_MS));
+}
+
+export class FlowControl {
+  readonly pacer: Pacer;
+  /** How long the last send that succeeded took. */
+  lastSendMs = 0;
+  readonly #settings: Required<ForwardOptions>;
+  /** When `forward` was called; cleared by the first batch. */
+  #startedAt: number | undefined;
+  #batchLimit: number;
+  #remoteRoom: number;
+  #failureCount = 0;
+  #isBehind = true;
+
+  constructor(settings: Required<ForwardOptions>, startedAt: number, nowMs: number) {
+    this.pacer = new Pacer(settings.initialPerSecond, settings.maxPerSecond, nowMs);
+    this.#settings = settings;
+    this.#startedAt = startedAt;
+    this.#batchLimit = settings.batchSize;
+    this.#remoteRoom = settings.maxRemoteDepth;
+  }
+
+  /** How many messages to take next. */
+  get takeCount(): number {
+    return Math.min(this.#batchLimit, this.pacer.burst, this.#remoteRoom);
+  }
+
+  get isBehind(): boolean {
+    return this.#isBehind;
+  }
+
+  get isFailing(): boolean {
+    return this.#failureCount > 0;
+  }
+
+  get isSlow(): boolean {
+    return this.lastSendMs >= PREFETCH_MAX_MS;
+  }
+
+  /** Whether to take the next batch while this one is sent. */
+  prefetchesBehind(batch: Batch<unknown>): boolean {
+    return batch.more && !this.pacer.isLimiting && this.#remoteRoom === Infinity && !this.isFailing && !this.isSlow;
+  }
+
+  /** What the remote queue has room for, at this depth: the batch in hand, only a smaller one, or nothing. */
+  measured(depth: number, batch: Batch<unknown> | undefined): 'batch' | 'some' | 'none' {
+    const { maxRemoteDepth } = this.#settings;
+    const room = Math.floor(maxRemoteDepth - depth);
+    // A batch in doubt cannot be cut down, and may be part of that depth already.
+    const fits = batch !== undefined && room >= (batch.inDoubt ? 1 : batch.messages.length);
+    this.#remoteRoom = Math.max(1, fits && !batch.more ? maxRemoteDepth : room);
+    return fits ? 'batch' : room > 0 ? 'some' : 'none';
+  }
+
+  /** True if this is the first batch, and there is a backlog behind it. With none, there is nothing to ramp. */
+  startsBacklog(batch: Batch<unknown>, now: number): boolean {
+    if (this.#startedAt === undefined) return false;
+    const isBacklog = batch.more && batch.messages[0].enqueuedAt < Math.max(this.#startedAt, now - BACKLOG_AGE_MS);
+    this.#startedAt = undefined;
+    if (!isBacklog && !this.isFailing) this.pacer.caughtUp();
+    return isBacklog;
+  }
+
+  /** `wasKept`: its `more` dates from before the outage, so it cannot end the ramp. */
+  delivered(batch: Batch<unknown>, wasKept: boolean, nowMs: number): void {
+    this.#failureCount = 0;
+    this.#isBehind = batch.more;
+    if (this.lastSendMs < this.#settings.timeoutMs / 4) {
+      this.#batchLimit = Math.min(this.#settings.batchSize, this.#batchLimit * 2);
+    }
+    if (batch.more || wasKept) this.pacer.succeeded(nowMs);
+    else this.pacer.caughtUp();
+  }
+
+  failed(timedOut: boolean): void {
+    this.pacer.failed();
+    this.#isBehind = true;
+    // A destination that is merely slow must get a batch that it can finish in time.
+    if (timedOut) this.#batchLimit = Math.ceil(Math.min(this.#batchLimit, this.pacer.burst) / 4);
+  }
+
+  /** The wait before the next try, which grows each time. */
+  nextRetryDelayMs(): number {
+    return retryDelayMs(++this.#failureCount);
+  }
+}

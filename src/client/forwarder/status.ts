@@ -1,0 +1,42 @@
+import type { ForwarderState } from '../../base/message.js';
+import { hideCredentials } from '../../destinations/secrets.js';
+import type { Source, Status } from './source.js';
+
+/** What `stats()` shows of a forwarder, and the events that go with a change. */
+export class StatusReporter {
+  readonly #source: Pick<Source<unknown>, 'report'>;
+  #status: Status = { state: 'live', lastError: null };
+  #isPaused = false;
+
+  constructor(source: Pick<Source<unknown>, 'report'>) {
+    this.#source = source;
+  }
+
+  /** The state beneath a pause. */
+  get state(): ForwarderState {
+    return this.#status.state;
+  }
+
+  set(state: ForwarderState, reason?: string): void {
+    const before = this.#status;
+    const lastError = reason === undefined ? before.lastError : hideCredentials(reason);
+    if (state === before.state && lastError === before.lastError) return;
+    this.#status = { state, lastError };
+    this.#report(eventFor(before.state, state));
+  }
+
+  showPaused(isPaused: boolean): void {
+    this.#isPaused = isPaused;
+    this.#report();
+  }
+
+  #report(event?: 'down' | 'blocked' | 'up'): void {
+    this.#source.report(this.#isPaused ? { ...this.#status, state: 'paused' } : this.#status, event);
+  }
+}
+
+function eventFor(before: ForwarderState, after: ForwarderState): 'down' | 'blocked' | 'up' | undefined {
+  if (after === before) return undefined;
+  if (after === 'down' || after === 'blocked') return after;
+  return before === 'down' || before === 'blocked' ? 'up' : undefined;
+}
