@@ -3,6 +3,7 @@ import { rabbitmq } from 'spillway/rabbitmq';
 import { expect, test } from 'vitest';
 import { toAddress } from '../../dist/destinations/rabbitmq/address.js';
 import { queueTtlFor, TTL_DELAY_MAX_MS } from '../../dist/destinations/rabbitmq/delay-queues.js';
+import { DelayRouter } from '../../dist/destinations/rabbitmq/delay-router.js';
 import { countNacks } from '../../dist/destinations/rabbitmq/nacks.js';
 
 const url = 'amqp://127.0.0.1:1';
@@ -21,6 +22,7 @@ test.each([
   [{ url, queue: 'q'.repeat(201), delay: 'ttl' }, 'at most 200 bytes'],
   [{ url, queue: 'q', basePriority: 256 }, 'basePriority must be'],
   [{ connection: { host: '127.0.0.1' }, queue: 'q' }, 'with a hostname'],
+  [{ url, connection: { tls: {} }, queue: 'q' }, 'would ignore tls'],
   [{ url: 'redis://app:secret@127.0.0.1', queue: 'q' }, 'url must be'],
   [{ url: 'amqp://app:a@secret/b@127.0.0.1', queue: 'q' }, 'percent-encoded'],
   [{ url: 'amqp://app:12#secret@127.0.0.1', queue: 'q' }, 'percent-encoded'],
@@ -72,4 +74,14 @@ test('the number of delay queues is bounded', () => {
     return count;
   };
   expect([60_000, 3_600_000, 86_400_000, TTL_DELAY_MAX_MS].map(queuesUpTo)).toEqual([55, 102, 139, 233]);
+});
+
+test('so is the number of delay queues for single routing keys, over all connections', async () => {
+  const channel = new Proxy({}, { get: () => async () => {} });
+  const options = { exchange: 'e', delayQueueNames: new Set() };
+  const route = (key) =>
+    new DelayRouter(channel, options, '3.10.8').route([{ routingKey: `${key}`, delayQueueTtlMs: 128, properties: {} }]);
+  for (let key = 0; key < 1000; key++) await route(key);
+  await expect(route(1000)).rejects.toMatchObject({ code: 'ERR_BLOCKED' });
+  expect((await route(0)).size).toBe(1);
 });

@@ -7,6 +7,7 @@ import { rabbitmq } from 'spillway/rabbitmq';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { delayQueueFor } from '../../dist/destinations/rabbitmq/delay-queues.js';
 import { failureOf, idsOf, message, numbered, send } from '../support/hand-made.js';
+import { isTlsHandshake, startListener } from '../support/listener.js';
 import { freePort, LOOPBACK } from '../support/ports.js';
 import { range } from '../support/store.js';
 import { MAX_MESSAGE_BYTES, sharedBroker } from './broker.js';
@@ -97,6 +98,13 @@ describe('what arrives', () => {
     await send(destination({ queue, basePriority }), messages);
     expect(await takeValues(queue)).toEqual(order);
   });
+
+  test('priority 0 is sent, since a quorum queue counts a missing one as 4', async () => {
+    const queue = await newQueue(QUORUM);
+    const messages = [-5, -3, -1, 0, 2].map((priority) => message(priority, { priority }));
+    await send(destination({ queue }), messages);
+    expect((await take(queue)).map(({ properties }) => properties.priority)).toEqual([5, 3, 1, 0, 0]);
+  });
 });
 
 describe('connecting', () => {
@@ -128,6 +136,29 @@ describe('connecting', () => {
     });
     await send(destination({ connection: { ...connection, ca: readFileSync(certificate) }, queue }), numbered(1, 2));
     expect(await takeValues(queue)).toEqual([1]);
+  });
+
+  test.each([
+    ['protocol: undefined', (url) => ({ url, connection: { protocol: undefined } })],
+    ["protocol: 'amqp'", (url) => ({ url, connection: async () => ({ protocol: 'amqp' }) })],
+    ['a plain URL from a function', (url) => ({ url, connection: () => url.replace('amqps', 'amqp') })],
+    ['upper case', (url) => ({ url: url.replace('amqps', 'AMQPS') })],
+    [
+      'a plain URL beside ca',
+      (url) => ({ url: url.replace('amqps', 'amqp'), connection: { ca: readFileSync(certificate) } }),
+    ],
+  ])('TLS that was asked for is not undone by %s', async (_, options) => {
+    const { port, heard } = await startListener();
+    const url = server.urlAt(port).replace('amqp', 'amqps');
+    await failureOf(send(destination({ ...options(url), queue: 'q' }), numbered(0, 1)));
+    expect(heard.map(isTlsHandshake)).toEqual([true]);
+  });
+
+  test('the error of setup is quoted without credentials', async () => {
+    const setup = () => Promise.reject(new Error(`no ${password}, no token=s3cret`, { cause: server.url }));
+    const error = await failureOf(send(destination({ setup, queue: 'q' }), numbered(0, 1)));
+    expect(error.message).toBe('RabbitMQ: setup failed: no ***, no token=***');
+    expect(inspect(error, { depth: null })).not.toContain(password);
   });
 
   test('the error of a connection function is not quoted', async () => {

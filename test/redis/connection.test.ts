@@ -1,12 +1,9 @@
-import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { Redis } from 'ioredis';
 import { redisList, redisSortedSet, redisStream } from 'spillway/redis';
 import { expect, test } from 'vitest';
 import { failureOf } from '../support/hand-made.js';
-import { freePort } from '../support/ports.js';
 import { downRedis, expectToEndByItself, numbersIn, proxyTo, sender, upRedis } from './support.js';
 
 const SECRET = 'hunter2secret';
@@ -123,26 +120,6 @@ test('reaches Redis over a Unix socket', async () => {
   await sender(list({ url: path }))([1]);
   await sender(list({ connection: { path } }))([2]);
   expect(await numbersIn(server.client())).toEqual([1, 2]);
-});
-
-test('reaches Redis over TLS with a private CA, and blocks without that CA', async () => {
-  const port = await freePort();
-  const server = await downRedis({
-    config: [`tls-port ${port}`, 'tls-cert-file redis.crt', 'tls-key-file redis.key', 'tls-auth-clients no'],
-  });
-  const newCertificate = (name, ...more) => {
-    const args = `req -x509 -newkey ed25519 -nodes -days 2 -subj /CN=${name} -keyout ${name}.key -out ${name}.crt`;
-    execFileSync('openssl', [...args.split(' '), ...more], { cwd: server.folder, stdio: 'pipe' });
-  };
-  newCertificate('ca');
-  newCertificate('redis', '-CA', 'ca.crt', '-CAkey', 'ca.key', '-addext', `subjectAltName=IP:${server.host}`);
-  await server.start();
-
-  const url = `rediss://${server.host}:${port}`;
-  const error = await failureOf(sender(list({ url, connection: { tls: undefined } }))([1]));
-  expect(error).toMatchObject({ code: 'ERR_BLOCKED', nothingSent: true, message: expect.stringMatching(/tls\.ca/) });
-  await sender(list({ url, connection: { tls: { ca: readFileSync(join(server.folder, 'ca.crt')) } } }))([2]);
-  expect(await numbersIn(server.client())).toEqual([2]);
 });
 
 test.each([

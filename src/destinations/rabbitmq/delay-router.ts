@@ -5,7 +5,10 @@ import { type DelayQueue, declareDelayQueue, delayQueueFor, policyReplacesKeys }
 import type { RabbitmqOptions } from './options.js';
 import type { Publication } from './publication.js';
 
-export type RouterOptions = Pick<RabbitmqOptions<never>, 'queue' | 'exchange' | 'routingKey'>;
+export interface RouterOptions extends Pick<RabbitmqOptions<never>, 'queue' | 'exchange' | 'routingKey'> {
+  /** The delay queues that the destination has used, over all of its connections. */
+  readonly delayQueueNames: Set<string>;
+}
 
 /** How long it is trusted that a policy does or does not replace routing keys. */
 const PROBE_EVERY_MS = 60_000;
@@ -86,12 +89,14 @@ export class DelayRouter {
   }
 
   async #add(ttlMs: number, routingKey: string | undefined): Promise<DelayQueue> {
-    if (this.#declared.size >= QUEUES_MAX) {
+    const { delayQueueNames } = this.#options;
+    const queue = delayQueueFor(this.#options, ttlMs, routingKey);
+    if (routingKey !== undefined && delayQueueNames.size >= QUEUES_MAX && !delayQueueNames.has(queue.name)) {
       throw new BlockedError(
         `RabbitMQ would need over ${QUEUES_MAX} delay queues, one for each routing key. ${EXEMPT}`,
       );
     }
-    const queue = delayQueueFor(this.#options, ttlMs, routingKey);
+    delayQueueNames.add(queue.name);
     await this.#declare(queue);
     await this.renew(queue);
     return queue;

@@ -28,7 +28,11 @@ export function rabbitmq<T = unknown>(given: RabbitmqOptions<T>): Destination<T>
   const inTurn = pLimit(1);
   let nacks: Nacks = new Map();
 
-  const clientOptions: ClientOptions = { ...options, onDelayQueueUsed: (queue) => renewals.extend(queue) };
+  const clientOptions: ClientOptions = {
+    ...options,
+    delayQueueNames: new Set(),
+    onDelayQueueUsed: (queue) => renewals.extend(queue),
+  };
   const connector = new Connector({
     call: 'rabbitmq',
     url: options.url,
