@@ -48,15 +48,15 @@ export function installError(name: string, cause: unknown): SpillwayError {
   );
 }
 
-/** An error as it crosses a thread or a socket, which would drop `code` from a real one. */
-export type PlainError = Readonly<{ code: ErrorCode; message: string }>;
+/** An error as it crosses a thread or a socket, which would drop `code` from a real one. Only a bug has a `stack`. */
+export type PlainError = Readonly<{ code: ErrorCode; message: string; stack?: string }>;
 
 export function toPlainError(error: unknown, fallbackCode: ErrorCode): PlainError {
   return { code: error instanceof SpillwayError ? error.code : fallbackCode, message: messageOf(error) };
 }
 
-export function fromPlainError({ code, message }: PlainError): SpillwayError {
-  return new SpillwayError(code, message);
+export function fromPlainError({ code, message, stack }: PlainError): SpillwayError {
+  return Object.assign(new SpillwayError(code, message), stack === undefined ? {} : { stack });
 }
 
 /** User code may throw anything, including a value that cannot be turned into a string. */

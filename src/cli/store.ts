@@ -1,6 +1,7 @@
 /** How commands get at a store and its queues. */
 import { identityPath } from '../folder/folder.js';
 import { type OpenOptions, open, type Queue, type QueueStats, type Store, type StoreStats } from '../index.js';
+import { actAsCommand } from '../ownership/rank.js';
 import { describeLockOut } from '../platform/file-owner.js';
 import { type Arguments, CommandError } from './command.js';
 import { note } from './output.js';
@@ -19,6 +20,7 @@ export async function withStore<Result>(
 ): Promise<Result> {
   const [path] = args.operands;
   refuseRootAsGuest(path);
+  actAsCommand();
   const store = await open({ laneBytes: SMALL_LANE_BYTES, ...options, path, create: args.has('create') });
   // Unheard, these would be process warnings. The commands that care show the same facts from `stats`.
   for (const event of ['down', 'blocked', 'dead', 'pressure'] as const) store.on(event, () => {});

@@ -1,8 +1,9 @@
-import type { EventEmitter } from 'node:events';
+import { type EventEmitter, errorMonitor } from 'node:events';
 import { hostname } from 'node:os';
 import { fromPlainError, type SpillwayError } from '../base/errors.js';
 import type { EngineEvents } from '../base/stats.js';
 import { quote } from '../base/text.js';
+import { captureContext, type InContext } from '../base/user-code.js';
 import type { EngineEvent } from '../ipc/calls.js';
 import type { EventFrame, Subscription } from '../ipc/frames.js';
 
@@ -16,7 +17,7 @@ const REMEMBERED_MAX = 10_000;
 export class EventDispatcher {
   onChange: () => void = () => {};
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
-  readonly #listeners = new Set<EventEmitter>();
+  readonly #listeners = new Map<EventEmitter, InContext>();
   readonly #warnedAtMs = new Map<string, number>();
   #early: EventFrame[] | undefined = [];
 
@@ -29,10 +30,11 @@ export class EventDispatcher {
     });
   }
 
-  /** Follows a store's listeners until the result is called. */
+  /** Follows a store's listeners until the result is called. They run in the async context of this call. */
   watch(store: EventEmitter): () => void {
+    const inContext = captureContext();
     const changed = (): void => {
-      this.#listeners.add(store);
+      this.#listeners.set(store, inContext);
       queueMicrotask(this.onChange); // 'newListener' comes before the listener is there.
     };
     store.on('removeListener', changed).on('newListener', changed);
@@ -44,46 +46,54 @@ export class EventDispatcher {
   }
 
   subscription(): Subscription {
-    const names = [...this.#listeners].flatMap((store) => store.eventNames().map(String));
+    const names = [...this.#listeners.keys()].flatMap((store) => store.eventNames().map(String));
     // With the host name, since containers share pids.
     return { process: `${hostname()}:${process.pid}`, listens: [...new Set(names)] };
   }
 
-  dispatch(news: EventFrame): void {
+  dispatch(frame: EventFrame): void {
     if (this.#early) {
-      this.#early.push(news);
+      this.#early.push(frame);
       return;
     }
-    const heard = [...this.#listeners].filter((store) => store.listenerCount(news.event) > 0);
-    const detail = news.event === 'error' ? fromPlainError(news.detail) : news.detail;
+    const heard = [...this.#listeners].filter(([store]) => store.listenerCount(frame.event) > 0);
+    const detail = frame.event === 'error' ? fromPlainError(frame.detail) : frame.detail;
     // A listener that throws must not take the frames behind this one with it.
-    for (const store of heard)
-      queueMicrotask(() => store.listenerCount(news.event) > 0 && store.emit(news.event, detail));
-    if (heard.length === 0 && !news.isCovered) this.#warn(news);
+    for (const [store, inContext] of heard) queueMicrotask(() => emit(store, frame.event, detail, inContext));
+    if (heard.length === 0 && !frame.isCovered) this.#warn(frame);
   }
 
-  #warn(news: EngineEvent): void {
-    const text = describe(news);
-    const topic = news.event === 'error' ? text : `${news.event} ${'queue' in news.detail ? news.detail.queue : ''}`;
-    if (!text || performance.now() - (this.#warnedAtMs.get(topic) ?? -Infinity) < WARN_EVERY_MS) return;
+  #warn(frame: EngineEvent): void {
+    const text = describe(frame);
+    if (!text) return;
+    const topic =
+      frame.event === 'error' ? text : `${frame.event} ${'queue' in frame.detail ? frame.detail.queue : ''}`;
+    if (performance.now() - (this.#warnedAtMs.get(topic) ?? -Infinity) < WARN_EVERY_MS) return;
     if (this.#warnedAtMs.size >= REMEMBERED_MAX) this.#warnedAtMs.clear();
     this.#warnedAtMs.set(topic, performance.now());
-    process.emitWarning(`${text} (Listen for the store's '${news.event}' event to handle this.)`, {
+    process.emitWarning(`${text} (Listen for the store's '${frame.event}' event to handle this.)`, {
       type: 'SpillwayWarning',
-      code: news.event === 'error' ? news.detail.code : `SPILLWAY_${news.event.toUpperCase()}`,
+      code: frame.event === 'error' ? frame.detail.code : `SPILLWAY_${frame.event.toUpperCase()}`,
     });
   }
 }
 
-/** Empty for news that is no trouble. Users' text is quoted, which also escapes it for the terminal. */
+/** As `store.emit` does, except that no listener sees what another has done to its async context. */
+function emit(store: EventEmitter, event: string, detail: unknown, inContext: InContext): void {
+  const monitors = event === 'error' ? store.rawListeners(errorMonitor) : [];
+  for (const listener of [...monitors, ...store.rawListeners(event)]) inContext(() => listener.call(store, detail));
+}
+
+/** Empty for an event that is no trouble, or a later release's. Users' text is quoted, which also escapes it for the terminal. */
 function describe({ event, detail }: EngineEvent): string {
   if (event === 'error') return detail.message;
   if (event === 'pressure') return `The store is ${Math.round(detail.usageRatio * 100)}% full.`;
-  const queue = quote(detail.queue);
   if (event === 'down')
-    return `The destination of ${queue} is unreachable; messages are kept: ${quote(detail.reason)}.`;
-  if (event === 'blocked') return `The destination of ${queue} is blocked; messages are kept: ${quote(detail.reason)}.`;
-  if (event === 'dead') return `A message of ${queue} became a dead letter: ${quote(detail.reason)}.`;
-  if (event === 'drop' && detail.reason !== 'purged') return `${queue} dropped ${detail.count} (${detail.reason}).`;
+    return `The destination of ${quote(detail.queue)} is unreachable; messages are kept: ${quote(detail.reason)}.`;
+  if (event === 'blocked')
+    return `The destination of ${quote(detail.queue)} is blocked; messages are kept: ${quote(detail.reason)}.`;
+  if (event === 'dead') return `A message of ${quote(detail.queue)} became a dead letter: ${quote(detail.reason)}.`;
+  if (event === 'drop' && detail.reason !== 'purged')
+    return `${quote(detail.queue)} dropped ${detail.count} (${detail.reason}).`;
   return '';
 }

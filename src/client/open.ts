@@ -2,6 +2,7 @@ import { accessSync, constants, existsSync, mkdirSync, realpathSync, statSync } 
 import { dirname } from 'node:path';
 import { SpillwayError } from '../base/errors.js';
 import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
+import { RELEASE } from '../base/release.js';
 import type { Overflow } from '../base/stats.js';
 import { dataPath, folderError, identityPath, readIdentity } from '../folder/folder.js';
 import { isAlreadyThere } from '../platform/errno.js';
@@ -43,8 +44,8 @@ const RULES = {
 
 type Shared = { openCount: number; readonly session: Promise<Session>; started?: Session };
 
-/** By folder. On the global object, so that it outlives a hot reload of this module. */
-const SESSIONS = Symbol.for('spillway.sessions.1');
+/** By folder. On the global object, so that it outlives a hot reload of this module. Each release has its own. */
+const SESSIONS = Symbol.for(`spillway.sessions.${RELEASE}`);
 const globals = globalThis as { [SESSIONS]?: Map<string, Shared> };
 globals[SESSIONS] ??= new Map();
 const sessions = globals[SESSIONS];
@@ -81,8 +82,7 @@ export async function open(options: OpenOptions): Promise<Store> {
   try {
     const session = await shared.session;
     shared.started = session;
-    if (maxBytes !== undefined || overflow !== undefined)
-      await session.client.call('configure', { maxBytes, overflow });
+    if (maxBytes !== undefined || overflow !== undefined) await session.configure({ maxBytes, overflow });
     session.events.start();
     return new Store(new Handle(session, maxMessageBytes, maxWaitMs), release);
   } catch (error) {

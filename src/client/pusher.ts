@@ -157,7 +157,7 @@ export function describeRefusal(refusal: Refusal, { session, maxWaitMs }: Handle
   if (refusal === 'disk-full') return `The disk that holds ${session.folder} is full. Free some space.`;
   if (refusal === 'failing') return `The store in ${session.folder} cannot be written. See its 'error' event.`;
   if (refusal === 'lane-full') {
-    return `This thread's lane has been full for ${maxWaitMs} ms: the disk or the owning process has stalled. Try again later.`;
+    return `This thread's lane has been full for ${maxWaitMs} ms: the disk or the owning process${session.client.watchdog.describeOwner()} has stalled. Try again later.`;
   }
   const { maxBytes, dropsOldest } = session.producer.limits();
   const remedy = dropsOldest

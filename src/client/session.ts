@@ -2,6 +2,7 @@
 import { SpillwayError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
 import { Board } from '../ipc/board.js';
+import type { Request } from '../ipc/calls.js';
 import { EngineClient } from '../ipc/client.js';
 import type { OpenFile } from '../platform/open-file.js';
 import { controlPath } from '../ring/control.js';
@@ -42,6 +43,7 @@ export class Session {
     this.#reportedPosition = this.producer.position;
     this.board = new Board(this.producer.control.spare);
     client.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
+    client.watchdog.watch(this.producer.control);
     events.onChange = () => client.subscribe(events.subscription());
     client.onConnect.add(events.onChange);
     events.onChange();
@@ -51,10 +53,10 @@ export class Session {
   /** Takes over `folderFile`. */
   static async start(folder: string, folderFile: OpenFile, laneBytes: number): Promise<Session> {
     const events = new EventDispatcher();
-    const client = new EngineClient(folder, folderFile.fd, (event) => events.dispatch(event));
+    const client = EngineClient.connect(folder, (event) => events.dispatch(event));
     try {
       // The ring is ours to touch only once an engine has recovered it.
-      await client.call('configure', {});
+      await client.callUnlessLate('configure', {});
       return new Session(folder, folderFile, client, events, laneBytes);
     } catch (error) {
       events.start();
@@ -62,6 +64,14 @@ export class Session {
       folderFile.close();
       throw error;
     }
+  }
+
+  /** Limits that a frozen owner cannot take now are set when it goes on. Until then the stored ones hold. */
+  async configure(limits: Request<'configure'>): Promise<void> {
+    const { maxBytes, dropsOldest } = this.producer.limits();
+    // The stored limits must not get to drop a message that these would have kept.
+    const mustWait = dropsOldest && (limits.overflow === 'reject' || (limits.maxBytes ?? 0) > maxBytes);
+    await (mustWait ? this.client.call('configure', limits) : this.client.callUnlessLate('configure', limits));
   }
 
   nextConsumerId(): number {
@@ -80,7 +90,10 @@ export class Session {
       const settle = (): void => (this.#wasStored(from, to) ? resolve() : reject(this.#lossError()));
       this.#flushing = this.client
         .call('flush', {})
-        .then(settle, (error) => (this.#hasClosedDrained ? settle() : reject(error)));
+        .then(settle, (error) => (this.#hasClosedDrained ? settle() : reject(error)))
+        .then(() => {
+          this.#flushing = undefined; // A promise keeps its caller's async context alive.
+        });
     };
     this.#nextFlush = promise;
     (this.#flushing ?? Promise.resolve()).then(send);

@@ -77,14 +77,15 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return formatMetrics(await this.stats(), this.health().accepting);
   }
 
-  /** Whether a push would be accepted now. A broker outage is not unhealthy. */
+  /** Whether a push would be accepted and stored now. A broker outage is not unhealthy. */
   health(): Health {
     const handle = this.#handle;
     if (handle.isClosing) return { accepting: false, reason: 'The store is closed.' };
-    const { producer } = handle.session;
+    const { producer, client } = handle.session;
     const wantedBytes = Math.max(handle.refusedBytes, producer.limits().maxBytes * FULL_MARGIN);
     const refusal = producer.refusal(wantedBytes) ?? (producer.isStalled() ? 'lane-full' : undefined);
-    return refusal ? { accepting: false, reason: describeRefusal(refusal, handle) } : { accepting: true };
+    const reason = refusal ? describeRefusal(refusal, handle) : client.watchdog.describeStall();
+    return reason ? { accepting: false, reason } : { accepting: true };
   }
 
   /** Delivers and finishes what it can within `timeoutMs`, and keeps the rest. `remaining` leaves out dead letters. */

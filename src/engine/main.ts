@@ -1,41 +1,51 @@
-/** The engine's entry point, as a worker thread or as a child process. */
-import { parentPort, workerData } from 'node:worker_threads';
-import { toPlainError } from '../base/errors.js';
-import { ExitGate } from '../ownership/exit-gate.js';
-import type { LaunchReport } from '../ownership/launch-report.js';
-import { ENGINE_TITLE } from '../platform/orphans.js';
+/** The entry point of the engine's process. */
+import { SpillwayError, toPlainError } from '../base/errors.js';
+import type { Launch, LaunchReport } from '../ownership/launch.js';
+import { ignoreStopSignals, renewDeadline } from '../platform/child-process.js';
+import { markAsWorkersEngine } from '../platform/orphans.js';
+import { own } from './owner.js';
 
-const folder: string = workerData?.folder ?? process.argv[2];
-const gate = new ExitGate(workerData?.gate);
+const RENEW_EVERY_MS = 2000;
 
-async function report(error: unknown): Promise<void> {
-  const news: LaunchReport = { failed: toPlainError(error, 'ERR_ENGINE') };
-  if (parentPort) parentPort.postMessage(news);
-  else await new Promise((sent) => process.send?.(news, sent));
+const launch: Launch = JSON.parse(process.argv[2]);
+/** Until it serves, an engine has nothing to finish. */
+let stop: () => void = () => process.exit();
+
+function report(message: LaunchReport, then: () => void = () => {}): void {
+  process.send?.(message, then);
 }
 
-// Also after an uncaught exception, or the application's exit would wait for a thread that is gone.
-process.on('exit', () => gate.finish());
-
-if (!parentPort) {
-  process.title = ENGINE_TITLE;
-  // These reach the whole process group. The application decides when to stop, and needs its engine until then.
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) process.on(signal, () => {});
-  // The channel closes when the thread that launched us closes the store or ends in any way.
-  process.on('disconnect', () => gate.requestStop());
-  if (!process.connected) gate.requestStop();
-  process.once('uncaughtException', (error) => report(error).then(() => process.exit(1)));
+function fail(error: unknown): void {
+  const isBug = !(error instanceof SpillwayError) || error.code === 'ERR_INTERNAL';
+  const failed = { ...toPlainError(error, 'ERR_ENGINE'), ...(isBug && { stack: stackOf(error) }) };
+  stop = () => {};
+  report({ failed }, () => process.exit(1));
 }
 
-// Native addons load inside the gate too: a thread that is stopped while loading one can hang the exit.
-if (gate.enter()) {
-  try {
-    const { own } = await import('./owner.js');
-    await own(folder, gate);
-  } catch (error) {
-    await report(error);
-  } finally {
-    gate.finish();
-  }
+function stackOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  return error.cause instanceof Error ? `${error.stack}\nCaused by: ${error.cause.stack}` : String(error.stack);
 }
-if (!parentPort) process.exit();
+
+process.title = 'spillway-engine';
+if (launch.isFromWorker) markAsWorkersEngine();
+// The application decides when to stop, and needs its engine until then.
+ignoreStopSignals();
+// The channel closes when the thread that launched us ends in any way.
+for (const event of ['message', 'disconnect']) process.on(event, () => stop());
+if (!process.connected) stop();
+process.once('uncaughtException', fail);
+
+try {
+  renewDeadline(launch.deadlineMs);
+  setInterval(renewDeadline, RENEW_EVERY_MS, launch.deadlineMs);
+  await own(launch, {
+    onReady: () => report('ready'),
+    onServing(resign) {
+      stop = resign;
+    },
+  });
+  process.exit();
+} catch (error) {
+  fail(error);
+}

@@ -1,185 +1,105 @@
-/** Runs an engine as its folder's owner: the lock, the socket, the pace of turns and the way out. */
-import { closeSync, ftruncateSync, openSync } from 'node:fs';
-import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+/** Runs an engine as its folder's owner: the lock, the socket, the files that must stay in place, and the way out. */
 import { installError, SpillwayError } from '../base/errors.js';
-import { dataPath, folderError, ownerLockPath, SOCKET_NAME } from '../folder/folder.js';
-import type { Call } from '../ipc/calls.js';
-import { type CallHandler, Server } from '../ipc/server.js';
-import type { ExitGate } from '../ownership/exit-gate.js';
+import { dataPath, folderError, ownerLockPath, readIdentity } from '../folder/folder.js';
+import { PROTOCOL_VERSION } from '../ipc/handshake.js';
+import { Server } from '../ipc/server.js';
 import { FolderWatch, vanishedError } from '../ownership/folder-watch.js';
+import { HeartbeatWriter } from '../ownership/heartbeat.js';
+import type { Launch } from '../ownership/launch.js';
+import { takeOwnerLock } from '../ownership/owner-lock.js';
+import { Endpoint } from '../platform/endpoint.js';
 import { handOverChanges } from '../platform/file-owner.js';
-import { isHeld, tryHold, tryLock } from '../platform/lock.js';
-import type { OpenFile } from '../platform/open-file.js';
 import { Admission, Control, controlPath } from '../ring/control.js';
-import type { DataFile } from '../wal/data-file.js';
 import type { Clock } from './context.js';
 import type { Engine } from './engine.js';
+import { Loop } from './loop.js';
 
-/** Pushes cannot wake the engine without a system call, so it polls: often after activity, seldom when idle. */
-const ACTIVE_POLL_MS = 2;
-const IDLE_POLL_MS = 8;
-const ACTIVE_FOR_MS = 50;
-/** Unless someone wakes it, it rests this many times as long as its last turn took, to leave the processor to the application. */
-const REST_FACTOR = 15;
-const LOCK_RETRY_MS = 3;
-const INSPECT_EVERY_MS = 100;
+const SUCCESSOR_WAIT_MS = 5000;
 /** File times come from a coarser clock than ours. */
 const FILE_CLOCK_SLACK_MS = 1000;
-/** A dying process closes its socket and its lock in either order. */
-const DEATH_RECHECK_MS = 5;
 
 const clock: Clock = { wallMs: () => Date.now(), steadyMs: () => performance.now() };
 
-/** Call inside the gate. Resolves when the engine has stopped, or at once if another has the folder. */
-export async function own(folder: string, gate: ExitGate): Promise<void> {
-  const loop = new Loop(gate);
-  const server = new Server(folder, loop);
-  const lockPath = ownerLockPath(folder);
-  let lock: OpenFile | undefined;
-  let folderFd: number | undefined;
+export interface OwnerListener {
+  /** A successor can take the folder now. */
+  onReady(): void;
+  /** From now on the process must not just exit, but call `stop` and wait for `own`. */
+  onServing(stop: () => void): void;
+}
+
+/** Resolves when the engine has stopped, or at once if another has the folder. The process must then end. */
+export async function own({ folder, rank, isSuccessor }: Launch, listener: OwnerListener): Promise<void> {
   try {
-    // A client that only checks the lock holds it shared, and briefly.
-    for (lock = tryHold(lockPath); !lock; lock = tryHold(lockPath)) {
-      if (gate.stopRequested || isHeld(lockPath)) return;
-      await sleep(LOCK_RETRY_MS);
-    }
-    ftruncateSync(lock.fd); // Ends the election.
-    // If someone has deleted the lock file, this keeps us out until the engine that holds the old one has noticed.
-    folderFd = openSync(folder, 'r');
-    while (!gate.stopRequested && !tryLock(folderFd, 'exclusive')) await sleep(LOCK_RETRY_MS);
-    if (gate.stopRequested) return;
-    await server.listen(folderFd);
-    await serve(folder, lock.fd, gate, loop, server);
+    if (isSuccessor) await loadStorage().then(listener.onReady);
+    const lock = await takeOwnerLock(folder, isSuccessor ? SUCCESSOR_WAIT_MS : 0);
+    if (!lock) return;
+    const server = new Server(folder, rank);
+    const endpoint = new Endpoint(folder);
+    await server.listen(endpoint);
+    const ownership = new FolderWatch().pin(ownerLockPath(folder)).pin(endpoint.path);
+    await runEngine(folder, lock.fd, server, ownership, listener);
+    lock.release();
+    server.close();
   } catch (error) {
     throw folderError(error, folder);
-  } finally {
-    server.close();
-    if (folderFd !== undefined) closeSync(folderFd);
-    lock?.close();
   }
 }
 
-async function serve(folder: string, lockFd: number, gate: ExitGate, loop: Loop, server: Server): Promise<void> {
+/** An engine that loses the election does not pay for these. */
+function loadStorage(): Promise<[typeof import('./engine.js'), typeof import('../recovery/open.js')]> {
+  return Promise.all([import('./engine.js'), import('../recovery/open.js')]).catch((error: unknown) =>
+    Promise.reject(installError('lmdb', error)),
+  );
+}
+
+async function runEngine(
+  folder: string,
+  lockFd: number,
+  server: Server,
+  ownership: FolderWatch,
+  listener: OwnerListener,
+): Promise<void> {
   const sinceMs = Date.now() - FILE_CLOCK_SLACK_MS;
-  const ownership = new FolderWatch().pin(ownerLockPath(folder)).pin(join(folder, SOCKET_NAME));
-  const [{ Engine }, { openDataFile }] = await Promise.all([
-    import('./engine.js'),
-    import('../recovery/open.js'),
-  ]).catch((error: unknown) => Promise.reject(installError('lmdb', error)));
-  let dataFile: DataFile | undefined;
+  const [{ Engine }, { openDataFile }] = await loadStorage();
+  let dataFile: Awaited<ReturnType<typeof openDataFile>> | undefined;
   let engine: Engine | undefined;
-  let control: Control | undefined;
   try {
-    dataFile = await openDataFile(folder, (detail) => server.broadcast({ event: 'error', detail }), lockFd, gate);
+    dataFile = await openDataFile(folder, (detail) => server.broadcast({ event: 'error', detail }), lockFd);
     engine = new Engine(folder, dataFile, clock, (event) => server.broadcast(event));
-    control = new Control(folder);
-    const contents = new FolderWatch().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));
-    let removed: string | undefined;
-    await loop.run(engine, () => {
+    const control = new Control(folder);
+    const heartbeat = new HeartbeatWriter(folder, control, PROTOCOL_VERSION);
+    const checkFiles = watchFiles(folder, control, ownership);
+    const storeId = readIdentity(folder) as string;
+    const loop = new Loop(engine, () => {
       handOverChanges(folder, sinceMs);
-      const lost = contents.findMissing();
-      if (lost) {
-        control?.refuse(Admission.FAILING); // A thread that pushes without yielding would learn of it in no other way.
-        throw vanishedError(lost);
-      }
-      // One look later, so that if the whole folder is being deleted, the check above sees it first.
-      if (removed) throw new SpillwayError('ERR_ENGINE', `${removed} was removed, so the engine starts again.`);
-      removed = ownership.findMissing();
+      checkFiles();
+      heartbeat.beat();
     });
+    const ended = loop.run();
+    listener.onServing(() => loop.resign());
+    server.serve(storeId, loop);
+    await ended.finally(() => heartbeat.close());
+    checkFiles();
     engine.finish();
   } finally {
-    control?.close();
     engine?.close();
     dataFile?.close();
     handOverChanges(folder, sinceMs);
   }
 }
 
-class Loop implements CallHandler {
-  readonly #gate: ExitGate;
-  /** Calls that arrived during recovery. */
-  readonly #early = new Set<Call>();
-  #engine: Engine | undefined;
-  #timer: NodeJS.Timeout | undefined;
-  #immediate: NodeJS.Immediate | undefined;
-  #activeAtMs = 0;
-  #inspectAtMs = 0;
-  #inspect: () => void = () => {};
-  #end: (error?: unknown) => void = () => {};
-
-  constructor(gate: ExitGate) {
-    this.#gate = gate;
-  }
-
-  /**
-   * Starts and ends inside the gate, and is outside it between turns. If the gate is shut meanwhile, it never ends.
-   * `inspect` runs now and then between turns, and ends the loop if it throws.
-   */
-  run(engine: Engine, inspect: () => void): Promise<void> {
-    this.#engine = engine;
-    this.#inspect = inspect;
-    for (const call of this.#early) engine.submit(call);
-    this.#early.clear();
-    this.#gate.leave();
-    this.wake();
-    return new Promise((resolve, reject) => {
-      this.#end = (error) => {
-        this.#engine = undefined;
-        if (error) reject(error);
-        else resolve();
-      };
-    });
-  }
-
-  submit(call: Call, lazy: boolean): void {
-    if (this.#engine) this.#engine.submit(call);
-    else this.#early.add(call);
-    if (!lazy) this.wake();
-  }
-
-  cancel(call: Call): void {
-    this.#early.delete(call);
-    this.#engine?.cancel(call);
-  }
-
-  wake(): void {
-    if (this.#engine) this.#immediate ??= setImmediate(this.#turn);
-  }
-
-  disconnected(): void {
-    this.#engine?.suspectDeath();
-    setTimeout(() => this.#engine?.suspectDeath(), DEATH_RECHECK_MS).unref();
-  }
-
-  #restMs(wasActive: boolean, startMs: number): number {
-    const nowMs = performance.now();
-    if (wasActive) this.#activeAtMs = nowMs;
-    if (nowMs - this.#activeAtMs >= ACTIVE_FOR_MS) return IDLE_POLL_MS;
-    return Math.min(IDLE_POLL_MS, Math.max(ACTIVE_POLL_MS, Math.round((nowMs - startMs) * REST_FACTOR)));
-  }
-
-  readonly #turn = (): void => {
-    clearTimeout(this.#timer);
-    clearImmediate(this.#immediate);
-    this.#immediate = undefined;
-    if (!this.#engine || !this.#gate.enter()) return;
-    try {
-      if (performance.now() >= this.#inspectAtMs) {
-        this.#inspectAtMs = performance.now() + INSPECT_EVERY_MS;
-        this.#inspect();
-      }
-      if (this.#gate.stopRequested) {
-        this.#end();
-        return;
-      }
-      const startMs = performance.now();
-      const pace = this.#engine.runTurn();
-      if (pace === 'busy') this.wake();
-      else this.#timer = setTimeout(this.#turn, this.#restMs(pace === 'active', startMs));
-      this.#gate.leave();
-    } catch (error) {
-      this.#end(error);
+/** The result throws if a file is gone that the engine cannot do without. */
+function watchFiles(folder: string, control: Control, ownership: FolderWatch): () => void {
+  const contents = new FolderWatch().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));
+  let removed: string | undefined;
+  return () => {
+    const lost = contents.findMissing();
+    if (lost) {
+      control.refuse(Admission.FAILING); // A thread that pushes without yielding would learn of it in no other way.
+      throw vanishedError(lost);
     }
+    // One look later, so that if the whole folder is being deleted, the check above sees it first.
+    if (removed) throw new SpillwayError('ERR_ENGINE', `${removed} was removed, so the engine starts again.`);
+    removed = ownership.findMissing();
   };
 }

@@ -2,6 +2,7 @@
 import { SpillwayError } from '../base/errors.js';
 import type { Board } from '../ipc/board.js';
 import type { Answer, CallName, Request } from '../ipc/calls.js';
+import { unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
 import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet } from './context.js';
@@ -39,6 +40,7 @@ export class Service {
   }
 
   answer(name: CallName, request: Request<CallName>, tickets: Tickets): unknown {
+    if (!Object.hasOwn(this.#handlers, name)) return unknownCallError(name);
     return this.#handlers[name](request as never, tickets);
   }
 

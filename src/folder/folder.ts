@@ -7,8 +7,6 @@ import { isMissing, isOutOfDescriptors, isOutOfMemory, isOutOfSpace } from '../p
 import { readWholeFile, writeWholeFile } from '../platform/open-file.js';
 import { syncAncestors, syncFile, syncFolder } from '../platform/sync.js';
 
-export const SOCKET_NAME = 'owner.sock';
-
 export function identityPath(folder: string): string {
   return join(folder, 'spillway.json');
 }
@@ -33,11 +31,6 @@ export function folderError(error: unknown, path: string): unknown {
   const [verdict, remedy] = isOutOfSpace(error) ? FULL : isExhausted ? EXHAUSTED : UNUSABLE;
   const message = `The store in ${JSON.stringify(path)} cannot be opened: ${messageOf(error)}. ${remedy}`;
   return new SpillwayError(verdict, message, { cause: error });
-}
-
-/** Socket paths are silently cut at 108 bytes, so they go through a descriptor of the folder. */
-export function pathThrough(folderFd: number, name: string): string {
-  return `/proc/self/fd/${folderFd}/${name}`;
 }
 
 /** The seed of a store's checksums. */

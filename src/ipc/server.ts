@@ -1,12 +1,10 @@
 /** The owner's socket. It listens from the start, so that clients can tell a long recovery from a frozen owner. */
-import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
-import { readdirSync, renameSync, rmSync } from 'node:fs';
 import { createServer, type Server as Listener, type Socket } from 'node:net';
-import { pathThrough, readIdentity, SOCKET_NAME } from '../folder/folder.js';
-import { handOver } from '../platform/file-owner.js';
+import { outranks, type Rank } from '../ownership/rank.js';
+import type { Endpoint } from '../platform/endpoint.js';
 import type { Call, EngineEvent } from './calls.js';
-import type { ClientFrame, EngineFrame, Subscription } from './frames.js';
+import { type CallFrame, type ClientFrame, type EngineFrame, hasField, type Subscription } from './frames.js';
+import { HELLO_ID, type Hello, incompatibleOwner, PROTOCOL_VERSION } from './handshake.js';
 import { FrameReader, sendFrame } from './wire.js';
 
 export interface CallHandler {
@@ -14,54 +12,60 @@ export interface CallHandler {
   cancel(call: Call): void;
   wake(): void;
   disconnected(): void;
+  /** A client of higher rank has an engine ready. */
+  resign(): void;
+}
+
+interface Client {
+  readonly socket: Socket;
+  readonly calls: Map<number, Call>;
+  /** Set if it speaks our protocol. */
+  hello?: Hello;
+  subscription?: Subscription;
 }
 
 /** A frozen client misses events past this, rather than fill the owner's memory. */
 const UNSENT_MAX_BYTES = 32 * 2 ** 20;
-const UNHEARD_MAX = 100;
+const EARLY_EVENTS_MAX = 100;
 /** How long after a takeover the old owner's clients may take to find the new one. */
 const RETURN_MS = 2000;
-const DRAFT_PATTERN = /^[0-9a-f]{16}\.sock$/;
 
 export class Server {
   readonly #folder: string;
-  readonly #handler: CallHandler;
+  readonly #rank: Rank;
   readonly #listener: Listener = createServer((socket) => this.#accept(socket));
-  readonly #sockets = new Map<Socket, Subscription | undefined>();
-  /** Events from before the first client, such as what recovery found. */
-  readonly #unheard: EngineEvent[] = [];
-  /** The first events, for clients that return after them. */
-  readonly #early: EngineEvent[] = [];
+  readonly #clients = new Set<Client>();
+  /** Such as what recovery found: for the first client, and for those that return after a takeover. */
+  readonly #earlyEvents: EngineEvent[] = [];
   readonly #returnByMs = performance.now() + RETURN_MS;
+  #hasHadClient = false;
+  #serving: { storeId: string; handler: CallHandler } | undefined;
 
-  constructor(folder: string, handler: CallHandler) {
+  constructor(folder: string, rank: Rank) {
     this.#folder = folder;
-    this.#handler = handler;
+    this.#rank = rank;
   }
 
-  /** Only with the folder's lock. `folderFd` must stay open until `close`. */
-  async listen(folderFd: number): Promise<void> {
-    for (const name of readdirSync(pathThrough(folderFd, ''))) {
-      if (DRAFT_PATTERN.test(name)) rmSync(pathThrough(folderFd, name), { force: true }); // Its engine was killed.
-    }
-    // Node unlinks the bound path on close, when the descriptor in it may already mean another store's folder.
-    const draft = pathThrough(folderFd, `${randomBytes(8).toString('hex')}.sock`);
-    await once(this.#listener.listen({ path: draft, exclusive: true }), 'listening');
+  async listen(endpoint: Endpoint): Promise<void> {
+    await endpoint.listen(this.#listener);
     // A client that could not be accepted tries again.
     this.#listener.on('error', () => {});
-    handOver(draft);
-    renameSync(draft, pathThrough(folderFd, SOCKET_NAME));
   }
 
-  /** Also to clients that still wait for their handshake, as all do during the first turn after a takeover. */
+  /** Welcomes those that wait, and all who come later. */
+  serve(storeId: string, handler: CallHandler): void {
+    this.#serving = { storeId, handler };
+    for (const client of this.#clients) this.#welcome(client);
+  }
+
+  /** Also to clients that still wait for their welcome, as all do during the first turn after a takeover. */
   broadcast(event: EngineEvent): void {
-    if (this.#sockets.size === 0 && this.#unheard.length < UNHEARD_MAX) this.#unheard.push(event);
-    if (performance.now() < this.#returnByMs && this.#early.length < UNHEARD_MAX) this.#early.push(event);
+    if (this.#earlyEvents.length < EARLY_EVENTS_MAX && this.#isOwedEarlyEvents(true)) this.#earlyEvents.push(event);
     const covered = new Set<string | undefined>();
-    for (const subscription of this.#sockets.values())
+    for (const { subscription } of this.#clients)
       if (subscription?.listens.includes(event.event)) covered.add(subscription.process);
-    for (const [socket, subscription] of this.#sockets) {
-      if (socket.writableLength >= UNSENT_MAX_BYTES) continue;
+    for (const { socket, hello, subscription } of this.#clients) {
+      if (!hello || socket.writableLength >= UNSENT_MAX_BYTES) continue;
       send(socket, { ...event, isCovered: covered.has(subscription?.process) });
       if (subscription) covered.add(subscription.process);
     }
@@ -69,48 +73,74 @@ export class Server {
 
   close(): void {
     this.#listener.close();
-    for (const socket of this.#sockets.keys()) socket.destroy();
+    for (const { socket } of this.#clients) socket.destroy();
+  }
+
+  #isOwedEarlyEvents(isReturning: boolean): boolean {
+    return !this.#hasHadClient || (isReturning && performance.now() < this.#returnByMs);
   }
 
   #accept(socket: Socket): void {
-    const calls = new Map<number, Call>();
-    const cancel = (id: number): void => {
-      const call = calls.get(id);
-      if (call) this.#handler.cancel(call);
-      calls.delete(id);
-    };
-    this.#sockets.set(socket, undefined);
-    const unheard = this.#unheard.splice(0);
-    const missed = performance.now() < this.#returnByMs ? this.#early.filter((event) => !unheard.includes(event)) : [];
-    for (const event of unheard) send(socket, event);
+    const client: Client = { socket, calls: new Map() };
+    const frames = new FrameReader<ClientFrame>((frame) => this.#receive(client, frame));
+    this.#clients.add(client);
     socket.on('error', () => socket.destroy());
-    socket.on('close', () => {
-      this.#sockets.delete(socket);
-      for (const id of calls.keys()) cancel(id);
-      this.#handler.disconnected();
-    });
     socket.on('data', (chunk: Buffer) => frames.read(chunk) || socket.destroy());
-    const frames = new FrameReader<ClientFrame>((frame) => {
-      if (frame === 'ping') send(socket, 'pong');
-      else if (frame === 'wake') this.#handler.wake();
-      else if ('cancel' in frame) cancel(frame.cancel);
-      else if ('listens' in frame) this.#sockets.set(socket, frame);
-      else if (frame.name === 'hello') {
-        if (frame.request.isReturning) for (const event of missed.splice(0)) send(socket, event);
-        const reply = (): void => send(socket, { id: frame.id, reply: { storeId: readIdentity(this.#folder) } });
-        const fail: Call['fail'] = (error) => send(socket, { id: frame.id, error });
-        this.#handler.submit({ name: 'configure', request: {}, reply, fail }, false);
-      } else {
-        const { id, name, request, lazy } = frame;
-        const end = (answer: EngineFrame): void => {
-          calls.delete(id);
-          send(socket, answer);
-        };
-        const call: Call = { name, request, reply: (reply) => end({ id, reply }), fail: (error) => end({ id, error }) };
-        calls.set(id, call);
-        this.#handler.submit(call, lazy);
-      }
+    socket.on('close', () => {
+      this.#clients.delete(client);
+      // A script may have come, set its limits and gone while we were frozen.
+      for (const [id, { name }] of client.calls) if (name !== 'configure') this.#cancel(client, id);
+      this.#serving?.handler.disconnected();
     });
+  }
+
+  #receive(client: Client, frame: ClientFrame): void {
+    const handler = this.#serving?.handler;
+    if (frame === 'ping') send(client.socket, 'pong');
+    else if (frame === 'wake') handler?.wake();
+    else if (frame === 'resign') client.hello && outranks(client.hello, this.#rank) && handler?.resign();
+    else if (hasField(frame, 'cancel')) this.#cancel(client, frame.cancel);
+    else if (hasField(frame, 'listens')) client.subscription = frame;
+    else if (!hasField(frame, 'request') || !hasField(frame, 'name')) return;
+    else if (frame.name === 'hello') this.#greet(client, frame.request);
+    // Protocol 1 sends `verify` without a hello.
+    else if (!client.hello) send(client.socket, { id: frame.id, error: incompatibleOwner(this.#folder, 'a later') });
+    else if (handler) this.#submit(client, frame, handler);
+    // It took us for the engine before. It will connect again, and wait for its welcome.
+    else client.socket.destroy();
+  }
+
+  #greet(client: Client, hello: Hello): void {
+    if (hello.protocol !== PROTOCOL_VERSION) {
+      const error = incompatibleOwner(this.#folder, hello.protocol > PROTOCOL_VERSION ? 'an earlier' : 'a later');
+      send(client.socket, { id: HELLO_ID, error });
+      return;
+    }
+    if (this.#isOwedEarlyEvents(hello.isReturning)) for (const event of this.#earlyEvents) send(client.socket, event);
+    this.#hasHadClient = true;
+    client.hello = hello;
+    this.#welcome(client);
+  }
+
+  #welcome({ socket, hello }: Client): void {
+    if (hello && this.#serving)
+      send(socket, { id: HELLO_ID, reply: { ...this.#rank, storeId: this.#serving.storeId } });
+  }
+
+  #submit({ socket, calls }: Client, { id, name, request, lazy }: CallFrame, handler: CallHandler): void {
+    const end = (answer: EngineFrame): void => {
+      calls.delete(id);
+      send(socket, answer);
+    };
+    const call: Call = { name, request, reply: (reply) => end({ id, reply }), fail: (error) => end({ id, error }) };
+    calls.set(id, call);
+    handler.submit(call, lazy);
+  }
+
+  #cancel({ calls }: Client, id: number): void {
+    const call = calls.get(id);
+    if (call) this.#serving?.handler.cancel(call);
+    calls.delete(id);
   }
 }
 

@@ -1,13 +1,13 @@
 /**
  * This thread's part in keeping a folder owned. Any number of threads may launch an engine; the lock picks one.
  *
- * Engines that start together slow each other down, so the size of the lock file counts those launched since one last
- * took the lock, and each is given a head start. That is only a hint: a wrong count costs time and nothing else.
+ * Engines that start together slow each other down, so the lock file counts those launched since one last took the
+ * lock, and each is given a head start. That is only a hint: a wrong count costs time and nothing else.
  */
-import { statSync, truncateSync } from 'node:fs';
 import { doubled } from '../base/backoff.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { folderError, ownerLockPath } from '../folder/folder.js';
+import { readLaunchCount, writeLaunchCount } from '../platform/launch-counter.js';
 import { isHeld } from '../platform/lock.js';
 import { Launcher } from './launcher.js';
 
@@ -20,9 +20,10 @@ const FAILURE_MEMORY_MS = 10_000;
 type OnFailure = (failure: PlainError, streak: number) => void;
 
 export class Election {
+  readonly launcher: Launcher;
   readonly #folder: string;
+  readonly #lockPath: string;
   readonly #onFailure: OnFailure;
-  readonly #launcher: Launcher;
   #launchAtMs = 0;
   #lastLaunch = { stamp: 0, seenAtMs: 0 };
   #failureCount = 0;
@@ -30,40 +31,40 @@ export class Election {
 
   constructor(folder: string, onFailure: OnFailure) {
     this.#folder = folder;
+    this.#lockPath = ownerLockPath(folder);
     this.#onFailure = onFailure;
-    this.#launcher = new Launcher(folder, (failure) => this.#failed(failure));
-  }
-
-  /** An engine of ours is starting or running. */
-  get hasEngine(): boolean {
-    return this.#launcher.engineCount > 0;
+    this.launcher = new Launcher(folder, (failure) => this.#failed(failure));
   }
 
   /** Synchronous, so that a thread that is blocked in `push` can still take over. */
   ensureOwner(): void {
-    if (performance.now() < this.#launchAtMs) return;
+    this.#tryLaunch();
+  }
+
+  /** Starts an engine to take the place of the running one. False if it is not this thread's turn. */
+  launchSuccessor(onReady: () => void): boolean {
+    return this.#tryLaunch(onReady);
+  }
+
+  #tryLaunch(onReady?: () => void): boolean {
+    if (performance.now() < this.#launchAtMs) return false;
     try {
-      const lockPath = ownerLockPath(this.#folder);
-      if (isHeld(lockPath) || !this.#takeTurn(lockPath)) return;
-      this.#launcher.launch();
+      if ((!onReady && isHeld(this.#lockPath)) || !this.#takeTurn()) return false;
+      this.launcher.launch(onReady);
       // A blocked thread hears of no exit, so its engines that fail show only in their number.
-      this.#holdOff(this.#launcher.engineCount);
+      this.#holdOff(this.launcher.engineCount);
     } catch (error) {
       this.#failed(toPlainError(folderError(error, this.#folder), 'ERR_ENGINE'));
     }
+    return true;
   }
 
-  /** Stops our engines, so that another thread takes over or the folder is left at rest. */
-  withdraw(): Promise<void> {
-    return this.#launcher.close();
-  }
-
-  #takeTurn(lockPath: string): boolean {
-    const { size: launchCount, ctimeMs: stamp } = statSync(lockPath);
+  #takeTurn(): boolean {
+    const { count, stamp } = readLaunchCount(this.#lockPath);
     const nowMs = performance.now();
     if (stamp !== this.#lastLaunch.stamp) this.#lastLaunch = { stamp, seenAtMs: nowMs };
-    if (nowMs - this.#lastLaunch.seenAtMs < Math.min(WAIT_MAX_MS, launchCount * HEAD_START_MS)) return false;
-    truncateSync(lockPath, launchCount + 1);
+    if (nowMs - this.#lastLaunch.seenAtMs < Math.min(WAIT_MAX_MS, count * HEAD_START_MS)) return false;
+    writeLaunchCount(this.#lockPath, count + 1);
     return true;
   }
 

@@ -1,44 +1,44 @@
-/**
- * Starts engines. LMDB hangs a process whose thread is stopped inside it, so there are two ways: from the main thread,
- * a worker behind the exit gate; from a worker, which may be terminated at any moment, a child process.
- */
-import { spawn } from 'node:child_process';
-import { existsSync, realpathSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
-import { isMainThread, Worker } from 'node:worker_threads';
-import { installError, type PlainError, toPlainError } from '../base/errors.js';
-import { deferred } from '../base/waiting.js';
-import { ENGINE_TITLE, reapOrphanedEngines } from '../platform/orphans.js';
-import { ExitGate } from './exit-gate.js';
-import type { LaunchReport } from './launch-report.js';
+/** Starts one thread's engines for one folder, and sees that they end: when asked, when stalled, and with the thread. */
+import { isMainThread } from 'node:worker_threads';
+import { doubled } from '../base/backoff.js';
+import type { PlainError } from '../base/errors.js';
+import { settledWithin } from '../base/waiting.js';
+import { reapOrphanedEngines } from '../platform/orphans.js';
+import { EngineProcess } from './engine-process.js';
+import { ownRank } from './rank.js';
 
-interface LaunchedEngine {
-  /** Resolves when the engine has gone, with the reason unless it stopped in good order or lost the election. */
-  readonly ended: Promise<PlainError | undefined>;
-  stop(): void;
-}
+/** How long an engine may take to store the lanes' last records. */
+const EXIT_GRACE_MS = 2000;
+const CLOSE_GRACE_MS = 5000;
+const KILL_WAIT_MS = 500;
+/** Doubled for each stall in a row, so that on a disk that is only very slow, the work gets done in the end. */
+const STALL_FIRST_MS = 10_000;
+const STALL_MAX_MS = 600_000;
+/** In stall limits: an engine's own deadline, and the life after which its stall is not one in a row. */
+const DEADLINE_FACTOR = 3;
+const RECOVERED_FACTOR = 10;
 
-const openGates = new Set<ExitGate>();
+const threadsEngines = new Set<EngineProcess>();
 let launcherCount = 0;
-let isExiting = false;
 
-function shutGates(): void {
-  isExiting = true;
-  for (const gate of openGates) gate.requestStop();
-  for (const gate of openGates) gate.shut();
+/** The wait matters where this process takes its children with it, as a container's first one does. */
+function stopAllEngines(): void {
+  const untilMs = performance.now() + EXIT_GRACE_MS;
+  for (const engine of threadsEngines) engine.stop();
+  for (const engine of threadsEngines) engine.killUnlessEndedBy(untilMs);
 }
 
-/** One thread's engines for one folder. */
 export class Launcher {
   readonly #folder: string;
   readonly #onFailure: (failure: PlainError) => void;
-  readonly #engines = new Set<LaunchedEngine>();
+  readonly #engines = new Set<EngineProcess>();
+  #stallCount = 0;
 
   constructor(folder: string, onFailure: (failure: PlainError) => void) {
     this.#folder = folder;
     this.#onFailure = onFailure;
     // First in line: a listener that throws or calls `process.exit` is the last to run.
-    if (launcherCount++ === 0) process.prependListener('exit', shutGates);
+    if (launcherCount++ === 0) process.prependListener('exit', stopAllEngines);
   }
 
   /** Those not yet known to have ended. */
@@ -46,94 +46,55 @@ export class Launcher {
     return this.#engines.size;
   }
 
-  launch(): void {
-    // The application's preloads and flags are not for the engine: a heap limit alone could stop it inside LMDB.
-    const env = { ...process.env, NODE_OPTIONS: '' };
-    const engine = (canRunWorker() ? launchWorker : launchChild)(entryPath(), this.#folder, env);
+  /** With `onReady`, the engine is to succeed one that is running. */
+  launch(onReady?: () => void): void {
+    reapOrphanedEngines();
+    const launch = {
+      folder: this.#folder,
+      rank: ownRank(),
+      isFromWorker: !isMainThread,
+      isSuccessor: onReady !== undefined,
+      deadlineMs: this.#stallLimitMs * DEADLINE_FACTOR,
+    };
+    const engine = new EngineProcess(launch, onReady);
     this.#engines.add(engine);
+    threadsEngines.add(engine);
     engine.ended.then((failure) => {
       this.#engines.delete(engine);
+      threadsEngines.delete(engine);
+      if (engine.hasStalled && !engine.wasKilled) this.#countStall(engine);
       if (failure) this.#onFailure(failure);
     });
   }
 
-  async close(): Promise<void> {
+  /** Ends the engine with that pid, if it is ours and has stood still for too long. */
+  endIfStalled(pid: number, stalledMs: number): void {
+    if (stalledMs < this.#stallLimitMs) return;
+    for (const engine of this.#engines) {
+      if (engine.pid !== pid || engine.wasKilled) continue;
+      engine.kill();
+      this.#countStall(engine);
+    }
+  }
+
+  /** Without `mayFinish`, the engines get no time to stop in good order. */
+  async close(mayFinish: boolean): Promise<void> {
+    const ended = Promise.all([...this.#engines].map((engine) => engine.ended));
     for (const engine of this.#engines) engine.stop();
-    await Promise.all([...this.#engines].map(({ ended }) => ended));
-    if (--launcherCount === 0) process.off('exit', shutGates);
+    if (mayFinish) await settledWithin(ended, CLOSE_GRACE_MS);
+    for (const engine of this.#engines) engine.kill();
+    // Not even a kill ends a process that waits for a hung disk.
+    await settledWithin(ended, KILL_WAIT_MS);
+    for (const engine of this.#engines) threadsEngines.delete(engine);
+    if (--launcherCount === 0) process.off('exit', stopAllEngines);
   }
-}
 
-function canRunWorker(): boolean {
-  // An 'exit' listener that pushes a lot needs an engine when nobody is left to shut a gate.
-  if (!isMainThread || isExiting) return false;
-  // Node starts no worker once the working folder is deleted, as an old release's is.
-  try {
-    realpathSync.native('.');
-    return true;
-  } catch {
-    return false;
+  get #stallLimitMs(): number {
+    return doubled(STALL_FIRST_MS, this.#stallCount + 1, STALL_MAX_MS);
   }
-}
 
-function entryPath(): string {
-  try {
-    const path = fileURLToPath(new URL('../engine/main.js', import.meta.url));
-    if (existsSync(path)) return path;
-    throw new Error(`${path} is missing`);
-  } catch (error) {
-    throw installError('its engine', error);
+  #countStall({ startedAtMs }: EngineProcess): void {
+    const hadRecovered = performance.now() - startedAtMs > this.#stallLimitMs * RECOVERED_FACTOR;
+    this.#stallCount = hadRecovered ? 1 : this.#stallCount + 1;
   }
-}
-
-function launchWorker(entry: string, folder: string, env: NodeJS.ProcessEnv): LaunchedEngine {
-  const gate = new ExitGate();
-  const ended = deferred<PlainError | undefined>();
-  let failure: PlainError | undefined;
-  const worker = new Worker(entry, {
-    name: ENGINE_TITLE,
-    workerData: { folder, gate: gate.buffer },
-    execArgv: [],
-    env,
-  });
-  openGates.add(gate);
-  worker.on('message', ({ failed }: LaunchReport) => {
-    failure = failed;
-  });
-  worker.on('error', (error) => {
-    failure = toPlainError(error, 'ERR_ENGINE');
-  });
-  worker.on('exit', (code) => {
-    openGates.delete(gate);
-    ended.resolve(failure ?? unexpectedEnd(code));
-  });
-  worker.unref();
-  return { ended: ended.promise, stop: () => gate.requestStop() };
-}
-
-function launchChild(entry: string, folder: string, env: NodeJS.ProcessEnv): LaunchedEngine {
-  const ended = deferred<PlainError | undefined>();
-  let failure: PlainError | undefined;
-  reapOrphanedEngines();
-  // Its own session keeps Ctrl-C away even before it has set its handlers.
-  const child = spawn(process.execPath, [entry, folder], {
-    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
-    detached: true,
-    cwd: '/',
-    env,
-  });
-  child.on('message', ({ failed }: LaunchReport) => {
-    failure = failed;
-  });
-  child.on('error', (error) => ended.resolve(toPlainError(error, 'ERR_ENGINE')));
-  child.on('exit', (code, signal) => setImmediate(() => ended.resolve(failure ?? unexpectedEnd(signal ?? code))));
-  child.unref();
-  child.channel?.unref();
-  return { ended: ended.promise, stop: () => child.connected && child.disconnect() };
-}
-
-function unexpectedEnd(cause: number | string | null): PlainError | undefined {
-  return cause
-    ? { code: 'ERR_ENGINE', message: `The engine ended unexpectedly (${cause}). Accepted messages are kept.` }
-    : undefined;
 }

@@ -1,7 +1,7 @@
 /** Locks on whole files. One lasts until its file is closed, which the death of its thread or process also does. */
 import { constants } from 'node:os';
 import { lastErrno, libc, systemError } from './libc.js';
-import { OpenFile, withFile } from './open-file.js';
+import { OpenFile, type OpenMode, withFile } from './open-file.js';
 
 const LOCK_NB = 4;
 const LOCK_MODES = { shared: 1, exclusive: 2 } as const;
@@ -14,9 +14,9 @@ export function tryLock(fd: number, mode: keyof typeof LOCK_MODES): boolean {
   throw systemError('flock');
 }
 
-/** Takes the lock of a file, which is made if need be. Never map the result: a mapping would keep the lock. */
-export function tryHold(path: string): OpenFile | undefined {
-  const file = new OpenFile(path, 'grow');
+/** Takes the lock of a file, which by default is made if need be. Never map the result: a mapping would keep the lock. */
+export function tryHold(path: string, mode: OpenMode = 'grow'): OpenFile | undefined {
+  const file = new OpenFile(path, mode);
   let isLocked = false;
   try {
     isLocked = tryLock(file.fd, 'exclusive');
@@ -26,6 +26,11 @@ export function tryHold(path: string): OpenFile | undefined {
   }
 }
 
-export function isHeld(path: string): boolean {
-  return !withFile(path, 'grow', (fd) => tryLock(fd, 'shared'));
+/** Unlike the lock of a file in the folder, this one cannot be undone by deleting that file. */
+export function tryHoldFolder(path: string): OpenFile | undefined {
+  return tryHold(path, 'folder');
+}
+
+export function isHeld(path: string, mode: OpenMode = 'grow'): boolean {
+  return !withFile(path, mode, (fd) => tryLock(fd, 'shared'));
 }

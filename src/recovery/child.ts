@@ -1,6 +1,6 @@
 /** The entry point of the process that runs one task. */
 import { installError } from '../base/errors.js';
-import { dieWithParent } from '../platform/system.js';
+import { followParent } from '../platform/child-process.js';
 import { describeFault } from '../wal/faults.js';
 import type { TaskAnswer } from './isolate.js';
 import type { Tasks } from './tasks.js';
@@ -11,8 +11,7 @@ const request = JSON.parse(process.argv[3]);
 let answer: TaskAnswer;
 try {
   // A damaged file can keep LMDB looping for ever, and an orphan would hold the folder's lock meanwhile.
-  dieWithParent();
-  if (process.ppid !== Number(process.argv[4])) process.exit();
+  followParent();
   const { tasks } = await import('./tasks.js').catch((error: unknown) => Promise.reject(installError('lmdb', error)));
   answer = { result: tasks[name](request) };
 } catch (error) {

@@ -12,13 +12,14 @@ import {
   saltOf,
   writeIdentity,
 } from '../folder/folder.js';
+import { unresponsiveError } from '../ipc/errors.js';
 import { handOverChanges } from '../platform/file-owner.js';
 import { tryHold } from '../platform/lock.js';
 import { newStoreRow, type StoreRow } from '../wal/schema.js';
 import { check, holdsStore, refuseNewerFiles, repair } from './repair.js';
 import { recoverRing } from './replay.js';
 import type { SalvageReport, VerifyReport } from './reports.js';
-import { unresponsive, verifyThroughOwner } from './verify-live.js';
+import { verifyThroughOwner } from './verify-live.js';
 import { emptyLostGroup, verifyRing } from './verify-ring.js';
 
 export type { SalvageReport, VerifyReport };
@@ -35,7 +36,7 @@ export async function verify(path: string): Promise<VerifyReport> {
     if (report) return report;
     await sleep(OWNER_RETRY_MS);
   }
-  throw unresponsive(folder);
+  throw unresponsiveError(folder, OWNER_TRIES * OWNER_RETRY_MS);
 }
 
 /** Repairs what `verify` finds, keeping the damaged files under `damaged/`. Refuses a folder that is in use. */

@@ -1,10 +1,10 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { fromPlainError, type PlainError, SpillwayError } from '../base/errors.js';
 import { TIMER_MAX_MS } from '../base/options.js';
 import { dataPath } from '../folder/folder.js';
+import { hasCrashed, spawnUnderLock } from '../platform/child-process.js';
 import type { Tasks } from './tasks.js';
 
 export type TaskAnswer = { result: unknown } | { failed: PlainError };
@@ -12,28 +12,20 @@ export type TaskAnswer = { result: unknown } | { failed: PlainError };
 /** A task that outlasts a very slow disk is going round in circles, and is ended as if it had crashed. */
 const TIME_BASE_MS = 60_000;
 const TIME_BYTES_PER_MS = 1000;
-const CRASH_SIGNALS = new Set(['SIGSEGV', 'SIGBUS', 'SIGABRT', 'SIGILL', 'SIGFPE', 'SIGTRAP']);
 
 export function dataBytes(folder: string): number {
   return statSync(dataPath(folder), { throwIfNoEntry: false })?.size ?? 0;
 }
 
-/**
- * Runs a task in a child process; `undefined` if it crashed. The child shares `lockFd`, so that the folder stays
- * locked until it ends even if we die first.
- */
+/** Runs a task in a child process, for all of whose life the folder stays locked; `undefined` if it crashed. */
 export async function isolate<Name extends keyof Tasks>(
   name: Name,
   request: Parameters<Tasks[Name]>[0],
   lockFd: number | undefined,
 ): Promise<ReturnType<Tasks[Name]> | undefined> {
   const entry = fileURLToPath(new URL('./child.js', import.meta.url));
-  const child = spawn(process.execPath, [entry, name, JSON.stringify(request), String(process.pid)], {
-    stdio: ['ignore', 'ignore', 'ignore', 'ipc', lockFd ?? 'ignore'],
-    env: { ...process.env, NODE_OPTIONS: '' },
-    timeout: Math.min(TIMER_MAX_MS, TIME_BASE_MS + Math.ceil(dataBytes(request.folder) / TIME_BYTES_PER_MS)),
-    killSignal: 'SIGKILL',
-  });
+  const timeoutMs = Math.min(TIMER_MAX_MS, TIME_BASE_MS + Math.ceil(dataBytes(request.folder) / TIME_BYTES_PER_MS));
+  const child = spawnUnderLock([entry, name, JSON.stringify(request)], lockFd, timeoutMs);
   let answer: TaskAnswer | undefined;
   child.on('message', (message: TaskAnswer) => {
     answer = message;
@@ -41,7 +33,7 @@ export async function isolate<Name extends keyof Tasks>(
   const [code, signal] = await once(child, 'close');
   if (answer && 'failed' in answer) throw fromPlainError(answer.failed);
   if (answer) return answer.result as ReturnType<Tasks[Name]>;
-  if (child.killed || CRASH_SIGNALS.has(signal)) return undefined;
+  if (child.killed || hasCrashed(child)) return undefined;
   const message = `The process that checks ${dataPath(request.folder)} ended early (${signal ?? code}). Try again.`;
   throw new SpillwayError('ERR_ENGINE', message);
 }

@@ -1,20 +1,14 @@
 /** Gives an engine a data file that it can trust: a new one, the one that is there, or a repaired copy of it. */
 import { fromPlainError, type PlainError } from '../base/errors.js';
-import type { ExitGate } from '../ownership/exit-gate.js';
 import { createDataFile, DataFile } from '../wal/data-file.js';
 import { describeFault, isFromLmdb, meansDamage } from '../wal/faults.js';
 import { ShutdownMarker } from '../wal/shutdown-marker.js';
-import { holdsStore, type Repaired, refuseNewerFiles, repair } from './repair.js';
+import { holdsStore, refuseNewerFiles, repair } from './repair.js';
 
 type Report = (trouble: PlainError) => void;
 
 /** Only with the folder's lock, which `lockFd` holds. */
-export async function openDataFile(
-  folder: string,
-  report: Report,
-  lockFd?: number,
-  gate?: ExitGate,
-): Promise<DataFile> {
+export async function openDataFile(folder: string, report: Report, lockFd?: number): Promise<DataFile> {
   let marker: ShutdownMarker | undefined;
   let dataFile: DataFile | undefined;
   let isFresh = true;
@@ -23,8 +17,7 @@ export async function openDataFile(
     let deathCount = 0;
     let markedCount: number | undefined;
     if (holdsStore(folder)) {
-      const check = (): Promise<Repaired> => repair(folder, lockFd, false);
-      const repaired = await (gate ? gate.outside(check) : check());
+      const repaired = await repair(folder, lockFd, false);
       if (repaired.problems.length > 0) report({ code: 'ERR_DAMAGED', message: repaired.problems.join(' ') });
       deathCount = repaired.deathCount;
       isFresh = repaired.rebuilt;
@@ -39,7 +32,7 @@ export async function openDataFile(
     if (meansDamage(error)) marker?.markDamaged();
     (dataFile ?? marker)?.close();
     // The marker hid the damage, and now the next try will repair it.
-    if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd, gate);
+    if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd);
     throw isFromLmdb(error) ? fromPlainError(describeFault(folder, error)) : error;
   }
 }

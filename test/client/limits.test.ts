@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open } from 'spillway';
 import { expect, test } from 'vitest';
+import { freezeOwner } from '../support/freeze.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 
@@ -135,7 +136,7 @@ test('a full lane blocks push for maxWaitMs once, then fails at once until there
   await owner.printed('ready');
   const { store } = await openStore({ path, laneBytes: 65_536, maxWaitMs: 300 });
   const queue = store.queue('q');
-  owner.child.kill('SIGSTOP');
+  const frozen = freezeOwner(path);
   await sleep(100);
   let accepted = 0;
   while (queue.tryPush(sized(128))) accepted++;
@@ -144,7 +145,7 @@ test('a full lane blocks push for maxWaitMs once, then fails at once until there
     expect(() => queue.push(sized(128))).toThrow(expect.objectContaining({ code: 'ERR_RING_FULL' }));
   expect(performance.now() - startMs).toBeGreaterThanOrEqual(300);
   expect(store.health()).toEqual({ accepting: false, reason: expect.stringContaining('lane') });
-  owner.child.kill('SIGCONT');
+  frozen.thaw();
   await store.flush();
   queue.push(sized(128));
   expect(store.health().accepting).toBe(true);

@@ -80,11 +80,12 @@ test.for([
   expect(statSync(join(path, 'data.mdb')).size).toBeLessThan(4 * 2 ** 20);
 });
 
-test('a process that is killed inside a commit leaves a store that opens as it is', async (context) => {
+test('an engine that is killed inside a commit, and then its application, leave a store that opens as it is', async (context) => {
   const path = await storeOf(0);
   const { prefix } = injecting(context, 'fdatasync', '-e', 'inject=fdatasync:signal=KILL:when=20');
   // strace cannot send a signal from its fast filter.
-  const script = startScript(PATIENT_PUSHER, { path }, { prefix: prefix.filter((word) => word !== '--seccomp-bpf') });
+  const source = PATIENT_PUSHER.replace('codes.add(code)', "process.kill(process.pid, 'SIGKILL')");
+  const script = startScript(source, { path }, { prefix: prefix.filter((word) => word !== '--seccomp-bpf') });
   expect(await script.ended).toMatchObject({ signal: 'SIGKILL' });
   const { messageCount } = await verify(path);
   expect(messageCount).toBeGreaterThan(5);
@@ -95,9 +96,25 @@ test('a process that is killed inside a commit leaves a store that opens as it i
   expect(await outcomeOf(reopener, { path })).toEqual({ remaining: messageCount });
 });
 
+test('an engine whose sync never returns fails calls and health, and does not hold up the exit', async (context) => {
+  const path = await storeOf(0);
+  const { prefix } = injecting(context, 'fdatasync', '-e', 'inject=fdatasync:delay_enter=50000000:when=5');
+  const source = `
+    import { open } from 'spillway';
+    const store = await open(JSON.parse(process.env.INPUT));
+    let failure;
+    while (!failure) failure = await (store.queue('q').push(1) && store.flush()).catch((error) => error);
+    console.log(failure.code, store.health().accepting);
+    process.on('exit', () => console.log('exiting'));
+    process.exit();`;
+  const script = startScript(source, { path }, { prefix });
+  await script.printed('exiting');
+  expect(script.lines).toEqual(['ERR_OWNER_UNRESPONSIVE false', 'exiting']);
+});
+
 test.each(['first', 'later'])('a %s commit that reports failure, but happened, stores nothing twice', async (which) => {
   const store = await SteppedStore.open(quickFolder());
-  const { rows } = store.storage;
+  const { rows } = store.dataFile;
   store.push([text(0), text(1)]);
   if (which === 'first') store.restartEngine();
   rows.transact = (work) => {

@@ -22,7 +22,7 @@ const MAY_IMPORT = {
   integrations: ['base', 'destinations', 'client'],
   testing: ['base', 'destinations', 'client'],
   'index.ts': ['base', 'destinations', 'client'],
-  cli: [...STORE, 'recovery', 'destinations', 'client', 'integrations', 'index.ts'],
+  cli: [...STORE, 'ownership', 'recovery', 'destinations', 'client', 'integrations', 'index.ts'],
 };
 
 const SOURCE = join(ROOT, 'src');

@@ -1,8 +1,11 @@
-import { readFileSync, rmSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { verify } from '../../dist/recovery/index.js';
+import { ownerPid } from '../support/owner.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
+import { faultyBuild } from './builds.js';
 import { isRunning, repeat, startPeer, storedIn, times, unowned } from './support.js';
 
 const PRELUDE = `
@@ -80,29 +83,17 @@ describe.each(['main thread', 'worker'])('a script that pushes on its %s', (thre
 test.each([
   ['process.exit', 'process.exit(1)'],
   ['an uncaught exception', "throw 'This is thrown on purpose.'"],
-])('%s waits for an engine that is inside a transaction, where stopping it would hang', async (_, ending) => {
+])('%s waits for an engine that is inside a transaction, and leaves the folder at rest', async (_, ending) => {
   const path = tempFolder();
-  const signal = join(tempFolder(), 'inside');
-  const peer = await startPeer('process').open({ path });
-  const lingerInTransaction = `
-    const { stringify } = JSON;
-    JSON.stringify = (value) => {
-      JSON.stringify = stringify;
-      Error.stackTraceLimit = 50;
-      process.getBuiltinModule('node:fs').writeFileSync(${JSON.stringify(signal)}, new Error().stack);
-      for (const end = performance.now() + 1000; performance.now() < end; );
-      return stringify(value);
-    };`;
-  await peer.run(({ plant }, source) => plant(source), lingerInTransaction);
-  await peer.run(({ queue }) => void setInterval(() => queue.push('more'), 5));
-  await expect.poll(() => readFileSync(signal, 'utf8')).toContain('transact');
-  let code = 'still running';
-  peer.ended.then(([exitCode]) => {
-    code = exitCode;
-  });
-  peer.run(`() => void setImmediate(() => { ${ending}; })`);
-  await expect.poll(() => code).toBe(1);
-  expect(await storedIn(path)).toContain('more');
+  const { build, plant } = faultyBuild();
+  const peer = await startPeer('process').open({ path, build });
+  await plant('for (const end = performance.now() + 500; performance.now() < end; );');
+  peer.run(`({ queue }) => void setImmediate(() => { queue.push('last'); ${ending}; })`);
+  expect(await peer.ended).toEqual([1, null]);
+  expect(ownerPid(path)).toBeUndefined();
+  expect(await verify(path)).toMatchObject({ ok: true, live: false });
+  rmSync(join(path, 'lanes'), { recursive: true });
+  expect(await storedIn(path)).toEqual(['last']);
 });
 
 test(
@@ -139,12 +130,13 @@ test('an exit does not wait for a long check of the data file', async () => {
   await storedIn(path);
   rmSync(join(path, 'data.seal'));
   const source = `
-    import { readdirSync, readFileSync } from 'node:fs';
+    import { readFileSync } from 'node:fs';
     import { open } from 'spillway';
     open({ path: ${JSON.stringify(path)} });
     const read = (path) => { try { return readFileSync(path, 'utf8'); } catch { return ''; } };
+    const childOf = (pid) => read('/proc/' + pid + '/task/' + pid + '/children').trim();
     setInterval(() => {
-      const child = readdirSync('/proc/self/task').map((id) => read('/proc/self/task/' + id + '/children')).join('').trim();
+      const child = childOf(childOf(process.pid));
       if (!child || !/child[.]js|spillway[-]recovery/.test(read('/proc/' + child + '/cmdline'))) return; // Must not match this source, which a child shows until its exec.
       process.kill(Number(child), 'SIGSTOP');
       console.log(child);

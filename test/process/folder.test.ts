@@ -16,6 +16,7 @@ import {
 import { join } from 'node:path';
 import { open } from 'spillway';
 import { expect, test } from 'vitest';
+import { freezeOwner } from '../support/freeze.js';
 import { openStore, tempFolder } from '../support/store.js';
 import { laneCount, startPeer, storedIn, unowned, valuesIn } from './support.js';
 
@@ -26,7 +27,7 @@ test.each([
   ['long', ['a'.repeat(200), 'b'.repeat(200), 'c'.repeat(200)]],
   ['non-ASCII', ['boîte d’envoi', '送信箱 📬']],
   ['odd', ['-x #?%41 "$a"\n', 'store.v2']],
-])('two stores at %s paths that differ only at the end stay apart, with both kinds of engine', async (_, parts) => {
+])('two stores at %s paths that differ only at the end stay apart', async (_, parts) => {
   const stem = join(tempFolder(), ...parts);
   const { store } = await openStore({ path: `${stem}1` });
   const worker = await startPeer('worker').open({ path: `${stem}2` });
@@ -163,13 +164,13 @@ test.runIf(isRoot)("what root makes in another user's folder is that user's, eve
   await application.run(({ store, queue }) => queue.push('by the user') && store.flush());
 
   const second = await startPeer('process').open({ path, laneBytes: 65_536 });
-  process.kill(application.pid, 'SIGSTOP'); // So that the large message's file is still there to look at.
+  const frozen = freezeOwner(path); // So that the large message's file is still there to look at.
   await second.run(({ queue }) => queue.push('.'.repeat(100_000)));
   await second.kill();
   const names = readdirSync(path, { recursive: true });
   expect(names.filter((name) => name.startsWith('side/'))).toHaveLength(1);
   expect(names.filter((name) => lstatSync(join(path, name)).uid !== NOBODY)).toEqual([]);
-  process.kill(application.pid, 'SIGCONT');
+  frozen.thaw();
   expect((await application.run(({ store }) => store.stats())).queues.q.waiting).toBe(2);
   expect(await application.events()).toEqual([]);
 });

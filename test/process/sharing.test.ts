@@ -5,7 +5,8 @@ import { join } from 'node:path';
 import { open } from 'spillway';
 import { expect, onTestFinished, test } from 'vitest';
 import { tryHold } from '../../dist/platform/lock.js';
-import { ownerPid } from '../support/owner.js';
+import { freezeOwner } from '../support/freeze.js';
+import { ownerPid, parentPid } from '../support/owner.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { control, laneCount, PEER, startPeer, valuesIn } from './support.js';
 
@@ -38,13 +39,13 @@ test('four cluster workers, one through a symlink, share one owner and one forwa
   for (const peer of peers) await peer.said('paused');
 
   const hasStoreOpen = ({ pid }) => readFileSync(`/proc/${pid}/maps`, 'utf8').includes('data.mdb');
-  expect(peers.filter(hasStoreOpen).map(({ pid }) => pid)).toEqual([ownerPid(path)]);
+  expect([peers.filter(hasStoreOpen), hasStoreOpen({ pid: ownerPid(path) })]).toEqual([[], true]);
   for (const peer of peers) expect((await peer.run(({ store }) => store.stats())).queues.q.waiting).toBe(400);
   await drain(peers[0]);
   const sent = await sentBy(peers);
   expect(sent.map(({ length }) => length).sort()).toEqual([0, 0, 0, 400]);
 
-  const victims = peers.filter(({ pid }, index) => pid === ownerPid(path) || sent[index].length > 0);
+  const victims = peers.filter(({ pid }, index) => pid === parentPid(ownerPid(path)) || sent[index].length > 0);
   await Promise.all(victims.map((peer) => peer.kill()));
   peers = [...peers.filter((peer) => !victims.includes(peer)), await forkClusterWorker().open({ path })];
   await peers.at(-1).run(pushAndForward, 'new');
@@ -83,10 +84,10 @@ test('every thread and process hears each event once, also one from the first tu
   await owner.run(({ queue }) => queue.push('purged') && queue.purge({ state: 'waiting' }));
   await expect.poll(heard).toEqual([['drop'], ['drop'], ['drop']]);
 
-  process.kill(owner.pid, 'SIGSTOP');
+  const frozen = freezeOwner(path);
   await peers[0].run(({ queue }) => queue.push('expires', { ttlMs: 1 }));
   await peers[0].run(({ queue }) => void queue.consume(() => {}));
-  await owner.kill();
+  frozen.kill();
   await expect.poll(heard).toEqual(peers.map(() => ['drop', 'drop']));
 });
 

@@ -45,12 +45,12 @@ export function control(channel, end) {
   return peer;
 }
 
-export function startPeer(kind: 'process' | 'worker', prefix = []) {
+export function startPeer(kind: 'process' | 'worker', prefix = [], flags = []) {
   if (kind === 'worker') {
     const worker = new Worker(PEER, { execArgv: [] });
     return control(worker, () => worker.terminate());
   }
-  const [command, ...rest] = [...prefix, process.execPath, PEER];
+  const [command, ...rest] = [...prefix, process.execPath, ...flags, PEER];
   const child = spawn(command, rest, { stdio: ['ignore', 'inherit', 'inherit', 'ipc'] });
   return control(child, () => child.kill('SIGKILL'));
 }

@@ -1,7 +1,8 @@
-import { rmSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { open } from 'spillway';
 import { describe, expect, test } from 'vitest';
+import { freezeOwner } from '../support/freeze.js';
 import { ownerPid } from '../support/owner.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { isRunning, startPeer, valuesIn } from './support.js';
@@ -94,52 +95,34 @@ test('a frozen owner gives errors and not hangs, and all is well when it resumes
   const done = [];
   store.queue('jobs').consume(({ data }) => done.push(data));
   await closer.run(({ store }) => void store.queue('jobs').consume(() => {}));
-  process.kill(owner.pid, 'SIGSTOP');
+  const frozen = freezeOwner(path);
 
   await closer.run(({ queue }) => queue.push('from the closer'));
   let count = 0;
   expect(() => {
     for (; ; count++) queue.push(count);
-  }).toThrow(expect.objectContaining({ code: 'ERR_RING_FULL' }));
+  }).toThrow(
+    expect.objectContaining({ code: 'ERR_RING_FULL', message: expect.stringContaining(`pid ${frozen.engine}`) }),
+  );
   expect(store.health().accepting).toBe(false);
   const calls = [
     store.flush(),
     store.stats(),
     queue.onEmpty(),
-    startPeer('process').open({ path }),
     closer.run(({ store }) => store.close({ timeoutMs: 100 })),
   ];
   const codes = await Promise.all(calls.map((call) => call.catch(({ code }) => code)));
   expect(codes).toEqual(calls.map(() => 'ERR_OWNER_UNRESPONSIVE'));
   expect(events.error.map(({ code }) => code)).toEqual(['ERR_OWNER_UNRESPONSIVE']);
-  expect(ownerPid(path)).toBe(owner.pid);
+  expect(events.error[0].message).toContain(`(pid ${frozen.engine}, started by pid ${owner.pid})`);
+  expect(ownerPid(path)).toBe(frozen.engine);
 
-  process.kill(owner.pid, 'SIGCONT');
+  frozen.thaw();
   await store.flush();
   expect(store.health().accepting).toBe(true);
   store.queue('jobs').push('later');
   await expect.poll(() => done).toEqual(['later']);
   expect(await valuesIn(queue)).toEqual(['from the closer', ...range(count)]);
-});
-
-test('an engine thread that ends is reported and replaced, while pushes go on and calls settle', async () => {
-  const path = tempFolder();
-  const peer = await startPeer('process').open({ path, maxWaitMs: 20_000 });
-  const { waiting, grownBytes } = await peer.run(async ({ store, queue, events, plant }) => {
-    plant("throw new Error('planted');"); // Not awaited: the engine may end before the inspector has replied.
-    while (events.length === 0) await new Promise((resolve) => setTimeout(resolve, 1));
-    const before = process.memoryUsage().heapUsed;
-    const flushes = [];
-    for (let index = 0; index < 100_000; index++) {
-      queue.push('.'.repeat(600));
-      if (index % 1000 === 0) flushes.push(store.flush());
-    }
-    await Promise.all(flushes);
-    return { ...(await store.stats()).queues.q, grownBytes: process.memoryUsage().heapUsed - before };
-  });
-  expect(waiting).toBe(100_000);
-  expect(grownBytes).toBeLessThan(50e6);
-  expect(await peer.events()).toEqual(['ERR_ENGINE']);
 });
 
 test('an engine process that is killed is reported and replaced, and calls wait for the new one', async () => {
@@ -184,18 +167,14 @@ test('deleting the lock and the socket as if they were stale never leaves two en
   const path = tempFolder();
   const owner = await startPeer('process').open({ path });
   await owner.run(({ queue }) => queue.push(0));
-  process.kill(owner.pid, 'SIGSTOP');
+  const frozen = freezeOwner(path);
   for (const name of ['owner.lock', 'owner.sock']) rmSync(join(path, name));
-  let isOpen = false;
-  const opening = open({ path }).finally(() => {
-    isOpen = true;
-  });
-  await expect.poll(() => ownerPid(path)).toBe(process.pid);
+  await using store = await open({ path });
+  await expect.poll(() => ownerPid(path)).toBeDefined();
   await new Promise((resolve) => setTimeout(resolve, 700));
-  expect(isOpen).toBe(false);
+  expect(readFileSync(`/proc/${ownerPid(path)}/maps`, 'utf8')).not.toContain('data.mdb');
 
-  process.kill(owner.pid, 'SIGCONT');
-  await using store = await opening;
+  frozen.thaw();
   await owner.run(({ store, queue }) => queue.push(1) && store.flush());
   expect(await valuesIn(store.queue('q'))).toEqual([0, 1]);
   await expect.poll(() => owner.events()).toEqual(['ERR_ENGINE']);

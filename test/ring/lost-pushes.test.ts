@@ -1,10 +1,11 @@
-import { readdirSync, readFileSync, rmSync } from 'node:fs';
+import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { startPeer } from '../process/support.js';
 import { quickFolder, SteppedStore } from '../recovery/stepped-store.js';
 import { keptIn, overwrite, spoil, text, waitingIn } from '../recovery/support.js';
+import { freezeOwner } from '../support/freeze.js';
 import { openStore, range, tempFolder } from '../support/store.js';
 
 const LOST = { code: 'ERR_DAMAGED' };
@@ -24,27 +25,20 @@ async function harmed({ sizeBytes, harm }) {
   const queue = store.queue('q', { codec: 'raw' });
   queue.push(text(0));
   await store.flush();
-  process.kill(owner.pid, 'SIGSTOP');
-  await expect.poll(() => isFrozen(owner.pid)).toBe(true);
+  const frozen = freezeOwner(path);
   queue.push(text(1, sizeBytes));
   harm(path);
-  return { store, queue, owner, resume: () => process.kill(owner.pid, 'SIGCONT') };
-}
-
-function isFrozen(pid) {
-  return readdirSync(`/proc/${pid}/task`).every((id) =>
-    /\) T /.test(readFileSync(`/proc/${pid}/task/${id}/stat`, 'utf8')),
-  );
+  return { store, queue, owner, frozen };
 }
 
 describe.each(Object.keys(DAMAGE))('pushes that are lost in %s', (kind) => {
   test.for(['at once', 'after the lane is freed', 'of the next owner', 'after the owner that met it has died'])(
     'fail the flush %s, and no later one',
     async (when) => {
-      const { store, queue, owner, resume } = await harmed(DAMAGE[kind]);
-      if (when !== 'of the next owner') resume();
+      const { store, queue, frozen } = await harmed(DAMAGE[kind]);
+      if (when !== 'of the next owner') frozen.thaw();
       if (when.startsWith('after')) await store.stats();
-      if (when.includes('owner')) await owner.kill();
+      if (when.includes('owner')) frozen.kill();
       const flushes = [store.flush(), store.flush(), Promise.resolve().then(() => store.flush())];
       await Promise.all(flushes.map((flush) => expect(flush).rejects.toMatchObject(LOST)));
 
@@ -57,8 +51,8 @@ describe.each(Object.keys(DAMAGE))('pushes that are lost in %s', (kind) => {
   );
 
   test('fail close, if no flush has told of them, and no flush of another thread', async () => {
-    const { store, owner, resume } = await harmed(DAMAGE[kind]);
-    resume();
+    const { store, owner, frozen } = await harmed(DAMAGE[kind]);
+    frozen.thaw();
     await expect(store.close()).rejects.toMatchObject(LOST);
     await owner.run(({ queue, store }) => queue.push('sound') && store.flush());
     const heir = await openStore({ path: store.path, laneBytes: 65_536 });
@@ -69,8 +63,8 @@ describe.each(Object.keys(DAMAGE))('pushes that are lost in %s', (kind) => {
 
 test('a flush fails if a new owner cannot find the lane, and the next one works', async () => {
   const harm = (path) => overwrite(join(path, 'lanes/1.lane'), 0, Buffer.alloc(4));
-  const { store, queue, owner } = await harmed({ sizeBytes: 100, harm });
-  await owner.kill();
+  const { store, queue, frozen } = await harmed({ sizeBytes: 100, harm });
+  frozen.kill();
   await expect(store.flush()).rejects.toMatchObject(LOST);
   queue.push(text(2));
   await store.flush();

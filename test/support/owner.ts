@@ -10,3 +10,7 @@ export function ownerPid(folder: string): number | undefined {
   const holder = new RegExp(`FLOCK +ADVISORY +WRITE +([1-9]\\d*) ${file} `).exec(readFileSync('/proc/locks', 'utf8'));
   return holder ? Number(holder[1]) : undefined;
 }
+
+export function parentPid(pid: number): number {
+  return Number(/^PPid:\s*(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]);
+}

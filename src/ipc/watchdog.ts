@@ -1,0 +1,98 @@
+/**
+ * Judges the folder's owner. It is frozen if one living engine has stopped taking turns. A folder whose owners come and
+ * go, or whose engine is still starting, is not: calls then wait for as long as any engine answers now and then.
+ *
+ * Both times count only while this thread runs, so that a pause of the whole container is not blamed on the owner.
+ */
+import { HeartbeatReader, isServed } from '../ownership/heartbeat.js';
+import type { Launcher } from '../ownership/launcher.js';
+import { Control } from '../ring/control.js';
+import { describeOwner } from './errors.js';
+import { PROTOCOL_VERSION } from './handshake.js';
+
+export const TICK_MS = 500;
+/** Longer than a takeover takes, also on a busy machine. */
+const FROZEN_MS = 5000;
+const SILENT_MAX_MS = 30_000;
+/** After this long without a turn, `open` stops waiting. */
+const LATE_MS = 1000;
+const DESCRIPTION_LIFE_MS = 1000;
+
+/** Whether an engine of our protocol has recovered the ring, but is late with its next turn. */
+export function isOwnerLate(folder: string): boolean {
+  if (!isServed(folder)) return false;
+  const control = new Control(folder);
+  try {
+    const heartbeat = new HeartbeatReader(control);
+    return heartbeat.protocol === PROTOCOL_VERSION && heartbeat.ageMs() >= LATE_MS;
+  } finally {
+    control.close();
+  }
+}
+
+export class Watchdog {
+  readonly #folder: string;
+  readonly #launcher: Launcher;
+  #heartbeat: HeartbeatReader | undefined;
+  #checkedAtMs = 0;
+  #stalledMs = 0;
+  #silentMs = 0;
+  #owner = { description: '', untilMs: 0 };
+
+  constructor(folder: string, launcher: Launcher) {
+    this.#folder = folder;
+    this.#launcher = launcher;
+  }
+
+  get isOwnerFrozen(): boolean {
+    return this.#stalledMs >= FROZEN_MS;
+  }
+
+  /** How long the owner has not answered, or 0 while calls should go on waiting. */
+  get unresponsiveMs(): number {
+    if (this.isOwnerFrozen) return this.#stalledMs;
+    return this.#silentMs > SILENT_MAX_MS ? this.#silentMs : 0;
+  }
+
+  watch(control: Control): void {
+    this.#heartbeat = new HeartbeatReader(control);
+    this.#checkedAtMs = performance.now();
+  }
+
+  /** An engine has sent something. */
+  noteActivity(): void {
+    this.#silentMs = 0;
+  }
+
+  tick(expectsAnswer: boolean): void {
+    this.#silentMs = expectsAnswer ? this.#silentMs + TICK_MS : 0;
+    this.checkHeartbeat();
+  }
+
+  /** Synchronous, so that a thread that is blocked in `push` can still end its stalled engine. */
+  checkHeartbeat(): void {
+    if (!this.#heartbeat) return;
+    const nowMs = performance.now();
+    const elapsedMs = nowMs - this.#checkedAtMs;
+    this.#checkedAtMs = nowMs;
+    const isStalled = this.#heartbeat.ageMs() >= elapsedMs && isServed(this.#folder);
+    this.#stalledMs = isStalled ? this.#stalledMs + Math.min(elapsedMs, 2 * TICK_MS) : 0;
+    this.#launcher.endIfStalled(this.#heartbeat.pid, this.#stalledMs);
+  }
+
+  /** Why accepted pushes are not being stored, if they are not. */
+  describeStall(): string | undefined {
+    const ageMs = this.#heartbeat?.ageMs() ?? 0;
+    if (ageMs < FROZEN_MS) return undefined;
+    const since = `Nothing has been stored in ${this.#folder} for ${Math.round(ageMs / 1000)} s`;
+    return `${since}: its engine${this.describeOwner()} has stalled or cannot start. Accepted messages are kept.`;
+  }
+
+  /** Cheap enough for every refused push. */
+  describeOwner(): string {
+    const nowMs = performance.now();
+    if (nowMs >= this.#owner.untilMs)
+      this.#owner = { description: describeOwner(this.#folder), untilMs: nowMs + DESCRIPTION_LIFE_MS };
+    return this.#owner.description;
+  }
+}

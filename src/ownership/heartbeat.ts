@@ -1,0 +1,86 @@
+/**
+ * How a thread tells, without asking, that an engine is at work. These words are in the ring file:
+ *
+ *   1024  beat: i32, the system's steady clock in ms | pid: i32 | protocol: i32
+ *
+ * They outlive their engine, a reboot and a copy of the folder. So from its first turn on, an engine also holds the
+ * ring file's lock: while that is held, the words are a living engine's, and it has recovered the ring.
+ */
+import { isHeld, tryHold } from '../platform/lock.js';
+import type { OpenFile } from '../platform/open-file.js';
+import { type Control, controlPath } from '../ring/control.js';
+
+const OFFSET = 1024;
+const [BEAT, PID, PROTOCOL] = [0, 1, 2];
+
+function wordsOf(control: Control): Int32Array {
+  return new Int32Array(control.spare.words.buffer, OFFSET, 3);
+}
+
+function steadyMs(): number {
+  return Number(process.hrtime.bigint() / 1_000_000n);
+}
+
+/** Whether a living engine has recovered the ring. It may be frozen. */
+export function isServed(folder: string): boolean {
+  try {
+    // Opening it for writing would wait for a hung disk.
+    return isHeld(controlPath(folder), 'read');
+  } catch {
+    return false;
+  }
+}
+
+export class HeartbeatWriter {
+  readonly #path: string;
+  readonly #words: Int32Array;
+  #lock: OpenFile | undefined;
+
+  constructor(folder: string, control: Control, protocol: number) {
+    this.#path = controlPath(folder);
+    this.#words = wordsOf(control);
+    this.#words[PID] = process.pid;
+    this.#words[PROTOCOL] = protocol;
+  }
+
+  /** After a turn. */
+  beat(): void {
+    Atomics.store(this.#words, BEAT, steadyMs() | 0);
+    // `isServed` holds the lock for a moment, so this may take several beats.
+    this.#lock ??= tryHold(this.#path, 'read');
+  }
+
+  close(): void {
+    this.#lock?.close();
+  }
+}
+
+export class HeartbeatReader {
+  readonly #words: Int32Array;
+  #beat: number | undefined;
+  #beatAtMs = 0;
+  #readAtMs = -Infinity;
+
+  constructor(control: Control) {
+    this.#words = wordsOf(control);
+  }
+
+  get pid(): number {
+    return Atomics.load(this.#words, PID);
+  }
+
+  get protocol(): number {
+    return Atomics.load(this.#words, PROTOCOL);
+  }
+
+  /** The time since an engine last finished a turn. */
+  ageMs(): number {
+    const beat = Atomics.load(this.#words, BEAT);
+    const nowMs = steadyMs();
+    // A container may have a clock of its own, but a new beat is never older than our last look.
+    if (beat !== this.#beat) this.#beatAtMs = Math.max(this.#readAtMs, nowMs - Math.max(0, (nowMs - beat) | 0));
+    this.#beat = beat;
+    this.#readAtMs = nowMs;
+    return nowMs - this.#beatAtMs;
+  }
+}

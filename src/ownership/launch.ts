@@ -1,0 +1,16 @@
+/** What passes between a thread and the engine that it has started. */
+import type { PlainError } from '../base/errors.js';
+import type { Rank } from './rank.js';
+
+/** The engine's one argument, as JSON. */
+export type Launch = Readonly<{
+  folder: string;
+  rank: Rank;
+  isFromWorker: boolean;
+  /** It gets ready, says so, and waits for the present owner to resign. */
+  isSuccessor: boolean;
+  /** It ends if its event loop stands still for this long, in case the thread is not there to end it. */
+  deadlineMs: number;
+}>;
+
+export type LaunchReport = { failed: PlainError } | 'ready';
