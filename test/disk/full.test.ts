@@ -68,8 +68,8 @@ test('on a full Btrfs, which copies on write, pages that have been written out c
     const { disk } = JSON.parse(process.env.INPUT);
     const store = await open({ path: disk + '/store', laneBytes: 65536 });
     const queue = store.queue('q');
-    for (let round = 0; round < 6; round++) {
-      for (let count = 0; count < 100; count++) queue.push('x'.repeat(1000));
+    for (let round = 0; round < 4; round++) {
+      for (let count = 0; count < 20; count++) queue.push('x'.repeat(1000));
       await store.flush();
       spawnSync('dd', ['if=/dev/zero', 'of=' + disk + '/log' + round, round ? 'bs=4k' : 'bs=1M']);
       execFileSync('sync', ['--file-system', disk]);

@@ -50,7 +50,8 @@ test('processes that race to make, extend and fill one file lose none of what th
     }
   `;
   const input = { path, startAtMs: Date.now() + 500 };
-  const racers = range(3).map(() => startScript(racer, input));
+  const slowWrites = () => injecting(context, 'pwrite64', '-e', 'inject=pwrite64:delay_enter=500');
+  const racers = range(3).map(() => startScript(racer, input, slowWrites()));
   for (const { ended } of racers) expect(await ended).toEqual({ code: 0, signal: null });
   const bytes = readFileSync(path);
   const counts = range(2048).map((page) => bytes[page * 4096 + 4095]);
