@@ -6,9 +6,8 @@ import { RELEASE } from '../base/release.js';
 import type { Overflow } from '../base/stats.js';
 import { dataPath, folderError, identityPath, readIdentity } from '../folder/folder.js';
 import { isAlreadyThere } from '../platform/errno.js';
-import { fileIdentity } from '../platform/file-identity.js';
+import { type FileIdentity, fileIdentity } from '../platform/file-identity.js';
 import { checkPlatform } from '../platform/libc.js';
-import { OpenFile } from '../platform/open-file.js';
 import { LANE_MAX_BYTES } from '../ring/lane-file.js';
 import { Handle } from './handle.js';
 import { Session } from './session.js';
@@ -46,7 +45,7 @@ type Shared = { openCount: number; readonly session: Promise<Session>; started?:
 
 /** By folder. On the global object, so that it outlives a hot reload of this module. Each release has its own. */
 const SESSIONS = Symbol.for(`spillway.sessions.${RELEASE}`);
-const globals = globalThis as { [SESSIONS]?: Map<string, Shared> };
+const globals = globalThis as { [SESSIONS]?: Map<FileIdentity, Shared> };
 globals[SESSIONS] ??= new Map();
 const sessions = globals[SESSIONS];
 
@@ -63,11 +62,9 @@ export async function open(options: OpenOptions): Promise<Store> {
     laneBytes = 4 * MiB,
     maxWaitMs = 1000,
   } = options;
-  const { folder, folderFile } = openFolder(path, create);
-  const key = fileIdentity(folderFile.fd);
+  const { folder, key } = findFolder(path, create);
   if (sessions.get(key)?.started?.client.checkFolder() === false) sessions.delete(key);
-  if (sessions.has(key)) folderFile.close();
-  const shared = sessions.get(key) ?? { openCount: 0, session: Session.start(folder, folderFile, laneBytes) };
+  const shared = sessions.get(key) ?? { openCount: 0, session: Session.start(folder, laneBytes) };
   sessions.set(key, shared);
   shared.openCount++;
   const release = async (): Promise<void> => {
@@ -91,7 +88,7 @@ export async function open(options: OpenOptions): Promise<Store> {
   }
 }
 
-function openFolder(path: string, create: boolean): { folder: string; folderFile: OpenFile } {
+function findFolder(path: string, create: boolean): { folder: string; key: FileIdentity } {
   try {
     if (create) makeFolder(path);
     else if (![identityPath(path), dataPath(path)].some((file) => statSync(file, { throwIfNoEntry: false }))) {
@@ -100,7 +97,7 @@ function openFolder(path: string, create: boolean): { folder: string; folderFile
     const folder = realpathSync.native(path);
     readIdentity(folder); // Refuses a file, and a newer format, before anything is touched.
     accessSync(folder, constants.R_OK | constants.W_OK | constants.X_OK);
-    return { folder, folderFile: new OpenFile(folder, 'folder') };
+    return { folder, key: fileIdentity(folder) };
   } catch (error) {
     throw folderError(error, path);
   }

@@ -4,7 +4,6 @@ import { deferred } from '../base/waiting.js';
 import { Board } from '../ipc/board.js';
 import type { Request } from '../ipc/calls.js';
 import { EngineClient } from '../ipc/client.js';
-import type { OpenFile } from '../platform/open-file.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { EventDispatcher } from './events.js';
@@ -19,7 +18,6 @@ export class Session {
   readonly declared = new Set<string>();
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
   readonly readers = new Map<string, number>();
-  readonly #folderFile: OpenFile;
   #nextConsumer = 1;
   #flushing: Promise<unknown> | undefined;
   #nextFlush: Promise<void> | undefined;
@@ -28,15 +26,8 @@ export class Session {
   /** A flush has told of every loss up to this position of the lane. */
   #reportedPosition: number;
 
-  private constructor(
-    folder: string,
-    folderFile: OpenFile,
-    client: EngineClient,
-    events: EventDispatcher,
-    laneBytes: number,
-  ) {
+  private constructor(folder: string, client: EngineClient, events: EventDispatcher, laneBytes: number) {
     this.folder = folder;
-    this.#folderFile = folderFile;
     this.client = client;
     this.events = events;
     this.producer = new Producer(folder, laneBytes, (stalled) => client.wake(stalled));
@@ -50,18 +41,16 @@ export class Session {
     client.onCutOff = () => this.producer.cutOff();
   }
 
-  /** Takes over `folderFile`. */
-  static async start(folder: string, folderFile: OpenFile, laneBytes: number): Promise<Session> {
+  static async start(folder: string, laneBytes: number): Promise<Session> {
     const events = new EventDispatcher();
     const client = EngineClient.connect(folder, (event) => events.dispatch(event));
     try {
       // The ring is ours to touch only once an engine has recovered it.
       await client.callUnlessLate('configure', {});
-      return new Session(folder, folderFile, client, events, laneBytes);
+      return new Session(folder, client, events, laneBytes);
     } catch (error) {
       events.start();
       await client.close();
-      folderFile.close();
       throw error;
     }
   }
@@ -109,7 +98,6 @@ export class Session {
     this.#hasClosedDrained = this.#isDrained();
     this.producer.close();
     await this.client.close();
-    this.#folderFile.close();
   }
 
   #isDrained(): boolean {

@@ -5,7 +5,7 @@ import { installError, SpillwayError } from '../base/errors.js';
 import { errnoName } from './errno.js';
 
 type Koffi = typeof import('koffi');
-type Call = ((...values: (number | bigint | string)[]) => number) & { async(...values: unknown[]): void };
+type Call = (...values: (number | bigint | string)[]) => number;
 
 let loaded: { koffi: Koffi; self: ReturnType<Koffi['load']> } | undefined;
 
@@ -44,14 +44,8 @@ export function addressOf(memory: Uint8Array): bigint {
   return load().koffi.address(memory);
 }
 
-/** `undefined` if this process has no such function. */
-export function addressOfFunction(name: string): bigint | undefined {
-  const { self } = load();
-  try {
-    return self.symbol(name);
-  } catch {
-    return undefined;
-  }
+export function addressOfFunction(name: string): bigint {
+  return load().self.symbol(name);
 }
 
 /** This thread's `napi_env`. */

@@ -2,17 +2,19 @@
  * Descriptors that end with their thread, however it ends, and that no child inherits.
  *
  * Node closes a terminated worker's descriptors only under `trackUnmanagedFds`, and a lock that is left open is held
- * for good. So each descriptor gets a cleanup hook that calls C's `close`, and Node, which would close it a second
- * time, never learns of it. V8 stops a thread only where a JavaScript function or a loop's turn begins, so none may
- * come between the two C calls that open, or the two that close.
+ * for good. So in a worker each descriptor gets a cleanup hook that calls C's `close`, and Node, which would close it a
+ * second time, never learns of it. V8 stops a thread only where a JavaScript function or a loop's turn begins, so none
+ * may come between the two C calls that open, or the two that close.
  */
-import { constants, readFileSync, writeFileSync } from 'node:fs';
+import { close, closeSync, constants, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { constants as system } from 'node:os';
+import { isMainThread } from 'node:worker_threads';
 import { handOver } from './file-owner.js';
 import { addressOfFunction, lastErrno, libc, nodeEnvironment, systemError } from './libc.js';
 
 const { O_APPEND, O_CREAT, O_DIRECTORY, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY } = constants;
 const O_CLOEXEC = 0o2000000;
+const PERMISSIONS = 0o600;
 /** `grow`: made if it is missing, and a write can only add to its end. */
 const MODES = {
   read: O_RDONLY,
@@ -30,6 +32,24 @@ const calls = libc({
 });
 let closeAddress: bigint | undefined;
 
+function openHooked(path: string, flags: number): number {
+  const { open, addHook } = calls();
+  const environment = nodeEnvironment();
+  closeAddress ??= addressOfFunction('close');
+  let fd: number;
+  do fd = open(path, flags | O_CLOEXEC, PERMISSIONS);
+  while (fd < 0 && lastErrno() === system.errno.EINTR);
+  if (fd < 0) throw systemError('open', lastErrno(), path);
+  addHook(environment, closeAddress, fd);
+  return fd;
+}
+
+function closeHooked(fd: number): void {
+  const { close, removeHook } = calls();
+  removeHook(nodeEnvironment(), closeAddress as bigint, fd);
+  close(fd);
+}
+
 export class OpenFile {
   /** For `node:fs`, but never for its `close`. */
   readonly fd: number;
@@ -37,30 +57,23 @@ export class OpenFile {
 
   /** Only this user can read a file that it makes. */
   constructor(path: string, mode: OpenMode) {
-    const { open, addHook } = calls();
-    const environment = nodeEnvironment();
-    closeAddress ??= addressOfFunction('close') as bigint;
-    do this.fd = open(path, MODES[mode] | O_CLOEXEC, 0o600);
-    while (this.fd < 0 && lastErrno() === system.errno.EINTR);
-    if (this.fd < 0) throw systemError('open', lastErrno(), path);
-    addHook(environment, closeAddress, this.fd);
+    this.fd = isMainThread ? openSync(path, MODES[mode], PERMISSIONS) : openHooked(path, MODES[mode]);
     if (MODES[mode] & O_CREAT) handOver(path);
   }
 
   close(): void {
-    this.#close(calls().close);
+    this.#close(closeSync);
   }
 
+  /** Only on a main thread does this not wait. */
   closeInBackground(): void {
-    const { close } = calls();
-    this.#close((fd) => close.async(fd, () => {}));
+    this.#close((fd) => close(fd, () => {}));
   }
 
-  #close(close: (fd: number) => void): void {
+  #close(closeOnMainThread: (fd: number) => void): void {
     if (!this.#isOpen) return;
     this.#isOpen = false;
-    calls().removeHook(nodeEnvironment(), closeAddress as bigint, this.fd);
-    close(this.fd);
+    (isMainThread ? closeOnMainThread : closeHooked)(this.fd);
   }
 }
 

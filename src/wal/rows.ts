@@ -12,7 +12,6 @@
 import { ABORT, open, type RootDatabase } from 'lmdb';
 import { SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
-import { openUninherited } from '../platform/inheritance.js';
 import { withFile } from '../platform/open-file.js';
 import { reserve } from '../platform/reserve.js';
 import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
@@ -222,5 +221,6 @@ function openDatabase(path: string): RootDatabase<Buffer, number[]> {
     maxFreeSpaceToLoad: 50_000,
     maxFreeSpaceToRetain: 0,
   } as const;
-  return openUninherited(path, () => open<Buffer, number[]>(options));
+  // LMDB leaves the file inheritable, so this must never run in a process of the application's.
+  return open(options);
 }
