@@ -7,7 +7,7 @@ import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { installError, messageOf, type PlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
-import { blockUntilEnded, hasMissedDeadline, spawnDetached } from '../platform/child-process.js';
+import { blockUntilEnded, hasMissedDeadline, killAtOnce, spawnDetached } from '../platform/child-process.js';
 import type { Launch, LaunchReport } from './launch.js';
 
 export class EngineProcess {
@@ -54,7 +54,7 @@ export class EngineProcess {
 
   /** Loses nothing: what it had not committed is still in the lanes. */
   kill(): void {
-    this.#child.kill('SIGKILL');
+    killAtOnce(this.#child);
   }
 
   /** Only while this thread is exiting. */

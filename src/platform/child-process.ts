@@ -58,6 +58,10 @@ export function renewDeadline(timeoutMs: number): void {
   calls().alarm(Math.ceil(timeoutMs / 1000));
 }
 
+export function killAtOnce(child: ChildProcess): void {
+  child.kill('SIGKILL');
+}
+
 export function hasMissedDeadline(child: ChildProcess): boolean {
   return child.signalCode === 'SIGALRM';
 }

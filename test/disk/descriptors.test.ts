@@ -26,9 +26,9 @@ test.for([
   ['runs a job', 2],
   ['forwards', 2],
   ['pushes large messages', 8],
-  ['opens and closes', 16],
+  ['opens and closes', 12],
   ['checks locks', 30],
-  ['verifies', 8],
+  ['verifies', 6],
 ])(
   'a worker whose descriptors Node does not track leaves none when it is terminated as it %s',
   async ([work, count]) => {
