@@ -49,6 +49,7 @@ export class HandlerFeed<T> extends Feed<T> {
 
   /** Keeps its slot while there are jobs, which spares each job a trip through the limiter. */
   async #work(): Promise<void> {
+    this.running.readClock();
     for (let jobs = this.#startBatch(); jobs; jobs = this.#startBatch()) {
       try {
         const handled = this.running.inContext(this.#handle, jobs);
@@ -60,7 +61,9 @@ export class HandlerFeed<T> extends Feed<T> {
       }
       this.#busyCount--;
       const turn = this.yieldIfDue();
-      if (turn) await turn;
+      if (!turn) continue;
+      await turn;
+      this.running.readClock();
     }
   }
 

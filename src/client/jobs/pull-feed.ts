@@ -43,6 +43,7 @@ export class PullFeed<T> extends Feed<T> implements JobStream<T> {
     const turn = this.yieldIfDue();
     if (turn) await turn;
     while (!this.isClosing) {
+      this.running.readClock();
       const value = this.startNext();
       if (value) {
         this.#last = value;

@@ -13,7 +13,7 @@ import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
 export class RunningJobs<T> implements Outcomes<T> {
   /** Since the feed last cleared them. */
   readonly ended = { count: 0, busyMs: 0 };
-  /** The clock at the last start or outcome. */
+  /** The clock at the last outcome or `readClock`. A job that starts right after another ends needs no new reading. */
   lastSeenMs = 0;
   /** The context in which the consumer was started, for each call into the user's code. */
   readonly inContext = captureContext();
@@ -32,6 +32,11 @@ export class RunningJobs<T> implements Outcomes<T> {
     return this.#jobs.length;
   }
 
+  /** Call this before `start` if time has passed since the last outcome. */
+  readClock(): void {
+    this.lastSeenMs = performance.now();
+  }
+
   /** `undefined` if the engine has taken the job back, or it cannot be decoded. */
   start(region: Region, offset: number, cell: number, stamp: number): RunningJob<T> | undefined {
     if (!this.#session.board.move(cell, stamp, CellState.OFFERED, CellState.STARTED)) return undefined;
@@ -46,7 +51,6 @@ export class RunningJobs<T> implements Outcomes<T> {
       );
       return undefined;
     }
-    this.lastSeenMs = performance.now();
     const run: Run = {
       cell,
       stamp,
@@ -129,7 +133,7 @@ export class RunningJobs<T> implements Outcomes<T> {
     }
     run.slot = -1;
     if (run.timer) clearTimeout(run.timer);
-    this.lastSeenMs = performance.now();
+    this.readClock();
     this.ended.count++;
     this.ended.busyMs += this.lastSeenMs - run.startedAtMs;
     this.#onEnd();
