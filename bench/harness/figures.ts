@@ -1,5 +1,5 @@
 /** What a round can measure, and how it is written. */
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { createHistogram } from 'node:perf_hooks';
 
 export function formatNumber(value: number): string {
@@ -29,7 +29,7 @@ export const METRICS = {
   open: { label: 'open', format: formatMs },
   recovery: { label: 'caught up in', format: formatMs },
   memory: { label: 'anonymous memory', format: formatMb },
-  heap: { label: 'heaps', format: formatMb },
+  heap: { label: 'heap and engine', format: formatMb },
   backlog: { label: 'backlog', format: formatNumber },
   cpu: { label: 'CPU', format: (share: number) => `${formatNumber(share * 100)}%` },
   messageSize: { label: 'size', format: (bytes: number) => `${formatNumber(bytes)} B` },
@@ -56,15 +56,37 @@ export function percentilesOf(samplesMs: Iterable<number>): Figures {
   return { p50: at(50), p99: at(99), p999: at(99.9), max: at(100) };
 }
 
-/** Leaves out mapped files, which the kernel can take back. */
-export function anonymousBytes(): number {
-  return Number(/RssAnon:\s*(\d+)/.exec(readFileSync('/proc/self/status', 'utf8'))?.[1]) * 1024;
+/** The engines that this process's main thread has started. */
+function enginePids(): string[] {
+  const children = readFileSync(`/proc/self/task/${process.pid}/children`, 'utf8').match(/\d+/g) ?? [];
+  return children.filter((pid) => readFileSync(`/proc/${pid}/comm`, 'utf8').startsWith('spillway-engine'));
 }
 
-/** Of this thread and its workers, so that the engine's heap counts. */
+function sum(values: number[]): number {
+  return values.reduce((total, value) => total + value, 0);
+}
+
+function anonymousBytesOf(pid: string): number {
+  return Number(/RssAnon:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1] ?? 0) * 1024;
+}
+
+/** Of this process and its engine. Leaves out mapped files, which the kernel can take back. */
+export function anonymousBytes(): number {
+  return sum(['self', ...enginePids()].map(anonymousBytesOf));
+}
+
+/** This thread's heap, and all of the engine's anonymous memory, since its heap cannot be read from here. */
 export function heapBytes(): number {
-  type ThreadReport = { javascriptHeap: { usedMemory: number }; workers: ThreadReport[] };
   globalThis.gc?.();
-  const main = process.report.getReport() as unknown as ThreadReport;
-  return [main, ...main.workers].reduce((sum, thread) => sum + thread.javascriptHeap.usedMemory, 0);
+  return process.memoryUsage().heapUsed + sum(enginePids().map(anonymousBytesOf));
+}
+
+/** Of this process and its engine. */
+export function cpuMs(): number {
+  const { user, system } = process.cpuUsage();
+  const threads = enginePids().flatMap((pid) =>
+    readdirSync(`/proc/${pid}/task`).map((id) => `/proc/${pid}/task/${id}`),
+  );
+  const engineNs = sum(threads.map((thread) => Number.parseInt(readFileSync(`${thread}/schedstat`, 'utf8'), 10)));
+  return (user + system) / 1000 + engineNs / 1e6;
 }

@@ -4,7 +4,7 @@ import { open } from 'spillway';
 import { listDestination } from '../contenders/brokers.js';
 import { openRedisList } from '../contenders/peers.js';
 import { fill, openQueue, QUEUE, stock } from '../contenders/spillway.js';
-import { anonymousBytes, type Figures } from '../harness/figures.js';
+import { anonymousBytes, cpuMs, type Figures } from '../harness/figures.js';
 import { checkCount, checkHeld } from '../harness/messages.js';
 import { startRemote } from '../harness/remote.js';
 import { aiming, type Contender, type Row, scaled } from '../harness/row.js';
@@ -55,10 +55,9 @@ const idle: Contender = {
       await opened.queue.onEmpty();
       await checkHeld(list, 100);
       await sleep(context.count / 5);
-      const before = process.cpuUsage();
+      const beforeMs = cpuMs();
       await sleep(context.count);
-      const { user, system } = process.cpuUsage(before);
-      return { cpu: (user + system) / 1000 / context.count };
+      return { cpu: (cpuMs() - beforeMs) / context.count };
     };
   },
 };

@@ -1,6 +1,9 @@
 /** Starting our own programs as child processes, and what their endings mean. */
 import { type ChildProcess, spawn } from 'node:child_process';
+import { existsSync } from 'node:fs';
 import { constants } from 'node:os';
+import { isSea } from 'node:sea';
+import { SpillwayError } from '../base/errors.js';
 import { libc } from './libc.js';
 
 const CRASH_SIGNALS = new Set<unknown>(['SIGSEGV', 'SIGBUS', 'SIGABRT', 'SIGILL', 'SIGFPE', 'SIGTRAP']);
@@ -14,14 +17,24 @@ const calls = libc({
   waitpid: 'int waitpid(int, uintptr_t, int)',
 });
 
+function nodePath(): string {
+  // It would start the application again, which would start another.
+  if (isSea()) {
+    const message = 'Spillway runs its engine with the `node` program, so it cannot be part of a single executable.';
+    throw new SpillwayError('ERR_UNSUPPORTED_PLATFORM', message);
+  }
+  // An upgrade may have removed the program that is running.
+  return existsSync(process.execPath) ? process.execPath : '/proc/self/exe';
+}
+
 /** The application's flags and preloads are not for a child. Reading its certificates would add 30 ms to the start. */
 function environment(): NodeJS.ProcessEnv {
-  return { ...process.env, NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined };
+  return { ...process.env, NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined, ELECTRON_RUN_AS_NODE: '1' };
 }
 
 /** The child has a session of its own, so neither Ctrl-C nor Ctrl-Z reaches it. */
 export function spawnDetached(args: readonly string[]): ChildProcess {
-  return spawn(process.execPath, args, {
+  return spawn(nodePath(), args, {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     detached: true,
     cwd: '/',
@@ -34,7 +47,7 @@ export function spawnDetached(args: readonly string[]): ChildProcess {
  * until it has ended even if we die first.
  */
 export function spawnUnderLock(args: readonly string[], lockFd: number | undefined, timeoutMs: number): ChildProcess {
-  return spawn(process.execPath, [...args, String(process.pid)], {
+  return spawn(nodePath(), [...args, String(process.pid)], {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc', lockFd ?? 'ignore'],
     env: environment(),
     timeout: timeoutMs,

@@ -1,4 +1,4 @@
-import { readFileSync, rmSync } from 'node:fs';
+import { copyFileSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { open } from 'spillway';
 import { describe, expect, test } from 'vitest';
@@ -161,6 +161,18 @@ test('an engine process outlasts Ctrl-C and SIGTERM, and ends with its parent', 
   await parent.kill();
   await expect.poll(() => isRunning(engine)).toBe(false);
   expect((await statsOf((await openStore({ path })).store, 'q')).waiting).toBe(1);
+});
+
+test('a process whose node program has been removed can still take over', async () => {
+  const path = tempFolder();
+  const program = join(tempFolder(), 'node');
+  copyFileSync(process.execPath, program);
+  const owner = await startPeer('process').open({ path });
+  const standby = await startPeer('process', ['sh', '-c', `shift; exec ${program} "$@"`, 'sh']).open({ path });
+  rmSync(program);
+  await owner.run(({ store }) => store.close());
+  await standby.run(({ store, queue }) => queue.push(1) && store.flush());
+  expect([await standby.run(() => process.execPath), await standby.events()]).toEqual([program, []]);
 });
 
 test('deleting the lock and the socket as if they were stale never leaves two engines at work', async () => {
