@@ -1,4 +1,5 @@
 /** Runs an engine as its folder's owner: the lock, the socket, the files that must stay in place, and the way out. */
+import { createRequire } from 'node:module';
 import { installError, SpillwayError } from '../base/errors.js';
 import { dataPath, folderError, ownerLockPath, readIdentity } from '../folder/folder.js';
 import { PROTOCOL_VERSION } from '../ipc/handshake.js';
@@ -30,7 +31,10 @@ export interface OwnerListener {
 /** Resolves when the engine has stopped, or at once if another has the folder. The process must then end. */
 export async function own({ folder, rank, isSuccessor }: Launch, listener: OwnerListener): Promise<void> {
   try {
-    if (isSuccessor) await loadStorage().then(listener.onReady);
+    if (isSuccessor) {
+      loadStorage();
+      listener.onReady();
+    }
     const lock = await takeOwnerLock(folder, isSuccessor ? SUCCESSOR_WAIT_MS : 0);
     if (!lock) return;
     const server = new Server(folder, rank);
@@ -45,11 +49,14 @@ export async function own({ folder, rank, isSuccessor }: Launch, listener: Owner
   }
 }
 
-/** An engine that loses the election does not pay for these. */
-function loadStorage(): Promise<[typeof import('./engine.js'), typeof import('../recovery/open.js')]> {
-  return Promise.all([import('./engine.js'), import('../recovery/open.js')]).catch((error: unknown) =>
-    Promise.reject(installError('lmdb', error)),
-  );
+/** An engine that loses the election does not pay for these. `require` loads them sooner than `import` does. */
+function loadStorage(): [typeof import('./engine.js'), typeof import('../recovery/open.js')] {
+  const require = createRequire(import.meta.url);
+  try {
+    return [require('./engine.js'), require('../recovery/open.js')];
+  } catch (error) {
+    throw installError('lmdb', error);
+  }
 }
 
 async function runEngine(
@@ -60,7 +67,7 @@ async function runEngine(
   listener: OwnerListener,
 ): Promise<void> {
   const sinceMs = Date.now() - FILE_CLOCK_SLACK_MS;
-  const [{ Engine }, { openDataFile }] = await loadStorage();
+  const [{ Engine }, { openDataFile }] = loadStorage();
   let dataFile: Awaited<ReturnType<typeof openDataFile>> | undefined;
   let engine: Engine | undefined;
   try {

@@ -37,7 +37,7 @@ export class Server {
   readonly #clients = new Set<Client>();
   /** Such as what recovery found: for the first client, and for those that return after a takeover. */
   readonly #earlyEvents: EngineEvent[] = [];
-  readonly #returnByMs = performance.now() + RETURN_MS;
+  #returnByMs = Infinity;
   #hasHadClient = false;
   #serving: { storeId: string; handler: CallHandler } | undefined;
 
@@ -55,6 +55,7 @@ export class Server {
   /** Welcomes those that wait, and all who come later. */
   serve(storeId: string, handler: CallHandler): void {
     this.#serving = { storeId, handler };
+    this.#returnByMs = performance.now() + RETURN_MS;
     for (const client of this.#clients) this.#welcome(client);
   }
 
