@@ -89,8 +89,7 @@ export class Server {
     socket.on('data', (chunk: Buffer) => frames.read(chunk) || socket.destroy());
     socket.on('close', () => {
       this.#clients.delete(client);
-      // A script may have come, set its limits and gone while we were frozen.
-      for (const [id, { name }] of client.calls) if (name !== 'configure') this.#cancel(client, id);
+      for (const id of client.calls.keys()) this.#cancel(client, id);
       this.#serving?.handler.disconnected();
     });
   }
