@@ -14,7 +14,7 @@ export type { DeadLetter, MessageState, StoredMessage } from './client/messages.
 export { type OpenOptions, open } from './client/open.js';
 export type { EncodedMessage, PushOptions } from './client/push-options.js';
 export type { ListOptions, Queue } from './client/queue.js';
-export type { Health, QueueOptions, Store } from './client/store.js';
+export type { Health, MetricsOptions, QueueOptions, StatsOptions, Store } from './client/store.js';
 export {
   BlockedError,
   type Destination,

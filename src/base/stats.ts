@@ -27,6 +27,9 @@ export interface QueueStats {
   oldestAgeMs: number;
   usedBytes: number;
   paused: boolean;
+  /** Its own limits, where it has them. */
+  maxBytes?: number;
+  overflow?: Overflow;
   totals: QueueTotals;
   /** Over the last few seconds. */
   pushedPerSecond: number;
@@ -40,6 +43,9 @@ export interface StoreStats {
   usageRatio: number;
   /** When the store will be full if it keeps growing as in the last few seconds; `null` if it is not growing. */
   fullInMs: number | null;
+  /** Of all queues, listed or not. Here `waiting` includes active messages. */
+  queueCount: number;
+  messages: { waiting: number; delayed: number; dead: number };
   queues: Record<string, QueueStats>;
 }
 

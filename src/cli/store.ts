@@ -45,9 +45,15 @@ export function withQueue<Result>(
 ): Promise<Result> {
   const name = args.operands[1];
   return withStore(args, async (store) => {
-    const stats = knownQueue(await store.stats(), name);
+    const stats = knownQueue(await statsWith(store, [name]), name);
     return work(store.queue(name), stats, store);
   });
+}
+
+/** The store's figures, with those of `names` if it has such queues, however long they have been idle. */
+export async function statsWith(store: Store, names: readonly string[]): Promise<StoreStats> {
+  const stats = await store.stats();
+  return names.every((name) => Object.hasOwn(stats.queues, name)) ? stats : store.stats({ includeIdle: true });
 }
 
 /** A mistyped name must not pass for an empty queue. */

@@ -56,7 +56,8 @@ export class Handle {
     }
     const reader = start(() => {
       this.readers.delete(reader);
-      readers.set(queue, (readers.get(queue) ?? 0) - step);
+      if (readers.get(queue) === step) readers.delete(queue);
+      else readers.set(queue, (readers.get(queue) ?? 0) - step);
       client.release();
     });
     this.readers.add(reader);

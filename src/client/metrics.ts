@@ -15,6 +15,13 @@ const STORE_METRICS: readonly Metric<StoreStats & { accepting: boolean }>[] = [
   ['buffer_used_bytes', 'gauge', 'The size of all stored messages.', (store) => store.usedBytes],
   ['buffer_max_bytes', 'gauge', 'The cap on stored messages.', (store) => store.maxBytes],
   [
+    'buffer_messages',
+    'gauge',
+    'The messages of all queues, listed or not; waiting includes active.',
+    ({ messages }) => Object.entries(messages).map(([state, value]) => ({ state, value })),
+  ],
+  ['queues', 'gauge', 'How many queues the store knows, listed or not.', (store) => store.queueCount],
+  [
     'buffer_full_in_seconds',
     'gauge',
     'When the store will be full at its growth of the last few seconds; +Inf if it is not growing.',
@@ -86,8 +93,8 @@ function formatFamily<Source>(
     const reading = read(source);
     const samples: Sample[] = typeof reading === 'number' ? [{ value: reading }] : reading;
     for (const { value, suffix = '', state } of samples) {
-      const labels = label && `{${label}${state ? `,state="${state}"` : ''}}`;
-      text += `spillway_${name}${suffix}${labels} ${value === Infinity ? '+Inf' : value}\n`;
+      const labels = [label, state && `state="${state}"`].filter(Boolean).join();
+      text += `spillway_${name}${suffix}${labels && `{${labels}}`} ${value === Infinity ? '+Inf' : value}\n`;
     }
   }
   return text;

@@ -58,7 +58,7 @@ export function toExtras(options: PushOptions, nowMs: number): Extras | undefine
   return freshExtras(dueAt, ttlMs === undefined ? 0 : nowMs + Math.ceil(ttlMs), priority, labels);
 }
 
-function freshExtras(dueAt: number, expiresAt: number, priority: number, labels: string): Extras {
+export function freshExtras(dueAt: number, expiresAt: number, priority: number, labels: string): Extras {
   return { dueAt, expiresAt, priority, attempts: 0, crashes: 0, uncounted: 0, labels, failure: '' };
 }
 

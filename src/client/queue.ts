@@ -10,14 +10,15 @@ import {
   required,
   rule,
 } from '../base/options.js';
-import type { Outcome } from '../base/stats.js';
+import type { Outcome, QueueStats } from '../base/stats.js';
 import type { Destination } from '../destinations/contract.js';
 import type { Cursor, Reply, StoredState } from '../ipc/calls.js';
-import { Kind } from '../ring/envelope.js';
+import { hasReaderError } from '../ipc/errors.js';
+import { Kind, type QueueSettings } from '../ring/envelope.js';
 import { type Forwarder, ForwardLoop } from './forwarder/forwarder.js';
 import { type ForwardOptions, forwardSettings } from './forwarder/options.js';
 import { QueueSource } from './forwarder/queue-source.js';
-import type { Handle } from './handle.js';
+import type { Handle, Reader } from './handle.js';
 import type { Consumer } from './jobs/feed.js';
 import { HandlerFeed, type Handling } from './jobs/handler-feed.js';
 import type { HeldJob, Job } from './jobs/job.js';
@@ -62,6 +63,11 @@ export class Queue<T = unknown> {
     this.#pusher = new Pusher(handle, name, Kind[codec]);
   }
 
+  /** @internal Use `store.queue`. */
+  configure(settings: QueueSettings): void {
+    this.#pusher.configure(settings);
+  }
+
   /** Accepts a message and returns its id. From here it survives the death of this process. If it throws, nothing was stored. */
   push(value: T, options?: PushOptions): string {
     return this.#pusher.push(value, options, true) as string;
@@ -85,7 +91,7 @@ export class Queue<T = unknown> {
   /** Sends the queue on to a broker. Every process may call this: one forwards, and the rest stand by. */
   forward(destination: Destination<T>, options: ForwardOptions = {}): Forwarder {
     const settings = forwardSettings(destination, options);
-    return this.#handle.addReader(this.name, 'forwarder', (ended) => {
+    return this.#addReader('forwarder', (ended) => {
       return new ForwardLoop(
         new QueueSource(this.#handle.session, this.name, destination, ended),
         destination,
@@ -120,11 +126,7 @@ export class Queue<T = unknown> {
   pull(options: PullOptions = {}): JobStream<T> {
     const settings = jobSettings('pull', options, PULL_RULES);
     const { session } = this.#handle;
-    return this.#handle.addReader(
-      this.name,
-      'consumer',
-      (ended) => new PullFeed<T>(session, this.name, settings, ended),
-    );
+    return this.#addReader('consumer', (ended) => new PullFeed<T>(session, this.name, settings, ended));
   }
 
   /** Stops every consumer and forwarder of this queue, in all processes, until `resume`. It is stored, and pushes go on. */
@@ -188,7 +190,11 @@ export class Queue<T = unknown> {
     checkValue('retryDead', 'ids', ids, idList);
     let count = 0;
     for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
-      count += await this.#handle.call('retryDead', { queue: this.name, ids: ids.slice(start, start + IDS_PER_CALL) });
+      for (let rest = ids.slice(start, start + IDS_PER_CALL); rest.length > 0; ) {
+        const step: Reply<'retryDead'> = await this.#handle.call('retryDead', { queue: this.name, ids: rest });
+        count += step.count;
+        rest = step.rest;
+      }
     }
     return count;
   }
@@ -204,25 +210,54 @@ export class Queue<T = unknown> {
     return this.#sweep('purge', options.state);
   }
 
+  /** Deletes the queue with its messages, limits, totals and history. Refused while it has a consumer or a forwarder. */
+  async remove(): Promise<void> {
+    // The engine forgets a consumer that is paused.
+    if (this.#handle.session.readers.has(this.name)) throw hasReaderError(this.name);
+    // Delayed messages first, since they become waiting ones by themselves.
+    for (const swept of ['delayed', 'dead', 'waiting'] as const) await this.#sweep('purge', swept, true);
+    await this.#handle.call('remove', { queue: this.name });
+    this.#pusher.settings = undefined;
+  }
+
+  /** This queue's figures alone. */
+  async stats(): Promise<QueueStats> {
+    const { queues } = await this.#handle.call('stats', {
+      names: [this.name],
+      queueLimit: 0,
+      idleLimit: 0,
+      from: undefined,
+    });
+    return queues[0][1];
+  }
+
   /** The last 100 job outcomes, newest first. */
   history(): Promise<Outcome[]> {
     return this.#handle.call('history', { queue: this.name });
   }
 
-  #consume(settings: JobSettings, handling: Handling<T>): Consumer {
-    const { session } = this.#handle;
-    return this.#handle.addReader(
-      this.name,
-      'consumer',
-      (ended) => new HandlerFeed(session, this.name, settings, handling, ended),
-    );
+  #addReader<Started extends Reader>(role: 'consumer' | 'forwarder', start: (ended: () => void) => Started): Started {
+    const reader = this.#handle.addReader(this.name, role, start);
+    this.#pusher.announceReader();
+    return reader;
   }
 
-  async #sweep(action: 'purge' | 'revive', swept: StoredState): Promise<number> {
+  #consume(settings: JobSettings, handling: Handling<T>): Consumer {
+    const { session } = this.#handle;
+    return this.#addReader('consumer', (ended) => new HandlerFeed(session, this.name, settings, handling, ended));
+  }
+
+  async #sweep(action: 'purge' | 'revive', swept: StoredState, isRemoving = false): Promise<number> {
     let count = 0;
     let from: Cursor | undefined;
     do {
-      const step: Reply<'sweep'> = await this.#handle.call('sweep', { queue: this.name, action, state: swept, from });
+      const step: Reply<'sweep'> = await this.#handle.call('sweep', {
+        queue: this.name,
+        action,
+        state: swept,
+        from,
+        isRemoving,
+      });
       count += step.count;
       from = step.next;
     } while (from);

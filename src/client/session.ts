@@ -7,6 +7,7 @@ import { EngineClient } from '../ipc/client.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { EventDispatcher } from './events.js';
+import { Limiter } from './limits/limiter.js';
 
 export class Session {
   readonly folder: string;
@@ -14,8 +15,7 @@ export class Session {
   readonly events: EventDispatcher;
   readonly producer: Producer;
   readonly board: Board;
-  /** The queues whose names this lane has told the engine. */
-  readonly declared = new Set<string>();
+  readonly limiter: Limiter;
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
   readonly readers = new Map<string, number>();
   #nextConsumer = 1;
@@ -32,6 +32,7 @@ export class Session {
     this.events = events;
     this.producer = new Producer(folder, laneBytes, (stalled) => client.wake(stalled));
     this.#reportedPosition = this.producer.position;
+    this.limiter = new Limiter(this.producer, (queue) => this.readers.has(queue));
     this.board = new Board(this.producer.control.spare);
     client.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
     client.watchdog.watch(this.producer.control);
@@ -57,7 +58,7 @@ export class Session {
 
   /** Limits that a frozen owner cannot take now are set when it goes on. Until then the stored ones hold. */
   async configure(limits: Request<'configure'>): Promise<void> {
-    const { maxBytes, dropsOldest } = this.producer.limits();
+    const { maxBytes, dropsOldest } = this.limiter.lookAtStore();
     // The stored limits must not get to drop a message that these would have kept.
     const mustWait = dropsOldest && (limits.overflow === 'reject' || (limits.maxBytes ?? 0) > maxBytes);
     await (mustWait ? this.client.call('configure', limits) : this.client.callUnlessLate('configure', limits));

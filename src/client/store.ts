@@ -1,18 +1,43 @@
 import { EventEmitter } from 'node:events';
 import { SpillwayError } from '../base/errors.js';
 import type { CodecName } from '../base/message.js';
-import { type CloseOptions, checkOptions, closeTimeoutMs, oneOf } from '../base/options.js';
-import type { StoreStats } from '../base/stats.js';
+import {
+  boolean,
+  type CloseOptions,
+  checkOptions,
+  closeTimeoutMs,
+  either,
+  integer,
+  oneOf,
+  type Rule,
+  rule,
+} from '../base/options.js';
+import type { Overflow, StoreStats } from '../base/stats.js';
 import { closedError } from '../ipc/errors.js';
 import type { StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
+import { describeRefusal } from './limits/refusals.js';
 import { formatMetrics } from './metrics.js';
-import { describeRefusal } from './pusher.js';
 import { Queue } from './queue.js';
+import { FEW_QUEUES, IDLE_LISTED, readStats } from './stats.js';
 
 export interface QueueOptions {
   /** How values become bytes. Default `'json'`. A Uint8Array is always stored as it is. */
   codec?: CodecName;
+  /** A cap of the queue's own, within the store's; `Infinity` lifts it. Default: as stored, else none. */
+  maxBytes?: number;
+  /** What happens to this queue at either cap. Default: as stored, else what the store says. */
+  overflow?: Overflow;
+}
+
+export interface StatsOptions {
+  /** List every queue that has no message and no reader, also in a store of over a thousand queues. */
+  includeIdle?: boolean;
+}
+
+export interface MetricsOptions {
+  /** The most queues that get series of their own. Default 1,000. */
+  maxQueues?: number;
 }
 
 export interface Health {
@@ -23,7 +48,18 @@ export interface Health {
 const NAME_PATTERN = /^[^\p{Cc}\p{Cs}]{1,200}$/u;
 /** With less than this share of `maxBytes` left, the store counts as full. */
 const FULL_MARGIN = 0.01;
-const QUEUE_RULES = { codec: oneOf('json', 'msgpack', 'raw') };
+/** So that asking for a queue by name is cheap, and the names that were ever asked for do not fill the heap. */
+const CACHED_NAMES_MAX = 2048;
+const atLeast = (min: number): Rule =>
+  either(
+    integer(min),
+    rule('Infinity', (value) => value === Infinity),
+  );
+const QUEUE_RULES = {
+  codec: oneOf('json', 'msgpack', 'raw'),
+  maxBytes: atLeast(1024),
+  overflow: oneOf('reject', 'drop-oldest'),
+};
 
 export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable {
   /** The folder, as an absolute path without symbolic links. */
@@ -31,7 +67,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   readonly #handle: Handle;
   readonly #release: () => Promise<void>;
   readonly #unwatch: () => void;
-  readonly #queues = new Map<string, Partial<Record<CodecName, Queue>>>();
+  #queues = new Map<string, Partial<Record<CodecName, Queue>>>();
   #closing: Promise<{ remaining: number }> | undefined;
 
   /** @internal Use `open`. */
@@ -47,7 +83,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   queue<T = unknown>(name: string, options: QueueOptions = {}): Queue<T> {
     checkOptions('queue', options, QUEUE_RULES);
     if (this.#handle.isClosed) throw closedError();
-    const { codec = 'json' } = options;
+    const { codec = 'json', maxBytes, overflow } = options;
     let byCodec = this.#queues.get(name);
     if (!byCodec) {
       if (typeof name !== 'string' || !NAME_PATTERN.test(name)) {
@@ -55,10 +91,18 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
         throw new SpillwayError('ERR_INVALID_QUEUE_NAME', message);
       }
       byCodec = {};
+      if (this.#queues.size >= CACHED_NAMES_MAX) this.#queues = new Map([...this.#queues].slice(CACHED_NAMES_MAX / 4));
       this.#queues.set(name, byCodec);
     }
     byCodec[codec] ??= new Queue(this.#handle, name, codec);
-    return byCodec[codec] as Queue<T>;
+    const queue = byCodec[codec] as Queue<T>;
+    if (maxBytes !== undefined || overflow !== undefined) {
+      queue.configure({
+        ...(maxBytes && { maxBytes: maxBytes === Infinity ? null : maxBytes }),
+        ...(overflow && { overflow }),
+      });
+    }
+    return queue;
   }
 
   /** Resolves once all that this thread has pushed is durable. Callers share one sync. */
@@ -67,23 +111,30 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   }
 
   /** For the whole folder, including everything accepted before the call. */
-  async stats(): Promise<StoreStats> {
-    const stats = await this.#handle.call('stats', { names: [...this.#queues.keys()] });
-    return { ...stats, queues: Object.fromEntries(stats.queues) };
+  async stats(options: StatsOptions = {}): Promise<StoreStats> {
+    checkOptions('stats', options, { includeIdle: boolean });
+    const names = this.#lastNames(this.#queues.size <= FEW_QUEUES ? FEW_QUEUES : IDLE_LISTED);
+    const allUpTo = options.includeIdle ? Infinity : FEW_QUEUES;
+    return readStats(this.#handle, { names, queueLimit: Infinity, idleLimit: IDLE_LISTED, allUpTo });
   }
 
   /** The figures of `stats` and `health` in the Prometheus text format. */
-  async metrics(): Promise<string> {
-    return formatMetrics(await this.stats(), this.health().accepting);
+  async metrics(options: MetricsOptions = {}): Promise<string> {
+    checkOptions('metrics', options, { maxQueues: atLeast(0) });
+    const { maxQueues = 1000 } = options;
+    // Those that were only asked for must not crowd out those that hold messages.
+    const names = this.#lastNames(Math.min(IDLE_LISTED, Math.floor(maxQueues / 10)));
+    const stats = await readStats(this.#handle, { names, queueLimit: maxQueues, idleLimit: IDLE_LISTED });
+    return formatMetrics(stats, this.health().accepting);
   }
 
   /** Whether a push would be accepted and stored now. A broker outage is not unhealthy. */
   health(): Health {
     const handle = this.#handle;
     if (handle.isClosing) return { accepting: false, reason: 'The store is closed.' };
-    const { producer, client } = handle.session;
-    const wantedBytes = Math.max(handle.refusedBytes, producer.limits().maxBytes * FULL_MARGIN);
-    const refusal = producer.refusal(wantedBytes) ?? (producer.isStalled() ? 'lane-full' : undefined);
+    const { producer, client, limiter } = handle.session;
+    const isFull = limiter.freeBytes() < Math.max(handle.refusedBytes, limiter.store.maxBytes * FULL_MARGIN);
+    const refusal = producer.refusal() ?? (isFull ? 'store-full' : producer.isStalled() ? 'lane-full' : undefined);
     const reason = refusal ? describeRefusal(refusal, handle) : client.watchdog.describeStall();
     return reason ? { accepting: false, reason } : { accepting: true };
   }
@@ -99,6 +150,10 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     await this.close();
   }
 
+  #lastNames(count: number): string[] {
+    return [...this.#queues.keys()].slice(Math.max(0, this.#queues.size - count));
+  }
+
   async #close(timeoutMs: number): Promise<{ remaining: number }> {
     const handle = this.#handle;
     handle.isClosing = true;
@@ -106,11 +161,10 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       // Running jobs may still push.
       if (handle.readers.size > 0) await Promise.all([...handle.readers].map((reader) => reader.finish(timeoutMs)));
       handle.markClosed();
-      const { queues } = await handle.session.client.call('stats', { names: [] });
+      const request = { names: [], queueLimit: 0, idleLimit: 0, from: undefined };
+      const { messages } = await handle.session.client.call('stats', request);
       handle.session.checkNothingLost();
-      return {
-        remaining: queues.reduce((sum, [, { waiting, delayed, active }]) => sum + waiting + delayed + active, 0),
-      };
+      return { remaining: messages.waiting + messages.delayed };
     } finally {
       handle.markClosed();
       handle.session.client.closeCallsOf(handle);

@@ -1,5 +1,5 @@
 import type { EngineEvent } from '../ipc/calls.js';
-import type { WalContext } from '../wal/record-row.js';
+import type { Budget, WalContext } from '../wal/context.js';
 
 export interface Clock {
   /** Milliseconds since 1970, for due times and expiry. May jump. */
@@ -13,10 +13,19 @@ export interface Context extends WalContext {
   /** Read once per turn. */
   readonly nowMs: number;
   readonly steadyMs: number;
-  /** The disk is full, so a turn must move little: a move needs room for both copies. */
-  readonly isShortOfSpace: boolean;
-  /** False for a while after a move has found no room. Whatever would make one waits, or it would fail every turn. */
+  /** Counts the samples from which rates are worked out. */
+  readonly sampleNumber: number;
+  /** What counts against `maxBytes` beside the messages. */
+  readonly overheadBytes: number;
+  /** How many queues this turn may change for one purpose. */
+  readonly queuesPerTurn: number;
+  /** False for a while after a turn has found no room. Whatever needs some waits, or it would fail every turn. */
+  readonly mayWrite: boolean;
+  /** The same for retries and dead letters, which also wait for the next turn once this one has made enough. */
   readonly mayMove: boolean;
+  noteMove(sizeBytes: number): void;
+  /** For one purpose. On a full disk it is small, since a move needs room for both copies. */
+  newBudget(): Budget;
   /** Sent if the turn commits. */
   emit(event: EngineEvent): void;
   /** Run if the turn commits. */
@@ -27,3 +36,12 @@ export interface Context extends WalContext {
 /** A call's answer when it cannot be given yet. It is asked again each turn. */
 export const NOT_YET: unique symbol = Symbol('not yet');
 export type NotYet = typeof NOT_YET;
+
+/** The same, when nothing but a change to one queue can help. It is not asked again until then. */
+export class UntilChange {
+  readonly queue: { onChange: (() => void) | undefined };
+
+  constructor(queue: UntilChange['queue']) {
+    this.queue = queue;
+  }
+}

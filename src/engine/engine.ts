@@ -6,28 +6,32 @@
  * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
  * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
  * E5  Moving a message takes room for a second copy. If that is what does not fit, turns go on without moves too.
+ * E6  Any other exception is a bug of ours. If one call caused it, that call fails; otherwise the engine ends.
  */
-import type { PlainError } from '../base/errors.js';
+import { type PlainError, toPlainError } from '../base/errors.js';
 import { Board } from '../ipc/board.js';
 import type { Call, EngineEvent } from '../ipc/calls.js';
 import { currentBoot } from '../platform/boot.js';
 import { keepFile } from '../recovery/quarantine.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
-import { Admission, type Control } from '../ring/control.js';
+import { Admission, type Control, type LimitChanges } from '../ring/control.js';
 import type { Intake, IntakeResult } from '../ring/intake.js';
 import type { DataFile } from '../wal/data-file.js';
+import { isStorageFault } from '../wal/faults.js';
 import { storedMarks } from '../wal/schema.js';
 import type { Clock } from './context.js';
 import { IntakeBudget } from './intake-budget.js';
+import { internalError } from './internal-error.js';
 import { Monitor } from './monitor.js';
 import { Catalog, readStoreRow } from './queues/catalog.js';
-import { dropOldest } from './queues/overflow.js';
 import { Service } from './service.js';
 import { Turn } from './turn.js';
 import { WaitingCalls } from './waiting-calls.js';
 
 /** `busy`: more work is ready now. `active`: this turn moved messages. */
 export type Pace = 'busy' | 'active' | 'idle';
+
+type Outcome = Readonly<{ taken: IntakeResult | undefined; limits: LimitChanges }>;
 
 const BUSY_BYTES = 2 ** 18;
 const MOVE_RETRY_MS = 1000;
@@ -95,17 +99,17 @@ export class Engine {
     }
     this.#isUrged = false;
 
-    let taken: IntakeResult | undefined;
+    let outcome: Outcome | undefined;
     try {
       this.#dataFile.transact(() => {
-        taken = this.#work(takesIn, checksLiveness);
-        return { messageCount: (turn.catalog as Catalog).messageCount, hasAdded: !!taken?.sizeBytes };
+        outcome = this.#work(takesIn, checksLiveness);
+        return { messageCount: (turn.catalog as Catalog).messageCount, hasAdded: !!outcome.taken?.sizeBytes };
       });
     } catch (error) {
       this.#recover(error, takesIn);
       return takesIn ? 'busy' : 'idle';
     }
-    const pace = this.#afterCommit(this.#service as Service, taken);
+    const pace = this.#afterCommit(this.#service as Service, outcome as Outcome);
     if (this.#isStopping || !this.#dataFile.maintain(turn.steadyMs)) return pace;
     this.#isUrged = true;
     return 'busy';
@@ -138,7 +142,7 @@ export class Engine {
   }
 
   /** E1 */
-  #work(takesIn: boolean, checksLiveness: boolean): IntakeResult | undefined {
+  #work(takesIn: boolean, checksLiveness: boolean): Outcome {
     const service = this.#service ?? this.#load();
     const { catalog } = service;
     if (!this.#hasStarted) {
@@ -146,24 +150,32 @@ export class Engine {
       catalog.row.lanes = [];
       catalog.recordMarks(this.#intake.marks(), this.#control.nextTicket());
     }
+    const turn = this.#turn;
     const taken = takesIn ? this.#takeIn(catalog) : undefined;
     this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
-    service.jobs.collect();
+    service.jobs.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
-    if (this.#turn.mayMove) catalog.advance();
-    if (catalog.row.overflow === 'drop-oldest' && !dropOldest(catalog)) this.#isUrged = true;
+    if (turn.mayWrite) service.timers.advance();
+    service.overflow.apply();
     service.dispatch.preempt();
     this.#answerCalls(service, taken?.belowTicket ?? this.#storedBelowTicket);
+    service.housekeeping.repack((queue, from, to) => service.jobs.relocate(queue, from, to));
+    service.quotas.settle();
+    catalog.flushQueues();
+    service.housekeeping.tidy(this.#isStopping);
+    service.timers.update();
     this.#monitor.checkPressure(catalog);
-    if (checksLiveness) for (const queue of catalog.queues.values()) queue.history.save(this.#isStopping);
     if (this.#isStopping && !this.#trouble) catalog.row.boot = null;
-    catalog.flush();
-    return taken;
+    this.#dataFile.limit(catalog.row.maxBytes);
+    const limits = service.quotas.changes();
+    catalog.finishTurn();
+    return { taken, limits };
   }
 
   #load(): Service {
     const catalog = new Catalog(this.#turn);
     this.#turn.catalog = catalog;
+    this.#turn.measure();
     // A commit that reported failure may have happened all the same, and its records must not be taken twice.
     const marks = storedMarks(catalog.row);
     for (const [lane, { position }] of this.#intake.marks())
@@ -176,12 +188,15 @@ export class Engine {
   #takeIn(catalog: Catalog): IntakeResult {
     const sink = {
       accept: catalog.accept.bind(catalog),
+      get hasEnough(): boolean {
+        return catalog.hasEnough;
+      },
       damaged: (path: string, position: number): void => {
         const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path, position)}`;
         this.#turn.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
       },
     };
-    const taken = this.#intake.read(sink, this.#budget.bytes);
+    const taken = this.#intake.read(sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
     if (taken.marks.size > 0) catalog.recordMarks(taken.marks, taken.belowTicket);
     return taken;
   }
@@ -192,16 +207,15 @@ export class Engine {
   }
 
   /** E2 */
-  #afterCommit(service: Service, taken: IntakeResult | undefined): Pace {
+  #afterCommit(service: Service, { taken, limits }: Outcome): Pace {
     const turn = this.#turn;
-    const hasLeftovers = taken !== undefined && taken.sizeBytes >= this.#budget.bytes;
     this.#hasStarted = true;
     if (taken) {
       this.#storedBelowTicket = taken.belowTicket;
       this.#budget.succeeded();
-      if (!hasLeftovers) this.#trouble = undefined;
+      if (!taken.isCutShort) this.#trouble = undefined;
     }
-    this.#control.publishLimits(service.catalog.limits(), this.#trouble?.admission, () => {
+    this.#control.publishLimits(limits, this.#trouble?.admission ?? Admission.OPEN, () => {
       if (taken) this.#intake.release(taken);
     });
     const movedAny = turn.commit() || !!taken?.sizeBytes;
@@ -210,37 +224,46 @@ export class Engine {
       this.#sideSweepAtMs = turn.steadyMs + SIDE_SWEEP_MS;
       this.#intake.removeSideFiles();
     }
-    this.#wakeAt = this.#turn.mayMove ? service.catalog.wakeAt() : Infinity;
-    if (hasLeftovers || this.#isUrged || this.#wakeAt <= turn.nowMs || (taken?.sizeBytes ?? 0) >= BUSY_BYTES)
+    this.#wakeAt = turn.mayWrite ? service.timers.wakeAt : Infinity;
+    const hasNewOverhead = this.#dataFile.rows.writeCount > 0 && turn.measure();
+    const hasMore =
+      hasNewOverhead || service.overflow.isDue || service.housekeeping.isDue || (turn.mayWrite && !turn.mayMove);
+    if (hasMore || taken?.isCutShort || this.#wakeAt <= turn.nowMs || (taken?.sizeBytes ?? 0) >= BUSY_BYTES) {
+      this.#isUrged = true;
       return 'busy';
+    }
     // A turn's later calls can free what an earlier one waits for, and so can time under a rate limit.
-    this.#isUrged = movedAny || this.#isAnyoneThrottled(service);
+    this.#isUrged = movedAny || this.#calls.hasWoken || this.#calls.isAnyoneThrottled;
     return movedAny ? 'active' : 'idle';
   }
 
-  #isAnyoneThrottled({ jobs }: Service): boolean {
-    for (const { queue } of jobs.allConsumers()) if (queue.backlog.waitingCount > 0 && !queue.row.paused) return true;
-    return false;
-  }
-
-  /** E3, E4, E5 */
+  /** E3, E4, E5, E6 */
   #recover(error: unknown, tookIn: boolean): void {
     this.#service = undefined;
     this.#turn.abandon();
+    const culprit = this.#calls.current;
+    this.#calls.current = undefined;
+    this.#calls.wakeAll();
+    if (!isStorageFault(error)) {
+      if (!culprit) throw internalError(error);
+      this.#calls.fail(culprit, toPlainError(internalError(error), 'ERR_INTERNAL'));
+      this.#isUrged = true;
+      return;
+    }
     const trouble = this.#dataFile.afterFailure(error);
     const isDiskFull = trouble.code === 'ERR_DISK_FULL';
     if (trouble.code !== this.#trouble?.code) this.#emit({ event: 'error', detail: trouble });
     this.#trouble = { ...trouble, admission: isDiskFull ? Admission.DISK_FULL : Admission.FAILING };
-    this.#control.refuse(this.#trouble.admission);
+    this.#control.setAdmission(this.#trouble.admission);
     this.#wakeAt = Infinity;
     this.#isUrged = tookIn;
     if (tookIn) {
       this.#budget.failed(this.#clock.steadyMs(), this.#dataFile.rows.writtenBytes);
       return;
     }
-    if (isDiskFull && this.#turn.mayMove) {
-      this.#turn.moveAtMs = this.#clock.steadyMs() + MOVE_RETRY_MS;
-      this.#budget.pauseUntil(this.#turn.moveAtMs);
+    if (isDiskFull && this.#turn.mayWrite) {
+      this.#turn.writeAtMs = this.#clock.steadyMs() + MOVE_RETRY_MS;
+      this.#budget.pauseUntil(this.#turn.writeAtMs);
       this.#isUrged = true;
       return;
     }

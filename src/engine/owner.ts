@@ -102,7 +102,7 @@ function watchFiles(folder: string, control: Control, ownership: FolderWatch): (
   return () => {
     const lost = contents.findMissing();
     if (lost) {
-      control.refuse(Admission.FAILING); // A thread that pushes without yielding would learn of it in no other way.
+      control.setAdmission(Admission.FAILING); // A thread that pushes without yielding would learn of it in no other way.
       throw vanishedError(lost);
     }
     // One look later, so that if the whole folder is being deleted, the check above sees it first.

@@ -2,23 +2,29 @@
 import { SpillwayError } from '../base/errors.js';
 import type { Board } from '../ipc/board.js';
 import type { Answer, CallName, Request } from '../ipc/calls.js';
-import { unknownCallError } from '../ipc/errors.js';
+import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
+import { messageCountOf, newQueueRow } from '../wal/schema.js';
 import { BatchLeases } from './batches/leases.js';
-import { type Context, NOT_YET, type NotYet } from './context.js';
+import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
 import { JobDispatch } from './jobs/dispatch.js';
-import { JobLeases } from './jobs/leases.js';
+import { JobLeases, ticketOfLease } from './jobs/leases.js';
 import type { Monitor } from './monitor.js';
 import { list, retryDead, sweep } from './queues/browse.js';
 import type { Catalog } from './queues/catalog.js';
+import { Housekeeping } from './queues/housekeeping.js';
+import { OverflowPolicy } from './queues/overflow.js';
 import type { QueueState } from './queues/queue-state.js';
+import { Quotas } from './queues/quotas.js';
+import { Timers } from './queues/timers.js';
+import { StatsReader } from './stats.js';
 
 /** How far this turn has stored the lanes, and how far pushes have got. */
 export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
 
 /** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
 type Handlers = {
-  [Name in CallName]: (request: Request<Name>, tickets: Tickets) => Answer<Name> | NotYet | SpillwayError;
+  [Name in CallName]: (request: Request<Name>, tickets: Tickets) => Answer<Name> | NotYet | UntilChange | SpillwayError;
 };
 
 export class Service {
@@ -26,15 +32,26 @@ export class Service {
   readonly jobs: JobLeases;
   readonly dispatch: JobDispatch;
   readonly batches: BatchLeases;
+  readonly timers: Timers;
+  readonly quotas: Quotas;
+  readonly overflow: OverflowPolicy;
+  readonly housekeeping: Housekeeping;
+  readonly #stats: StatsReader;
   readonly #context: Context;
   readonly #monitor: Monitor;
 
   /** Inside a transaction. */
   constructor(context: Context, catalog: Catalog, board: Board, monitor: Monitor) {
     this.catalog = catalog;
+    catalog.resume();
     this.batches = new BatchLeases(context, catalog);
     this.jobs = new JobLeases(context, catalog, board);
     this.dispatch = new JobDispatch(context, catalog, this.jobs);
+    this.timers = new Timers(context, catalog);
+    this.quotas = new Quotas(context, catalog, monitor);
+    this.overflow = new OverflowPolicy(context, catalog, this.quotas);
+    this.housekeeping = new Housekeeping(context, catalog);
+    this.#stats = new StatsReader(context, catalog, this.jobs, monitor);
     this.#context = context;
     this.#monitor = monitor;
   }
@@ -49,31 +66,36 @@ export class Service {
       const { row } = this.catalog;
       row.maxBytes = maxBytes ?? row.maxBytes;
       row.overflow = overflow ?? row.overflow;
+      this.overflow.isDue = true;
       return null;
     },
     flush: () => null,
-    stats: ({ names }) => {
-      const asked = new Set(names.map((name) => this.catalog.byName(name)));
-      return this.#monitor.stats(this.catalog, this.jobs, (queue) => asked.has(queue) || this.#isInUse(queue));
-    },
+    stats: (request) => this.#stats.read(request),
     empty: (request, tickets) => {
       const queue = this.catalog.byName(request.queue);
-      if (queue.row.backlog.count > 0 || (request.delayedToo && queue.row.delayed.count > 0)) return NOT_YET;
+      if (queue.row.backlog.count > 0 || (request.delayedToo && queue.row.delayed.count > 0))
+        return new UntilChange(queue);
       // The last job may have pushed another just before it finished, and that one may still be in its lane.
       queue.emptyAtTicket ??= tickets.next();
       return tickets.storedBelow >= queue.emptyAtTicket ? null : NOT_YET;
     },
     list: (request) => {
       const queue = this.#touch(request);
-      return list(queue, request, this.jobs.notRunning(queue));
+      return list(queue, request, new Set(this.jobs.notRunning(queue).map(ticketOfLease)));
     },
     sweep: (request) => {
       const queue = this.#touch(request);
+      if (request.isRemoving && queue.hasReader) return hasReaderError(queue.name);
+      if (request.isRemoving) this.batches.putBack(queue, () => true);
       if (request.state === 'waiting')
         for (const consumer of this.jobs.consumersOf(queue)) this.jobs.withdraw(consumer);
-      return sweep(queue, request, this.catalog.row);
+      return sweep(queue, request, this.catalog.row, this.#context);
     },
-    retryDead: (request) => retryDead(this.#touch(request), request.ids),
+    remove: (request) => {
+      const queue = this.catalog.byName(request.queue);
+      return queue.hasReader ? hasReaderError(queue.name) : this.#remove(queue);
+    },
+    retryDead: (request) => retryDead(this.#touch(request), request.ids, this.#context.newBudget()),
     history: ({ queue }) => this.catalog.byName(queue).history.newestFirst(),
     verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {
@@ -97,7 +119,7 @@ export class Service {
     },
     claim: (request) => {
       const queue = this.catalog.byName(request.queue);
-      return this.#refuseForwarder(queue) ?? (this.batches.claim(queue, request) ? null : NOT_YET);
+      return this.#refuseForwarder(queue) ?? this.batches.claim(queue, request);
     },
     takeBatch: (request) => {
       const queue = this.catalog.byName(request.queue);
@@ -112,7 +134,7 @@ export class Service {
       return null;
     },
     report: (request) => {
-      this.#monitor.report(this.catalog.byName(request.queue), request);
+      this.#monitor.report(this.#touch(request), request);
       return null;
     },
   };
@@ -121,9 +143,20 @@ export class Service {
     return this.catalog.touch(this.catalog.byName(queue));
   }
 
-  #isInUse(queue: QueueState): boolean {
-    const { totals, paused, forwarder } = queue.row;
-    return totals.pushed + queue.usedBytes > 0 || paused || !!forwarder || this.jobs.consumersOf(queue).length > 0;
+  #remove(queue: QueueState): null {
+    const { row } = this.catalog.touch(queue);
+    // What was pushed meanwhile belongs to a new queue of the same name.
+    const pushed = messageCountOf(row);
+    Object.assign(row, {
+      totals: { ...newQueueRow().totals, pushed },
+      paused: false,
+      maxBytes: undefined,
+      overflow: undefined,
+    });
+    queue.usage.hasNewLimits = true;
+    if (pushed > 0) queue.history.delete();
+    else this.catalog.delete(queue);
+    return null;
   }
 
   #refuseForwarder(queue: QueueState): SpillwayError | undefined {

@@ -1,18 +1,25 @@
 import type { EngineEvent } from '../ipc/calls.js';
 import { keepBytes } from '../recovery/quarantine.js';
 import type { Intake } from '../ring/intake.js';
+import { Budget } from '../wal/context.js';
 import type { DataFile } from '../wal/data-file.js';
+import { overheadOf, queuesPerTurnOf, turnBytesOf } from '../wal/disk-bound.js';
 import type { Key } from '../wal/keys.js';
 import type { Rows } from '../wal/rows.js';
 import type { Clock, Context } from './context.js';
 import type { Catalog } from './queues/catalog.js';
 
+const SHORT_BYTES = 2 ** 17;
+
 /** The current turn: its clock readings, and the effects that wait for its commit. */
 export class Turn implements Context {
   nowMs = 0;
   steadyMs = 0;
-  /** No message is moved before this steady time. */
-  moveAtMs = 0;
+  /** Nothing that needs room is done before this steady time. */
+  writeAtMs = 0;
+  sampleNumber = 0;
+  overheadBytes = 0;
+  queuesPerTurn = Infinity;
   catalog: Catalog | undefined;
   readonly #folder: string;
   readonly #dataFile: DataFile;
@@ -20,6 +27,7 @@ export class Turn implements Context {
   readonly #emit: (event: EngineEvent) => void;
   /** Asking the kernel costs three system calls, so an answer is kept until the next liveness check. */
   readonly #liveness = new Map<number, boolean>();
+  #movedBytes = 0;
   #events: EngineEvent[] = [];
   #effects: (() => void)[] = [];
 
@@ -34,17 +42,41 @@ export class Turn implements Context {
     return this.#dataFile.rows;
   }
 
-  get isShortOfSpace(): boolean {
-    return this.#dataFile.isShort;
+  /** How much this turn writes for one purpose. */
+  get turnBytes(): number {
+    return turnBytesOf(this.catalog?.row.maxBytes ?? Infinity);
+  }
+
+  get mayWrite(): boolean {
+    return this.steadyMs >= this.writeAtMs;
   }
 
   get mayMove(): boolean {
-    return this.steadyMs >= this.moveAtMs;
+    return this.mayWrite && this.#movedBytes < this.turnBytes;
+  }
+
+  noteMove(sizeBytes: number): void {
+    this.#movedBytes += sizeBytes;
+  }
+
+  newBudget(): Budget {
+    return new Budget(this.#dataFile.isShort ? SHORT_BYTES : this.turnBytes);
+  }
+
+  /** After a commit. True if the overhead has changed, which threads have yet to be told. */
+  measure(): boolean {
+    const { maxBytes, sums } = (this.catalog as Catalog).row;
+    const liveBytes = this.#dataFile.liveBytes();
+    const beforeBytes = this.overheadBytes;
+    this.overheadBytes = overheadOf(liveBytes, sums.usedBytes);
+    this.queuesPerTurn = queuesPerTurnOf(liveBytes, maxBytes);
+    return this.overheadBytes !== beforeBytes;
   }
 
   begin(clock: Clock): void {
     this.nowMs = clock.wallMs();
     this.steadyMs = clock.steadyMs();
+    this.#movedBytes = 0;
   }
 
   /** Events go first, so that whoever gets a reply has heard what led to it. Returns whether there was any effect. */
@@ -87,7 +119,7 @@ export class Turn implements Context {
   }
 
   damaged(key: Key, bytes: Buffer, lostCount: number): void {
-    const name = this.catalog?.queues.get(key[1])?.name;
+    const name = this.catalog?.loaded.get(key[1])?.name;
     const place = name === undefined ? 'A row' : `A row of the queue ${JSON.stringify(name)}`;
     const loss = lostCount === 1 ? '1 message in it is lost' : `${lostCount} messages in it are lost`;
     const kept = keepBytes(this.#folder, `row-${key.join('-')}`, bytes);

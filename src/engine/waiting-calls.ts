@@ -1,67 +1,130 @@
 import { fromPlainError, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import type { Call, CallName, Request } from '../ipc/calls.js';
-import { type Context, NOT_YET } from './context.js';
+import { type Context, NOT_YET, UntilChange } from './context.js';
 
 /** These see everything that was accepted before they were made. */
-const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'verify']);
+const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'remove', 'verify']);
 /** Their callers would only ask again, so they wait out a failing disk. */
 const PATIENT = new Set<CallName>(['empty', 'takeJobs', 'failJob', 'claim', 'takeBatch', 'settle', 'rewind', 'report']);
 
-/** The calls that have no reply yet, in the order they came, and which of them a turn may answer. */
+type Queue = UntilChange['queue'];
+
+interface Waiting {
+  readonly call: Call;
+  readonly arrival: number;
+  /** The ticket counter when it arrived. */
+  readonly ticket: number;
+  parkedOn: Queue | undefined;
+}
+
+/**
+ * The calls that have no reply yet, and which of them a turn may answer. One that waits for its queue to change is
+ * parked, so that idle readers cost a turn nothing.
+ */
 export class WaitingCalls {
+  /** Some have been woken since they were last asked. */
+  hasWoken = false;
+  /** In the last turn, a consumer was left waiting for jobs that are there. */
+  isAnyoneThrottled = false;
+  /** The one that is being answered. */
+  current: Call | undefined;
   readonly #context: Context;
-  /** With the ticket counter when each arrived. */
-  readonly #calls = new Map<Call, number>();
+  readonly #calls = new Map<Call, Waiting>();
+  readonly #ready = new Set<Waiting>();
+  readonly #parked = new Map<Queue, Set<Waiting>>();
+  #arrivalCount = 0;
 
   constructor(context: Context) {
     this.#context = context;
   }
 
   add(call: Call, nextTicket: number): void {
-    this.#calls.set(call, BEHIND_PUSHES.has(call.name) ? nextTicket : 0);
+    const ticket = BEHIND_PUSHES.has(call.name) ? nextTicket : 0;
+    const waiting = { call, arrival: this.#arrivalCount++, ticket, parkedOn: undefined };
+    this.#calls.set(call, waiting);
+    this.#ready.add(waiting);
   }
 
   delete(call: Call): void {
+    const waiting = this.#calls.get(call);
+    if (!waiting) return;
     this.#calls.delete(call);
+    this.#ready.delete(waiting);
+    const { parkedOn } = waiting;
+    const others = parkedOn && this.#parked.get(parkedOn);
+    if (parkedOn && others?.delete(waiting) && others.size === 0) this.#wake(parkedOn);
   }
 
   clear(): void {
-    this.#calls.clear();
+    for (const call of this.#calls.keys()) this.delete(call);
   }
 
-  /** A call leaves the list, and gets its reply, only if the turn commits. */
+  /** For a failed turn, whose queues are thrown away. */
+  wakeAll(): void {
+    for (const queue of this.#parked.keys()) this.#wake(queue);
+  }
+
+  /** In the order they came. A call leaves the list, and gets its reply, only if the turn commits. */
   answer(storedBelowTicket: number, trouble: PlainError | undefined, ask: (call: Call) => unknown): void {
-    const isHeldBack = this.#context.mayMove ? undefined : movesAndFollowers();
-    for (const [call, ticket] of this.#calls) {
-      const isBehind = ticket > storedBelowTicket;
-      if (isHeldBack?.(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
+    this.hasWoken = false;
+    this.isAnyoneThrottled = false;
+    if (this.#ready.size === 0) return;
+    const isHeldBack = movesAndFollowers(this.#context);
+    for (const waiting of [...this.#ready].sort((left, right) => left.arrival - right.arrival)) {
+      const { call } = waiting;
+      const isBehind = waiting.ticket > storedBelowTicket;
+      if (isHeldBack(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
+      this.current = call;
       // While the lanes cannot be stored, a flush fails and the other calls show what is in the store.
       const answer = isBehind && trouble && call.name === 'flush' ? fromPlainError(trouble) : ask(call);
-      if (answer === NOT_YET) continue;
-      this.#context.afterCommit(() => {
-        this.#calls.delete(call);
-        if (answer instanceof SpillwayError) call.fail(toPlainError(answer, answer.code));
-        else call.reply(answer);
-      });
+      this.current = undefined;
+      if (answer instanceof UntilChange) this.#park(waiting, answer.queue);
+      else if (answer === NOT_YET) this.isAnyoneThrottled ||= call.name === 'takeJobs';
+      else this.#context.afterCommit(() => this.#reply(call, answer));
     }
   }
 
   failImpatient(trouble: PlainError): void {
-    for (const call of this.#calls.keys()) {
-      if (PATIENT.has(call.name)) continue;
-      this.#calls.delete(call);
-      call.fail(trouble);
+    for (const call of this.#calls.keys()) if (!PATIENT.has(call.name)) this.fail(call, trouble);
+  }
+
+  fail(call: Call, error: PlainError): void {
+    this.delete(call);
+    call.fail(error);
+  }
+
+  #reply(call: Call, answer: unknown): void {
+    this.delete(call);
+    if (answer instanceof SpillwayError) call.fail(toPlainError(answer, answer.code));
+    else call.reply(answer);
+  }
+
+  #park(waiting: Waiting, queue: Queue): void {
+    this.#ready.delete(waiting);
+    waiting.parkedOn = queue;
+    this.#parked.set(queue, (this.#parked.get(queue) ?? new Set()).add(waiting));
+    queue.onChange ??= () => this.#wake(queue);
+  }
+
+  #wake(queue: Queue): void {
+    queue.onChange = undefined;
+    for (const waiting of this.#parked.get(queue) ?? []) {
+      waiting.parkedOn = undefined;
+      this.#ready.add(waiting);
+      this.hasWoken = true;
     }
+    this.#parked.delete(queue);
   }
 }
 
 /**
- * Picks out, from calls in their order, those that end in a retry or a dead letter. A forwarder's later calls go with
- * them, or settling the rest of a batch would count its refused messages as delivered.
+ * Picks out, from calls in their order, those that end in a retry or a dead letter for which this turn has no room. A
+ * forwarder's later calls go with them, or settling the rest of a batch would count its refused messages as delivered.
  */
-function movesAndFollowers(): (call: Call) => boolean {
+function movesAndFollowers(context: Context): (call: Call) => boolean {
   const stopped = new Set<string>();
   return ({ name, request }) => {
+    if (context.mayMove) return false;
     if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind') return name === 'failJob';
     const { queue, failures } = request as Request<'settle'>;
     if (failures) stopped.add(queue);

@@ -40,6 +40,14 @@ export function saltOf(storeId: string): number {
 
 /** The store's id, kept outside LMDB so that an emptied data file is noticed. `undefined` if missing or unreadable. */
 export function readIdentity(folder: string): string | undefined {
+  return readIdentityFile(folder)?.id;
+}
+
+export function identityFormat(folder: string): number | undefined {
+  return readIdentityFile(folder)?.format;
+}
+
+function readIdentityFile(folder: string): { format: number; id: string } | undefined {
   let identity: { format?: unknown; id?: unknown } | null;
   try {
     identity = JSON.parse(new TextDecoder().decode(readWholeFile(identityPath(folder))));
@@ -47,8 +55,9 @@ export function readIdentity(folder: string): string | undefined {
     if (error instanceof SyntaxError || isMissing(error)) return undefined;
     throw error;
   }
-  refuseNewerFormat(Number(identity?.format) || 0, identityPath(folder));
-  return typeof identity?.id === 'string' ? identity.id : undefined;
+  const format = Number(identity?.format) || 0;
+  refuseNewerFormat(format, identityPath(folder));
+  return typeof identity?.id === 'string' ? { format, id: identity.id } : undefined;
 }
 
 export function writeIdentity(folder: string, id: string): void {

@@ -6,7 +6,7 @@
  * and after a takeover they are the leases.
  *
  *   cell | stamp × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
- *          rank × 65536 + solo × 32768 + index: i32 | block sequence: f64 | queue key: f64 |
+ *          rank × 65536 + solo × 32768 + address's index: i32 | address's sequence: f64 | queue key: f64 |
  *
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
  *                       └─ either side ─► RETURNED ◄─ consumer ─┘
@@ -14,7 +14,7 @@
  * B1  Every move is a compare-and-swap that includes the stamp, which is new for each offer. So the engine can take
  *     back a job that has not started, even from a blocked thread, and a stale consumer can change nothing.
  * B2  A cell is cleared only after the commit that records its outcome.
- * B3  Block sequences are never reused, so a cell that power loss left stale still states a true, older fact.
+ * B3  Addresses are never reused, so a cell that power loss left stale still states a true, older fact.
  */
 import { checksum } from '../base/checksum.js';
 import type { Region } from '../base/region.js';
@@ -22,7 +22,7 @@ import type { Region } from '../base/region.js';
 export const CellState = { FREE: 0, OFFERED: 1, STARTED: 2, DONE: 3, RETURNED: 4 } as const;
 export type CellState = (typeof CellState)[keyof typeof CellState];
 
-export const CELL_COUNT = 16_384;
+export const CELL_COUNT = 32_768;
 export const STAMP_LIMIT = 2 ** 28;
 const CELL_WORDS = 10;
 const STATE_MASK = 7;

@@ -21,8 +21,14 @@ export type BatchName = { epoch: string; number: number };
 export interface Calls {
   configure: { request: { maxBytes?: number | undefined; overflow?: Overflow | undefined }; reply: null };
   flush: { request: object; reply: null };
-  /** `names` are listed even if nothing was ever pushed to them. Entries, since a queue may be called `__proto__`. */
-  stats: { request: { names: string[] }; reply: Omit<StoreStats, 'queues'> & { queues: [string, QueueStats][] } };
+  /**
+   * `names` are listed even if nothing was ever pushed to them, then others up to `queueLimit`, of which `idleLimit` may
+   * have no message or reader; any number of them if the store has at most `allUpTo` queues. Entries, since a queue may be called `__proto__`.
+   */
+  stats: {
+    request: { names: string[]; queueLimit: number; idleLimit: number; allUpTo?: number; from: Cursor | undefined };
+    reply: Omit<StoreStats, 'queues'> & { queues: [string, QueueStats][]; next: Cursor | undefined };
+  };
   /** Replies once nothing is waiting or active, nor delayed if `delayedToo`. */
   empty: { request: OnQueue & { delayedToo: boolean }; reply: null };
   /** `active` holds the indexes of the records that are out with someone. */
@@ -32,10 +38,17 @@ export interface Calls {
   };
   /** One step of a change to every message that was in a state when the first step began. */
   sweep: {
-    request: OnQueue & { action: 'purge' | 'revive'; state: StoredState; from: Cursor | undefined };
+    request: OnQueue & {
+      action: 'purge' | 'revive';
+      state: StoredState;
+      from: Cursor | undefined;
+      isRemoving?: boolean;
+    };
     reply: { count: number; next: Cursor | undefined };
   };
-  retryDead: { request: OnQueue & { ids: string[] }; reply: number };
+  /** The last step of removing a queue, after sweeps with `isRemoving`. All of them are refused while it has a reader. */
+  remove: { request: OnQueue; reply: null };
+  retryDead: { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
   history: { request: OnQueue; reply: Outcome[] };
   /** Reads a page of the data file's rows, and says what is wrong with them. */
   verify: {

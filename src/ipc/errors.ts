@@ -29,3 +29,10 @@ export function unresponsiveError(folder: string, silentMs: number): SpillwayErr
       'It may be stopped, or its disk stalled. Accepted messages are kept; try again, or end that process.',
   );
 }
+
+export function hasReaderError(queue: string): SpillwayError {
+  return new SpillwayError(
+    'ERR_IN_USE',
+    `The queue ${JSON.stringify(queue)} cannot be removed while it has a consumer or a forwarder. Close them first.`,
+  );
+}

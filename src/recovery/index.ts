@@ -19,6 +19,7 @@ import { newStoreRow, type StoreRow } from '../wal/schema.js';
 import { check, holdsStore, refuseNewerFiles, repair } from './repair.js';
 import { recoverRing } from './replay.js';
 import type { SalvageReport, VerifyReport } from './reports.js';
+import { shutOutEarlierRelease } from './upgrade.js';
 import { verifyThroughOwner } from './verify-live.js';
 import { emptyLostGroup, verifyRing } from './verify-ring.js';
 
@@ -92,6 +93,7 @@ async function verifyAtRest(folder: string, lockFd: number): Promise<VerifyRepor
 }
 
 async function salvageAtRest(folder: string, lockFd: number): Promise<SalvageReport> {
+  shutOutEarlierRelease(folder);
   const identityLoss = describeIdentityLoss(folder);
   const { rebuilt, messageCount, lostCount, ...repaired } = await repair(folder, lockFd, true);
   const row = repaired.row as StoreRow;

@@ -1,12 +1,15 @@
 /** Reads every row and says what is wrong. It changes nothing, and can stop and go on between any two rows. */
 
+import { FORMAT_VERSION } from '../base/format.js';
 import type { Reply } from '../ipc/calls.js';
 import { leftOf, progressKey } from '../wal/block.js';
-import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, Table, type Tally, tallyOf } from '../wal/keys.js';
+import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, STORE_KEY, type Tally, tallyOf } from '../wal/keys.js';
+import { addSums, sumsOf } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
 import { joinParts, parseJson, type Row } from '../wal/row-format.js';
 import type { Rows } from '../wal/rows.js';
-import { newQueueRow, type QueueRow, tallyIn } from '../wal/schema.js';
+import { newQueueRow, newSums, type QueueRow, type StoreRow, type Sums, tallyIn } from '../wal/schema.js';
+import { queueOf, Table } from '../wal/tables.js';
 
 const PROBLEMS_MAX = 100;
 const PAGE_MS = 5;
@@ -28,6 +31,7 @@ export class Inspection {
   readonly #rows: Rows;
   /** The tallies as counted from the rows. */
   readonly #counted = new Map<number, QueueRow>();
+  #indexedCount = 0;
 
   constructor(rows: Rows) {
     this.#rows = rows;
@@ -54,6 +58,7 @@ export class Inspection {
   checkTotals(): void {
     const { valueCount } = this.#rows.measure();
     if (this.rowCount !== valueCount) this.distrustKeys(`${this.rowCount} of its ${valueCount} rows can be reached.`);
+    this.#checkSums();
     for (const [queueKey, counted] of this.#counted) {
       const stated = this.#queueRow(queueKey);
       if (stated === null) continue;
@@ -63,6 +68,18 @@ export class Inspection {
       });
       if (differs) this.#note(`The tallies of ${this.#describe(queueKey)} do not match its rows.`);
     }
+  }
+
+  /** A file that has yet to be migrated has none. */
+  #checkSums(): void {
+    const store = parseJson<StoreRow>(this.#get(STORE_KEY));
+    if (store?.format !== FORMAT_VERSION || this.problems.length > 0) return;
+    const { sums } = store;
+    const counted = newSums();
+    for (const queueKey of this.#counted.keys()) addSums(counted, sumsOf(this.#queueRow(queueKey) ?? newQueueRow()), 1);
+    const differs = Object.entries(counted).some(([name, value]) => sums[name as keyof Sums] !== value);
+    if (differs) this.#note("The store's sums do not match its queues.");
+    if (this.#indexedCount !== counted.queueCount) this.#note('The index of queues does not match them.');
   }
 
   distrustKeys(problem: string): void {
@@ -99,9 +116,11 @@ export class Inspection {
       return;
     }
     if (key[0] === Table.QUEUE) this.#countedFor(key[1]);
+    if (key[0] === Table.LOADED || key[0] === Table.BY_SIZE) this.#indexedCount++;
     if (holdsRecords(key)) this.#count(key);
     if (row.intact) return;
-    const owner = key[0] === Table.STORE ? 'the store' : this.#describe(key[1]);
+    const queueKey = queueOf(key);
+    const owner = queueKey === undefined ? 'the store' : this.#describe(queueKey);
     if (!holdsRecords(key)) {
       this.#note(`A row of bookkeeping of ${owner} is damaged.`);
       return;

@@ -4,6 +4,7 @@ import { createDataFile, DataFile } from '../wal/data-file.js';
 import { describeFault, isFromLmdb, meansDamage } from '../wal/faults.js';
 import { ShutdownMarker } from '../wal/shutdown-marker.js';
 import { holdsStore, refuseNewerFiles, repair } from './repair.js';
+import { shutOutEarlierRelease } from './upgrade.js';
 
 type Report = (trouble: PlainError) => void;
 
@@ -14,6 +15,7 @@ export async function openDataFile(folder: string, report: Report, lockFd?: numb
   let isFresh = true;
   try {
     refuseNewerFiles(folder);
+    shutOutEarlierRelease(folder);
     let deathCount = 0;
     let markedCount: number | undefined;
     if (holdsStore(folder)) {

@@ -1,17 +1,31 @@
 /** Writes a sound data file from whatever can be read of a damaged one. Tallies and indexes are made afresh. */
-import type { Region } from '../base/region.js';
+import { SpillwayError } from '../base/errors.js';
 import { saltOf } from '../folder/folder.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { Block, progressKey, RecordState } from '../wal/block.js';
-import { expiryKey } from '../wal/block-writer.js';
-import { holdsRecords, type Key, STORE_KEY, Table, type Tally } from '../wal/keys.js';
-import { GAP, LOST, parseRecordRow } from '../wal/record-row.js';
+import { BlockPacker, writePacked } from '../wal/block-packer.js';
+import type { WalContext } from '../wal/context.js';
+import { failureBytesIn } from '../wal/failures.js';
+import { compareKeys, type Key, STORE_KEY, sequenceOf } from '../wal/keys.js';
+import { putUnloaded } from '../wal/queue-index.js';
+import { LOST, parseRecordRow } from '../wal/record-row.js';
 import { parseJson, type Row } from '../wal/row-format.js';
 import { Rows } from '../wal/rows.js';
-import { messageCountOf, newQueueRow, newStoreRow, type QueueRow, type StoreRow, tallyIn } from '../wal/schema.js';
+import {
+  messageCountIn,
+  messageCountOf,
+  newQueueRow,
+  newStoreRow,
+  type QueueRow,
+  type StoreRow,
+} from '../wal/schema.js';
+import { SortedRecords, wakeTimeOf } from '../wal/sorted-records.js';
+import { roleOf, Table } from '../wal/tables.js';
 import { isGone } from '../wal/tombstones.js';
 
 const COMMIT_BYTES = 16 * 2 ** 20;
+/** Delayed messages and dead letters are in memory until the commit. */
+const COMMIT_ROWS = 4000;
 /** More than the sequences and tickets that lost rows can have used. */
 const LEAP = 2 ** 32;
 
@@ -43,46 +57,64 @@ export function rebuild(source: RowSource, id: string, path: string): Rebuilt {
   }
 }
 
-class Rebuilder {
+class Rebuilder implements WalContext {
+  readonly rows: Rows;
   readonly #source: RowSource;
-  readonly #target: Rows;
   readonly #row: StoreRow;
   readonly #hasSettings: boolean;
   readonly #queues = new Map<number, Queue>();
+  /** The delayed messages or dead letters that are being carried, and the tickets of those that a scan has found. */
+  #sorted: { prefix: Key; records: SortedRecords; tickets: TicketSet } | undefined;
+  #lastBlock: Block | undefined;
   #lostCount = 0;
 
   constructor(source: RowSource, target: Rows, id: string) {
+    this.rows = target;
     this.#source = source;
-    this.#target = target;
     const row = parseJson<StoreRow>(source.get(STORE_KEY));
+    const { maxBytes, overflow, sequence, ticket, lanes, boot } = row ?? newStoreRow(id);
     this.#hasSettings = !!row;
-    this.#row = row ?? newStoreRow(id);
+    this.#row = { ...newStoreRow(id), maxBytes, overflow, sequence, ticket, lanes, boot };
+    if (source.isExact) return;
+    for (const key of source.keys()) {
+      if (roleOf(key) === 'records') this.#row.sequence = Math.max(this.#row.sequence, sequenceOf(key));
+    }
+    this.#row.sequence += LEAP;
   }
 
   run(): Rebuilt {
-    const target = this.#target;
-    const keys = this.#source.keys()[Symbol.iterator]();
-    for (let step = keys.next(); !step.done; ) {
-      target.transact(() => {
-        for (; !step.done && target.writtenBytes < COMMIT_BYTES; step = keys.next()) this.#carry(step.value);
+    this.#inCommits(this.#source.keys(), (key) => this.#carry(key));
+    if (!this.#source.isExact) this.#row.ticket += LEAP;
+    let missingCount = 0;
+    this.#inCommits(this.#queues, ([queueKey, { stated, row }]) => {
+      row.failureBytes = failureBytesIn(this.rows, queueKey) || undefined;
+      putUnloaded(this.rows, this.#row.sums, queueKey, row);
+      missingCount += Math.max(0, messageCountOf(stated) - messageCountOf(row));
+    });
+    this.rows.transact(() => this.rows.putJson(STORE_KEY, this.#row));
+    const lostCount = Math.max(this.#lostCount, missingCount);
+    return { row: this.#row, hasSettings: this.#hasSettings, messageCount: messageCountIn(this.#row.sums), lostCount };
+  }
+
+  nextSequence(): number {
+    return ++this.#row.sequence;
+  }
+
+  damaged(key: Key): void {
+    throw new SpillwayError('ERR_STORAGE', `The row ${key} of the new data file was damaged as it was written.`);
+  }
+
+  #inCommits<Item>(items: Iterable<Item>, carry: (item: Item) => void): void {
+    const iterator = items[Symbol.iterator]();
+    for (let step = iterator.next(); !step.done; ) {
+      this.rows.transact(() => {
+        for (let count = 0; !step.done && this.rows.writtenBytes < COMMIT_BYTES && count < COMMIT_ROWS; count++) {
+          carry(step.value);
+          step = iterator.next();
+        }
+        this.#sorted?.records.flush();
       });
     }
-    let messageCount = 0;
-    let missingCount = 0;
-    if (!this.#source.isExact) {
-      this.#row.sequence += LEAP;
-      this.#row.ticket += LEAP;
-    }
-    target.transact(() => {
-      target.putJson(STORE_KEY, this.#row);
-      for (const [queueKey, { stated, row }] of this.#queues) {
-        target.putJson([Table.QUEUE, queueKey], row);
-        messageCount += messageCountOf(row);
-        missingCount += Math.max(0, messageCountOf(stated) - messageCountOf(row));
-      }
-    });
-    const lostCount = Math.max(this.#lostCount, missingCount);
-    return { row: this.#row, hasSettings: this.#hasSettings, messageCount, lostCount };
   }
 
   #queue(queueKey: number): Queue {
@@ -91,10 +123,8 @@ class Rebuilder {
       const stated = parseJson<QueueRow>(this.#source.get([Table.QUEUE, queueKey])) ?? newQueueRow();
       const { backlog, delayed, dead } = newQueueRow();
       // An outdated batch could borrow the number of one that a broker has seen, and be passed over.
-      queue = {
-        stated,
-        row: { ...stated, backlog, delayed, dead, batches: this.#source.isExact ? stated.batches : [] },
-      };
+      const batches = this.#source.isExact ? stated.batches : [];
+      queue = { stated, row: { ...stated, backlog, delayed, dead, batches } };
       this.#queues.set(queueKey, queue);
     }
     return queue;
@@ -102,61 +132,81 @@ class Rebuilder {
 
   #carry(key: Key): void {
     if (key[0] === Table.QUEUE) this.#queue(key[1]);
-    if (key[0] === Table.HISTORY) {
-      const history = this.#source.get(key);
-      if (history?.intact) this.#target.put(key, history.bytes);
-    }
-    if (!holdsRecords(key)) return;
+    if (roleOf(key) === 'state') this.#carryState(key);
+    if (roleOf(key) !== 'records') return;
     const { stated, row } = this.#queue(key[1]);
-    this.#row.sequence = Math.max(this.#row.sequence, key[3]);
     if (!this.#source.isExact && isGone(key, stated)) return;
-    const left = key[0] === Table.BLOCK ? this.#carryBlock(key) : this.#carryShelved(key);
-    tallyIn(row, key[0]).count += left.count;
-    tallyIn(row, key[0]).bytes += left.bytes;
+    if (key[0] === Table.BLOCK) this.#carryBlock(key, row);
+    else this.#carrySorted(key, row);
   }
 
-  /** Records keep their indexes, which leases and batches refer to. */
-  #carryBlock(key: Key): Tally {
+  #carryState(key: Key): void {
+    const row = this.#source.get(key);
+    if (!row?.intact) return;
+    this.rows.put(key, row.bytes);
+    if (key[0] === Table.HISTORY) this.#row.historyBytes += row.bytes.length;
+  }
+
+  /** Records keep their addresses, which leases and batches refer to. */
+  #carryBlock(key: Key, { backlog }: QueueRow): void {
+    const last = this.#lastBlock;
+    const isSameRank = last?.key[1] === key[1] && last.rank === key[2];
+    // A scan also finds the blocks that a repacked one has taken in.
+    if (isSameRank && key[3] <= last.sequenceAt(last.offsets.length - 1)) return;
     const progress = this.#source.get(progressKey(key));
-    const parsed = parseRecordRow(key, this.#source.get(key), this.#target.salt);
-    const block = new Block(key, parsed, progress?.intact ? progress.bytes : undefined);
-    const { states, left } = block;
-    Object.assign(left, { count: 0, bytes: 0 });
-    const records = block.offsets.map((offset, index) => {
-      const record = offset === LOST ? GAP : this.#record(block.region, offset);
-      if (states[index] === RecordState.DONE) return record;
-      if (offset === LOST) {
-        states[index] = RecordState.DONE;
-        this.#lostCount++;
-      } else {
-        left.count++;
-        left.bytes += record.length;
-      }
-      return record;
+    const contents = parseRecordRow(key, this.#source.get(key), this.rows.salt);
+    const block = new Block(key, contents, progress?.intact ? progress.bytes : undefined);
+    block.offsets.forEach((offset, index) => {
+      if (offset !== LOST) this.#noteTicket(ticketAt(block.region, offset));
+      else if (block.states[index] !== RecordState.DONE) this.#lostCount++;
     });
-    if (left.count === 0) return left;
-    this.#putRecords(key, records);
-    block.expiryAt = block.firstExpiry(-Infinity);
-    if (left.count < records.length) this.#target.put(progressKey(key), block.progress());
-    if (block.expiryAt < Infinity) this.#target.put(expiryKey(key, block.expiryAt), new Uint8Array());
-    return left;
+    this.#lastBlock = block;
+    const packer = new BlockPacker();
+    packer.add(block);
+    const packed = packer.pack(this.nextSequence());
+    if (!packed) return;
+    writePacked(this.rows, packed);
+    backlog.count += packed.left.count;
+    backlog.bytes += packed.left.bytes;
+    backlog.wasteBytes = (backlog.wasteBytes ?? 0) + packed.wasteBytes;
   }
 
-  #carryShelved(key: Key): Tally {
-    const { region, offsets } = parseRecordRow(key, this.#source.get(key), this.#target.salt);
-    const records = offsets.filter((offset) => offset !== LOST).map((offset) => this.#record(region, offset));
-    this.#lostCount += offsets.length - records.length;
-    return { count: records.length, bytes: records.length > 0 ? this.#putRecords(key, records) : 0 };
+  #carrySorted(key: Key, row: QueueRow): void {
+    const prefix = key.slice(0, 2);
+    if (!this.#sorted || compareKeys(this.#sorted.prefix, prefix) !== 0) {
+      this.#sorted?.records.flush();
+      const [tally, orderOf] = key[0] === Table.DELAYED ? [row.delayed, wakeTimeOf] : [row.dead, ticketAt];
+      this.#sorted = { prefix, records: new SortedRecords(this, prefix, tally, orderOf), tickets: new TicketSet() };
+    }
+    const { records, tickets } = this.#sorted;
+    const { region, offsets } = parseRecordRow(key, this.#source.get(key), this.rows.salt);
+    for (const offset of offsets) {
+      if (offset === LOST) {
+        this.#lostCount++;
+        continue;
+      }
+      this.#noteTicket(ticketAt(region, offset));
+      // A scan finds a record in each row that it has been part of.
+      if (this.#source.isExact || tickets.add(ticketAt(region, offset)))
+        records.add(region, offset, sizeAt(region, offset));
+    }
   }
 
-  #record(region: Region, offset: number): Uint8Array {
-    this.#row.ticket = Math.max(this.#row.ticket, ticketAt(region, offset) + 1);
-    return region.bytes.subarray(offset, offset + sizeAt(region, offset));
+  #noteTicket(ticket: number): void {
+    this.#row.ticket = Math.max(this.#row.ticket, ticket + 1);
   }
+}
 
-  #putRecords(key: Key, records: readonly Uint8Array[]): number {
-    const bytes = Buffer.concat(records);
-    this.#target.put([...key.slice(0, 4), records.length, bytes.length], bytes);
-    return bytes.length;
+/** A bit for each ticket, since a `Set` holds only so many. */
+class TicketSet {
+  readonly #bits = new Map<number, number>();
+
+  /** False if it was there already. */
+  add(ticket: number): boolean {
+    const bit = 1 << (ticket % 32);
+    const place = Math.floor(ticket / 32);
+    const bits = this.#bits.get(place) ?? 0;
+    this.#bits.set(place, bits | bit);
+    return (bits & bit) === 0;
   }
 }

@@ -1,7 +1,7 @@
 /** Finds rows in the bytes of a data file that LMDB cannot read. Free pages are searched too, so it finds too much. */
 import { closeSync, existsSync, openSync, readSync } from 'node:fs';
 import { Region } from '../base/region.js';
-import { compareKeys, holdsRecords, type Key, Table } from '../wal/keys.js';
+import { compareKeys, holdsRecords, type Key } from '../wal/keys.js';
 import {
   joinParts,
   type Part,
@@ -11,6 +11,7 @@ import {
   statedSize,
   VALUE_MAX_BYTES,
 } from '../wal/row-format.js';
+import { Table } from '../wal/tables.js';
 
 const CHUNK_BYTES = 4 * 2 ** 20;
 const MAGIC_BYTES = Buffer.from(Int32Array.of(ROW_MAGIC).buffer);

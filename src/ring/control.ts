@@ -3,34 +3,58 @@
  *
  *   0     mapped-file header | salt: i32
  *   128   next ticket: i64                       every push adds to it, so it has a cache line to itself
- *   256   admission: i32                         every push reads it, and it rarely changes
- *   384   revision: i32 | lanes made: i32 | room: f64 | maxBytes: f64 | drops oldest: f64
- *   65536 spare pages, for the layer above
+ *   256   admission: i32 | stamp: i32 | names revision: i32     every push reads the stamp, and it rarely changes
+ *   384   revision: i32 | lanes made: i32
+ *   2048  the summary of the limits
+ *   4096  the lanes' loads
+ *   65536 spare pages, for the layer above; then the limits of each queue
  */
 import { join } from 'node:path';
 import { Region } from '../base/region.js';
-import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from './mapped-file.js';
+import { LaneLoads } from './lane-loads.js';
+import {
+  type Fullest,
+  LimitTable,
+  type QueueLimits,
+  SLOTS_BYTES,
+  type StoreLimits,
+  SUMMARY_BYTES,
+} from './limit-table.js';
+import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader, VERSION_INDEX } from './mapped-file.js';
 
 const MAGIC = 0x47525053; // "SPRG"
 const SALT_INDEX = FIRST_FREE_INDEX;
 const TICKET_OFFSET = 128;
 const ADMISSION_INDEX = 256 / 4;
+const STAMP_INDEX = ADMISSION_INDEX + 1;
+const NAMES_INDEX = ADMISSION_INDEX + 2;
 const REVISION_INDEX = 384 / 4;
 const LANES_MADE_INDEX = REVISION_INDEX + 1;
-const ROOM_INDEX = 392 / 8;
-const MAX_BYTES_INDEX = ROOM_INDEX + 1;
-const DROPS_OLDEST_INDEX = ROOM_INDEX + 2;
-const SPARE_BYTES = 10 * PAGE_BYTES;
+const SUMMARY_OFFSET = 2048;
+const LOADS_OFFSET = 4096;
+const LOADS_BYTES = 8 + 256 * 32;
+const SPARE_BYTES = 20 * PAGE_BYTES;
+const FILE_BYTES = PAGE_BYTES + SPARE_BYTES + SLOTS_BYTES;
 const REVISION_SPINS = 10_000;
 
-/** `TIGHT`: so little room is left that every push must count. The last two refuse all pushes. */
-export const Admission = { OPEN: 0, TIGHT: 1, DISK_FULL: 2, FAILING: 3 } as const;
+/** The last two refuse all pushes. */
+export const Admission = { OPEN: 0, DISK_FULL: 2, FAILING: 3 } as const;
 export type Admission = (typeof Admission)[keyof typeof Admission];
 
 /** How much a producer may write between looks at the limits. */
 export const CREDIT_BYTES = 65_536;
 
-export type Limits = Readonly<{ roomBytes: number; maxBytes: number; dropsOldest: boolean }>;
+export interface LimitChanges {
+  readonly store: StoreLimits;
+  /** `undefined` frees a queue's slot. */
+  readonly queues: ReadonlyMap<number, QueueLimits | undefined>;
+  readonly fullest: Fullest | undefined;
+  /** These are the first that this engine's memory gives, and replace all others. */
+  readonly isFirst: boolean;
+  /** A limit is new or near, so threads must not go on with the credit that they have. */
+  readonly isUrgent: boolean;
+  readonly forgetsNames: boolean;
+}
 
 export function controlPath(folder: string): string {
   return join(folder, 'ring');
@@ -38,25 +62,39 @@ export function controlPath(folder: string): string {
 
 /** Whether the file is there with its header. Refuses a newer format. */
 export function hasControl(folder: string): boolean {
-  return readHeader(controlPath(folder), MAGIC) !== undefined;
+  return controlFormat(folder) !== undefined;
+}
+
+export function controlFormat(folder: string): number | undefined {
+  return readHeader(controlPath(folder), MAGIC)?.[VERSION_INDEX];
+}
+
+/** Gives the file its full size, and changes nothing in it. */
+export function reserveControl(folder: string): void {
+  if (hasControl(folder)) new Control(folder).close();
 }
 
 export class Control {
   readonly spare: Region;
+  readonly limits: LimitTable;
+  readonly loads: LaneLoads;
   readonly #file: MappedFile;
   readonly #words: Int32Array;
-  readonly #floats: Float64Array;
   readonly #ticket: BigInt64Array;
 
   /** Only the owner passes `salt`, and only the owner may find the file missing or blank. */
   constructor(folder: string, salt?: number) {
     hasControl(folder);
-    this.#file = new MappedFile(controlPath(folder), PAGE_BYTES + SPARE_BYTES);
+    this.#file = new MappedFile(controlPath(folder), FILE_BYTES);
     const { buffer } = this.#file;
-    ({ words: this.#words, floats: this.#floats } = new Region(buffer, 0, PAGE_BYTES));
+    this.#words = new Region(buffer, 0, PAGE_BYTES).words;
     this.#ticket = new BigInt64Array(buffer, TICKET_OFFSET, 1);
     this.spare = new Region(buffer, PAGE_BYTES, SPARE_BYTES);
+    const slots = new Region(buffer, PAGE_BYTES + SPARE_BYTES, SLOTS_BYTES);
+    this.limits = new LimitTable(new Region(buffer, SUMMARY_OFFSET, SUMMARY_BYTES), slots);
+    this.loads = new LaneLoads(new Region(buffer, LOADS_OFFSET, LOADS_BYTES));
     if (salt === undefined) return;
+    this.loads.clear();
     this.#words[SALT_INDEX] = salt;
     this.#file.stamp(MAGIC);
   }
@@ -68,6 +106,16 @@ export class Control {
   /** A plain read: a push that just misses a change is within the documented overshoot. */
   get admission(): Admission {
     return this.#words[ADMISSION_INDEX] as Admission;
+  }
+
+  /** Changes whenever threads must look at the limits again. Also a plain read. */
+  get stamp(): number {
+    return this.#words[STAMP_INDEX];
+  }
+
+  /** Changes whenever the store forgets a queue, whose name has to be declared again. */
+  get namesRevision(): number {
+    return this.#words[NAMES_INDEX];
   }
 
   takeTicket(): number {
@@ -98,32 +146,36 @@ export class Control {
     Atomics.add(this.#words, LANES_MADE_INDEX, 1);
   }
 
-  /** Owner only. Bytes leave the lanes and enter the store as one change, so that no producer counts them twice or never. */
-  publishLimits(limits: Limits, refusal: Admission | undefined, moveHeads: () => void): void {
+  /** Owner only. Bytes leave the lanes and enter the store as one change, so that no thread counts them twice or never. */
+  publishLimits(changes: LimitChanges, admission: Admission, moveHeads: () => void): void {
+    const { limits } = this;
     const revision = Atomics.or(this.#words, REVISION_INDEX, 1) | 1;
+    if (changes.isFirst) limits.clearQueues();
     moveHeads();
-    this.#floats[ROOM_INDEX] = limits.roomBytes;
-    this.#floats[MAX_BYTES_INDEX] = limits.maxBytes;
-    this.#floats[DROPS_OLDEST_INDEX] = Number(limits.dropsOldest);
-    const admission = refusal ?? (limits.roomBytes < CREDIT_BYTES ? Admission.TIGHT : Admission.OPEN);
-    if (admission !== this.admission) Atomics.store(this.#words, ADMISSION_INDEX, admission);
+    limits.writeStore(changes.store);
+    for (const [key, queue] of changes.queues) limits.writeQueue(key, queue);
+    if (changes.queues.size > 0 || changes.isUrgent) limits.writeFullest(changes.fullest);
     Atomics.store(this.#words, REVISION_INDEX, revision + 1);
+    // An engine that died may have deleted a queue and not said so.
+    const forgetsNames = changes.forgetsNames || changes.isFirst;
+    if (forgetsNames) Atomics.add(this.#words, NAMES_INDEX, 1);
+    if (forgetsNames || changes.isUrgent || admission !== this.admission) this.setAdmission(admission);
   }
 
   /** Owner only. Holds until the next `publishLimits`. */
-  refuse(refusal: Admission): void {
-    Atomics.store(this.#words, ADMISSION_INDEX, refusal);
+  setAdmission(admission: Admission): void {
+    Atomics.store(this.#words, ADMISSION_INDEX, admission);
+    Atomics.add(this.#words, STAMP_INDEX, 1);
   }
 
-  /** The limits, less what `unreadBytes` says is still in the caller's lane. Gives up on an owner that died mid-change. */
-  limits(unreadBytes: () => number): Limits {
-    for (let spins = REVISION_SPINS; ; spins--) {
-      const revision = Atomics.load(this.#words, REVISION_INDEX);
-      const dropsOldest = this.#floats[DROPS_OLDEST_INDEX] !== 0;
-      const roomBytes = this.#floats[ROOM_INDEX] - (dropsOldest ? 0 : unreadBytes());
-      const settled = (revision & 1) === 0 && revision === Atomics.load(this.#words, REVISION_INDEX);
-      if (settled || spins === 0) return { roomBytes, maxBytes: this.#floats[MAX_BYTES_INDEX], dropsOldest };
-    }
+  /** Read this before the limits, and `isSettled` after them. */
+  revision(): number {
+    return Atomics.load(this.#words, REVISION_INDEX);
+  }
+
+  /** Whether they were read whole. It gives up on an owner that died mid-change. */
+  isSettled(revision: number, tries: number): boolean {
+    return ((revision & 1) === 0 && revision === this.revision()) || tries >= REVISION_SPINS;
   }
 
   close(): void {

@@ -9,17 +9,27 @@
  */
 import { createHash } from 'node:crypto';
 import { aligned, Region } from '../base/region.js';
+import type { Overflow } from '../base/stats.js';
 import { lengthAt, nonceAt, ticketAt, writeRecordHeader } from './record.js';
 
-/** The first four are codecs. A declaration's body is the name behind its queue key; it precedes a queue's first push. */
+/**
+ * The first four are codecs. A declaration precedes a queue's first push. Its body is the name behind its queue key,
+ * and its labels, if it has any, are a `Declaration`.
+ */
 export const Kind = { json: 0, msgpack: 1, raw: 2, bytes: 3, declaration: 7 } as const;
 export type Kind = (typeof Kind)[keyof typeof Kind];
+
+/** A queue's own limits. What is absent stays as it is, and `null` lifts the limit. */
+export type QueueSettings = Readonly<{ maxBytes?: number | null | undefined; overflow?: Overflow | undefined }>;
+
+/** `isRead`: its thread has just started a reader, whose first call may reach the engine after the pushes. */
+export type Declaration = QueueSettings & Readonly<{ isRead?: true }>;
 
 export const PLAIN_HEADER_BYTES = 40;
 export const TEXT_MAX_BYTES = 0xffff;
 export const PRIORITY_MIN = -128;
 export const PRIORITY_MAX = 127;
-const EXTRAS_HEADER_BYTES = 72;
+export const EXTRAS_HEADER_BYTES = 72;
 const HAS_EXTRAS = 8;
 const KIND_MASK = 7;
 const COUNT_MAX = 0xffff;
@@ -36,7 +46,7 @@ export interface Extras {
   uncounted: number;
   /** `{ name, headers }` as JSON, or empty. */
   labels: string;
-  /** A `Failure` as JSON, or empty. */
+  /** Why it is a dead letter: as `wal/failures.ts` stores it, or for a client as JSON. */
   failure: string;
 }
 

@@ -26,12 +26,16 @@ export interface RecordSink {
   accept(region: Region, offset: number, sizeBytes: number): void;
   /** Accepted records in this file were unreadable and have been passed over. A reading that is repeated gives the same lane `position`. */
   damaged(path: string, position: number): void;
+  /** Ends the reading after the current group, as a spent budget does. */
+  readonly hasEnough?: boolean;
 }
 
 export interface IntakeResult {
   /** Every push that had returned when the counter stood at this value has now been read. */
   readonly belowTicket: number;
   readonly sizeBytes: number;
+  /** More was ready to be read. */
+  readonly isCutShort: boolean;
   readonly marks: ReadonlyMap<number, LaneMark>;
   readonly sideFiles: readonly SideFileName[];
 }
@@ -52,6 +56,7 @@ export class Intake {
 
   add(file: LaneFile, mark: LaneMark): void {
     this.#sources.push({ file, mark });
+    this.#control.loads.noteHead(file.index, mark.position);
   }
 
   marks(): Map<number, LaneMark> {
@@ -83,7 +88,7 @@ export class Intake {
       const reading = waiting[0];
       const { cursor } = reading;
       const { frames } = cursor.lane;
-      if (sizeBytes >= budgetBytes) {
+      if (sizeBytes >= budgetBytes || sink.hasEnough) {
         belowTicket = cursor.ticket;
         break;
       }
@@ -96,11 +101,11 @@ export class Intake {
         sizeBytes += cursor.sizeBytes;
         cursor.advance();
         more = this.#peek(reading, counter, sink);
-      } while (more && (inGroup || (cursor.ticket < rivalTicket && sizeBytes < budgetBytes)));
+      } while (more && (inGroup || (cursor.ticket < rivalTicket && sizeBytes < budgetBytes && !sink.hasEnough)));
       if (!more) waiting.shift();
     }
     const marks = new Map(readings.map(({ file, cursor }) => [file.index, cursor.mark]));
-    return { belowTicket, sizeBytes, marks, sideFiles };
+    return { belowTicket, sizeBytes, isCutShort: waiting.length > 0, marks, sideFiles };
   }
 
   /** I3 */
@@ -110,6 +115,7 @@ export class Intake {
       if (!mark) continue;
       source.mark = mark;
       source.file.release(mark);
+      this.#control.loads.noteHead(source.file.index, mark.position);
     }
   }
 

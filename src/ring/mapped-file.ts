@@ -17,7 +17,7 @@ import { reserve } from '../platform/reserve.js';
 export const PAGE_BYTES = 65_536;
 export const FIRST_FREE_INDEX = 4;
 const MAGIC_INDEX = 0;
-const VERSION_INDEX = 1;
+export const VERSION_INDEX = 1;
 const PROBE_INDEX = 2;
 const HEADER_WORDS = 64;
 

@@ -1,20 +1,20 @@
 /**
  * One thread's writing end of a store's ring. It waits for no other producer, and an ordinary write makes no system call.
  *
- * The fast path spends credit: bytes that are known to fit both the lane and the store. Everything else (limits,
- * wrapping, waiting, groups, side files) is `writeGroup`, which also renews the credit.
+ * The fast path spends credit: bytes that are known to fit the lane. Everything else (wrapping, waiting, groups, side
+ * files) is `writeGroup`, which also renews the credit. The store's limits are for the caller to look at, once a credit.
  */
 import { getRandomValues } from 'node:crypto';
 import { aligned, Region } from '../base/region.js';
 import { isOutOfSpace } from '../platform/errno.js';
-import { Admission, Control, CREDIT_BYTES, type Limits } from './control.js';
+import { Admission, Control, CREDIT_BYTES } from './control.js';
 import { formatId, idSuffix } from './id.js';
-import { LaneWriter } from './lane.js';
+import { FILLER, LaneWriter } from './lane.js';
 import { LaneFile } from './lane-file.js';
-import { MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, writeRecordHeader } from './record.js';
+import { hasFlag, MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, sizeAt, writeRecordHeader } from './record.js';
 import { POINTER_BYTES, SIDE_HEADER_BYTES, writeSideFile } from './side-file.js';
 
-export type Refusal = 'store-full' | 'disk-full' | 'failing' | 'lane-full';
+export type Refusal = 'disk-full' | 'failing' | 'lane-full';
 
 /** Records to publish together. `fill` writes one's payload and runs no user code. */
 export interface Group {
@@ -22,8 +22,9 @@ export interface Group {
   fill(index: number, region: Region, offset: number): void;
 }
 
-/** Side files that the engine has yet to take count as a full lane beyond this. */
+/** Side files that the engine has yet to take count as a full lane beyond this, or this share of `maxBytes`. */
 const SIDE_BACKLOG_BYTES = 64 * 2 ** 20;
+const SIDE_BACKLOG_SHARE = 1 / 8;
 const WAIT_STEP_MS = 0.1;
 const NUDGE_EVERY_MS = 50;
 const sleeper = new Int32Array(new SharedArrayBuffer(4));
@@ -32,6 +33,8 @@ export class Producer {
   readonly control: Control;
   readonly frames: Region;
   readonly holder: number;
+  /** Changes whenever the credit is renewed. */
+  creditNumber = 0;
   readonly #folder: string;
   readonly #file: LaneFile;
   readonly #writer: LaneWriter;
@@ -72,7 +75,7 @@ export class Producer {
 
   /** The offset in `frames` where a record of up to `maxLength` may be written at once, or -1. */
   tryReserve(maxLength: number): number {
-    return maxLength <= this.#creditBytes && this.control.admission === Admission.OPEN ? this.#writer.offset : -1;
+    return maxLength <= this.#creditBytes ? this.#writer.offset : -1;
   }
 
   /** Accepts the record at the reserved offset, and returns its id. */
@@ -86,14 +89,14 @@ export class Producer {
   }
 
   /** Accepts all of `group` and returns the ids, or none of it. `sizeBytes` is the sum of its aligned lengths. */
-  writeGroup(group: Group, sizeBytes: number, maxWaitMs: number, counted: boolean): string[] | Refusal {
+  writeGroup(group: Group, sizeBytes: number, maxWaitMs: number): string[] | Refusal {
     const writer = this.#writer;
-    const inLane = sizeBytes <= writer.claimMaxBytes;
+    const inLane = this.fitsLane(sizeBytes);
     this.#creditBytes = 0;
-    const refusal = this.refusal(counted ? sizeBytes : -Infinity);
-    if (refusal) return refusal;
+    this.creditNumber = (this.creditNumber + 1) & 0x3fffffff;
+    if (this.#isCutOff) return 'failing';
     const claimedBytes = this.#claim(inLane ? sizeBytes : POINTER_BYTES, !inLane, maxWaitMs);
-    if (claimedBytes === 0) return this.#diskRefusal() ?? 'lane-full';
+    if (claimedBytes === 0) return this.refusal() ?? 'lane-full';
 
     const ticket = this.control.takeTickets(group.lengths.length);
     if (inLane) this.#encodeGroup(group, this.frames, writer.offset, ticket);
@@ -101,18 +104,51 @@ export class Producer {
     const writtenBytes = inLane ? sizeBytes : POINTER_BYTES;
     writer.publish(writtenBytes);
 
-    this.#creditBytes = Math.max(0, Math.min(claimedBytes - writtenBytes, this.limits().roomBytes, CREDIT_BYTES)) & ~7;
-    if (this.#unreadBytes() > writer.lane.capacityBytes / 8) this.#nudgeEngine();
+    this.#creditBytes = Math.min(claimedBytes - writtenBytes, CREDIT_BYTES);
+    if (this.unreadBytes(this.head()) > writer.lane.capacityBytes / 8) this.#nudgeEngine();
     return group.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
   }
 
-  /** Why the store would refuse `sizeBytes` more, if it would. */
-  refusal(sizeBytes: number): Refusal | undefined {
-    return this.#diskRefusal() ?? (sizeBytes > this.limits().roomBytes ? 'store-full' : undefined);
+  /** Why no message can be stored now, whatever the limits. */
+  refusal(): Refusal | undefined {
+    if (this.control.admission === Admission.DISK_FULL) return 'disk-full';
+    return this.control.admission === Admission.FAILING || this.#isCutOff ? 'failing' : undefined;
   }
 
-  limits(): Limits {
-    return this.control.limits(this.#unreadBytes);
+  fitsLane(sizeBytes: number): boolean {
+    return sizeBytes <= this.#writer.claimMaxBytes;
+  }
+
+  head(): number {
+    return this.#writer.lane.head();
+  }
+
+  /** In the lane and its side files. */
+  unreadBytes(head: number): number {
+    return this.position - head + this.#sideBytes(head);
+  }
+
+  /** Shows the records from a position on that is not below the head, except those in side files. */
+  visitUnread(from: number, visit: (region: Region, offset: number, sizeBytes: number) => void): void {
+    const { frames, position: end } = this;
+    const { capacityBytes } = this.#writer.lane;
+    for (let position = from; position < end; ) {
+      const offset = position % capacityBytes;
+      const isFiller = frames.words[offset >> 2] === FILLER;
+      const sizeBytes = isFiller ? capacityBytes - offset : Math.max(RECORD_HEADER_BYTES, sizeAt(frames, offset));
+      if (!isFiller && !hasFlag(frames, offset, POINTER)) visit(frames, offset, sizeBytes);
+      position += sizeBytes;
+    }
+  }
+
+  /** Lets other threads count `keptBytes` of this lane until the engine has read it. */
+  tellLoad(keptBytes: number): void {
+    const sideBytes = this.#sideFiles.length === 0 ? 0 : this.#sideBytes(this.head());
+    this.control.loads.tell(this.#file.index, this.position, keptBytes, sideBytes);
+  }
+
+  keptInOtherLanes(): number {
+    return this.control.loads.keptBeside(this.#file.index);
   }
 
   /** How far this lane has been written. Positions only rise. */
@@ -158,16 +194,6 @@ export class Producer {
     this.control.close();
   }
 
-  readonly #unreadBytes = (): number => {
-    const head = this.#writer.lane.head();
-    return this.#writer.position - head + this.#sideBytes(head);
-  };
-
-  #diskRefusal(): Refusal | undefined {
-    if (this.control.admission === Admission.DISK_FULL) return 'disk-full';
-    return this.control.admission === Admission.FAILING || this.#isCutOff ? 'failing' : undefined;
-  }
-
   #sideBytes(head: number): number {
     if (this.#sideFiles.length === 0) return 0;
     this.#sideFiles = this.#sideFiles.filter(({ position }) => position >= head);
@@ -176,13 +202,14 @@ export class Producer {
 
   #claim(sizeBytes: number, aside: boolean, maxWaitMs: number): number {
     const writer = this.#writer;
+    const sideMaxBytes = Math.min(SIDE_BACKLOG_BYTES, this.control.limits.maxBytes * SIDE_BACKLOG_SHARE);
     let deadlineMs: number | undefined;
     for (;;) {
       const head = writer.lane.head();
-      const claimedBytes = aside && this.#sideBytes(head) >= SIDE_BACKLOG_BYTES ? 0 : writer.claim(sizeBytes);
+      const claimedBytes = aside && this.#sideBytes(head) > sideMaxBytes ? 0 : writer.claim(sizeBytes);
       if (claimedBytes > 0) return claimedBytes;
       this.#nudgeEngine();
-      if (maxWaitMs === 0 || head === this.#stalledAtHead || this.#diskRefusal()) return 0;
+      if (maxWaitMs === 0 || head === this.#stalledAtHead || this.refusal()) return 0;
       deadlineMs ??= performance.now() + maxWaitMs;
       if (performance.now() >= deadlineMs) {
         this.#stalledAtHead = head;

@@ -2,26 +2,29 @@
  * One queue's waiting and active messages: blocks in order of rank, then sequence.
  *
  * A record is waiting, held or done. Only done is stored; who holds what is for the leases to remember. Between
- * commits, only blocks with a held record stay in memory, and a slow one keeps just its own block on disk.
+ * commits, only blocks with a held record stay in memory.
  */
 import { SpillwayError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { expiresAt } from '../ring/envelope.js';
 import { sizeAt } from '../ring/record.js';
-import { Block, leftOf, progressKey, RecordState } from './block.js';
-import { BlockWriter, expiryKey } from './block-writer.js';
-import { after, compareKeys, type Key, Table, tallyOf } from './keys.js';
-import { LOST, parseRecordRow, type WalContext } from './record-row.js';
-import { type BacklogTally, noteBlocksGone } from './tombstones.js';
+import { Block, expiryKey, leftOf, progressKey, RecordState } from './block.js';
+import { BlockWriter } from './block-writer.js';
+import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
+import { after, compareKeys, type Key, NO_VALUE, type Tally, tallyOf } from './keys.js';
+import { isRepacked, LOST, parseRecordRow } from './record-row.js';
+import type { BacklogTally, Span } from './schema.js';
+import { Table } from './tables.js';
+import { noteBlocksGone } from './tombstones.js';
 
 export class Backlog {
   /** Waiting and held together. */
   readonly tally: BacklogTally;
+  readonly prefix: Key;
   heldCount = 0;
   /** No block needs `expire` before this. */
   nextExpiryAt = 0;
   readonly #context: WalContext;
-  readonly #prefix: Key;
   readonly #writer: BlockWriter;
   readonly #open = new Map<number, Block>();
   /** For each rank, the highest sequence that this flush has removed. */
@@ -33,9 +36,10 @@ export class Backlog {
 
   constructor(context: WalContext, queueKey: number, tally: BacklogTally) {
     this.#context = context;
-    this.#prefix = [Table.BLOCK, queueKey];
+    this.prefix = [Table.BLOCK, queueKey];
     this.tally = tally;
-    this.#writer = new BlockWriter(context, queueKey, ([, , rank, sequence], expiryAt) => {
+    this.#writer = new BlockWriter(context, queueKey, ([, , rank, sequence], expiryAt, addedWasteBytes) => {
+      this.#addWaste(addedWasteBytes);
       this.#rewindTo(rank, sequence);
       this.nextExpiryAt = Math.min(this.nextExpiryAt, expiryAt);
     });
@@ -47,9 +51,9 @@ export class Backlog {
 
   append(rank: number, region: Region, offset: number, sizeBytes: number): void {
     if (this.waitingCount === 0) this.#moveTo(Infinity, 0);
-    this.#writer.append(rank, region, offset, sizeBytes);
     this.tally.count++;
     this.tally.bytes += sizeBytes;
+    this.#writer.append(rank, region, offset, sizeBytes);
   }
 
   /** The block whose `next` is the first waiting record. */
@@ -74,16 +78,58 @@ export class Backlog {
   /** The first block at or after the given place. */
   blockFrom(rank: number, sequence: number): Block | undefined {
     this.#writer.flush();
-    const from = [...this.#prefix, rank, sequence];
-    const [key] = this.#context.rows.keys(from, after(this.#prefix), 1);
+    const from = [...this.prefix, rank, sequence];
+    const [key] = this.#context.rows.keys(from, after(this.prefix), 1);
     // A damaged tree can lead backwards, and a walk through it would never end.
     if (key && compareKeys(key, from) < 0) throw new SpillwayError('ERR_DAMAGED', 'The keys are out of order.');
-    return key && (this.#open.get(key[3]) ?? this.#load(key));
+    return key && this.blockAt(key);
   }
 
-  block(rank: number, sequence: number): Block | undefined {
-    const block = this.#open.get(sequence) ?? this.blockFrom(rank, sequence);
-    return block?.sequence === sequence ? block : undefined;
+  blockAt(key: Key): Block {
+    return this.#open.get(key[3]) ?? this.#load(key);
+  }
+
+  /** The block that holds what is left of the records first written under `sequence`, if any is. */
+  locate(rank: number, sequence: number): Block | undefined {
+    const open = this.#open.get(sequence);
+    if (open) return open;
+    this.#writer.flush();
+    const key = this.#context.rows.lastKey([...this.prefix, rank], after([...this.prefix, rank, sequence]));
+    if (!key || (key[3] !== sequence && !isRepacked(key))) return undefined;
+    const block = this.blockAt(key);
+    return block.sequenceAt(block.offsets.length - 1) >= sequence ? block : undefined;
+  }
+
+  /** Visits the records that are in `state` and have an address in the span. */
+  eachIn([rank, sequence, start, end]: Span, state: number, visit: (block: Block, index: number) => void): void {
+    const block = this.locate(rank, sequence);
+    if (!block) return;
+    for (let index = block.seek(sequence, start), last = block.seek(sequence, end); index < last; index++) {
+      if (block.states[index] === state) visit(block, index);
+    }
+  }
+
+  /** What is not yet done of a block, without reading it. */
+  leftOf(key: Key): Tally {
+    const open = this.#open.get(key[3]);
+    if (open) return open.left;
+    const progress = this.#context.rows.get(progressKey(key));
+    return leftOf(key, progress?.intact ? progress.bytes : undefined);
+  }
+
+  /** Deletes neighbouring blocks, whose records have been written again as `packed`. */
+  replace(blocks: readonly Block[], packed: Block | undefined): void {
+    for (const block of blocks) {
+      this.#remove(block);
+      this.#open.delete(block.sequence);
+      this.tally.bytes -= block.left.bytes;
+    }
+    this.#front = undefined;
+    if (!packed) return;
+    this.#open.set(packed.sequence, packed);
+    this.tally.bytes += packed.left.bytes;
+    this.nextExpiryAt = Math.min(this.nextExpiryAt, packed.expiryAt);
+    this.#rewindTo(packed.rank, packed.sequence);
   }
 
   /** For each rank, its first record that `accepts`. */
@@ -127,17 +173,16 @@ export class Backlog {
     this.tally.bytes -= sizeBytes;
   }
 
-  /** Finishes the expired waiting records of up to `blockCount` blocks or about `maxBytes`, and returns how many. */
-  expire(nowMs: number, blockCount: number, maxBytes: number): number {
+  /** Finishes the expired waiting records of as many blocks as the budget allows, and returns how many. */
+  expire(nowMs: number, budget: Budget): number {
     this.#writer.flush();
     const { rows } = this.#context;
-    const prefix = [Table.EXPIRY, this.#prefix[1]];
+    const prefix = [Table.EXPIRY, this.prefix[1]];
     let expiredCount = 0;
-    let readBytes = 0;
-    for (const key of rows.keys(prefix, after([...prefix, nowMs]), blockCount)) {
+    for (const key of rows.keys(prefix, after([...prefix, nowMs]), ROWS_PER_TURN)) {
       rows.remove(key);
-      const block = this.block(key[3], key[4]);
-      if (!block) continue;
+      const block = this.locate(key[3], key[4]);
+      if (block?.sequence !== key[4]) continue;
       block.states.forEach((state, index) => {
         if (state !== RecordState.WAITING || expiresAt(block.region, block.offsets[index]) > nowMs) return;
         this.finish(block, index);
@@ -145,9 +190,9 @@ export class Backlog {
       });
       block.expiryAt = block.firstExpiry(nowMs);
       block.changed = true;
-      if (block.expiryAt < Infinity) rows.put(expiryKey(block.key, block.expiryAt), new Uint8Array());
-      readBytes += tallyOf(block.key).bytes;
-      if (readBytes >= maxBytes) break;
+      if (block.expiryAt < Infinity) rows.put(expiryKey(block.key, block.expiryAt), NO_VALUE);
+      budget.spend(tallyOf(block.key).bytes);
+      if (budget.isSpent) break;
     }
     this.nextExpiryAt = rows.keys(prefix, after(prefix), 1)[0]?.[2] ?? Infinity;
     return expiredCount;
@@ -160,7 +205,7 @@ export class Backlog {
       if (block.changed) this.#save(block);
       if (block.heldCount === 0) this.#open.delete(block.sequence);
     }
-    if (this.#removed.size > 0) noteBlocksGone(this.#context, this.#prefix, this.tally, this.#removed);
+    if (this.#removed.size > 0) noteBlocksGone(this.#context, this.prefix, this.tally, this.#removed);
     this.#removed.clear();
     this.#front = undefined;
   }
@@ -169,9 +214,8 @@ export class Backlog {
   recount(): void {
     this.#writer.flush();
     Object.assign(this.tally, { count: 0, bytes: 0 });
-    for (const key of this.#context.rows.allKeys(this.#prefix)) {
-      const progress = this.#context.rows.get(progressKey(key));
-      const left = this.#open.get(key[3])?.left ?? leftOf(key, progress?.intact ? progress.bytes : undefined);
+    for (const key of this.#context.rows.allKeys(this.prefix)) {
+      const left = this.leftOf(key);
       this.tally.count += left.count;
       this.tally.bytes += left.bytes;
     }
@@ -216,15 +260,26 @@ export class Backlog {
   }
 
   #save(block: Block): void {
-    const { rows } = this.#context;
+    const { wasteBytes } = block;
+    this.#addWaste(wasteBytes - block.countedWasteBytes);
+    block.countedWasteBytes = wasteBytes;
     block.changed = false;
-    if (block.left.count > 0) {
-      rows.put(progressKey(block.key), block.progress());
-      block.hasProgressRow = true;
+    if (block.left.count === 0) {
+      this.#remove(block);
+      this.#removed.set(block.rank, Math.max(block.sequence, this.#removed.get(block.rank) ?? 0));
       return;
     }
+    this.#context.rows.put(progressKey(block.key), block.progress());
+    block.hasProgressRow = true;
+  }
+
+  #addWaste(sizeBytes: number): void {
+    this.tally.wasteBytes = this.tally.count === 0 ? 0 : Math.max(0, (this.tally.wasteBytes ?? 0) + sizeBytes);
+  }
+
+  #remove(block: Block): void {
+    const { rows } = this.#context;
     rows.remove(block.key, tallyOf(block.key).bytes);
-    this.#removed.set(block.rank, Math.max(block.sequence, this.#removed.get(block.rank) ?? 0));
     if (block.hasProgressRow) rows.remove(progressKey(block.key));
     if (block.expiryAt < Infinity) rows.remove(expiryKey(block.key, block.expiryAt));
   }

@@ -1,27 +1,30 @@
 import type { Region } from '../base/region.js';
 import { expiresAt } from '../ring/envelope.js';
-import { type Key, Table, tallyOf } from './keys.js';
+import { expiryKey } from './block.js';
+import type { WalContext } from './context.js';
+import { type Key, NO_VALUE, tallyOf } from './keys.js';
+import { endsBefore, LARGE_ROW_BYTES, wasteOf } from './packing.js';
 import { RecordBuffer } from './record-buffer.js';
-import type { WalContext } from './record-row.js';
-import { PART_BYTES } from './row-format.js';
+import { Table } from './tables.js';
 
 /** A trickle would make a block per commit, which drains slowly. Rewriting the last block is free up to a page. */
 const EXTEND_MAX_BYTES = 3968;
 
 type Draft = { readonly rank: number; readonly records: RecordBuffer; expiryAt: number };
+type OnWrite = (key: Key, expiryAt: number, addedWasteBytes: number) => void;
 type Written = Readonly<{ key: Key; expiryAt: number }>;
 
 /** Packs one queue's new records into blocks, a stream of them for each rank. */
 export class BlockWriter {
   readonly #context: WalContext;
   readonly #queueKey: number;
-  readonly #onWrite: (key: Key, expiryAt: number) => void;
+  readonly #onWrite: OnWrite;
   readonly #drafts = new Map<number, Draft>();
   /** Each rank's last block, while it is small and nobody has read it. */
   readonly #extendable = new Map<number, Written>();
   #current: Draft | undefined;
 
-  constructor(context: WalContext, queueKey: number, onWrite: (key: Key, expiryAt: number) => void) {
+  constructor(context: WalContext, queueKey: number, onWrite: OnWrite) {
     this.#context = context;
     this.#queueKey = queueKey;
     this.#onWrite = onWrite;
@@ -30,8 +33,8 @@ export class BlockWriter {
   append(rank: number, region: Region, offset: number, sizeBytes: number): void {
     const draft = this.#current?.rank === rank ? this.#current : this.#draft(rank);
     const expiryAt = expiresAt(region, offset);
-    if (draft.records.sizeBytes + sizeBytes > PART_BYTES) this.#writeDraft(draft);
-    if (sizeBytes > PART_BYTES) {
+    if (endsBefore(draft.records.sizeBytes, sizeBytes)) this.#writeDraft(draft);
+    if (sizeBytes > LARGE_ROW_BYTES) {
       this.#write(rank, region.bytes.subarray(offset, offset + sizeBytes), 1, expiryAt);
       return;
     }
@@ -72,22 +75,19 @@ export class BlockWriter {
       rows.remove(last.key);
       if (last.expiryAt < Infinity) rows.remove(expiryKey(last.key, last.expiryAt));
       const joined = Buffer.concat([row.bytes, records]);
-      this.#put(rank, last.key[3], joined, tallyOf(last.key).count + count, Math.min(last.expiryAt, expiryAt));
+      const { count: lastCount, bytes: lastBytes } = tallyOf(last.key);
+      this.#put(rank, last.key[3], joined, lastCount + count, Math.min(last.expiryAt, expiryAt), wasteOf(lastBytes));
     } else {
-      this.#put(rank, this.#context.nextSequence(), records, count, expiryAt);
+      this.#put(rank, this.#context.nextSequence(), records, count, expiryAt, 0);
     }
   }
 
-  #put(rank: number, sequence: number, records: Buffer, count: number, expiryAt: number): void {
+  #put(rank: number, sequence: number, records: Buffer, count: number, expiryAt: number, oldWasteBytes: number): void {
     const key = [Table.BLOCK, this.#queueKey, rank, sequence, count, records.length];
     this.#context.rows.put(key, records);
-    if (expiryAt < Infinity) this.#context.rows.put(expiryKey(key, expiryAt), new Uint8Array());
+    if (expiryAt < Infinity) this.#context.rows.put(expiryKey(key, expiryAt), NO_VALUE);
     if (records.length < EXTEND_MAX_BYTES) this.#extendable.set(rank, { key, expiryAt });
     else this.#extendable.delete(rank);
-    this.#onWrite(key, expiryAt);
+    this.#onWrite(key, expiryAt, wasteOf(records.length) - oldWasteBytes);
   }
-}
-
-export function expiryKey([, queueKey, rank, sequence]: Key, expiryAt: number): Key {
-  return [Table.EXPIRY, queueKey, expiryAt, rank, sequence];
 }

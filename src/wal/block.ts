@@ -1,19 +1,27 @@
 /**
- * A block of waiting messages while it is in memory. The block's row never changes once anyone has read it; what is
- * done is kept beside it:
+ * A block of waiting messages while it is in memory. The block's row never changes under its key once anyone has read
+ * it; what is done is kept beside it:
  *
  *   progress row | bytes left: f64 | next expiry: f64 | one byte per record, 1 if it is done |
  */
 import { Region } from '../base/region.js';
 import { expiresAt } from '../ring/envelope.js';
-import { type Key, Table, type Tally, tallyOf } from './keys.js';
-import { LOST, type RecordRow } from './record-row.js';
+import { type Key, type Tally, tallyOf } from './keys.js';
+import { wasteOf } from './packing.js';
+import { type Addresses, isRepacked, LOST, type RecordRow } from './record-row.js';
+import { Table } from './tables.js';
 
 export const RecordState = { WAITING: 0, DONE: 1, HELD: 2 } as const;
 const PROGRESS_HEADER_BYTES = 16;
 
 export function progressKey(blockKey: Key): Key {
-  return [Table.PROGRESS, ...blockKey.slice(1, 4)];
+  const key = [Table.PROGRESS, ...blockKey.slice(1, 4)];
+  // Or a salvage could apply an earlier version's progress, and finish the wrong records.
+  return isRepacked(blockKey) ? [...key, blockKey[6]] : key;
+}
+
+export function expiryKey([, queueKey, rank, sequence]: Key, expiryAt: number): Key {
+  return [Table.EXPIRY, queueKey, expiryAt, rank, sequence];
 }
 
 /** What is not yet done of a block. */
@@ -21,6 +29,12 @@ export function leftOf(blockKey: Key, progress: Buffer | undefined): Tally {
   if (!progress) return tallyOf(blockKey);
   const doneCount = progress.subarray(PROGRESS_HEADER_BYTES).reduce((sum, state) => sum + state, 0);
   return { count: tallyOf(blockKey).count - doneCount, bytes: progress.readDoubleLE(0) };
+}
+
+/** What repacking a block could save. */
+export function wasteIn(blockKey: Key, left: Tally): number {
+  const whole = tallyOf(blockKey);
+  return left.count === 0 ? 0 : wasteOf(whole.bytes, left.count === whole.count ? whole.bytes : left.bytes);
 }
 
 export class Block {
@@ -38,8 +52,11 @@ export class Block {
   next = 0;
   heldCount = 0;
   changed = false;
+  /** Its part in the backlog's `wasteBytes`. */
+  countedWasteBytes: number;
+  readonly #addresses: Addresses | undefined;
 
-  constructor(key: Key, { region, offsets }: RecordRow, progress: Buffer | undefined) {
+  constructor(key: Key, { region, offsets, addresses }: RecordRow, progress: Buffer | undefined) {
     this.key = key;
     this.rank = key[2];
     this.sequence = key[3];
@@ -50,6 +67,36 @@ export class Block {
     this.hasProgressRow = progress !== undefined;
     if (progress) this.states.set(progress.subarray(PROGRESS_HEADER_BYTES).subarray(0, offsets.length));
     this.expiryAt = progress ? progress.readDoubleLE(8) : this.firstExpiry(-Infinity);
+    this.#addresses = addresses;
+    this.countedWasteBytes = this.wasteBytes;
+  }
+
+  get wasteBytes(): number {
+    return wasteIn(this.key, this.left);
+  }
+
+  /** The two halves of the address of the record at `index`. */
+  sequenceAt(index: number): number {
+    return this.#addresses ? this.#addresses.sequences[index] : this.sequence;
+  }
+
+  firstIndexAt(index: number): number {
+    return this.#addresses ? this.#addresses.indexes[index] : index;
+  }
+
+  /** The index of the first record whose address is not below the given one; the count of records if there is none. */
+  seek(sequence: number, firstIndex: number): number {
+    const { length } = this.offsets;
+    if (sequence < this.sequence) return 0;
+    if (!this.#addresses) return sequence === this.sequence ? Math.min(firstIndex, length) : length;
+    const { sequences, indexes } = this.#addresses;
+    let low = 0;
+    for (let high = length; low < high; ) {
+      const middle = (low + high) >> 1;
+      if ((sequences[middle] - sequence || indexes[middle] - firstIndex) < 0) low = middle + 1;
+      else high = middle;
+    }
+    return low;
   }
 
   /** Moves `next` to the first waiting record. False if there is none. */

@@ -8,10 +8,19 @@ const WORTHWHILE_BYTES = 16 * 2 ** 20;
 const HOLD_FIRST_MS = 3000;
 const HOLD_MAX_MS = 600_000;
 
-export type Usage = Readonly<{ fileBytes: number; liveBytes: number }>;
+export type Usage = Readonly<{ fileBytes: number; liveBytes: number; limitBytes: number }>;
 
-export function isMostlyEmpty({ fileBytes, liveBytes }: Usage): boolean {
-  return liveBytes <= fileBytes / 4 && fileBytes - liveBytes >= WORTHWHILE_BYTES;
+/** Whether the file and a copy of it are within the limit together. A lower `maxBytes` may have left the file beyond it. */
+export function mayCopy({ fileBytes, liveBytes, limitBytes }: Usage): boolean {
+  return (
+    liveBytes <= fileBytes / 2 && (fileBytes > limitBytes || fileBytes + 1.5 * liveBytes + STEP_BYTES <= limitBytes)
+  );
+}
+
+export function isMostlyEmpty(usage: Usage): boolean {
+  const { fileBytes, liveBytes, limitBytes } = usage;
+  const isWorthwhile = liveBytes <= fileBytes / 4 && fileBytes - liveBytes >= WORTHWHILE_BYTES;
+  return (isWorthwhile || fileBytes > limitBytes) && mayCopy(usage);
 }
 
 /** A file must stay mostly empty for a while, and for twice as long each time that it has soon filled up again. */
@@ -31,30 +40,30 @@ export class CompactionPolicy {
   }
 }
 
-/** Copies rows into the draft while they keep changing. */
+/** Copies rows into a temporary file while they keep changing. */
 export class Compaction {
   readonly #source: Rows;
-  readonly #draft: Rows;
+  readonly #copy: Rows;
   readonly #changed = new Map<string, Key>();
   /** Every key below this has been copied. */
   #from = FIRST_KEY;
 
   constructor(folder: string, source: Rows) {
     this.#source = source;
-    this.#draft = new Rows(createTempFile(folder));
-    this.#draft.salt = source.salt;
+    this.#copy = new Rows(createTempFile(folder));
+    this.#copy.salt = source.salt;
     source.changed = this.#changed;
   }
 
-  /** Between the source's transactions. True once the draft equals the source. */
+  /** Between the source's transactions. True once the copy equals the source. */
   step(): boolean {
     let isDone = false;
     this.#source.transact(() =>
-      this.#draft.transact(() => {
+      this.#copy.transact(() => {
         for (const key of this.#changed.values()) {
-          if (compareKeys(key, this.#from) < 0) this.#draft.copyPart(this.#source, key);
+          if (compareKeys(key, this.#from) < 0) this.#copy.copyPart(this.#source, key);
         }
-        isDone = this.#copyMore(this.#draft.writtenBytes + STEP_BYTES);
+        isDone = this.#copyMore(this.#copy.writtenBytes + STEP_BYTES);
       }),
     );
     this.#changed.clear();
@@ -63,13 +72,13 @@ export class Compaction {
 
   close(): void {
     this.#source.changed = undefined;
-    this.#draft.close();
+    this.#copy.close();
   }
 
   #copyMore(untilBytes: number): boolean {
     for (const key of this.#source.keysFrom(this.#from)) {
-      if (this.#draft.writtenBytes >= untilBytes) return false;
-      this.#draft.copyPart(this.#source, key);
+      if (this.#copy.writtenBytes >= untilBytes) return false;
+      this.#copy.copyPart(this.#source, key);
       this.#from = next(key);
     }
     return true;

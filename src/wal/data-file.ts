@@ -2,22 +2,34 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
-import { refuseNewerFormat } from '../base/format.js';
+import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../folder/folder.js';
 import { isFileTooLarge } from '../platform/errno.js';
 import { withFile } from '../platform/open-file.js';
-import { Compaction, CompactionPolicy, isMostlyEmpty, type Usage } from './compaction.js';
+import { Compaction, CompactionPolicy, isMostlyEmpty, mayCopy, type Usage } from './compaction.js';
+import { dataLimitOf, isWorthMeasuring, RESERVE_BYTES, turnBytesOf } from './disk-bound.js';
 import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
-import { STORE_KEY, Table } from './keys.js';
+import { STORE_KEY } from './keys.js';
+import { migrateStep } from './migration.js';
 import { Rows } from './rows.js';
-import { messageCountOf, newQueueRow, newStoreId, newStoreRow, type QueueRow, type StoreRow } from './schema.js';
+import {
+  messageCountIn,
+  messageCountOf,
+  newQueueRow,
+  newStoreId,
+  newStoreRow,
+  type QueueRow,
+  type StoreRow,
+} from './schema.js';
 import type { ShutdownMarker } from './shutdown-marker.js';
-import { RESERVE_BYTES, Space, tryReserve } from './space.js';
+import { Space, tryReserve } from './space.js';
+import { Table } from './tables.js';
 import { createTempFile, installTempFile, removeTempFile } from './temp-file.js';
 
 /** Given up to make room for a compact copy on a disk that is quite full. */
 const BALLAST_BYTES = 2 ** 19;
 const LOOK_EVERY_MS = 500;
+const COUNTED_QUEUES_MAX = 100;
 /** A stop waits for a compaction only if it copies no more than this. */
 const STOP_COPY_BYTES = 8 * 2 ** 20;
 
@@ -29,6 +41,8 @@ export class DataFile {
   #space: Space;
   #compaction: Compaction | undefined;
   #lookAtMs = 0;
+  #maxBytes = Infinity;
+  #fileBytes = 0;
 
   constructor(folder: string, marker: ShutdownMarker) {
     this.#folder = folder;
@@ -45,20 +59,30 @@ export class DataFile {
   /** Before the first transaction. A file that was not checked must hold the messages that its marker counted. */
   start(markedCount: number | undefined): void {
     this.#change(() => {
-      const row = this.rows.getJson<StoreRow>(STORE_KEY);
+      let row = this.rows.getJson<StoreRow>(STORE_KEY);
       const knownId = readIdentity(this.#folder);
       if (!row || row.id !== (knownId ?? row.id)) throw new SpillwayError('ERR_DAMAGED', "The store's row is wrong.");
       refuseNewerFormat(row.format, dataPath(this.#folder));
       if (knownId === undefined) writeIdentity(this.#folder, row.id);
       this.rows.salt = saltOf(row.id);
-      let messageCount = 0;
-      for (const key of this.rows.allKeys([Table.QUEUE]))
-        messageCount += messageCountOf(this.rows.getJson<QueueRow>(key) ?? newQueueRow());
+      while (row.format < FORMAT_VERSION) row = this.#migrate(row);
+      this.limit(row.maxBytes);
+      const messageCount = this.#countMessages(row);
       if (messageCount !== (markedCount ?? messageCount)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
       this.#marker.noteCommit(this.rows.measure().commit, messageCount);
       removeTempFile(this.#folder);
       this.#stockUp();
     });
+  }
+
+  /** The store's `maxBytes`, by which the file is bounded. */
+  limit(maxBytes: number): void {
+    this.#maxBytes = maxBytes;
+  }
+
+  /** How much of the file is in use as of the last commit; 0 while that cannot matter. */
+  liveBytes(): number {
+    return isWorthMeasuring(this.#fileBytes, this.#maxBytes) ? this.rows.measure().liveBytes : 0;
   }
 
   /** The disk has no room to spare, so a commit should write little. */
@@ -78,11 +102,29 @@ export class DataFile {
         rows.transact(() => {
           const outcome = work();
           messageCount = outcome.messageCount;
-          if (!this.#space.claim(rows.writtenBytes) && outcome.hasAdded) throw fromPlainError(diskFull(this.#folder));
+          if (!this.#space.claim(rows.writtenBytes, dataLimitOf(this.#maxBytes)) && outcome.hasAdded)
+            throw fromPlainError(diskFull(this.#folder));
         });
         if (rows.writtenBytes > 0) this.#marker.noteCommit(rows.commit, messageCount);
       } finally {
-        if (rows.writeCount > 0) this.#marker.renew(this.#space.stamp());
+        if (rows.writeCount > 0) this.#renewMarker();
+      }
+    });
+  }
+
+  /**
+   * LMDB reuses a page only from the second commit after the one that freed it. After a commit that was large for this
+   * store, a tiny one lets the next have its pages, where it would else grow the file by a third copy.
+   */
+  #releasePages(): void {
+    const { rows } = this;
+    if (rows.writtenBytes <= Math.max(this.#maxBytes / 4, 4 * turnBytesOf(this.#maxBytes))) return;
+    this.#change(() => {
+      try {
+        rows.transact(() => rows.copyPart(rows, STORE_KEY));
+        this.#marker.noteCommit(rows.commit);
+      } catch {
+        // The next turn meets the same fault, and reports it.
       }
     });
   }
@@ -107,11 +149,12 @@ export class DataFile {
 
   /** Between transactions. True while there is more to do at once. */
   maintain(steadyMs: number): boolean {
+    this.#releasePages();
     if (steadyMs >= this.#lookAtMs) {
       this.#lookAtMs = steadyMs + LOOK_EVERY_MS;
       const usage = this.#usage();
       if (!this.#compaction && this.#policy.isDue(usage, steadyMs)) return this.#compact();
-      if (this.#compaction && usage.liveBytes > usage.fileBytes / 2) this.#abandonCompaction();
+      if (this.#compaction && !mayCopy(usage)) this.#abandonCompaction();
     }
     return this.#compaction !== undefined && this.#compact();
   }
@@ -134,13 +177,39 @@ export class DataFile {
       try {
         return work();
       } finally {
-        this.#marker.renew(this.#space.stamp());
+        this.#renewMarker();
       }
     });
   }
 
+  #renewMarker(): void {
+    const stamp = this.#space.stamp();
+    this.#fileBytes = stamp.sizeBytes;
+    this.#marker.renew(stamp);
+  }
+
+  #migrate(stored: StoreRow): StoreRow {
+    let row = stored;
+    this.rows.transact(() => {
+      row = migrateStep(this.rows, stored);
+      this.#space.claim(this.rows.writtenBytes);
+    });
+    return row;
+  }
+
+  /** From the queues themselves while they are few, which shows a tree that hides one. */
+  #countMessages({ sums }: StoreRow): number {
+    if (sums.queueCount > COUNTED_QUEUES_MAX) return messageCountIn(sums);
+    let count = 0;
+    for (const key of this.rows.allKeys([Table.QUEUE])) {
+      count += messageCountOf(this.rows.getJson<QueueRow>(key) ?? newQueueRow());
+    }
+    return count;
+  }
+
   #usage(): Usage {
-    return { fileBytes: this.#space.stamp().sizeBytes, liveBytes: this.rows.measure().liveBytes };
+    const { liveBytes } = this.rows.measure();
+    return { fileBytes: this.#space.stamp().sizeBytes, liveBytes, limitBytes: dataLimitOf(this.#maxBytes) };
   }
 
   #stockUp(): void {

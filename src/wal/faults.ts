@@ -17,6 +17,11 @@ export function isFromLmdb(error: unknown): boolean {
   return typeof codeOf(error) === 'number';
 }
 
+/** Whether an error comes from the store's files, and not from a mistake of ours. */
+export function isStorageFault(error: unknown): boolean {
+  return error instanceof SpillwayError || isFromLmdb(error) || /^E[A-Z0-9]+$/.test(String(codeOf(error)));
+}
+
 /** LMDB reports a write that only partly fitted as an I/O error. */
 export function mayMeanFull(error: unknown): boolean {
   return isFromLmdb(error) && isInputOutputError(error);

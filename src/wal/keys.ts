@@ -1,31 +1,10 @@
-/**
- * The keys of the store's one LMDB database: arrays of numbers, in the `ordered-binary` encoding.
- *
- *   STORE, 0                                           settings, counters and each lane's mark (JSON)
- *   QUEUE, queue                                       name, tallies, totals, forwarder (JSON)
- *   BLOCK, queue, rank, sequence, count, bytes         waiting and active records
- *   PROGRESS, queue, rank, sequence                    which records of a block are done
- *   DELAYED, queue, dueAt, sequence, count, bytes      records that are due together
- *   DEAD, queue, ticket, sequence, 1, bytes            one dead letter
- *   EXPIRY, queue, expiresAt, rank, sequence           a block's next expiry (no value)
- *   HISTORY, queue                                     recent outcomes (JSON)
- *   PART, ...key, index                                the rest of a value longer than one part
- *
- * Count and size are in the key so that tallies can be rebuilt, and a loss counted, without trusting a value.
- */
+/** The keys of rows: arrays of numbers, in LMDB's `ordered-binary` encoding. `tables.ts` says what they hold. */
+import { roleOf, Table } from './tables.js';
+
 export type Key = readonly number[];
 
-export const Table = {
-  STORE: 0,
-  QUEUE: 1,
-  BLOCK: 2,
-  PROGRESS: 3,
-  DELAYED: 4,
-  DEAD: 5,
-  EXPIRY: 6,
-  HISTORY: 7,
-  PART: 8,
-} as const;
+/** As many as fit in a part's four pages. They are enough to tell any two rows apart. */
+const PART_KEY_FIELDS = 7;
 
 export const STORE_KEY: Key = [Table.STORE, 0];
 
@@ -36,12 +15,17 @@ export function tallyOf(key: Key): Tally {
   return { count: key[4], bytes: key[5] };
 }
 
-export function holdsRecords([table]: Key): boolean {
-  return table === Table.BLOCK || table === Table.DELAYED || table === Table.DEAD;
+/** When a BLOCK, DELAYED or DEAD row was written. Unless the key has a field for that, its fourth says it. */
+export function sequenceOf(key: Key): number {
+  return key[6] ?? key[3];
+}
+
+export function holdsRecords(key: Key): boolean {
+  return roleOf(key) === 'records';
 }
 
 export function partKey(key: Key, index: number): Key {
-  return [Table.PART, ...key, index];
+  return [Table.PART, ...key.slice(0, PART_KEY_FIELDS), index];
 }
 
 export function compareKeys(left: Key, right: Key): number {
@@ -53,6 +37,9 @@ export function compareKeys(left: Key, right: Key): number {
 export function isKey(key: unknown): key is Key {
   return Array.isArray(key) && key.length >= 2 && key.every((field) => typeof field === 'number');
 }
+
+/** The value of a row whose key says it all. */
+export const NO_VALUE: Uint8Array = new Uint8Array();
 
 /** Below every key. */
 export const FIRST_KEY: Key = [Table.STORE];

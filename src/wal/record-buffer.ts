@@ -13,11 +13,24 @@ export class RecordBuffer {
     return this.#region.bytes.subarray(0, this.sizeBytes);
   }
 
+  /** Valid until the next change. */
+  get region(): Region {
+    return this.#region;
+  }
+
   append(source: Region, offset: number, sizeBytes: number): void {
     if (this.sizeBytes + sizeBytes > this.#region.bytes.length) this.#grow(sizeBytes);
     this.#region.copyFrom(source, offset, sizeBytes, this.sizeBytes);
     this.sizeBytes += sizeBytes;
     this.count++;
+  }
+
+  /** Two words that are no record. */
+  appendWords(first: number, second: number): void {
+    if (this.sizeBytes + 8 > this.#region.bytes.length) this.#grow(8);
+    this.#region.words[this.sizeBytes >> 2] = first;
+    this.#region.words[(this.sizeBytes >> 2) + 1] = second;
+    this.sizeBytes += 8;
   }
 
   clear(): void {

@@ -7,10 +7,12 @@
  */
 import { checksum } from '../base/checksum.js';
 import { aligned, type Region } from '../base/region.js';
-import { type Key, partKey, Table } from './keys.js';
+import { type Key, partKey } from './keys.js';
+import { Table } from './tables.js';
 
 export const ROW_MAGIC = 0x57525053; // "SPRW"
 const FIXED_BYTES = 32;
+export const PAGE_BYTES = 4096;
 /** With its header, a part fills four of LMDB's pages. Larger values fragment the free list and stall commits. */
 export const PART_BYTES = 16_256;
 export const VALUE_MAX_BYTES = 16_360;

@@ -9,14 +9,15 @@
  * W4  LMDB believes the header of any page that it frees. A value that does not even begin like ours may have lost
  *     that header too, so it is never handed to a caller who would go on to delete it.
  */
-import { ABORT, open, type RootDatabase } from 'lmdb';
-import { SpillwayError } from '../base/errors.js';
+import { ABORT, open, type RangeOptions, type RootDatabase } from 'lmdb';
+import { codeOf, SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
 import { withFile } from '../platform/open-file.js';
 import { reserve } from '../platform/reserve.js';
 import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
 import {
   joinParts,
+  PAGE_BYTES,
   PART_BYTES,
   parseJson,
   partOffset,
@@ -35,7 +36,6 @@ type Stats = { root: PageCounts & { pageSize: number; entryCount: number }; free
 
 const KEYS_PER_PAGE = 1000;
 const LOCK_FILE_BYTES = 16_384;
-const LMDB_PAGE_BYTES = 4096;
 /** Generous, for a small value's key and its share of a half-empty page. */
 const ENTRY_BYTES = 128;
 
@@ -120,6 +120,12 @@ export class Rows {
     }
   }
 
+  /** For a row whose size changes, and which would leave its last parts behind. */
+  replace(key: Key, bytes: Uint8Array, oldBytes: number): void {
+    if (oldBytes > PART_BYTES) this.remove(key, oldBytes);
+    this.put(key, bytes);
+  }
+
   putJson(key: Key, value: unknown): void {
     this.put(key, Buffer.from(JSON.stringify(value)));
   }
@@ -141,11 +147,12 @@ export class Rows {
 
   /** Up to `limit` keys from `start` to just before `end` (W3). */
   keys(start: Key, end: Key, limit: number): Key[] {
-    this.#reading[0] = 1;
-    const keys = Array.from(this.#db.getKeys({ start: start as number[], end: end as number[], limit }));
-    this.#reading[0] = 0;
-    if (!keys.every(isKey)) throw new SpillwayError('ERR_DAMAGED', 'A key is damaged.');
-    return keys;
+    return this.#keysIn({ start: start as number[], end: end as number[], limit });
+  }
+
+  /** The last key between the two, neither of which is itself a key. */
+  lastKey(start: Key, end: Key): Key | undefined {
+    return this.#keysIn({ start: end as number[], end: start as number[], limit: 1, reverse: true })[0];
   }
 
   /** Every key that starts with `prefix`, a page at a time. */
@@ -188,6 +195,20 @@ export class Rows {
     return part;
   };
 
+  #keysIn(range: RangeOptions): Key[] {
+    let keys: unknown[];
+    this.#reading[0] = 1;
+    try {
+      keys = Array.from(this.#db.getKeys(range));
+    } catch (error) {
+      if (codeOf(error) !== undefined) throw error;
+      keys = [error]; // The key decoder's own errors have no code.
+    }
+    this.#reading[0] = 0;
+    if (!keys.every(isKey)) throw new SpillwayError('ERR_DAMAGED', 'A key is damaged.');
+    return keys;
+  }
+
   #noteWrite(key: Key): void {
     if (this.writeCount++ === 0) this.commit = this.#db.getWriteTxnId();
     this.changed?.set(key.join(), key);
@@ -202,7 +223,7 @@ export class Rows {
   #putValue(key: Key, value: Buffer): void {
     const stored: unknown = this.#db.putSync(key as number[], value);
     if (stored !== true) throw new Error(`LMDB did not store the row ${key}.`);
-    this.writtenBytes += value.length + ENTRY_BYTES + Math.min(value.length, LMDB_PAGE_BYTES);
+    this.writtenBytes += value.length + ENTRY_BYTES + Math.min(value.length, PAGE_BYTES);
   }
 }
 
@@ -214,7 +235,7 @@ function openDatabase(path: string): RootDatabase<Buffer, number[]> {
     noSubdir: true,
     encoding: 'binary',
     overlappingSync: false, // W1
-    pageSize: LMDB_PAGE_BYTES,
+    pageSize: PAGE_BYTES,
     // Address space only. Each time the map is outgrown, the old one stays mapped.
     mapSize: 2 ** 33,
     // With the default free-list cache, queues that stall and drain independently corrupt the file.

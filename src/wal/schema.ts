@@ -3,8 +3,8 @@ import { randomBytes } from 'node:crypto';
 import { FORMAT_VERSION } from '../base/format.js';
 import type { Overflow, QueueTotals } from '../base/stats.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
-import { Table, type Tally } from './keys.js';
-import type { BacklogTally, SortedTally } from './tombstones.js';
+import type { Tally } from './keys.js';
+import { Table } from './tables.js';
 
 export interface StoreRow {
   format: number;
@@ -19,14 +19,62 @@ export interface StoreRow {
   lanes: [index: number, position: number, ticket: number][];
   /** The kernel's boot id while an engine runs; `null` after it stopped in good order. */
   boot: string | null;
+  sums: Sums;
+  /** The size of all HISTORY rows. */
+  historyBytes: number;
 }
+
+/** Of all queues, so that none has to be read to know them. */
+export interface Sums {
+  queueCount: number;
+  backlogCount: number;
+  delayedCount: number;
+  deadCount: number;
+  usedBytes: number;
+  /** The backlogs of the queues that follow the store's `overflow`, and of those whose own is `'drop-oldest'`. */
+  followingBytes: number;
+  droppingBytes: number;
+  /** What the rows of queues with no messages or settings take. */
+  idleBytes: number;
+  grownBytes: number;
+}
+
+/** Records of one rank, by address: those first written under `sequence`, from index `start` to just before `end`. */
+export type Span = [rank: number, sequence: number, start: number, end: number];
 
 export interface BatchRow {
   epoch: string;
   number: number;
   onceOnly: boolean;
   /** Its messages: those records of each span that are not done. */
-  spans: [rank: number, sequence: number, start: number, end: number][];
+  spans: Span[];
+}
+
+interface Emptied extends Tally {
+  /** A tombstone: every row with a lower sequence is gone. */
+  emptiedAt?: number;
+}
+
+export interface BacklogTally extends Emptied {
+  /** Tombstones by rank: every block up to the first sequence is gone, except the stragglers that follow it. */
+  gone?: Record<number, [through: number, ...stragglers: number[]]> | undefined;
+  /** What repacking could save, counted since the last pass began. */
+  wasteBytes?: number;
+  /** The rank and sequence that a pass has reached. */
+  repackFrom?: number[] | undefined;
+}
+
+export interface SortedTally extends Emptied {
+  /** A tombstone: every row that is older than `asOf`, and whose key sorts before the other two, is gone. */
+  gone?: [asOf: number, order: number, ticket: number] | undefined;
+  /** The key of the row that is not yet full, after its queue. */
+  tail?: number[] | undefined;
+  unmergedCount?: number | undefined;
+  /** No record has a higher order, and no row's first and last lie further apart. */
+  highestOrder?: number | undefined;
+  widestSpan?: number | undefined;
+  /** Rows of format 1 may lie from this order and sequence on. */
+  repackFrom?: number[] | undefined;
 }
 
 export interface QueueRow {
@@ -37,6 +85,16 @@ export interface QueueRow {
   dead: SortedTally;
   totals: QueueTotals;
   paused: boolean;
+  /** Its own limits. Where one is absent, the store's applies. */
+  maxBytes?: number | undefined;
+  overflow?: Overflow | undefined;
+  /** The size of its FAILURE rows. */
+  failureBytes?: number | undefined;
+  /** What retries and dead letters have added past a limit. Nothing is dropped for it, and no other queue refused. */
+  grownBytes?: number | undefined;
+  /** While it is not loaded: when time alone gives it work, and when its oldest message in line was pushed. */
+  wakeAt?: number | undefined;
+  oldestAt?: number | undefined;
   /** The backlog may hold messages that are not due. Without it, one that came due stays due if the clock goes back. */
   hasEarly?: true;
   forwarder: { epoch: string; holder: number } | null;
@@ -60,7 +118,14 @@ export function newStoreRow(id: string): StoreRow {
     ticket: 0,
     lanes: [],
     boot: null,
+    sums: newSums(),
+    historyBytes: 0,
   };
+}
+
+export function newSums(): Sums {
+  const counts = { queueCount: 0, backlogCount: 0, delayedCount: 0, deadCount: 0 };
+  return { ...counts, usedBytes: 0, followingBytes: 0, droppingBytes: 0, idleBytes: 0, grownBytes: 0 };
 }
 
 export function storedMarks({ lanes }: StoreRow): Map<number, LaneMark> {
@@ -87,4 +152,16 @@ export function tallyIn(row: QueueRow, table: number): Tally {
 
 export function messageCountOf({ backlog, delayed, dead }: QueueRow): number {
   return backlog.count + delayed.count + dead.count;
+}
+
+export function messageCountIn({ backlogCount, delayedCount, deadCount }: Sums): number {
+  return backlogCount + delayedCount + deadCount;
+}
+
+export function usedBytesOf({ backlog, delayed, dead, failureBytes = 0 }: QueueRow): number {
+  return backlog.bytes + delayed.bytes + dead.bytes + failureBytes;
+}
+
+export function hasOwnLimits({ maxBytes, overflow }: QueueRow): boolean {
+  return maxBytes !== undefined || overflow !== undefined;
 }

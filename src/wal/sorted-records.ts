@@ -1,82 +1,172 @@
 import type { Region } from '../base/region.js';
-import { after, type Key, tallyOf } from './keys.js';
-import { RecordBuffer } from './record-buffer.js';
-import { LOST, parseRecordRow, type RecordRow, type WalContext } from './record-row.js';
-import { PART_BYTES } from './row-format.js';
-import { noteSortedGone, type SortedTally } from './tombstones.js';
+import { dueAt, expiresAt } from '../ring/envelope.js';
+import { sizeAt } from '../ring/record.js';
+import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
+import { after, compareKeys, type Key, tallyOf } from './keys.js';
+import { LOST, parseRecordRow } from './record-row.js';
+import type { SortedTally } from './schema.js';
+import { isFormat1, lastPlaceOf, mergeRows, type Place, SortedRow } from './sorted-reader.js';
+import { type OrderOf, SortedWriter } from './sorted-writer.js';
+import { noteSortedGone } from './tombstones.js';
 
-/**
- * One queue's records that are out of line, sorted by a number: delayed ones by due time, dead ones by ticket.
- * Neighbours with the same number share a row. None is kept in memory.
- */
+const FIRST_PLACE: Place = [0, 0];
+
+/** The order of delayed messages: when one comes due, or expires before that. */
+export function wakeTimeOf(region: Region, offset: number): number {
+  return Math.min(dueAt(region, offset), expiresAt(region, offset));
+}
+
+export interface Selection {
+  readonly from?: Place;
+  /** The highest order to look at. */
+  readonly lastOrder?: number;
+  /** Lets a row be passed over unread, by its first and last order. */
+  mayHold?(first: number, last: number): boolean;
+  /** The order of taking does not matter, so a row that has been read need not be written again for its sake. */
+  readonly isUnordered?: boolean;
+}
+
+/** One queue's records that are out of line: delayed ones by due time, dead ones by ticket. None is kept in memory. */
 export class SortedRecords {
   readonly tally: SortedTally;
   readonly #context: WalContext;
   readonly #prefix: Key;
-  #draft: RecordBuffer | undefined;
-  #draftOrder = 0;
+  readonly #orderOf: OrderOf;
+  readonly #writer: SortedWriter;
   #hasRemoved = false;
 
-  constructor(context: WalContext, prefix: Key, tally: SortedTally) {
+  constructor(context: WalContext, prefix: Key, tally: SortedTally, orderOf: OrderOf) {
     this.#context = context;
     this.#prefix = prefix;
     this.tally = tally;
+    this.#orderOf = orderOf;
+    this.#writer = new SortedWriter(context, prefix, tally, orderOf, (key) => this.#rewrite(key));
   }
 
-  add(order: number, region: Region, offset: number, sizeBytes: number): void {
-    this.#draft ??= new RecordBuffer();
-    if (order !== this.#draftOrder || this.#draft.sizeBytes + sizeBytes > PART_BYTES) this.#writeDraft();
-    this.#draftOrder = order;
-    this.#draft.append(region, offset, sizeBytes);
+  add(region: Region, offset: number, sizeBytes: number): void {
     this.tally.count++;
     this.tally.bytes += sizeBytes;
+    this.#writer.add(region, offset, sizeBytes);
   }
 
-  /** The keys of up to `limit` rows from an order and sequence on, up to and including `lastOrder`. */
-  keys(from: readonly number[], lastOrder: number, limit: number): Key[] {
-    if (this.tally.count === 0) return [];
-    this.#writeDraft();
-    return this.#context.rows.keys([...this.#prefix, ...from], after([...this.#prefix, lastOrder]), limit);
+  /** Infinity if there is no record. */
+  firstOrder(): number {
+    this.#writer.flush();
+    return this.#context.rows.keys(this.#prefix, after(this.#prefix), 1)[0]?.[2] ?? Infinity;
   }
 
-  read(key: Key): RecordRow {
+  /** Shows records in order until `visit` returns false, and returns the place of that one. */
+  read(from: Place, visit: (region: Region, offset: number) => boolean): Place | undefined {
+    const keys = this.#keys({ from });
+    return mergeRows(keys, from, this.#readRow, ({ region, offset }) => visit(region, offset));
+  }
+
+  /** Offers records in order, and removes those for which `takes` is true. Returns where to go on, if there is more. */
+  take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): Place | undefined {
+    const { from = FIRST_PLACE, lastOrder = Infinity, isUnordered } = selection;
+    const taken = new Map<SortedRow, Set<number>>();
+    const changing = (row: SortedRow): Set<number> => {
+      let indexes = taken.get(row);
+      if (!indexes) {
+        indexes = new Set();
+        taken.set(row, indexes);
+        budget.spend(tallyOf(row.key).bytes);
+      }
+      return indexes;
+    };
+    const read = (key: Key): SortedRow => {
+      const row = this.#readRow(key);
+      if (!row.contents.intact) changing(row);
+      return row;
+    };
+    let isAtEnd = false;
+    let hasOffered = false;
+    const next = mergeRows(this.#keys(selection), from, read, (row) => {
+      isAtEnd = row.order > lastOrder;
+      if (isAtEnd || (hasOffered && budget.isSpent && !taken.has(row))) return false;
+      hasOffered = true;
+      if (takes(row.region, row.offset)) changing(row).add(row.index);
+      else if (!taken.has(row)) budget.spend(sizeAt(row.region, row.offset), 0);
+      return true;
+    });
+    for (const [row, indexes] of taken) {
+      this.#remove(row, (index, offset) => indexes.has(index) || (!!isUnordered && takes(row.region, offset)));
+    }
+    return isAtEnd ? undefined : next;
+  }
+
+  /** One step of writing the rows of format 1 again, which may hold a single record each. */
+  repack(budget: Budget): void {
+    this.#writer.flush();
+    const from = [...this.#prefix, ...(this.tally.repackFrom ?? [])];
+    const keys = this.#context.rows.keys(from, after(this.#prefix), ROWS_PER_TURN);
+    this.tally.repackFrom = undefined;
+    for (const key of keys) {
+      this.tally.repackFrom = [key[2], key[3] + 1];
+      if (!isFormat1(key)) continue;
+      this.#rewrite(key);
+      budget.spend(tallyOf(key).bytes);
+      if (budget.isSpent) break;
+    }
+  }
+
+  flush(): void {
+    const { tally } = this;
+    this.#writer.flush();
+    if (!this.#hasRemoved) return;
+    this.#hasRemoved = false;
+    noteSortedGone(this.#context, this.#prefix, tally);
+    if (tally.count > 0) return;
+    Object.assign(tally, { tail: undefined, highestOrder: undefined, widestSpan: undefined, repackFrom: undefined });
+  }
+
+  /** Rebuilds the tally from the keys, after damage. */
+  recount(): void {
+    Object.assign(this.tally, { count: 0, bytes: 0 });
+    for (const key of this.#context.rows.allKeys(this.#prefix)) countRow(this.tally, key);
+  }
+
+  *#keys({ from = FIRST_PLACE, lastOrder = Infinity, mayHold }: Selection): Generator<Key> {
+    if (this.tally.count === 0) return;
+    this.#writer.flush();
+    const start = [...this.#prefix, from[0] - (this.tally.widestSpan ?? 0)];
+    for (const key of this.#context.rows.keysFrom(start, after([...this.#prefix, lastOrder]))) {
+      const last = lastPlaceOf(key);
+      if (compareKeys(last, from) >= 0 && (mayHold?.(key[2], last[0]) ?? true)) yield key;
+    }
+  }
+
+  readonly #readRow = (key: Key): SortedRow => {
     const { rows } = this.#context;
-    return parseRecordRow(key, rows.getListed(key), rows.salt);
+    return new SortedRow(key, parseRecordRow(key, rows.getListed(key), rows.salt), this.#orderOf);
+  };
+
+  #rewrite(key: Key): void {
+    const { rows } = this.#context;
+    const row = rows.get(key);
+    if (row) this.#remove(new SortedRow(key, parseRecordRow(key, row, rows.salt), this.#orderOf), () => false);
   }
 
-  /** Removes a row, and hands each of its records to `visit`. */
-  take(key: Key, visit: (region: Region, offset: number) => void): void {
-    const { region, offsets, intact } = this.read(key);
+  /** Deletes a row, and adds again those of its records that have not left. */
+  #remove({ key, contents }: SortedRow, hasLeft: (index: number, offset: number) => boolean): void {
+    const { region, offsets, intact } = contents;
     const { count, bytes } = tallyOf(key);
     this.#context.rows.remove(key, bytes);
     this.#hasRemoved = true;
     this.tally.count -= count;
     this.tally.bytes -= bytes;
     if (!intact) this.#context.damaged(key, region.bytes, offsets.filter((offset) => offset === LOST).length);
-    for (const offset of offsets) if (offset !== LOST) visit(region, offset);
+    offsets.forEach((offset, index) => {
+      if (offset !== LOST && !hasLeft(index, offset)) this.add(region, offset, sizeAt(region, offset));
+    });
   }
+}
 
-  flush(): void {
-    this.#writeDraft();
-    this.#draft = undefined;
-    if (this.#hasRemoved) noteSortedGone(this.#context, this.#prefix, this.tally);
-    this.#hasRemoved = false;
-  }
-
-  /** Rebuilds the tally from the keys, after damage. */
-  recount(): void {
-    Object.assign(this.tally, { count: 0, bytes: 0 });
-    for (const key of this.#context.rows.allKeys(this.#prefix)) {
-      this.tally.count += tallyOf(key).count;
-      this.tally.bytes += tallyOf(key).bytes;
-    }
-  }
-
-  #writeDraft(): void {
-    const draft = this.#draft;
-    if (!draft?.count) return;
-    const key = [...this.#prefix, this.#draftOrder, this.#context.nextSequence(), draft.count, draft.sizeBytes];
-    this.#context.rows.put(key, draft.bytes);
-    draft.clear();
-  }
+function countRow(tally: SortedTally, key: Key): void {
+  const [last] = lastPlaceOf(key);
+  tally.count += tallyOf(key).count;
+  tally.bytes += tallyOf(key).bytes;
+  tally.highestOrder = Math.max(tally.highestOrder ?? last, last);
+  tally.widestSpan = Math.max(tally.widestSpan ?? 0, last - key[2]);
+  if (isFormat1(key)) tally.repackFrom ??= [];
 }

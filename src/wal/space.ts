@@ -8,10 +8,10 @@ import { isOutOfSpace } from '../platform/errno.js';
 import { type FileStamp, fileStamp } from '../platform/file-identity.js';
 import { OpenFile } from '../platform/open-file.js';
 import { hasHoles, reserve } from '../platform/reserve.js';
+import { RESERVE_BYTES } from './disk-bound.js';
 import type { Rows } from './rows.js';
 
 const MiB = 2 ** 20;
-export const RESERVE_BYTES = 2 * MiB;
 const STEP_MIN_BYTES = MiB;
 const STEP_MAX_BYTES = 16 * MiB;
 
@@ -51,12 +51,16 @@ export class Space {
   }
 
   /** Sets `sizeBytes` aside for the coming commit, growing the file if need be. False if that would use the reserve. */
-  claim(sizeBytes: number): boolean {
+  claim(sizeBytes: number, limitBytes = Infinity): boolean {
     if (sizeBytes > this.#creditBytes) {
       const size = this.stamp().sizeBytes;
       const freeBytes = size - this.#rows.measure().liveBytes - RESERVE_BYTES;
-      const stepBytes = Math.min(STEP_MAX_BYTES, Math.max(STEP_MIN_BYTES, size / 8));
       const lackBytes = sizeBytes - freeBytes;
+      // Growing ahead of need must not be what takes the file past its limit.
+      const stepBytes = Math.max(
+        STEP_MIN_BYTES,
+        Math.min(STEP_MAX_BYTES, size / 8, (limitBytes - size - lackBytes) / 4),
+      );
       this.#creditBytes = freeBytes + (lackBytes > 0 ? this.#grow(lackBytes + stepBytes) || this.#grow(lackBytes) : 0);
     }
     const fits = sizeBytes <= this.#creditBytes;

@@ -1,29 +1,15 @@
 /**
  * LMDB leaves deleted rows lying in its free pages, where a salvage that searches the file finds them. So a queue's
- * row says, in a few numbers, which of its rows are gone. It may leave some out, which then come again; it never
+ * row holds tombstones that say, in a few numbers, which of its rows are gone. It may leave some out, which then come again; it never
  * names a live one, and what it says stays true for ever.
  */
 
-import { after, compareKeys, type Key, Table, type Tally } from './keys.js';
-import type { WalContext } from './record-row.js';
-import type { QueueRow } from './schema.js';
+import type { WalContext } from './context.js';
+import { after, compareKeys, type Key, sequenceOf } from './keys.js';
+import type { BacklogTally, QueueRow, SortedTally } from './schema.js';
+import { Table } from './tables.js';
 
 const STRAGGLERS_MAX = 32;
-
-interface Emptied extends Tally {
-  /** Every row with a lower sequence is gone. */
-  emptiedAt?: number;
-}
-
-export interface BacklogTally extends Emptied {
-  /** By rank: every block up to the first sequence is gone, except the stragglers that follow it. */
-  gone?: Record<number, [through: number, ...stragglers: number[]]> | undefined;
-}
-
-export interface SortedTally extends Emptied {
-  /** Every row that is older than `asOf` and sorts before the order and sequence is gone. */
-  gone?: [asOf: number, order: number, sequence: number] | undefined;
-}
 
 function noteEmptied(context: WalContext, tally: BacklogTally | SortedTally): void {
   tally.emptiedAt = context.nextSequence();
@@ -57,11 +43,13 @@ export function noteSortedGone(context: WalContext, prefix: Key, tally: SortedTa
 }
 
 /** For the key of a BLOCK, DELAYED or DEAD row. */
-export function isGone([table, , place, sequence]: Key, queue: QueueRow): boolean {
+export function isGone(key: Key, queue: QueueRow): boolean {
+  const [table, , place, sequence] = key;
   if (table === Table.BLOCK) {
     const [through = 0, ...stragglers] = queue.backlog.gone?.[place] ?? [];
     return sequence < (queue.backlog.emptiedAt ?? 0) || (sequence <= through && !stragglers.includes(sequence));
   }
   const { emptiedAt = 0, gone } = table === Table.DELAYED ? queue.delayed : queue.dead;
-  return sequence < emptiedAt || (!!gone && sequence < gone[0] && compareKeys([place, sequence], gone.slice(1)) < 0);
+  const writtenAt = sequenceOf(key);
+  return writtenAt < emptiedAt || (!!gone && writtenAt < gone[0] && compareKeys(key.slice(2, 4), gone.slice(1)) < 0);
 }

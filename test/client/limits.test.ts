@@ -62,15 +62,20 @@ test('limits are stored, and an opening without them keeps them', async () => {
   expect(await again.stats()).toMatchObject({ maxBytes: 2048, queues: { q: { waiting: 2, dropped: 3 } } });
 });
 
-test('drop-oldest drops the oldest of any queue and priority, and counts each', async () => {
+test('drop-oldest levels the queues, takes the oldest of any priority, and counts each', async () => {
   const { store, events } = await openStore({ maxBytes: 100_000, overflow: 'drop-oldest', maxWaitMs: 30_000 });
   const queues = ['a', 'b', 'c'].map((name) => store.queue(name));
-  for (const n of range(30_000)) queues[((n * n) % 7) % 3].push(n, { priority: n % 5 === 0 ? 1 : 0 });
+  const queueOf = (n) => ((n * n) % 7) % 3;
+  for (const n of range(30_000)) queues[queueOf(n)].push(n, { priority: n % 5 === 0 ? 1 : 0 });
   const stats = await store.stats();
-  const kept = (await Promise.all(queues.map((queue) => queue.peek({ limit: Infinity }))))
-    .flat()
-    .map(({ data }) => data);
-  expect(kept.sort((left, right) => left - right)).toEqual(range(kept.length, 30_000 - kept.length));
+  const kept = [];
+  for (const [index, queue] of queues.entries()) {
+    const own = (await queue.peek({ limit: Infinity })).map(({ data }) => data).sort((left, right) => left - right);
+    const pushed = range(30_000).filter((n) => queueOf(n) === index);
+    expect(own).toEqual(pushed.slice(-own.length));
+    expect(stats.queues[queue.name].usedBytes).toBeGreaterThan(33_000);
+    kept.push(...own);
+  }
   expect(stats.usedBytes).toBeGreaterThan(99_900);
   expect(stats.usedBytes).toBeLessThanOrEqual(100_000);
   expect(events.drop.reduce((sum, { count }) => sum + count, 0)).toBe(30_000 - kept.length);

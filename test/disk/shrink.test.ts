@@ -90,7 +90,7 @@ test.each(['the file fills up again', 'the store is closed'])(
 test('a file that fills again every half minute is soon left alone', () => {
   const policy = new CompactionPolicy();
   const shrunkAt = range(1800).filter((second) => {
-    const usage = { fileBytes: 100 * MiB, liveBytes: second % 30 === 0 ? 90 * MiB : MiB };
+    const usage = { fileBytes: 100 * MiB, liveBytes: second % 30 === 0 ? 90 * MiB : MiB, limitBytes: Infinity };
     return policy.isDue(usage, second * 1000);
   });
   expect(shrunkAt.length).toBeGreaterThan(0);

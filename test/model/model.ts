@@ -10,10 +10,12 @@ const isSuspect = (message) => message.crashes > 0 && message.dueAt === 0;
 const rankOf = (message) => message.priority * 2 + (isSuspect(message) ? 0 : 1);
 const wakeAt = (message) => Math.min(message.dueAt, message.expiresAt);
 const bytesOf = ({ isPlain, bodyBytes, failure }) =>
-  Math.ceil(((isPlain ? 40 : 72) + bodyBytes + failure.length) / 8) * 8;
+  Math.ceil(((isPlain ? 40 : 72) + bodyBytes + (failure ? 16 : 0)) / 8) * 8;
+const QUEUES = ['jobs', 'mail'];
+const perQueue = () => ({ jobs: 0, mail: 0 });
 const ORDER = {
   line: (left, right) => rankOf(left) - rankOf(right) || left.joined - right.joined,
-  delayed: (left, right) => wakeAt(left) - wakeAt(right) || left.joined - right.joined,
+  delayed: (left, right) => wakeAt(left) - wakeAt(right) || (left.id < right.id ? -1 : 1),
 };
 
 export class Model {
@@ -30,7 +32,11 @@ export class Model {
   #hasEarly = false;
   #asking = new Set();
   #joined = 0;
+  /** The limit of each queue. Nothing is dropped for what retries and dead letters have added beyond it. */
   #maxBytes;
+  #grown = perQueue();
+  #grownInTurn = perQueue();
+  #turnStart = perQueue();
 
   constructor(now, maxBytes) {
     this.now = now;
@@ -51,10 +57,10 @@ export class Model {
   }
 
   usedBytes(queue) {
-    return sum(
-      ['line', 'delayed', 'dead'].flatMap((state) => this.in(state, queue)),
-      bytesOf,
-    );
+    const held = ['line', 'delayed', 'dead'].flatMap((state) => this.in(state, queue));
+    // Dead letters share their errors.
+    const errors = [...new Set(this.in('dead', queue).map(({ failure }) => failure))];
+    return sum(held, bytesOf) + sum(errors, ({ length }) => length + 128);
   }
 
   push(id, queue, bodyBytes, { priority, delayMs, ttlMs }) {
@@ -73,16 +79,24 @@ export class Model {
   /** All that a turn does before it answers calls. */
   turn(isStanding) {
     for (const message of this.in('lane')) this.#join(message, message.dueAt === 0 ? 'line' : 'delayed');
+    for (const queue of QUEUES) this.#turnStart[queue] = this.usedBytes(queue);
     this.#collect();
     if (this.forwarder?.client.isDead) this.forwarder = undefined;
     for (const message of this.in('delayed')) if (wakeAt(message) <= this.now) this.#join(message, 'line');
     for (const message of this.waiting()) if (message.expiresAt <= this.now) message.state = 'dropped';
-    while (this.usedBytes() > this.#maxBytes && this.#dropOldest());
+    for (const queue of QUEUES) {
+      const limitBytes = this.#maxBytes + this.#grownNow(queue);
+      while (this.usedBytes(queue) > limitBytes && this.#dropOldest(queue));
+    }
     for (const message of this.leased((lease) => lease.state === 'offered' && !isStanding(lease)))
       this.#release(message);
   }
 
   endTurn() {
+    for (const queue of QUEUES) {
+      this.#grown[queue] = Math.max(0, Math.min(this.#grownNow(queue), this.usedBytes(queue) - this.#maxBytes));
+    }
+    this.#grownInTurn = perQueue();
     if (this.in('line', 'mail').length === 0) this.#hasEarly = false;
   }
 
@@ -195,13 +209,25 @@ export class Model {
     }
   }
 
-  #dropOldest() {
-    const waiting = this.waiting();
-    const isHead = (message) =>
-      message === waiting.find((other) => other.queue === message.queue && rankOf(other) === rankOf(message));
+  #grownNow(queue) {
+    const added = Math.min(this.usedBytes(queue) - this.#turnStart[queue], this.#grownInTurn[queue]);
+    return Math.max(0, this.#grown[queue] + added);
+  }
+
+  #growing({ queue }, change) {
+    const beforeBytes = this.usedBytes(queue);
+    change();
+    this.#grownInTurn[queue] += this.usedBytes(queue) - beforeBytes;
+  }
+
+  #dropOldest(queue) {
+    const waiting = this.waiting(queue);
+    const isHead = (message) => message === waiting.find((other) => rankOf(other) === rankOf(message));
     const oldest = this.messages.find((message) => message.state === 'line' && isHead(message));
-    if (oldest) oldest.state = 'dropped';
-    return oldest !== undefined;
+    if (!oldest) return false;
+    oldest.state = 'dropped';
+    this.#turnStart[queue] -= bytesOf(oldest) - (oldest.attempts + oldest.crashes > 0 ? 32 : 0);
+    return true;
   }
 
   #join(message, state) {
@@ -218,13 +244,14 @@ export class Model {
   }
 
   #retry(message, changes) {
-    this.#place(Object.assign(message, changes, { lease: undefined, isPlain: false }));
+    this.#growing(message, () => this.#place(Object.assign(message, changes, { lease: undefined, isPlain: false })));
     this.retried[message.queue]++;
   }
 
   #bury(message, reason, attempts) {
-    const failure = JSON.stringify({ ...reason, failedAt: this.now });
-    Object.assign(message, { state: 'dead', lease: undefined, isPlain: false, attempts, failure });
+    const failure = JSON.stringify(reason);
+    const dead = { state: 'dead', lease: undefined, isPlain: false, attempts, failure };
+    this.#growing(message, () => Object.assign(message, dead));
     this.buried[message.queue]++;
   }
 }

@@ -5,7 +5,7 @@ import { CellState } from '../../dist/ipc/board.js';
 import { ticketAt } from '../../dist/ring/record.js';
 import { Rows } from '../../dist/wal/rows.js';
 import { range } from '../support/store.js';
-import { Rig } from './rig.js';
+import { Rig, statsCall } from './rig.js';
 
 const LARGE_BYTES = 100_000;
 
@@ -61,7 +61,7 @@ function fillDisk() {
   return () => spy.mockRestore();
 }
 
-const statsOf = (rig) => rig.turn(['stats', { names: ['q'] }])[0].queues.find(([name]) => name === 'q')[1];
+const statsOf = (rig) => rig.turn(statsCall('q'))[0].queues.find(([name]) => name === 'q')[1];
 
 test('a refused message whose dead letter has no room is not settled with the rest of its batch', async () => {
   const { rig, client, submit, wait, batchOf } = await start();

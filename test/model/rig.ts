@@ -2,14 +2,19 @@
 import { existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { toExtras } from '../../dist/client/push-options.js';
+import { Handle } from '../../dist/client/handle.js';
+import { Limiter } from '../../dist/client/limits/limiter.js';
+import { Pusher } from '../../dist/client/pusher.js';
 import { Engine } from '../../dist/engine/engine.js';
 import { Board } from '../../dist/ipc/board.js';
+import { Inspection } from '../../dist/recovery/inspection.js';
 import { openDataFile } from '../../dist/recovery/open.js';
-import { headerBytesOf, Kind, queueKeyOf, writeEnvelope } from '../../dist/ring/envelope.js';
+import { Kind } from '../../dist/ring/envelope.js';
 import { Producer } from '../../dist/ring/producer.js';
 
-const KILLED = new Error('killed');
+const KILLED = Object.assign(new Error('killed'), { code: 'EKILLED' });
+
+export const statsCall = (...names) => ['stats', { names, queueLimit: 0, idleLimit: 0 }];
 
 export class Rig {
   wallMs = 1_700_000_000_000;
@@ -18,14 +23,14 @@ export class Rig {
   turnMs = 7;
   errors = [];
   engine;
-  #folder;
+  folder;
   #dataFile;
   #clients = new Set();
 
   static async start() {
     const rig = new Rig();
-    rig.#folder = mkdtempSync(join(existsSync('/dev/shm') ? '/dev/shm' : tmpdir(), 'spillway-model-'));
-    rig.#dataFile = await openDataFile(rig.#folder, (error) => rig.errors.push(error));
+    rig.folder = mkdtempSync(join(existsSync('/dev/shm') ? '/dev/shm' : tmpdir(), 'spillway-model-'));
+    rig.#dataFile = await openDataFile(rig.folder, (error) => rig.errors.push(error));
     rig.restart();
     return rig;
   }
@@ -34,7 +39,7 @@ export class Rig {
   restart() {
     this.engine?.close();
     const clock = { wallMs: () => this.wallMs, steadyMs: () => this.steadyMs };
-    this.engine = new Engine(this.#folder, this.#dataFile, clock, ({ event, detail }) => {
+    this.engine = new Engine(this.folder, this.#dataFile, clock, ({ event, detail }) => {
       if (event === 'error') this.errors.push(detail);
     });
   }
@@ -87,8 +92,13 @@ export class Rig {
 
   /** What a thread has once it has opened the store: a lane and the board. */
   connect(pid, laneBytes = 65_536) {
-    const producer = new Producer(this.#folder, laneBytes, () => {});
+    const producer = new Producer(this.folder, laneBytes, () => {});
     const client = { pid, producer, holder: producer.holder, board: new Board(producer.control.spare), isDead: false };
+    const session = { folder: this.folder, producer, limiter: new Limiter(producer, () => false) };
+    const handle = new Handle(session, 2 ** 28, 0);
+    const pushers = new Map();
+    client.pusherOf = (queue) =>
+      pushers.get(queue) ?? pushers.set(queue, new Pusher(handle, queue, Kind.raw)).get(queue);
     this.#clients.add(client);
     return client;
   }
@@ -101,19 +111,34 @@ export class Rig {
   }
 
   /** The id, or `undefined` if there was no room. */
-  push({ producer }, queue, bodyBytes, options = {}) {
-    const extras = toExtras(options, this.wallMs);
-    const length = headerBytesOf(extras) + bodyBytes;
-    const fill = (_, region, offset) =>
-      writeEnvelope(region, offset, queueKeyOf(queue), this.wallMs, Kind.raw, extras, 'x'.repeat(bodyBytes));
-    const ids = producer.writeGroup({ lengths: [length], fill }, Math.ceil(length / 8) * 8, 0, true);
-    return typeof ids === 'string' ? undefined : ids[0];
+  push(client, queue, bodyBytes, options = {}) {
+    const { now } = Date;
+    Date.now = () => this.wallMs;
+    try {
+      return client.pusherOf(queue).push('x'.repeat(bodyBytes), options, false);
+    } catch (error) {
+      if (error.code !== 'ERR_MESSAGE_TOO_LARGE') throw error;
+    } finally {
+      Date.now = now;
+    }
+  }
+
+  get rows() {
+    return this.#dataFile.rows;
+  }
+
+  /** Reads every row, as `spillway verify` does on a store at rest. */
+  verify() {
+    const inspection = new Inspection(this.#dataFile.rows);
+    inspection.read([0], Infinity);
+    inspection.checkTotals();
+    return inspection;
   }
 
   async stop() {
     for (const client of this.#clients) this.kill(client);
     this.engine.close();
     await this.#dataFile.close();
-    rmSync(this.#folder, { recursive: true });
+    rmSync(this.folder, { recursive: true });
   }
 }

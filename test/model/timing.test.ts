@@ -5,7 +5,7 @@ import { Service } from '../../dist/engine/service.js';
 import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
 import { idAt } from '../../dist/ring/id.js';
 import { range } from '../support/store.js';
-import { Rig } from './rig.js';
+import { Rig, statsCall } from './rig.js';
 
 const HOUR_MS = 3_600_000;
 
@@ -35,7 +35,7 @@ async function start() {
   };
   const push = (count, options, bodyBytes = 5) =>
     range(count).map(() => rig.push(clients[0], 'jobs', bodyBytes, options));
-  const stats = () => rig.turn(['stats', { names: ['jobs'] }])[0].queues[0][1];
+  const stats = () => rig.turn(statsCall('jobs'))[0].queues[0][1];
   return { rig, clients, take, push, stats };
 }
 
@@ -74,7 +74,7 @@ test('a delay is never cut short by a clock that goes back', async () => {
   expect(run(take(clients[0], 1))).toEqual(ids);
 });
 
-test('a message that comes due in its lane does not overtake an earlier one on the shelf', async () => {
+test('a message that comes due in its lane does not overtake an earlier one that is already delayed', async () => {
   const { rig, clients, take, push } = await start();
   const ids = push(1, { delayMs: 1000 });
   rig.turn();

@@ -4,6 +4,7 @@ import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
 import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
 import { ticketOf } from '../../dist/ring/id.js';
 import { ATTEMPTS, Model } from './model.js';
+import { statsCall } from './rig.js';
 
 const QUEUES = ['jobs', 'mail'];
 const FAILURE = { name: 'Error', message: 'no' };
@@ -27,9 +28,11 @@ export class World {
   constructor(rig, maxBytes) {
     this.#rig = rig;
     this.model = new Model(rig.wallMs, maxBytes);
-    rig.turn(['configure', { maxBytes, overflow: 'drop-oldest' }]);
+    rig.turn(['configure', { overflow: 'drop-oldest' }]);
     // The first two are threads of one process.
     this.#clients = [1, 1, 2].map((pid, index) => this.#connect(pid, index));
+    for (const queue of QUEUES) this.#clients[0].pusherOf(queue).configure({ maxBytes });
+    rig.turn(['flush', {}]);
   }
 
   push({ who, queue, count, bodyBytes, priority, delayMs, lifeMs }) {
@@ -85,9 +88,9 @@ export class World {
   retryDead({ queue, pick }) {
     const { model } = this;
     const ids = idsOf([model.in('dead', queue).at(-pick), model.messages[pick]].filter(Boolean));
-    const apply = () =>
-      ids.reduce((sum, id) => sum + model.revive(model.in('dead', queue).filter((each) => each.id === id)), 0);
-    assert.equal(...this.#call('retryDead', { queue, ids }, apply));
+    const apply = () => model.revive(model.in('dead', queue).filter(({ id }) => ids.includes(id)));
+    const [reply, count] = this.#call('retryDead', { queue, ids }, apply);
+    assert.deepEqual(reply, { count, rest: [] });
   }
 
   takeJobs({ who, count, concurrency }) {
@@ -294,7 +297,7 @@ export class World {
     const { model } = this;
     const places = QUEUES.flatMap((queue) => ['waiting', 'delayed', 'dead'].map((state) => ({ queue, state })));
     const lists = places.map((place) => ['list', { ...place, limit: Infinity }]);
-    const [stats, ...pages] = this.#rig.turn(['stats', { names: QUEUES }], ...lists);
+    const [stats, ...pages] = this.#rig.turn(statsCall(...QUEUES), ...lists);
     this.#modelTurn(() => {});
     assert.deepEqual(this.#rig.errors, []);
 

@@ -6,9 +6,9 @@ import { describe, expect, test } from 'vitest';
 import { fileStamp } from '../../dist/platform/file-identity.js';
 import { verify } from '../../dist/recovery/index.js';
 import { queueKeyOf } from '../../dist/ring/envelope.js';
-import { Table } from '../../dist/wal/keys.js';
 import { Rows } from '../../dist/wal/rows.js';
 import { ShutdownMarker } from '../../dist/wal/shutdown-marker.js';
+import { Table } from '../../dist/wal/tables.js';
 import { ROOT } from '../support/run.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import {

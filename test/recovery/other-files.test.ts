@@ -2,6 +2,7 @@ import { readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSyn
 import { join } from 'node:path';
 import { open } from 'spillway';
 import { describe, expect, test } from 'vitest';
+import { FORMAT_VERSION } from '../../dist/base/format.js';
 import { salvage, verify } from '../../dist/recovery/index.js';
 import { STORE_KEY } from '../../dist/wal/keys.js';
 import { Rows } from '../../dist/wal/rows.js';
@@ -102,11 +103,12 @@ test.each(['deleted', 'scrambled'])('after salvage, a %s side file is no longer 
 });
 
 describe('a newer format is refused, and the folder left untouched', () => {
-  const inHeader = (file) => overwrite(file, 4, Uint8Array.of(2));
-  const inJson = (file) => writeFileSync(file, readFileSync(file, 'utf8').replace('"format":1', '"format":2'));
+  const inHeader = (file) => overwrite(file, 4, Uint8Array.of(FORMAT_VERSION + 1));
+  const inJson = (file) =>
+    writeFileSync(file, readFileSync(file, 'utf8').replace(/"format":\d+/, `"format":${FORMAT_VERSION + 1}`));
   function inRow(file) {
     const rows = new Rows(file);
-    rows.transact(() => rows.putJson(STORE_KEY, { ...rows.getJson(STORE_KEY), format: 2 }));
+    rows.transact(() => rows.putJson(STORE_KEY, { ...rows.getJson(STORE_KEY), format: FORMAT_VERSION + 1 }));
     rows.close();
   }
 

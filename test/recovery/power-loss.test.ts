@@ -47,6 +47,7 @@ test.each(range(4))(
     const folder = quickFolder();
     const bodies = new Map();
     let stored = [];
+    let torn = [];
     let lastId = '';
     let lostCount = 0;
     let store = await SteppedStore.open(folder, LANES);
@@ -82,11 +83,14 @@ test.each(range(4))(
       store = await SteppedStore.open(folder, LANES);
       const found = store.waiting();
       const foundIds = new Set(found.map(({ id }) => id));
+      // A record that one cut tore is whole again if the next leaves the same bytes in place of those it lost.
+      const returned = torn.filter((ids) => foundIds.has(ids[0]));
       const survivors = unflushed.filter((ids) => foundIds.has(ids[0]));
-      expect(found.map(({ id }) => id)).toEqual([...stored, ...survivors.flat()]);
+      expect(found.map(({ id }) => id)).toEqual([...stored, ...returned.flat(), ...survivors.flat()]);
       expect(found.filter(({ id, body }) => body.toString() !== bodies.get(id))).toEqual([]);
       expect(store.errors.map(({ code }) => code)).toContain('ERR_UNFLUSHED_LOST');
       lostCount += unflushed.length - survivors.length;
+      torn = [...torn, ...unflushed].filter((ids) => !foundIds.has(ids[0]));
 
       // Whatever leaves now must never come back.
       for (stored = [...foundIds]; stored.length > 100; ) stored.splice(0, store.deliver(5000).length);

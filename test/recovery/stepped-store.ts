@@ -57,7 +57,7 @@ export class SteppedStore {
     const fill = (index, region, offset) =>
       writeEnvelope(region, offset, queueKeyOf(queue), 0, Kind.raw, undefined, bodies[index]);
     const sizeBytes = lengths.reduce((sum, length) => sum + aligned(length), 0);
-    const ids = this.producers[lane].writeGroup({ lengths, fill }, sizeBytes, 0, true);
+    const ids = this.producers[lane].writeGroup({ lengths, fill }, sizeBytes, 0);
     return typeof ids === 'string' ? undefined : ids;
   }
 

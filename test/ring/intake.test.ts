@@ -5,6 +5,7 @@ import { checkPlatform } from '../../dist/platform/libc.js';
 import { Control } from '../../dist/ring/control.js';
 import { formatId } from '../../dist/ring/id.js';
 import { Intake } from '../../dist/ring/intake.js';
+import { StoreLimits } from '../../dist/ring/limit-table.js';
 import { Producer } from '../../dist/ring/producer.js';
 import { range, tempFolder } from '../support/store.js';
 
@@ -13,7 +14,7 @@ function makeRing() {
   const folder = tempFolder();
   for (const name of ['lanes', 'side']) mkdirSync(join(folder, name));
   const control = new Control(folder, 7);
-  control.publishLimits({ roomBytes: 2 ** 40, maxBytes: 2 ** 40, dropsOldest: false }, undefined, () => {});
+  control.limits.writeStore({ ...new StoreLimits(), maxBytes: 2 ** 40 });
   const intake = new Intake(folder, control);
   const opened = [intake, control];
   onTestFinished(() => {
@@ -30,12 +31,7 @@ function makeRing() {
           before(index);
           region.floats[(offset >> 3) + 3] = values[index];
         };
-        return producer.writeGroup(
-          { lengths: values.map(() => length), fill },
-          values.length * length,
-          maxWaitMs,
-          true,
-        );
+        return producer.writeGroup({ lengths: values.map(() => length), fill }, values.length * length, maxWaitMs);
       };
       opened.push(producer);
       return { write, close: () => producer.close() };

@@ -91,7 +91,7 @@ test("the data file's rows", () => {
     16 0001"
   `);
   expect(JSON.stringify(newStoreRow('ab'))).toMatchInlineSnapshot(
-    `"{"format":1,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null}"`,
+    `"{"format":2,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0},"historyBytes":0}"`,
   );
   expect(JSON.stringify(newQueueRow())).toMatchInlineSnapshot(
     `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,
@@ -104,30 +104,62 @@ test('the other files', () => {
   for (const name of ['lanes', 'side']) mkdirSync(join(folder, name));
 
   writeIdentity(folder, 'ab');
-  expect(readFileSync(join(folder, 'spillway.json'), 'utf8')).toBe('{"format":1,"id":"ab"}\n');
+  expect(readFileSync(join(folder, 'spillway.json'), 'utf8')).toBe('{"format":2,"id":"ab"}\n');
 
   const control = new Control(folder, SALT);
   control.takeTickets(9);
-  control.publishLimits({ roomBytes: 1, maxBytes: 2, dropsOldest: true }, undefined, () => {});
+  const store = { maxBytes: 1, usedBytes: 2, droppableBytes: 3, evictableBytes: 4, dropsOldest: true, epoch: 5 };
+  const queue = {
+    usedBytes: 1,
+    backlogBytes: 2,
+    maxBytes: 3,
+    borrowedBytes: 4,
+    overflow: 'reject',
+    reader: 1,
+    epoch: 5,
+  };
+  const fullest = { name: 'q', state: 'dead', usedBytes: 6 };
+  control.publishLimits({ store, queues: new Map([[16, queue]]), fullest, isFirst: true }, 2, () => {});
+  control.loads.tell(1, 2, 3, 4);
   const job = { holder: 1, pid: 2, consumer: 3, queueKey: 4, rank: 5, sequence: 6, index: 7, solo: true };
   new Board(control.spare).offer(1, 8, job);
   control.close();
   expect(dumpOf('ring')).toMatchInlineSnapshot(`
-    "720896 bytes
-    0 5350524701000000
+    "2162688 bytes
+    0 5350524702000000
     8 0100000000000000
     16 0403020100000000
     128 0900000000000000
-    256 0100000000000000
+    256 0200000001000000
+    264 0100000000000000
     384 0200000000000000
-    392 000000000000f03f
-    400 0000000000000040
-    408 000000000000f03f
+    2048 000000000000f03f
+    2056 0000000000000040
+    2064 0000000000000840
+    2072 0000000000001040
+    2080 000000000000f03f
+    2088 0000000000001440
+    2096 0000000000001840
+    2104 0000000000003b40
+    2112 7b226e616d65223a
+    2120 2271222c22737461
+    2128 7465223a22646561
+    2136 64227d0000000000
+    4096 0200000000000000
+    4136 0000000000000040
+    4144 0000000000000840
+    4152 0000000000001040
     65576 41000000139ec51a
     65584 0100000002000000
     65592 0300000007800500
     65600 0000000000001840
-    65608 0000000000001040"
+    65608 0000000000001040
+    1376384 0000000000003040
+    1507968 000000000000f03f
+    1507976 0000000000000040
+    1507984 0000000000000840
+    1507992 0000000000001040
+    1508000 0000000000a06440"
   `);
 
   const lane = new LaneFile(folder, 0, 65_536);
@@ -138,7 +170,7 @@ test('the other files', () => {
   lane.close();
   expect(dumpOf('lanes/0.lane')).toMatchInlineSnapshot(`
     "131072 bytes
-    0 53504c4e01000000
+    0 53504c4e02000000
     8 0100000000000000
     16 0000010000000000
     24 ac9596ef00000000
@@ -152,7 +184,7 @@ test('the other files', () => {
   writeSideFile(folder, { lane: 0, ticket: 9 }, blank(8));
   expect(dumpOf('side/0-9')).toMatchInlineSnapshot(`
     "8 bytes
-    0 5350534401000000"
+    0 5350534402000000"
   `);
 
   const marker = new ShutdownMarker(folder, 2);
@@ -162,7 +194,7 @@ test('the other files', () => {
   marker.close();
   expect(dumpOf('data.seal')).toMatchInlineSnapshot(`
     "65536 bytes
-    0 5350534c01000000
+    0 5350534c02000000
     8 0100000000000000
     24 0100000001000000
     32 0200000000000000

@@ -3,9 +3,10 @@ import { expect, test } from 'vitest';
 import { aligned, Region } from '../../dist/base/region.js';
 import { Kind, PLAIN_HEADER_BYTES, writeEnvelope } from '../../dist/ring/envelope.js';
 import { intactSize, sizeAt, writeRecordHeader } from '../../dist/ring/record.js';
-import { compareKeys, Table } from '../../dist/wal/keys.js';
+import { compareKeys } from '../../dist/wal/keys.js';
 import { LOST, parseRecordRow } from '../../dist/wal/record-row.js';
 import { readValue, statedSize, VALUE_MAX_BYTES, writeValue } from '../../dist/wal/row-format.js';
+import { Table } from '../../dist/wal/tables.js';
 
 const SALT = 0x5eed;
 const QUEUE = 77;

@@ -4,7 +4,7 @@ import { type Arguments, type Command, CommandError, Exit } from '../command.js'
 import { note, report, stopSignal } from '../output.js';
 import { Progress } from '../progress.js';
 import { ROUTE_FLAGS, type Route, routesOf } from '../routes.js';
-import { knownQueue, withStore } from '../store.js';
+import { knownQueue, statsWith, withStore } from '../store.js';
 import { depthOf, troubleOf } from '../summary.js';
 import { count, counted } from '../text.js';
 
@@ -37,7 +37,8 @@ Exits with 3 if any remain in the queue, also delayed or dead ones. It is safe t
     const limits = limitsOf(args);
     const routes = await routesOf(args);
     return withStore(args, async (store) => {
-      const before = await store.stats();
+      const names = routes.map(({ queue }) => queue);
+      const before = await statsWith(store, names);
       if (!follows) for (const { queue } of routes) checkDrainable(queue, knownQueue(before, queue));
       const stop = stopSignal();
       for (const { queue } of args.has('promote-delayed') ? routes : []) await store.queue(queue).promoteDelayed();
@@ -45,7 +46,7 @@ Exits with 3 if any remain in the queue, also delayed or dead ones. It is safe t
       const start = await store.stats();
       const flows = routes.map((route) => new Flow(store, route, limits, start));
       try {
-        if (follows) note(`Forwarding ${routes.map(({ queue }) => queue).join(', ')} until stopped.`);
+        if (follows) note(`Forwarding ${names.join(', ')} until stopped.`);
         await watch(store, flows, stop, follows ? undefined : giveUpMs);
       } finally {
         await Promise.all(flows.map(({ forwarder }) => forwarder.close({ timeoutMs: CLOSE_MS })));

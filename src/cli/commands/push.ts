@@ -113,6 +113,12 @@ class Load {
       const enough = Math.ceil((usedBytes + neededBytes) * 1.25);
       throw new CommandError('ERR_STORE_FULL', `${facts} Split the input, or add --max-bytes ${enough}.`);
     }
+    const own = await queue.stats();
+    const ownRoomBytes = Math.max(0, (own.maxBytes ?? Infinity) - own.usedBytes);
+    if (neededBytes > ownRoomBytes) {
+      const facts = `The messages need ${size(neededBytes)}, and the queue's own maxBytes leaves ${size(ownRoomBytes)}.`;
+      throw new CommandError('ERR_STORE_FULL', `${facts} Split the input, or have the application raise that limit.`);
+    }
     const stop = stopSignal();
     for await (const { messages, lastLine } of this.#batches(input, this.#newReader())) {
       if (stop.aborted && messages.length > 0) throw new CommandError('ERR_INTERRUPTED', 'Interrupted.');

@@ -9,8 +9,8 @@
 import type { Answer, BatchName, Request } from '../../ipc/calls.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
-import type { BatchRow } from '../../wal/schema.js';
-import { type Context, NOT_YET, type NotYet } from '../context.js';
+import type { BatchRow, Span } from '../../wal/schema.js';
+import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
@@ -26,16 +26,11 @@ export class BatchLeases {
   constructor(context: Context, catalog: Catalog) {
     this.#context = context;
     this.#catalog = catalog;
-    for (const queue of catalog.queues.values()) {
-      for (const batch of queue.row.batches) {
-        this.#each(queue, batch, RecordState.WAITING, (block, index) => queue.backlog.hold(block, index));
-      }
-    }
   }
 
   /** Frees the queues whose forwarder has died. */
   collect(): void {
-    for (const queue of this.#catalog.queues.values()) {
+    for (const queue of this.#catalog.forwarded) {
       const { forwarder } = queue.row;
       if (!forwarder || this.#context.isAlive(forwarder.holder)) continue;
       this.#catalog.touch(queue).row.forwarder = null;
@@ -43,14 +38,17 @@ export class BatchLeases {
     }
   }
 
-  claim(queue: QueueState, { epoch, holder }: Request<'claim'>): boolean {
+  claim(queue: QueueState, { epoch, holder }: Request<'claim'>): Answer<'claim'> | NotYet | UntilChange {
     if (!queue.row.forwarder && this.#context.isAlive(holder))
       this.#catalog.touch(queue).row.forwarder = { epoch, holder };
-    return queue.row.forwarder?.epoch === epoch;
+    if (!queue.row.forwarder) return NOT_YET;
+    return queue.row.forwarder.epoch === epoch ? null : new UntilChange(queue);
   }
 
-  take(queue: QueueState, request: Request<'takeBatch'>): Answer<'takeBatch'> | NotYet {
-    if (!this.claim(queue, request) || queue.row.paused) return NOT_YET;
+  take(queue: QueueState, request: Request<'takeBatch'>): Answer<'takeBatch'> | NotYet | UntilChange {
+    const claimed = this.claim(queue, request);
+    if (claimed !== null) return claimed;
+    if (queue.row.paused) return new UntilChange(queue);
     const { epoch, number, holding, onceOnly, sendEarly } = request;
     const records = new RecordRuns();
     let batch = queue.row.batches.find((recorded) => !isNamed(recorded, holding));
@@ -65,6 +63,7 @@ export class BatchLeases {
       }
     } else {
       if (sendEarly && queue.row.delayed.count > 0) this.#catalog.touch(queue).promoteEarly();
+      else if (queue.backlog.waitingCount === 0) return new UntilChange(queue);
       if (queue.backlog.waitingCount === 0) return NOT_YET;
       batch = { epoch, number, onceOnly, spans: this.#fill(this.#catalog.touch(queue), request, records) };
       if (records.count === 0) return NOT_YET;
@@ -104,10 +103,10 @@ export class BatchLeases {
     queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
   }
 
-  #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordRuns): BatchRow['spans'] {
-    const limitBytes = this.#catalog.handOutBytes;
-    const spans: BatchRow['spans'] = [];
-    let span: BatchRow['spans'][number] | undefined;
+  #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordRuns): Span[] {
+    const limitBytes = this.#catalog.handOutBytes(queue);
+    const spans: Span[] = [];
+    let span: Span | undefined;
     while (records.count < count) {
       const block = queue.nextReady(sendEarly);
       if (!block) break;
@@ -116,8 +115,10 @@ export class BatchLeases {
       if (records.count > 0 && records.sizeBytes + sizeBytes > limitBytes) break;
       records.append(region, block.offsets[index], sizeBytes);
       queue.backlog.hold(block, index);
-      if (span?.[1] !== block.sequence || span[3] !== index) {
-        span = [block.rank, block.sequence, index, index];
+      const sequence = block.sequenceAt(index);
+      const firstIndex = block.firstIndexAt(index);
+      if (span?.[1] !== sequence || span[3] !== firstIndex) {
+        span = [block.rank, sequence, firstIndex, firstIndex];
         spans.push(span);
       }
       span[3]++;
@@ -127,9 +128,6 @@ export class BatchLeases {
 
   #each(queue: QueueState, { spans }: BatchRow, state: number, visit: (block: Block, index: number) => void): void {
     const { backlog } = this.#catalog.touch(queue);
-    for (const [rank, sequence, start, end] of spans) {
-      const block = backlog.block(rank, sequence);
-      for (let index = start; block && index < end; index++) if (block.states[index] === state) visit(block, index);
-    }
+    for (const span of spans) backlog.eachIn(span, state, visit);
   }
 }

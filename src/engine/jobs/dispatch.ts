@@ -1,10 +1,11 @@
 /** Which consumer gets which jobs: fair shares, rate limits, urgent work first, and suspects alone. */
 import { TokenBucket } from '../../base/token-bucket.js';
+import { CELL_COUNT } from '../../ipc/board.js';
 import type { Answer, Request } from '../../ipc/calls.js';
 import { crashesAt, expiresAt, extrasAt } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
-import { type Context, NOT_YET, type NotYet } from '../context.js';
+import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
@@ -16,6 +17,24 @@ const STALE_OFFER_MS = 20;
 const OVERTAKEN_OFFER_MS = 250;
 /** After this many crashes a job runs alone, however many attempts it has left. */
 const CRASHES_BEFORE_SOLO = 2;
+const QUEUE_CELLS = CELL_COUNT / 2;
+
+/**
+ * How many more cells a queue may take. One may fill half of the board. Of the other half each gets a share that falls
+ * steeply with what is left, so that it takes thousands of queues that never end their jobs to use it up.
+ */
+function cellsFor(heldCount: number, freeCount: number): number {
+  const mayHold = (count: number): boolean =>
+    count <= QUEUE_CELLS * Math.min(1, Math.max(0, freeCount + heldCount - count) / QUEUE_CELLS) ** 4;
+  if (mayHold(QUEUE_CELLS)) return Math.max(0, QUEUE_CELLS - heldCount);
+  let low = heldCount;
+  for (let high = heldCount + freeCount; low < high; ) {
+    const middle = (low + high + 1) >> 1;
+    if (mayHold(middle)) low = middle;
+    else high = middle - 1;
+  }
+  return Math.max(low - heldCount, heldCount === 0 ? Math.min(1, freeCount) : 0);
+}
 
 function priorityOf({ block }: Lease): number {
   return priorityOfRank(block.rank);
@@ -29,7 +48,7 @@ export class JobDispatch {
   readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #leases: JobLeases;
-  readonly #buckets = new Map<QueueState, TokenBucket>();
+  readonly #buckets = new WeakMap<QueueState, TokenBucket>();
 
   constructor(context: Context, catalog: Catalog, leases: JobLeases) {
     this.#context = context;
@@ -39,15 +58,16 @@ export class JobDispatch {
 
   /** Takes back prefetched jobs that would keep a more urgent one waiting, or that a pause or their expiry has overtaken. */
   preempt(): void {
-    for (const consumer of this.#leases.allConsumers()) this.#preempt(consumer);
+    for (const consumer of this.#leases.busy) this.#preempt(consumer);
   }
 
-  take(queue: QueueState, request: Request<'takeJobs'>): Answer<'takeJobs'> | NotYet {
+  take(queue: QueueState, request: Request<'takeJobs'>): Answer<'takeJobs'> | NotYet | UntilChange {
     const consumer = this.#leases.consumer(queue, request);
     consumer.concurrency = request.concurrency;
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
-    if (queue.row.paused || consumer.leases[0]?.solo) return NOT_YET;
+    if (queue.row.paused || queue.row.backlog.count === 0) return new UntilChange(queue);
+    if (consumer.leases[0]?.solo) return NOT_YET;
     const bucket = this.#bucket(queue);
     const allowedCount = Math.floor(bucket.available(this.#context.steadyMs));
     if (allowedCount < 1) return NOT_YET;
@@ -57,7 +77,7 @@ export class JobDispatch {
     this.#catalog.touch(queue);
     this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
     const count = Math.min(this.#share(consumer, request.count), allowedCount);
-    const { handOutBytes } = this.#catalog;
+    const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
     const cells: number[] = [];
     let stamp = 0;
@@ -83,6 +103,7 @@ export class JobDispatch {
     if (!consumer) return;
     this.#leases.withdraw(consumer);
     consumer.left = true;
+    this.#leases.forgetIfGone(consumer);
   }
 
   #preempt(consumer: ConsumerState): void {
@@ -101,12 +122,13 @@ export class JobDispatch {
     consumer.expiryAt = Math.min(...leases.map(expiryOf).filter((at) => at > nowMs));
   }
 
-  /** No more than an even share of what waits, and prefetch never takes the board's last cells. */
+  /** No more than an even share of what waits, and prefetch never takes the queue's last cells. */
   #share(consumer: ConsumerState, wanted: number): number {
     const { freeCount } = this.#leases;
     const evenShare = Math.ceil(consumer.queue.backlog.waitingCount / this.#leases.consumersOf(consumer.queue).length);
     const freeSlots = consumer.concurrency - consumer.leases.length;
-    return Math.min(wanted, freeCount, Math.max(freeSlots, Math.min(evenShare, Math.floor(freeCount / 4))));
+    const cellCount = cellsFor(consumer.queue.backlog.heldCount, freeCount);
+    return Math.min(wanted, cellCount, Math.max(freeSlots, Math.min(evenShare, Math.floor(cellCount / 4))));
   }
 
   /** One limit for the queue: the lowest that any of its consumers asks for. */
@@ -161,8 +183,7 @@ export class JobDispatch {
 
   #mayRunAlone(consumer: ConsumerState): boolean {
     if (consumer.leases.length > 0) return false;
-    for (const other of this.#leases.allConsumers())
-      if (other.pid === consumer.pid && other.leases[0]?.solo) return false;
+    for (const other of this.#leases.busy) if (other.pid === consumer.pid && other.leases[0]?.solo) return false;
     return true;
   }
 }

@@ -17,8 +17,8 @@ export interface Lease {
   readonly cell: number;
   readonly stamp: number;
   readonly consumer: ConsumerState;
-  readonly block: Block;
-  readonly index: number;
+  block: Block;
+  index: number;
   readonly solo: boolean;
   readonly offeredAtMs: number;
 }
@@ -53,6 +53,8 @@ export class JobLeases {
   readonly #catalog: Catalog;
   readonly #board: Board;
   readonly #consumers = new Map<QueueState, ConsumerState[]>();
+  /** Those that have leases. A turn looks at no other. */
+  readonly busy = new Set<ConsumerState>();
   readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
   readonly #freeCells: number[] = [];
   #spentCells: number[] = [];
@@ -90,10 +92,6 @@ export class JobLeases {
     return this.#consumers.get(queue) ?? [];
   }
 
-  *allConsumers(): Generator<ConsumerState> {
-    for (const consumers of this.#consumers.values()) yield* consumers;
-  }
-
   known(
     queue: QueueState,
     { consumer: id, holder }: Pick<Assignment, 'consumer' | 'holder'>,
@@ -117,7 +115,7 @@ export class JobLeases {
         lostGrantCount: 0,
         left: true,
       };
-      this.#consumers.set(queue, [...this.consumersOf(queue), consumer]);
+      this.#setConsumers(queue, [...this.consumersOf(queue), consumer]);
     }
     return consumer;
   }
@@ -125,11 +123,22 @@ export class JobLeases {
   /** Offers the block's next waiting record. */
   offer(consumer: ConsumerState, block: Block, solo: boolean): Lease {
     const { id, holder, pid, queue } = consumer;
-    const { rank, sequence, next: index } = block;
+    const { rank, next: index } = block;
     const cell = this.#freeCells.pop() as number;
     const stamp = this.#nextStamp;
     this.#nextStamp = (stamp + 1) % STAMP_LIMIT;
-    this.#board.offer(cell, stamp, { holder, pid, consumer: id, queueKey: queue.key, rank, sequence, index, solo });
+    const sequence = block.sequenceAt(index);
+    const job = {
+      holder,
+      pid,
+      consumer: id,
+      queueKey: queue.key,
+      rank,
+      sequence,
+      index: block.firstIndexAt(index),
+      solo,
+    };
+    this.#board.offer(cell, stamp, job);
     return this.#hold({ cell, stamp, consumer, block, index, solo, offeredAtMs: this.#context.steadyMs });
   }
 
@@ -160,19 +169,41 @@ export class JobLeases {
   }
 
   /** Applies what consumers have written on the board, and takes back the jobs of those that died. */
-  collect(): void {
+  collect(checksIdle: boolean): void {
     const dead: ConsumerState[] = [];
-    for (const consumer of this.allConsumers()) {
+    for (const consumer of this.busy) {
       // Death first, then the board: only then is what the board says final.
       if (!this.#context.isAlive(consumer.holder)) dead.push(consumer);
       if (dead.at(-1) === consumer) this.withdraw(consumer);
       else this.#collectFrom(consumer);
     }
     if (dead.length > 0 && this.#context.mayMove) this.#reclaimFrom(dead);
-    for (const [queue, consumers] of this.#consumers) {
-      const staying = consumers.filter(({ left, leases }) => !left || leases.length > 0);
-      if (staying.length === 0) this.#consumers.delete(queue);
-      else this.#consumers.set(queue, staying);
+    for (const consumer of this.busy) {
+      if (consumer.leases.length > 0) continue;
+      this.busy.delete(consumer);
+      this.forgetIfGone(consumer);
+    }
+    if (!checksIdle) return;
+    for (const consumers of this.#consumers.values()) for (const consumer of consumers) this.forgetIfGone(consumer);
+  }
+
+  forgetIfGone(consumer: ConsumerState): void {
+    const { queue, leases, left, holder } = consumer;
+    if (leases.length > 0 || (!left && this.#context.isAlive(holder))) return;
+    this.#setConsumers(
+      queue,
+      this.consumersOf(queue).filter((other) => other !== consumer),
+    );
+  }
+
+  /** Follows records that a repacking has moved. */
+  relocate(queue: QueueState, from: Block, to: Block): void {
+    for (const { leases } of this.consumersOf(queue)) {
+      for (const lease of leases) {
+        if (lease.block !== from) continue;
+        lease.index = to.seek(from.sequenceAt(lease.index), from.firstIndexAt(lease.index));
+        lease.block = to;
+      }
     }
   }
 
@@ -211,20 +242,24 @@ export class JobLeases {
     queue.history.add(entry);
   }
 
+  #setConsumers(queue: QueueState, consumers: ConsumerState[]): void {
+    if (consumers.length === 0) this.#consumers.delete(queue);
+    else this.#consumers.set(queue, consumers);
+    this.#catalog.touch(queue).consumerCount = consumers.length;
+  }
+
   #restore(job: Assignment & { cell: number; stamp: number }): void {
-    const { cell, stamp, index, solo } = job;
-    const queue = this.#catalog.queues.get(job.queueKey);
-    const block = queue && this.#catalog.touch(queue).backlog.block(job.rank, job.sequence);
-    if (queue && block?.states[index] === RecordState.WAITING) {
+    const { cell, stamp, rank, sequence, index: firstIndex, solo } = job;
+    const queue = this.#catalog.touch(this.#catalog.byKey(job.queueKey));
+    queue.backlog.eachIn([rank, sequence, firstIndex, firstIndex + 1], RecordState.WAITING, (block, index) => {
       this.#hold({ cell, stamp, consumer: this.consumer(queue, job), block, index, solo, offeredAtMs: 0 });
-    } else {
-      this.#spend(cell);
-    }
+    });
+    if (!this.#byCell[cell]) this.#spend(cell);
   }
 
   #hold(lease: Lease): Lease {
     lease.consumer.queue.backlog.hold(lease.block, lease.index);
-    lease.consumer.leases.push(lease);
+    if (lease.consumer.leases.push(lease) === 1) this.busy.add(lease.consumer);
     this.#byCell[lease.cell] = lease;
     return lease;
   }
@@ -260,13 +295,22 @@ export class JobLeases {
       return leases.map((lease) => ({ lease, alone: alone || lease.solo }));
     });
     verdicts.sort((left, right) => ticketOfLease(left.lease) - ticketOfLease(right.lease));
-    for (const { lease, alone } of verdicts) this.#crashed(lease, alone);
-    for (const consumer of dead) Object.assign(consumer, { leases: [], left: true });
+    const isOneProcess = dead.every(({ pid }) => pid === dead[0].pid);
+    const ended = new Set<Lease>();
+    for (const { lease, alone } of verdicts) {
+      // The rest wait for the next turn, unless that would leave one to be taken for having run alone.
+      if (!this.#context.mayMove && isOneProcess && verdicts.length - ended.size > 1) break;
+      this.#crashed(lease, alone);
+      ended.add(lease);
+    }
+    for (const consumer of dead) {
+      Object.assign(consumer, { leases: consumer.leases.filter((lease) => !ended.has(lease)), left: true });
+    }
   }
 
   #runningIn(pid: number): number {
     let count = 0;
-    for (const consumer of this.allConsumers()) {
+    for (const consumer of this.busy) {
       if (consumer.pid === pid) count += consumer.leases.filter((lease) => !this.isOffered(lease)).length;
     }
     return count;

@@ -1,34 +1,52 @@
 /** Walks through a queue's stored messages, a bounded step per call: to list, purge or revive them. */
-import type { Answer, Reply, Request, StoredState } from '../../ipc/calls.js';
+import type { Region } from '../../base/region.js';
+import type { Answer, Reply, Request } from '../../ipc/calls.js';
+import { failureAt } from '../../ring/envelope.js';
 import { idAt, ticketOf } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
-import { RecordState } from '../../wal/block.js';
+import { type Block, RecordState } from '../../wal/block.js';
+import type { Budget } from '../../wal/context.js';
+import { failedAtOf } from '../../wal/failures.js';
 import { tallyOf } from '../../wal/keys.js';
-import { LOST, type RecordRow } from '../../wal/record-row.js';
+import { LOST } from '../../wal/record-row.js';
 import type { StoreRow } from '../../wal/schema.js';
-import { type Lease, ticketOfLease } from '../jobs/leases.js';
+import type { Context } from '../context.js';
 import { RecordRuns } from '../record-runs.js';
-import { BYTES_PER_TURN, type QueueState, ROWS_PER_TURN } from './queue-state.js';
+import type { QueueState } from './queue-state.js';
 
 const PAGE_BYTES = 2 ** 20;
 
-/** A cursor here is a row's two sort fields, then an index into the row. */
+/** A cursor here is a record's rank and address, or its place. `unstarted` holds the tickets of prefetched jobs. */
 export function list(
   queue: QueueState,
   { state, limit, from = [0, 0, 0] }: Request<'list'>,
-  prefetched: readonly Lease[],
+  unstarted: ReadonlySet<number>,
 ): Answer<'list'> {
-  const unstarted = new Set(prefetched.map(ticketOfLease));
   const records = new RecordRuns();
   const active: number[] = [];
-  for (const { place, region, offsets, states } of rowsFrom(queue, state, from[0], from[1])) {
-    const first = place[0] === from[0] && place[1] === from[1] ? from[2] : 0;
-    for (let index = first; index < offsets.length; index++) {
-      if (offsets[index] === LOST || states?.[index] === RecordState.DONE) continue;
-      if (records.count >= limit || records.sizeBytes >= PAGE_BYTES) {
-        return { records: records.finish(), active, next: [...place, index] };
+  const isFull = (): boolean => records.count >= limit || records.sizeBytes >= PAGE_BYTES;
+  if (state !== 'waiting') {
+    const next = (state === 'dead' ? queue.dead.records : queue.delayed).read([from[0], from[1]], (region, offset) => {
+      if (isFull()) return false;
+      const letter = state === 'dead' ? queue.dead.expand(region, offset) : undefined;
+      if (letter) records.append(letter, 0, letter.bytes.length);
+      else records.append(region, offset, sizeAt(region, offset));
+      return true;
+    });
+    return { records: records.finish(), active, next };
+  }
+  for (const block of blocksFrom(queue, from[0], from[1])) {
+    const { region, offsets, states } = block;
+    for (let index = block.rank === from[0] ? block.seek(from[1], from[2]) : 0; index < offsets.length; index++) {
+      if (offsets[index] === LOST || states[index] === RecordState.DONE) continue;
+      if (isFull()) {
+        return {
+          records: records.finish(),
+          active,
+          next: [block.rank, block.sequenceAt(index), block.firstIndexAt(index)],
+        };
       }
-      if (states?.[index] === RecordState.HELD && !unstarted.has(ticketAt(region, offsets[index])))
+      if (states[index] === RecordState.HELD && !unstarted.has(ticketAt(region, offsets[index])))
         active.push(records.count);
       records.append(region, offsets[index], sizeAt(region, offsets[index]));
     }
@@ -36,76 +54,80 @@ export function list(
   return { records: records.finish(), active, next: undefined };
 }
 
-type ListedRow = { place: readonly number[]; states?: Uint8Array } & Pick<RecordRow, 'region' | 'offsets'>;
-
-function* rowsFrom(queue: QueueState, state: StoredState, major: number, sequence: number): Generator<ListedRow> {
-  if (state === 'waiting') {
-    const { backlog } = queue;
-    for (
-      let block = backlog.blockFrom(major, sequence);
-      block;
-      block = backlog.blockFrom(block.rank, block.sequence + 1)
-    ) {
-      yield { place: [block.rank, block.sequence], region: block.region, offsets: block.offsets, states: block.states };
-    }
-    return;
-  }
-  for (let from = [major, sequence]; ; ) {
-    const keys = queue[state].keys(from, Infinity, 100);
-    if (keys.length === 0) return;
-    for (const key of keys) {
-      yield { place: key.slice(2, 4), ...queue[state].read(key) };
-      from = [key[2], key[3] + 1];
-    }
-  }
+/** From the block that now holds the records first written under `sequence`. */
+function* blocksFrom({ backlog }: QueueState, rank: number, sequence: number): Generator<Block> {
+  let block = backlog.locate(rank, sequence) ?? backlog.blockFrom(rank, sequence);
+  for (; block; block = backlog.blockFrom(block.rank, block.sequence + 1)) yield block;
 }
 
-/** A cursor here is a row's two sort fields, then the store's sequence and ticket when the sweep began. */
-export function sweep(queue: QueueState, request: Request<'sweep'>, store: StoreRow): Reply<'sweep'> {
+/** A cursor here is two fields as above, then the store's sequence and ticket and the time when the sweep began. */
+export function sweep(queue: QueueState, request: Request<'sweep'>, store: StoreRow, context: Context): Reply<'sweep'> {
   const { action, state, from } = request;
-  if (!from) queue.flush(); // Gives every row that is still being written its sequence.
-  const [major, sequence, lastSequence, belowTicket] = from ?? [0, 0, store.sequence, store.ticket];
+  if (!from) queue.backlog.flush(); // Gives every block that is still being written its sequence.
+  const [major, minor, ...start] = from ?? [0, 0, store.sequence, store.ticket, context.nowMs];
+  const [lastSequence, belowTicket, startedAt] = start;
+  const budget = context.newBudget();
   let count = 0;
-  let sizeBytes = 0;
-  let next: readonly number[] | undefined;
-  if (state === 'waiting') {
-    let block = queue.backlog.blockFrom(major, sequence);
-    for (let rows = 0; block && rows < ROWS_PER_TURN && sizeBytes < BYTES_PER_TURN; rows++) {
-      sizeBytes += tallyOf(block.key).bytes;
-      for (let index = 0; index < block.states.length; index++) {
-        if (block.states[index] !== RecordState.WAITING || ticketAt(block.region, block.offsets[index]) >= belowTicket)
-          continue;
-        queue.backlog.finish(block, index);
-        count++;
-      }
-      const rankIsOver = block.sequence >= lastSequence;
-      const { rank, sequence: done } = block;
-      block = rankIsOver ? queue.backlog.blockFrom(rank + 1, 0) : queue.backlog.blockFrom(rank, done + 1);
-    }
-    next = block && [block.rank, block.sequence];
-  } else {
-    const shelf = queue[state];
-    for (const key of shelf.keys([major, sequence], Infinity, ROWS_PER_TURN)) {
-      next = [key[2], key[3] + 1];
-      if (key[3] > lastSequence) continue;
-      if (action === 'revive') count += queue.revive(shelf, key);
-      else shelf.take(key, () => count++);
-      sizeBytes += tallyOf(key).bytes;
-      if (sizeBytes >= BYTES_PER_TURN) break;
-    }
-  }
+  const takes = (region: Region, offset: number): boolean => {
+    if (ticketAt(region, offset) >= belowTicket) return false;
+    // Only a later step can meet a letter that died after the sweep began.
+    if (state === 'dead' && from && diedSince(failedAtOf(failureAt(region, offset)), startedAt, context.nowMs))
+      return false;
+    if (action === 'revive' && state !== 'waiting') queue.revive(state, region, offset);
+    count++;
+    return true;
+  };
+  const next =
+    state === 'waiting'
+      ? purgeWaiting(queue, [major, minor], lastSequence, budget, takes)
+      : queue[state].take({ from: [major, minor], isUnordered: action === 'purge' }, budget, takes);
   if (action === 'purge') queue.countDrops('purged', count);
-  return { count, next: next && [...next, lastSequence, belowTicket] };
+  return { count, next: next && [...next, ...start] };
 }
 
-export function retryDead(queue: QueueState, ids: readonly string[]): number {
-  let count = 0;
-  for (const id of ids) {
-    const ticket = ticketOf(id);
-    const [key] = ticket === undefined ? [] : queue.dead.keys([ticket], ticket, 1);
-    if (!key) continue;
-    const { region, offsets } = queue.dead.read(key);
-    if (offsets[0] !== LOST && idAt(region, offsets[0]) === id) count += queue.revive(queue.dead, key);
+/** A time still ahead of us is from before the clock was set back. */
+function diedSince(failedAt: number, startedAt: number, nowMs: number): boolean {
+  return failedAt > startedAt && failedAt <= nowMs;
+}
+
+function purgeWaiting(
+  queue: QueueState,
+  from: readonly [rank: number, sequence: number],
+  lastSequence: number,
+  budget: Budget,
+  takes: (region: Region, offset: number) => boolean,
+): readonly number[] | undefined {
+  const { backlog } = queue;
+  let block: Block | undefined = blocksFrom(queue, ...from).next().value;
+  while (block && !budget.isSpent) {
+    const { rank, sequence, region, offsets, states }: Block = block;
+    for (let index = 0; index < states.length; index++) {
+      if (states[index] === RecordState.WAITING && takes(region, offsets[index])) backlog.finish(block, index);
+    }
+    budget.spend(tallyOf(block.key).bytes);
+    block = sequence >= lastSequence ? backlog.blockFrom(rank + 1, 0) : backlog.blockFrom(rank, sequence + 1);
   }
-  return count;
+  return block && [block.rank, block.sequence];
+}
+
+/** `rest` holds the ids that one turn had no time for. */
+export function retryDead(queue: QueueState, ids: readonly string[], budget: Budget): Reply<'retryDead'> {
+  const wanted = new Set(ids);
+  const tickets = ids.flatMap((id) => ticketOf(id) ?? []).sort((left, right) => left - right);
+  if (tickets.length === 0) return { count: 0, rest: [] };
+  let count = 0;
+  let ahead = 0;
+  const mayHold = (first: number, last: number): boolean => {
+    // Rows come in the order of their first tickets.
+    while (tickets[ahead] < first) ahead++;
+    return tickets[ahead] <= last;
+  };
+  const selection = { from: [tickets[0], 0] as const, lastOrder: tickets[tickets.length - 1], mayHold };
+  const next = queue.dead.take(selection, budget, (region, offset) => {
+    if (!wanted.has(idAt(region, offset))) return false;
+    queue.revive('dead', region, offset);
+    count++;
+    return true;
+  });
+  return { count, rest: next ? ids.filter((id) => (ticketOf(id) ?? -1) >= next[0]) : [] };
 }

@@ -1,16 +1,26 @@
+/**
+ * The store's row and its queues as they stand in the current turn. After a failed commit it is thrown away and read
+ * again.
+ *
+ * C1  Only queues in use are loaded. Time and memory never depend on how many others there are.
+ * C2  A stored queue is in the LOADED table from its first change until it is unloaded, and in the other indexes at all
+ *     other times. So a start reads the first, and can trust the rest.
+ */
 import { SpillwayError } from '../../base/errors.js';
 import type { Region } from '../../base/region.js';
-import type { Limits } from '../../ring/control.js';
-import { bodyAt, Kind, kindAt, queueKeyAt, queueKeyOf } from '../../ring/envelope.js';
+import { bodyAt, Kind, kindAt, labelsAt, queueKeyAt, queueKeyOf } from '../../ring/envelope.js';
 import type { LaneMark } from '../../ring/lane-cursor.js';
-import { STORE_KEY, Table } from '../../wal/keys.js';
+import { after, NO_VALUE, STORE_KEY } from '../../wal/keys.js';
+import { addSums, entriesOf, findEntriesOf, loadedKey, sumsOf } from '../../wal/queue-index.js';
 import type { Rows } from '../../wal/rows.js';
-import { messageCountOf, newQueueRow, type QueueRow, type StoreRow } from '../../wal/schema.js';
+import { messageCountIn, newQueueRow, newSums, type QueueRow, type StoreRow } from '../../wal/schema.js';
+import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
 import { QueueState } from './queue-state.js';
 
 const HAND_OUT_BYTES = 2 ** 20;
 const HAND_OUTS_PER_STORE = 8;
+const LOADS_PER_TURN = 1024;
 
 export function readStoreRow(rows: Rows): StoreRow {
   const row = rows.getJson<StoreRow>(STORE_KEY);
@@ -18,15 +28,24 @@ export function readStoreRow(rows: Rows): StoreRow {
   return row;
 }
 
-/** The store's rows as they stand in the current turn. After a failed commit it is thrown away and read again. */
 export class Catalog {
   readonly row: StoreRow;
-  readonly queues = new Map<number, QueueState>();
+  readonly loaded = new Map<number, QueueState>();
+  /** The queues that this turn has used, and so must flush. */
+  readonly touched = new Set<QueueState>();
+  /** Those of the loaded queues that have a forwarder, and that time alone will give work. */
+  readonly forwarded = new Set<QueueState>();
+  readonly timed = new Set<QueueState>();
+  /** Those that this turn has unloaded or deleted. */
+  readonly departed = new Set<QueueState>();
+  /** The names of queues that were just deleted, for pushes that were already on their way. */
+  readonly formerNames = new Map<number, Readonly<{ name: string | null; atMs: number }>>();
   readonly #context: Context;
   readonly #byName = new Map<string, QueueState>();
-  /** The queues that this turn has used, and so must flush. */
-  readonly #touched = new Set<QueueState>();
   #lastUsed: QueueState | undefined;
+  #loadCount = 0;
+  /** The intake has reached as many queues as one turn should. */
+  hasEnough = false;
   #savedRow: string;
 
   /** Inside a transaction. */
@@ -34,92 +53,62 @@ export class Catalog {
     this.#context = context;
     this.row = readStoreRow(context.rows);
     this.#savedRow = JSON.stringify(this.row);
-    for (const key of context.rows.allKeys([Table.QUEUE])) {
-      const row = context.rows.getJson<QueueRow>(key);
-      const queue = new QueueState(context, key[1], row ?? newQueueRow());
-      this.queues.set(queue.key, queue);
-      if (row) continue;
-      context.damaged(key, context.rows.get(key)?.bytes ?? Buffer.alloc(0), 0);
-      for (const part of [queue.backlog, queue.delayed, queue.dead]) part.recount();
-      context.rows.putJson(key, queue.row);
+  }
+
+  /** Loads what the last engine had loaded (C2). */
+  resume(): void {
+    for (const [, key] of this.#context.rows.allKeys([Table.LOADED])) {
+      const queue = this.byKey(key);
+      queue.indexEntries = undefined;
+      queue.changedAt = this.row.sequence + 1;
     }
+    this.#loadCount = 0;
   }
 
   get messageCount(): number {
-    let count = 0;
-    for (const { row } of this.queues.values()) count += messageCountOf(row);
-    return count;
-  }
-
-  get usedBytes(): number {
-    let usedBytes = 0;
-    for (const queue of this.queues.values()) usedBytes += queue.usedBytes;
-    return usedBytes;
+    return messageCountIn(this.row.sums);
   }
 
   /** How much a reader gets at once. What is out cannot be dropped, so it must never fill a small store. */
-  get handOutBytes(): number {
-    return Math.min(HAND_OUT_BYTES, this.row.maxBytes / HAND_OUTS_PER_STORE);
-  }
-
-  /** With 'drop-oldest', waiting messages make way, so only the others take up room. */
-  limits(): Limits {
-    const { maxBytes, overflow } = this.row;
-    const dropsOldest = overflow === 'drop-oldest';
-    let roomBytes = maxBytes;
-    for (const { usedBytes, row } of this.queues.values())
-      roomBytes -= usedBytes - (dropsOldest ? row.backlog.bytes : 0);
-    return { roomBytes, maxBytes, dropsOldest };
-  }
-
-  /** When time alone will next give some queue work. */
-  wakeAt(): number {
-    let wakeAt = Infinity;
-    for (const queue of this.queues.values()) wakeAt = Math.min(wakeAt, queue.wakeAt);
-    return wakeAt;
+  handOutBytes({ row }: QueueState): number {
+    return Math.min(HAND_OUT_BYTES, Math.min(this.row.maxBytes, row.maxBytes ?? Infinity) / HAND_OUTS_PER_STORE);
   }
 
   /** Every change to a queue goes through here first. */
   touch(queue: QueueState): QueueState {
-    this.#touched.add(queue);
+    this.touched.add(queue);
+    queue.beforeChange();
     return queue;
   }
 
-  byKey(key: number): QueueState {
-    let queue = this.queues.get(key);
-    if (!queue) {
-      queue = new QueueState(this.#context, key, newQueueRow());
-      this.queues.set(key, queue);
-    }
+  byKey(key: number, name?: string): QueueState {
+    const queue = this.loaded.get(key) ?? this.#load(key, name);
+    queue.usedAtMs = this.#context.steadyMs;
     return queue;
   }
 
   /** A queue that is only asked about gets its name in memory, and no row. */
   byName(name: string): QueueState {
-    let queue = this.#byName.get(name);
-    if (!queue) {
-      const key = queueKeyOf(name);
-      queue = this.queues.get(key) ?? new QueueState(this.#context, key, { ...newQueueRow(), name });
-      queue.row.name = name;
-      this.queues.set(key, queue);
-      this.#byName.set(name, queue);
-    }
+    const queue = this.byKey(this.#byName.get(name)?.key ?? queueKeyOf(name), name);
+    queue.row.name = name;
+    this.#byName.set(name, queue);
     return queue;
+  }
+
+  /** A queue's row without loading it, if it has a sound one. */
+  rowOf(key: number): QueueRow | undefined {
+    return this.loaded.get(key)?.row ?? this.#context.rows.getJson<QueueRow>([Table.QUEUE, key]) ?? undefined;
   }
 
   /** Takes a record from the ring. */
   accept(region: Region, offset: number, sizeBytes: number): void {
     const key = queueKeyAt(region, offset);
-    if (this.#lastUsed?.key !== key) this.#lastUsed = this.touch(this.byKey(key));
-    const queue = this.#lastUsed;
-    if (kindAt(region, offset) === Kind.declaration) {
-      queue.row.name = bodyAt(region, offset).toString();
-      // Stored now even if no push follows, since the pusher will not say it again.
-      this.#context.rows.putJson([Table.QUEUE, key], queue.row);
-      return;
+    if (this.#lastUsed?.key !== key) {
+      this.#lastUsed = this.touch(this.byKey(key));
+      this.hasEnough = this.#loadCount >= LOADS_PER_TURN || this.touched.size >= this.#context.queuesPerTurn;
     }
-    queue.row.totals.pushed++;
-    queue.admit(region, offset, sizeBytes);
+    if (kindAt(region, offset) !== Kind.declaration) this.#lastUsed.admit(region, offset, sizeBytes);
+    else this.#lastUsed.declare(bodyAt(region, offset).toString(), labelsAt(region, offset));
   }
 
   recordMarks(marks: ReadonlyMap<number, LaneMark>, ticket: number): void {
@@ -128,16 +117,130 @@ export class Catalog {
     this.row.ticket = Math.max(this.row.ticket, ticket);
   }
 
-  advance(): void {
-    for (const queue of this.queues.values()) if (queue.wakeAt <= this.#context.nowMs) this.touch(queue).advance();
+  /** Brings the store's sums up to date with this turn's changes. */
+  updateSums(): void {
+    for (const queue of this.touched) this.count(queue);
   }
 
-  flush(): void {
-    for (const queue of this.#touched) queue.flush();
-    this.#touched.clear();
+  count(queue: QueueState): void {
+    addSums(this.row.sums, queue.counted, -1);
+    queue.counted = queue.isStored || queue.usedBytes > 0 ? sumsOf(queue.row) : newSums();
+    addSums(this.row.sums, queue.counted, 1);
+  }
+
+  /** Writes the queues that this turn has changed. They stay in `touched` until `finishTurn`. */
+  flushQueues(): void {
+    for (const queue of this.touched) this.flush(queue);
     this.#lastUsed = undefined;
+  }
+
+  finishTurn(): void {
+    this.touched.clear();
+    this.departed.clear();
+    this.hasEnough = false;
+    this.#loadCount = 0;
     const row = JSON.stringify(this.row);
     if (row !== this.#savedRow) this.#context.rows.put(STORE_KEY, Buffer.from(row));
     this.#savedRow = row;
+  }
+
+  /** For a queue that has been flushed, and that nothing refers to. */
+  unload(queue: QueueState): void {
+    if (queue.isStored && !queue.indexEntries) {
+      const { rows } = this.#context;
+      queue.noteTimes();
+      queue.save();
+      this.count(queue);
+      rows.remove(loadedKey(queue.key));
+      for (const entry of entriesOf(queue.key, queue.row)) rows.put(entry, NO_VALUE);
+    }
+    this.#depart(queue);
+  }
+
+  /** For a queue that holds no message. */
+  delete(queue: QueueState): void {
+    const { rows } = this.#context;
+    this.flush(queue);
+    queue.beforeChange();
+    queue.history.delete();
+    for (const entry of queue.indexEntries ?? [loadedKey(queue.key)]) rows.remove(entry);
+    queue.deleteRow();
+    this.count(queue);
+    this.formerNames.delete(queue.key);
+    this.formerNames.set(queue.key, { name: queue.row.name, atMs: this.#context.steadyMs });
+    this.#depart(queue);
+  }
+
+  #depart(queue: QueueState): void {
+    for (const set of [this.touched, this.timed, this.forwarded]) set.delete(queue);
+    this.loaded.delete(queue.key);
+    this.#byName.delete(queue.name);
+    this.departed.add(queue);
+    this.#lastUsed = undefined;
+  }
+
+  flush(queue: QueueState): void {
+    if (queue.save()) {
+      queue.usedAtMs = this.#context.steadyMs;
+      if (queue.indexEntries) this.#markLoaded(queue, queue.indexEntries);
+    }
+    this.count(queue);
+    if (queue.row.forwarder) this.forwarded.add(queue);
+    else this.forwarded.delete(queue);
+    if (queue.wakeAt < Infinity) this.timed.add(queue);
+    else this.timed.delete(queue);
+  }
+
+  #markLoaded(queue: QueueState, entries: readonly (readonly number[])[]): void {
+    const { rows } = this.#context;
+    for (const entry of entries) rows.remove(entry);
+    rows.put(loadedKey(queue.key), NO_VALUE);
+    queue.indexEntries = undefined;
+    queue.changedAt = this.#context.nextSequence();
+  }
+
+  #load(key: number, name: string | undefined): QueueState {
+    const context = this.#context;
+    const rowKey = [Table.QUEUE, key];
+    const row = context.rows.getJson<QueueRow>(rowKey);
+    const blank = { ...newQueueRow(), name: name ?? this.formerNames.get(key)?.name ?? null };
+    const queue = new QueueState(context, this.row, key, row ?? blank, row !== undefined);
+    this.loaded.set(key, queue);
+    this.#loadCount++;
+    if (row === undefined && this.#hasRecords(key)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
+    if (row === null) {
+      context.damaged(rowKey, context.rows.get(rowKey)?.bytes ?? Buffer.alloc(0), 0);
+      queue.recount();
+      this.#reindex(queue);
+    } else if (row) {
+      queue.counted = sumsOf(row);
+      queue.indexEntries = entriesOf(key, row);
+    }
+    queue.holdBatches();
+    if (queue.row.forwarder) this.forwarded.add(queue);
+    return this.touch(queue);
+  }
+
+  /** Without its row, neither a queue's index entries nor its part in the sums are known. */
+  #reindex(damaged: QueueState): void {
+    const { rows } = this.#context;
+    damaged.indexEntries = findEntriesOf(rows, damaged.key);
+    const sums = Object.assign(this.row.sums, newSums());
+    for (const { counted } of this.loaded.values()) addSums(sums, counted, 1);
+    for (const [, key] of rows.allKeys([Table.QUEUE])) {
+      const row = this.loaded.has(key) ? undefined : this.rowOf(key);
+      if (row) addSums(sums, sumsOf(row), 1);
+    }
+  }
+
+  #hasRecords(key: number): boolean {
+    const { rows } = this.#context;
+    const { backlogCount, delayedCount, deadCount } = this.row.sums;
+    const holds = (table: number): boolean => rows.keys([table, key], after([table, key]), 1).length > 0;
+    return (
+      (backlogCount > 0 && holds(Table.BLOCK)) ||
+      (delayedCount > 0 && holds(Table.DELAYED)) ||
+      (deadCount > 0 && holds(Table.DEAD))
+    );
   }
 }

@@ -1,43 +1,62 @@
 import type { Outcome } from '../../base/stats.js';
-import { type Key, Table } from '../../wal/keys.js';
-import type { Context } from '../context.js';
+import type { WalContext } from '../../wal/context.js';
+import type { Key } from '../../wal/keys.js';
+import { parseJson } from '../../wal/row-format.js';
+import type { Rows } from '../../wal/rows.js';
+import type { StoreRow } from '../../wal/schema.js';
+import { Table } from '../../wal/tables.js';
 
 export const HISTORY_LENGTH = 100;
-const SAVE_EVERY_MS = 1000;
 
-/** A queue's most recent job outcomes. Saved at most once a second, to stay off the plain path. */
+/** Deletes a HISTORY row, and returns what it held. */
+export function takeHistory(rows: Rows, store: StoreRow, key: Key): Outcome[] {
+  const row = rows.get(key);
+  if (!row) return [];
+  rows.remove(key, row.bytes.length);
+  store.historyBytes = Math.max(0, store.historyBytes - row.bytes.length);
+  return parseJson<Outcome[]>(row) ?? [];
+}
+
+/** A queue's most recent job outcomes. They are saved now and then, to stay off the plain path. */
 export class History {
-  readonly #context: Context;
+  savedAtMs = -Infinity;
+  readonly #context: WalContext;
+  readonly #store: StoreRow;
   readonly #key: Key;
-  #outcomes: Outcome[] | undefined;
-  #savedAtMs = -Infinity;
-  unsaved = false;
+  #unsaved: Outcome[] = [];
 
-  constructor(context: Context, queueKey: number) {
+  constructor(context: WalContext, store: StoreRow, queueKey: number) {
     this.#context = context;
+    this.#store = store;
     this.#key = [Table.HISTORY, queueKey];
   }
 
+  get isSaved(): boolean {
+    return this.#unsaved.length === 0;
+  }
+
   add(outcome: Outcome): void {
-    const outcomes = this.#loaded();
-    outcomes.push(outcome);
-    if (outcomes.length >= 2 * HISTORY_LENGTH) outcomes.splice(0, HISTORY_LENGTH);
-    this.unsaved = true;
+    if (this.#unsaved.push(outcome) >= 2 * HISTORY_LENGTH) this.#unsaved.splice(0, HISTORY_LENGTH);
   }
 
   newestFirst(): Outcome[] {
-    return this.#loaded().slice(-HISTORY_LENGTH).reverse();
+    const saved = this.#context.rows.getJson<Outcome[]>(this.#key) ?? [];
+    return [...saved, ...this.#unsaved].slice(-HISTORY_LENGTH).reverse();
   }
 
-  save(force: boolean): void {
-    if (!this.unsaved || (!force && this.#context.steadyMs - this.#savedAtMs < SAVE_EVERY_MS)) return;
-    this.#context.rows.putJson(this.#key, this.#loaded().slice(-HISTORY_LENGTH));
-    this.#savedAtMs = this.#context.steadyMs;
-    this.unsaved = false;
+  /** Returns how much it wrote. */
+  save(): number {
+    const { rows } = this.#context;
+    const outcomes = [...takeHistory(rows, this.#store, this.#key), ...this.#unsaved].slice(-HISTORY_LENGTH);
+    const bytes = Buffer.from(JSON.stringify(outcomes));
+    rows.put(this.#key, bytes);
+    this.#store.historyBytes += bytes.length;
+    this.#unsaved = [];
+    return bytes.length;
   }
 
-  #loaded(): Outcome[] {
-    this.#outcomes ??= this.#context.rows.getJson<Outcome[]>(this.#key) ?? [];
-    return this.#outcomes;
+  delete(): void {
+    takeHistory(this.#context.rows, this.#store, this.#key);
+    this.#unsaved = [];
   }
 }

@@ -1,60 +1,133 @@
-import { ticketAt } from '../../ring/record.js';
-import { type Block, RecordState } from '../../wal/block.js';
+/**
+ * `'drop-oldest'`: whose messages make way.
+ *
+ * O1  A queue past its own limit drops its own.
+ * O2  In a full store the heaviest queue drops, until another is heavier.
+ * O3  If the heaviest has nothing that it may drop, the others are not to blame. Each keeps what `'reject'` would have
+ *     let it push, and drops only to make way for its own pushes beyond that.
+ */
+import { Heap } from '../../base/heap.js';
+import { roomInStore } from '../../folder/quota.js';
+import { Group, largestIn } from '../../wal/queue-index.js';
+import type { Context } from '../context.js';
 import type { Catalog } from './catalog.js';
+import { OldestFirst } from './oldest-first.js';
 import type { QueueState } from './queue-state.js';
+import type { Quotas } from './quotas.js';
 
-/** More than one turn takes in, so that dropping keeps up; bounded, for when `maxBytes` has been lowered a long way. */
+/** More than one turn takes in, so that dropping keeps up; bounded, for when a limit has been lowered a long way. */
 const DROP_MAX_BYTES = 16 * 2 ** 20;
+const UNLOADED_PER_TURN = 2048;
 
-/** The first waiting record of one rank. Without a block it stands for a whole queue that has not been read yet. */
-type Head = { ticket: number; readonly queue: QueueState; block?: Block; index: number };
+type Candidate = { readonly key: number; weight: number };
 
-/** Drops the oldest waiting messages, of any queue and priority, until the store fits. False if there is more to do. */
-export function dropOldest(catalog: Catalog): boolean {
-  const excessBytes = catalog.usedBytes - catalog.row.maxBytes;
-  if (excessBytes <= 0) return true;
-  const heads: Head[] = [...catalog.queues.values()]
-    .filter(({ backlog }) => backlog.waitingCount > 0)
-    .map((queue) => ({ ticket: queue.oldestTicket, queue, index: 0 }))
-    .sort((left, right) => right.ticket - left.ticket);
+export class OverflowPolicy {
+  /** There may be something to drop although nothing was pushed. */
+  isDue = true;
+  readonly #context: Context;
+  readonly #catalog: Catalog;
+  readonly #quotas: Quotas;
+  readonly #cursors = new Map<QueueState, OldestFirst>();
+  #unfinished: QueueState[] = [];
+  #leftBytes = 0;
 
-  let droppedBytes = 0;
-  while (droppedBytes < Math.min(excessBytes, DROP_MAX_BYTES)) {
-    const head = heads.pop();
-    if (!head) return true;
-    const { queue, block } = head;
-    if (block) {
-      droppedBytes += queue.usedBytes;
-      queue.drop(block, head.index, 'overflow');
-      droppedBytes -= queue.usedBytes;
-      if (advance(head, block)) insert(heads, head);
-      continue;
+  constructor(context: Context, catalog: Catalog, quotas: Quotas) {
+    this.#context = context;
+    this.#catalog = catalog;
+    this.#quotas = quotas;
+  }
+
+  /** Afterwards `isDue` says whether there is more to do. */
+  apply(): void {
+    const catalog = this.#catalog;
+    for (const { key } of this.#unfinished.splice(0)) catalog.touch(catalog.byKey(key));
+    const wasDue = this.isDue;
+    this.isDue = false;
+    this.#leftBytes = DROP_MAX_BYTES;
+    let hasPushes = false;
+    for (const queue of catalog.touched) {
+      hasPushes ||= queue.usage.pushedBytes > 0;
+      if (queue.row.maxBytes === undefined || !this.#quotas.mayDrop(queue)) continue;
+      this.#drop(queue, queue.usedBytes - this.#quotas.grownBytesOf(queue) - queue.row.maxBytes); // O1
+      if (this.#leftBytes <= 0) this.#unfinished.push(queue);
     }
-    for (const [first, index] of catalog.touch(queue).backlog.heads((state) => state === RecordState.WAITING)) {
-      insert(heads, { ticket: ticketAt(first.region, first.offsets[index]), queue, block: first, index });
+    if (hasPushes || wasDue) this.#fitStore();
+    this.isDue ||= this.#leftBytes <= 0;
+    this.#cursors.clear();
+  }
+
+  #fitStore(): void {
+    const quotas = this.#quotas;
+    this.#catalog.updateSums();
+    let excessBytes = quotas.droppableBytes > 0 ? quotas.excessBytes() : 0;
+    if (excessBytes <= 0) return;
+    excessBytes = this.#dropHeaviest(excessBytes);
+    if (this.isDue) return;
+    for (const queue of this.#catalog.touched) {
+      const { pushedBytes, overflowedBytes } = queue.usage;
+      const addedBytes = pushedBytes - overflowedBytes;
+      if (excessBytes <= 0 || addedBytes <= 0 || !quotas.mayDrop(queue)) continue;
+      const { maxBytes, usedBytes } = quotas.storeUse();
+      const before = { ...quotas.useOf(queue), usedBytes: queue.usedBytes - addedBytes };
+      const roomBytes = roomInStore({ maxBytes, usedBytes: usedBytes - addedBytes, evictableBytes: 0 }, before);
+      excessBytes -= this.#drop(queue, Math.min(excessBytes, addedBytes - Math.max(0, roomBytes))); // O3
     }
   }
-  for (const { queue, ticket } of heads) queue.oldestTicket = ticket;
-  return droppedBytes >= excessBytes;
-}
 
-/** Moves to the next waiting record of the same rank. False if there is none. */
-function advance(head: Head, from: Block): boolean {
-  let block: Block | undefined = from;
-  for (let start = head.index; block?.rank === from.rank; start = 0) {
-    const index = block.states.indexOf(RecordState.WAITING, start);
-    if (index >= 0) {
-      Object.assign(head, { block, index, ticket: ticketAt(block.region, block.offsets[index]) });
-      return true;
+  /** O2. Returns what is still in excess. */
+  #dropHeaviest(sizeBytes: number): number {
+    const catalog = this.#catalog;
+    const quotas = this.#quotas;
+    const { rows } = this.#context;
+    const follows = catalog.row.overflow === 'drop-oldest';
+    const candidates = new Heap<Candidate>((left, right) => left.weight > right.weight);
+    /** The heaviest queue that can drop nothing, and the heaviest that may be missing among the candidates. */
+    let keptWeight = 0;
+    let unseenWeight = 0;
+    for (const queue of catalog.loaded.values()) {
+      if (quotas.mayDrop(queue)) candidates.push({ key: queue.key, weight: quotas.weightOf(queue) });
+      else keptWeight = Math.max(keptWeight, quotas.weightOf(queue));
     }
-    block = head.queue.backlog.blockFrom(block.rank, block.sequence + 1);
-  }
-  return false;
-}
+    const loadedWeight = candidates.first?.weight ?? 0;
+    for (const group of [Group.KEEPING, Group.FOLLOWING, Group.DROPPING]) {
+      const drops = group === Group.DROPPING || (group === Group.FOLLOWING && follows);
+      let entries = largestIn(rows, group, 1);
+      const isInReach = entries.length > 0 && -entries[0][2] > loadedWeight - sizeBytes;
+      if (drops && isInReach) entries = largestIn(rows, group, UNLOADED_PER_TURN);
+      if (entries.length === UNLOADED_PER_TURN) unseenWeight = Math.max(unseenWeight, -entries[entries.length - 1][2]);
+      for (const [, , negativeBytes, key] of entries) {
+        if (catalog.loaded.has(key)) continue;
+        if (drops) candidates.push({ key, weight: -negativeBytes });
+        else keptWeight = Math.max(keptWeight, -negativeBytes);
+      }
+    }
 
-/** Keeps `heads` sorted with the oldest last. */
-function insert(heads: Head[], head: Head): void {
-  let place = heads.push(head) - 1;
-  for (; place > 0 && heads[place - 1].ticket < head.ticket; place--) heads[place] = heads[place - 1];
-  heads[place] = head;
+    let excessBytes = sizeBytes;
+    while (excessBytes > 0 && this.#leftBytes > 0) {
+      const heaviest = candidates.pop();
+      if (!heaviest || heaviest.weight < keptWeight) break;
+      if (heaviest.weight < unseenWeight && excessBytes < sizeBytes) {
+        // Those that were dropped from have left the index by the next turn.
+        this.isDue = true;
+        break;
+      }
+      const queue = catalog.byKey(heaviest.key);
+      const rivalWeight = Math.max(keptWeight, unseenWeight, candidates.first?.weight ?? 0);
+      excessBytes -= this.#drop(queue, Math.min(excessBytes, Math.max(1, heaviest.weight - rivalWeight)));
+      heaviest.weight = quotas.weightOf(queue);
+      if (quotas.mayDrop(queue)) candidates.push(heaviest);
+      else keptWeight = Math.max(keptWeight, heaviest.weight);
+    }
+    return excessBytes;
+  }
+
+  #drop(queue: QueueState, sizeBytes: number): number {
+    if (sizeBytes <= 0 || this.#leftBytes <= 0) return 0;
+    const cursor = this.#cursors.get(queue) ?? new OldestFirst(this.#catalog.touch(queue));
+    this.#cursors.set(queue, cursor);
+    const droppedBytes = cursor.drop(Math.min(sizeBytes, this.#leftBytes));
+    this.#leftBytes -= droppedBytes;
+    this.#catalog.count(queue);
+    return droppedBytes;
+  }
 }

@@ -15,6 +15,7 @@ import type { Region } from '../../base/region.js';
 import type { DropReason } from '../../base/stats.js';
 import {
   crashesAt,
+  type Declaration,
   dueAt,
   type Extras,
   enqueuedAt,
@@ -25,20 +26,15 @@ import {
   withExtras,
 } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
-import { sizeAt, ticketAt } from '../../ring/record.js';
-import { Backlog } from '../../wal/backlog.js';
+import { sizeAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
-import { type Key, Table, tallyOf } from '../../wal/keys.js';
-import type { QueueRow } from '../../wal/schema.js';
-import { SortedRecords } from '../../wal/sorted-records.js';
-import type { Context } from '../context.js';
-import { History } from './history.js';
+import type { Budget } from '../../wal/context.js';
+import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
+import { wakeTimeOf } from '../../wal/sorted-records.js';
+import { StoredQueue } from './stored-queue.js';
 
-/** How many rows one turn changes for one purpose. Commits that delete many more stall LMDB. */
-export const ROWS_PER_TURN = 500;
-/** And how much of them it reads, all of which is in memory until the commit. */
-export const BYTES_PER_TURN = 8 * 2 ** 20;
-const SHORT_BYTES_PER_TURN = 2 ** 17;
+/** How much `nextReady` passes over in one turn, all of which is in memory until the commit. */
+const SKIP_MAX_BYTES = 8 * 2 ** 20;
 
 /** Each priority has two ranks: first the jobs whose consumer died while running them, then the rest. */
 function rankOf(priority: number, crashed: boolean): number {
@@ -51,67 +47,54 @@ export function priorityOfRank(rank: number): number {
 
 const PLAIN_RANK = rankOf(0, false);
 
-export class QueueState {
-  readonly key: number;
-  readonly row: QueueRow;
-  readonly backlog: Backlog;
-  readonly delayed: SortedRecords;
-  readonly dead: SortedRecords;
-  readonly history: History;
-  /** No waiting message has a lower ticket. */
-  oldestTicket = 0;
+export class QueueState extends StoredQueue {
   /** The ticket counter when the queue was seen to be empty, if nothing has joined the line since. */
   emptyAtTicket: number | undefined;
-
-  #savedRow: string;
-  readonly #context: Context;
-  readonly #drops = new Map<DropReason, number>();
+  /** When time last gave it work. */
+  advancedAtMs = 0;
+  #drops: Map<DropReason, number> | undefined;
   /** No delayed message is due before this. */
   #nextDueAt = 0;
   /** What `nextReady` has passed over in this turn. */
   #skippedBytes = 0;
 
-  constructor(context: Context, key: number, row: QueueRow) {
-    this.#context = context;
-    this.key = key;
-    this.row = row;
-    this.#savedRow = JSON.stringify(row);
-    this.backlog = new Backlog(context, key, row.backlog);
-    this.delayed = new SortedRecords(context, [Table.DELAYED, key], row.delayed);
-    this.dead = new SortedRecords(context, [Table.DEAD, key], row.dead);
-    this.history = new History(context, key);
-  }
-
-  get name(): string {
-    return this.row.name ?? `unnamed-${this.key}`;
-  }
-
-  get usedBytes(): number {
-    return this.row.backlog.bytes + this.row.delayed.bytes + this.row.dead.bytes;
-  }
-
-  /** When `advance` next has work. */
   get wakeAt(): number {
-    const expiryAt = this.row.backlog.count > 0 ? this.backlog.nextExpiryAt : Infinity;
-    return this.row.delayed.count > 0 ? Math.min(this.#nextDueAt, expiryAt) : expiryAt;
+    const { backlog, delayed, dead } = this.row;
+    if (backlog.repackFrom || delayed.repackFrom || dead.repackFrom) return 0;
+    const expiryAt = backlog.count > 0 ? this.backlog.nextExpiryAt : Infinity;
+    return delayed.count > 0 ? Math.min(this.#nextDueAt, expiryAt) : expiryAt;
   }
 
-  /** Takes a pushed record. One that came due in its lane goes by way of the shelf, so as not to overtake those on it. */
+  /** A pusher says what the queue is called, and perhaps gives it limits of its own. */
+  declare(name: string, details: string): void {
+    this.row.name = name;
+    // Stored even if no push follows, since the pusher will not say it again.
+    if (!this.isStored) this.markChanged();
+    if (details === '') return;
+    const { maxBytes = this.row.maxBytes, overflow = this.row.overflow, isRead }: Declaration = JSON.parse(details);
+    if (isRead) this.usage.readerAnnouncedAtMs = this.context.steadyMs;
+    Object.assign(this.row, { maxBytes: maxBytes ?? undefined, overflow });
+    this.usage.hasNewLimits = true;
+  }
+
+  /** Takes a pushed record. One that came due in its lane is delayed all the same, so as not to overtake others. */
   admit(region: Region, offset: number, sizeBytes: number): void {
+    this.row.totals.pushed++;
+    this.usage.pushedBytes += sizeBytes;
     if (dueAt(region, offset) === 0) this.enqueue(region, offset, sizeBytes);
-    else this.#shelve(region, offset, sizeBytes);
+    else this.#delay(region, offset, sizeBytes);
   }
 
   /** Stores a record as waiting, or as delayed if it is not due. */
   #place(region: Region, offset: number, sizeBytes: number): void {
-    if (dueAt(region, offset) <= this.#context.nowMs) this.enqueue(region, offset, sizeBytes);
-    else this.#shelve(region, offset, sizeBytes);
+    this.context.noteMove(sizeBytes);
+    if (dueAt(region, offset) <= this.context.nowMs) this.enqueue(region, offset, sizeBytes);
+    else this.#delay(region, offset, sizeBytes);
   }
 
-  #shelve(region: Region, offset: number, sizeBytes: number): void {
-    const wakeAt = Math.min(dueAt(region, offset), expiresAt(region, offset));
-    this.delayed.add(wakeAt, region, offset, sizeBytes);
-    this.#nextDueAt = Math.min(this.#nextDueAt, wakeAt);
+  #delay(region: Region, offset: number, sizeBytes: number): void {
+    this.delayed.add(region, offset, sizeBytes);
+    this.#nextDueAt = Math.min(this.#nextDueAt, wakeTimeOf(region, offset));
   }
 
   enqueue(region: Region, offset: number, sizeBytes: number): void {
@@ -123,34 +106,43 @@ export class QueueState {
     }
     this.backlog.append(rank, region, offset, sizeBytes);
     this.emptyAtTicket = undefined;
-    const ticket = ticketAt(region, offset);
-    if (ticket < this.oldestTicket) this.oldestTicket = ticket;
   }
 
   /** Moves what has come due, and drops what has expired. */
-  advance(): void {
-    const { nowMs } = this.#context;
-    if (this.#nextDueAt <= nowMs) this.#promote(nowMs);
-    if (this.backlog.nextExpiryAt <= nowMs)
-      this.countDrops('expired', this.backlog.expire(nowMs, ROWS_PER_TURN, BYTES_PER_TURN));
+  advance(moves: Budget, expiries: Budget): void {
+    const { nowMs } = this.context;
+    if (this.row.delayed.count > 0 && this.#nextDueAt <= nowMs) this.#promote(nowMs, moves);
+    if (this.row.backlog.count > 0 && this.backlog.nextExpiryAt <= nowMs) {
+      this.countDrops('expired', this.backlog.expire(nowMs, expiries));
+    }
   }
 
   /** For a broker that does its own delaying. */
   promoteEarly(): void {
-    if (!this.#context.mayMove) return;
+    if (!this.context.mayMove) return;
     this.row.hasEarly = true;
-    this.#promote(Infinity);
+    this.#promote(Infinity, this.context.newBudget());
   }
 
-  /** Moves a turn's worth of the messages that are due by `dueByMs` to the back of the line. */
-  #promote(dueByMs: number): void {
-    let sizeBytes = 0;
-    for (const key of this.delayed.keys([], dueByMs, ROWS_PER_TURN)) {
-      this.delayed.take(key, (region, offset) => this.enqueue(region, offset, sizeAt(region, offset)));
-      sizeBytes += tallyOf(key).bytes;
-      if (sizeBytes >= (this.#context.isShortOfSpace ? SHORT_BYTES_PER_TURN : BYTES_PER_TURN)) break;
+  /** Moves messages that are due by `dueByMs` to the back of the line. */
+  #promote(dueByMs: number, budget: Budget): void {
+    this.delayed.take({ lastOrder: dueByMs }, budget, (region, offset) => {
+      this.enqueue(region, offset, sizeAt(region, offset));
+      return true;
+    });
+    this.#nextDueAt = this.delayed.firstOrder();
+  }
+
+  /** One step of making its rows take less room, if they waste more than is tolerated. */
+  repack(toleratedBytes: number, budget: Budget, onRepacked: OnRepacked): void {
+    const { backlog, row } = this;
+    backlog.flush();
+    if (needsRepack(backlog, toleratedBytes)) {
+      if (budget.isSpent) row.backlog.repackFrom ??= [];
+      else repack(this.context, backlog, budget, onRepacked);
     }
-    this.#nextDueAt = this.delayed.keys([], Infinity, 1)[0]?.[2] ?? Infinity;
+    if (row.delayed.repackFrom && !budget.isSpent) this.delayed.repack(budget);
+    if (row.dead.repackFrom && !budget.isSpent) this.dead.records.repack(budget);
   }
 
   /** The most urgent priority that is waiting, if that goes ahead of `priority`. Mostly known without reading a block. */
@@ -166,12 +158,12 @@ export class QueueState {
       const { region, next } = block;
       const offset = block.offsets[next];
       if (!hasExtras(region, offset)) return block;
-      if (this.#skippedBytes >= BYTES_PER_TURN) break;
-      if (expiresAt(region, offset) <= this.#context.nowMs) {
+      if (this.#skippedBytes >= SKIP_MAX_BYTES) break;
+      if (expiresAt(region, offset) <= this.context.nowMs) {
         this.drop(block, next, 'expired');
-      } else if (!early && this.row.hasEarly && dueAt(region, offset) > this.#context.nowMs) {
+      } else if (!early && this.row.hasEarly && dueAt(region, offset) > this.context.nowMs) {
         // It was lined up for a broker that does its own delaying, and that forwarder has gone.
-        if (!this.#context.mayMove) break;
+        if (!this.context.mayMove) break;
         this.backlog.finish(block, next);
         this.#place(region, offset, sizeAt(region, offset));
       } else {
@@ -184,15 +176,15 @@ export class QueueState {
 
   /** Puts a held record back in its place, unless it has expired: expiry passes over held records and does not return. */
   release(block: Block, index: number): void {
-    if (expiresAt(block.region, block.offsets[index]) <= this.#context.nowMs) this.drop(block, index, 'expired');
+    if (expiresAt(block.region, block.offsets[index]) <= this.context.nowMs) this.drop(block, index, 'expired');
     else this.backlog.release(block, index);
-    this.oldestTicket = 0;
   }
 
   deliver(block: Block, index: number): void {
     const { totals } = this.row;
     totals.delivered++;
-    totals.residenceMs += Math.max(0, this.#context.nowMs - enqueuedAt(block.region, block.offsets[index]));
+    this.usage.failureStreak = 0;
+    totals.residenceMs += Math.max(0, this.context.nowMs - enqueuedAt(block.region, block.offsets[index]));
     this.backlog.finish(block, index);
   }
 
@@ -204,57 +196,55 @@ export class QueueState {
   countDrops(reason: DropReason, count: number): void {
     if (count === 0) return;
     this.row.totals.dropped += count;
+    this.#drops ??= new Map();
     this.#drops.set(reason, (this.#drops.get(reason) ?? 0) + count);
   }
 
   /** Stores a changed copy of a record as waiting or delayed. */
   placeChanged(region: Region, offset: number, changes: Partial<Extras>): void {
-    const copy = withExtras(region, offset, changes, this.#context.rows.salt);
+    const copy = withExtras(region, offset, changes, this.context.rows.salt);
     this.#place(copy, 0, copy.bytes.length);
   }
 
   retry(block: Block, index: number, changes: Partial<Extras>): void {
+    const beforeBytes = this.usedBytes;
     this.backlog.finish(block, index);
     this.placeChanged(block.region, block.offsets[index], changes);
     this.row.totals.retried++;
+    this.#noteFailure(beforeBytes);
   }
 
   bury(block: Block, index: number, failure: Failure, attempts: number): void {
     const { region } = block;
     const offset = block.offsets[index];
-    const stored = JSON.stringify({ ...failure, failedAt: this.#context.nowMs });
-    const copy = withExtras(region, offset, { attempts, failure: stored }, this.#context.rows.salt);
+    const beforeBytes = this.usedBytes;
     this.backlog.finish(block, index);
-    this.dead.add(ticketAt(region, offset), copy, 0, copy.bytes.length);
+    this.dead.add(region, offset, failure, attempts, this.store.sums.usedBytes + beforeBytes - this.counted.usedBytes);
+    this.context.noteMove(sizeAt(region, offset));
     this.row.totals.dead++;
+    this.#noteFailure(beforeBytes);
     const detail = { queue: this.name, id: idAt(region, offset), reason: failure.message };
-    this.#context.emit({ event: 'dead', detail });
+    this.context.emit({ event: 'dead', detail });
   }
 
-  /** Gives a delayed message or a dead letter its turn now; a dead letter starts afresh. Returns how many. */
-  revive(shelf: SortedRecords, key: Key): number {
+  #noteFailure(beforeBytes: number): void {
+    this.usage.grownBytes += this.usedBytes - beforeBytes;
+    this.usage.failureStreak++;
+  }
+
+  /** Gives a delayed message or a dead letter that has been taken out its turn now; a dead letter starts afresh. */
+  revive(state: 'delayed' | 'dead', region: Region, offset: number): void {
     const afresh = { attempts: 0, crashes: 0, uncounted: 0, expiresAt: 0, failure: '' };
-    let count = 0;
-    shelf.take(key, (region, offset) => {
-      this.placeChanged(region, offset, shelf === this.dead ? afresh : { dueAt: 0 });
-      count++;
-    });
-    return count;
+    if (hasExtras(region, offset)) this.placeChanged(region, offset, state === 'dead' ? afresh : { dueAt: 0 });
+    else this.#place(region, offset, sizeAt(region, offset));
   }
 
-  /** Writes what this turn changed. */
-  flush(): void {
-    this.backlog.flush();
-    this.delayed.flush();
-    this.dead.flush();
+  override save(): boolean {
     this.#skippedBytes = 0;
-    if (this.row.hasEarly && this.row.backlog.count === 0) this.row.hasEarly = undefined;
-    const row = JSON.stringify(this.row);
-    if (row !== this.#savedRow) this.#context.rows.put([Table.QUEUE, this.key], Buffer.from(row));
-    this.#savedRow = row;
-    for (const [reason, count] of this.#drops) {
-      this.#context.emit({ event: 'drop', detail: { queue: this.name, count, reason } });
+    for (const [reason, count] of this.#drops ?? []) {
+      this.context.emit({ event: 'drop', detail: { queue: this.name, count, reason } });
     }
-    this.#drops.clear();
+    this.#drops = undefined;
+    return super.save();
   }
 }

@@ -1,0 +1,145 @@
+/** One thread's view of the limits: what the engine last published, and what has been pushed since. */
+import { roomInQueue, roomInStore } from '../../folder/quota.js';
+import type { QueueSettings } from '../../ring/envelope.js';
+import { type Fullest, QueueLimits, Reader, StoreLimits } from '../../ring/limit-table.js';
+import type { Producer } from '../../ring/producer.js';
+import { UnreadPushes } from './unread-pushes.js';
+
+export interface LimitedQueue {
+  readonly key: number;
+  readonly name: string;
+  /** What this thread last gave it. */
+  readonly settings: QueueSettings | undefined;
+}
+
+/** Settings that the engine will have seen once it has read the lane up to `position`. */
+type Pending = Readonly<{ settings: QueueSettings; position: number }>;
+
+export class Limiter {
+  readonly unread: UnreadPushes;
+  /** As of the last look. */
+  readonly store = new StoreLimits();
+  readonly queue = new QueueLimits();
+  /** After `roomFor`: the queue drops its oldest, and the room was set by its own limit and not by the store's. */
+  dropsOldest = false;
+  isOwnLimit = false;
+  readonly #producer: Producer;
+  readonly #hasReader: (name: string) => boolean;
+  readonly #pending = new Map<number, Pending>();
+  readonly #storeUse = { maxBytes: 0, usedBytes: 0, evictableBytes: 0 };
+  readonly #queueUse = { maxBytes: 0, usedBytes: 0, borrowedBytes: 0, isDraining: false };
+  #head = 0;
+  #hasSlot = false;
+  /** In this thread's lane, and in all lanes. */
+  #ownKeptBytes = 0;
+  #keptBytes = 0;
+
+  constructor(producer: Producer, hasReader: (name: string) => boolean) {
+    this.#producer = producer;
+    this.#hasReader = hasReader;
+    this.unread = new UnreadPushes(producer);
+  }
+
+  /** How much the queue may add. The answer may be too low, but not if it is below `wantedBytes`. */
+  roomFor(queue: LimitedQueue, isDelayed: boolean, wantedBytes: number): number {
+    this.#look(queue);
+    const roomBytes = this.#roomGiven(queue, isDelayed, this.#ownKeptBytes);
+    if (roomBytes >= wantedBytes || this.#ownKeptBytes === 0) return roomBytes;
+    const { allBytes, delayedBytes } = this.unread.ofQueue(queue.key, this.#head);
+    return this.#roomGiven(queue, isDelayed, this.dropsOldest ? delayedBytes : allBytes);
+  }
+
+  lookAtStore(): Readonly<StoreLimits> {
+    this.#look(undefined);
+    return this.store;
+  }
+
+  /** What is left of `maxBytes` itself, counting as free what would be dropped. */
+  freeBytes(): number {
+    const { maxBytes, usedBytes, droppableBytes } = this.lookAtStore();
+    return maxBytes - usedBytes + droppableBytes - this.#keptBytes;
+  }
+
+  /** Lets other threads count what this one has pushed. */
+  tell(): void {
+    this.#producer.tellLoad(this.unread.keptSince(this.#producer.head()));
+  }
+
+  /** Whether the queue has these settings already. */
+  hasSettings(queue: LimitedQueue, { maxBytes, overflow }: QueueSettings): boolean {
+    this.#look(queue);
+    const isKnown = this.#hasSlot || this.#pending.has(queue.key);
+    const hasLimit = maxBytes === undefined || (maxBytes ?? Infinity) === this.queue.maxBytes;
+    return isKnown && hasLimit && (overflow === undefined || overflow === this.queue.overflow);
+  }
+
+  /** They have just been written to the lane. */
+  noteSettings(key: number, settings: QueueSettings): void {
+    const earlier = this.#pending.get(key)?.settings;
+    this.#pending.delete(key);
+    this.#pending.set(key, { settings: { ...earlier, ...settings }, position: this.#producer.position });
+  }
+
+  /** The queue that holds most, which may be the one that was last looked at if its pushes are still in the lane. */
+  fullest(asking: LimitedQueue | undefined): Fullest | undefined {
+    const known = this.#producer.control.limits.readFullest();
+    if (!asking) return known;
+    const { allBytes, delayedBytes } = this.unread.ofQueue(asking.key, this.#head);
+    const usedBytes = this.queue.usedBytes + allBytes;
+    if (known && (known.name === asking.name ? known.usedBytes * 2 : known.usedBytes) >= usedBytes) return known;
+    return usedBytes > 0
+      ? { name: asking.name, state: delayedBytes * 2 > allBytes ? 'delayed' : 'waiting', usedBytes }
+      : known;
+  }
+
+  #look(queue: LimitedQueue | undefined): void {
+    const producer = this.#producer;
+    const { control } = producer;
+    let othersBytes = 0;
+    for (let tries = 0, isSettled = false; !isSettled; tries++) {
+      const revision = control.revision();
+      this.#head = producer.head();
+      control.limits.readStore(this.store);
+      this.#hasSlot = !!queue && control.limits.readQueue(queue.key, this.queue);
+      othersBytes = producer.keptInOtherLanes();
+      isSettled = control.isSettled(revision, tries);
+    }
+    this.#ownKeptBytes = this.unread.keptSince(this.#head);
+    this.#keptBytes = this.#ownKeptBytes + othersBytes;
+    producer.tellLoad(this.#ownKeptBytes);
+    if (!queue) return;
+    if (this.#pending.size > 0) this.#forgetStoredSettings();
+    const settings = this.#pending.get(queue.key)?.settings ?? (this.#hasSlot ? undefined : queue.settings);
+    if (settings?.maxBytes !== undefined) this.queue.maxBytes = settings.maxBytes ?? Infinity;
+    if (settings?.overflow !== undefined) this.queue.overflow = settings.overflow;
+    this.dropsOldest = this.queue.overflow ? this.queue.overflow === 'drop-oldest' : this.store.dropsOldest;
+  }
+
+  #forgetStoredSettings(): void {
+    for (const [key, { position }] of this.#pending) {
+      if (position > this.#head) return;
+      this.#pending.delete(key);
+    }
+  }
+
+  #roomGiven({ name }: LimitedQueue, isDelayed: boolean, unreadBytes: number): number {
+    const { store, queue, dropsOldest } = this;
+    const storeUse = this.#storeUse;
+    const queueUse = this.#queueUse;
+    const ownDroppableBytes = dropsOldest ? queue.backlogBytes : 0;
+    // A message that joins the line can always be made room for. A delayed one must not count on other queues'.
+    const droppableBytes = dropsOldest && !isDelayed ? store.droppableBytes : ownDroppableBytes;
+    storeUse.maxBytes = store.maxBytes;
+    storeUse.usedBytes = store.usedBytes - droppableBytes + this.#keptBytes;
+    storeUse.evictableBytes = store.evictableBytes - ownDroppableBytes;
+    queueUse.maxBytes = queue.maxBytes;
+    queueUse.usedBytes = queue.usedBytes - ownDroppableBytes + unreadBytes;
+    queueUse.borrowedBytes = (queue.epoch === store.epoch ? queue.borrowedBytes : 0) + unreadBytes;
+    // A reader that has only just started here is not yet known to the engine.
+    queueUse.isDraining = queue.reader === Reader.DRAINING || (queue.reader === Reader.NONE && this.#hasReader(name));
+    const ownRoomBytes = roomInQueue(storeUse, queueUse);
+    const storeRoomBytes = roomInStore(storeUse, queueUse);
+    this.isOwnLimit = queue.maxBytes < store.maxBytes && ownRoomBytes <= storeRoomBytes;
+    return Math.min(ownRoomBytes, storeRoomBytes);
+  }
+}

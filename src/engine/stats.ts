@@ -1,0 +1,134 @@
+/**
+ * A page of the store's figures. The first has the named queues and those that are loaded; the others follow from
+ * their index, the larger first, without being loaded. A queue may stand in several pages, but is missed by none.
+ */
+import type { QueueStats } from '../base/stats.js';
+import type { Reply, Request } from '../ipc/calls.js';
+import { queueKeyOf } from '../ring/envelope.js';
+import { after, next } from '../wal/keys.js';
+import { Group, groupOf } from '../wal/queue-index.js';
+import { newQueueRow, type QueueRow, usedBytesOf } from '../wal/schema.js';
+import { Table } from '../wal/tables.js';
+import type { Context } from './context.js';
+import type { JobLeases } from './jobs/leases.js';
+import type { Monitor } from './monitor.js';
+import type { Catalog } from './queues/catalog.js';
+import type { QueueState } from './queues/queue-state.js';
+
+const FIRST_PAGE_QUEUES = 128;
+const PAGE_QUEUES = 1000;
+
+export class StatsReader {
+  readonly #context: Context;
+  readonly #catalog: Catalog;
+  readonly #jobs: JobLeases;
+  readonly #monitor: Monitor;
+
+  constructor(context: Context, catalog: Catalog, jobs: JobLeases, monitor: Monitor) {
+    this.#context = context;
+    this.#catalog = catalog;
+    this.#jobs = jobs;
+    this.#monitor = monitor;
+  }
+
+  /** A cursor is the store's sequence at the last page, how many more queues and idle ones are wanted, and a key. */
+  read({ names, queueLimit, idleLimit, allUpTo = 0, from }: Request<'stats'>): Reply<'stats'> {
+    const catalog = this.#catalog;
+    const idleCount = catalog.row.sums.queueCount <= allUpTo ? Infinity : idleLimit;
+    const [sinceSequence, ...rest] = from ?? [-1, queueLimit, idleCount, Table.BY_SIZE];
+    let [leftCount, idleLeftCount, ...start] = rest;
+    const listed = new Map<number, [string, QueueStats]>();
+    const list = (key: number, row: QueueRow | undefined): void => {
+      const hasReader = !!catalog.loaded.get(key)?.hasReader;
+      if (!row || listed.has(key) || leftCount <= 0) return;
+      if (!hasReader && groupOf(row) >= Group.LIMITED && (!wasUsed(row) || idleLeftCount-- <= 0)) return;
+      leftCount--;
+      listed.set(key, [row.name ?? `unnamed-${key}`, this.#statsOf(key, row)]);
+    };
+
+    for (const name of from ? [] : names) {
+      const key = queueKeyOf(name);
+      listed.set(key, [name, this.#statsOf(key, catalog.rowOf(key) ?? newQueueRow())]);
+      leftCount--;
+    }
+    if (leftCount > 0) for (const { key, row } of this.#loadedSince(sinceSequence)) list(key, row);
+    const end = idleLeftCount > 0 ? after([Table.BY_SIZE]) : [Table.BY_SIZE, Group.LIMITED];
+    // The first page is short, since it may well run into the idle queues.
+    const pageCount = Math.min(from ? PAGE_QUEUES : FIRST_PAGE_QUEUES, leftCount);
+    const entries = pageCount > 0 ? this.#context.rows.keys(start, end, pageCount) : [];
+    for (const [, group, , key] of entries)
+      if (group < Group.LIMITED || idleLeftCount > 0) list(key, catalog.rowOf(key));
+
+    catalog.updateSums();
+    const { maxBytes, sums, sequence } = catalog.row;
+    const { usedBytes, backlogCount, delayedCount, deadCount, queueCount } = sums;
+    const last = entries.at(-1);
+    const hasMore =
+      last && entries.length === pageCount && leftCount > 0 && (last[1] < Group.LIMITED || idleLeftCount > 0);
+    return {
+      usedBytes,
+      maxBytes,
+      usageRatio: usedBytes / maxBytes,
+      fullInMs: this.#monitor.fullInMs(usedBytes, maxBytes),
+      queueCount,
+      messages: { waiting: backlogCount, delayed: delayedCount, dead: deadCount },
+      queues: [...listed.values()],
+      next: hasMore ? [sequence, leftCount, idleLeftCount, ...next(last)] : undefined,
+    };
+  }
+
+  /** Those with a reader first, then the larger, then the more recent. */
+  #loadedSince(sequence: number): QueueState[] {
+    const { loaded, touched } = this.#catalog;
+    return [...loaded.values()]
+      .filter((queue) => queue.changedAt > sequence || touched.has(queue))
+      .sort(
+        (left, right) =>
+          Number(right.hasReader) - Number(left.hasReader) ||
+          right.usedBytes - left.usedBytes ||
+          right.usedAtMs - left.usedAtMs,
+      );
+  }
+
+  #statsOf(key: number, row: QueueRow): QueueStats {
+    const { nowMs } = this.#context;
+    const queue = this.#catalog.loaded.get(key);
+    const oldestAt = queue ? this.#oldestAt(queue) : row.oldestAt;
+    const [pushedPerSecond, deliveredPerSecond] = queue ? this.#monitor.ratesOf(queue) : [0, 0];
+    // Batches in doubt that no forwarder has taken up are held, but nobody is working on them.
+    const isAbandoned = row.batches.length > 0 && !row.forwarder;
+    const active = !queue || isAbandoned ? 0 : queue.backlog.heldCount - this.#jobs.notRunning(queue).length;
+    const stats: QueueStats = {
+      waiting: row.backlog.count - active,
+      delayed: row.delayed.count,
+      active,
+      dead: row.dead.count,
+      dropped: row.totals.dropped,
+      oldestAgeMs: Math.max(0, nowMs - (oldestAt ?? nowMs)),
+      usedBytes: usedBytesOf(row),
+      paused: row.paused,
+      totals: { ...row.totals },
+      pushedPerSecond,
+      deliveredPerSecond,
+    };
+    if (row.maxBytes !== undefined) stats.maxBytes = row.maxBytes;
+    if (row.overflow !== undefined) stats.overflow = row.overflow;
+    if (row.forwarder) {
+      const { state, lastError } = this.#monitor.statusOf(key, row.forwarder.epoch);
+      stats.forwarder = { state: row.paused ? 'paused' : state, lastError, perSecond: deliveredPerSecond };
+    }
+    return stats;
+  }
+
+  #oldestAt(queue: QueueState): number | undefined {
+    if (queue.row.backlog.count === 0) return undefined;
+    const oldestAt = this.#catalog.touch(queue).findOldestAt();
+    // Lets go of the blocks that it read.
+    queue.backlog.flush();
+    return oldestAt;
+  }
+}
+
+function wasUsed(row: QueueRow): boolean {
+  return row.totals.pushed > 0 || groupOf(row) === Group.LIMITED;
+}

@@ -1,0 +1,161 @@
+/**
+ * What `push` needs to know of the limits, in the ring file. The engine writes it after each commit. It is only ever a
+ * summary of the store, and each engine writes it afresh.
+ *
+ *   summary | maxBytes | used | droppable | evictable | drops oldest | epoch | fullest's size | its text's length |: f64
+ *           | the fullest queue's name and state: JSON |
+ *   queues  | a key for each slot: f64, 0 if free | for each slot: used | backlog | maxBytes | borrowed | flags |: f64
+ *
+ * A queue may stand in any of the slots of one set, chosen by its key. One that has none counts as empty and without
+ * limits of its own until the engine next sees it.
+ */
+import type { Region } from '../base/region.js';
+import type { Overflow } from '../base/stats.js';
+
+export const SUMMARY_BYTES = 2048;
+const SLOT_COUNT = 16_384;
+const SET_SLOTS = 16;
+const SLOT_FIELDS = 5;
+export const SLOTS_BYTES = SLOT_COUNT * (1 + SLOT_FIELDS) * 8;
+const TEXT_OFFSET = 64;
+const OVERFLOWS = [undefined, 'reject', 'drop-oldest'] as const;
+const LOADED_FLAG = 16;
+const EPOCH_UNIT = 32;
+
+/** `stuck`: it is paused, its broker is away, or its jobs all fail. */
+export const Reader = { NONE: 0, DRAINING: 1, STUCK: 2 } as const;
+export type Reader = (typeof Reader)[keyof typeof Reader];
+
+export class StoreLimits {
+  maxBytes = 0;
+  /** What counts against `maxBytes`. */
+  usedBytes = 0;
+  /** The part of it that `'drop-oldest'` could drop, and how much of that one queue would give up to a smaller one. */
+  droppableBytes = 0;
+  evictableBytes = 0;
+  dropsOldest = false;
+  /** Counts the times that the store has become full. */
+  epoch = 0;
+}
+
+export class QueueLimits {
+  usedBytes = 0;
+  backlogBytes = 0;
+  /** Its own, if it has any. */
+  maxBytes = Infinity;
+  overflow: Overflow | undefined = undefined;
+  /** How much it has grown since the store became full in `epoch`. */
+  borrowedBytes = 0;
+  epoch = 0;
+  reader: Reader = Reader.NONE;
+  /** It is in the engine's memory, so its slot is the last to be given away. */
+  isLoaded = false;
+}
+
+export type Fullest = Readonly<{ name: string; state: 'waiting' | 'delayed' | 'dead'; usedBytes: number }>;
+
+export class LimitTable {
+  readonly #summary: Region;
+  readonly #keys: Float64Array;
+  readonly #fields: Float64Array;
+
+  constructor(summary: Region, slots: Region) {
+    this.#summary = summary;
+    this.#keys = slots.floats.subarray(0, SLOT_COUNT);
+    this.#fields = slots.floats.subarray(SLOT_COUNT);
+  }
+
+  get maxBytes(): number {
+    return this.#summary.floats[0];
+  }
+
+  readStore(into: StoreLimits): void {
+    const { floats } = this.#summary;
+    into.maxBytes = floats[0];
+    into.usedBytes = floats[1];
+    into.droppableBytes = floats[2];
+    into.evictableBytes = floats[3];
+    into.dropsOldest = floats[4] !== 0;
+    into.epoch = floats[5];
+  }
+
+  writeStore({ maxBytes, usedBytes, droppableBytes, evictableBytes, dropsOldest, epoch }: StoreLimits): void {
+    this.#summary.floats.set([maxBytes, usedBytes, droppableBytes, evictableBytes, Number(dropsOldest), epoch]);
+  }
+
+  /** `undefined` also if it is being written. */
+  readFullest(): Fullest | undefined {
+    const { floats, bytes } = this.#summary;
+    try {
+      return { ...JSON.parse(bytes.toString('utf8', TEXT_OFFSET, TEXT_OFFSET + floats[7])), usedBytes: floats[6] };
+    } catch {
+      return undefined;
+    }
+  }
+
+  writeFullest(fullest: Fullest | undefined): void {
+    const { floats, bytes } = this.#summary;
+    floats[6] = fullest?.usedBytes ?? 0;
+    floats[7] = fullest ? bytes.write(JSON.stringify({ name: fullest.name, state: fullest.state }), TEXT_OFFSET) : 0;
+  }
+
+  /** False, with `into` as for an empty queue, if it has no slot. */
+  readQueue(key: number, into: QueueLimits): boolean {
+    const slot = this.#slotOf(key);
+    const fields = this.#fields;
+    const at = slot * SLOT_FIELDS;
+    const flags = slot < 0 ? 0 : fields[at + 4];
+    into.usedBytes = slot < 0 ? 0 : fields[at];
+    into.backlogBytes = slot < 0 ? 0 : fields[at + 1];
+    into.maxBytes = slot < 0 ? Infinity : fields[at + 2];
+    into.borrowedBytes = slot < 0 ? 0 : fields[at + 3];
+    into.overflow = OVERFLOWS[flags & 3];
+    into.reader = ((flags >> 2) & 3) as Reader;
+    into.epoch = Math.floor(flags / EPOCH_UNIT);
+    return slot >= 0;
+  }
+
+  /** With no `limits`, frees the queue's slot. */
+  writeQueue(key: number, limits: QueueLimits | undefined): void {
+    let slot = this.#slotOf(key);
+    if (!limits) {
+      if (slot >= 0) this.#keys[slot] = 0;
+      return;
+    }
+    if (slot < 0) slot = this.#leastNeededSlot(key);
+    const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded, epoch } = limits;
+    const flags = OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0) + epoch * EPOCH_UNIT;
+    this.#keys[slot] = key;
+    this.#fields.set([usedBytes, backlogBytes, maxBytes, borrowedBytes, flags], slot * SLOT_FIELDS);
+  }
+
+  clearQueues(): void {
+    // Writing zeros over zeros would give the kernel pages to write back.
+    for (let slot = 0; slot < SLOT_COUNT; slot++) if (this.#keys[slot] !== 0) this.#keys[slot] = 0;
+  }
+
+  #slotOf(key: number): number {
+    const first = firstSlotOf(key);
+    for (let slot = first; slot < first + SET_SLOTS; slot++) if (this.#keys[slot] === key) return slot;
+    return -1;
+  }
+
+  /** A free one; else one whose queue is not loaded, has no limits of its own and holds least, in that order. */
+  #leastNeededSlot(key: number): number {
+    const first = firstSlotOf(key);
+    let least = first;
+    for (let slot = first, leastNeed = Infinity; slot < first + SET_SLOTS; slot++) {
+      if (this.#keys[slot] === 0) return slot;
+      const at = slot * SLOT_FIELDS;
+      const flags = this.#fields[at + 4];
+      const hasLimits = this.#fields[at + 2] < Infinity || (flags & 3) !== 0;
+      const need = (flags & LOADED_FLAG ? 2 ** 51 : 0) + (hasLimits ? 2 ** 50 : 0) + this.#fields[at];
+      if (need < leastNeed) [least, leastNeed] = [slot, need];
+    }
+    return least;
+  }
+}
+
+function firstSlotOf(key: number): number {
+  return key & (SLOT_COUNT - SET_SLOTS);
+}

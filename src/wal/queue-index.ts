@@ -1,0 +1,94 @@
+/**
+ * What the store knows of its queues without reading them: their sums, and the indexes by which those that are not
+ * loaded are found. All of it is derived from the queues' rows.
+ */
+import { after, type Key, NO_VALUE } from './keys.js';
+import type { Rows } from './rows.js';
+import { hasOwnLimits, messageCountOf, type QueueRow, type Sums, usedBytesOf } from './schema.js';
+import { queueOf, Table } from './tables.js';
+
+/** The groups of the BY_SIZE index. The first three hold messages. */
+export const Group = {
+  /** None that is waiting, or its own `overflow` is `'reject'`. */
+  KEEPING: 0,
+  /** Some are waiting, and it follows the store's `overflow`. */
+  FOLLOWING: 1,
+  /** Some are waiting, and its own `overflow` is `'drop-oldest'`. */
+  DROPPING: 2,
+  PAUSED: 3,
+  LIMITED: 4,
+  /** Nothing would be lost with it but its totals and history. */
+  IDLE: 5,
+} as const;
+export type Group = (typeof Group)[keyof typeof Group];
+
+/** About what an idle queue's row and index entry take, beyond its name. */
+const IDLE_ROW_BYTES = 800;
+
+export function groupOf(row: QueueRow): Group {
+  if (messageCountOf(row) === 0) return row.paused ? Group.PAUSED : hasOwnLimits(row) ? Group.LIMITED : Group.IDLE;
+  if (row.backlog.count === 0 || row.overflow === 'reject') return Group.KEEPING;
+  return row.overflow === undefined ? Group.FOLLOWING : Group.DROPPING;
+}
+
+/** One queue's part in the store's sums. */
+export function sumsOf(row: QueueRow): Sums {
+  return {
+    queueCount: 1,
+    backlogCount: row.backlog.count,
+    delayedCount: row.delayed.count,
+    deadCount: row.dead.count,
+    usedBytes: usedBytesOf(row),
+    followingBytes: row.overflow === undefined ? row.backlog.bytes : 0,
+    droppingBytes: row.overflow === 'drop-oldest' ? row.backlog.bytes : 0,
+    idleBytes: groupOf(row) === Group.IDLE ? IDLE_ROW_BYTES + 3 * (row.name?.length ?? 0) : 0,
+    grownBytes: row.grownBytes ?? 0,
+  };
+}
+
+export function addSums(to: Sums, part: Sums, sign: 1 | -1): void {
+  to.queueCount += sign * part.queueCount;
+  to.backlogCount += sign * part.backlogCount;
+  to.delayedCount += sign * part.delayedCount;
+  to.deadCount += sign * part.deadCount;
+  to.usedBytes += sign * part.usedBytes;
+  to.followingBytes += sign * part.followingBytes;
+  to.droppingBytes += sign * part.droppingBytes;
+  to.idleBytes += sign * part.idleBytes;
+  to.grownBytes += sign * part.grownBytes;
+}
+
+/** The index entries of a queue that is not loaded. */
+export function entriesOf(queueKey: number, row: QueueRow): Key[] {
+  // `0 -` keeps -0 out of the key.
+  const entries = [[Table.BY_SIZE, groupOf(row), 0 - usedBytesOf(row), queueKey]];
+  if (row.wakeAt !== undefined) entries.push([Table.BY_WAKE, row.wakeAt, queueKey]);
+  if (hasOwnLimits(row)) entries.push([Table.LIMITED, queueKey]);
+  return entries;
+}
+
+/** The same without its row, by reading all of the indexes. */
+export function findEntriesOf(rows: Rows, queueKey: number): Key[] {
+  const entries: Key[] = [];
+  for (const table of [Table.BY_SIZE, Table.BY_WAKE, Table.LIMITED]) {
+    for (const entry of rows.allKeys([table])) if (queueOf(entry) === queueKey) entries.push(entry);
+  }
+  return entries;
+}
+
+export function loadedKey(queueKey: number): Key {
+  return [Table.LOADED, queueKey];
+}
+
+/** The first `limit` entries of a group, the largest queue first. */
+export function largestIn(rows: Rows, group: Group, limit: number): Key[] {
+  return rows.keys([Table.BY_SIZE, group], after([Table.BY_SIZE, group]), limit);
+}
+
+/** Stores a queue that no engine has seen in this form. One that holds messages is looked at as soon as an engine runs. */
+export function putUnloaded(rows: Rows, sums: Sums, queueKey: number, row: QueueRow): void {
+  row.wakeAt = messageCountOf(row) > 0 || row.forwarder ? 0 : undefined;
+  rows.putJson([Table.QUEUE, queueKey], row);
+  for (const entry of entriesOf(queueKey, row)) rows.put(entry, NO_VALUE);
+  addSums(sums, sumsOf(row), 1);
+}

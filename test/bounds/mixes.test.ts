@@ -1,0 +1,58 @@
+/** For a longer run: BOUNDS_RUNS=500 BOUNDS_SEED=2 npx vitest run test/bounds/mixes */
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { Rig } from '../model/rig.js';
+import { seededRandom } from '../recovery/support.js';
+import { HANDLERS, MIXES, MiB, NOISY, World } from './world.js';
+
+const numRuns = Number(process.env.BOUNDS_RUNS ?? 12);
+const seed = Number(process.env.BOUNDS_SEED ?? 1);
+
+const from = fc.constantFrom;
+const queue = from(...NOISY);
+const overflow = from('reject', 'drop-oldest');
+const step = (weight, kind, fields = {}) => ({ weight, arbitrary: fc.record({ kind: fc.constant(kind), ...fields }) });
+
+const anyStep = fc.oneof(
+  step(10, 'flood', {
+    queue,
+    // The smallest, and those that fit LMDB's pages worst.
+    sizeBytes: from(1, 24, 100, 1000, 2050, 4100, 8150, 17_000, 100_000, 3_000_000),
+    mix: from(...Object.keys(MIXES)),
+    share: from(0.1, 0.6, 1.2, 2.5),
+    threadCount: from(1, 3),
+    isTrickle: from(false, false, false, true),
+  }),
+  step(7, 'consume', { queue, handler: from(...Object.keys(HANDLERS)), rounds: from(1, 5, 25) }),
+  step(4, 'wait', { forMs: from(1000, 6000, 10 * 86_400_000) }),
+  step(1, 'finishHeld'),
+  step(1, 'sweep', { queue, action: from('purge'), state: from('waiting', 'delayed', 'dead') }),
+  step(1, 'sweep', { queue, action: from('revive'), state: from('delayed', 'dead') }),
+  step(1, 'limit', { queue, share: from(0.05, 0.5, 2), overflow }),
+  step(1, 'restart'),
+);
+
+test('through any mix of floods, delays, expiry and failures, the folder is bounded and orders go through', {
+  timeout: 60_000 + numRuns * 30_000,
+}, async () => {
+  let refusedCount = 0;
+  const limits = fc.record({ maxBytes: from(MiB, 8 * MiB, 24 * MiB), overflow });
+  const steps = fc.array(anyStep, { minLength: 10, maxLength: 20 });
+  const property = fc.asyncProperty(limits, steps, fc.nat(), async (limit, sequence, worldSeed) => {
+    const rig = await Rig.start();
+    try {
+      const world = new World(rig, limit, seededRandom(worldSeed));
+      for (const each of sequence) {
+        world[each.kind](each);
+        world.check();
+      }
+      refusedCount += world.refusedCount;
+      if (process.env.BOUNDS_LOG) console.log(limit.maxBytes / MiB, limit.overflow, (world.peakBytes / MiB).toFixed(1));
+      expect(await rig.verify()).toMatchObject({ problems: [] });
+    } finally {
+      await rig.stop();
+    }
+  });
+  await fc.assert(property, { seed, numRuns, endOnFailure: true });
+  expect(refusedCount).toBeGreaterThan(0);
+});
