@@ -19,8 +19,10 @@ export {
   BlockedError,
   type Destination,
   RejectedError,
+  type RetryLaterOptions,
   type SendContext,
   type SendErrorOptions,
   UnreachableError,
+  type UnreachableErrorOptions,
 } from './destinations/contract.js';
 export { bodyOf } from './destinations/prepare.js';

@@ -36,6 +36,10 @@ export const text: Rule = rule('a non-empty string', (value) => typeof value ===
 export const callable: Rule = rule('a function', (value) => typeof value === 'function');
 export const object: Rule = rule('an object', (value) => typeof value === 'object' && !!value && !Array.isArray(value));
 export const rate: Rule = rule('a number above 0', (value) => typeof value === 'number' && value > 0);
+export const idList: Rule = rule(
+  'an array of ids',
+  (value) => Array.isArray(value) && value.every((id) => typeof id === 'string'),
+);
 export const abortSignal: Rule = rule('an AbortSignal', (value) => value instanceof AbortSignal);
 
 export function invalidOption(message: string): SpillwayError {

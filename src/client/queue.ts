@@ -4,6 +4,7 @@ import {
   callable,
   checkOptions,
   checkValue,
+  idList,
   integer,
   invalidOption,
   oneOf,
@@ -47,7 +48,6 @@ export interface ListOptions {
 const IDS_PER_CALL = 500;
 const limit = rule('an integer of at least 0', (value) => value === Infinity || integer(0).accepts(value));
 const state = oneOf('waiting', 'delayed', 'dead');
-const idList = rule('an array of ids', (value) => Array.isArray(value) && value.every((id) => typeof id === 'string'));
 
 export class Queue<T = unknown> {
   readonly name: string;

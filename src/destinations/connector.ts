@@ -57,10 +57,7 @@ export class Connector<Given, Address, Client> {
     const depth = destination.depth?.bind(destination);
     return {
       ...destination,
-      send: (messages, context) => {
-        const blocked = (reason: string): void => context.blocked(this.#secrets.hide(reason));
-        return destination.send(messages, { ...context, blocked }).catch(rethrow);
-      },
+      send: (messages, context) => destination.send(messages, this.#secrets.guard(context)).catch(rethrow),
       depth: depth && ((context) => depth(context).catch(rethrow)),
       close: () => {
         this.#current?.lifetime.abort(new Error('the destination was closed'));

@@ -7,8 +7,15 @@ import type { Message } from '../base/message.js';
 
 const REFUSED = 'The destination refused the message.';
 
+export interface RetryLaterOptions {
+  /** Default 1,000; at least 50. */
+  delayMs?: number | undefined;
+  /** Why. Its text shows as the forwarder's `lastError` and in the queue's history. */
+  error?: unknown;
+}
+
 export interface SendContext {
-  /** Aborted at the deadline and on close. Drop the connection then: the forwarder has stopped waiting. */
+  /** Aborted at the deadline and on close. Drop the connection then, and settle at once. */
   readonly signal: AbortSignal;
   /**
    * Names this batch. With `onceOnly`, a batch that may have arrived keeps its name, also after a crash. `epoch` is
@@ -16,6 +23,15 @@ export interface SendContext {
    * confirmed or withdrawn unsent.
    */
   readonly batch: Readonly<{ epoch: string; number: number }>;
+  /** With `onceOnly`: an earlier try of this batch may have arrived, so none of it can step aside. */
+  readonly inDoubt: boolean;
+  /** These are delivered, whatever happens to the rest. A `send` that then fails has made progress, and is no outage. */
+  confirm(ids: readonly string[]): void;
+  /**
+   * These were not delivered. They leave the batch to wait as delayed messages, and the queue goes on. Resolves once
+   * that is stored, which a once-only destination must await before it applies the rest. Throws if `inDoubt`.
+   */
+  retryLater(ids: readonly string[], options?: RetryLaterOptions): Promise<void>;
   /** The broker has told us to wait. Shows the forwarder as blocked and suspends the deadline until `unblocked`. */
   blocked(reason: string): void;
   unblocked(): void;
@@ -23,7 +39,8 @@ export interface SendContext {
 
 export interface Destination<T = unknown> {
   /**
-   * Resolves once the broker has confirmed every message. Never called while an earlier call is awaited.
+   * Resolves once the broker has confirmed every message that has not stepped aside. One call runs at a time, unless
+   * one ignores its signal for so long that it is taken for lost.
    * Throw `RejectedError`, `BlockedError` or `UnreachableError`; anything else counts as unreachable.
    */
   send(messages: readonly Message<T>[], context: SendContext): Promise<void>;
@@ -54,6 +71,11 @@ export interface SendErrorOptions extends ErrorOptions {
   nothingSent?: boolean;
 }
 
+export interface UnreachableErrorOptions extends SendErrorOptions {
+  /** The broker said when to come back. Nothing is sent until then, for an hour at most. */
+  retryAfterMs?: number | undefined;
+}
+
 export abstract class SendError extends SpillwayError {
   readonly delivered: readonly string[];
   readonly nothingSent: boolean;
@@ -68,9 +90,11 @@ export abstract class SendError extends SpillwayError {
 /** The broker cannot be reached or is busy. Everything is kept and tried again. */
 export class UnreachableError extends SendError {
   override name = 'UnreachableError';
+  readonly retryAfterMs: number | undefined;
 
-  constructor(message: string, options?: SendErrorOptions) {
+  constructor(message: string, options?: UnreachableErrorOptions) {
     super('ERR_UNREACHABLE', message, options);
+    this.retryAfterMs = options?.retryAfterMs;
   }
 }
 

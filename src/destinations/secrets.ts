@@ -1,7 +1,7 @@
 /** Keeps credentials out of the text that a destination reports, which reaches stats, events, logs and dead letters. */
 import { unescape as percentDecode } from 'node:querystring';
 import { messageOf } from '../base/errors.js';
-import { BlockedError, RejectedError, SendError, UnreachableError } from './contract.js';
+import { BlockedError, RejectedError, type SendContext, SendError, UnreachableError } from './contract.js';
 
 const HIDDEN = '***';
 const SECRET_NAME = /pass(word|wd|phrase)?$|secret|token|api[_-]?key|authorization/i;
@@ -43,13 +43,27 @@ export class Secrets {
     return hideCredentials(longestFirst.reduce((hidden, secret) => hidden.replaceAll(toPattern(secret), HIDDEN), text));
   }
 
+  /** A context that hides them in whatever text it is given. */
+  guard(context: SendContext): SendContext {
+    return {
+      ...context,
+      blocked: (reason) => context.blocked(this.hide(reason)),
+      retryLater: (ids, options) => {
+        const error = options?.error === undefined ? undefined : this.hide(messageOf(options.error));
+        return context.retryLater(ids, { ...options, error });
+      },
+    };
+  }
+
   /** A copy with no `cause` and no other property of a client's error, since those hold whole commands and URLs. */
   hideIn(error: unknown): SendError {
     const text = this.hide(messageOf(error));
     if (!(error instanceof SendError)) return new UnreachableError(text);
     const options = { delivered: error.delivered, nothingSent: error.nothingSent };
     if (error instanceof BlockedError) return new BlockedError(text, options);
-    if (!(error instanceof RejectedError)) return new UnreachableError(text, options);
+    if (!(error instanceof RejectedError)) {
+      return new UnreachableError(text, { ...options, retryAfterMs: (error as UnreachableError).retryAfterMs });
+    }
     const reasons = error.reasons && new Map([...error.reasons].map(([id, reason]) => [id, this.hide(reason)]));
     return new RejectedError(error.ids, reasons ?? text, options);
   }

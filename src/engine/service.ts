@@ -126,7 +126,7 @@ export class Service {
       return this.#refuseForwarder(queue) ?? this.batches.take(queue, request);
     },
     settle: (request) => {
-      this.batches.settle(this.catalog.byName(request.queue), request);
+      this.batches.settle(this.catalog.byName(request.queue), request, this.jobs);
       return null;
     },
     rewind: (request) => {

@@ -126,8 +126,8 @@ function movesAndFollowers(context: Context): (call: Call) => boolean {
   return ({ name, request }) => {
     if (context.mayMove) return false;
     if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind') return name === 'failJob';
-    const { queue, failures } = request as Request<'settle'>;
-    if (failures) stopped.add(queue);
+    const { queue, failures, retries } = request as Request<'settle'>;
+    if (failures || retries) stopped.add(queue);
     return stopped.has(queue);
   };
 }

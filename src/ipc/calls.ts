@@ -18,6 +18,10 @@ type ByForwarder = OnQueue & { epoch: string; holder: number };
 
 export type BatchName = { epoch: string; number: number };
 
+export type Retry = Readonly<{ delayMs: number; error: string | undefined }>;
+/** What becomes of messages that were not delivered, one entry for each: dead letters, or delayed messages. */
+export type Undelivered = { failures?: Failure[]; retries?: Retry[] };
+
 export interface Calls {
   configure: { request: { maxBytes?: number | undefined; overflow?: Overflow | undefined }; reply: null };
   flush: { request: object; reply: null };
@@ -84,11 +88,13 @@ export interface Calls {
       count: number;
       onceOnly: boolean;
       sendEarly: boolean;
+      /** How long a message may wait for the batch to fill. */
+      lingerMs?: number;
     };
     reply: BatchName & { records: Uint8Array; more: boolean };
   };
-  /** Ends the messages with the given tickets, or with no `tickets` the whole batch. `failures`, one per ticket, makes them dead letters. */
-  settle: { request: OnQueue & { batch: BatchName; tickets?: number[]; failures?: Failure[] }; reply: null };
+  /** Ends the messages with the given tickets, or with no `tickets` the whole batch. */
+  settle: { request: OnQueue & Undelivered & { batch: BatchName; tickets?: number[] }; reply: null };
   /** Puts the caller's batches back, except the one numbered `keep`. With `resign`, another may forward. */
   rewind: { request: ByForwarder & { keep: number | undefined; resign: boolean }; reply: null };
   report: {

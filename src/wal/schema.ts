@@ -97,6 +97,8 @@ export interface QueueRow {
   oldestAt?: number | undefined;
   /** The backlog may hold messages that are not due. Without it, one that came due stays due if the clock goes back. */
   hasEarly?: true;
+  /** A message has stepped aside until then. Nothing is sent early meanwhile, or it would be back at once. */
+  asideUntil?: number | undefined;
   forwarder: { epoch: string; holder: number } | null;
   /** Batches that a forwarder may have sent, oldest first. */
   batches: BatchRow[];

@@ -4,28 +4,7 @@ import { BlockedError, RejectedError, UnreachableError } from 'spillway';
 import { expect, test } from 'vitest';
 import { dataPath } from '../../dist/folder/folder.js';
 import { openStore, range, statsOf } from '../support/store.js';
-
-/** Records what it is sent. `before` may throw or wait. */
-function sink(before = () => {}, traits = {}) {
-  const got = [];
-  const calls = [];
-  const send = async (messages, context) => {
-    calls.push({ ...context.batch, data: messages.map(({ data }) => data) });
-    await before(messages, context, calls.length);
-    for (const { data } of messages) got.push(data);
-  };
-  return { got, calls, send, ...traits };
-}
-
-async function backlog(count, options) {
-  const opened = await openStore(options);
-  const queue = opened.store.queue('q');
-  const ids = queue.pushMany(range(count));
-  return { ...opened, queue, ids };
-}
-
-const never = () => new Promise(() => {});
-const fast = { initialPerSecond: Infinity };
+import { backlog, fast, never, sink } from './support.js';
 
 test('a backlog and live traffic arrive once, in order', async () => {
   const { store, queue } = await backlog(50_000);

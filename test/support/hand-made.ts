@@ -26,7 +26,8 @@ export const idsOf = (messages: readonly Message[]): string[] => messages.map(({
 
 export function send(to: Destination, messages: readonly Message[], context: Partial<SendContext> = {}): Promise<void> {
   const { signal } = new AbortController();
-  return to.send(messages, { signal, batch: { epoch: '00', number: 1 }, blocked() {}, unblocked() {}, ...context });
+  const ignored = { blocked() {}, unblocked() {}, confirm() {}, async retryLater() {} };
+  return to.send(messages, { signal, batch: { epoch: '00', number: 1 }, inDoubt: false, ...ignored, ...context });
 }
 
 /** What `promise` rejects with. */

@@ -1,32 +1,36 @@
 import { codeOf, messageOf } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import type { Message } from '../../base/message.js';
-import { BlockedError, type RejectedError } from '../../destinations/contract.js';
+import { BlockedError, type RejectedError, type UnreachableError } from '../../destinations/contract.js';
 import { hideCredentials } from '../../destinations/secrets.js';
+import { Receipts } from './receipts.js';
 import type { Batch, Source } from './source.js';
 
 /**
- * Sends a batch until each message is delivered or refused for good, and settles it. Any other failure is thrown, with
+ * Sends a batch until each message is delivered, set aside or refused for good, and settles it. Any other failure is thrown, with
  * `batch.messages` left as those still to send.
  */
 export async function deliver<T>(
   batch: Batch<T>,
   source: Pick<Source<T>, 'settle'>,
   onceOnly: boolean,
-  send: (messages: readonly Message<T>[]) => Promise<void>,
+  send: (messages: readonly Message<T>[], receipts: Receipts<T>) => Promise<void>,
 ): Promise<void> {
   // The next part to send is the last. A batch is split only to find a culprit that the destination cannot name.
   const parts = [batch.messages];
   for (let part = parts.pop(); part; part = parts.pop()) {
+    const receipts = new Receipts(batch, part, source, onceOnly);
     try {
-      await send(part);
-      source.settle(batch, parts.length === 0 ? undefined : part);
+      await send(part, receipts);
+      receipts.succeeded();
+      batch.hasProgress = true;
+      void source.settle(batch, parts.length === 0 ? undefined : part);
     } catch (error) {
       const { delivered, ids, reasons, nothingSent } = (error ?? {}) as Partial<RejectedError>;
-      const [confirmed, unconfirmed] = partition(part, delivered);
-      if (confirmed.length > 0) source.settle(batch, confirmed);
-      if (unconfirmed.length === 0) continue;
+      const unconfirmed = receipts.failed(delivered);
       const isRejection = codeOf(error) === 'ERR_REJECTED';
+      // With nothing left to send again, a failure matters only if it says when to come back.
+      if (unconfirmed.length === 0 && retryAfterMsOf(error) === undefined) continue;
       const [named, others] = partition(unconfirmed, ids);
 
       if (isRejection && (named.length > 0 || part.length === 1)) {
@@ -37,7 +41,7 @@ export async function deliver<T>(
           ...failure,
           message: toFailure(hideCredentials(messageOf(reasons?.get(id) ?? error))).message,
         }));
-        source.settle(batch, refused, failures);
+        void source.settle(batch, refused, { failures });
         if (named.length > 0 && others.length > 0) parts.push(others);
       } else if (isRejection && !onceOnly) {
         const half = Math.ceil(others.length / 2);
@@ -51,6 +55,11 @@ export async function deliver<T>(
       }
     }
   }
+}
+
+export function retryAfterMsOf(error: unknown): number | undefined {
+  const retryAfterMs = (error as UnreachableError | undefined)?.retryAfterMs;
+  return typeof retryAfterMs === 'number' && retryAfterMs > 0 ? retryAfterMs : undefined;
 }
 
 function partition<T>(

@@ -1,11 +1,14 @@
 /** How much a forwarder takes, and whether it is behind. It only decides: the forwarder does the waiting and sending. */
 import { doubled, jittered } from '../../base/backoff.js';
+import { TIMER_MAX_MS } from '../../base/options.js';
 import type { ForwardOptions } from './options.js';
 import { Pacer } from './pacer.js';
-import type { Batch } from './source.js';
+import type { Batch, Fill } from './source.js';
 
 const RETRY_FIRST_MS = 50;
 const RETRY_MAX_MS = 2000;
+const RETRY_AFTER_MAX_MS = 3_600_000;
+const OVERTIME_MIN_MS = 1000;
 /** Behind a send slower than this, a prefetched batch would hold back expiry and urgent messages for no gain. */
 const PREFETCH_MAX_MS = 100;
 /** A message that has waited this long when forwarding starts is a backlog, and is ramped. */
@@ -19,12 +22,18 @@ export class FlowControl {
   readonly pacer: Pacer;
   /** How long the last send that succeeded took. */
   lastSendMs = 0;
+  /** The store is closing, so nothing waits for a batch to fill. */
+  isHurried = false;
+  /** The broker asked for nothing to be sent before this. */
+  resumeAtMs = 0;
   readonly #settings: Required<ForwardOptions>;
   /** When `forward` was called; cleared by the first batch. */
   #startedAt: number | undefined;
   #batchLimit: number;
   #remoteRoom: number;
   #failureCount = 0;
+  /** Calls that were taken for lost since one last ended in time. */
+  #lostCount = 0;
   #isBehind = true;
 
   constructor(settings: Required<ForwardOptions>, startedAt: number, nowMs: number) {
@@ -35,9 +44,15 @@ export class FlowControl {
     this.#remoteRoom = settings.maxRemoteDepth;
   }
 
-  /** How many messages to take next. */
-  get takeCount(): number {
-    return Math.min(this.#batchLimit, this.pacer.burst, this.#remoteRoom);
+  /** What to take next. */
+  get fill(): Fill {
+    const count = Math.min(this.#batchLimit, this.pacer.burst, this.#remoteRoom);
+    return { count, lingerMs: this.isHurried ? 0 : this.#settings.lingerMs };
+  }
+
+  /** It doubles, so that calls which are only slow soon run one at a time, and one that hangs stops nothing for ever. */
+  get overtimeMs(): number {
+    return Math.min(TIMER_MAX_MS, Math.max(OVERTIME_MIN_MS, this.#settings.timeoutMs) * 2 ** this.#lostCount);
   }
 
   get isBehind(): boolean {
@@ -87,15 +102,21 @@ export class FlowControl {
     else this.pacer.caughtUp();
   }
 
-  failed(timedOut: boolean): void {
-    this.pacer.failed();
-    this.#isBehind = true;
+  callEnded({ timedOut, isLost }: Readonly<{ timedOut: boolean; isLost: boolean }>): void {
+    if (isLost) this.#lostCount++;
+    if (!timedOut) this.#lostCount = 0;
     // A destination that is merely slow must get a batch that it can finish in time.
-    if (timedOut) this.#batchLimit = Math.ceil(Math.min(this.#batchLimit, this.pacer.burst) / 4);
+    else this.#batchLimit = Math.ceil(Math.min(this.#batchLimit, this.pacer.burst) / 4);
   }
 
-  /** The wait before the next try, which grows each time. */
-  nextRetryDelayMs(): number {
-    return retryDelayMs(++this.#failureCount);
+  /** Returns the wait before the next try. Without progress it grows each time. */
+  failed(hasProgress: boolean, retryAfterMs: number | undefined, nowMs: number): number {
+    this.#isBehind = true;
+    this.#failureCount = hasProgress ? 1 : this.#failureCount + 1;
+    if (hasProgress) this.pacer.succeeded(nowMs);
+    else this.pacer.failed();
+    if (retryAfterMs === undefined) return retryDelayMs(this.#failureCount);
+    this.resumeAtMs = nowMs + Math.min(retryAfterMs, RETRY_AFTER_MAX_MS);
+    return Math.min(retryAfterMs, RETRY_FIRST_MS);
   }
 }

@@ -2,7 +2,7 @@
  * Moves a queue to a destination, one batch in flight, on the thread that called `forward`.
  *
  * Every message goes through the store, so there is no mode to switch and order holds across an outage. A failure
- * keeps everything and is tried again for ever; only a message that the destination refuses for good leaves the line.
+ * keeps everything and is tried again for ever; only what the destination refuses or sets aside leaves the line.
  *
  * states.ts decides what comes next and flow-control.ts how much. This file does the waiting, taking and sending.
  */
@@ -14,9 +14,10 @@ import { type CloseOptions, TIMER_MAX_MS } from '../../base/options.js';
 import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
-import { deliver } from './delivery.js';
+import { deliver, retryAfterMsOf } from './delivery.js';
 import { FlowControl } from './flow-control.js';
 import type { ForwardOptions } from './options.js';
+import type { Receipts } from './receipts.js';
 import type { Batch, Source } from './source.js';
 import { type ActiveState, type Intent, nextState, type State, type StateEnd } from './states.js';
 import { StatusReporter } from './status.js';
@@ -50,6 +51,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   #kept: Batch<T> | undefined;
   #prefetched: Promise<Batch<T> | undefined> | undefined;
   #lastCall: TimedCall | undefined;
+  /** The try that has just failed delivered something. */
+  #hadProgress = false;
   #wake: (() => void) | undefined;
 
   constructor(source: Source<T>, destination: Destination<T>, settings: Required<ForwardOptions>) {
@@ -80,6 +83,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     const deadlineMs = performance.now() + timeoutMs;
     if (this.#intent === 'run') {
       const giveUp = new AbortController();
+      this.#flow.isHurried = true;
+      if (this.#settings.lingerMs > 0) this.#source.cancel();
       if (this.#flow.isFailing) this.#wake?.();
       await settledWithin(this.#source.drained(giveUp.signal), timeoutMs);
       giveUp.abort();
@@ -138,6 +143,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   }
 
   async #take(): Promise<StateEnd<T>> {
+    const waitMs = this.#flow.resumeAtMs - performance.now();
+    if (waitMs > 0) return this.#sleep(waitMs).then(() => DONE);
     const batch = this.#kept ?? (await this.#nextBatch());
     return batch ? { name: 'taken', batch } : DONE;
   }
@@ -147,9 +154,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     const prefetched = this.#prefetched;
     this.#prefetched = undefined;
     if (prefetched) return prefetched;
-    const count = this.#flow.takeCount;
-    await this.#pace(count, () => this.#intent === 'run');
-    return this.#intent === 'run' ? this.#source.take(count, undefined, !this.#flow.isBehind) : undefined;
+    await this.#pace(this.#flow.fill.count, () => this.#intent === 'run');
+    return this.#intent === 'run' ? this.#source.take(this.#flow.fill, undefined, !this.#flow.isBehind) : undefined;
   }
 
   /** Puts the batch back if it does not fit. */
@@ -174,9 +180,11 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     if (this.#flow.prefetchesBehind(batch)) this.#prefetch(batch);
     const onceOnly = this.#destination.onceOnly === true;
     try {
-      await deliver(batch, this.#source, onceOnly, (messages) => this.#send(batch, messages));
+      await deliver(batch, this.#source, onceOnly, (messages, receipts) => this.#send(batch, messages, receipts));
     } catch (error) {
-      this.#kept = onceOnly && batch.inDoubt ? batch : undefined;
+      this.#kept = onceOnly && batch.inDoubt && batch.messages.length > 0 ? batch : undefined;
+      this.#hadProgress = batch.hasProgress;
+      batch.hasProgress = false;
       throw error;
     }
     this.#flow.delivered(batch, batch === this.#kept, performance.now());
@@ -188,15 +196,19 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   #prefetch(holding: Batch<T>): void {
     const prepare = async (next: Batch<T>): Promise<void> => this.#destination.prepare?.(next.messages);
-    this.#prefetched = this.#source.take(this.#flow.takeCount, holding, false);
+    this.#prefetched = this.#source.take(this.#flow.fill, holding, false);
     // `send` meets the same fault again, and reports it.
     this.#prefetched.then((next) => next && this.#inContext(prepare, next)).catch(() => {});
   }
 
-  async #send({ epoch, number }: Batch<T>, messages: readonly Message<T>[]): Promise<void> {
+  async #send(
+    { epoch, number, inDoubt }: Batch<T>,
+    messages: readonly Message<T>[],
+    receipts: Receipts<T>,
+  ): Promise<void> {
     const goesOn = (): boolean => this.#intent !== 'stop';
     // Otherwise a crash could leave a refused message in a batch that counts as applied, and it would be skipped.
-    while (this.#source.isBurying && this.#destination.onceOnly && goesOn()) await this.#sleep(BURIAL_POLL_MS);
+    while (this.#source.isMoving && this.#destination.onceOnly && goesOn()) await this.#sleep(BURIAL_POLL_MS);
     if (this.#flow.pacer.isLimiting) await this.#pace(messages.length, goesOn);
     if (!goesOn()) throw new UnreachableError(CLOSING, { nothingSent: true });
     const startMs = performance.now();
@@ -205,21 +217,28 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
       this.#destination.send(messages, {
         signal,
         batch: { epoch, number },
+        inDoubt: inDoubt && this.#destination.onceOnly === true,
+        confirm: (ids) => receipts.confirm(ids),
+        retryLater: (ids, options) => receipts.retryLater(ids, options),
         blocked: (reason) => {
           call.stopClock();
-          if (!call.isOver) this.#status.set('blocked', messageOf(reason));
+          if (call.isRunning) this.#status.set('blocked', messageOf(reason));
         },
         unblocked: () => call.startClock(),
       }),
     );
+    if (receipts.lastError !== undefined) this.#status.note(receipts.lastError);
     this.#flow.lastSendMs = performance.now() - startMs;
   }
 
   async #backOff(error: unknown): Promise<StateEnd<T>> {
     this.#rewind();
-    this.#flow.failed(this.#lastCall?.timedOut === true);
-    this.#status.set(codeOf(error) === 'ERR_BLOCKED' ? 'blocked' : 'down', messageOf(error));
-    if (this.#intent === 'run') await this.#sleep(this.#flow.nextRetryDelayMs());
+    const hadProgress = this.#hadProgress;
+    this.#hadProgress = false;
+    const waitMs = this.#flow.failed(hadProgress, retryAfterMsOf(error), performance.now());
+    const failing = codeOf(error) === 'ERR_BLOCKED' ? 'blocked' : 'down';
+    this.#status.set(hadProgress ? 'catching-up' : failing, messageOf(error));
+    if (this.#intent === 'run') await this.#sleep(waitMs);
     return DONE;
   }
 
@@ -231,10 +250,16 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     return DONE;
   }
 
-  #call<Result>(work: (signal: AbortSignal, call: TimedCall) => Promise<Result>): Promise<Result> {
-    const call = new TimedCall(this.#settings.timeoutMs, this.#inContext);
+  async #call<Result>(work: (signal: AbortSignal, call: TimedCall) => Promise<Result>): Promise<Result> {
+    const onOvertime = (reason: string): void => this.#status.set('down', reason);
+    const limits = { timeoutMs: this.#settings.timeoutMs, overtimeMs: this.#flow.overtimeMs, onOvertime };
+    const call = new TimedCall(limits, this.#inContext);
     this.#lastCall = call;
-    return call.run((signal) => work(signal, call));
+    try {
+      return await call.run((signal) => work(signal, call));
+    } finally {
+      this.#flow.callEnded(call);
+    }
   }
 
   #rewind(): void {

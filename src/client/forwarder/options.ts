@@ -16,6 +16,8 @@ export interface ForwardOptions {
   batchSize?: number;
   /** Where the ramp after an outage starts; it doubles each second. Default 2,000; `Infinity` for no ramp. */
   initialPerSecond?: number;
+  /** How long a message may wait for its batch to fill. Default 0. */
+  lingerMs?: number;
   /** A hard cap for the whole folder. Any second may exceed it by one burst, a twentieth of it. */
   maxPerSecond?: number;
   /** Holds back whatever would make the remote queue longer than this. */
@@ -33,6 +35,7 @@ export function forwardSettings<T>(destination: Destination<T>, options: Forward
   checkOptions('forward', options, {
     batchSize,
     initialPerSecond: rate,
+    lingerMs: number(0, TIMER_MAX_MS),
     maxPerSecond: rate,
     maxRemoteDepth: integer(1),
     timeoutMs: number(1, TIMER_MAX_MS),
@@ -43,6 +46,7 @@ export function forwardSettings<T>(destination: Destination<T>, options: Forward
   return {
     batchSize: options.batchSize ?? destination.batchSize ?? 1000,
     initialPerSecond: options.initialPerSecond ?? 2000,
+    lingerMs: options.lingerMs ?? 0,
     maxPerSecond: options.maxPerSecond ?? Infinity,
     maxRemoteDepth: options.maxRemoteDepth ?? Infinity,
     timeoutMs: options.timeoutMs ?? 30_000,

@@ -1,11 +1,11 @@
 import { randomBytes } from 'node:crypto';
-import type { Failure } from '../../base/failure.js';
 import type { Message } from '../../base/message.js';
 import type { Destination } from '../../destinations/contract.js';
+import type { Undelivered } from '../../ipc/calls.js';
 import type { BackgroundCall, EngineClient } from '../../ipc/client.js';
 import { mapRecords, RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
-import type { Batch, Source, Status } from './source.js';
+import type { Batch, Fill, Source, Status } from './source.js';
 
 /** A forwarder's side of the protocol. Its epoch is random, so a copied folder never shares one with its original. */
 export class QueueSource<T> implements Source<T> {
@@ -16,7 +16,7 @@ export class QueueSource<T> implements Source<T> {
   readonly #ended: () => void;
   #waiting: BackgroundCall<unknown> | undefined;
   #nextNumber = 1;
-  #burialCount = 0;
+  #moveCount = 0;
   #status: Status | undefined;
 
   constructor(session: Session, queue: string, destination: Destination<T>, ended: () => void) {
@@ -28,20 +28,20 @@ export class QueueSource<T> implements Source<T> {
     this.#client.onConnect.add(this.#retell);
   }
 
-  get isBurying(): boolean {
-    return this.#burialCount > 0;
+  get isMoving(): boolean {
+    return this.#moveCount > 0;
   }
 
   async claim(): Promise<boolean> {
     return (await this.#wait(this.#client.callInBackground('claim', this.#caller))) !== undefined;
   }
 
-  async take(count: number, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined> {
+  async take(fill: Fill, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined> {
     const request = {
       ...this.#caller,
       number: this.#nextNumber++,
       holding: holding && { epoch: holding.epoch, number: holding.number },
-      count,
+      ...fill,
       onceOnly: this.#onceOnly,
       sendEarly: this.#sendEarly,
     };
@@ -49,20 +49,20 @@ export class QueueSource<T> implements Source<T> {
     if (!reply) return undefined;
     const { epoch, number, more } = reply;
     const messages = mapRecords(reply.records, (region, offset) => new RecordMessage<T>(region, offset));
-    return { epoch, number, messages, more, inDoubt: epoch !== this.#caller.epoch };
+    return { epoch, number, messages, more, hasProgress: false, inDoubt: epoch !== this.#caller.epoch };
   }
 
   cancel(): void {
     this.#waiting?.cancel();
   }
 
-  settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void {
+  settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], undelivered?: Undelivered): Promise<unknown> {
     const tickets = some?.map(RecordMessage.ticketOf);
-    const request = { queue: this.#caller.queue, batch: { epoch, number }, tickets, failures };
-    const { result } = this.#client.callInBackground('settle', request, !failures);
-    if (!failures) return;
-    this.#burialCount++;
-    void result.then(() => this.#burialCount--);
+    const request = { queue: this.#caller.queue, batch: { epoch, number }, tickets, ...undelivered };
+    const { result } = this.#client.callInBackground('settle', request, !undelivered);
+    if (!undelivered) return result;
+    this.#moveCount++;
+    return result.then(() => this.#moveCount--);
   }
 
   rewind(keep: Batch<T> | undefined, resign = false): void {

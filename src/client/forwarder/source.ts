@@ -1,5 +1,5 @@
-import type { Failure } from '../../base/failure.js';
 import type { ForwarderState, Message } from '../../base/message.js';
+import type { Undelivered } from '../../ipc/calls.js';
 
 export interface Batch<T> {
   readonly epoch: string;
@@ -8,9 +8,14 @@ export interface Batch<T> {
   messages: readonly Message<T>[];
   /** It may have reached the destination already. */
   inDoubt: boolean;
+  /** Some of it has been delivered since the last failure. */
+  hasProgress: boolean;
   /** More were waiting when it was taken. */
   readonly more: boolean;
 }
+
+/** The most messages for a batch, and how long the first may wait for the rest. */
+export type Fill = Readonly<{ count: number; lingerMs: number }>;
 
 export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;
 
@@ -19,13 +24,13 @@ export interface Source<T> {
   /** Resolves true once this is the queue's one forwarder, or false on `cancel`. */
   claim(): Promise<boolean>;
   /** The next batch after `holding`, once there is one; `undefined` on `cancel`. If `lazy`, it may take a moment longer. */
-  take(count: number, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined>;
+  take(fill: Fill, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined>;
   /** Ends a `claim` or `take` that is waiting. */
   cancel(): void;
-  /** Removes some or all of a batch from the queue: as delivered, or as dead letters with one failure each. */
-  settle(batch: Batch<T>, some?: readonly Message<T>[], failures?: Failure[]): void;
-  /** Some of the dead letters given to `settle` are not yet durable. */
-  readonly isBurying: boolean;
+  /** Removes some or all of a batch from the queue: as delivered, unless `undelivered` says otherwise. Never rejects. */
+  settle(batch: Batch<T>, some?: readonly Message<T>[], undelivered?: Undelivered): Promise<unknown>;
+  /** Some of the undelivered messages given to `settle` are not yet durable. */
+  readonly isMoving: boolean;
   /** Puts back every batch that was taken and not settled, except `keep`. */
   rewind(keep: Batch<T> | undefined): void;
   report(status: Status, event?: 'down' | 'blocked' | 'up'): void;

@@ -1,54 +1,94 @@
 import type { InContext } from '../../base/user-code.js';
 import { deferred } from '../../base/waiting.js';
-import { UnreachableError } from '../../destinations/contract.js';
+import { type SendErrorOptions, UnreachableError } from '../../destinations/contract.js';
 
-/** One call into a destination, which ends by its deadline whether or not the destination heeds the signal. */
+/** How long a destination that heeds the signal may need to say what it had delivered. */
+const ANSWER_MS = 100;
+
+export interface CallLimits {
+  readonly timeoutMs: number;
+  /** How much longer to wait for a call that ignores the signal, before it is taken for lost. */
+  readonly overtimeMs: number;
+  onOvertime(reason: string): void;
+}
+
+/** One call into a destination. After its signal is aborted it is still heard, but not for ever. */
 export class TimedCall {
   timedOut = false;
+  /** It may still be running. */
+  isLost = false;
   readonly #controller = new AbortController();
-  readonly #aborted = deferred<never>();
-  readonly #timeoutMs: number;
+  readonly #givenUp = deferred<never>();
+  readonly #limits: CallLimits;
   readonly #inContext: InContext;
   #timer: NodeJS.Timeout | undefined;
+  #abortReason: string | undefined;
   #isOver = false;
 
-  constructor(timeoutMs: number, inContext: InContext) {
+  constructor(limits: CallLimits, inContext: InContext) {
     this.#inContext = inContext;
-    this.#timeoutMs = timeoutMs;
+    this.#limits = limits;
   }
 
-  get isOver(): boolean {
-    return this.#isOver;
+  /** It has neither ended nor been aborted. */
+  get isRunning(): boolean {
+    return !this.#isOver && this.#abortReason === undefined;
   }
 
   async run<Result>(call: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
     this.startClock();
     try {
       const result = this.#inContext(() => Promise.resolve(call(this.#controller.signal)));
-      return await Promise.race([result, this.#aborted.promise]);
+      return await Promise.race([result, this.#givenUp.promise]);
+    } catch (error) {
+      if (this.#abortReason === undefined) throw error;
+      // Whatever else the error says may be an effect of the abort.
+      const { delivered = [] } = (error ?? {}) as SendErrorOptions;
+      throw new UnreachableError(this.#abortReason, { delivered });
     } finally {
       this.#isOver = true;
-      this.stopClock();
+      clearTimeout(this.#timer);
     }
   }
 
   startClock(): void {
-    this.stopClock();
-    if (this.#isOver) return;
-    this.#timer = setTimeout(() => {
-      this.timedOut = true;
-      this.abort(`The destination did not answer within ${this.#timeoutMs} ms.`);
-    }, this.#timeoutMs);
+    if (this.isRunning) this.#after(this.#limits.timeoutMs, () => this.#timeOut());
   }
 
   stopClock(): void {
-    clearTimeout(this.#timer);
+    if (this.isRunning) clearTimeout(this.#timer);
   }
 
+  /** Ends it within a moment. */
   abort(reason: string): void {
     if (this.#isOver) return;
-    const error = new UnreachableError(reason);
-    this.#aborted.reject(error);
-    this.#inContext(() => this.#controller.abort(error));
+    this.#after(ANSWER_MS, () => this.#giveUp());
+    this.#signal(reason);
+  }
+
+  #timeOut(): void {
+    const { timeoutMs, overtimeMs, onOvertime } = this.#limits;
+    const reason = `The destination did not answer within ${timeoutMs} ms.`;
+    this.timedOut = true;
+    this.#after(ANSWER_MS, () => {
+      onOvertime(reason);
+      this.#after(overtimeMs, () => this.#giveUp());
+    });
+    this.#signal(reason);
+  }
+
+  #signal(reason: string): void {
+    this.#abortReason ??= reason;
+    this.#inContext(() => this.#controller.abort(new UnreachableError(reason)));
+  }
+
+  #giveUp(): void {
+    this.isLost = true;
+    this.#givenUp.reject(undefined);
+  }
+
+  #after(delayMs: number, action: () => void): void {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(action, delayMs);
   }
 }

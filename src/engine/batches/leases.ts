@@ -6,11 +6,13 @@
  * F3  A once-only batch whose forwarder has gone may or may not have arrived. It stays held, out of reach of expiry
  *     and purge, until the next forwarder has sent it again under its first name.
  */
-import type { Answer, BatchName, Request } from '../../ipc/calls.js';
+import type { Answer, BatchName, Request, Retry } from '../../ipc/calls.js';
+import { dueAt, enqueuedAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { BatchRow, Span } from '../../wal/schema.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
+import type { JobLeases } from '../jobs/leases.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
@@ -22,6 +24,8 @@ function isNamed(batch: BatchName, name: BatchName | undefined): boolean {
 export class BatchLeases {
   readonly #context: Context;
   readonly #catalog: Catalog;
+  /** When each lingering call has waited enough, by the steady clock. */
+  readonly #lingersUntilMs = new WeakMap<object, number>();
 
   constructor(context: Context, catalog: Catalog) {
     this.#context = context;
@@ -51,6 +55,7 @@ export class BatchLeases {
     if (queue.row.paused) return new UntilChange(queue);
     const { epoch, number, holding, onceOnly, sendEarly } = request;
     const records = new RecordRuns();
+    const promotes = sendEarly && !this.#hasAside(queue);
     let batch = queue.row.batches.find((recorded) => !isNamed(recorded, holding));
     if (batch) {
       this.#each(queue, batch, RecordState.HELD, ({ region, offsets }, index) => {
@@ -62,30 +67,30 @@ export class BatchLeases {
         return this.take(queue, request);
       }
     } else {
-      if (sendEarly && queue.row.delayed.count > 0) this.#catalog.touch(queue).promoteEarly();
-      else if (queue.backlog.waitingCount === 0) return new UntilChange(queue);
-      if (queue.backlog.waitingCount === 0) return NOT_YET;
+      const hasEarly = sendEarly && queue.row.delayed.count > 0;
+      if (hasEarly && promotes) this.#catalog.touch(queue).promoteEarly();
+      if (queue.backlog.waitingCount === 0) return hasEarly ? NOT_YET : new UntilChange(queue);
+      if (this.#lingers(queue, request)) return NOT_YET;
       batch = { epoch, number, onceOnly, spans: this.#fill(this.#catalog.touch(queue), request, records) };
       if (records.count === 0) return NOT_YET;
       queue.row.batches.push(batch); // F1
     }
     const more =
-      queue.backlog.waitingCount > 0 ||
-      batch !== queue.row.batches.at(-1) ||
-      (sendEarly && queue.row.delayed.count > 0);
+      queue.backlog.waitingCount > 0 || batch !== queue.row.batches.at(-1) || (promotes && queue.row.delayed.count > 0);
     return { epoch: batch.epoch, number: batch.number, records: records.finish(), more };
   }
 
-  settle(queue: QueueState, { batch: name, tickets, failures }: Request<'settle'>): void {
+  settle(queue: QueueState, request: Request<'settle'>, history: Pick<JobLeases, 'record'>): void {
+    const { batch: name, tickets, failures, retries } = request;
     const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
     if (!batch) return;
-    const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, failures?.[place]]));
+    const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, place]));
     let leftCount = 0;
     this.#each(queue, batch, RecordState.HELD, (block, index) => {
-      const ticket = ticketAt(block.region, block.offsets[index]);
-      const failure = chosen?.get(ticket);
-      if (chosen && !chosen.has(ticket)) leftCount++;
-      else if (failure) queue.bury(block, index, failure, 1);
+      const place = chosen ? chosen.get(ticketAt(block.region, block.offsets[index])) : 0;
+      if (place === undefined) leftCount++;
+      else if (failures) queue.bury(block, index, failures[place], 1);
+      else if (retries) this.#stepAside(queue, block, index, retries[place], history);
       else queue.deliver(block, index);
     });
     if (leftCount === 0) queue.row.batches = queue.row.batches.filter((other) => other !== batch);
@@ -101,6 +106,41 @@ export class BatchLeases {
       this.#each(queue, batch, RecordState.HELD, (block, index) => queue.release(block, index));
     }
     queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
+  }
+
+  /** It uses no attempt and stores no error, so however often it steps aside, it grows once. */
+  #stepAside(queue: QueueState, block: Block, index: number, retry: Retry, history: Pick<JobLeases, 'record'>): void {
+    const until = this.#context.nowMs + retry.delayMs;
+    const failure = retry.error === undefined ? undefined : { name: 'Error', message: retry.error };
+    history.record(queue, block, index, 'retried', 1, failure);
+    queue.row.asideUntil = Math.max(queue.row.asideUntil ?? 0, until);
+    // One that was sent early keeps its own time.
+    queue.retry(block, index, { dueAt: Math.max(until, dueAt(block.region, block.offsets[index])) });
+  }
+
+  #hasAside(queue: QueueState): boolean {
+    const { asideUntil, delayed } = queue.row;
+    if (asideUntil === undefined) return false;
+    if (asideUntil > this.#context.nowMs && delayed.count > 0) return true;
+    this.#catalog.touch(queue).row.asideUntil = undefined;
+    return false;
+  }
+
+  /** The wait counts from when the first message was ready, so a backlog and a repeat go at once. */
+  #lingers(queue: QueueState, request: Request<'takeBatch'>): boolean {
+    const { lingerMs, count } = request;
+    const { waitingCount, tally } = queue.backlog;
+    if (!lingerMs || waitingCount >= count) return false;
+    if ((tally.bytes * waitingCount) / tally.count >= this.#catalog.handOutBytes(queue)) return false;
+    const { nowMs, steadyMs } = this.#context;
+    let untilMs = this.#lingersUntilMs.get(request);
+    if (untilMs === undefined) {
+      const { region, offsets, next } = this.#catalog.touch(queue).backlog.front() as Block;
+      const readyAt = dueAt(region, offsets[next]) || enqueuedAt(region, offsets[next]);
+      untilMs = steadyMs + lingerMs - Math.max(0, nowMs - readyAt);
+      this.#lingersUntilMs.set(request, untilMs);
+    }
+    return steadyMs < untilMs;
   }
 
   #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordRuns): Span[] {

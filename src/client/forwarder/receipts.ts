@@ -1,0 +1,121 @@
+import { messageOf } from '../../base/errors.js';
+import type { Message } from '../../base/message.js';
+import { checkOptions, checkValue, idList, number, rule } from '../../base/options.js';
+import { type Deferred, deferred } from '../../base/waiting.js';
+import { BlockedError, type RetryLaterOptions } from '../../destinations/contract.js';
+import { hideCredentials } from '../../destinations/secrets.js';
+import type { Retry } from '../../ipc/calls.js';
+import type { Batch, Source } from './source.js';
+
+/** Each call to the engine walks the whole batch, so receipts are gathered for this long. */
+const GATHER_MS = 10;
+const DELAY_DEFAULT_MS = 1000;
+/** Or a message that always steps aside would keep the disk busy. */
+const DELAY_MIN_MS = 50;
+const ERROR_CHARACTERS = 200;
+const RETRY_RULES = { delayMs: number(0, Number.MAX_SAFE_INTEGER), error: rule('anything', () => true) };
+const IN_DOUBT =
+  'retryLater was called for a once-only batch that may have arrived. While context.inDoubt is true, send it whole.';
+
+/** What one `send` says of single messages. The first word on a message stands, and other ids are ignored. */
+export class Receipts<T> {
+  /** Why a message last stepped aside. */
+  lastError: string | undefined;
+  readonly #batch: Batch<T>;
+  readonly #messages: readonly Message<T>[];
+  readonly #source: Pick<Source<T>, 'settle'>;
+  readonly #onceOnly: boolean;
+  /** Those with no receipt. Made only when needed, since ids cost time. */
+  #open: Map<string, Message<T>> | undefined;
+  #confirmedIds: string[] = [];
+  #confirmed: Message<T>[] = [];
+  readonly #retries = new Map<Message<T>, Retry>();
+  #stored: Deferred<void> | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #refusal: Error | undefined;
+  #isOver = false;
+
+  constructor(batch: Batch<T>, messages: readonly Message<T>[], source: Pick<Source<T>, 'settle'>, onceOnly: boolean) {
+    this.#batch = batch;
+    this.#messages = messages;
+    this.#source = source;
+    this.#onceOnly = onceOnly;
+  }
+
+  confirm(ids: readonly string[]): void {
+    checkValue('confirm', 'ids', ids, idList);
+    if (this.#isOver) return;
+    for (const id of ids) this.#confirmedIds.push(id);
+    this.#timer ??= setTimeout(() => this.#store(), GATHER_MS);
+  }
+
+  retryLater(ids: readonly string[], options: RetryLaterOptions = {}): Promise<void> {
+    checkValue('retryLater', 'ids', ids, idList);
+    checkOptions('retryLater', options, RETRY_RULES);
+    if (this.#isOver || ids.length === 0) return Promise.resolve();
+    if (this.#onceOnly && this.#batch.inDoubt) {
+      this.#refusal = new BlockedError(IN_DOUBT);
+      throw this.#refusal;
+    }
+    const error = options.error === undefined ? undefined : hideCredentials(messageOf(options.error));
+    const delayMs = Math.max(DELAY_MIN_MS, Math.ceil(options.delayMs ?? DELAY_DEFAULT_MS));
+    const retry = { delayMs, error: error?.slice(0, ERROR_CHARACTERS) };
+    this.lastError = error ?? this.lastError;
+    this.#takeConfirmed();
+    for (const message of this.#take(ids)) this.#retries.set(message, retry);
+    this.#stored ??= deferred();
+    const { promise } = this.#stored;
+    if (this.#onceOnly) this.#store();
+    else this.#timer ??= setTimeout(() => this.#store(), GATHER_MS);
+    return promise;
+  }
+
+  /** `send` has resolved, so the caller is to settle all the rest. Throws if that would pass off unsent ones as sent. */
+  succeeded(): void {
+    if (this.#refusal) throw this.#refusal;
+    this.#isOver = true;
+    this.#confirmedIds = [];
+    this.#store();
+  }
+
+  /** `send` has failed. Returns the messages with no receipt. */
+  failed(delivered: unknown): readonly Message<T>[] {
+    this.#isOver = true;
+    if (Array.isArray(delivered)) this.#confirmedIds = this.#confirmedIds.concat(delivered);
+    this.#store();
+    return this.#open ? [...this.#open.values()] : this.#messages;
+  }
+
+  #take(ids: readonly string[]): Message<T>[] {
+    const taken: Message<T>[] = [];
+    for (const id of ids) {
+      this.#open ??= new Map(this.#messages.map((message) => [message.id, message]));
+      const message = this.#open.get(id);
+      if (message) taken.push(message);
+      this.#open.delete(id);
+    }
+    return taken;
+  }
+
+  #takeConfirmed(): void {
+    for (const message of this.#take(this.#confirmedIds)) this.#confirmed.push(message);
+    this.#confirmedIds = [];
+  }
+
+  #store(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    this.#takeConfirmed();
+    if (this.#confirmed.length > 0) {
+      this.#batch.hasProgress = true;
+      void this.#source.settle(this.#batch, this.#confirmed);
+      this.#confirmed = [];
+    }
+    const stored = this.#stored;
+    if (!stored) return;
+    this.#stored = undefined;
+    const retries = [...this.#retries.values()];
+    void this.#source.settle(this.#batch, [...this.#retries.keys()], { retries }).then(() => stored.resolve());
+    this.#retries.clear();
+  }
+}
