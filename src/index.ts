@@ -12,6 +12,7 @@ export type { Backoff, ConsumeBatchOptions, ConsumeOptions, PullOptions } from '
 export type { JobStream } from './client/jobs/pull-feed.js';
 export type { DeadLetter, MessageState, StoredMessage } from './client/messages.js';
 export { type OpenOptions, open } from './client/open.js';
+export type { FanOut } from './client/push/fan-out.js';
 export type { EncodedMessage, PushOptions } from './client/push-options.js';
 export type { ListOptions, Queue } from './client/queue.js';
 export type { Health, MetricsOptions, QueueOptions, StatsOptions, Store } from './client/store.js';

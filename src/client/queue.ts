@@ -15,7 +15,7 @@ import type { Outcome, QueueStats } from '../base/stats.js';
 import type { Destination } from '../destinations/contract.js';
 import type { Cursor, Reply, StoredState } from '../ipc/calls.js';
 import { hasReaderError } from '../ipc/errors.js';
-import { Kind, type QueueSettings } from '../ring/envelope.js';
+import { Kind } from '../ring/envelope.js';
 import { type Forwarder, ForwardLoop } from './forwarder/forwarder.js';
 import { type ForwardOptions, forwardSettings } from './forwarder/options.js';
 import { QueueSource } from './forwarder/queue-source.js';
@@ -36,8 +36,8 @@ import {
 } from './jobs/options.js';
 import { type JobStream, PullFeed } from './jobs/pull-feed.js';
 import { type DeadLetter, mapRecords, type StoredMessage, toStoredMessage } from './messages.js';
+import { Pusher } from './push/pusher.js';
 import type { EncodedMessage, PushOptions } from './push-options.js';
-import { Pusher } from './pusher.js';
 
 export interface ListOptions {
   limit?: number;
@@ -63,9 +63,9 @@ export class Queue<T = unknown> {
     this.#pusher = new Pusher(handle, name, Kind[codec]);
   }
 
-  /** @internal Use `store.queue`. */
-  configure(settings: QueueSettings): void {
-    this.#pusher.configure(settings);
+  /** @internal For the store. */
+  static pusherOf(queue: unknown): Pusher | undefined {
+    return typeof queue === 'object' && queue && #pusher in queue ? queue.#pusher : undefined;
   }
 
   /** Accepts a message and returns its id. From here it survives the death of this process. If it throws, nothing was stored. */
@@ -217,7 +217,7 @@ export class Queue<T = unknown> {
     // Delayed messages first, since they become waiting ones by themselves.
     for (const swept of ['delayed', 'dead', 'waiting'] as const) await this.#sweep('purge', swept, true);
     await this.#handle.call('remove', { queue: this.name });
-    this.#pusher.settings = undefined;
+    this.#pusher.queue.settings = undefined;
   }
 
   /** This queue's figures alone. */
@@ -238,7 +238,7 @@ export class Queue<T = unknown> {
 
   #addReader<Started extends Reader>(role: 'consumer' | 'forwarder', start: (ended: () => void) => Started): Started {
     const reader = this.#handle.addReader(this.name, role, start);
-    this.#pusher.announceReader();
+    this.#pusher.queue.announceReader();
     return reader;
   }
 

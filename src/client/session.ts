@@ -7,7 +7,7 @@ import { EngineClient } from '../ipc/client.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { EventDispatcher } from './events.js';
-import { Limiter } from './limits/limiter.js';
+import { Limiter } from './push/limiter.js';
 
 export class Session {
   readonly folder: string;

@@ -5,6 +5,7 @@ import {
   boolean,
   type CloseOptions,
   checkOptions,
+  checkValue,
   closeTimeoutMs,
   either,
   integer,
@@ -16,8 +17,10 @@ import type { Overflow, StoreStats } from '../base/stats.js';
 import { closedError } from '../ipc/errors.js';
 import type { StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
-import { describeRefusal } from './limits/refusals.js';
 import { formatMetrics } from './metrics.js';
+import { FanOut } from './push/fan-out.js';
+import type { Pusher } from './push/pusher.js';
+import { describeRefusal } from './push/refusals.js';
 import { Queue } from './queue.js';
 import { FEW_QUEUES, IDLE_LISTED, readStats } from './stats.js';
 
@@ -55,6 +58,13 @@ const atLeast = (min: number): Rule =>
     integer(min),
     rule('Infinity', (value) => value === Infinity),
   );
+const FAN_OUT_QUEUES = rule(
+  'an array of 1 to 1,000 queues or their names',
+  (value) =>
+    Array.isArray(value) &&
+    integer(1, 1000).accepts(value.length) &&
+    Array.from(value).every((queue) => typeof queue === 'string' || Queue.pusherOf(queue)),
+);
 const QUEUE_RULES = {
   codec: oneOf('json', 'msgpack', 'raw'),
   maxBytes: atLeast(1024),
@@ -97,12 +107,22 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     byCodec[codec] ??= new Queue(this.#handle, name, codec);
     const queue = byCodec[codec] as Queue<T>;
     if (maxBytes !== undefined || overflow !== undefined) {
-      queue.configure({
+      Queue.pusherOf(queue)?.queue.configure({
         ...(maxBytes && { maxBytes: maxBytes === Infinity ? null : maxBytes }),
         ...(overflow && { overflow }),
       });
     }
     return queue;
+  }
+
+  /** For pushing one copy to each of several queues, all or nothing. A name stands for `queue(name)`. */
+  fanOut<T = unknown>(queues: readonly (Queue<T> | string)[]): FanOut<T> {
+    checkValue('fanOut', 'queues', queues, FAN_OUT_QUEUES);
+    const pushers = Array.from(
+      queues,
+      (queue) => Queue.pusherOf(typeof queue === 'string' ? this.queue(queue) : queue) as Pusher,
+    );
+    return new FanOut(this.#handle, pushers);
   }
 
   /** Resolves once all that this thread has pushed is durable. Callers share one sync. */

@@ -17,6 +17,8 @@ export interface Context extends WalContext {
   readonly sampleNumber: number;
   /** What counts against `maxBytes` beside the messages. */
   readonly overheadBytes: number;
+  /** The data file is so far from its limit that busy queues need not be repacked. */
+  readonly isWasteHarmless: boolean;
   /** How many queues this turn may change for one purpose. */
   readonly queuesPerTurn: number;
   /** False for a while after a turn has found no room. Whatever needs some waits, or it would fail every turn. */

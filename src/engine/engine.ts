@@ -12,7 +12,6 @@ import { type PlainError, toPlainError } from '../base/errors.js';
 import { Board } from '../ipc/board.js';
 import type { Call, EngineEvent } from '../ipc/calls.js';
 import { currentBoot } from '../platform/boot.js';
-import { keepFile } from '../recovery/quarantine.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
 import { Admission, type Control, type LimitChanges } from '../ring/control.js';
 import type { Intake, IntakeResult } from '../ring/intake.js';
@@ -21,6 +20,7 @@ import { isStorageFault } from '../wal/faults.js';
 import { storedMarks } from '../wal/schema.js';
 import type { Clock } from './context.js';
 import { IntakeBudget } from './intake-budget.js';
+import { IntakeSink } from './intake-sink.js';
 import { internalError } from './internal-error.js';
 import { Monitor } from './monitor.js';
 import { Catalog, readStoreRow } from './queues/catalog.js';
@@ -186,16 +186,7 @@ export class Engine {
   }
 
   #takeIn(catalog: Catalog): IntakeResult {
-    const sink = {
-      accept: catalog.accept.bind(catalog),
-      get hasEnough(): boolean {
-        return catalog.hasEnough;
-      },
-      damaged: (path: string, position: number): void => {
-        const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path, position)}`;
-        this.#turn.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
-      },
-    };
+    const sink = new IntakeSink(this.#folder, this.#turn, catalog);
     const taken = this.#intake.read(sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
     if (taken.marks.size > 0) catalog.recordMarks(taken.marks, taken.belowTicket);
     return taken;

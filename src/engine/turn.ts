@@ -3,7 +3,7 @@ import { keepBytes } from '../recovery/quarantine.js';
 import type { Intake } from '../ring/intake.js';
 import { Budget } from '../wal/context.js';
 import type { DataFile } from '../wal/data-file.js';
-import { overheadOf, queuesPerTurnOf, turnBytesOf } from '../wal/disk-bound.js';
+import { isWasteHarmless, overheadOf, queuesPerTurnOf, turnBytesOf } from '../wal/disk-bound.js';
 import type { Key } from '../wal/keys.js';
 import type { Rows } from '../wal/rows.js';
 import type { Clock, Context } from './context.js';
@@ -20,6 +20,7 @@ export class Turn implements Context {
   sampleNumber = 0;
   overheadBytes = 0;
   queuesPerTurn = Infinity;
+  isWasteHarmless = true;
   catalog: Catalog | undefined;
   readonly #folder: string;
   readonly #dataFile: DataFile;
@@ -69,6 +70,7 @@ export class Turn implements Context {
     const liveBytes = this.#dataFile.liveBytes();
     const beforeBytes = this.overheadBytes;
     this.overheadBytes = overheadOf(liveBytes, sums.usedBytes);
+    this.isWasteHarmless = isWasteHarmless(liveBytes, sums.usedBytes, maxBytes);
     this.queuesPerTurn = queuesPerTurnOf(liveBytes, maxBytes);
     return this.overheadBytes !== beforeBytes;
   }

@@ -165,6 +165,10 @@ export class Control {
   /** Owner only. Holds until the next `publishLimits`. */
   setAdmission(admission: Admission): void {
     Atomics.store(this.#words, ADMISSION_INDEX, admission);
+    this.bumpStamp();
+  }
+
+  bumpStamp(): void {
     Atomics.add(this.#words, STAMP_INDEX, 1);
   }
 

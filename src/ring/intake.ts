@@ -22,7 +22,7 @@ import {
 } from './side-file.js';
 
 export interface RecordSink {
-  /** The bytes are shared and valid only during the call. */
+  /** The bytes are shared, and valid until `release`. */
   accept(region: Region, offset: number, sizeBytes: number): void;
   /** Accepted records in this file were unreadable and have been passed over. A reading that is repeated gives the same lane `position`. */
   damaged(path: string, position: number): void;

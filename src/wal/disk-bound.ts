@@ -58,6 +58,11 @@ export function isWorthMeasuring(fileBytes: number, maxBytes: number): boolean {
   return fileBytes > FREE_WASTE_BYTES + maxBytes / 8;
 }
 
+/** Rows that only fill their pages badly are likely to be delivered before the file needs their room. */
+export function isWasteHarmless(liveBytes: number, usedBytes: number, maxBytes: number): boolean {
+  return liveBytes < maxBytes / 2 && liveBytes <= 2.5 * usedBytes;
+}
+
 /** What counts against `maxBytes` beside the messages, if `liveBytes` of the file are in use. */
 export function overheadOf(liveBytes: number, usedBytes: number): number {
   return Math.max(0, Math.round((liveBytes - FREE_WASTE_BYTES) / FREE_WASTE_FACTOR) - usedBytes);

@@ -46,6 +46,12 @@ function hashOf({ text, stack, messageAt }: Text): number {
   return createHash('sha256').update(`${stack} ${messageAt} ${text}`).digest().readUIntLE(0, FIELD_BYTES) || 1;
 }
 
+function isSame(left: Failure, right: Failure): boolean {
+  return (
+    left.message === right.message && left.stack === right.stack && left.name === right.name && left.code === right.code
+  );
+}
+
 function parseReference(stored: string): { failedAt: number; hash: number } {
   if (stored.startsWith('{')) return { failedAt: JSON.parse(stored).failedAt, hash: 0 };
   const bytes = Buffer.from(stored, 'base64');
@@ -63,6 +69,8 @@ export class Failures {
   readonly #queue: QueueRow;
   /** What this turn has read or changed. */
   readonly #entries = new Map<number, Entry>();
+  /** Failures come in runs, and comparing is cheaper than hashing. */
+  #last: Readonly<{ failure: Failure; hash: number }> | undefined;
 
   constructor(context: WalContext, queueKey: number, queue: QueueRow) {
     this.#context = context;
@@ -71,28 +79,12 @@ export class Failures {
   }
 
   /** What a new dead letter stores. Text that is new is kept only as far as `roomBytes` goes, the message first. */
-  add({ stack, ...error }: Failure, failedAt: number, roomBytes: number): string {
-    const bare: Text = { text: JSON.stringify(error) };
-    let hash = 0;
-    if (stack !== undefined) {
-      const messageAt = stack.indexOf(error.message);
-      const frames = {
-        text: messageAt < 0 ? stack : stack.slice(0, messageAt) + stack.slice(messageAt + error.message.length),
-      };
-      const whole = { ...bare, stack: this.#find(frames), messageAt };
-      const wholeHash = this.#find(whole);
-      const isKnown = this.#entry(wholeHash).row !== undefined;
-      const neededBytes = failureBytesOf(whole) + (this.#entry(whole.stack).row ? 0 : failureBytesOf(frames));
-      if (isKnown || neededBytes <= roomBytes) {
-        if (!isKnown) this.#refer(whole.stack, frames);
-        hash = this.#refer(wholeHash, whole);
-      }
-    }
-    if (hash === 0) {
-      const bareHash = this.#find(bare);
-      if (this.#entry(bareHash).row || failureBytesOf(bare) <= roomBytes) hash = this.#refer(bareHash, bare);
-    }
-    const reference = Buffer.alloc(2 * FIELD_BYTES);
+  add(failure: Failure, failedAt: number, roomBytes: number): string {
+    const last = this.#last;
+    const known = last && isSame(last.failure, failure) ? this.#entry(last.hash).row : undefined;
+    const hash = last && known ? this.#refer(last.hash, known) : this.#store(failure, roomBytes);
+    this.#last = { failure, hash };
+    const reference = Buffer.allocUnsafe(2 * FIELD_BYTES);
     reference.writeUIntLE(failedAt, 0, FIELD_BYTES);
     reference.writeUIntLE(hash, FIELD_BYTES, FIELD_BYTES);
     return reference.toString('base64');
@@ -124,11 +116,29 @@ export class Failures {
       else rows.remove([...this.#prefix, hash], storedBytes);
     }
     this.#entries.clear();
+    this.#last = undefined;
     if (this.#queue.dead.count > 0 || this.#queue.failureBytes === undefined) return;
     // Only damage leaves any.
     for (const key of rows.keys(this.#prefix, after(this.#prefix), Infinity))
       rows.remove(key, rows.get(key)?.bytes.length);
     this.#queue.failureBytes = undefined;
+  }
+
+  #store({ stack, ...error }: Failure, roomBytes: number): number {
+    const bare: Text = { text: JSON.stringify(error) };
+    if (stack !== undefined) {
+      const messageAt = stack.indexOf(error.message);
+      const text = messageAt < 0 ? stack : stack.slice(0, messageAt) + stack.slice(messageAt + error.message.length);
+      const whole = { ...bare, stack: this.#find({ text }), messageAt };
+      const hash = this.#find(whole);
+      if (this.#entry(hash).row) return this.#refer(hash, whole);
+      if (failureBytesOf(whole) + (this.#entry(whole.stack).row ? 0 : failureBytesOf({ text })) <= roomBytes) {
+        this.#refer(whole.stack, { text });
+        return this.#refer(hash, whole);
+      }
+    }
+    const hash = this.#find(bare);
+    return this.#entry(hash).row || failureBytesOf(bare) <= roomBytes ? this.#refer(hash, bare) : 0;
   }
 
   /** The hash under which a text is stored, or would be. */

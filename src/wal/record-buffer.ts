@@ -2,45 +2,68 @@ import { Region } from '../base/region.js';
 
 const FIRST_CAPACITY_BYTES = 1024;
 
-/** Records laid end to end in private memory. */
+/**
+ * Records laid end to end in private memory. Neighbours are copied together, when the next is no neighbour or the
+ * result is asked for, so a source must stay as it is until then.
+ */
 export class RecordBuffer {
   count = 0;
   sizeBytes = 0;
-  #region = Region.allocate(FIRST_CAPACITY_BYTES);
+  #region: Region | undefined;
+  #source: Region | undefined;
+  #sourceStart = 0;
+  #sourceEnd = 0;
 
   /** Valid until the next change. */
   get bytes(): Buffer {
-    return this.#region.bytes.subarray(0, this.sizeBytes);
+    return this.region.view(0, this.sizeBytes);
   }
 
   /** Valid until the next change. */
   get region(): Region {
-    return this.#region;
+    return this.#copy(0);
   }
 
   append(source: Region, offset: number, sizeBytes: number): void {
-    if (this.sizeBytes + sizeBytes > this.#region.bytes.length) this.#grow(sizeBytes);
-    this.#region.copyFrom(source, offset, sizeBytes, this.sizeBytes);
+    if (source !== this.#source || offset !== this.#sourceEnd) {
+      if (this.#source) this.#copy(0);
+      this.#source = source;
+      this.#sourceStart = offset;
+    }
+    this.#sourceEnd = offset + sizeBytes;
     this.sizeBytes += sizeBytes;
     this.count++;
   }
 
   /** Two words that are no record. */
   appendWords(first: number, second: number): void {
-    if (this.sizeBytes + 8 > this.#region.bytes.length) this.#grow(8);
-    this.#region.words[this.sizeBytes >> 2] = first;
-    this.#region.words[(this.sizeBytes >> 2) + 1] = second;
+    const { words } = this.#copy(8);
+    words[this.sizeBytes >> 2] = first;
+    words[(this.sizeBytes >> 2) + 1] = second;
     this.sizeBytes += 8;
   }
 
   clear(): void {
     this.count = 0;
     this.sizeBytes = 0;
+    this.#source = undefined;
   }
 
-  #grow(extraBytes: number): void {
-    const larger = Region.allocate(Math.max(this.#region.bytes.length * 4, this.sizeBytes + extraBytes));
-    larger.bytes.set(this.bytes);
-    this.#region = larger;
+  /** Copies what is outstanding, and leaves room for `spareBytes` more. */
+  #copy(spareBytes: number): Region {
+    const source = this.#source;
+    const runBytes = source ? this.#sourceEnd - this.#sourceStart : 0;
+    const copiedBytes = this.sizeBytes - runBytes;
+    let region = this.#region;
+    if (!region || this.sizeBytes + spareBytes > region.bytes.length) {
+      const grownBytes = region ? region.bytes.length * 4 : FIRST_CAPACITY_BYTES;
+      const larger = Region.allocate(Math.max(grownBytes, this.sizeBytes + spareBytes));
+      if (region) larger.bytes.set(region.view(0, copiedBytes));
+      region = larger;
+      this.#region = larger;
+    }
+    if (source) region.copyFrom(source, this.#sourceStart, runBytes, copiedBytes);
+    this.#source = undefined;
+    return region;
   }
 }

@@ -144,6 +144,14 @@ export function newQueueRow(): QueueRow {
     paused: false,
     forwarder: null,
     batches: [],
+    // Every row in memory has every field, so that they all have one shape.
+    hasEarly: undefined,
+    maxBytes: undefined,
+    overflow: undefined,
+    failureBytes: undefined,
+    grownBytes: undefined,
+    wakeAt: undefined,
+    oldestAt: undefined,
   };
 }
 

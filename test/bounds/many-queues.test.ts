@@ -87,7 +87,7 @@ test('a reader that waits on an empty queue is not asked until the queue changes
 
 test('a small store forgets the totals of idle queues before they outgrow it, and keeps those with limits', async () => {
   const { rig, client, rest } = await startRig(2 * MiB);
-  client.pusherOf('limited').configure({ maxBytes: 5000 });
+  client.pusherOf('limited').queue.configure({ maxBytes: 5000 });
   for (const round of range(30)) {
     for (const index of range(1000)) expect(rig.push(client, `${round}-${index}`, 10, { ttlMs: 1 })).toBeDefined();
     rig.wallMs += 10;

@@ -138,7 +138,7 @@ export class World {
 
   limit({ queue, share, overflow }) {
     if (overflow === 'drop-oldest') this.#mayDrop.add(queue);
-    this.#threads[0].pusherOf(queue).configure({ maxBytes: Math.round(share * this.#maxBytes), overflow });
+    this.#threads[0].pusherOf(queue).queue.configure({ maxBytes: Math.round(share * this.#maxBytes), overflow });
   }
 
   restart() {

@@ -31,7 +31,7 @@ export class World {
     rig.turn(['configure', { overflow: 'drop-oldest' }]);
     // The first two are threads of one process.
     this.#clients = [1, 1, 2].map((pid, index) => this.#connect(pid, index));
-    for (const queue of QUEUES) this.#clients[0].pusherOf(queue).configure({ maxBytes });
+    for (const queue of QUEUES) this.#clients[0].pusherOf(queue).queue.configure({ maxBytes });
     rig.turn(['flush', {}]);
   }
 

@@ -218,7 +218,9 @@ export class JobLeases {
     // It failed in the ordinary way, so the crashes it was near were not its doing.
     else queue.retry(block, index, { attempts, crashes: 0, uncounted: 0, dueAt: this.#context.nowMs + retryInMs });
     this.#end(lease);
-    consumer.leases.splice(consumer.leases.indexOf(lease), 1);
+    // Jobs mostly fail in the order offered, and an array gives up its first element without moving the rest.
+    if (consumer.leases[0] === lease) consumer.leases.shift();
+    else consumer.leases.splice(consumer.leases.indexOf(lease), 1);
     consumer.lostGrantCount = 0;
   }
 

@@ -7,8 +7,7 @@
  *     other times. So a start reads the first, and can trust the rest.
  */
 import { SpillwayError } from '../../base/errors.js';
-import type { Region } from '../../base/region.js';
-import { bodyAt, Kind, kindAt, labelsAt, queueKeyAt, queueKeyOf } from '../../ring/envelope.js';
+import { queueKeyOf } from '../../ring/envelope.js';
 import type { LaneMark } from '../../ring/lane-cursor.js';
 import { after, NO_VALUE, STORE_KEY } from '../../wal/keys.js';
 import { addSums, entriesOf, findEntriesOf, loadedKey, sumsOf } from '../../wal/queue-index.js';
@@ -20,7 +19,6 @@ import { QueueState } from './queue-state.js';
 
 const HAND_OUT_BYTES = 2 ** 20;
 const HAND_OUTS_PER_STORE = 8;
-const LOADS_PER_TURN = 1024;
 
 export function readStoreRow(rows: Rows): StoreRow {
   const row = rows.getJson<StoreRow>(STORE_KEY);
@@ -42,10 +40,6 @@ export class Catalog {
   readonly formerNames = new Map<number, Readonly<{ name: string | null; atMs: number }>>();
   readonly #context: Context;
   readonly #byName = new Map<string, QueueState>();
-  #lastUsed: QueueState | undefined;
-  #loadCount = 0;
-  /** The intake has reached as many queues as one turn should. */
-  hasEnough = false;
   #savedRow: string;
 
   /** Inside a transaction. */
@@ -62,7 +56,6 @@ export class Catalog {
       queue.indexEntries = undefined;
       queue.changedAt = this.row.sequence + 1;
     }
-    this.#loadCount = 0;
   }
 
   get messageCount(): number {
@@ -100,17 +93,6 @@ export class Catalog {
     return this.loaded.get(key)?.row ?? this.#context.rows.getJson<QueueRow>([Table.QUEUE, key]) ?? undefined;
   }
 
-  /** Takes a record from the ring. */
-  accept(region: Region, offset: number, sizeBytes: number): void {
-    const key = queueKeyAt(region, offset);
-    if (this.#lastUsed?.key !== key) {
-      this.#lastUsed = this.touch(this.byKey(key));
-      this.hasEnough = this.#loadCount >= LOADS_PER_TURN || this.touched.size >= this.#context.queuesPerTurn;
-    }
-    if (kindAt(region, offset) !== Kind.declaration) this.#lastUsed.admit(region, offset, sizeBytes);
-    else this.#lastUsed.declare(bodyAt(region, offset).toString(), labelsAt(region, offset));
-  }
-
   recordMarks(marks: ReadonlyMap<number, LaneMark>, ticket: number): void {
     this.row.lanes = this.row.lanes.filter(([index]) => !marks.has(index));
     for (const [index, mark] of marks) this.row.lanes.push([index, mark.position, mark.ticket]);
@@ -131,14 +113,11 @@ export class Catalog {
   /** Writes the queues that this turn has changed. They stay in `touched` until `finishTurn`. */
   flushQueues(): void {
     for (const queue of this.touched) this.flush(queue);
-    this.#lastUsed = undefined;
   }
 
   finishTurn(): void {
     this.touched.clear();
     this.departed.clear();
-    this.hasEnough = false;
-    this.#loadCount = 0;
     const row = JSON.stringify(this.row);
     if (row !== this.#savedRow) this.#context.rows.put(STORE_KEY, Buffer.from(row));
     this.#savedRow = row;
@@ -176,7 +155,6 @@ export class Catalog {
     this.loaded.delete(queue.key);
     this.#byName.delete(queue.name);
     this.departed.add(queue);
-    this.#lastUsed = undefined;
   }
 
   flush(queue: QueueState): void {
@@ -203,10 +181,9 @@ export class Catalog {
     const context = this.#context;
     const rowKey = [Table.QUEUE, key];
     const row = context.rows.getJson<QueueRow>(rowKey);
-    const blank = { ...newQueueRow(), name: name ?? this.formerNames.get(key)?.name ?? null };
-    const queue = new QueueState(context, this.row, key, row ?? blank, row !== undefined);
+    const whole = Object.assign(newQueueRow(), row ?? { name: name ?? this.formerNames.get(key)?.name ?? null });
+    const queue = new QueueState(context, this.row, key, whole, row !== undefined);
     this.loaded.set(key, queue);
-    this.#loadCount++;
     if (row === undefined && this.#hasRecords(key)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
     if (row === null) {
       context.damaged(rowKey, context.rows.get(rowKey)?.bytes ?? Buffer.alloc(0), 0);

@@ -44,10 +44,8 @@ export class Housekeeping {
     const { touched, loaded } = this.#catalog;
     if (touched.size === 0 || !this.#context.mayWrite) return;
     const budget = this.#context.newBudget();
-    const toleratedBytes = Math.min(
-      LOADED_WASTE_BYTES,
-      Math.max(UNLOADED_WASTE_BYTES, SHARED_WASTE_BYTES / loaded.size),
-    );
+    const shareBytes = Math.max(UNLOADED_WASTE_BYTES, SHARED_WASTE_BYTES / loaded.size);
+    const toleratedBytes = this.#context.isWasteHarmless ? Infinity : Math.min(LOADED_WASTE_BYTES, shareBytes);
     for (const queue of touched) queue.repack(toleratedBytes, budget, (from, to) => onRepacked(queue, from, to));
   }
 
@@ -98,23 +96,23 @@ export class Housekeeping {
     let unloadedCount = 0;
     this.#pinnedCount = 0;
     for (const queue of catalog.loaded.values()) {
-      if (queue.hasReader || queue.onChange) this.#pinnedCount++;
-      else if (steadyMs - queue.usedAtMs < UNLOAD_AFTER_MS && unloadedCount >= surplusCount) continue;
-      else if (unloadedCount >= Math.min(UNLOADS_PER_TURN, 1.5 * queuesPerTurn)) this.isDue = true;
-      else if (!this.#unsaved.has(queue)) {
-        this.#unload(queue);
-        unloadedCount++;
+      const isIdle = steadyMs - queue.usedAtMs >= UNLOAD_AFTER_MS;
+      const isPinned = queue.hasReader || queue.onChange !== undefined;
+      if (isPinned) this.#pinnedCount++;
+      if (!isIdle && (isPinned || unloadedCount >= surplusCount)) continue;
+      if (unloadedCount >= Math.min(UNLOADS_PER_TURN, 1.5 * queuesPerTurn)) {
+        this.isDue ||= !isPinned;
+        continue;
       }
+      if (needsRepack(queue.backlog, UNLOADED_WASTE_BYTES)) {
+        // That gives it a turn at once, in which it is loaded again if need be.
+        queue.row.backlog.repackFrom ??= [];
+        catalog.flush(catalog.touch(queue));
+      }
+      if (isPinned || this.#unsaved.has(queue)) continue;
+      catalog.unload(queue);
+      unloadedCount++;
     }
-  }
-
-  #unload(queue: QueueState): void {
-    if (needsRepack(queue.backlog, UNLOADED_WASTE_BYTES)) {
-      // It has a turn of its own coming, in which it is loaded again.
-      queue.row.backlog.repackFrom ??= [];
-      this.#catalog.flush(queue);
-    }
-    this.#catalog.unload(queue);
   }
 
   #forgetHistories(): void {

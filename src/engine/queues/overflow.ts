@@ -45,13 +45,16 @@ export class OverflowPolicy {
     this.isDue = false;
     this.#leftBytes = DROP_MAX_BYTES;
     let hasPushes = false;
+    let mayDrop = false;
     for (const queue of catalog.touched) {
       hasPushes ||= queue.usage.pushedBytes > 0;
-      if (queue.row.maxBytes === undefined || !this.#quotas.mayDrop(queue)) continue;
+      if (!this.#quotas.mayDrop(queue)) continue;
+      mayDrop = true;
+      if (queue.row.maxBytes === undefined) continue;
       this.#drop(queue, queue.usedBytes - this.#quotas.grownBytesOf(queue) - queue.row.maxBytes); // O1
       if (this.#leftBytes <= 0) this.#unfinished.push(queue);
     }
-    if (hasPushes || wasDue) this.#fitStore();
+    if ((hasPushes || wasDue) && (mayDrop || this.#quotas.droppableBytes > 0)) this.#fitStore();
     this.isDue ||= this.#leftBytes <= 0;
     this.#cursors.clear();
   }

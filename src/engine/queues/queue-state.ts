@@ -136,7 +136,7 @@ export class QueueState extends StoredQueue {
   /** One step of making its rows take less room, if they waste more than is tolerated. */
   repack(toleratedBytes: number, budget: Budget, onRepacked: OnRepacked): void {
     const { backlog, row } = this;
-    backlog.flush();
+    if (toleratedBytes < Infinity) backlog.flush();
     if (needsRepack(backlog, toleratedBytes)) {
       if (budget.isSpent) row.backlog.repackFrom ??= [];
       else repack(this.context, backlog, budget, onRepacked);

@@ -22,7 +22,7 @@ export function describeRefusal(refusal: Refusal | 'store-full', handle: Handle,
   }
   if (queue && limiter.isOwnLimit) {
     const { maxBytes, usedBytes, backlogBytes } = limiter.queue;
-    const isMostlyKept = limiter.dropsOldest || backlogBytes * 2 < usedBytes;
+    const isMostlyKept = queue.dropsOldest || backlogBytes * 2 < usedBytes;
     const remedy = isMostlyKept ? 'Purge its dead letters or delayed messages' : STATES.waiting[1];
     return `The queue ${quote(queue.name)} has reached its maxBytes of ${maxBytes}. ${remedy}, or raise the limit.`;
   }
@@ -33,7 +33,7 @@ export function describeRefusal(refusal: Refusal | 'store-full', handle: Handle,
   return `${reached} The fullest queue is ${quote(fullest.name)}, mostly with ${what}. ${remedy}, or raise the limit.`;
 }
 
-export function refusalError(refusal: Refusal | 'store-full', handle: Handle, queue: LimitedQueue): SpillwayError {
+export function refusalError(refusal: Refusal | 'store-full', handle: Handle, queue?: LimitedQueue): SpillwayError {
   const code = refusal === 'lane-full' ? 'ERR_RING_FULL' : 'ERR_STORE_FULL';
   return new SpillwayError(code, describeRefusal(refusal, handle, queue));
 }

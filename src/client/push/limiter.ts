@@ -1,5 +1,6 @@
 /** One thread's view of the limits: what the engine last published, and what has been pushed since. */
 import { roomInQueue, roomInStore } from '../../folder/quota.js';
+import { CREDIT_BYTES } from '../../ring/control.js';
 import type { QueueSettings } from '../../ring/envelope.js';
 import { type Fullest, QueueLimits, Reader, StoreLimits } from '../../ring/limit-table.js';
 import type { Producer } from '../../ring/producer.js';
@@ -10,6 +11,8 @@ export interface LimitedQueue {
   readonly name: string;
   /** What this thread last gave it. */
   readonly settings: QueueSettings | undefined;
+  /** Set by each look at its limits. */
+  dropsOldest: boolean;
 }
 
 /** Settings that the engine will have seen once it has read the lane up to `position`. */
@@ -20,9 +23,10 @@ export class Limiter {
   /** As of the last look. */
   readonly store = new StoreLimits();
   readonly queue = new QueueLimits();
-  /** After `roomFor`: the queue drops its oldest, and the room was set by its own limit and not by the store's. */
-  dropsOldest = false;
+  /** After `roomFor`: the room was set by the queue's own limit, and not by the store's. */
   isOwnLimit = false;
+  /** The lane's credit, if the store had room for all of it at the last look. */
+  roomyCredit = -1;
   readonly #producer: Producer;
   readonly #hasReader: (name: string) => boolean;
   readonly #pending = new Map<number, Pending>();
@@ -40,13 +44,14 @@ export class Limiter {
     this.unread = new UnreadPushes(producer);
   }
 
-  /** How much the queue may add. The answer may be too low, but not if it is below `wantedBytes`. */
-  roomFor(queue: LimitedQueue, isDelayed: boolean, wantedBytes: number): number {
+  /** How much the queue may add, beside `otherBytes` for other queues. Above `wantedBytes`, the answer may be too low. */
+  roomFor(queue: LimitedQueue, isDelayed: boolean, wantedBytes: number, otherBytes = 0): number {
     this.#look(queue);
+    this.#keptBytes += otherBytes;
     const roomBytes = this.#roomGiven(queue, isDelayed, this.#ownKeptBytes);
     if (roomBytes >= wantedBytes || this.#ownKeptBytes === 0) return roomBytes;
     const { allBytes, delayedBytes } = this.unread.ofQueue(queue.key, this.#head);
-    return this.#roomGiven(queue, isDelayed, this.dropsOldest ? delayedBytes : allBytes);
+    return this.#roomGiven(queue, isDelayed, queue.dropsOldest ? delayedBytes : allBytes);
   }
 
   lookAtStore(): Readonly<StoreLimits> {
@@ -107,12 +112,14 @@ export class Limiter {
     this.#ownKeptBytes = this.unread.keptSince(this.#head);
     this.#keptBytes = this.#ownKeptBytes + othersBytes;
     producer.tellLoad(this.#ownKeptBytes);
+    const isRoomy = this.store.maxBytes - this.store.usedBytes - this.#keptBytes >= CREDIT_BYTES;
+    this.roomyCredit = isRoomy ? producer.creditNumber : -1;
     if (!queue) return;
     if (this.#pending.size > 0) this.#forgetStoredSettings();
     const settings = this.#pending.get(queue.key)?.settings ?? (this.#hasSlot ? undefined : queue.settings);
     if (settings?.maxBytes !== undefined) this.queue.maxBytes = settings.maxBytes ?? Infinity;
     if (settings?.overflow !== undefined) this.queue.overflow = settings.overflow;
-    this.dropsOldest = this.queue.overflow ? this.queue.overflow === 'drop-oldest' : this.store.dropsOldest;
+    queue.dropsOldest = this.queue.overflow ? this.queue.overflow === 'drop-oldest' : this.store.dropsOldest;
   }
 
   #forgetStoredSettings(): void {
@@ -122,8 +129,8 @@ export class Limiter {
     }
   }
 
-  #roomGiven({ name }: LimitedQueue, isDelayed: boolean, unreadBytes: number): number {
-    const { store, queue, dropsOldest } = this;
+  #roomGiven({ name, dropsOldest }: LimitedQueue, isDelayed: boolean, unreadBytes: number): number {
+    const { store, queue } = this;
     const storeUse = this.#storeUse;
     const queueUse = this.#queueUse;
     const ownDroppableBytes = dropsOldest ? queue.backlogBytes : 0;

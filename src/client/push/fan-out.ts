@@ -1,0 +1,48 @@
+import { invalidOption } from '../../base/options.js';
+import type { Kind } from '../../ring/envelope.js';
+import type { Handle } from '../handle.js';
+import type { PushOptions } from '../push-options.js';
+import type { DeclaredQueue } from './declared-queue.js';
+import { pushGroup } from './group.js';
+import type { Pusher } from './pusher.js';
+import { encodeAll } from './records.js';
+
+/** Pushes one copy to each of several queues, all or nothing. Each copy has an id of its own. */
+export class FanOut<T = unknown> {
+  readonly #handle: Handle;
+  readonly #queues: readonly DeclaredQueue[];
+  readonly #kind: Kind;
+
+  /** @internal Use `store.fanOut`. */
+  constructor(handle: Handle, pushers: readonly Pusher[]) {
+    this.#handle = handle;
+    this.#queues = pushers.map(({ queue }) => queue);
+    this.#kind = pushers[0].kind;
+    if (pushers.some((pusher) => pusher.handle.session !== handle.session)) {
+      throw invalidOption('fanOut: every queue must belong to this store.');
+    }
+    if (pushers.some(({ kind }) => kind !== this.#kind)) {
+      throw invalidOption('fanOut: the queues must have the same codec, since a value is encoded once.');
+    }
+    if (new Set(this.#queues.map(({ name }) => name)).size < pushers.length) {
+      throw invalidOption('fanOut: a queue is given twice.');
+    }
+  }
+
+  /** Returns the ids in the order of the queues. If it throws, nothing was stored. */
+  push(value: T, options?: PushOptions): string[] {
+    return pushGroup(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), true) as string[];
+  }
+
+  /** Like `push`, but never waits, and returns `undefined` where any of the queues has no room. */
+  tryPush(value: T, options?: PushOptions): string[] | undefined {
+    return pushGroup(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), false);
+  }
+
+  /** Returns, for each value, what `push` would. */
+  pushMany(values: readonly T[], options?: PushOptions): string[][] {
+    const encoded = encodeAll(this.#kind, values, options);
+    const ids = pushGroup(this.#handle, this.#queues, encoded, true) as string[];
+    return encoded.bodies.map((_, index, { length }) => this.#queues.map((_, place) => ids[place * length + index]));
+  }
+}

@@ -1,0 +1,92 @@
+/** From a value to an accepted record: encode first, then look at the limits if that is due, then touch the lane. */
+import { checkValue } from '../../base/options.js';
+import { aligned } from '../../base/region.js';
+import { type Control, CREDIT_BYTES } from '../../ring/control.js';
+import { headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
+import type { Producer } from '../../ring/producer.js';
+import { encode } from '../codecs.js';
+import type { Handle } from '../handle.js';
+import { type EncodedMessage, extrasOfEncoded, type PushOptions, toExtras } from '../push-options.js';
+import { DeclaredQueue } from './declared-queue.js';
+import { pushGroup } from './group.js';
+import type { Limiter } from './limiter.js';
+import { array, encodeAll, kindOf } from './records.js';
+import type { UnreadPushes } from './unread-pushes.js';
+
+export class Pusher {
+  readonly queue: DeclaredQueue;
+  readonly handle: Handle;
+  readonly kind: Kind;
+  readonly #producer: Producer;
+  readonly #control: Control;
+  readonly #limiter: Limiter;
+  readonly #unread: UnreadPushes;
+  /** Until either changes, the queue is known to have room for all of the lane's credit. */
+  #clearedStamp = -1;
+  #clearedCredit = -1;
+  #hasOwnLimit = true;
+
+  constructor(handle: Handle, name: string, kind: Kind) {
+    this.queue = new DeclaredQueue(handle, name);
+    this.handle = handle;
+    this.kind = kind;
+    this.#producer = handle.session.producer;
+    this.#control = this.#producer.control;
+    this.#limiter = handle.session.limiter;
+    this.#unread = this.#limiter.unread;
+  }
+
+  /** Without `insists`, a lack of room is `undefined` and not an error, and is not waited out. */
+  push(value: unknown, options: PushOptions | undefined, insists: boolean): string | undefined {
+    const kind = kindOf(value, this.kind);
+    const body = encode(kind, value);
+    const nowMs = Date.now();
+    const extras = options === undefined ? undefined : toExtras(options, nowMs);
+    const maxBodyBytes = typeof body === 'string' ? body.length * 3 : body.length;
+    const { queue } = this;
+    if (maxBodyBytes <= this.handle.fastMaxBytes) {
+      const producer = this.#producer;
+      const maxLength = headerBytesOf(extras) + maxBodyBytes;
+      const offset = producer.tryReserve(maxLength);
+      const isDelayed = extras !== undefined && extras.dueAt !== 0;
+      if (offset >= 0 && (this.#isCleared(isDelayed) || this.#clear(aligned(maxLength), isDelayed))) {
+        const length = writeEnvelope(producer.frames, offset, queue.key, nowMs, kind, extras, body);
+        if (isDelayed || !queue.dropsOldest) this.#unread.keptBytes += aligned(length);
+        return producer.publish(offset, length);
+      }
+    }
+    return pushGroup(this.handle, [queue], { kinds: [kind], bodies: [body], extras: [extras], nowMs }, insists)?.[0];
+  }
+
+  pushMany(values: readonly unknown[], options: PushOptions | undefined): string[] {
+    return pushGroup(this.handle, [this.queue], encodeAll(this.kind, values, options), true) as string[];
+  }
+
+  pushEncoded(messages: readonly EncodedMessage[]): string[] {
+    checkValue('pushEncoded', 'messages', messages, array);
+    const nowMs = Date.now();
+    const extras = Array.from(messages, (message) => extrasOfEncoded(message, nowMs));
+    const kinds = messages.map(({ codec }) => Kind[codec]);
+    const bodies = messages.map(({ bytes }) => bytes);
+    return pushGroup(this.handle, [this.queue], { kinds, bodies, extras, nowMs }, true) as string[];
+  }
+
+  #isCleared(isDelayed: boolean): boolean {
+    if (this.#control.stamp !== this.#clearedStamp) return false;
+    const { creditNumber } = this.#producer;
+    // One look at the store does for all the queues that have no limit of their own.
+    if (!this.#hasOwnLimit && creditNumber === this.#limiter.roomyCredit) return true;
+    return creditNumber === this.#clearedCredit && !(isDelayed && this.queue.dropsOldest);
+  }
+
+  /** Whether one record may be written at once. If there is room to spare, so may the next ones. */
+  #clear(sizeBytes: number, isDelayed: boolean): boolean {
+    const { stamp } = this.#control;
+    if (!this.queue.isDeclared || this.#producer.refusal()) return false;
+    const roomBytes = this.#limiter.roomFor(this.queue, isDelayed, CREDIT_BYTES);
+    this.#hasOwnLimit = this.#limiter.queue.maxBytes < Infinity;
+    this.#clearedStamp = stamp;
+    this.#clearedCredit = roomBytes >= CREDIT_BYTES ? this.#producer.creditNumber : -1;
+    return sizeBytes <= roomBytes;
+  }
+}

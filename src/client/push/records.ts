@@ -1,0 +1,86 @@
+/** Encoded values on their way to the lane, and writing them there as one group. */
+import { isUint8Array } from 'node:util/types';
+import { messageOf, SpillwayError } from '../../base/errors.js';
+import { checkValue, rule } from '../../base/options.js';
+import { aligned } from '../../base/region.js';
+import { type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
+import type { Group, Refusal } from '../../ring/producer.js';
+import { encode } from '../codecs.js';
+import type { Handle } from '../handle.js';
+import { type PushOptions, toExtras } from '../push-options.js';
+
+export const array = rule('an array', Array.isArray);
+
+export interface Encoded {
+  readonly kinds: readonly Kind[];
+  readonly bodies: readonly (string | Uint8Array)[];
+  readonly extras: readonly (Extras | undefined)[];
+  readonly nowMs: number;
+}
+
+/** The size of one copy of each, and how much of that is delayed. */
+export type Sizes = Readonly<{ lengths: number[]; sizeBytes: number; delayedBytes: number }>;
+
+export function kindOf(value: unknown, codec: Kind): Kind {
+  return ArrayBuffer.isView(value) && isUint8Array(value) ? Kind.bytes : codec;
+}
+
+export function encodeAll(codec: Kind, values: readonly unknown[], options: PushOptions | undefined): Encoded {
+  checkValue('pushMany', 'values', values, array);
+  const kinds: Kind[] = [];
+  const bodies: (string | Uint8Array)[] = [];
+  for (const value of values) {
+    kinds.push(kindOf(value, codec));
+    bodies.push(encode(kinds[bodies.length], value));
+  }
+  const nowMs = Date.now();
+  const extras = options === undefined ? undefined : toExtras(options, nowMs);
+  return { kinds, bodies, extras: new Array(bodies.length).fill(extras), nowMs };
+}
+
+export function tooLarge(what: string): SpillwayError {
+  return new SpillwayError('ERR_MESSAGE_TOO_LARGE', `${what}. Split it up or raise the limit.`);
+}
+
+export function sizesOf({ bodies, extras }: Encoded, maxMessageBytes: number): Sizes {
+  let sizeBytes = 0;
+  let delayedBytes = 0;
+  const lengths = bodies.map((body, index) => {
+    const bodyBytes = typeof body === 'string' ? Buffer.byteLength(body) : body.length;
+    if (bodyBytes > maxMessageBytes) {
+      throw tooLarge(`The message has ${bodyBytes} bytes, and maxMessageBytes is ${maxMessageBytes}`);
+    }
+    const length = headerBytesOf(extras[index]) + bodyBytes;
+    sizeBytes += aligned(length);
+    if (extras[index]?.dueAt) delayedBytes += aligned(length);
+    return length;
+  });
+  return { lengths, sizeBytes, delayedBytes };
+}
+
+/** All of the records for the first queue, then for the next. Returns their ids in that order. */
+export function writeCopies(
+  { session }: Handle,
+  queues: readonly Readonly<{ key: number }>[],
+  { kinds, bodies, extras, nowMs }: Encoded,
+  { lengths, sizeBytes }: Sizes,
+  maxWaitMs: number,
+): string[] | Refusal {
+  const group: Group = {
+    lengths:
+      queues.length === 1
+        ? lengths
+        : Array.from({ length: queues.length * lengths.length }, (_, at) => lengths[at % lengths.length]),
+    fill: (place, region, offset) => {
+      const index = place % lengths.length;
+      const { key } = queues[(place - index) / lengths.length];
+      writeEnvelope(region, offset, key, nowMs, kinds[index], extras[index], bodies[index]);
+    },
+  };
+  try {
+    return session.producer.writeGroup(group, sizeBytes * queues.length, maxWaitMs);
+  } catch (error) {
+    const message = `A large message could not be written to ${session.folder}: ${messageOf(error)}`;
+    throw new SpillwayError('ERR_STORAGE', `${message}. Nothing was stored.`, { cause: error });
+  }
+}

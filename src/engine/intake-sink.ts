@@ -1,0 +1,45 @@
+import type { Region } from '../base/region.js';
+import { keepFile } from '../recovery/quarantine.js';
+import { bodyAt, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
+import type { RecordSink } from '../ring/intake.js';
+import type { Context } from './context.js';
+import type { Catalog } from './queues/catalog.js';
+import type { QueueState } from './queues/queue-state.js';
+
+const LOADS_PER_TURN = 1024;
+
+/** Hands one turn's records from the lanes to their queues. */
+export class IntakeSink implements RecordSink {
+  hasEnough = false;
+  readonly #folder: string;
+  readonly #context: Context;
+  readonly #catalog: Catalog;
+  readonly #loadedMax: number;
+  #queue: QueueState | undefined;
+
+  constructor(folder: string, context: Context, catalog: Catalog) {
+    this.#folder = folder;
+    this.#context = context;
+    this.#catalog = catalog;
+    this.#loadedMax = catalog.loaded.size + LOADS_PER_TURN;
+  }
+
+  accept(region: Region, offset: number, sizeBytes: number): void {
+    const key = queueKeyAt(region, offset);
+    const queue = this.#queue?.key === key ? this.#queue : this.#switchTo(key);
+    if (kindAt(region, offset) !== Kind.declaration) queue.admit(region, offset, sizeBytes);
+    else queue.declare(bodyAt(region, offset).toString(), labelsAt(region, offset));
+  }
+
+  damaged(path: string, position: number): void {
+    const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path, position)}`;
+    this.#context.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
+  }
+
+  #switchTo(key: number): QueueState {
+    const catalog = this.#catalog;
+    this.#queue = catalog.touch(catalog.byKey(key));
+    this.hasEnough = catalog.loaded.size >= this.#loadedMax || catalog.touched.size >= this.#context.queuesPerTurn;
+    return this.#queue;
+  }
+}
