@@ -1,0 +1,12 @@
+import { conformanceTests, type DestinationDescription } from 'spillway/testing';
+import { describe, expect, test } from 'vitest';
+
+/** Declares the conformance suite for one destination. */
+export function conforms(title: string, description: DestinationDescription): void {
+  describe(title, () => {
+    for (const { name, skip, run } of conformanceTests(description)) {
+      if (skip) test.skip(`${name} (${skip})`, () => {});
+      else test(name, () => expect(run()).resolves.toBeUndefined());
+    }
+  });
+}
