@@ -15,10 +15,23 @@ need beanstalkd command -v beanstalkd
 need php-cli command -v php
 need php-redis php -r 'exit(extension_loaded("redis") ? 0 : 1);'
 need php-amqplib test -f /usr/share/php/PhpAmqpLib/autoload.php
+need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
+need kcat command -v kcat
+need php-mongodb php -r 'exit(extension_loaded("mongodb") ? 0 : 1);'
+[ "$(uname -m)" = x86_64 ] || need qemu-user command -v qemu-x86_64
 need openssl command -v openssl
 need prometheus command -v promtool
 need strace command -v strace
 need btrfs-progs env PATH="$PATH:/usr/sbin:/sbin" mkfs.btrfs --version
+
+# Debian has no MongoDB. conda-forge builds it for x64 only, so other machines emulate it, with its own C library.
+mongodb=${XDG_CACHE_HOME:-$HOME/.cache}/spillway/mongodb-8.0
+if [ ! -x "$mongodb/bin/mongod" ] && command -v micromamba >/dev/null; then
+  echo "Installing MongoDB from conda-forge, for the tests, in $mongodb"
+  rm -rf "$mongodb"
+  CONDA_OVERRIDE_GLIBC=2.36 micromamba create -q -y -p "$mongodb" --platform linux-64 \
+    --override-channels -c conda-forge mongodb=8.0 sysroot_linux-64=2.28
+fi
 
 [ ${#missing[@]} -gt 0 ] || exit 0
 if ! command -v apt-get >/dev/null; then

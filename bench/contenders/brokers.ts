@@ -15,7 +15,7 @@ export interface Broker<T> {
 
 /** As long as one of Spillway's, for the brokers that are sent ids. */
 let lastId = 0;
-const nextId = (): string => `m${String(++lastId).padStart(25, '0')}`;
+export const nextId = (): string => `m${String(++lastId).padStart(25, '0')}`;
 
 export async function listDestination(url: string): Promise<Destination> {
   return (await import('spillway/redis')).redisList({ url, key: KEY, command: 'RPUSH' });

@@ -5,7 +5,8 @@ import { WIDE_ROWS } from '../rows/wide.js';
 import type { Figures, Metric } from './figures.js';
 import { type Context, scaled } from './row.js';
 
-export interface Order extends Pick<Context, 'scale' | 'folder' | 'redisUrl' | 'rabbitUrl'> {
+export interface Order
+  extends Pick<Context, 'scale' | 'folder' | 'redisUrl' | 'rabbitUrl' | 'postgresUrl' | 'mongodbUrl'> {
   isWide: boolean;
   rowId: string;
   contenderIndex: number;

@@ -2,7 +2,7 @@
 import type { Figures } from './figures.js';
 import type { Target } from './targets.js';
 
-export type Need = 'redis' | 'rabbitmq' | 'sqlite' | 'wrk' | 'slow-sync';
+export type Need = 'redis' | 'rabbitmq' | 'postgres' | 'mongodb' | 'sqlite' | 'wrk' | 'slow-sync';
 
 export interface Context {
   /** The contender's `count`, scaled. */
@@ -12,6 +12,8 @@ export interface Context {
   readonly folder: string;
   readonly redisUrl: string;
   readonly rabbitUrl: string;
+  readonly postgresUrl: string;
+  readonly mongodbUrl: string;
   /** Points for a chart, as seconds and a value. */
   readonly series: [number, number][];
   /** Runs after the last round, latest first. */

@@ -1,6 +1,8 @@
 /** The servers and programs that contenders need, each made ready when first asked for. */
 import { execFileSync, spawnSync } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
+import { type MongodbServer, startMongodb } from '../../test/support/mongodb.js';
+import { type PostgresServer, startPostgres } from '../../test/support/postgres.js';
 import { type RabbitServer, startRabbit } from '../../test/support/rabbitmq.js';
 import { type RedisServer, startRedis } from '../../test/support/redis.js';
 import type { Need } from './row.js';
@@ -14,6 +16,8 @@ export const SLOW_SYNC =
 const PROGRAMS: Partial<Record<Need, string>> = {
   redis: 'redis-server',
   rabbitmq: '/usr/lib/rabbitmq/bin/rabbitmq-server',
+  // Debian's folder of servers, which has the package's name.
+  postgres: '/usr/lib/postgresql',
   wrk: 'wrk',
   'slow-sync': 'strace',
 };
@@ -38,6 +42,8 @@ export function install(needs: ReadonlySet<Need>): void {
 export class Brokers {
   #redis: RedisServer | undefined;
   #rabbit: RabbitServer | undefined;
+  #postgres: PostgresServer | undefined;
+  #mongodb: MongodbServer | undefined;
 
   /** Notes each broker's version in `versions`. */
   async start(needs: ReadonlySet<Need>, versions: Record<string, string>): Promise<void> {
@@ -50,13 +56,32 @@ export class Brokers {
       versions.RabbitMQ = (await this.#rabbit.channel()).connection.serverProperties.version;
       await this.#rabbit.closeClients();
     }
+    if (needs.has('postgres')) {
+      this.#postgres = await startPostgres();
+      const [shown] = await this.#postgres.query<{ server_version: string }>('SHOW server_version');
+      versions.PostgreSQL = shown.server_version.split(' ')[0];
+    }
+    if (needs.has('mongodb')) {
+      this.#mongodb = await startMongodb();
+      versions.MongoDB = (await this.#mongodb.client.db().admin().serverInfo()).version;
+    }
   }
 
-  get urls(): { redisUrl: string; rabbitUrl: string } {
-    return { redisUrl: this.#redis?.url ?? '', rabbitUrl: this.#rabbit?.url ?? '' };
+  get urls(): { redisUrl: string; rabbitUrl: string; postgresUrl: string; mongodbUrl: string } {
+    return {
+      redisUrl: this.#redis?.url ?? '',
+      rabbitUrl: this.#rabbit?.url ?? '',
+      postgresUrl: this.#postgres?.url ?? '',
+      mongodbUrl: this.#mongodb?.url ?? '',
+    };
   }
 
   async dispose(): Promise<void> {
-    await Promise.all([this.#redis?.dispose(), this.#rabbit?.dispose()]);
+    await Promise.all([
+      this.#redis?.dispose(),
+      this.#rabbit?.dispose(),
+      this.#postgres?.dispose(),
+      this.#mongodb?.dispose(),
+    ]);
   }
 }

@@ -10,7 +10,7 @@ import { checkHeld, type Holder, inBatches, listOf, sms } from '../harness/messa
 import { aiming, type Contender, type Row } from '../harness/row.js';
 import { beatenBy, type Target, under } from '../harness/targets.js';
 
-const ONCE = 'once only, through kills and lost replies';
+export const ONCE = 'once only, through kills and lost replies';
 const AT_LEAST_ONCE = 'at least once, through kills';
 const FROM_MEMORY = 'a kill loses what is unsent; a retry can repeat';
 const RESPONSIVE = under('loopP99', 10);
@@ -24,7 +24,7 @@ async function timeDrain(holder: Holder, count: number, drain: () => Promise<unk
   return { ...figures, loopP99: delays.percentile(99) / 1e6 };
 }
 
-function forwarded<T>(broker: Broker<T>, guarantee: string, count: number, ...targets: Target[]): Contender {
+export function forwarded<T>(broker: Broker<T>, guarantee: string, count: number, ...targets: Target[]): Contender {
   return {
     name: 'Spillway `forward`',
     guarantee,
@@ -45,7 +45,7 @@ function forwarded<T>(broker: Broker<T>, guarantee: string, count: number, ...ta
   };
 }
 
-function direct<T>(broker: Broker<T>, batchSize: number, count: number): Contender {
+export function direct<T>(broker: Broker<T>, batchSize: number, count: number): Contender {
   return {
     name: `${broker.directName} of ${batchSize.toLocaleString('en-US')}`,
     guarantee: FROM_MEMORY,
@@ -96,7 +96,7 @@ const throughOutage: Contender = {
   },
 };
 
-function drainRow(id: string, broker: string, ours: Contender, peer: Contender, ratio: number): Row {
+export function drainRow(id: string, broker: string, ours: Contender, peer: Contender, ratio: number): Row {
   return { id: `drain-${id}`, title: `Backlog to ${broker}`, contenders: [ours, aiming(peer, beatenBy(ratio))] };
 }
 

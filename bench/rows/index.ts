@@ -1,9 +1,18 @@
 import type { Row } from '../harness/row.js';
 import { DRAIN_ROWS } from './drain.js';
+import { DATABASE_ROWS } from './drain-databases.js';
 import { FOOTPRINT_ROWS } from './footprint.js';
 import { HTTP_ROW } from './http.js';
 import { JOB_ROWS } from './jobs.js';
 import { PUSH_ROWS } from './push.js';
 import { RING_ROW } from './ring.js';
 
-export const ROWS: readonly Row[] = [...PUSH_ROWS, RING_ROW, HTTP_ROW, ...DRAIN_ROWS, ...JOB_ROWS, ...FOOTPRINT_ROWS];
+export const ROWS: readonly Row[] = [
+  ...PUSH_ROWS,
+  RING_ROW,
+  HTTP_ROW,
+  ...DRAIN_ROWS,
+  ...DATABASE_ROWS,
+  ...JOB_ROWS,
+  ...FOOTPRINT_ROWS,
+];

@@ -1,0 +1,117 @@
+/** The Kafka destination. It loads no client: the user's function makes the producer. */
+import { addAbortListener } from 'node:events';
+import type { Message } from '../../base/message.js';
+import { callable, checkOptions, invalidOption, required, rule } from '../../base/options.js';
+import { Connector } from '../connector.js';
+import { type Destination, RejectedError } from '../contract.js';
+import { prepareEach } from '../prepare.js';
+import { forOneTry } from './one-try.js';
+import { type KafkaRecord, type RecordOptions, sizeOf, toRecord } from './record.js';
+import { refusalOf, toSendError } from './send-error.js';
+
+export type { KafkaRecord };
+
+/** What is used of a KafkaJS producer. */
+export interface KafkaProducer {
+  connect(): Promise<unknown>;
+  send(request: { topic: string; acks: number; messages: KafkaRecord[] }): Promise<unknown>;
+  disconnect(): Promise<unknown>;
+}
+
+export interface KafkaProducerSettings {
+  /** False: a mistyped topic must not become a new one that nobody reads. */
+  allowAutoTopicCreation: boolean;
+  /** No retries: the forwarder does those. */
+  retry: { retries: number };
+}
+
+export interface KafkaOptions<T = unknown> extends RecordOptions<T> {
+  /** Makes a new producer, for each connection: `(settings) => client.producer(settings)`. */
+  producer(settings: KafkaProducerSettings): KafkaProducer | Promise<KafkaProducer>;
+  topic: string;
+}
+
+/** KafkaJS takes quadratic time to deal records out to partitions. */
+const BATCH_SIZE = 1000;
+/** Half of what a broker takes by default from one request for one partition. */
+const REQUEST_BYTES = 2 ** 19;
+const ALL_REPLICAS = -1;
+/** A producer's sockets cannot be unreferenced, so they are closed after this long without use. */
+const IDLE_MS = 5000;
+
+const RULES = {
+  producer: required(callable),
+  topic: required(
+    rule('1 to 249 letters, digits or . _ -', (value) => typeof value === 'string' && /^[\w.-]{1,249}$/.test(value)),
+  ),
+  key: callable,
+  encode: callable,
+};
+
+/** Produces a record for each message, at least once. */
+export function kafka<T = unknown>(given: KafkaOptions<T>): Destination<T> {
+  checkOptions('kafka', given, RULES);
+  const options = { ...given };
+  const made = new WeakSet<KafkaProducer>();
+  let requestBytes = REQUEST_BYTES;
+
+  const connector = new Connector({
+    call: 'kafka',
+    connection: () => options.producer({ allowAutoTopicCreation: false, retry: { retries: 0 } }),
+    toAddress(producer: KafkaProducer) {
+      if (![producer?.connect, producer?.send, producer?.disconnect].every(callable.accepts) || made.has(producer)) {
+        throw invalidOption('kafka: producer must return a new producer each time, with connect, send and disconnect.');
+      }
+      made.add(producer);
+      return producer;
+    },
+    async connect(producer, lifetime) {
+      const disconnect = async (): Promise<unknown> => producer.disconnect();
+      const letGo = (): void => void (lifetime.signal.aborted && disconnect().catch(() => {}));
+      addAbortListener(lifetime.signal, letGo);
+      // Again after each call: the client's own retries reconnect a producer that was told to disconnect.
+      await producer.connect().finally(letGo);
+      return {
+        send: (messages: KafkaRecord[]) =>
+          producer.send({ topic: options.topic, acks: ALL_REPLICAS, messages: forOneTry(messages) }).finally(letGo),
+      };
+    },
+    onIdle: () => IDLE_MS,
+  });
+
+  return connector.guard({
+    batchSize: BATCH_SIZE,
+
+    async send(messages, context) {
+      const records: KafkaRecord[] = [];
+      prepareEach(messages, (message) => records.push(toRecord(message, options)));
+      for (let start = 0; start < records.length; ) {
+        let end = start + 1;
+        let sizeBytes = sizeOf(records[start]);
+        for (; end < records.length; end++) {
+          const nextBytes = sizeBytes + sizeOf(records[end]);
+          if (nextBytes > requestBytes) break;
+          sizeBytes = nextBytes;
+        }
+        try {
+          // Any failure, a refusal too, ends the producer: an idempotent one may acknowledge its next batch unstored.
+          await connector.use(context.signal, (producer) => producer.send(records.slice(start, end)));
+        } catch (error) {
+          const refusal = refusalOf(error);
+          if (!refusal) throw toSendError(error);
+          if (end - start === 1) throw new RejectedError([messages[start].id], refusal.reason);
+          if (!refusal.isSize) throw new RejectedError([], refusal.reason);
+          // Kept for later batches, since the partitions that took their share of a refused request get it again.
+          requestBytes = sizeBytes / 2;
+          continue;
+        }
+        if (end < records.length) context.confirm(idsOf(messages.slice(start, end)));
+        start = end;
+      }
+    },
+  });
+}
+
+function idsOf(messages: readonly Message[]): string[] {
+  return messages.map(({ id }) => id);
+}

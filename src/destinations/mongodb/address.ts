@@ -1,0 +1,48 @@
+/** Where the server is, checked so that no wish for TLS yields a plain connection and no error quotes the URL. */
+import { unescape as percentDecode } from 'node:querystring';
+import { MongoClient, type MongoClientOptions } from 'mongodb';
+import { kindOf, messageOf } from '../../base/errors.js';
+import { checkValue, invalidOption, object } from '../../base/options.js';
+
+export interface Address {
+  readonly url: string;
+  readonly options: MongoClientOptions;
+  readonly database: string;
+  /** Only so that it is hidden: a URL with several hosts is none to `URL`. */
+  readonly password: string;
+}
+
+const URL_PARTS = /^mongodb(?:\+srv)?:\/\/(?:[^:@/]*(?::([^@/]*))?@)?[^@/?]+(?:\/([^@?]*))?(?:\?(.*))?$/s;
+/** The driver reads these and then connects without TLS, unless `tls` is set too. */
+const NEEDS_TLS = /^(tls.+|ca|cert|key|pfx|crl|passphrase|secureContext|servername|checkServerIdentity)$/i;
+/** The driver would wait 30 seconds, which is the forwarder's whole deadline. */
+const SELECTION_TIMEOUT_MS = 3000;
+
+export function toAddress(url: string, given: MongoClientOptions, database: string | undefined): Address {
+  checkValue('mongodb', 'connection', given, object);
+  const [isValid, password = '', path = '', query = ''] = URL_PARTS.exec(url) ?? [];
+  if (!isValid)
+    throw invalidOption('mongodb: url must be like mongodb://user:password@host/database, percent-encoded.');
+  if (!database && !path) throw invalidOption('mongodb: name the database, in url or as database.');
+
+  const own = Object.entries(given).filter(([, value]) => value !== undefined);
+  const settings = [...new URLSearchParams(query), ...own];
+  const has = (pattern: RegExp): boolean => settings.some(([name]) => pattern.test(name));
+  const options: MongoClientOptions = Object.fromEntries(own);
+  const wishes = settings.filter(([name]) => /^(tls|ssl)$/i.test(name)).map(([, value]) => String(value));
+  if (has(NEEDS_TLS) || wishes.some((wish) => wish !== 'false')) {
+    if (wishes.some((wish) => wish !== 'true')) {
+      throw invalidOption('mongodb: some settings ask for TLS, so tls and ssl must be true or absent.');
+    }
+    options.tls = true;
+  }
+  if (!has(/^serverSelectionTimeoutMS$/i)) options.serverSelectionTimeoutMS = SELECTION_TIMEOUT_MS;
+  try {
+    // It connects only when used.
+    new MongoClient(url, options);
+  } catch (error) {
+    const unknown = /^options? [\w, ]+ (is|are) not supported$/.exec(messageOf(error))?.[0];
+    throw invalidOption(`mongodb: the driver refuses url or connection: ${unknown ?? kindOf(error)}.`);
+  }
+  return { url, options, database: database ?? percentDecode(path), password: percentDecode(password) };
+}

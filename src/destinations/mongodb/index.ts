@@ -1,0 +1,95 @@
+/** The MongoDB destination. */
+import type { MongoClientOptions } from 'mongodb';
+import type { Message } from '../../base/message.js';
+import { callable, checkOptions, either, object, required, rule, text } from '../../base/options.js';
+import { Connector } from '../connector.js';
+import type { Destination } from '../contract.js';
+import { prepareEach } from '../prepare.js';
+import { type Address, toAddress } from './address.js';
+import { type Entry, toEntry } from './document.js';
+import { insertById, insertOnce } from './insert.js';
+import { connectLink, type Link } from './link.js';
+import { toSendError } from './send-error.js';
+
+export interface MongodbOptions<T = unknown> {
+  /** `mongodb://user:password@host:27017/database`, or `mongodb+srv://…`. */
+  url: string;
+  /** The driver's options. A function is called for each connection. */
+  connection?: MongoClientOptions | (() => MongoClientOptions | Promise<MongoClientOptions>);
+  /** Default: the one in `url`. */
+  database?: string;
+  collection: string;
+  /** Default: `{ timestamp, message }`. Unless it has an `_id`, it gets the message's id as that. */
+  document?(message: Message<T>): object;
+}
+
+const BATCH_SIZE = 4000;
+/** The driver's sockets cannot be unreferenced, so they are closed after this long without use. */
+const IDLE_MS = 5000;
+
+const RULES = {
+  url: required(text),
+  connection: either(object, callable),
+  database: text,
+  collection: required(
+    rule('a name without $ or NUL', (value) => text.accepts(value) && !/[$\0]/.test(value as string)),
+  ),
+  document: callable,
+};
+
+/** Inserts a document for each message: once on a replica set, and otherwise at least once under the same `_id`. */
+export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T> {
+  checkOptions('mongodb', options, RULES);
+  const { url, connection = {}, database, collection, document } = options;
+  const prepared = new WeakMap<readonly Message<T>[], Entry[]>();
+  const connector = new Connector<MongoClientOptions, Address, Link>({
+    call: 'mongodb',
+    url,
+    connection,
+    toAddress: (given) => toAddress(url, given, database),
+    connect: (address, { signal }) => connectLink(address, collection, signal),
+    onIdle: () => IDLE_MS,
+  });
+
+  function entriesOf(messages: readonly Message<T>[]): Entry[] {
+    const entries: Entry[] = [];
+    prepareEach(messages, (message) => entries.push(toEntry(message, document)));
+    return entries;
+  }
+
+  return connector.guard({
+    onceOnly: true,
+    batchSize: BATCH_SIZE,
+
+    prepare: (messages) => void prepared.set(messages, entriesOf(messages)),
+
+    async send(messages, { signal, batch }) {
+      const entries = prepared.get(messages) ?? entriesOf(messages);
+      let nothingSent = true;
+      const insert = (link: Link, lifetime: AbortSignal): Promise<void> => {
+        // Once the connection has ended, the forwarder may have been told that nothing was sent.
+        const onSend = (): void => {
+          lifetime.throwIfAborted();
+          nothingSent = false;
+        };
+        lifetime.throwIfAborted();
+        if (link.marks) return insertOnce(link, link.marks, entries, batch, onSend);
+        onSend();
+        return insertById(link, entries);
+      };
+      try {
+        await connector.use(signal, (link, lifetime) => link.turns.take(async () => insert(link, lifetime)));
+      } catch (error) {
+        throw toSendError(error, nothingSent);
+      }
+    },
+
+    async depth({ signal }) {
+      try {
+        return await connector.use(signal, (link) => link.collection.estimatedDocumentCount());
+      } catch (error) {
+        throw toSendError(error, true);
+      }
+    },
+  });
+}

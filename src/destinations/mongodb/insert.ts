@@ -1,0 +1,115 @@
+/** The two ways to insert a batch: in a transaction with its mark, or, on a server that has none, by `_id` alone. */
+import type { Collection, Document, MongoBulkWriteError, WriteError } from 'mongodb';
+import { RejectedError, type SendContext } from '../contract.js';
+import { SEARCH_MS } from '../database.js';
+import type { Entry } from './document.js';
+import { type Link, type Mark, WRITE_CONCERN } from './link.js';
+import { DUPLICATE_KEY, faultsIn, reasonOf } from './send-error.js';
+
+const TRANSACTION = { writeConcern: WRITE_CONCERN, readConcern: 'local', readPreference: 'primary' } as const;
+/** A transaction ends at its first refusal, so a search for more sends few documents at a time. */
+const SEARCH_COUNT = 50;
+
+const documentsOf = (entries: readonly Entry[]) => entries.map(({ document }) => document as { _id: string });
+
+export async function insertById(link: Link, entries: readonly Entry[]): Promise<void> {
+  try {
+    await link.collection.insertMany(documentsOf(entries), { ordered: false });
+  } catch (error) {
+    const faults = faultsIn(error);
+    if (faults.length === 0 || (error as MongoBulkWriteError).insertedCount + faults.length < entries.length)
+      throw error;
+    const repeats = await repeatsAmong(link, entries, faults);
+    const refused = faults.filter(({ index }) => !repeats.has(entries[index].id));
+    if (refused.length === 0) return;
+    const reasons = new Map(refused.map((fault) => [entries[fault.index].id, reasonOf(fault)]));
+    const delivered = entries.map(({ id }) => id).filter((id) => !reasons.has(id));
+    throw new RejectedError([...reasons.keys()], reasons, { delivered });
+  }
+}
+
+/** `onCommit` is called at the point from which the batch may have been stored. */
+export async function insertOnce(
+  link: Link,
+  marks: Collection<Mark>,
+  entries: readonly Entry[],
+  { epoch, number }: SendContext['batch'],
+  onCommit: () => void,
+): Promise<void> {
+  const { session } = link;
+  const _id = { collection: link.collection.collectionName, epoch };
+  if (link.turns.isNew(epoch)) await takeOver(link, marks, _id);
+  for (let left = entries; ; ) {
+    session.startTransaction(TRANSACTION);
+    // A write even for a repeat, so that the commit waits until a majority has the earlier one.
+    const update = {
+      $max: { number },
+      $currentDate: { usedAt: true },
+      $set: { session: session.id as Document },
+    } as const;
+    const before = await marks.findOneAndUpdate({ _id }, update, { upsert: true, session });
+    const fault = (before?.number ?? -1) < number ? await firstFault(link, left) : undefined;
+    if (!fault) break;
+    await session.abortTransaction();
+    const repeats = await repeatsAmong(link, left, [fault]);
+    if (repeats.size === 0) throw await rejectionFrom(link, left, fault);
+    left = left.filter(({ id }) => !repeats.has(id));
+  }
+  onCommit();
+  await session.commitTransaction();
+}
+
+/** A transaction outlives its connection by a minute, and holds the mark. So the mark says whose session to end. */
+async function takeOver({ client, session }: Link, marks: Collection<Mark>, _id: Mark['_id']): Promise<void> {
+  const last = await marks.findOne({ _id });
+  if (last) await client.db('admin').command({ killSessions: [last.session] });
+  const update = { $currentDate: { usedAt: true }, $set: { session: session.id as Document } } as const;
+  await marks.updateOne({ _id }, update, { upsert: true });
+}
+
+async function firstFault({ collection, session }: Link, entries: readonly Entry[]): Promise<WriteError | undefined> {
+  try {
+    if (entries.length > 0) await collection.insertMany(documentsOf(entries), { session });
+    return undefined;
+  } catch (error) {
+    const [fault] = faultsIn(error);
+    if (!fault) throw error;
+    return fault;
+  }
+}
+
+/** Looks for more culprits behind the first, in transactions that it aborts, so that each does not cost a whole batch. */
+async function rejectionFrom(link: Link, entries: readonly Entry[], first: WriteError): Promise<RejectedError> {
+  const reasons = new Map([[entries[first.index].id, reasonOf(first)]]);
+  const deadlineMs = performance.now() + SEARCH_MS;
+  for (let start = first.index + 1; start < entries.length && performance.now() < deadlineMs; ) {
+    link.session.startTransaction(TRANSACTION);
+    const fault = await firstFault(link, entries.slice(start, start + SEARCH_COUNT));
+    await link.session.abortTransaction();
+    if (fault) reasons.set(entries[start + fault.index].id, reasonOf(fault));
+    start += fault ? fault.index + 1 : SEARCH_COUNT;
+  }
+  return new RejectedError([...reasons.keys()], reasons, { nothingSent: true });
+}
+
+/** The messages that are stored already, under their own ids. A taken key may be another index's, or the user's `_id`. */
+async function repeatsAmong(
+  link: Link,
+  entries: readonly Entry[],
+  faults: readonly WriteError[],
+): Promise<Set<string>> {
+  const hasOwnId = ({ id, document }: Entry): boolean => document._id === id;
+  const ids = entries.filter(hasOwnId).map(({ id }) => id);
+  const refused = faults.filter(
+    ({ code, errmsg }) => code === DUPLICATE_KEY && /^[^{]* index: _id_ /.test(errmsg ?? ''),
+  );
+  // These count even if a consumer has deleted them since.
+  const repeats = new Set(
+    refused
+      .map(({ index }) => entries[index])
+      .filter(hasOwnId)
+      .map(({ id }) => id),
+  );
+  const stored = await link.collection.find({ _id: { $in: ids } }, { projection: { _id: 1 } }).toArray();
+  return new Set([...repeats, ...stored.map(({ _id }) => _id)]);
+}

@@ -1,0 +1,51 @@
+/** The slow way to apply a batch, for when one statement has failed: PostgreSQL does not say which row it refused. */
+import type { Client } from 'pg';
+import { RejectedError } from '../contract.js';
+import { SEARCH_MS } from '../database.js';
+import { type Cell, toArrayParameter } from './cells.js';
+import { describe, isRowFault, isTimeout } from './send-error.js';
+import type { Table } from './table.js';
+
+export interface Rows {
+  readonly ids: readonly string[];
+  readonly columns: readonly string[];
+  /** A list for each column. */
+  readonly cells: readonly (readonly Cell[])[];
+}
+
+/** If the network drops the connection unseen, the server must still let go of the mark. */
+const BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET CONSTRAINTS ALL IMMEDIATE";
+
+/** Inserts ever smaller parts in one transaction. It commits if every row went in, and otherwise names the refused. */
+export async function insertInParts(client: Client, table: Table, rows: Rows, mark: unknown[]): Promise<void> {
+  const insert = (start: number, end: number): Promise<unknown> =>
+    client.query(
+      table.insert,
+      table.types.map((type, index) => toArrayParameter(rows.cells[index].slice(start, end), type)),
+    );
+  await client.query(BEGIN);
+  const isApplied = (await client.query(table.mark, mark)).rowCount === 0;
+  // What fails with no rows is the fault of none.
+  if (!isApplied) await insert(0, 0);
+  await client.query('SAVEPOINT part');
+
+  const reasons = new Map<string, string>();
+  const deadlineMs = performance.now() + SEARCH_MS;
+  const parts = isApplied ? [] : [[0, rows.ids.length]];
+  for (let part = parts.pop(); part && (reasons.size === 0 || performance.now() < deadlineMs); part = parts.pop()) {
+    const [start, end] = part;
+    try {
+      await insert(start, end);
+      await client.query('RELEASE part; SAVEPOINT part');
+    } catch (error) {
+      const isOneRow = end - start === 1;
+      if (!isRowFault(error, rows.columns) && (isOneRow || !isTimeout(error))) throw error;
+      await client.query('ROLLBACK TO part');
+      const middle = (start + end) >>> 1;
+      if (isOneRow) reasons.set(rows.ids[start], `PostgreSQL refused the row: ${describe(error)}.`);
+      else parts.push([middle, end], [start, middle]);
+    }
+  }
+  await client.query(reasons.size === 0 ? 'COMMIT' : 'ROLLBACK');
+  if (reasons.size > 0) throw new RejectedError([...reasons.keys()], reasons, { nothingSent: true });
+}

@@ -1,0 +1,232 @@
+/** One file, so that each server starts once: under emulation that is slow. */
+import { mongodb } from 'spillway/mongodb';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { batchesTo } from '../support/batches.js';
+import { conforms } from '../support/conformance.js';
+import { idsOf, message, numbered } from '../support/hand-made.js';
+import { MONGODB_MISSING } from '../support/mongod.js';
+import { startMongodb } from '../support/mongodb.js';
+import { startProxy } from '../support/proxy.js';
+import { run } from '../support/run.js';
+import { startScript } from '../support/script.js';
+import { openStore, range } from '../support/store.js';
+
+const [replicaSet, lone] = MONGODB_MISSING
+  ? []
+  : await Promise.all([startMongodb(), startMongodb({ replicaSet: false })]);
+afterAll(() => Promise.all([replicaSet?.dispose(), lone?.dispose()]));
+const withServer = (title, tests) =>
+  MONGODB_MISSING ? test.skip(`${title} (${MONGODB_MISSING})`) : describe(title, tests);
+
+let made = 0;
+async function collectionOn(server, settings?) {
+  const collection = `jobs${++made}`;
+  const database = server.client.db('app');
+  if (settings) await database.createCollection(collection, settings);
+  const stored = database.collection(collection);
+  return {
+    collection,
+    stored,
+    read: async () => (await stored.find().toArray()).map(({ message }) => message),
+    to: (options = {}, epoch?) => batchesTo(mongodb({ url: server.url, collection, ...options }), epoch),
+  };
+}
+
+async function proxyTo(server) {
+  const proxy = await startProxy(server.port);
+  onTestFinished(() => proxy.close());
+  return Object.assign(proxy, { url: server.urlAt(proxy.port) });
+}
+
+const nested = (depth) => range(depth).reduce((inner) => ({ inner }), 1);
+
+withServer('on a replica set', () => {
+  conforms('mongodb', {
+    module: 'spillway/mongodb',
+    exportName: 'mongodb',
+    poison: { poison: true },
+    async target() {
+      const { collection, read } = await collectionOn(replicaSet, {
+        validator: { 'message.poison': { $exists: false } },
+      });
+      const urlAt = ({ port, wrongPassword = replicaSet.password }) => replicaSet.urlAt(port, `app:${wrongPassword}`);
+      return { port: replicaSet.port, options: (address) => ({ url: urlAt(address), collection }), read };
+    },
+  });
+
+  test('a PHP consumer that deletes documents gets each message once and in order, through a lost commit', async () => {
+    const { collection, stored } = await collectionOn(replicaSet);
+    const proxy = await proxyTo(replicaSet);
+    const consume = async () => {
+      const { stdout, stderr } = await run('php', ['test/mongodb/consumer.php', replicaSet.url, collection]);
+      expect(stderr).toBe('');
+      return stdout
+        .split('\n')
+        .filter(Boolean)
+        .map((line) => JSON.parse(line));
+    };
+    const { store } = await openStore();
+    const queue = store.queue('q');
+    const values = range(40).map((n) => ({ n, text: 'é😀', $set: { 'a.b': [n] } }));
+    proxy.cutReplyTo((chunk) => chunk.includes('commitTransaction'));
+    queue.pushMany(values.slice(0, 20));
+    queue.forward(mongodb({ url: proxy.url, collection }));
+    await expect.poll(() => stored.countDocuments()).toBe(20);
+    const first = await consume();
+    proxy.restore();
+    queue.pushMany(values.slice(20));
+    await queue.onEmpty();
+    expect([...first, ...(await consume())]).toEqual(values);
+  });
+
+  test('a transaction that was left open does not hold up the next process', async () => {
+    const { to, read } = await collectionOn(replicaSet);
+    const proxy = await proxyTo(replicaSet);
+    const batch = numbered(0, 3);
+    proxy.cutReplyTo((chunk) => {
+      if (chunk.includes('documents')) proxy.stall();
+      return false;
+    });
+    const giveUp = new AbortController();
+    const failed = to({ url: proxy.url }, 'ab').fail(batch, 1, { signal: giveUp.signal });
+    const status = () => replicaSet.client.db('admin').command({ serverStatus: 1 });
+    await expect.poll(async () => (await status()).transactions.currentInactive).toBe(1);
+    await to({}, 'ab').send(batch, 1, { signal: AbortSignal.timeout(15_000) });
+    giveUp.abort();
+    expect(await failed).toMatchObject({ code: 'ERR_UNREACHABLE', nothingSent: true });
+    expect(await read()).toEqual([0, 1, 2]);
+  });
+
+  test('the marks expire after 90 days', async () => {
+    const { send, epoch } = (await collectionOn(replicaSet)).to();
+    await send(numbered(0, 1));
+    const marks = replicaSet.client.db('app').collection('spillway_marks');
+    expect(await marks.findOne({ '_id.epoch': epoch })).toMatchObject({ number: 1, usedAt: expect.any(Date) });
+    expect(await marks.indexes()).toContainEqual(
+      expect.objectContaining({ key: { usedAt: 1 }, expireAfterSeconds: 7_776_000 }),
+    );
+  });
+
+  test('a write concern that is not met leaves the batch in doubt, whatever the URL says', async () => {
+    const { to, read } = await collectionOn(replicaSet);
+    const { send, fail } = to({ url: `${replicaSet.url}&w=0` });
+    const batch = numbered(0, 2);
+    const data = { failCommands: ['commitTransaction'], writeConcernError: { code: 100, errmsg: 'too few nodes' } };
+    await replicaSet.client.db('admin').command({ configureFailPoint: 'failCommand', mode: { times: 1 }, data });
+    expect(await fail(batch, 1)).toMatchObject({ code: 'ERR_BLOCKED', nothingSent: false });
+    await send(batch, 1);
+    expect(await read()).toEqual([0, 1]);
+  });
+});
+
+for (const [title, server] of Object.entries({ 'a replica set': replicaSet, 'a lone server': lone })) {
+  withServer(`${title} and awkward documents`, () => {
+    test('each that is refused is a dead letter that quotes nothing, and the rest arrive once', async () => {
+      const { collection, stored, read } = await collectionOn(server, {
+        validator: { 'message.bad': { $exists: false } },
+      });
+      await stored.createIndex({ 'message.key': 1 }, { unique: true, sparse: true });
+      await stored.createIndex({ 'message.place': '2dsphere' });
+      const { store } = await openStore();
+      const queue = store.queue('q');
+      const good = [{ key: 'private' }, nested(179), ...range(60)];
+      const bad = [
+        { bad: 'private' },
+        { key: 'private' },
+        { place: { type: 'private' } },
+        nested(180),
+        { 'private\0': 1 },
+        'private\ud800',
+        { _bsontype: 'private' },
+      ];
+      queue.pushMany(good.slice(0, 30));
+      const ids = bad.map((value) => queue.push(value));
+      queue.pushMany(good.slice(30));
+      queue.forward(mongodb({ url: server.url, collection }));
+      await queue.onEmpty();
+      const dead = await queue.deadLetters();
+      expect(idsOf(dead).sort()).toEqual(ids);
+      expect(JSON.stringify(dead.map(({ error }) => error))).not.toContain('private');
+      expect(await read()).toEqual(good);
+    });
+
+    test("a message that is there already is no fault, but the user's own _id may be taken", async () => {
+      const { to, read, stored } = await collectionOn(server);
+      await stored.createIndex({ message: 1 }, { unique: true });
+      const batch = numbered(0, 6);
+      await to().send([batch[1], batch[4]]);
+      await to().send(batch);
+      expect((await read()).sort()).toEqual(range(6));
+      const other = message(9);
+      const error = await to({ document: () => ({ _id: batch[0].id }) }).fail([other]);
+      expect(error).toMatchObject({ code: 'ERR_REJECTED', ids: [other.id] });
+    });
+  });
+}
+
+withServer('any server', () => {
+  test('values that the driver would alter or cannot send are named, and undefined is left out', async () => {
+    const { to, stored, collection } = await collectionOn(lone);
+    const { send, fail } = to({ document: ({ data }) => ({ value: data, absent: undefined }) });
+    const of = (data) => message(0, { data });
+    const bad = [2n ** 63n, new Date(Number.NaN), new Set([1]), 'x'.repeat(2 ** 24)].map(of);
+    const good = of('x'.repeat(2 ** 23));
+    expect(await fail([good, ...bad])).toMatchObject({ code: 'ERR_REJECTED', ids: idsOf(bad) });
+    await send([good]);
+    expect(Object.keys(await stored.findOne())).toEqual(['_id', 'value']);
+    const destination = mongodb({ url: lone.url, collection });
+    onTestFinished(() => destination.close());
+    expect(await destination.depth({ signal: new AbortController().signal })).toBe(1);
+  });
+
+  test('a time series, which would take repeats, blocks', async () => {
+    const { to } = await collectionOn(lone, { timeseries: { timeField: 'timestamp' } });
+    expect(await to().fail(numbered(0, 1))).toMatchObject({
+      code: 'ERR_BLOCKED',
+      message: expect.stringContaining('timeseries'),
+    });
+  });
+
+  test('a certificate alone asks for TLS, and one that nobody vouches for blocks', async () => {
+    const { to, read } = await collectionOn(lone);
+    const proxy = await proxyTo(lone);
+    let sent = '';
+    proxy.cutReplyTo((chunk) => {
+      sent += chunk;
+      return false;
+    });
+    await to({ url: `${proxy.url}&tlsCAFile=${lone.certificates.caFile}` }).send([message(1)]);
+    await to({ url: proxy.url, connection: { ca: lone.certificates.ca } }).send([message(2)]);
+    expect(await read()).toEqual([1, 2]);
+    expect(sent).not.toContain('timestamp');
+    const error = await to({ url: `${lone.url}&tls=true&serverSelectionTimeoutMS=1500` }).fail([message(3)]);
+    expect(error).toMatchObject({ code: 'ERR_BLOCKED', message: expect.stringContaining('certificate') });
+  });
+
+  test('a process ends by itself, although the server has gone silent', async () => {
+    const { collection } = await collectionOn(replicaSet);
+    const proxy = await proxyTo(replicaSet);
+    const source = `
+      import { mongodb } from 'spillway/mongodb';
+      const context = { signal: new AbortController().signal, batch: { epoch: 'cd', number: 1 } };
+      await mongodb(JSON.parse(process.env.INPUT)).send([{ id: 'm', dueAt: 0, data: 1 }], context);
+      console.log('sent');`;
+    const script = startScript(source, { url: proxy.url, collection });
+    await script.printed('sent');
+    proxy.stall();
+    expect([await script.ended, script.stderr]).toEqual([{ code: 0, signal: null }, '']);
+  });
+});
+
+test.each([
+  { url: 'mongodb://app:s3cret@db' },
+  { url: 'mongodb://app:s3cret/@db/app' },
+  { url: 'mongodb://app:s3cret%@db/app' },
+  { url: 'mongodb://app:s3cret@a,b/app?sslmode=require' },
+  { url: 'mongodb://app:s3cret@db/app?tls=true', connection: { tls: false } },
+  { url: 'mongodb://app:s3cret@db/app?ssl=false', connection: { ca: 'text' } },
+  { url: 'mongodb://app:s3cret@db/app', connection: { tls: { ca: 'text' } } },
+])('settings that are unclear are refused, without quoting the password (%#)', (options) => {
+  const error = expect.objectContaining({ code: 'ERR_INVALID_OPTION', message: expect.not.stringContaining('s3cret') });
+  expect(() => mongodb({ collection: 'jobs', ...options })).toThrow(error);
+});

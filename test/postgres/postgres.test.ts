@@ -1,0 +1,305 @@
+import pg from 'pg';
+import { postgres } from 'spillway/postgres';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { batchesTo } from '../support/batches.js';
+import { idsOf, message, numbered } from '../support/hand-made.js';
+import { startPostgres } from '../support/postgres.js';
+import { startProxy } from '../support/proxy.js';
+import { startScript } from '../support/script.js';
+import { openStore, range } from '../support/store.js';
+
+const server = await startPostgres({ tls: true });
+afterAll(() => server.dispose());
+const { url } = server;
+const DATA = { value: ({ data }) => data };
+
+let made = 0;
+async function tableOf(columns = 'id text PRIMARY KEY, data jsonb') {
+  const table = `jobs_${++made}`;
+  await server.query(`CREATE TABLE ${table} (place bigserial, ${columns})`);
+  const read = async (column = 'data') =>
+    (await server.query(`SELECT ${column} AS value FROM ${table} ORDER BY place`)).map(({ value }) => value);
+  return { table, read, to: (options = {}) => batchesTo(postgres({ url, table, ...options })) };
+}
+
+async function proxied() {
+  const proxy = await startProxy(server.port);
+  onTestFinished(() => proxy.close());
+  return Object.assign(proxy, { url: server.urlAt(proxy.port) });
+}
+
+describe('once only', () => {
+  test('a consumer that deletes rows gets each message once and in order, through lost replies and a crash', async () => {
+    const { table } = await tableOf();
+    const proxy = await proxied();
+    const { store } = await openStore();
+    const queue = store.queue('q');
+    const taken = [];
+    const consume = async () => {
+      const sql = `WITH gone AS (DELETE FROM ${table} RETURNING *) SELECT data FROM gone ORDER BY place`;
+      for (const { data } of await server.query(sql)) taken.push(data);
+      return taken.length;
+    };
+    queue.forward(postgres({ url: proxy.url, table }), { initialPerSecond: Infinity });
+    proxy.cutReplyTo((chunk) => chunk.includes('WITH mark'));
+    queue.pushMany(range(100));
+    await expect.poll(consume).toBeGreaterThan(0);
+    await expect.poll(() => proxy.swallowed).toBeGreaterThan(2);
+    await server.crash();
+    proxy.restore();
+    queue.pushMany(range(100, 100));
+    await server.start();
+    await queue.onEmpty();
+    await consume();
+    expect(taken).toEqual(range(200));
+  });
+
+  test('repeats that race insert a batch once, and each table has its own mark', async () => {
+    const tables = [await tableOf('id text, data jsonb'), await tableOf('id text, data jsonb')];
+    await server.query('DROP TABLE IF EXISTS spillway_marks');
+    const batch = numbered(0, 500);
+    const racers = tables.flatMap(({ table }) => range(3).map(() => batchesTo(postgres({ url, table }), 'ab')));
+    await Promise.all(racers.map(({ send }) => send(batch)));
+    for (const { read } of tables) expect(await read()).toEqual(range(500));
+  });
+
+  test('a mark unused for 90 days is deleted', async () => {
+    const { to } = await tableOf();
+    const [old, recent] = [to(), to()];
+    for (const [days, { send, epoch }] of [
+      [89, recent],
+      [91, old],
+    ]) {
+      await send(numbered(0, 1));
+      await server.query(`UPDATE spillway_marks SET used_at = now() - interval '${days} days' WHERE epoch = $1`, [
+        epoch,
+      ]);
+    }
+    await to().send(numbered(0, 1));
+    const left = await server.query('SELECT epoch FROM spillway_marks WHERE epoch = ANY($1)', [
+      [old.epoch, recent.epoch],
+    ]);
+    expect(left).toEqual([{ epoch: recent.epoch }]);
+  });
+});
+
+describe('a bad row', () => {
+  test('becomes a dead letter, and the rest of two queues on one connection arrive once', async () => {
+    const { table, read } = await tableOf("id text, data jsonb CHECK (data::text NOT LIKE '%private%')");
+    const { store } = await openStore();
+    const destination = postgres({ url, table });
+    const queues = ['a', 'b'].map((name) => store.queue(name));
+    for (const [index, queue] of queues.entries()) {
+      queue.pushMany([
+        ...range(300, index * 500),
+        'private',
+        'private\0',
+        'private\ud800',
+        ...range(200, index * 500 + 300),
+      ]);
+      queue.forward(destination);
+    }
+    for (const queue of queues) {
+      await queue.onEmpty();
+      const reasons = (await queue.deadLetters()).map(({ error }) => error.message);
+      expect(reasons).toEqual([/23514, constraint "jobs/, /22P05/, /22P02/].map((each) => expect.stringMatching(each)));
+      expect(String(reasons)).not.toContain('private');
+    }
+    expect((await read()).sort((a, b) => a - b)).toEqual(range(1000));
+  });
+
+  const incompressible = range(4000)
+    .map((n) => (Math.sin(n) * 1e6).toFixed(0))
+    .join('');
+  test.each([
+    ['integer', 1, 'private'],
+    ['varchar(5)', 'a', 'private'],
+    ['char(5)', 'abcde', 'private'],
+    ['short', 'a', 'private'],
+    ['short[]', ['a'], ['private']],
+    ['text', 'a', 'private\0'],
+    ['text', 'a', 'private\ud800'],
+    ['text NOT NULL', 'a', null],
+    ['text UNIQUE', 'private', 'private'],
+    ['text UNIQUE DEFERRABLE INITIALLY DEFERRED', 'private', 'private'],
+    ['text PRIMARY KEY', 'a', incompressible],
+    ['tsquery', 'a', 'private & &'],
+    ['text CHECK (vet(value))', 'a', 'private'],
+  ])('is named and not quoted (%#: %s)', async (type, good, bad) => {
+    await server.query(`DO $$ BEGIN CREATE DOMAIN short AS varchar(5); EXCEPTION WHEN duplicate_object THEN END $$;
+      CREATE OR REPLACE FUNCTION vet(t text) RETURNS boolean LANGUAGE plpgsql AS
+      $$ BEGIN IF t = 'private' THEN RAISE 'no %', t USING ERRCODE = 'ZZ001'; END IF; RETURN true; END $$`);
+    const { to, read } = await tableOf(`value ${type}`);
+    const { send, fail } = to({ columns: DATA });
+    const batch = [message(good), message(bad)];
+    const error = await fail(batch, 1);
+    expect(error).toMatchObject({ code: 'ERR_REJECTED', ids: [batch[1].id] });
+    expect(error.message).not.toContain('private');
+    await send(batch.slice(0, 1), 1);
+    expect(
+      await read(type.endsWith('[]') ? 'value::text[]' : type === 'tsquery' ? "btrim(value::text, '''')" : 'value'),
+    ).toEqual([good]);
+  });
+
+  test('is not one that suits a column that was widened since', async () => {
+    const { table, to, read } = await tableOf('value integer');
+    const { send } = to({ columns: DATA });
+    await send([message(1)]);
+    await server.query(`ALTER TABLE ${table} ALTER value TYPE bigint`);
+    await send([message(2 ** 40)]);
+    expect(await read('value::float8')).toEqual([1, 2 ** 40]);
+  });
+});
+
+test('values and names arrive as they are', async () => {
+  const sly = `'); DROP TABLE x; -- "{a,b}" \\ $1 NULL é😀`;
+  await server.query(`CREATE SCHEMA "Odd; ""schema"; CREATE TABLE "Odd; ""schema"."it's $1"
+    ("a""b" text, j jsonb, b bytea, t timestamptz, n numeric, y boolean, list text[], blobs bytea[], docs json[], z text)`);
+  const row = {
+    'a"b': sly,
+    j: '123',
+    b: Buffer.from([0, 255]),
+    t: new Date(1_700_000_000_123),
+    n: 2n ** 70n,
+    y: false,
+    list: [
+      [sly, null],
+      ['NULL', ''],
+    ],
+    blobs: [Buffer.from([0, 92])],
+    docs: [{ sly }, 'text', [1]],
+    z: undefined,
+  };
+  const columns = Object.fromEntries(Object.entries(row).map(([name, value]) => [name, () => value]));
+  await batchesTo(postgres({ url, table: `Odd; "schema.it's $1`, columns })).send([message(0)]);
+  expect(await server.query(`SELECT * FROM "Odd; ""schema"."it's $1"`)).toEqual([
+    { ...row, n: String(row.n), z: null },
+  ]);
+});
+
+test('by default, data of any codec suits a jsonb column, and bytea gets the stored bytes', async () => {
+  const packed = message({ a: 1 }, { codec: 'msgpack', bytes: Buffer.from([0x81, 0xa1, 0x61, 1]) });
+  for (const [type, value] of [
+    ['jsonb', packed.data],
+    ['bytea', packed.bytes],
+  ]) {
+    const { to, read } = await tableOf(`id text, data ${type}`);
+    await to().send([packed]);
+    expect([await read('id'), await read()]).toEqual([idsOf([packed]), [value]]);
+  }
+});
+
+describe("the server's state", () => {
+  test.each([
+    ['id text, data jsonb, owner text NOT NULL', {}, /value is missing.*"owner"/],
+    ['id text', {}, /no column "data"/],
+    ['id text', { table: 'absent' }, /"absent" does not exist/],
+    ['id text, data jsonb', { connection: { options: '-c default_transaction_read_only=on' } }, /read-only/],
+    ['id text, data jsonb', { connection: { database: 'absent' } }, /3D000/],
+  ])('a fault of the set-up blocks, and makes no dead letter (%#)', async (columns, options, text) => {
+    const error = await (await tableOf(columns)).to(options).fail(numbered(0, 3));
+    expect(error).toMatchObject({ code: 'ERR_BLOCKED', nothingSent: true, message: expect.stringMatching(text) });
+  });
+
+  test('a batch that cannot meet statement_timeout goes in parts', async () => {
+    const { to, read } = await tableOf('id text, data jsonb, slow text DEFAULT pg_sleep(0.02)::text');
+    await to({ connection: { options: '-c statement_timeout=500' } }).send(numbered(0, 40));
+    expect(await read()).toEqual(range(40));
+  });
+
+  test('retries do not pile up behind a locked table', async () => {
+    const { table, to, read } = await tableOf();
+    const { send, fail } = to();
+    await send(numbered(0, 1));
+    const locker = new pg.Client(url);
+    await locker.connect();
+    onTestFinished(() => locker.end());
+    await locker.query(`BEGIN; LOCK ${table}`);
+    const batch = numbered(1, 3);
+    await fail(batch, 2, { signal: AbortSignal.timeout(200) });
+    expect(await fail(batch, 2)).toMatchObject({ code: 'ERR_UNREACHABLE', message: expect.stringContaining('55P03') });
+    await locker.query('COMMIT');
+    await send(batch, 2);
+    expect(await read()).toEqual([0, 1, 2]);
+  });
+
+  test('a user with no right to create tables can send, and depth counts the rows', async () => {
+    const { table, to } = await tableOf();
+    await to().send(numbered(0, 1));
+    await server.query(`CREATE USER app PASSWORD 'a@b/c'; GRANT INSERT, SELECT ON ${table} TO app;
+      GRANT USAGE ON ${table}_place_seq TO app; GRANT SELECT, INSERT, UPDATE, DELETE ON spillway_marks TO app`);
+    const destination = postgres({ url: server.urlAt(server.port, 'app:a%40b%2Fc'), table });
+    await batchesTo(destination).send(numbered(1, 3));
+    expect(await destination.depth({ signal: new AbortController().signal })).toBe(3);
+  });
+});
+
+describe('the connection', () => {
+  const { ca, caFile } = server.certificates;
+  const SECURE = 'id text, data jsonb, secure boolean DEFAULT is_secure()';
+
+  test.each([
+    [`?sslmode=verify-full&sslrootcert=${caFile}`, {}],
+    [`?sslrootcert=${caFile}`, { ssl: undefined }],
+    [`?sslrootcert=${caFile}`, { ssl: true }],
+    ['?sslmode=no-verify', {}],
+    ['?sslmode=prefer', { ssl: { ca } }],
+    ['', { ssl: { ca } }],
+  ])('has TLS where a setting asks for it (%#)', async (query, connection) => {
+    await server.query(`CREATE OR REPLACE FUNCTION is_secure() RETURNS boolean
+      RETURN (SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid())`);
+    const { to, read } = await tableOf(SECURE);
+    await to({ url: url + query, connection }).send(numbered(0, 1));
+    expect(await read('secure')).toEqual([true]);
+  });
+
+  test('is blocked by a certificate that nobody vouches for', async () => {
+    const error = await (await tableOf()).to({ url: `${url}?sslmode=require` }).fail(numbered(0, 1));
+    expect(error).toMatchObject({ code: 'ERR_BLOCKED', message: expect.stringContaining('certificate') });
+  });
+
+  test.each([
+    { url: `${url}?tls=true` },
+    { url: `${url}?sslmode=required` },
+    { url: `${url}?sslmode=disable&sslmode=require` },
+    { url: `${url}?sslmode=disable`, connection: { ssl: true } },
+    { url: `${url}?sslmode=require`, connection: { ssl: false } },
+    { url, connection: { tls: {} } },
+    { url: url.replace('@', '#@') },
+    { url, columns: {} },
+    {},
+  ])('settings that are unclear are refused, without quoting the password (%#)', (options) => {
+    const message = expect.not.stringContaining(server.password);
+    expect(() => postgres({ table: 't', ...options })).toThrow(
+      expect.objectContaining({ code: 'ERR_INVALID_OPTION', message }),
+    );
+  });
+
+  test('is dropped at the deadline, and survives being ended while idle', async () => {
+    const { to, read } = await tableOf();
+    const proxy = await proxied();
+    const { send, fail } = to({ url: proxy.url, connection: { application_name: 'idler' } });
+    await send(numbered(0, 1));
+    await server.query("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'idler'");
+    await expect.poll(() => proxy.openConnections).toBe(0);
+    await expect.poll(() => send(numbered(1, 2), 2)).toBeUndefined();
+    proxy.swallowReplies();
+    expect(await fail(numbered(2, 3), 3, { signal: AbortSignal.timeout(300) })).toMatchObject({ nothingSent: false });
+    await expect.poll(() => proxy.openConnections).toBe(0);
+    expect(await read()).toEqual([0, 1, 2]);
+  });
+
+  test('does not keep the process alive', async () => {
+    const { table, read } = await tableOf();
+    const source = `
+      import { postgres } from 'spillway/postgres';
+      const destination = postgres(JSON.parse(process.env.INPUT));
+      for (const number of [1, 2]) {
+        const messages = [{ id: 'm' + number, data: number }];
+        await destination.send(messages, { signal: new AbortController().signal, batch: { epoch: 'cd', number } });
+      }`;
+    const script = startScript(source, { url: `${url}?sslmode=no-verify`, table });
+    expect([await script.ended, script.stderr]).toEqual([{ code: 0, signal: null }, '']);
+    expect(await read()).toEqual([1, 2]);
+  });
+});
