@@ -12,8 +12,15 @@ need() { # need PACKAGE CHECK...
 need redis-server command -v redis-server
 need rabbitmq-server test -x /usr/lib/rabbitmq/bin/rabbitmq-server
 need beanstalkd command -v beanstalkd
+need memcached command -v memcached
 need php-cli command -v php
 need php-redis php -r 'exit(extension_loaded("redis") ? 0 : 1);'
+need php-memcached php -r 'exit(extension_loaded("memcached") ? 0 : 1);'
+need php-sqlite3 php -r 'exit(extension_loaded("pdo_sqlite") ? 0 : 1);'
+need php-laravel-framework test -f /usr/share/php/Illuminate/autoload.php
+need ruby-sidekiq command -v sidekiq
+need python3-celery /usr/bin/python3 -c 'import celery'
+need python3-redis /usr/bin/python3 -c 'import redis'
 need php-amqplib test -f /usr/share/php/PhpAmqpLib/autoload.php
 need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
 need kcat command -v kcat

@@ -62,7 +62,7 @@ test('it can be imported and required, also from a worker thread, whose engine i
 
 test('no broker client is installed, or needed until its subpath is imported', async () => {
   const source = `
-    for (const subpath of ['ring', 'testing', 'beanstalkd', 'redis', 'rabbitmq', 'postgres', 'mongodb', 'kafka']) {
+    for (const subpath of ['ring', 'testing', 'beanstalkd', 'http', 'memcached', 'laravel', 'redis', 'rabbitmq', 'postgres', 'mongodb', 'kafka']) {
       try {
         require('spillway/' + subpath);
         console.log(subpath, 'loads');
@@ -74,6 +74,9 @@ test('no broker client is installed, or needed until its subpath is imported', a
     'ring loads',
     'testing loads',
     'beanstalkd loads',
+    'http loads',
+    'memcached loads',
+    "laravel Cannot find package 'ioredis'",
     "redis Cannot find package 'ioredis'",
     "rabbitmq Cannot find package 'amqplib'",
     "postgres Cannot find package 'pg'",

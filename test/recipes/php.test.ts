@@ -1,12 +1,13 @@
-import { spawn } from 'node:child_process';
-import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
+import { memcached } from 'spillway/memcached';
 import { rabbitmq } from 'spillway/rabbitmq';
 import { redisList, redisSortedSet } from 'spillway/redis';
 import { expect, onTestFinished, test } from 'vitest';
+import { startMemcached } from '../support/memcached.js';
 import { startRabbit } from '../support/rabbitmq.js';
 import { startRedis } from '../support/redis.js';
 import { openStore, range } from '../support/store.js';
+import { startWorker } from '../support/worker.js';
 
 const addresses = range(50).map((n) => `zoë.${n}@example.com`);
 
@@ -17,21 +18,17 @@ async function setUp(start) {
   return { server, emails: store.queue('emails') };
 }
 
-/** Adds what the worker prints to `lines`, errors and warnings included. */
-function startWorker(name, { host, port, username, password }, lines) {
+function startPhp(name, { host, port, username, password }, lines) {
   const script = fileURLToPath(new URL(`../../examples/php/${name}.php`, import.meta.url));
-  const env = { ...process.env, AMQP_USER: username, AMQP_PASSWORD: password };
-  const worker = spawn('php', [script, host, String(port), 'emails'], { env });
-  onTestFinished(() => void worker.kill('SIGKILL'));
-  for (const input of [worker.stdout, worker.stderr]) createInterface({ input }).on('line', (line) => lines.push(line));
-  return lines;
+  const env = { AMQP_USER: username, AMQP_PASSWORD: password };
+  return startWorker('php', [script, host, String(port), 'emails'], { env, lines });
 }
 
 test('a PHP worker reads a list with BRPOP, in order', async () => {
   const { server, emails } = await setUp(startRedis);
   emails.forward(redisList({ url: server.url, key: 'emails', command: 'LPUSH' }));
   for (const to of addresses) emails.push({ to });
-  const lines = startWorker('list-worker', server, []);
+  const lines = startPhp('list-worker', server, []);
   await expect.poll(() => lines).toEqual(addresses.map((to) => `sent to ${to}`));
 });
 
@@ -40,7 +37,7 @@ test('two PHP workers share a sorted set, and take each message once and only wh
   const score = (message) => message.dueAt / 1000;
   emails.forward(redisSortedSet({ url: server.url, key: 'emails', score, sendEarly: true }));
   const lines = [];
-  for (const _ of range(2)) startWorker('delayed-worker', server, lines);
+  for (const _ of range(2)) startPhp('delayed-worker', server, lines);
   const pushedAt = Date.now();
   emails.push({ to: 'tomorrow' }, { delayMs: 86_400_000 });
   for (const to of [...addresses, ...addresses]) emails.push({ to }, { delayMs: 1000 });
@@ -58,6 +55,17 @@ test('a PHP worker declares a RabbitMQ queue late, and gets what waited for it',
   const ids = addresses.map((to) =>
     emails.push({ to }, { name: 'welcome', headers: { n: 1, big: 2 ** 40, ok: true } }),
   );
-  const lines = startWorker('rabbitmq-worker', server, []);
+  const lines = startPhp('rabbitmq-worker', server, []);
   await expect.poll(() => lines.toSorted()).toEqual(addresses.map((to, n) => `sent ${ids[n]} to ${to}`));
+});
+
+test('two PHP workers share a memcached queue while it is filled, and take each message once', async () => {
+  const { server, emails } = await setUp(startMemcached);
+  const lines = [];
+  for (const _ of range(2)) startPhp('memcached-worker', server, lines);
+  emails.forward(memcached({ url: server.url, key: 'emails' }), { batchSize: 7, maxPerSecond: 2000 });
+  const many = range(2000).map((n) => `zoë.${n}@example.com`);
+  for (const to of many) emails.push({ to });
+  await expect.poll(() => lines.length).toBe(many.length);
+  expect(lines.toSorted()).toEqual(many.map((to) => `sent to ${to}`).sort());
 });

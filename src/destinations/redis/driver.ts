@@ -16,7 +16,7 @@ export interface KeyClient extends Keys {
 
 export function redisDriver(
   call: string,
-  { url, connection = {}, key: unprefixedKey }: AddressOptions & { key: string },
+  { url, connection = {}, key: unprefixedKey, clusterKey }: AddressOptions & { key: string; clusterKey?: string },
 ): Driver<RedisConnection, Address, KeyClient> {
   const fromUrl = url === undefined ? undefined : parseUrl(call, url);
   const clusterMap = new ClusterMap();
@@ -28,7 +28,7 @@ export function redisDriver(
     toAddress: (given) => toAddress(call, fromUrl, given),
 
     async connect({ options, cluster }, { signal }) {
-      const key = (options.keyPrefix ?? '') + unprefixedKey;
+      const key = (options.keyPrefix ?? '') + ((cluster && clusterKey) || unprefixedKey);
       const keys = lastKeys?.key === key ? lastKeys : keysFor(key);
       lastKeys = keys;
       const master = cluster && (await clusterMap.findMaster(slotOf(key), cluster, options, signal));

@@ -1,0 +1,44 @@
+/** Where a request goes and the headers that it carries. No error here quotes either: both often hold a token. */
+import type { RequestOptions } from 'node:http';
+import { urlToHttpOptions } from 'node:url';
+import { invalidOption } from '../../base/options.js';
+
+export type Target = Pick<RequestOptions, 'protocol' | 'hostname' | 'port' | 'path' | 'auth'>;
+
+const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+/** These say where a request ends, so a wrong one would let a body pass for another request. */
+const FRAMING = new Set(['content-length', 'transfer-encoding', 'connection', 'upgrade', 'expect', 'trailer']);
+const NOT_PRINTABLE_ASCII = /[^ -~]+/g;
+
+export function toTarget(url: string): Target {
+  try {
+    const { protocol, hostname, port, path, auth } = urlToHttpOptions(new URL(url));
+    if (protocol === 'http:' || protocol === 'https:') return { protocol, hostname, port, path, auth };
+  } catch {
+    // The parser's error holds the whole URL.
+  }
+  throw invalidOption(
+    'http: url must be an http:// or https:// URL. Escape a user name and password with encodeURIComponent.',
+  );
+}
+
+/** With names in lower case, so that they replace the default ones. */
+export function toHeaders(given: unknown): Record<string, string> {
+  // A Headers or a Map would pass for empty, and the request would go without its credentials.
+  if (Object.prototype.toString.call(given) !== '[object Object]') {
+    throw invalidOption('http: headers must be a plain object.');
+  }
+  const headers: Record<string, string> = {};
+  for (const [givenName, value] of Object.entries(given as object)) {
+    if (value === undefined) continue;
+    if (!HEADER_NAME.test(givenName)) throw invalidOption("http: a header's name has a character that HTTP forbids.");
+    const name = givenName.toLowerCase();
+    if (FRAMING.has(name)) throw invalidOption(`http: the header ${name} cannot be set.`);
+    if (!['string', 'number', 'boolean'].includes(typeof value)) {
+      throw invalidOption("http: a header's value must be a string, a number or a boolean.");
+    }
+    // A token read from a file often ends in a newline.
+    headers[name] = String(value).trim().toWellFormed().replace(NOT_PRINTABLE_ASCII, encodeURIComponent);
+  }
+  return headers;
+}

@@ -1,0 +1,43 @@
+/** The HTTP destination. */
+import type { Message } from '../../base/message.js';
+import { checkOptions } from '../../base/options.js';
+import { Connector } from '../connector.js';
+import type { Destination } from '../contract.js';
+import { HttpClient } from './client.js';
+import { toTarget } from './head.js';
+import { type HttpOptions, RULES } from './options.js';
+import { type Request, toRequests } from './requests.js';
+import { Sender } from './sender.js';
+
+export type { HttpHeaders, HttpOptions } from './options.js';
+
+/** For each of `concurrency`: requests of one message, or messages in one request. */
+const REQUESTS_PER_BATCH = 100;
+const MESSAGES_PER_REQUEST = 1000;
+const BATCH_SIZE_MAX = 100_000;
+
+/** Sends each message, or each batch, as one request. Any 2xx answer confirms it. */
+export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
+  checkOptions('http', given, RULES);
+  const options = { ...given };
+  const { url, headers, tls = {}, batch, concurrency = 1 } = options;
+  if (typeof url === 'string') toTarget(url);
+  const sender = new Sender(options);
+  const connector = new Connector<object, object, HttpClient>({
+    call: 'http',
+    // Only so that the secrets among them are known.
+    connection: { url, headers, tls },
+    toAddress: (address) => address,
+    connect: async (_, { signal }) => new HttpClient(tls, signal),
+  });
+  const prepared = new WeakMap<readonly Message<T>[], Request<T>[]>();
+
+  return connector.guard({
+    batchSize: Math.min(BATCH_SIZE_MAX, concurrency * (batch ? MESSAGES_PER_REQUEST : REQUESTS_PER_BATCH)),
+    prepare: (messages) => void prepared.set(messages, toRequests(messages, options)),
+    async send(messages, context) {
+      const requests = prepared.get(messages) ?? toRequests(messages, options);
+      await connector.use(context.signal, (client, signal) => sender.sendAll(client, requests, { ...context, signal }));
+    },
+  });
+}

@@ -1,0 +1,77 @@
+/** The destination for Laravel's Redis queue. */
+import type { Message } from '../../base/message.js';
+import { callable, checkOptions, either, object, required, rule, text } from '../../base/options.js';
+import { callSync } from '../../base/user-code.js';
+import type { Destination } from '../contract.js';
+import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from '../redis/destination.js';
+import { type LaravelJob, payloadMaker } from './payload.js';
+
+export type { LaravelJob } from './payload.js';
+
+export interface LaravelOptions<T = unknown> extends Omit<RedisDestinationOptions<T>, 'key' | 'encode'> {
+  /** The application's `database.redis.options.prefix`. It has no default, since Laravel's differs from app to app. */
+  prefix: string;
+  /** Default: `'default'`. */
+  queue?: string;
+  /** A string stands for `{ name }`. If a function throws, that message becomes a dead letter. */
+  job: string | LaravelJob | ((message: Message<T>) => string | LaravelJob);
+}
+
+const { key: _key, encode: _encode, ...REDIS_RULES } = COMMON_RULES;
+const RULES = {
+  ...REDIS_RULES,
+  prefix: required(
+    rule("the application's database.redis.options.prefix, or '' for none", (value) => typeof value === 'string'),
+  ),
+  queue: text,
+  job: required(either(text, object, callable)),
+};
+
+/**
+ * The blob holds a payload for each job, after its due time in seconds or false. Redis does not roll a script back, so
+ * the first lines meet a wrong type or an ACL on any of the three keys while nothing is stored.
+ */
+const WRITE_BLOB = `
+  local notify, delayed = key .. ':notify', key .. ':delayed'
+  call('LLEN', key)
+  call('ZADD', delayed, 'XX', 0, '')
+  call('RPUSH', notify, '1')
+  call('RPOP', notify)
+  local values, ready, tokens, later, count = { cmsgpack.unpack(blob) }, {}, {}, {}, 0
+  for i = 1, #values, 2 do
+    if values[i] then
+      later[#later + 1] = values[i]
+      later[#later + 1] = values[i + 1]
+    else
+      count = count + 1
+      ready[count], tokens[count] = values[i + 1], '1'
+    end
+  end
+  if count > 0 then
+    call('RPUSH', key, unpack(ready))
+    call('RPUSH', notify, unpack(tokens))
+  end
+  if #later > 0 then call('ZADD', delayed, unpack(later)) end`;
+
+/** Queues a job for `artisan queue:work` for each message, once. */
+export function laravel<T = unknown>(options: LaravelOptions<T>): Destination<T> {
+  checkOptions('laravel', options, RULES);
+  const { prefix, queue = 'default', job, ...redisOptions } = options;
+  const key = `${prefix}queues:${queue}`;
+  // On a Cluster, a queue's keys share a slot by a hash tag. Laravel 13 adds it; earlier ones need it in the name.
+  const clusterKey = /\{[^}]+\}/.test(key) ? key : `${prefix}queues:{${queue}}`;
+  const keyed = { ...redisOptions, key, clusterKey };
+  const destination = redisDestination<T>(keyed, {
+    call: 'laravel',
+    lengthCommand: 'LLEN',
+    batchSize: 2000,
+    writeBlob: WRITE_BLOB,
+    body:
+      typeof job === 'function' ? (message) => payloadMaker(callSync('job', job, message))(message) : payloadMaker(job),
+    addValues(values, payload, { dueAt, enqueuedAt }) {
+      const isDelayed = dueAt > enqueuedAt && dueAt > Date.now();
+      values.push(isDelayed ? String(Math.ceil(dueAt / 1000)) : undefined, payload);
+    },
+  });
+  return { ...destination, sendEarly: true };
+}

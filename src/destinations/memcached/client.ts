@@ -1,0 +1,98 @@
+/**
+ * One connection to memcached, in its text protocol. Commands are pipelined and the replies come in the same order.
+ * All text is latin1, one character for each byte, so that values of any kind pass unchanged.
+ */
+import { connect, type Socket } from 'node:net';
+
+export type Address = Readonly<{ host?: string; port?: number; path?: string; username?: string; password?: string }>;
+
+interface Item {
+  readonly flags: string;
+  readonly value: string;
+  /** The version that `cas` compares with. */
+  readonly version: string;
+}
+
+export interface Reply {
+  /** The last line, such as `STORED`, `END` or an error. */
+  readonly status: string;
+  /** The items of a `gets`, or the values of a `stats`. */
+  readonly items?: ReadonlyMap<string, Item>;
+}
+
+interface Call {
+  readonly replies: Reply[];
+  readonly count: number;
+  resolve(replies: Reply[]): void;
+}
+
+const CRLF = '\r\n';
+export const STORED: Reply = { status: 'STORED' };
+const STORED_LINE = STORED.status + CRLF;
+/** Far above any line of the protocol: more means that something else is listening. */
+const LINE_MAX_BYTES = 64 * 1024;
+
+export class MemcachedClient {
+  readonly socket: Socket;
+  readonly #lifetime: AbortController;
+  readonly #calls: Call[] = [];
+  #items: Map<string, Item> | undefined;
+  #unread = '';
+
+  constructor({ host, port = 11211, path }: Address, lifetime: AbortController) {
+    this.#lifetime = lifetime;
+    this.socket = connect({ host, port, path, noDelay: true, signal: lifetime.signal });
+    this.socket.on('data', (chunk) => this.#read(this.#unread + chunk.toString('latin1')));
+    this.socket.on('error', (error) => lifetime.abort(error));
+    this.socket.on('close', () => lifetime.abort('the connection was closed'));
+  }
+
+  /** Resolves to a reply for each command. It stays pending if the connection ends first. */
+  ask(...commands: string[]): Promise<Reply[]> {
+    this.socket.write(commands.join(CRLF) + CRLF, 'latin1');
+    return new Promise((resolve) => this.#calls.push({ replies: [], count: commands.length, resolve }));
+  }
+
+  #read(text: string): void {
+    let offset = 0;
+    for (let end = this.#readOne(text, 0); end > 0; end = this.#readOne(text, offset)) offset = end;
+    this.#unread = text.slice(offset);
+    if (this.#unread.length > LINE_MAX_BYTES && !this.#unread.startsWith('VALUE ')) {
+      this.#lifetime.abort('it does not speak the memcached protocol');
+    }
+  }
+
+  /** Reads a line, with its value if it has one. Returns where that ends, or 0 if it is not whole yet. */
+  #readOne(text: string, start: number): number {
+    if (text.startsWith(STORED_LINE, start)) {
+      this.#answer(STORED);
+      return start + STORED_LINE.length;
+    }
+    const lineEnd = text.indexOf(CRLF, start);
+    if (lineEnd < 0) return 0;
+    const line = text.slice(start, lineEnd);
+    const next = lineEnd + CRLF.length;
+    const [word, name, flags, length, version] = line.split(' ');
+    if (word !== 'VALUE' && word !== 'STAT') {
+      this.#answer({ status: line, items: this.#items });
+      this.#items = undefined;
+      return next;
+    }
+    const end = word === 'STAT' ? next : next + Number(length) + CRLF.length;
+    if (!(end <= text.length)) return 0;
+    this.#items ??= new Map();
+    this.#items.set(name, { flags, version, value: word === 'STAT' ? flags : text.slice(next, end - CRLF.length) });
+    return end;
+  }
+
+  #answer(reply: Reply): void {
+    const [call] = this.#calls;
+    if (!call) this.#lifetime.abort('it sent a reply to no command');
+    else if (call.replies.push(reply) === call.count) this.#calls.shift()?.resolve(call.replies);
+  }
+}
+
+/** The part of a storing command that follows its key. */
+export function storing(value: string, { flags = '0', seconds = 0, version = '' } = {}): string {
+  return ` ${flags} ${seconds} ${value.length}${version && ` ${version}`}${CRLF}${value}`;
+}

@@ -1,0 +1,131 @@
+/** The memcached destination. */
+import { unescape as percentDecode } from 'node:querystring';
+import { messageOf } from '../../base/errors.js';
+import type { Message } from '../../base/message.js';
+import {
+  callable,
+  checkOptions,
+  either,
+  integer,
+  invalidOption,
+  object,
+  required,
+  rule,
+  text,
+} from '../../base/options.js';
+import { Connector } from '../connector.js';
+import { type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
+import { bodyOf, prepareEach } from '../prepare.js';
+import { type Address, MemcachedClient } from './client.js';
+import { CounterQueue } from './queue.js';
+import { admit } from './server.js';
+
+export type MemcachedConnection = Address;
+
+export interface MemcachedOptions<T = unknown> {
+  /** `memcached://host:11211`, with `user:password@` for a server that was started with `-Y`. */
+  url?: string;
+  /** Adds to `url` or stands in for it; `path` is a Unix socket's. A function is called for each connection. */
+  connection?: MemcachedConnection | (() => MemcachedConnection | Promise<MemcachedConnection>);
+  /** What the queue's keys begin with. */
+  key: string;
+  /** The value. Default: `message.bytes`. */
+  encode?(message: Message<T>): string | Uint8Array;
+}
+
+interface Session {
+  readonly client: MemcachedClient;
+  readonly queue: CounterQueue;
+  readonly valueMaxBytes: number;
+}
+
+const BATCH_SIZE = 4000;
+const SLOT_DIGITS_MAX = 16;
+
+const RULES = {
+  url: rule('a URL like memcached://host:11211', (value) => {
+    return typeof value === 'string' && /^memcached:\/\/[^/?#]+\/?$/.test(value) && URL.canParse(value);
+  }),
+  connection: either(object, callable),
+  // With a digit at the end, slot 1 of "jobs1" would be slot 11 of "jobs".
+  key: required(
+    rule('1 to 230 ASCII characters, with no space and no digit at the end', (value) => {
+      return typeof value === 'string' && /^[!-~]{1,230}(?<!\d)$/.test(value);
+    }),
+  ),
+  encode: callable,
+};
+const ADDRESS_RULES = { host: text, port: integer(1, 65_535), path: text, username: text, password: text };
+
+/** Appends each message to a queue of two counters, on a server that does not evict. */
+export function memcached<T = unknown>(options: MemcachedOptions<T>): Destination<T> {
+  checkOptions('memcached', options, RULES);
+  const { url, connection = {}, key, encode } = options;
+  const connector = new Connector<Address, Address, Session>({
+    call: 'memcached',
+    url,
+    connection,
+    toAddress: (given) => toAddress(url, given),
+    async connect(address, lifetime) {
+      const client = new MemcachedClient(address, lifetime);
+      const valueMaxBytes = (await admit(client, address)) - key.length - SLOT_DIGITS_MAX;
+      return { client, valueMaxBytes, queue: new CounterQueue(client, key) };
+    },
+    onIdle: ({ client }) => void client.socket.unref(),
+  });
+  const prepared = new WeakMap<readonly Message<T>[], string[]>();
+
+  function valuesOf(messages: readonly Message<T>[]): string[] {
+    const values: string[] = [];
+    prepareEach(messages, (message) => values.push(bodyOf(message, encode).toString('latin1')));
+    return values;
+  }
+
+  async function use<Result>(signal: AbortSignal, work: (session: Session, lifetime: AbortSignal) => Promise<Result>) {
+    try {
+      return await connector.use(signal, (session, lifetime) => {
+        session.client.socket.ref();
+        return work(session, lifetime);
+      });
+    } catch (error) {
+      throw error instanceof SendError
+        ? error
+        : new UnreachableError(`memcached cannot be reached: ${messageOf(error)}`);
+    }
+  }
+
+  return connector.guard({
+    batchSize: BATCH_SIZE,
+    prepare: (messages) => void prepared.set(messages, valuesOf(messages)),
+    async send(messages, { signal, confirm }) {
+      const values = prepared.get(messages) ?? valuesOf(messages);
+      await use(signal, async ({ queue, valueMaxBytes }, lifetime) => {
+        const tooLarge = messages.filter((_, index) => values[index].length > valueMaxBytes).map(({ id }) => id);
+        if (tooLarge.length > 0) {
+          const reason = `The message is above the ${valueMaxBytes} bytes that memcached takes. Raise its -I, then retry it.`;
+          throw new RejectedError(tooLarge, reason);
+        }
+        for (let start = 0; start < values.length; ) {
+          const end = start + (await queue.append(values.slice(start), lifetime));
+          if (end > start && end < values.length) confirm(messages.slice(start, end).map(({ id }) => id));
+          start = end;
+        }
+      });
+    },
+    depth: ({ signal }) => use(signal, ({ queue }) => queue.depth()),
+  });
+}
+
+function toAddress(url: string | undefined, given: Address): Address {
+  checkOptions('memcached connection', given, ADDRESS_RULES);
+  const parsed = url === undefined ? undefined : new URL(url);
+  const {
+    host = parsed?.hostname.replace(/^\[|\]$/g, ''),
+    port = Number(parsed?.port) || undefined,
+    path,
+    username = percentDecode(parsed?.username ?? ''),
+    password = percentDecode(parsed?.password ?? ''),
+  } = given;
+  if (!host && !path) throw invalidOption('memcached: give url, or a connection with host or path.');
+  return { host, port, path, username, password };
+}
