@@ -5,7 +5,7 @@ import type { Context, Need } from '../harness/row.js';
 import { KEY, openBullmq, openRedis, openRedisList, PAGE } from './peers.js';
 
 export interface Broker<T> {
-  need: Need;
+  need?: Need;
   /** How `send` works, to be followed by the size of a batch. */
   directName: string;
   /** What a direct sender has ready. Spillway's backlog is encoded before the clock starts, so this is too. */

@@ -18,6 +18,7 @@ const PROGRAMS: Partial<Record<Need, string>> = {
   rabbitmq: '/usr/lib/rabbitmq/bin/rabbitmq-server',
   // Debian's folder of servers, which has the package's name.
   postgres: '/usr/lib/postgresql',
+  memcached: 'memcached',
   wrk: 'wrk',
   'slow-sync': 'strace',
 };
@@ -51,6 +52,10 @@ export class Brokers {
       this.#redis = await startRedis({ persist: false });
       versions.Redis = /redis_version:(\S+)/.exec(await this.#redis.client().info('server'))?.[1] as string;
     }
+    if (needs.has('memcached'))
+      versions.memcached = String(execFileSync('memcached', ['-V']))
+        .trim()
+        .split(' ')[1];
     if (needs.has('rabbitmq')) {
       this.#rabbit = await startRabbit();
       versions.RabbitMQ = (await this.#rabbit.channel()).connection.serverProperties.version;

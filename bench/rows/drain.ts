@@ -11,7 +11,7 @@ import { aiming, type Contender, type Row } from '../harness/row.js';
 import { beatenBy, type Target, under } from '../harness/targets.js';
 
 export const ONCE = 'once only, through kills and lost replies';
-const AT_LEAST_ONCE = 'at least once, through kills';
+export const AT_LEAST_ONCE = 'at least once, through kills';
 const FROM_MEMORY = 'a kill loses what is unsent; a retry can repeat';
 const RESPONSIVE = under('loopP99', 10);
 
@@ -30,7 +30,7 @@ export function forwarded<T>(broker: Broker<T>, guarantee: string, count: number
     guarantee,
     count,
     targets,
-    needs: [broker.need],
+    needs: broker.need && [broker.need],
     async setUp(context) {
       const far = await broker.open(context);
       const opened = await openQueue(context);
@@ -50,7 +50,7 @@ export function direct<T>(broker: Broker<T>, batchSize: number, count: number): 
     name: `${broker.directName} of ${batchSize.toLocaleString('en-US')}`,
     guarantee: FROM_MEMORY,
     count,
-    needs: [broker.need],
+    needs: broker.need && [broker.need],
     async setUp(context) {
       const far = await broker.open(context);
       const messages = listOf(context.count, broker.message);

@@ -1,6 +1,7 @@
 import type { Row } from '../harness/row.js';
 import { DRAIN_ROWS } from './drain.js';
 import { DATABASE_ROWS } from './drain-databases.js';
+import { WEB_DRAIN_ROWS } from './drain-web.js';
 import { FOOTPRINT_ROWS } from './footprint.js';
 import { HTTP_ROW } from './http.js';
 import { JOB_ROWS } from './jobs.js';
@@ -13,6 +14,7 @@ export const ROWS: readonly Row[] = [
   HTTP_ROW,
   ...DRAIN_ROWS,
   ...DATABASE_ROWS,
+  ...WEB_DRAIN_ROWS,
   ...JOB_ROWS,
   ...FOOTPRINT_ROWS,
 ];

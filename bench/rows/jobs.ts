@@ -1,11 +1,12 @@
 /** Taking messages out locally. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { openMemcached, setCommand } from '../contenders/memcached.js';
 import { KEY, openRedisList } from '../contenders/peers.js';
 import { openStore, QUEUE, stock } from '../contenders/spillway.js';
 import { bullmqJobs, type JobQueue, type OpenJobQueue, plainjobJobs, spillwayJobs } from '../contenders/workers.js';
 import { type Figures, heapBytes, percentilesOf, rateOf } from '../harness/figures.js';
-import { Arrivals, checkCount, inTurns, listOf, sms, smsText } from '../harness/messages.js';
-import { aiming, type Contender, type Row, scaled } from '../harness/row.js';
+import { Arrivals, checkCount, inTurns, listOf, sms, smsBytes, smsText } from '../harness/messages.js';
+import { aiming, type Contender, type Context, type Row, scaled } from '../harness/row.js';
 import { addsUnder, beatenBy, keeps, type Target, under } from '../harness/targets.js';
 
 type Load = (queue: OpenJobQueue, count: number, arrivals: Arrivals) => Promise<Figures>;
@@ -95,31 +96,96 @@ function besideDelayed(name: string, delayedCount: number): Contender {
   };
 }
 
-const throughRedisList: Contender = {
-  name: 'ioredis `RPUSH` and `LPOP`, awaited',
-  guarantee: "in Redis's memory; a kill loses the message in hand",
-  count: 15_000,
-  needs: ['redis'],
-  async setUp(context) {
-    const { count } = context;
-    const { redis } = await openRedisList(context);
-    return async () => {
-      const arrivals = new Arrivals(count);
-      const figures = await rateOf(count, async () => {
-        for (let index = 0; index < count; index++) await redis.rpush(KEY, smsText(index));
-        for (let index = 0; index < count; index++) arrivals.add(await redis.lpop(KEY));
-      });
-      arrivals.check();
-      return figures;
-    };
-  },
-};
+interface RemoteQueue {
+  push(index: number): Promise<unknown>;
+  take(): Promise<unknown>;
+}
+
+/** One message at a time, each call awaited, as a request handler and a plain worker would. */
+function through(open: (context: Context) => Promise<RemoteQueue>, contender: Omit<Contender, 'setUp'>): Contender {
+  return {
+    ...contender,
+    async setUp(context) {
+      const { count } = context;
+      const { push, take } = await open(context);
+      return async () => {
+        const arrivals = new Arrivals(count);
+        const figures = await rateOf(count, async () => {
+          for (let index = 0; index < count; index++) await push(index);
+          for (let index = 0; index < count; index++) arrivals.add(await take());
+        });
+        arrivals.check();
+        return figures;
+      };
+    },
+  };
+}
+
+async function redisList(context: Context): Promise<RemoteQueue> {
+  const { redis } = await openRedisList(context);
+  return { push: (index) => redis.rpush(KEY, smsText(index)), take: () => redis.lpop(KEY) };
+}
+
+async function memcachedCounters(context: Context): Promise<RemoteQueue> {
+  const { ask } = await openMemcached(context);
+  for (const counter of ['w', 'r']) await ask(setCommand(KEY + counter, '0'), '\r\n');
+  const nextSlot = async (counter: string): Promise<string> =>
+    KEY + Number(await ask(`incr ${KEY}${counter} 1\r\n`, '\r\n'));
+  return {
+    push: async (index) => ask(setCommand(await nextSlot('w'), smsText(index)), '\r\n'),
+    async take() {
+      const slot = await nextSlot('r');
+      return (await ask(`get ${slot}\r\ndelete ${slot}\r\n`, 'DELETED\r\n')).split('\r\n')[1];
+    },
+  };
+}
+
+async function rabbitQueue({ rabbitUrl, defer }: Context): Promise<RemoteQueue> {
+  const client = await (await import('amqplib')).connect(rabbitUrl, { noDelay: true });
+  defer(() => client.close());
+  const channel = await client.createConfirmChannel();
+  await channel.assertQueue(KEY, { durable: true });
+  return {
+    push(index) {
+      channel.sendToQueue(KEY, smsBytes(index));
+      return channel.waitForConfirms();
+    },
+    async take() {
+      const message = await channel.get(KEY, { noAck: true });
+      return message ? message.content : undefined;
+    },
+  };
+}
+
+const inMemoryOf = (server: string): string => `in ${server}'s memory; a kill loses the message in hand`;
+
+const ROUND_TRIP_PEERS: Contender[] = [
+  through(redisList, {
+    name: 'ioredis `RPUSH` and `LPOP`, awaited',
+    guarantee: inMemoryOf('Redis'),
+    count: 15_000,
+    needs: ['redis'],
+    targets: [beatenBy(10)],
+  }),
+  through(memcachedCounters, {
+    name: 'memcached with two counters, on a bare socket, awaited',
+    guarantee: inMemoryOf('memcached'),
+    count: 8000,
+    needs: ['memcached'],
+  }),
+  through(rabbitQueue, {
+    name: 'amqplib, confirmed `publish` and `get`, awaited',
+    guarantee: inMemoryOf('RabbitMQ'),
+    count: 2000,
+    needs: ['rabbitmq'],
+  }),
+];
 
 export const JOB_ROWS: Row[] = [
   {
     id: 'round-trip',
     title: 'A million pushed, then all taken',
-    contenders: [plain(spillwayJobs, 1_000_000), aiming(throughRedisList, beatenBy(10))],
+    contenders: [plain(spillwayJobs, 1_000_000), ...ROUND_TRIP_PEERS],
   },
   {
     id: 'jobs-empty',
