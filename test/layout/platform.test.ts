@@ -16,7 +16,10 @@ const FORBIDDEN = {
     /import (?!\{( (hostname|tmpdir),?)+ \}).* from 'node:os'|\bO_[A-Z]+\b/,
     'constants.O_RDWR',
   ],
-  'names an errno': [/'E(?!RR_|RROR|VAL|XEC|XISTS|XPIRE|CHO|CONN|TIMEDOUT|NOTFOUND)[A-Z]{2,}'/, "code === 'ENOSPC'"],
+  'names an errno': [
+    /'E(?!RR_|RROR|ND'|VAL|XEC|XISTS|XPIRE|CHO|CONN|TIMEDOUT|NOTFOUND)[A-Z]{2,}'/,
+    "code === 'ENOSPC'",
+  ],
   'names a signal': [/'SIG[A-Z]+'|process\.(kill|ppid)\b/, "child.kill('SIGKILL')"],
   'starts a process': [/import (?!type ).* from 'node:child_process'/, "import { spawn } from 'node:child_process'"],
   'syncs or unlinks by itself': [/\b(fsync|fdatasync|statfs|unlink)(Sync)?\(|flush: true/, 'fsyncSync(fd)'],
