@@ -60,6 +60,10 @@ export class RecordMessage<T> implements Message<T> {
     return ticketAt(record.#region, record.#offset);
   }
 
+  static isDecoded(message: Message): boolean {
+    return (message as RecordMessage<unknown>).#data !== UNDECODED;
+  }
+
   get id(): string {
     return idAt(this.#region, this.#offset);
   }

@@ -199,6 +199,21 @@ export class Queue<T = unknown> {
     return count;
   }
 
+  /** Makes dead letters of waiting messages, such as one that a forwarder is stuck on. Returns how many. */
+  async bury(ids: readonly string[]): Promise<number> {
+    checkValue('bury', 'ids', ids, idList);
+    let count = 0;
+    for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
+      const some = ids.slice(start, start + IDS_PER_CALL);
+      let step: Reply<'bury'> | undefined;
+      do {
+        step = await this.#handle.call('bury', { queue: this.name, ids: some, from: step?.next });
+        count += step.count;
+      } while (step.next);
+    }
+    return count;
+  }
+
   /** Makes every delayed message and pending retry due now. Returns how many. */
   promoteDelayed(): Promise<number> {
     return this.#sweep('revive', 'delayed');

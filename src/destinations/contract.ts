@@ -25,6 +25,8 @@ export interface SendContext {
   readonly batch: Readonly<{ epoch: string; number: number }>;
   /** With `onceOnly`: an earlier try of this batch may have arrived, so none of it can step aside. */
   readonly inDoubt: boolean;
+  /** Other messages were waiting behind this batch when it was taken. */
+  readonly more: boolean;
   /** These are delivered, whatever happens to the rest. A `send` that then fails has made progress, and is no outage. */
   confirm(ids: readonly string[]): void;
   /**

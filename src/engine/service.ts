@@ -5,6 +5,7 @@ import type { Answer, CallName, Request } from '../ipc/calls.js';
 import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
 import { messageCountOf, newQueueRow } from '../wal/schema.js';
+import { bury } from './batches/bury.js';
 import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
 import { JobDispatch } from './jobs/dispatch.js';
@@ -96,6 +97,8 @@ export class Service {
       return queue.hasReader ? hasReaderError(queue.name) : this.#remove(queue);
     },
     retryDead: (request) => retryDead(this.#touch(request), request.ids, this.#context.newBudget()),
+    bury: (request) =>
+      this.#context.mayMove ? bury(this.#touch(request), request, this.#context.newBudget()) : NOT_YET,
     history: ({ queue }) => this.catalog.byName(queue).history.newestFirst(),
     verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {

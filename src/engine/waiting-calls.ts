@@ -3,7 +3,7 @@ import type { Call, CallName, Request } from '../ipc/calls.js';
 import { type Context, NOT_YET, UntilChange } from './context.js';
 
 /** These see everything that was accepted before they were made. */
-const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'remove', 'verify']);
+const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'bury', 'remove', 'verify']);
 /** Their callers would only ask again, so they wait out a failing disk. */
 const PATIENT = new Set<CallName>(['empty', 'takeJobs', 'failJob', 'claim', 'takeBatch', 'settle', 'rewind', 'report']);
 

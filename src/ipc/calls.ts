@@ -53,6 +53,11 @@ export interface Calls {
   /** The last step of removing a queue, after sweeps with `isRemoving`. All of them are refused while it has a reader. */
   remove: { request: OnQueue; reply: null };
   retryDead: { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
+  /** One step of a walk through the waiting messages, which makes dead letters of those named. */
+  bury: {
+    request: OnQueue & { ids: string[]; from: Cursor | undefined };
+    reply: { count: number; next: Cursor | undefined };
+  };
   history: { request: OnQueue; reply: Outcome[] };
   /** Reads a page of the data file's rows, and says what is wrong with them. */
   verify: {

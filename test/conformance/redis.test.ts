@@ -4,7 +4,9 @@ import { conforms } from '../support/conformance.js';
 import { startRedis } from '../support/redis.js';
 
 const password = 'open-sesame';
-const server = await startRedis({ args: ['--requirepass', password, '--proto-max-bulk-len', '1mb'] });
+const server = await startRedis({
+  args: ['--requirepass', password, '--proto-max-bulk-len', '1mb', '--client-query-buffer-limit', '1mb'],
+});
 const client = server.client({ password });
 afterAll(() => server.dispose());
 

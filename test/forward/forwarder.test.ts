@@ -109,7 +109,7 @@ test('batches are split by size, and a message larger than a batch goes alone', 
 
 test('a destination too slow for a whole batch gets smaller ones, and drains', async () => {
   const { queue } = await backlog(60);
-  const destination = sink((messages) => messages.length > 10 && never());
+  const destination = sink((messages, { signal }) => messages.length > 10 && sleep(60_000, 0, { signal }));
   queue.forward(destination, { timeoutMs: 50 });
   await queue.onEmpty();
   expect(destination.got).toEqual(range(60));
@@ -210,11 +210,12 @@ test('priority sets the order of sending, and delays are held unless the broker 
 });
 
 test('a second forwarder stands by, through a pause, until the first closes', async () => {
-  const { store, queue } = await backlog(10);
+  const { store, queue, events } = await backlog(10);
   const [first, second] = [sink(), sink()];
   const active = queue.forward(first);
   queue.forward(second);
   await queue.onEmpty();
+  expect(events.error).toMatchObject([{ code: 'ERR_QUEUE_MODE', message: expect.stringContaining('store.fanOut') }]);
   active.pause();
   queue.push(10);
   await expect.poll(() => statsOf(store, 'q')).toMatchObject({ waiting: 1, forwarder: { state: 'paused' } });
@@ -224,6 +225,15 @@ test('a second forwarder stands by, through a pause, until the first closes', as
   queue.push(11);
   await queue.onEmpty();
   expect([first.got, second.got]).toEqual([range(11), [11]]);
+});
+
+test('the same destination again, or a successor to a forwarder that is closing, is no error', async () => {
+  const { queue, events } = await backlog(1);
+  const first = sink();
+  for (const forwarder of [queue.forward(first), queue.forward(first)]) void forwarder.close();
+  queue.forward(sink());
+  await queue.onEmpty();
+  expect(events.error).toEqual([]);
 });
 
 test('forwarding and consuming one queue at once is refused, as are bad options', async () => {

@@ -215,6 +215,37 @@ test('messages that together exceed what Redis takes arrive, and only one that i
   expect(await queue.deadLetters()).toMatchObject([{ data: 3_000_000, error }]);
 });
 
+test.each([
+  ['that CONFIG shows', []],
+  ['that is hidden', ['--rename-command', 'CONFIG', '']],
+])('a limit on a request %s wedges nothing, and a lost reply still repeats nothing', async (_, args) => {
+  const server = await upRedis({ persist: false, args: ['--client-query-buffer-limit', '1mb', ...args] });
+  const proxy = await proxyTo(server);
+  let cutCount = 0;
+  proxy.cutReplyTo((chunk) => chunk.includes('partCount') && ++cutCount === 1);
+  const { queue } = await openQueue();
+  const bodies = range(250).map((n) => Buffer.alloc(10_000, n));
+  queue.pushMany(bodies);
+  queue.forward(list(proxy.url, { encode: ({ bytes }) => bytes.toString('base64') }));
+  await queue.onEmpty();
+  const client = server.client();
+  expect((await client.lrange('jobs', 0, -1)).join() === bodies.map((body) => body.toString('base64')).join()).toBe(
+    true,
+  );
+  expect([cutCount > 1, await client.hlen('jobs:spillway:{jobs}')]).toEqual([true, 1]);
+});
+
+test('a stream with maxLength keeps the newest entries', async () => {
+  const server = await upRedis();
+  const { queue } = await openQueue();
+  queue.pushMany(range(1203), { name: 'n' });
+  queue.forward(redisStream({ url: server.url, key: 'jobs', maxLength: 7 }), { initialPerSecond: Infinity });
+  await queue.onEmpty();
+  const entries = await server.client().xrange('jobs', '-', '+');
+  expect(entries.map(([, fields]) => Number(fields[3]))).toEqual(range(7, 1196));
+  expect(() => redisStream({ url: server.url, key: 'jobs', maxLength: 0 })).toThrow(/maxLength/);
+});
+
 test('maxRemoteDepth holds messages back until a consumer makes room', async () => {
   const server = await upRedis();
   const client = server.client();

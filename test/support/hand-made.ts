@@ -27,7 +27,14 @@ export const idsOf = (messages: readonly Message[]): string[] => messages.map(({
 export function send(to: Destination, messages: readonly Message[], context: Partial<SendContext> = {}): Promise<void> {
   const { signal } = new AbortController();
   const ignored = { blocked() {}, unblocked() {}, confirm() {}, async retryLater() {} };
-  return to.send(messages, { signal, batch: { epoch: '00', number: 1 }, inDoubt: false, ...ignored, ...context });
+  return to.send(messages, {
+    signal,
+    batch: { epoch: '00', number: 1 },
+    inDoubt: false,
+    more: false,
+    ...ignored,
+    ...context,
+  });
 }
 
 /** What `promise` rejects with. */

@@ -7,12 +7,24 @@ import { counted } from '../text.js';
 
 export const dead: Command = {
   operands: 'PATH QUEUE [ID...]',
-  about: 'List dead letters, or retry them',
-  flags: { ...LIST_FLAGS, retry: 'Put those with the given ids back in the queue', 'retry-all': 'Put them all back' },
+  about: 'List dead letters, retry them, or set a message aside as one',
+  flags: {
+    ...LIST_FLAGS,
+    retry: 'Put those with the given ids back in the queue',
+    'retry-all': 'Put them all back',
+    bury: 'Make dead letters of the waiting messages with the given ids',
+  },
   run(args) {
     const ids = [...new Set(args.operands.slice(2))];
+    if (args.has('bury')) {
+      args.forbid(['retry', 'retry-all', 'limit'], 'does not go with --bury');
+      if (ids.length === 0) throw usageError('--bury needs ids.');
+      return withQueue(args, (queue) => bury(args, queue, ids));
+    }
     if (args.has('retry') !== ids.length > 0) {
-      throw usageError(ids.length > 0 ? 'Ids go with --retry.' : '--retry needs ids. For all, use --retry-all.');
+      throw usageError(
+        ids.length > 0 ? 'Ids go with --retry or --bury.' : '--retry needs ids. For all, use --retry-all.',
+      );
     }
     if (args.has('retry')) args.forbid(['retry-all', 'limit'], 'does not go with --retry');
     if (args.has('retry-all')) args.forbid(['limit'], 'does not go with --retry-all');
@@ -24,6 +36,12 @@ export const dead: Command = {
     });
   },
 };
+
+async function bury(args: Arguments, queue: Queue, ids: readonly string[]): Promise<Exit> {
+  const buried = await queue.bury(ids);
+  await report(args, { buried }, [`Set aside ${buried} of ${counted(ids.length, 'message')} in ${queue.name}.`]);
+  return buried < ids.length ? Exit.failed : Exit.ok;
+}
 
 async function retry(args: Arguments, queue: Queue, ids: readonly string[]): Promise<Exit> {
   let retried = ids.length === 0 ? await queue.retryDead() : 0;

@@ -3,6 +3,7 @@ import { toFailure } from '../../base/failure.js';
 import type { Message } from '../../base/message.js';
 import { BlockedError, type RejectedError, type UnreachableError } from '../../destinations/contract.js';
 import { hideCredentials } from '../../destinations/secrets.js';
+import { blame, isBug } from './blame.js';
 import { Receipts } from './receipts.js';
 import type { Batch, Source } from './source.js';
 
@@ -23,7 +24,6 @@ export async function deliver<T>(
     try {
       await send(part, receipts);
       receipts.succeeded();
-      batch.hasProgress = true;
       void source.settle(batch, parts.length === 0 ? undefined : part);
     } catch (error) {
       const { delivered, ids, reasons, nothingSent } = (error ?? {}) as Partial<RejectedError>;
@@ -43,11 +43,12 @@ export async function deliver<T>(
         }));
         void source.settle(batch, refused, { failures });
         if (named.length > 0 && others.length > 0) parts.push(others);
-      } else if (isRejection && !onceOnly) {
+      } else if (!onceOnly && (isRejection || (part.length > 1 && isBug(error)))) {
         const half = Math.ceil(others.length / 2);
         parts.push(...[others.slice(half), others.slice(0, half)].filter((each) => each.length > 0));
       } else {
         batch.messages = [unconfirmed, ...parts.reverse()].flat();
+        batch.blame = isBug(error) && unconfirmed.length > 0 ? blame(error, unconfirmed) : undefined;
         batch.inDoubt ||= nothingSent !== true;
         throw isRejection
           ? new BlockedError('The destination refused a message without naming it.', { cause: error })

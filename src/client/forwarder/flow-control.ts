@@ -4,11 +4,17 @@ import { TIMER_MAX_MS } from '../../base/options.js';
 import type { ForwardOptions } from './options.js';
 import { Pacer } from './pacer.js';
 import type { Batch, Fill } from './source.js';
+import type { TimedCall } from './timed-call.js';
 
 const RETRY_FIRST_MS = 50;
 const RETRY_MAX_MS = 2000;
 const RETRY_AFTER_MAX_MS = 3_600_000;
 const OVERTIME_MIN_MS = 1000;
+/** A call that waits this long, and this many times as long as the last send took, has sat out an outage. */
+const STALL_MS = 1000;
+const STALL_FACTOR = 10;
+/** After so many failures in a row, the batch itself may be the cause: its size, or one of its messages. */
+const SHRINK_AFTER_FAILURES = 3;
 /** Behind a send slower than this, a prefetched batch would hold back expiry and urgent messages for no gain. */
 const PREFETCH_MAX_MS = 100;
 /** A message that has waited this long when forwarding starts is a backlog, and is ramped. */
@@ -26,6 +32,8 @@ export class FlowControl {
   isHurried = false;
   /** The broker asked for nothing to be sent before this. */
   resumeAtMs = 0;
+  /** A call has waited for the broker to recover, so what follows it is ramped. */
+  wasHeldUp = false;
   readonly #settings: Required<ForwardOptions>;
   /** When `forward` was called; cleared by the first batch. */
   #startedAt: number | undefined;
@@ -98,23 +106,39 @@ export class FlowControl {
     if (this.lastSendMs < this.#settings.timeoutMs / 4) {
       this.#batchLimit = Math.min(this.#settings.batchSize, this.#batchLimit * 2);
     }
-    if (batch.more || wasKept) this.pacer.succeeded(nowMs);
+    if (this.wasHeldUp) this.pacer.failed();
+    else if (batch.more || wasKept) this.pacer.succeeded(nowMs);
     else this.pacer.caughtUp();
+    this.wasHeldUp = false;
   }
 
-  callEnded({ timedOut, isLost }: Readonly<{ timedOut: boolean; isLost: boolean }>): void {
+  callEnded({ timedOut, isLost, wasBlocked, idleMs }: TimedCall): void {
+    const hasStalled = this.lastSendMs > 0 && idleMs > Math.max(STALL_MS, STALL_FACTOR * this.lastSendMs);
+    this.wasHeldUp ||= timedOut || wasBlocked || hasStalled;
     if (isLost) this.#lostCount++;
     if (!timedOut) this.#lostCount = 0;
     // A destination that is merely slow must get a batch that it can finish in time.
     else this.#batchLimit = Math.ceil(Math.min(this.#batchLimit, this.pacer.burst) / 4);
   }
 
+  /** A send of so many messages has failed, for a reason that may lie in them. */
+  suspect(count: number): void {
+    const isRegrowing = this.#failureCount === 1 && this.#batchLimit < this.#settings.batchSize;
+    if (this.#failureCount >= SHRINK_AFTER_FAILURES || isRegrowing) this.#batchLimit = Math.ceil(count / 4);
+  }
+
+  /** Failures go on although the batches have had time to shrink. */
+  get isStuck(): boolean {
+    return this.#failureCount > 2 * SHRINK_AFTER_FAILURES;
+  }
+
   /** Returns the wait before the next try. Without progress it grows each time. */
   failed(hasProgress: boolean, retryAfterMs: number | undefined, nowMs: number): number {
     this.#isBehind = true;
     this.#failureCount = hasProgress ? 1 : this.#failureCount + 1;
-    if (hasProgress) this.pacer.succeeded(nowMs);
+    if (hasProgress && !this.wasHeldUp) this.pacer.succeeded(nowMs);
     else this.pacer.failed();
+    this.wasHeldUp = false;
     if (retryAfterMs === undefined) return retryDelayMs(this.#failureCount);
     this.resumeAtMs = nowMs + Math.min(retryAfterMs, RETRY_AFTER_MAX_MS);
     return Math.min(retryAfterMs, RETRY_FIRST_MS);

@@ -8,13 +8,14 @@
  */
 
 import { Closable } from '../../base/closable.js';
-import { codeOf, messageOf } from '../../base/errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { type CloseOptions, TIMER_MAX_MS } from '../../base/options.js';
 import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
-import { deliver, retryAfterMsOf } from './delivery.js';
+import { deliver } from './delivery.js';
+import { assess } from './failure.js';
 import { FlowControl } from './flow-control.js';
 import type { ForwardOptions } from './options.js';
 import type { Receipts } from './receipts.js';
@@ -51,8 +52,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   #kept: Batch<T> | undefined;
   #prefetched: Promise<Batch<T> | undefined> | undefined;
   #lastCall: TimedCall | undefined;
-  /** The try that has just failed delivered something. */
-  #hadProgress = false;
+  /** The batch whose send has just failed. */
+  #failed: Batch<T> | undefined;
   #wake: (() => void) | undefined;
 
   constructor(source: Source<T>, destination: Destination<T>, settings: Required<ForwardOptions>) {
@@ -99,6 +100,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   protected async shutDown(timeoutMs: number): Promise<void> {
     this.#interrupt('stop');
+    this.#source.willResign();
     await settledWithin(this.#running, timeoutMs);
     this.#lastCall?.abort(CLOSING);
     await this.#running;
@@ -145,8 +147,16 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   async #take(): Promise<StateEnd<T>> {
     const waitMs = this.#flow.resumeAtMs - performance.now();
     if (waitMs > 0) return this.#sleep(waitMs).then(() => DONE);
-    const batch = this.#kept ?? (await this.#nextBatch());
+    const batch = this.#kept?.blame ? await this.#takeAgain(this.#kept) : (this.#kept ?? (await this.#nextBatch()));
     return batch ? { name: 'taken', batch } : DONE;
+  }
+
+  /** Someone may have buried the message that it fails on. */
+  async #takeAgain({ epoch, number }: Batch<T>): Promise<Batch<T> | undefined> {
+    const batch = await this.#source.take(this.#flow.fill, undefined, false);
+    if (!batch) return undefined;
+    this.#kept = batch.epoch === epoch && batch.number === number ? Object.assign(batch, { inDoubt: true }) : undefined;
+    return batch;
   }
 
   async #nextBatch(): Promise<Batch<T> | undefined> {
@@ -183,12 +193,16 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
       await deliver(batch, this.#source, onceOnly, (messages, receipts) => this.#send(batch, messages, receipts));
     } catch (error) {
       this.#kept = onceOnly && batch.inDoubt && batch.messages.length > 0 ? batch : undefined;
-      this.#hadProgress = batch.hasProgress;
-      batch.hasProgress = false;
+      this.#failed = batch;
       throw error;
     }
+    const { wasHeldUp } = this.#flow;
     this.#flow.delivered(batch, batch === this.#kept, performance.now());
     this.#kept = undefined;
+    // What was prefetched was taken at full speed.
+    if (wasHeldUp) this.#rewind();
+    // Messages that step aside are no sign that it takes any.
+    if (!batch.hasProgress && this.#status.state === 'blocked') return DONE;
     const isRecovering = this.#status.state !== 'live' || this.#flow.pacer.isRamping;
     this.#status.set(batch.more && isRecovering ? 'catching-up' : 'live');
     return DONE;
@@ -202,7 +216,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   }
 
   async #send(
-    { epoch, number, inDoubt }: Batch<T>,
+    { epoch, number, inDoubt, more }: Batch<T>,
     messages: readonly Message<T>[],
     receipts: Receipts<T>,
   ): Promise<void> {
@@ -218,6 +232,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
         signal,
         batch: { epoch, number },
         inDoubt: inDoubt && this.#destination.onceOnly === true,
+        more,
         confirm: (ids) => receipts.confirm(ids),
         retryLater: (ids, options) => receipts.retryLater(ids, options),
         blocked: (reason) => {
@@ -233,11 +248,9 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   async #backOff(error: unknown): Promise<StateEnd<T>> {
     this.#rewind();
-    const hadProgress = this.#hadProgress;
-    this.#hadProgress = false;
-    const waitMs = this.#flow.failed(hadProgress, retryAfterMsOf(error), performance.now());
-    const failing = codeOf(error) === 'ERR_BLOCKED' ? 'blocked' : 'down';
-    this.#status.set(hadProgress ? 'catching-up' : failing, messageOf(error));
+    const { state, reason, waitMs } = assess(error, this.#failed, this.#flow);
+    this.#failed = undefined;
+    this.#status.set(state, reason);
     if (this.#intent === 'run') await this.#sleep(waitMs);
     return DONE;
   }

@@ -1,11 +1,19 @@
 import { randomBytes } from 'node:crypto';
 import type { Message } from '../../base/message.js';
+import { quote } from '../../base/text.js';
 import type { Destination } from '../../destinations/contract.js';
 import type { Undelivered } from '../../ipc/calls.js';
 import type { BackgroundCall, EngineClient } from '../../ipc/client.js';
 import { mapRecords, RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
 import type { Batch, Fill, Source, Status } from './source.js';
+
+const SECOND_FORWARDER =
+  'is already forwarded by this thread to another destination. A queue has one forwarder, so the new one gets nothing ' +
+  'until that closes. To send to both, give each its own queue and push with store.fanOut([a, b]).';
+
+type Forwarding = Readonly<{ queue: string; destination: object }>;
+const destinationsOf = new WeakMap<Session, Map<string, Set<Forwarding>>>();
 
 /** A forwarder's side of the protocol. Its epoch is random, so a copied folder never shares one with its original. */
 export class QueueSource<T> implements Source<T> {
@@ -14,6 +22,7 @@ export class QueueSource<T> implements Source<T> {
   readonly #onceOnly: boolean;
   readonly #sendEarly: boolean;
   readonly #ended: () => void;
+  readonly willResign: () => void;
   #waiting: BackgroundCall<unknown> | undefined;
   #nextNumber = 1;
   #moveCount = 0;
@@ -26,6 +35,7 @@ export class QueueSource<T> implements Source<T> {
     this.#sendEarly = destination.sendEarly === true;
     this.#ended = ended;
     this.#client.onConnect.add(this.#retell);
+    this.willResign = register(session, { queue, destination });
   }
 
   get isMoving(): boolean {
@@ -95,4 +105,18 @@ export class QueueSource<T> implements Source<T> {
     this.#waiting = call;
     return call.result;
   }
+}
+
+/** Reports a rival on this thread. The result takes the forwarding off the list. */
+function register(session: Session, forwarding: Forwarding): () => void {
+  const { queue, destination } = forwarding;
+  const queues = destinationsOf.get(session) ?? new Map<string, Set<Forwarding>>();
+  const all = queues.get(queue) ?? new Set();
+  if ([...all].some((other) => other.destination !== destination)) {
+    const message = `The queue ${quote(queue)} ${SECOND_FORWARDER}`;
+    // Later, so that a listener added right after `forward` hears it.
+    queueMicrotask(() => session.events.dispatch({ event: 'error', detail: { code: 'ERR_QUEUE_MODE', message } }));
+  }
+  destinationsOf.set(session, queues.set(queue, all.add(forwarding)));
+  return () => all.delete(forwarding) && all.size === 0 && queues.delete(queue);
 }

@@ -74,6 +74,7 @@ export class Receipts<T> {
   succeeded(): void {
     if (this.#refusal) throw this.#refusal;
     this.#isOver = true;
+    this.#batch.hasProgress ||= this.#confirmedIds.length > 0 || (this.#open?.size ?? 1) > 0;
     this.#confirmedIds = [];
     this.#store();
   }

@@ -10,6 +10,8 @@ export interface Batch<T> {
   inDoubt: boolean;
   /** Some of it has been delivered since the last failure. */
   hasProgress: boolean;
+  /** Why the last try failed, if that was a bug in the destination. */
+  blame?: string | undefined;
   /** More were waiting when it was taken. */
   readonly more: boolean;
 }
@@ -36,6 +38,8 @@ export interface Source<T> {
   report(status: Status, event?: 'down' | 'blocked' | 'up'): void;
   /** Resolves once nothing is left that could be sent now. */
   drained(signal: AbortSignal): Promise<void>;
+  /** It is closing, so another forwarder on this thread is its successor. */
+  willResign(): void;
   /** Like `rewind`, and lets another forwarder take over. Never rejects, and gives up on a frozen owner. */
   resign(keep: Batch<T> | undefined): Promise<void>;
 }

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { InContext } from '../../base/user-code.js';
 import { deferred } from '../../base/waiting.js';
 import { type SendErrorOptions, UnreachableError } from '../../destinations/contract.js';
@@ -17,6 +18,10 @@ export class TimedCall {
   timedOut = false;
   /** It may still be running. */
   isLost = false;
+  /** The broker told it to wait. */
+  wasBlocked = false;
+  /** How long the event loop had nothing to do meanwhile: the time that was the broker's, and not the application's. */
+  idleMs = 0;
   readonly #controller = new AbortController();
   readonly #givenUp = deferred<never>();
   readonly #limits: CallLimits;
@@ -36,6 +41,7 @@ export class TimedCall {
   }
 
   async run<Result>(call: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
+    const idleBeforeMs = performance.nodeTiming.idleTime;
     this.startClock();
     try {
       const result = this.#inContext(() => Promise.resolve(call(this.#controller.signal)));
@@ -47,6 +53,7 @@ export class TimedCall {
       throw new UnreachableError(this.#abortReason, { delivered });
     } finally {
       this.#isOver = true;
+      this.idleMs = performance.nodeTiming.idleTime - idleBeforeMs;
       clearTimeout(this.#timer);
     }
   }
@@ -56,7 +63,9 @@ export class TimedCall {
   }
 
   stopClock(): void {
-    if (this.isRunning) clearTimeout(this.#timer);
+    if (!this.isRunning) return;
+    this.wasBlocked = true;
+    clearTimeout(this.#timer);
   }
 
   /** Ends it within a moment. */

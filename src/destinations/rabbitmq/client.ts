@@ -8,9 +8,11 @@ import type { RabbitmqConnection } from './address.js';
 import type { DelayQueue } from './delay-queues.js';
 import { DelayRouter, type RouterOptions } from './delay-router.js';
 import type { RabbitmqOptions } from './options.js';
+import type { Permissions } from './permissions.js';
 import type { Publication } from './publication.js';
 
 export interface ClientOptions extends RouterOptions, Pick<RabbitmqOptions, 'setup'> {
+  readonly permissions: Permissions;
   onDelayQueueUsed(queue: DelayQueue): void;
 }
 
@@ -103,10 +105,18 @@ export class AmqpClient {
     this.#returned.clear();
     let unanswered = 0;
     let allAnswered = ignore;
+    const answers = (): Promise<void> =>
+      new Promise((resolve) => {
+        allAnswered = resolve;
+        if (unanswered === 0) resolve();
+      });
+    const { permissions } = this.#options;
     let turnBytes = 0;
     for (const [index, publication] of publications.entries()) {
       const { exchange, routingKey, body, properties } = publication;
-      publication.answer = undefined;
+      const isOnTrial = !permissions.isKnownToAllow(publication);
+      if (isOnTrial) await answers();
+      publication.answer = isOnTrial ? 'on-trial' : undefined;
       try {
         this.#channel.publish(exchange, routingKey, body, properties, (error) => {
           if (this.#channelClosed) return;
@@ -116,8 +126,11 @@ export class AmqpClient {
         unanswered++;
       } catch (error) {
         if (this.#lifetime.aborted || this.#channelClosed || isClosing(error)) throw error;
+        publication.answer = undefined;
         unfit(publication.id, error);
+        continue;
       }
+      if (isOnTrial) await answers().then(() => permissions.allowed(publication));
       turnBytes += body.length;
       if (turnBytes >= TURN_BYTES || (index + 1) % TURN_MESSAGES === 0) {
         turnBytes = 0;
@@ -125,10 +138,7 @@ export class AmqpClient {
         this.#lifetime.throwIfAborted();
       }
     }
-    if (unanswered === 0) return;
-    await new Promise<void>((resolve) => {
-      allAnswered = resolve;
-    });
+    await answers();
   }
 
   #adopt(channel: ConfirmChannel): void {

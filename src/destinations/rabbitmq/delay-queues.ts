@@ -21,6 +21,8 @@ export interface DelayQueue {
   readonly exchange: string;
   /** The key that every message leaves with. With none each keeps its own, unless a policy replaces that. */
   readonly routingKey: string | undefined;
+  /** It holds only messages that would otherwise go to the head, and keep those behind them from expiring. */
+  readonly isUrgent: boolean;
 }
 
 const SMALLEST_STEP_MS = 128;
@@ -34,10 +36,15 @@ export function queueTtlFor(delayMs: number): number {
   return Math.ceil(delayMs / stepMs) * stepMs;
 }
 
-export function delayQueueFor({ queue, exchange = '' }: Target, ttlMs: number, routingKey?: string): DelayQueue {
+export function delayQueueFor(
+  { queue, exchange = '' }: Target,
+  ttlMs: number,
+  routingKey?: string,
+  isUrgent = false,
+): DelayQueue {
   const tag = routingKey === undefined ? 'any' : createHash('sha256').update(routingKey).digest('hex').slice(0, 16);
-  const name = `spillway.delay.${ttlMs}.${tag}.${queue ? `queue.${queue}` : `exchange.${exchange}`}`;
-  return { name, ttlMs, exchange, routingKey };
+  const name = `spillway.delay.${ttlMs}${isUrgent ? 'u' : ''}.${tag}.${queue ? `queue.${queue}` : `exchange.${exchange}`}`;
+  return { name, ttlMs, exchange, routingKey, isUrgent };
 }
 
 export async function declareDelayQueue(channel: Channel, queue: DelayQueue): Promise<void> {

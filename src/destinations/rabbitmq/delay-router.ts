@@ -10,10 +10,14 @@ export interface RouterOptions extends Pick<RabbitmqOptions<never>, 'queue' | 'e
   readonly delayQueueNames: Set<string>;
 }
 
+type Kind = Pick<DelayQueue, 'ttlMs' | 'routingKey' | 'isUrgent'>;
+
 /** How long it is trusted that a policy does or does not replace routing keys. */
 const PROBE_EVERY_MS = 60_000;
 /** Each quorum queue costs the broker a Raft cluster, so keys without number must not make queues without number. */
 const QUEUES_MAX = 1000;
+/** From this priority on, a quorum queue of RabbitMQ 4.0 to 4.2 puts a message ahead of the rest. */
+const URGENT_PRIORITY = 5;
 const EXEMPT = 'Exempt ^spillway\\.delay\\. from the policy that sets dead-letter-routing-key.';
 const NO_CREDIT = { arguments: { 'x-credit': { credit: { '!': 'long', value: 0 }, drain: false } } };
 
@@ -21,7 +25,7 @@ export class DelayRouter {
   readonly #channel: Channel;
   readonly #options: RouterOptions;
   readonly #version: readonly number[];
-  /** By TTL and routing key. */
+  /** By TTL, urgency and routing key. */
   readonly #declared = new Map<string, DelayQueue>();
   readonly #consumed = new Set<string>();
   #isTargetChecked = false;
@@ -42,6 +46,7 @@ export class DelayRouter {
   /** Points each delayed publication at its delay queue, and returns those queues. */
   async route(publications: readonly Publication[]): Promise<Set<DelayQueue>> {
     const used = new Set<DelayQueue>();
+    const [major, minor] = this.#version;
     for (const publication of publications) {
       const { delayQueueTtlMs: ttlMs } = publication;
       if (ttlMs === undefined) continue;
@@ -55,7 +60,9 @@ export class DelayRouter {
         throw new BlockedError(`RabbitMQ would drop the CC and BCC keys of a delayed message. ${EXEMPT}`);
       }
       const routingKey = sharesQueue && !this.#probe.replacesKeys ? undefined : publication.routingKey;
-      const queue = this.#declared.get(idOf(ttlMs, routingKey)) ?? (await this.#add(ttlMs, routingKey));
+      const isUrgent = major === 4 && minor < 3 && Number(publication.properties.priority) >= URGENT_PRIORITY;
+      const kind = { ttlMs, routingKey, isUrgent };
+      const queue = this.#declared.get(idOf(kind)) ?? (await this.#add(kind));
       publication.exchange = queue.name;
       used.add(queue);
     }
@@ -70,7 +77,7 @@ export class DelayRouter {
   async renew(queue: DelayQueue): Promise<void> {
     const { name } = queue;
     const [major, minor] = this.#version;
-    if (!this.#declared.has(idOf(queue.ttlMs, queue.routingKey))) await this.#declare(queue);
+    if (!this.#declared.has(idOf(queue))) await this.#declare(queue);
     if (major === 3 && !this.#consumed.has(name)) {
       this.#consumed.add(name);
       // The only delivery is the `null` that says that the queue was deleted.
@@ -88,9 +95,9 @@ export class DelayRouter {
     this.#isTargetChecked = true;
   }
 
-  async #add(ttlMs: number, routingKey: string | undefined): Promise<DelayQueue> {
+  async #add({ ttlMs, routingKey, isUrgent }: Kind): Promise<DelayQueue> {
     const { delayQueueNames } = this.#options;
-    const queue = delayQueueFor(this.#options, ttlMs, routingKey);
+    const queue = delayQueueFor(this.#options, ttlMs, routingKey, isUrgent);
     if (routingKey !== undefined && delayQueueNames.size >= QUEUES_MAX && !delayQueueNames.has(queue.name)) {
       throw new BlockedError(
         `RabbitMQ would need over ${QUEUES_MAX} delay queues, one for each routing key. ${EXEMPT}`,
@@ -104,12 +111,12 @@ export class DelayRouter {
 
   async #declare(queue: DelayQueue): Promise<void> {
     await declareDelayQueue(this.#channel, queue);
-    this.#declared.set(idOf(queue.ttlMs, queue.routingKey), queue);
+    this.#declared.set(idOf(queue), queue);
   }
 }
 
-function idOf(ttlMs: number, routingKey: string | undefined): string {
-  return routingKey === undefined ? `${ttlMs}` : `${ttlMs} ${routingKey}`;
+function idOf({ ttlMs, routingKey, isUrgent }: Kind): string {
+  return `${ttlMs} ${isUrgent}${routingKey === undefined ? '' : ` ${routingKey}`}`;
 }
 
 /** A queue with a routing key of its own discards these further keys. */

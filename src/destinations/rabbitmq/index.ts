@@ -8,10 +8,11 @@ import { Connector } from '../connector.js';
 import type { Destination, SendContext, SendError } from '../contract.js';
 import { type RabbitmqConnection, toAddress } from './address.js';
 import { AmqpClient, type ClientOptions } from './client.js';
-import type { Nacks } from './nacks.js';
 import { checkRabbitmqOptions, type RabbitmqOptions } from './options.js';
-import { Publisher } from './publisher.js';
+import { Permissions } from './permissions.js';
+import { type Memory, Publisher } from './publisher.js';
 import { Renewals } from './renewals.js';
+import { Routes } from './routes.js';
 import { toSendError } from './send-error.js';
 
 export type { RabbitmqConnection } from './address.js';
@@ -26,10 +27,11 @@ export function rabbitmq<T = unknown>(given: RabbitmqOptions<T>): Destination<T>
   const depthQueue = options.queue ?? options.depthQueue;
   // Several forwarders may share a destination. They take turns, or one's bad message could be blamed on another's.
   const inTurn = pLimit(1);
-  let nacks: Nacks = new Map();
+  const memory: Memory = { nacks: new Map(), routes: new Routes(), permissions: new Permissions() };
 
   const clientOptions: ClientOptions = {
     ...options,
+    permissions: memory.permissions,
     delayQueueNames: new Set(),
     onDelayQueueUsed: (queue) => renewals.extend(queue),
   };
@@ -58,13 +60,12 @@ export function rabbitmq<T = unknown>(given: RabbitmqOptions<T>): Destination<T>
   }
 
   async function send(messages: readonly Message<T>[], context: SendContext): Promise<void> {
-    const publisher = new Publisher(nacks);
+    const publisher = new Publisher(memory, options, context);
     const publish = (client: AmqpClient): Promise<void> => {
       client.watch(context);
-      return publisher.publish(messages, options, client).finally(() => client.watch(undefined));
+      return publisher.publish(messages, client).finally(() => client.watch(undefined));
     };
     await use(context.signal, publish, (error) => publisher.interrupted(error));
-    nacks = publisher.nacks;
     const refusal = publisher.verdict();
     if (refusal) throw refusal;
   }

@@ -13,18 +13,25 @@ export type Nacks = ReadonlyMap<string, number>;
 
 export const PASSED_MAX = 3;
 
-export function pickProbes(publications: readonly Publication[], nacks: Nacks): Publication[] {
+/** `isHeld`: it is to wait for its route's probe. */
+export function pickProbes(
+  publications: readonly Publication[],
+  isHeld: (each: Publication) => boolean,
+): Publication[] {
   const probes = new Map<string, Publication>();
   for (const each of publications) {
-    if (nacks.has(each.id) && !probes.has(routeOf(each))) probes.set(routeOf(each), each);
+    if (isHeld(each) && !probes.has(routeOf(each))) probes.set(routeOf(each), each);
   }
   return [...probes.values()];
 }
 
 /** What to publish once the probes have their answers. */
-export function afterProbes(publications: readonly Publication[], nacks: Nacks): Publication[] {
+export function afterProbes(
+  publications: readonly Publication[],
+  isHeld: (each: Publication) => boolean,
+): Publication[] {
   const stillFull = new Set(publications.filter(({ answer }) => answer === 'nacked').map(routeOf));
-  return publications.filter((each) => !each.answer && !(nacks.has(each.id) && stillFull.has(routeOf(each))));
+  return publications.filter((each) => !each.answer && !(isHeld(each) && stillFull.has(routeOf(each))));
 }
 
 export function countNacks(publications: readonly Publication[], earlier: Nacks): Nacks {

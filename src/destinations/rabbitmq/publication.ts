@@ -15,8 +15,8 @@ export interface Publication {
   readonly properties: Options.Publish;
   /** Set if it is to wait in a delay queue, to which `exchange` then leads. */
   delayQueueTtlMs: number | undefined;
-  /** What RabbitMQ last said of it. `confirmed` means acked and not returned. */
-  answer: 'confirmed' | 'returned' | 'nacked' | undefined;
+  /** What RabbitMQ last said of it. `confirmed` means acked and not returned; `on-trial`, published alone and not answered. */
+  answer: 'confirmed' | 'returned' | 'nacked' | 'on-trial' | undefined;
 }
 
 /** The plugin delivers at once if the delay is longer. */

@@ -8,6 +8,12 @@ const RESOURCE_LOCKED = 405;
 const PRECONDITION_FAILED = 406;
 const NOT_ALLOWED = 530;
 const BASIC_CLASS = 60;
+/** Exchange and queue. */
+const DECLARE_CLASSES = [40, 50];
+const DECLARE_METHOD = 10;
+const DECLARE_REMEDY =
+  "Give the user that permission: delay: 'ttl' needs configure, read and write on spillway.delay.*, and from RabbitMQ " +
+  '4.2.6 it and maxRemoteDepth need one of the three on the target, which they look at with a passive declare';
 
 /** A `RejectedError` names no message: one of the unconfirmed made RabbitMQ close the channel. */
 export function toSendError(error: unknown, delivered: readonly string[] = []): SendError {
@@ -17,13 +23,16 @@ export function toSendError(error: unknown, delivered: readonly string[] = []): 
   const code = codeOf(error);
   const blocked = (remedy: string): SendError => new BlockedError(`RabbitMQ: ${text}. ${remedy}.`, { delivered });
 
-  // A wrong `userId` also closes the channel on a publish, but it would do so for every message.
-  if (code === PRECONDITION_FAILED && text.includes('user_id')) return blocked('Correct the userId property');
-  const publishing = (error as { classId?: number } | undefined)?.classId === BASIC_CLASS;
+  if (refusedIn(error) === 'userId') return blocked('Correct the userId property');
+  const { classId = 0, methodId } = (error ?? {}) as { classId?: number; methodId?: number };
+  const publishing = classId === BASIC_CLASS;
   if ((code === PRECONDITION_FAILED && publishing) || text.includes('frame_too_large')) {
     return new RejectedError([], `RabbitMQ refused the message: ${text}`, { delivered });
   }
   if (code === NOT_FOUND) return blocked('Declare it, for example in setup');
+  if (code === ACCESS_REFUSED && methodId === DECLARE_METHOD && DECLARE_CLASSES.includes(classId)) {
+    return blocked(DECLARE_REMEDY);
+  }
   if (code === ACCESS_REFUSED) return blocked("Check the user's permissions");
   if (code === PRECONDITION_FAILED || code === RESOURCE_LOCKED || code === NOT_ALLOWED) {
     return blocked('Check how the queue or exchange was declared');
@@ -33,6 +42,13 @@ export function toSendError(error: unknown, delivered: readonly string[] = []): 
   if (text.startsWith('Expected ConnectionOpenOk')) return blocked('Check that the vhost exists and admits this user');
   if (/CERT|SSL|TLS|UNABLE_TO_/.test(String(code))) return blocked('Check the TLS settings');
   return new UnreachableError(`RabbitMQ cannot be reached: ${text}`, { delivered });
+}
+
+/** What the user may not put on a message, if that is why the channel was closed. */
+export function refusedIn(error: unknown): 'userId' | 'topic' | undefined {
+  const [code, text] = [codeOf(error), messageOf(error)];
+  if (code === PRECONDITION_FAILED && text.includes('user_id')) return 'userId';
+  return code === ACCESS_REFUSED && text.includes('access to topic') ? 'topic' : undefined;
 }
 
 /** The size limit, if the channel was closed for a message above it. */

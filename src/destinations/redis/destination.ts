@@ -11,7 +11,7 @@ import { toBlobs, type Value } from './blob.js';
 import { type KeyClient, redisDriver } from './driver.js';
 import { onceOnlyScript } from './script.js';
 import { toSendError } from './send-error.js';
-import { fitToServer } from './size-limit.js';
+import { SizeLimit, uploadParts } from './size-limit.js';
 
 export interface RedisDestinationOptions<T = unknown> extends AddressOptions {
   key: string;
@@ -51,7 +51,8 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   const { waitForReplicas = 0, encode } = options;
   const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(toValues(messages, shape, encode));
   const prepared = new WeakMap<readonly Message<T>[], Buffer[]>();
-  let lastSendFailed = false;
+  const uploadedScript = onceOnlyScript(shape.writeBlob, true);
+  const limit = new SizeLimit();
 
   function use<Result>(signal: AbortSignal, work: (client: KeyClient) => Promise<Result>): Promise<Result> {
     return connector.use(signal, async (client) => {
@@ -72,24 +73,38 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
     prepare: (messages) => void prepared.set(messages, blobsOf(messages)),
 
     async send(messages, { signal, batch }) {
-      let blobs = prepared.get(messages) ?? blobsOf(messages);
+      const blobs = prepared.get(messages) ?? blobsOf(messages);
+      const sizeBytes = blobs.reduce((sum, { length }) => sum + length, 0);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
+      let isSending = false;
       try {
         await use(signal, async ({ redis, key, marks }) => {
-          if (lastSendFailed) blobs = await fitToServer(redis, blobs, messages, blobsOf);
+          await limit.check(redis, messages, sizeBytes, (message) => blobsOf([message])[0].length);
+          isSending = true;
+          const { maxBytes } = limit;
+          const parts = sizeBytes > maxBytes && (await uploadParts(redis, marks, batch.epoch, blobs, maxBytes));
           stage = 'sent';
           // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
-          await redis.call('EVAL', [script, 2, key, marks, batch.epoch, batch.number, ...blobs]);
+          await redis.call('EVAL', [
+            parts ? uploadedScript : script,
+            2,
+            key,
+            marks,
+            batch.epoch,
+            batch.number,
+            ...(parts || blobs),
+          ]);
           stage = 'applied';
+          isSending = false;
+          limit.succeeded();
           if (waitForReplicas === 0) return;
           const replicas = Number(await redis.wait(waitForReplicas, REPLICA_TIMEOUT_MS));
           if (replicas < waitForReplicas) {
             throw new UnreachableError(`Only ${replicas} of ${waitForReplicas} Redis replicas confirmed the batch.`);
           }
         });
-        lastSendFailed = false;
       } catch (error) {
-        lastSendFailed = true;
+        if (isSending && !toSendError(error, 'sent').nothingSent) limit.failed(sizeBytes);
         throw toSendError(error, stage);
       }
     },

@@ -2,4 +2,4 @@ export type { RedisClusterConnection, RedisConnection } from './address.js';
 export type { RedisDestinationOptions } from './destination.js';
 export { type RedisListOptions, redisList } from './list.js';
 export { type RedisSortedSetOptions, redisSortedSet } from './sorted-set.js';
-export { redisStream } from './stream.js';
+export { type RedisStreamOptions, redisStream } from './stream.js';

@@ -1,35 +1,82 @@
 /**
- * Redis hangs up on an argument above its proto-max-bulk-len, often before its reply can be read, so a message that is
- * too large looks like an outage. The limit is 512 MiB unless someone has lowered it.
+ * Redis hangs up on a request that is too large, often before its reply can be read, and hosted services have caps of
+ * their own. A batch in doubt cannot be split, so it is uploaded in parts, and the script then applies it whole.
  */
+import { randomBytes } from 'node:crypto';
 import type { Redis } from 'ioredis';
 import type { Message } from '../../base/message.js';
 import { prepareEach } from '../prepare.js';
 
-const LOWEST_LIMIT_BYTES = 2 ** 20;
+const SETTINGS = ['proto-max-bulk-len', 'client-query-buffer-limit'];
+/** Redis allows no lower value for either. */
+const SETTING_MIN_BYTES = 2 ** 20;
+const PART_MIN_BYTES = 16_384;
+/** The failures may have been the network's, so whole batches are tried again after this long. */
+const REMEMBER_MS = 600_000;
 
-/** Returns blobs that the server takes, or rejects the messages that are too large by themselves. */
-export async function fitToServer<T>(
-  client: Redis,
-  blobs: Buffer[],
-  messages: readonly Message<T>[],
-  blobsOf: (messages: readonly Message<T>[]) => Buffer[],
-): Promise<Buffer[]> {
-  if (blobs.every(({ length }) => length <= LOWEST_LIMIT_BYTES)) return blobs;
-  // Hosted servers and ACLs often forbid CONFIG. The limit is then unknown.
-  const reply = await client.config('GET', 'proto-max-bulk-len').catch(() => []);
-  const limitBytes = Number(Object.values(reply as object).at(-1) ?? Infinity);
-  if (blobs.every(({ length }) => length <= limitBytes)) return blobs;
+/** How large a request the server takes, as far as its settings and its failures tell. */
+export class SizeLimit {
+  #maxBytes = Infinity;
+  #untilMs = 0;
+  #failureCount = 0;
 
-  const singles: Buffer[] = [];
-  prepareEach(messages, (message) => {
-    const [blob] = blobsOf([message]);
-    if (blob.length > limitBytes) {
-      throw new Error(
-        `The message exceeds Redis's proto-max-bulk-len of ${limitBytes} bytes. Raise that, then retry it.`,
-      );
+  get maxBytes(): number {
+    return this.#failureCount > 0 || performance.now() < this.#untilMs ? this.#maxBytes : Infinity;
+  }
+
+  succeeded(): void {
+    this.#failureCount = 0;
+  }
+
+  /** A batch of this size failed, with no reply that explains it. */
+  failed(sizeBytes: number): void {
+    this.#maxBytes = this.maxBytes;
+    if (++this.#failureCount > 1) this.#lowerTo(Math.min(sizeBytes, this.#maxBytes) / 4);
+  }
+
+  /** After a failure: reads the settings, and rejects the messages that exceed them alone, which a replica could not take. */
+  async check<T>(
+    client: Redis,
+    messages: readonly Message<T>[],
+    sizeBytes: number,
+    sizeOf: (message: Message<T>) => number,
+  ): Promise<void> {
+    if (this.#failureCount === 0 || sizeBytes < SETTING_MIN_BYTES) return;
+    for (const setting of SETTINGS) {
+      // Hosted servers and ACLs often forbid CONFIG.
+      const reply = await client.config('GET', setting).catch(() => []);
+      const limitBytes = Number(Object.values(reply as object).at(-1) ?? Infinity);
+      if (!(sizeBytes > limitBytes)) continue;
+      this.#lowerTo(limitBytes / 2);
+      prepareEach(messages, (message) => {
+        if (sizeOf(message) <= limitBytes) return;
+        throw new Error(`The message exceeds Redis's ${setting} of ${limitBytes} bytes. Raise that, then retry it.`);
+      });
     }
-    singles.push(blob);
-  });
-  return singles;
+  }
+
+  #lowerTo(sizeBytes: number): void {
+    this.#maxBytes = Math.max(PART_MIN_BYTES, Math.floor(Math.min(sizeBytes, this.#maxBytes)));
+    this.#untilMs = performance.now() + REMEMBER_MS;
+  }
+}
+
+/** Uploads the blobs to the marks' hash, and returns the arguments by which the script finds them. */
+export async function uploadParts(
+  client: Redis,
+  marks: string,
+  epoch: string,
+  blobs: readonly Buffer[],
+  partBytes: number,
+): Promise<(string | number)[]> {
+  // A late part of an earlier try must not pass for one of this. The time lets one that is left over age like a mark.
+  const suffix = ` ${randomBytes(8).toString('hex')} ${Math.floor(Date.now() / 1000)}`;
+  let number = 0;
+  for (const blob of blobs) {
+    for (let start = 0; start < blob.length; start += partBytes) {
+      const part = Buffer.concat([blob.subarray(start, start + partBytes), Buffer.from(suffix)]);
+      await client.hset(marks, `${epoch}:${++number}`, part);
+    }
+  }
+  return [suffix, ...blobs.map(({ length }) => Math.ceil(length / partBytes))];
 }

@@ -1,25 +1,36 @@
-import { checkOptions } from '../../base/options.js';
+import { checkOptions, integer } from '../../base/options.js';
 import type { Destination } from '../contract.js';
 import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from './destination.js';
 
-const WRITE_BLOB = `
+export interface RedisStreamOptions<T = unknown> extends RedisDestinationOptions<T> {
+  /** Redis deletes the oldest entries beyond this many, read or not. Default: no limit. */
+  maxLength?: number;
+}
+
+/** XADD trims, since an XTRIM that an ACL refused would leave a batch stored and not marked. */
+function writeBlob(maxLength: number | undefined): string {
+  // Trimming once for many entries is cheaper.
+  const trim = maxLength ? `'MAXLEN', i + 4 > #values and '${maxLength}' or '${Number.MAX_SAFE_INTEGER}', ` : '';
+  const add = `call('XADD', key, ${trim}'*', 'id', id, 'data', data`;
+  return `
   local values = { cmsgpack.unpack(blob) }
   for i = 1, #values, 4 do
     local id, data, name, headers = values[i], values[i + 1], values[i + 2], values[i + 3]
-    if name and headers then call('XADD', key, '*', 'id', id, 'data', data, 'name', name, 'headers', headers)
-    elseif name then call('XADD', key, '*', 'id', id, 'data', data, 'name', name)
-    elseif headers then call('XADD', key, '*', 'id', id, 'data', data, 'headers', headers)
-    else call('XADD', key, '*', 'id', id, 'data', data) end
+    if name and headers then ${add}, 'name', name, 'headers', headers)
+    elseif name then ${add}, 'name', name)
+    elseif headers then ${add}, 'headers', headers)
+    else ${add}) end
   end`;
+}
 
 /** Adds each message to a Redis stream, once, with the fields `id`, `data` and, where set, `name` and `headers`. */
-export function redisStream<T = unknown>(options: RedisDestinationOptions<T>): Destination<T> {
-  checkOptions('redisStream', options, COMMON_RULES);
+export function redisStream<T = unknown>(options: RedisStreamOptions<T>): Destination<T> {
+  checkOptions('redisStream', options, { ...COMMON_RULES, maxLength: integer(1) });
   return redisDestination(options, {
     call: 'redisStream',
     lengthCommand: 'XLEN',
     batchSize: 4000,
-    writeBlob: WRITE_BLOB,
+    writeBlob: writeBlob(options.maxLength),
     addValues: (values, body, { id, name, headers }) => values.push(id, body, name, headers && JSON.stringify(headers)),
   });
 }

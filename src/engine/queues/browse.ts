@@ -55,7 +55,7 @@ export function list(
 }
 
 /** From the block that now holds the records first written under `sequence`. */
-function* blocksFrom({ backlog }: QueueState, rank: number, sequence: number): Generator<Block> {
+export function* blocksFrom({ backlog }: QueueState, rank: number, sequence: number): Generator<Block> {
   let block = backlog.locate(rank, sequence) ?? backlog.blockFrom(rank, sequence);
   for (; block; block = backlog.blockFrom(block.rank, block.sequence + 1)) yield block;
 }

@@ -1,0 +1,32 @@
+/** Tells a bug in a destination from an outage, and says which message it was met on. */
+import { codeOf, messageOf } from '../../base/errors.js';
+import { toFailure } from '../../base/failure.js';
+import type { Message } from '../../base/message.js';
+import { RecordMessage } from '../messages.js';
+
+const BUG_NAMES = ['TypeError', 'RangeError', 'ReferenceError', 'SyntaxError', 'URIError'];
+const STACK_CHARACTERS = 2000;
+
+/** `fetch` reports an outage as a `TypeError` too, but with a cause. */
+export function isBug(error: unknown): boolean {
+  if (codeOf(error) === 'ERR_DECODE') return true;
+  return BUG_NAMES.includes(toFailure(error).name) && (error as Error).cause === undefined;
+}
+
+/** `messages` are those of the send that threw. */
+export function blame(error: unknown, messages: readonly Message[]): string {
+  const { stack = messageOf(error) } = toFailure(error);
+  const suspect = suspectOf(error, messages);
+  const range = `one of the ${messages.length} messages from ${messages[0].id} to ${messages.at(-1)?.id}`;
+  const which = messages.length === 1 ? `message ${suspect}` : suspect ? `${range}, probably ${suspect}` : range;
+  const remedy = `To set it aside: spillway dead PATH QUEUE --bury ${suspect ?? 'ID'}`;
+  return `send threw on ${which}: ${messageOf(error)}\n${remedy}\n${stack.slice(0, STACK_CHARACTERS)}`;
+}
+
+/** A once-only batch cannot be split. But code that stops part of the way stops at the data that it read last. */
+function suspectOf(error: unknown, messages: readonly Message[]): string | undefined {
+  if (messages.length === 1) return messages[0].id;
+  const readCount = messages.findLastIndex(RecordMessage.isDecoded) + 1;
+  if (readCount === messages.length) return undefined;
+  return messages[codeOf(error) === 'ERR_DECODE' ? readCount : readCount - 1]?.id;
+}

@@ -1,0 +1,27 @@
+import { codeOf, messageOf } from '../../base/errors.js';
+import type { ForwarderState } from '../../base/message.js';
+import type { SendErrorOptions } from '../../destinations/contract.js';
+import { retryAfterMsOf } from './delivery.js';
+import type { FlowControl } from './flow-control.js';
+import type { Batch } from './source.js';
+
+type Assessment = Readonly<{ state: ForwarderState; reason: string; waitMs: number }>;
+
+/** Tells the flow control of a failure, and decides what to show. `batch` is the one that was being sent, if any. */
+export function assess(error: unknown, batch: Batch<unknown> | undefined, flow: FlowControl): Assessment {
+  const code = codeOf(error);
+  const retryAfterMs = retryAfterMsOf(error);
+  const hasProgress = batch?.hasProgress === true && !batch.blame;
+  const waitMs = flow.failed(hasProgress, retryAfterMs, performance.now());
+  const state = hasProgress ? 'catching-up' : code === 'ERR_BLOCKED' ? 'blocked' : 'down';
+  let reason = batch?.blame ?? messageOf(error);
+  if (batch) batch.hasProgress = false;
+
+  const isExplained = state !== 'down' || retryAfterMs !== undefined || (error as SendErrorOptions)?.nothingSent;
+  if (batch && batch.messages.length > 0 && !isExplained) {
+    flow.suspect(batch.messages.length);
+    const isUnclassified = code === undefined && !batch.blame;
+    if (isUnclassified && flow.isStuck && batch.messages.length === 1) reason += ` (message ${batch.messages[0].id})`;
+  }
+  return { state, reason, waitMs };
+}
