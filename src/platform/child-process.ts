@@ -55,6 +55,11 @@ export function spawnUnderLock(args: readonly string[], lockFd: number | undefin
   });
 }
 
+/** For the user's own code, so with the application's environment. Its output is piped, and messages may hold any value. */
+export function spawnPiped(args: readonly string[]): ChildProcess {
+  return spawn(nodePath(), args, { stdio: ['ignore', 'pipe', 'pipe', 'ipc'], serialization: 'advanced' });
+}
+
 /** In a child of `spawnUnderLock`: ends this process with its parent, whatever it is doing then. */
 export function followParent(): void {
   calls().prctl(PR_SET_PDEATHSIG, constants.signals.SIGKILL);
@@ -73,6 +78,10 @@ export function renewDeadline(timeoutMs: number): void {
 
 export function killAtOnce(child: ChildProcess): void {
   child.kill('SIGKILL');
+}
+
+export function dieAtOnce(): void {
+  process.kill(process.pid, 'SIGKILL');
 }
 
 export function hasMissedDeadline(child: ChildProcess): boolean {

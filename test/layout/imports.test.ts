@@ -20,7 +20,7 @@ const MAY_IMPORT = {
   destinations: ['base'],
   client: [...OWNER, 'destinations'],
   integrations: ['base', 'destinations', 'client'],
-  testing: ['base', 'destinations', 'client'],
+  testing: ['base', 'platform', 'destinations', 'client'],
   'index.ts': ['base', 'destinations', 'client'],
   cli: [...STORE, 'ownership', 'recovery', 'destinations', 'client', 'integrations', 'index.ts'],
 };

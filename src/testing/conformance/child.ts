@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import type { ForwardOptions } from '../../client/forwarder/options.js';
 import { open } from '../../client/open.js';
 import type { Destination } from '../../destinations/contract.js';
+import { dieAtOnce } from '../../platform/child-process.js';
 
 export interface ChildOrders {
   readonly path: string;
@@ -26,7 +27,7 @@ async function main(): Promise<void> {
     onceOnly: destination.onceOnly === true,
     async send(messages, context) {
       await destination.send(messages, context);
-      process.kill(process.pid, 'SIGKILL');
+      dieAtOnce();
     },
   };
   process.send?.({ onceOnly: dying.onceOnly }, () => {

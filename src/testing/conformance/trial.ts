@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { type ChildProcess, fork } from 'node:child_process';
+import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { isAbsolute } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -8,6 +8,7 @@ import type { QueueStats } from '../../base/stats.js';
 import type { ForwardOptions } from '../../client/forwarder/options.js';
 import type { Queue } from '../../client/queue.js';
 import type { Store } from '../../client/store.js';
+import { killAtOnce, spawnPiped } from '../../platform/child-process.js';
 import { temporaryStore } from '../temporary-store.js';
 import type { ChildOrders } from './child.js';
 import type { ConformanceTarget, DestinationDescription } from './description.js';
@@ -85,7 +86,7 @@ export class Trial {
       diesAfterSend,
     };
     const program = fileURLToPath(new URL('child.js', import.meta.url));
-    const child = fork(program, { execArgv: [...execArgv], serialization: 'advanced', silent: true });
+    const child = spawnPiped([...execArgv, program]);
     this.#child = child;
     const note = (text: unknown): void => {
       this.#output += text;
@@ -103,7 +104,7 @@ export class Trial {
   async kill(): Promise<void> {
     if (!this.#child) return;
     const closed = once(this.#child, 'close');
-    this.#child.kill('SIGKILL');
+    killAtOnce(this.#child);
     await closed;
   }
 
