@@ -11,14 +11,15 @@ export type StoreEvents = { [Name in keyof EngineEvents]: [EngineEvents[Name]] }
 
 /** The same kind of trouble on the same queue is a warning no more often than this. */
 const WARN_EVERY_MS = 10_000;
-const REMEMBERED_MAX = 10_000;
+/** Of one kind in that time, however many queues have it. */
+const WARNINGS_MAX = 10;
 
 /** Passes events to the stores that listen for them. Trouble that no thread listens for is one process warning. */
 export class EventDispatcher {
   onChange: () => void = () => {};
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
   readonly #listeners = new Map<EventEmitter, InContext>();
-  readonly #warnedAtMs = new Map<string, number>();
+  #recentWarnings: { kind: string; topic: string; atMs: number }[] = [];
   #early: EventFrame[] | undefined = [];
 
   /** Events are held until the caller of `open` has had its turn to listen. */
@@ -66,14 +67,16 @@ export class EventDispatcher {
   #warn(frame: EngineEvent): void {
     const text = describe(frame);
     if (!text) return;
-    const topic =
-      frame.event === 'error' ? text : `${frame.event} ${'queue' in frame.detail ? frame.detail.queue : ''}`;
-    if (performance.now() - (this.#warnedAtMs.get(topic) ?? -Infinity) < WARN_EVERY_MS) return;
-    if (this.#warnedAtMs.size >= REMEMBERED_MAX) this.#warnedAtMs.clear();
-    this.#warnedAtMs.set(topic, performance.now());
+    const kind = frame.event === 'error' ? frame.detail.code : `SPILLWAY_${frame.event.toUpperCase()}`;
+    const topic = frame.event === 'error' ? text : 'queue' in frame.detail ? frame.detail.queue : '';
+    const atMs = performance.now();
+    this.#recentWarnings = this.#recentWarnings.filter((warning) => atMs - warning.atMs < WARN_EVERY_MS);
+    const alike = this.#recentWarnings.filter((warning) => warning.kind === kind);
+    if (alike.length >= WARNINGS_MAX || alike.some((warning) => warning.topic === topic)) return;
+    this.#recentWarnings.push({ kind, topic, atMs });
     process.emitWarning(`${text} (Listen for the store's '${frame.event}' event to handle this.)`, {
       type: 'SpillwayWarning',
-      code: frame.event === 'error' ? frame.detail.code : `SPILLWAY_${frame.event.toUpperCase()}`,
+      code: kind,
     });
   }
 }

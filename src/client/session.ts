@@ -58,9 +58,7 @@ export class Session {
 
   /** Limits that a frozen owner cannot take now are set when it goes on. Until then the stored ones hold. */
   async configure(limits: Request<'configure'>): Promise<void> {
-    const { maxBytes, dropsOldest } = this.limiter.lookAtStore();
-    // The stored limits must not get to drop a message that these would have kept.
-    const mustWait = dropsOldest && (limits.overflow === 'reject' || (limits.maxBytes ?? 0) > maxBytes);
+    const mustWait = this.limiter.mayDropWithout(limits);
     await (mustWait ? this.client.call('configure', limits) : this.client.callUnlessLate('configure', limits));
   }
 

@@ -15,6 +15,7 @@ import { currentBoot } from '../platform/boot.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
 import { Admission, type Control, type LimitChanges } from '../ring/control.js';
 import type { Intake, IntakeResult } from '../ring/intake.js';
+import { Reader } from '../ring/limit-table.js';
 import type { DataFile } from '../wal/data-file.js';
 import { isStorageFault } from '../wal/faults.js';
 import { storedMarks } from '../wal/schema.js';
@@ -156,6 +157,7 @@ export class Engine {
     service.jobs.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();
+    for (const request of this.#calls.newLimits()) service.configure(request);
     service.overflow.apply();
     service.dispatch.preempt();
     this.#answerCalls(service, taken?.belowTicket ?? this.#storedBelowTicket);
@@ -182,6 +184,10 @@ export class Engine {
       if ((marks.get(lane)?.position ?? 0) <= position) marks.delete(lane);
     this.#intake.release({ marks });
     this.#service = new Service(this.#turn, catalog, new Board(this.#control.spare), this.#monitor);
+    // A reader with no job out has left no other trace, and may take a moment to find this engine.
+    for (const key of this.#control.limits.findQueues(({ reader }) => reader === Reader.DRAINING)) {
+      catalog.byKey(key).usage.readerAnnouncedAtMs = this.#turn.steadyMs;
+    }
     return this.#service;
   }
 

@@ -1,6 +1,7 @@
+import { toPlainError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { keepFile } from '../recovery/quarantine.js';
-import { bodyAt, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
+import { bodyAt, type Declaration, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
 import type { RecordSink } from '../ring/intake.js';
 import type { Context } from './context.js';
 import type { Catalog } from './queues/catalog.js';
@@ -16,6 +17,7 @@ export class IntakeSink implements RecordSink {
   readonly #catalog: Catalog;
   readonly #loadedMax: number;
   #queue: QueueState | undefined;
+  #hasRefused = false;
 
   constructor(folder: string, context: Context, catalog: Catalog) {
     this.#folder = folder;
@@ -28,12 +30,26 @@ export class IntakeSink implements RecordSink {
     const key = queueKeyAt(region, offset);
     const queue = this.#queue?.key === key ? this.#queue : this.#switchTo(key);
     if (kindAt(region, offset) !== Kind.declaration) queue.admit(region, offset, sizeBytes);
-    else queue.declare(bodyAt(region, offset).toString(), labelsAt(region, offset));
+    else this.#declare(queue, bodyAt(region, offset).toString(), labelsAt(region, offset));
   }
 
   damaged(path: string, position: number): void {
     const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path, position)}`;
     this.#context.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
+  }
+
+  #declare(queue: QueueState, name: string, details: string): void {
+    queue.declare(name);
+    if (details === '') return;
+    const { isRead, ...settings }: Declaration = JSON.parse(details);
+    if (isRead) {
+      queue.usage.readerAnnouncedAtMs = this.#context.steadyMs;
+      return;
+    }
+    const refusal = this.#catalog.refuseSettings(queue);
+    if (!refusal) queue.configure(settings);
+    else if (!this.#hasRefused) this.#context.emit({ event: 'error', detail: toPlainError(refusal, refusal.code) });
+    this.#hasRefused ||= !!refusal;
   }
 
   #switchTo(key: number): QueueState {

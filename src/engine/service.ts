@@ -62,14 +62,16 @@ export class Service {
     return this.#handlers[name](request as never, tickets);
   }
 
+  configure({ maxBytes, overflow }: Request<'configure'>): null {
+    const { row } = this.catalog;
+    row.maxBytes = maxBytes ?? row.maxBytes;
+    row.overflow = overflow ?? row.overflow;
+    this.overflow.isDue = true;
+    return null;
+  }
+
   readonly #handlers: Handlers = {
-    configure: ({ maxBytes, overflow }) => {
-      const { row } = this.catalog;
-      row.maxBytes = maxBytes ?? row.maxBytes;
-      row.overflow = overflow ?? row.overflow;
-      this.overflow.isDue = true;
-      return null;
-    },
+    configure: (request) => this.configure(request),
     flush: () => null,
     stats: (request) => this.#stats.read(request),
     empty: (request, tickets) => {
@@ -102,7 +104,10 @@ export class Service {
     history: ({ queue }) => this.catalog.byName(queue).history.newestFirst(),
     verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {
-      this.#touch(request).row.paused = request.paused;
+      const queue = this.#touch(request);
+      const refusal = request.paused ? this.catalog.refuseSettings(queue) : undefined;
+      if (refusal) return refusal;
+      queue.row.paused = request.paused;
       this.dispatch.preempt();
       return null;
     },

@@ -84,6 +84,11 @@ export class WaitingCalls {
     }
   }
 
+  /** Limits that have been asked for, so that nothing is dropped by those that they replace. */
+  *newLimits(): Generator<Request<'configure'>> {
+    for (const { call } of this.#ready) if (call.name === 'configure') yield call.request as Request<'configure'>;
+  }
+
   failImpatient(trouble: PlainError): void {
     for (const call of this.#calls.keys()) if (!PATIENT.has(call.name)) this.fail(call, trouble);
   }

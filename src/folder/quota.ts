@@ -10,6 +10,8 @@ const MiB = 2 ** 20;
 export interface StoreUse {
   readonly maxBytes: number;
   readonly usedBytes: number;
+  /** The size of the heaviest queue that drops its oldest, and the most that it would give up. */
+  readonly rivalBytes: number;
   readonly evictableBytes: number;
 }
 
@@ -33,7 +35,8 @@ export function roomInQueue(store: StoreUse, queue: QueueUse): number {
 export function roomInStore(store: StoreUse, queue: QueueUse): number {
   const freeBytes = store.maxBytes - store.usedBytes;
   // A larger queue that drops its oldest gives way until the two are level.
-  const yieldedBytes = Math.max(0, (store.evictableBytes - queue.usedBytes - Math.max(0, freeBytes)) / 2);
+  const levelBytes = (store.rivalBytes - queue.usedBytes - Math.max(0, freeBytes)) / 2;
+  const yieldedBytes = Math.max(0, Math.min(levelBytes, store.evictableBytes));
   return Math.max(freeBytes + yieldedBytes, roomInHeadroom(store, queue));
 }
 

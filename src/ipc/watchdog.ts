@@ -75,7 +75,9 @@ export class Watchdog {
     const nowMs = performance.now();
     const elapsedMs = nowMs - this.#checkedAtMs;
     this.#checkedAtMs = nowMs;
-    const isStalled = this.#heartbeat.ageMs() >= elapsedMs && isServed(this.#folder);
+    const ageMs = this.#heartbeat.ageMs();
+    const isStalled = ageMs >= elapsedMs && isServed(this.#folder);
+    if (!isStalled) this.#launcher.resumeIfUnserved(ageMs);
     this.#stalledMs = isStalled ? this.#stalledMs + Math.min(elapsedMs, 2 * TICK_MS) : 0;
     this.#launcher.endIfStalled(this.#heartbeat.pid, this.#stalledMs);
   }

@@ -7,7 +7,7 @@ import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { installError, messageOf, type PlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
-import { blockUntilEnded, hasMissedDeadline, killAtOnce, spawnDetached } from '../platform/child-process.js';
+import { blockUntilEnded, hasMissedDeadline, killAtOnce, resume, spawnDetached } from '../platform/child-process.js';
 import type { Launch, LaunchReport } from './launch.js';
 
 export class EngineProcess {
@@ -55,6 +55,10 @@ export class EngineProcess {
   /** Loses nothing: what it had not committed is still in the lanes. */
   kill(): void {
     killAtOnce(this.#child);
+  }
+
+  resume(): void {
+    resume(this.#child);
   }
 
   /** Only while this thread is exiting. */

@@ -77,6 +77,11 @@ export class Launcher {
     }
   }
 
+  /** An engine that is suspended before its first turn holds the folder, and cannot be told from one that is recovering. */
+  resumeIfUnserved(unservedMs: number): void {
+    if (unservedMs >= STALL_FIRST_MS) for (const engine of this.#engines) engine.resume();
+  }
+
   /** Without `mayFinish`, the engines get no time to stop in good order. */
   async close(mayFinish: boolean): Promise<void> {
     const ended = Promise.all([...this.#engines].map((engine) => engine.ended));

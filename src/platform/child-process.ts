@@ -84,6 +84,12 @@ export function dieAtOnce(): void {
   process.kill(process.pid, 'SIGKILL');
 }
 
+/** A suspended process then goes on, or ends if its deadline has passed. Any other takes no notice. */
+export function resume({ pid, exitCode, signalCode }: ChildProcess): void {
+  // `child.kill` would mark it as killed.
+  if (pid !== undefined && exitCode === null && signalCode === null) process.kill(pid, 'SIGCONT');
+}
+
 export function hasMissedDeadline(child: ChildProcess): boolean {
   return child.signalCode === 'SIGALRM';
 }

@@ -2,8 +2,8 @@
  * What `push` needs to know of the limits, in the ring file. The engine writes it after each commit. It is only ever a
  * summary of the store, and each engine writes it afresh.
  *
- *   summary | maxBytes | used | droppable | evictable | drops oldest | epoch | fullest's size | its text's length |: f64
- *           | the fullest queue's name and state: JSON |
+ *   summary | maxBytes | used | droppable | evictable | drops oldest | epoch | fullest's size | its text's length |
+ *           | rival |: f64 | the fullest queue's name and state: JSON |
  *   queues  | a key for each slot: f64, 0 if free | for each slot: used | backlog | maxBytes | borrowed | flags |: f64
  *
  * A queue may stand in any of the slots of one set, chosen by its key. One that has none counts as empty and without
@@ -17,7 +17,7 @@ const SLOT_COUNT = 16_384;
 const SET_SLOTS = 16;
 const SLOT_FIELDS = 5;
 export const SLOTS_BYTES = SLOT_COUNT * (1 + SLOT_FIELDS) * 8;
-const TEXT_OFFSET = 64;
+const TEXT_OFFSET = 72;
 const OVERFLOWS = [undefined, 'reject', 'drop-oldest'] as const;
 const LOADED_FLAG = 16;
 const EPOCH_UNIT = 32;
@@ -30,11 +30,12 @@ export class StoreLimits {
   maxBytes = 0;
   /** What counts against `maxBytes`. */
   usedBytes = 0;
-  /** The part of it that `'drop-oldest'` could drop, and how much of that one queue would give up to a smaller one. */
+  /** The part of it that `'drop-oldest'` could drop. For the next two, see `folder/quota.ts`. */
   droppableBytes = 0;
+  rivalBytes = 0;
   evictableBytes = 0;
   dropsOldest = false;
-  /** Counts the times that the store has become full. */
+  /** Names the time for which the store has been full; 0 if it is not. */
   epoch = 0;
 }
 
@@ -77,9 +78,19 @@ export class LimitTable {
     into.evictableBytes = floats[3];
     into.dropsOldest = floats[4] !== 0;
     into.epoch = floats[5];
+    into.rivalBytes = floats[8];
   }
 
-  writeStore({ maxBytes, usedBytes, droppableBytes, evictableBytes, dropsOldest, epoch }: StoreLimits): void {
+  writeStore({
+    maxBytes,
+    usedBytes,
+    droppableBytes,
+    evictableBytes,
+    dropsOldest,
+    epoch,
+    rivalBytes,
+  }: StoreLimits): void {
+    this.#summary.floats[8] = rivalBytes;
     this.#summary.floats.set([maxBytes, usedBytes, droppableBytes, evictableBytes, Number(dropsOldest), epoch]);
   }
 
@@ -127,6 +138,14 @@ export class LimitTable {
     const flags = OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0) + epoch * EPOCH_UNIT;
     this.#keys[slot] = key;
     this.#fields.set([usedBytes, backlogBytes, maxBytes, borrowedBytes, flags], slot * SLOT_FIELDS);
+  }
+
+  /** The keys of the queues that `selects`. It reads every slot. */
+  findQueues(selects: (limits: QueueLimits) => boolean): number[] {
+    const limits = new QueueLimits();
+    const found: number[] = [];
+    for (const key of this.#keys) if (key > 0 && this.readQueue(key, limits) && selects(limits)) found.push(key);
+    return found;
   }
 
   clearQueues(): void {

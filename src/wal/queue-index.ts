@@ -23,7 +23,7 @@ export const Group = {
 export type Group = (typeof Group)[keyof typeof Group];
 
 /** About what an idle queue's row and index entry take, beyond its name. */
-const IDLE_ROW_BYTES = 800;
+export const IDLE_ROW_BYTES = 800;
 
 export function groupOf(row: QueueRow): Group {
   if (messageCountOf(row) === 0) return row.paused ? Group.PAUSED : hasOwnLimits(row) ? Group.LIMITED : Group.IDLE;
@@ -35,19 +35,21 @@ export function groupOf(row: QueueRow): Group {
 export function sumsOf(row: QueueRow): Sums {
   return {
     queueCount: 1,
+    configuredCount: Number(row.paused || hasOwnLimits(row)),
     backlogCount: row.backlog.count,
     delayedCount: row.delayed.count,
     deadCount: row.dead.count,
     usedBytes: usedBytesOf(row),
     followingBytes: row.overflow === undefined ? row.backlog.bytes : 0,
     droppingBytes: row.overflow === 'drop-oldest' ? row.backlog.bytes : 0,
-    idleBytes: groupOf(row) === Group.IDLE ? IDLE_ROW_BYTES + 3 * (row.name?.length ?? 0) : 0,
+    idleBytes: messageCountOf(row) === 0 ? IDLE_ROW_BYTES + 3 * (row.name?.length ?? 0) : 0,
     grownBytes: row.grownBytes ?? 0,
   };
 }
 
 export function addSums(to: Sums, part: Sums, sign: 1 | -1): void {
   to.queueCount += sign * part.queueCount;
+  to.configuredCount += sign * part.configuredCount;
   to.backlogCount += sign * part.backlogCount;
   to.delayedCount += sign * part.delayedCount;
   to.deadCount += sign * part.deadCount;

@@ -22,6 +22,8 @@ export interface StoreRow {
   sums: Sums;
   /** The size of all HISTORY rows. */
   historyBytes: number;
+  /** While it holds more than `maxBytes`: its sequence when it passed that. */
+  fullSince?: number | undefined;
 }
 
 /** Of all queues, so that none has to be read to know them. */
@@ -34,7 +36,9 @@ export interface Sums {
   /** The backlogs of the queues that follow the store's `overflow`, and of those whose own is `'drop-oldest'`. */
   followingBytes: number;
   droppingBytes: number;
-  /** What the rows of queues with no messages or settings take. */
+  /** The queues that are paused or have limits of their own. */
+  configuredCount: number;
+  /** What the rows of queues with no messages take. */
   idleBytes: number;
   grownBytes: number;
 }
@@ -92,6 +96,8 @@ export interface QueueRow {
   failureBytes?: number | undefined;
   /** What retries and dead letters have added past a limit. Nothing is dropped for it, and no other queue refused. */
   grownBytes?: number | undefined;
+  /** How much headroom it has taken since the store became full. */
+  borrowed?: [fullSince: number, sizeBytes: number] | undefined;
   /** While it is not loaded: when time alone gives it work, and when its oldest message in line was pushed. */
   wakeAt?: number | undefined;
   oldestAt?: number | undefined;
@@ -126,7 +132,7 @@ export function newStoreRow(id: string): StoreRow {
 }
 
 export function newSums(): Sums {
-  const counts = { queueCount: 0, backlogCount: 0, delayedCount: 0, deadCount: 0 };
+  const counts = { queueCount: 0, configuredCount: 0, backlogCount: 0, delayedCount: 0, deadCount: 0 };
   return { ...counts, usedBytes: 0, followingBytes: 0, droppingBytes: 0, idleBytes: 0, grownBytes: 0 };
 }
 
@@ -150,6 +156,7 @@ export function newQueueRow(): QueueRow {
     overflow: undefined,
     failureBytes: undefined,
     grownBytes: undefined,
+    borrowed: undefined,
     wakeAt: undefined,
     oldestAt: undefined,
   };

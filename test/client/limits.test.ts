@@ -167,6 +167,19 @@ test('trouble that nobody listens for is a process warning', async () => {
   });
 });
 
+test('the same trouble on a thousand queues is ten warnings', async () => {
+  const script = startScript(
+    `import { open } from 'spillway';
+     const store = await open(JSON.parse(process.env.INPUT));
+     for (let index = 0; index < 1000; index++) store.queue('q' + index).push(1, { ttlMs: 1 });
+     while ((await store.stats()).messages.waiting > 0);
+     await store.close();`,
+    { path: tempFolder() },
+  );
+  expect(await script.ended).toMatchObject({ code: 0 });
+  expect(script.stderr.match(/SPILLWAY_DROP/g)).toHaveLength(10);
+});
+
 test.each([
   [true, 0],
   [false, 1],

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open } from 'spillway';
 import { expect, onTestFinished, test } from 'vitest';
+import { isServed } from '../../dist/ownership/heartbeat.js';
 import { tryHold } from '../../dist/platform/lock.js';
 import { freezeOwner } from '../support/freeze.js';
 import { ownerPid, parentPid } from '../support/owner.js';
@@ -45,15 +46,33 @@ test('the pushes and limits of a script that came and went are there when a froz
   expect(await storedIn(path)).toEqual(['meanwhile']);
 });
 
-test('open waits for a frozen owner if the stored limits would drop what its own would keep', async () => {
+test.each([
+  ['store', { overflow: 'drop-oldest' }, { overflow: 'reject' }],
+  ['queue', { maxBytes: 2 ** 20 }, { maxBytes: 2 ** 30 }],
+])('open waits for a frozen owner if the stored limits of a %s would drop more', async (scope, stored, given) => {
   const path = tempFolder();
-  await startPeer('process').open({ path, overflow: 'drop-oldest' });
+  const owner = await startPeer('process').open({ path, ...stored });
+  if (scope === 'queue') await owner.run(({ store }) => store.queue('logs', { overflow: 'drop-oldest' }).stats());
   const { engine } = freezeOwner(path);
-  await (await startPeer('process').open({ path, overflow: 'drop-oldest' })).kill();
-  await expect(open({ path, overflow: 'reject' })).rejects.toMatchObject({
+  await (await startPeer('process').open({ path, ...stored })).kill();
+  await expect(open({ path, ...given })).rejects.toMatchObject({
     code: 'ERR_OWNER_UNRESPONSIVE',
     message: expect.stringContaining(`pid ${engine}`),
   });
+});
+
+test('an engine that is suspended before its first turn does not keep the folder', async () => {
+  const { store, path } = await openStore();
+  for (let isCaught = false; !isCaught; ) {
+    const earlier = ownerPid(path);
+    process.kill(earlier, 'SIGKILL');
+    let engine = earlier;
+    for (; !engine || engine === earlier; await sleep(1)) engine = ownerPid(path);
+    process.kill(engine, 'SIGSTOP');
+    isCaught = !isServed(path);
+  }
+  store.queue('q').push(1);
+  expect(await valuesIn(store.queue('q'))).toEqual([1]);
 });
 
 test('a ring that no living engine has recovered is not touched, whatever it says', async () => {

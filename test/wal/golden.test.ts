@@ -91,7 +91,7 @@ test("the data file's rows", () => {
     16 0001"
   `);
   expect(JSON.stringify(newStoreRow('ab'))).toMatchInlineSnapshot(
-    `"{"format":2,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0},"historyBytes":0}"`,
+    `"{"format":2,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"configuredCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0},"historyBytes":0}"`,
   );
   expect(JSON.stringify(newQueueRow())).toMatchInlineSnapshot(
     `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,
@@ -108,7 +108,15 @@ test('the other files', () => {
 
   const control = new Control(folder, SALT);
   control.takeTickets(9);
-  const store = { maxBytes: 1, usedBytes: 2, droppableBytes: 3, evictableBytes: 4, dropsOldest: true, epoch: 5 };
+  const store = {
+    maxBytes: 1,
+    usedBytes: 2,
+    droppableBytes: 3,
+    evictableBytes: 4,
+    dropsOldest: true,
+    epoch: 5,
+    rivalBytes: 6,
+  };
   const queue = {
     usedBytes: 1,
     backlogBytes: 2,
@@ -141,10 +149,11 @@ test('the other files', () => {
     2088 0000000000001440
     2096 0000000000001840
     2104 0000000000003b40
-    2112 7b226e616d65223a
-    2120 2271222c22737461
-    2128 7465223a22646561
-    2136 64227d0000000000
+    2112 0000000000001840
+    2120 7b226e616d65223a
+    2128 2271222c22737461
+    2136 7465223a22646561
+    2144 64227d0000000000
     4096 0200000000000000
     4136 0000000000000040
     4144 0000000000000840

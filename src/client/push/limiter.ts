@@ -1,4 +1,5 @@
 /** One thread's view of the limits: what the engine last published, and what has been pushed since. */
+import type { Overflow } from '../../base/stats.js';
 import { roomInQueue, roomInStore } from '../../folder/quota.js';
 import { CREDIT_BYTES } from '../../ring/control.js';
 import type { QueueSettings } from '../../ring/envelope.js';
@@ -25,12 +26,14 @@ export class Limiter {
   readonly queue = new QueueLimits();
   /** After `roomFor`: the room was set by the queue's own limit, and not by the store's. */
   isOwnLimit = false;
+  /** The same: it is mostly headroom, which is too scarce to be taken a credit at a time. */
+  isBorrowing = false;
   /** The lane's credit, if the store had room for all of it at the last look. */
   roomyCredit = -1;
   readonly #producer: Producer;
   readonly #hasReader: (name: string) => boolean;
   readonly #pending = new Map<number, Pending>();
-  readonly #storeUse = { maxBytes: 0, usedBytes: 0, evictableBytes: 0 };
+  readonly #storeUse = { maxBytes: 0, usedBytes: 0, rivalBytes: 0, evictableBytes: 0 };
   readonly #queueUse = { maxBytes: 0, usedBytes: 0, borrowedBytes: 0, isDraining: false };
   #head = 0;
   #hasSlot = false;
@@ -54,14 +57,20 @@ export class Limiter {
     return this.#roomGiven(queue, isDelayed, queue.dropsOldest ? delayedBytes : allBytes);
   }
 
-  lookAtStore(): Readonly<StoreLimits> {
+  /** Whether the stored limits could drop a message that `limits` would keep. */
+  mayDropWithout(limits: Readonly<{ maxBytes?: number | undefined; overflow?: Overflow | undefined }>): boolean {
     this.#look(undefined);
-    return this.store;
+    const { maxBytes, dropsOldest } = this.store;
+    if ((limits.maxBytes ?? 0) <= maxBytes) return dropsOldest && limits.overflow === 'reject';
+    return (
+      dropsOldest || this.#producer.control.limits.findQueues(({ overflow }) => overflow === 'drop-oldest').length > 0
+    );
   }
 
   /** What is left of `maxBytes` itself, counting as free what would be dropped. */
   freeBytes(): number {
-    const { maxBytes, usedBytes, droppableBytes } = this.lookAtStore();
+    this.#look(undefined);
+    const { maxBytes, usedBytes, droppableBytes } = this.store;
     return maxBytes - usedBytes + droppableBytes - this.#keptBytes;
   }
 
@@ -138,7 +147,8 @@ export class Limiter {
     const droppableBytes = dropsOldest && !isDelayed ? store.droppableBytes : ownDroppableBytes;
     storeUse.maxBytes = store.maxBytes;
     storeUse.usedBytes = store.usedBytes - droppableBytes + this.#keptBytes;
-    storeUse.evictableBytes = store.evictableBytes - ownDroppableBytes;
+    storeUse.rivalBytes = store.rivalBytes - ownDroppableBytes;
+    storeUse.evictableBytes = store.evictableBytes;
     queueUse.maxBytes = queue.maxBytes;
     queueUse.usedBytes = queue.usedBytes - ownDroppableBytes + unreadBytes;
     queueUse.borrowedBytes = (queue.epoch === store.epoch ? queue.borrowedBytes : 0) + unreadBytes;
@@ -147,6 +157,7 @@ export class Limiter {
     const ownRoomBytes = roomInQueue(storeUse, queueUse);
     const storeRoomBytes = roomInStore(storeUse, queueUse);
     this.isOwnLimit = queue.maxBytes < store.maxBytes && ownRoomBytes <= storeRoomBytes;
+    this.isBorrowing = store.maxBytes - storeUse.usedBytes < CREDIT_BYTES;
     return Math.min(ownRoomBytes, storeRoomBytes);
   }
 }

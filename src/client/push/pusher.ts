@@ -86,7 +86,7 @@ export class Pusher {
     const roomBytes = this.#limiter.roomFor(this.queue, isDelayed, CREDIT_BYTES);
     this.#hasOwnLimit = this.#limiter.queue.maxBytes < Infinity;
     this.#clearedStamp = stamp;
-    this.#clearedCredit = roomBytes >= CREDIT_BYTES ? this.#producer.creditNumber : -1;
+    this.#clearedCredit = roomBytes >= CREDIT_BYTES && !this.#limiter.isBorrowing ? this.#producer.creditNumber : -1;
     return sizeBytes <= roomBytes;
   }
 }

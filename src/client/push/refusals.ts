@@ -28,7 +28,9 @@ export function describeRefusal(refusal: Refusal | 'store-full', handle: Handle,
   }
   const fullest = limiter.fullest(queue);
   const reached = `The store has reached its maxBytes of ${limiter.store.maxBytes}.`;
-  if (!fullest) return `${reached} Let it drain, or raise the limit.`;
+  if (!fullest || fullest.usedBytes < limiter.store.maxBytes / 100) {
+    return `${reached} Many small queues fill it, and each takes room of its own. Let them drain, or raise the limit.`;
+  }
   const [what, remedy] = STATES[fullest.state];
   return `${reached} The fullest queue is ${quote(fullest.name)}, mostly with ${what}. ${remedy}, or raise the limit.`;
 }

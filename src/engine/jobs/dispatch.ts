@@ -80,6 +80,7 @@ export class JobDispatch {
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
     const cells: number[] = [];
+    const passedOver: [Block, number][] = [];
     let stamp = 0;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const block = queue.nextReady(false);
@@ -87,6 +88,12 @@ export class JobDispatch {
       const offset = block.offsets[block.next];
       const verdict = crashesAt(block.region, offset) > 0 ? this.#judge(queue, block, request.attempts) : 'ordinary';
       if (verdict === 'buried') continue;
+      if (verdict === 'solo' && this.#hasSoloRival(consumer, (other) => other.queue !== queue)) {
+        // Another queue's suspect may run for long, and must not hold up this one's ordinary jobs.
+        passedOver.push([block, block.next]);
+        queue.backlog.hold(block, block.next);
+        continue;
+      }
       if (verdict === 'no-room' || (verdict === 'solo' && !this.#mayRunAlone(consumer))) break;
       const lease = this.#leases.offer(consumer, block, verdict === 'solo');
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
@@ -94,6 +101,7 @@ export class JobDispatch {
       if (cells.push(lease.cell) === 1) stamp = lease.stamp;
       if (lease.solo) break;
     }
+    for (const [block, index] of passedOver) queue.backlog.release(block, index);
     bucket.spend(cells.length, this.#context.steadyMs);
     return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp };
   }
@@ -182,8 +190,11 @@ export class JobDispatch {
   }
 
   #mayRunAlone(consumer: ConsumerState): boolean {
-    if (consumer.leases.length > 0) return false;
-    for (const other of this.#leases.busy) if (other.pid === consumer.pid && other.leases[0]?.solo) return false;
-    return true;
+    return consumer.leases.length === 0 && !this.#hasSoloRival(consumer, () => true);
+  }
+
+  #hasSoloRival({ pid }: ConsumerState, counts: (other: ConsumerState) => boolean): boolean {
+    for (const other of this.#leases.busy) if (other.pid === pid && other.leases[0]?.solo && counts(other)) return true;
+    return false;
   }
 }

@@ -7,12 +7,14 @@
  *     other times. So a start reads the first, and can trust the rest.
  */
 import { SpillwayError } from '../../base/errors.js';
+import { quote } from '../../base/text.js';
 import { queueKeyOf } from '../../ring/envelope.js';
 import type { LaneMark } from '../../ring/lane-cursor.js';
+import { idleLimitOf } from '../../wal/disk-bound.js';
 import { after, NO_VALUE, STORE_KEY } from '../../wal/keys.js';
-import { addSums, entriesOf, findEntriesOf, loadedKey, sumsOf } from '../../wal/queue-index.js';
+import { addSums, entriesOf, findEntriesOf, IDLE_ROW_BYTES, loadedKey, sumsOf } from '../../wal/queue-index.js';
 import type { Rows } from '../../wal/rows.js';
-import { messageCountIn, newQueueRow, newSums, type QueueRow, type StoreRow } from '../../wal/schema.js';
+import { hasOwnLimits, messageCountIn, newQueueRow, newSums, type QueueRow, type StoreRow } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
 import { QueueState } from './queue-state.js';
@@ -91,6 +93,17 @@ export class Catalog {
   /** A queue's row without loading it, if it has a sound one. */
   rowOf(key: number): QueueRow | undefined {
     return this.loaded.get(key)?.row ?? this.#context.rows.getJson<QueueRow>([Table.QUEUE, key]) ?? undefined;
+  }
+
+  /** A pause or a limit keeps a queue's row for good, so there can be only so many. */
+  refuseSettings(queue: QueueState): SpillwayError | undefined {
+    const countMax = Math.floor(idleLimitOf(this.row.maxBytes) / IDLE_ROW_BYTES);
+    if (queue.row.paused || hasOwnLimits(queue.row) || this.row.sums.configuredCount < countMax) return undefined;
+    return new SpillwayError(
+      'ERR_STORE_FULL',
+      `The queue ${quote(queue.name)} was not paused or given limits: ${countMax} others are, which is all that the ` +
+        "store's maxBytes allows. Remove some, or raise that.",
+    );
   }
 
   recordMarks(marks: ReadonlyMap<number, LaneMark>, ticket: number): void {

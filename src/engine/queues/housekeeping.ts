@@ -99,6 +99,8 @@ export class Housekeeping {
       const isIdle = steadyMs - queue.usedAtMs >= UNLOAD_AFTER_MS;
       const isPinned = queue.hasReader || queue.onChange !== undefined;
       if (isPinned) this.#pinnedCount++;
+      // Only a delivery would end it otherwise, and a queue that counts as failing may have all its pushes refused.
+      if (isIdle && isPinned && queue.usage.failureStreak > 0) catalog.touch(queue).usage.failureStreak = 0;
       if (!isIdle && (isPinned || unloadedCount >= surplusCount)) continue;
       if (unloadedCount >= Math.min(UNLOADS_PER_TURN, 1.5 * queuesPerTurn)) {
         this.isDue ||= !isPinned;

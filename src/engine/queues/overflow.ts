@@ -15,7 +15,7 @@ import { OldestFirst } from './oldest-first.js';
 import type { QueueState } from './queue-state.js';
 import type { Quotas } from './quotas.js';
 
-/** More than one turn takes in, so that dropping keeps up; bounded, for when a limit has been lowered a long way. */
+/** Beyond what the turn has taken in, for when a limit has been lowered a long way. */
 const DROP_MAX_BYTES = 16 * 2 ** 20;
 const UNLOADED_PER_TURN = 2048;
 
@@ -44,10 +44,10 @@ export class OverflowPolicy {
     const wasDue = this.isDue;
     this.isDue = false;
     this.#leftBytes = DROP_MAX_BYTES;
-    let hasPushes = false;
+    for (const { usage } of catalog.touched) this.#leftBytes += usage.pushedBytes;
+    const hasPushes = this.#leftBytes > DROP_MAX_BYTES;
     let mayDrop = false;
     for (const queue of catalog.touched) {
-      hasPushes ||= queue.usage.pushedBytes > 0;
       if (!this.#quotas.mayDrop(queue)) continue;
       mayDrop = true;
       if (queue.row.maxBytes === undefined) continue;
@@ -72,7 +72,10 @@ export class OverflowPolicy {
       if (excessBytes <= 0 || addedBytes <= 0 || !quotas.mayDrop(queue)) continue;
       const { maxBytes, usedBytes } = quotas.storeUse();
       const before = { ...quotas.useOf(queue), usedBytes: queue.usedBytes - addedBytes };
-      const roomBytes = roomInStore({ maxBytes, usedBytes: usedBytes - addedBytes, evictableBytes: 0 }, before);
+      const roomBytes = roomInStore(
+        { maxBytes, usedBytes: usedBytes - addedBytes, rivalBytes: 0, evictableBytes: 0 },
+        before,
+      );
       excessBytes -= this.#drop(queue, Math.min(excessBytes, addedBytes - Math.max(0, roomBytes))); // O3
     }
   }
@@ -116,7 +119,10 @@ export class OverflowPolicy {
       }
       const queue = catalog.byKey(heaviest.key);
       const rivalWeight = Math.max(keptWeight, unseenWeight, candidates.first?.weight ?? 0);
-      excessBytes -= this.#drop(queue, Math.min(excessBytes, Math.max(1, heaviest.weight - rivalWeight)));
+      excessBytes -= this.#drop(
+        queue,
+        Math.min(excessBytes, rivalWeight === 0 ? Infinity : Math.max(1, heaviest.weight - rivalWeight)),
+      );
       heaviest.weight = quotas.weightOf(queue);
       if (quotas.mayDrop(queue)) candidates.push(heaviest);
       else keptWeight = Math.max(keptWeight, heaviest.weight);

@@ -15,7 +15,6 @@ import type { Region } from '../../base/region.js';
 import type { DropReason } from '../../base/stats.js';
 import {
   crashesAt,
-  type Declaration,
   dueAt,
   type Extras,
   enqueuedAt,
@@ -23,6 +22,7 @@ import {
   hasExtras,
   PRIORITY_MIN,
   priorityAt,
+  type QueueSettings,
   withExtras,
 } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
@@ -65,14 +65,14 @@ export class QueueState extends StoredQueue {
     return delayed.count > 0 ? Math.min(this.#nextDueAt, expiryAt) : expiryAt;
   }
 
-  /** A pusher says what the queue is called, and perhaps gives it limits of its own. */
-  declare(name: string, details: string): void {
+  /** A pusher says what the queue is called. */
+  declare(name: string): void {
     this.row.name = name;
     // Stored even if no push follows, since the pusher will not say it again.
     if (!this.isStored) this.markChanged();
-    if (details === '') return;
-    const { maxBytes = this.row.maxBytes, overflow = this.row.overflow, isRead }: Declaration = JSON.parse(details);
-    if (isRead) this.usage.readerAnnouncedAtMs = this.context.steadyMs;
+  }
+
+  configure({ maxBytes = this.row.maxBytes, overflow = this.row.overflow }: QueueSettings): void {
     Object.assign(this.row, { maxBytes: maxBytes ?? undefined, overflow });
     this.usage.hasNewLimits = true;
   }

@@ -17,7 +17,8 @@ const FAILURES_MAX = 16;
 const NOTABLE_SHARE = 1 / 1024;
 /** A burst in a queue that is being drained weighs next to nothing, and only against other bursts. */
 const BURST_WEIGHT = 2 ** -20;
-const ANNOUNCEMENT_MS = 1000;
+/** Long enough for readers to find a new engine. */
+const ANNOUNCEMENT_MS = 2500;
 const LIMITED_MAX = 16_384;
 /** Below this, nobody will ask which queue fills the store. */
 const FULLEST_FROM_RATIO = 0.25;
@@ -26,8 +27,6 @@ export class Quotas {
   readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #monitor: Monitor;
-  #epoch = 0;
-  #isFull = false;
   #told: StoreLimits | undefined;
 
   constructor(context: Context, catalog: Catalog, monitor: Monitor) {
@@ -49,7 +48,9 @@ export class Quotas {
   weightOf(queue: QueueState): number {
     const { usedBytes } = queue;
     if (this.#readerOf(queue) !== Reader.DRAINING) return usedBytes;
-    if (usedBytes <= headroomOf(this.#catalog.row.maxBytes) / 2) return usedBytes * BURST_WEIGHT;
+    const { bytes: backlogBytes } = queue.row.backlog;
+    const isBurst = backlogBytes > 0 && backlogBytes <= headroomOf(this.#catalog.row.maxBytes) / 2;
+    if (isBurst && this.mayDrop(queue)) return backlogBytes * BURST_WEIGHT;
     const [pushed, delivered] = this.#monitor.ratesOf(queue);
     return delivered >= pushed / 2 ? usedBytes / 2 : usedBytes;
   }
@@ -58,7 +59,12 @@ export class Quotas {
   storeUse(): StoreUse {
     const { maxBytes, sums } = this.#catalog.row;
     const usedBytes = sums.usedBytes + this.#context.overheadBytes;
-    return { maxBytes, usedBytes: usedBytes - clamp(sums.grownBytes, 0, usedBytes - maxBytes), evictableBytes: 0 };
+    return {
+      maxBytes,
+      usedBytes: usedBytes - clamp(sums.grownBytes, 0, usedBytes - maxBytes),
+      rivalBytes: 0,
+      evictableBytes: 0,
+    };
   }
 
   /** How much has to be dropped for the store to fit. Overhead goes with the messages that cause it. */
@@ -73,8 +79,8 @@ export class Quotas {
   }
 
   useOf(queue: QueueState): QueueUse {
-    const { usage, usedBytes, row } = queue;
-    const borrowedBytes = this.#isFull && usage.epoch === this.#epoch ? usage.borrowedBytes : 0;
+    const { usedBytes, row } = queue;
+    const borrowedBytes = row.borrowed && row.borrowed[0] === this.#catalog.row.fullSince ? row.borrowed[1] : 0;
     const isDraining = this.#readerOf(queue) === Reader.DRAINING;
     return { maxBytes: row.maxBytes ?? Infinity, usedBytes, borrowedBytes, isDraining };
   }
@@ -88,18 +94,19 @@ export class Quotas {
   /** Closes the turn's accounts, before its queues are written. */
   settle(): void {
     const catalog = this.#catalog;
-    const { maxBytes, sums } = catalog.row;
+    const store = catalog.row;
     catalog.updateSums();
-    const overBytes = sums.usedBytes + this.#context.overheadBytes - maxBytes;
-    if (overBytes > 0 && !this.#isFull) this.#epoch++;
-    this.#isFull = overBytes > 0;
+    const overBytes = store.sums.usedBytes + this.#context.overheadBytes - store.maxBytes;
+    store.fullSince = overBytes > 0 ? (store.fullSince ?? this.#context.nextSequence()) : undefined;
     for (const queue of catalog.touched) {
       const { row, usage, usedBytes } = queue;
       const pastLimitBytes = Math.max(overBytes, usedBytes - (row.maxBytes ?? Infinity));
-      row.grownBytes = clamp(this.grownBytesOf(queue), 0, Math.min(pastLimitBytes, usedBytes)) || undefined;
-      const addedBytes = usedBytes - usage.startBytes - usage.grownBytes;
-      usage.borrowedBytes = clamp(this.useOf(queue).borrowedBytes + addedBytes, 0, overBytes);
-      usage.epoch = this.#epoch;
+      const grownBytes = clamp(this.grownBytesOf(queue), 0, Math.min(pastLimitBytes, usedBytes));
+      // What leaves makes up for growth first, and only then gives headroom back.
+      const addedBytes = usedBytes - grownBytes - (usage.startBytes - (row.grownBytes ?? 0));
+      const borrowedBytes = clamp(this.useOf(queue).borrowedBytes + addedBytes, 0, overBytes);
+      row.grownBytes = grownBytes || undefined;
+      row.borrowed = store.fullSince !== undefined && borrowedBytes > 0 ? [store.fullSince, borrowedBytes] : undefined;
       usage.startTurn(usedBytes);
     }
   }
@@ -111,7 +118,7 @@ export class Quotas {
     const store = Object.assign(new StoreLimits(), this.storeUse());
     store.droppableBytes = this.droppableBytes;
     store.dropsOldest = catalog.row.overflow === 'drop-oldest';
-    store.epoch = this.#isFull ? this.#epoch : 0;
+    store.epoch = catalog.row.fullSince ?? 0;
     this.#told = store;
     const queues = told ? new Map<number, QueueLimits | undefined>() : this.#unloadedLimits();
     for (const { key, row, isStored } of catalog.departed)
@@ -121,12 +128,7 @@ export class Quotas {
     let isUrgent = store.maxBytes !== told?.maxBytes || store.dropsOldest !== told.dropsOldest;
     for (const queue of told ? catalog.touched : catalog.loaded.values()) {
       const { row, usedBytes, usage } = queue;
-      const limits = Object.assign(limitsOf(row), {
-        reader: this.#readerOf(queue),
-        isLoaded: true,
-        epoch: usage.epoch,
-      });
-      limits.borrowedBytes = usage.borrowedBytes;
+      const limits = Object.assign(limitsOf(row), { reader: this.#readerOf(queue), isLoaded: true });
       queues.set(queue.key, limits);
       isUrgent ||= store.usedBytes - (this.mayDrop(queue) ? store.droppableBytes : 0) > nearBytes;
       isUrgent ||= usage.hasNewLimits || (usedBytes > limits.maxBytes - CREDIT_BYTES && !this.mayDrop(queue));
@@ -135,7 +137,7 @@ export class Quotas {
     const hasChanged = queues.size > 0 || isUrgent;
     const fullest =
       hasChanged && store.usedBytes > store.maxBytes * FULLEST_FROM_RATIO ? this.#survey(store) : undefined;
-    if (!hasChanged) store.evictableBytes = told?.evictableBytes ?? 0;
+    if (told && !hasChanged) Object.assign(store, { rivalBytes: told.rivalBytes, evictableBytes: told.evictableBytes });
     const forgetsNames = [...catalog.departed].some(({ key }) => catalog.formerNames.has(key));
     return { store, queues, fullest, isFirst: !told, isUrgent, forgetsNames };
   }
@@ -147,24 +149,30 @@ export class Quotas {
     return queue.usage.failureStreak >= FAILURES_MAX || this.#monitor.isStuck(queue) ? Reader.STUCK : Reader.DRAINING;
   }
 
-  /** Finds the fullest queue, and sets `evictableBytes` from the heaviest that drops. */
+  /** Finds the fullest queue, and what the heaviest that drops would give up, as `OverflowPolicy` would judge it. */
   #survey(store: StoreLimits): Fullest | undefined {
     const catalog = this.#catalog;
     let fullest = { key: 0, usedBytes: 0 };
-    for (const queue of catalog.loaded.values()) {
-      const { key, usedBytes } = queue;
+    let keptWeight = 0;
+    let heaviest = { weight: 0, backlogBytes: 0 };
+    const note = (key: number, usedBytes: number, weight: number, backlogBytes: number | undefined): void => {
       if (usedBytes > fullest.usedBytes) fullest = { key, usedBytes };
-      if (usedBytes <= store.evictableBytes || !this.mayDrop(queue)) continue;
-      store.evictableBytes = Math.max(store.evictableBytes, Math.min(this.weightOf(queue), queue.row.backlog.bytes));
+      if (backlogBytes === undefined) keptWeight = Math.max(keptWeight, weight);
+      else if (weight > heaviest.weight) heaviest = { weight, backlogBytes };
+    };
+    for (const queue of catalog.loaded.values()) {
+      const { key, usedBytes, row } = queue;
+      const weight = store.droppableBytes > 0 && usedBytes > 0 ? this.weightOf(queue) : 0;
+      note(key, usedBytes, weight, this.mayDrop(queue) ? row.backlog.bytes : undefined);
     }
     for (const group of [Group.KEEPING, Group.FOLLOWING, Group.DROPPING]) {
       const [entry] = largestIn(this.#context.rows, group, 1);
       if (!entry) continue;
-      const [key, usedBytes] = [entry[3], -entry[2]];
-      if (usedBytes > fullest.usedBytes) fullest = { key, usedBytes };
-      if (group === Group.KEEPING || (group === Group.FOLLOWING && !store.dropsOldest)) continue;
-      store.evictableBytes = Math.max(store.evictableBytes, catalog.rowOf(key)?.backlog.bytes ?? 0);
+      const drops = group === Group.DROPPING || (group === Group.FOLLOWING && store.dropsOldest);
+      note(entry[3], -entry[2], -entry[2], drops ? catalog.rowOf(entry[3])?.backlog.bytes : undefined);
     }
+    store.rivalBytes = heaviest.weight;
+    store.evictableBytes = clamp(heaviest.weight - keptWeight, 0, heaviest.backlogBytes);
     const row = catalog.rowOf(fullest.key);
     return (
       row && { name: row.name ?? `unnamed-${fullest.key}`, state: fullestState(row), usedBytes: fullest.usedBytes }
@@ -183,7 +191,8 @@ export class Quotas {
   }
 
   #limitsOfUnloaded(row: QueueRow | undefined): QueueLimits | undefined {
-    const isNotable = row && (hasOwnLimits(row) || usedBytesOf(row) >= this.#catalog.row.maxBytes * NOTABLE_SHARE);
+    const isNotable =
+      row && (hasOwnLimits(row) || row.borrowed || usedBytesOf(row) >= this.#catalog.row.maxBytes * NOTABLE_SHARE);
     return isNotable ? limitsOf(row) : undefined;
   }
 }
@@ -194,6 +203,7 @@ function limitsOf(row: QueueRow): QueueLimits {
   limits.backlogBytes = row.backlog.bytes;
   limits.maxBytes = row.maxBytes ?? Infinity;
   limits.overflow = row.overflow;
+  [limits.epoch, limits.borrowedBytes] = row.borrowed ?? [0, 0];
   return limits;
 }
 

@@ -10,9 +10,6 @@ export class Usage {
   overflowedBytes = 0;
   /** What the queue held when those three were last cleared. */
   startBytes: number;
-  /** How much it has grown since the store became full in `epoch`. */
-  borrowedBytes = 0;
-  epoch = 0;
   /** Threads have yet to be told of a change to its own limits. */
   hasNewLimits = false;
   readerAnnouncedAtMs = -Infinity;
