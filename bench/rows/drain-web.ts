@@ -103,7 +103,7 @@ const MEMCACHED: Broker<string> = {
 };
 
 function row(id: string, title: string, broker: Broker<string>, guarantee: string, count: number): Row {
-  return drainRow(id, title, forwarded(broker, guarantee, count), direct(broker, 1000, count), 0.9);
+  return drainRow(id, title, forwarded(broker, guarantee, count), direct(broker, 4000, count), 0.9);
 }
 
 export const WEB_DRAIN_ROWS: Row[] = [

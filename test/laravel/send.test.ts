@@ -25,6 +25,7 @@ test.each(['', ':notify', ':delayed'])('a wrong type at the key "%s" stores no p
   await redis.del(KEY + suffix);
   for (const _ of range(2)) await send(batch, { number: 1 });
   expect(await countsOf(redis, KEY)).toEqual([300, 300, 1200]);
+  expect(new Set((await redis.lrange(KEY, 0, -1)).map((payload) => JSON.parse(payload).uuid)).size).toBe(300);
 });
 
 test.each(['default', '{default}'])('on a Cluster, the queue %s has its keys under one hash tag', async (queue) => {

@@ -83,11 +83,14 @@ test('what Laravel would drop, loop on, round or run as code is a dead letter, a
     [{}, 'Send":0:{}', "PHP class's full name"],
   ];
   for (const [data, name] of cases) queue.push(data, { name });
+  const encoded = ['1,"job":"Other"', '1e999'];
+  queue.pushEncoded(encoded.map((text) => ({ codec: 'json', bytes: Buffer.from(text) })));
   queue.push('last');
   const lines = work();
   await expect.poll(() => ranIn(lines)).toEqual(['last']);
   const reasons = (await queue.deadLetters()).map(({ error }) => error.message);
-  expect(reasons).toEqual(cases.map(([, , reason]) => expect.stringContaining(reason)));
+  const expected = [...cases.map(([, , reason]) => reason), 'JSON', 'JSON has no form'];
+  expect(reasons).toEqual(expected.map((reason) => expect.stringContaining(reason)));
 });
 
 test('a delayed job waits in Redis, and does not run early', async () => {

@@ -13,7 +13,7 @@ export type { HttpHeaders, HttpOptions } from './options.js';
 
 /** For each of `concurrency`: requests of one message, or messages in one request. */
 const REQUESTS_PER_BATCH = 100;
-const MESSAGES_PER_REQUEST = 1000;
+const MESSAGES_PER_REQUEST = 4000;
 const BATCH_SIZE_MAX = 100_000;
 
 /** Sends each message, or each batch, as one request. Any 2xx answer confirms it. */
@@ -34,9 +34,9 @@ export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
 
   return connector.guard({
     batchSize: Math.min(BATCH_SIZE_MAX, concurrency * (batch ? MESSAGES_PER_REQUEST : REQUESTS_PER_BATCH)),
-    prepare: (messages) => void prepared.set(messages, toRequests(messages, options)),
+    prepare: (messages) => void prepared.set(messages, toRequests(messages, options, concurrency)),
     async send(messages, context) {
-      const requests = prepared.get(messages) ?? toRequests(messages, options);
+      const requests = prepared.get(messages) ?? toRequests(messages, options, concurrency);
       await connector.use(context.signal, (client, signal) => sender.sendAll(client, requests, { ...context, signal }));
     },
   });

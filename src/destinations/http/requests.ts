@@ -14,8 +14,10 @@ interface Run<T> {
   readonly items: Buffer[];
 }
 
-export interface Request<T> extends Run<T> {
-  readonly ids: readonly string[];
+/** It keeps no object for each message: a prepared request lives long enough to make collecting those costly. */
+export interface Request<T> {
+  readonly target: Target;
+  readonly messages: readonly Message<T>[];
   readonly body: Buffer;
   readonly contentType: string;
   readonly idempotencyKey: string;
@@ -30,10 +32,14 @@ const CONTENT_TYPES: Readonly<Record<Message['codec'], string>> = {
   bytes: 'application/octet-stream',
 };
 
-/** Rejects the messages that no request can be made of. */
-export function toRequests<T>(messages: readonly Message<T>[], options: HttpOptions<T>): Request<T>[] {
-  const { url, encode, batch, concurrency = 1 } = options;
-  const countMax = batch ? Math.ceil(messages.length / concurrency) : 1;
+/** With `batch`, makes at least `partCount` requests. Rejects the messages that no request can be made of. */
+export function toRequests<T>(
+  messages: readonly Message<T>[],
+  options: HttpOptions<T>,
+  partCount: number,
+): Request<T>[] {
+  const { url, encode, batch } = options;
+  const countMax = batch ? Math.ceil(messages.length / partCount) : 1;
   const runs: Run<T>[] = [];
   let last: { href: string; target: Target } | undefined;
   prepareEach(messages, (message) => {
@@ -51,25 +57,19 @@ export function toRequests<T>(messages: readonly Message<T>[], options: HttpOpti
   return runs.map((run) => toRequest(run, options));
 }
 
-export function halvesOf<T>({ target, messages, items }: Request<T>, options: HttpOptions<T>): Request<T>[] {
-  const half = Math.ceil(items.length / 2);
-  return [[0, half], [half]].map((range) =>
-    toRequest({ target, messages: messages.slice(...range), items: items.slice(...range) }, options),
-  );
+export function idsOf({ messages }: Pick<Request<unknown>, 'messages'>): string[] {
+  return messages.map(({ id }) => id);
 }
 
 function toRequest<T>(run: Run<T>, { batch, encode }: HttpOptions<T>): Request<T> {
-  const { messages, items } = run;
-  const ids = messages.map(({ id }) => id);
+  const { target, messages, items } = run;
   // Of every id: a receiver that took two different requests for one would drop messages.
-  const idempotencyKey = ids.length === 1 ? ids[0] : createHash('sha256').update(ids.join()).digest('hex');
-  if (!batch) {
-    const contentType = encode ? JSON_TYPE : CONTENT_TYPES[messages[0].codec];
-    return { ...run, ids, idempotencyKey, contentType, body: items[0] };
-  }
-  return batch === 'ndjson'
-    ? { ...run, ids, idempotencyKey, contentType: 'application/x-ndjson', body: join(items, '', '\n', '\n') }
-    : { ...run, ids, idempotencyKey, contentType: JSON_TYPE, body: join(items, '[', ',', ']') };
+  const idempotencyKey =
+    messages.length === 1 ? messages[0].id : createHash('sha256').update(idsOf(run).join()).digest('hex');
+  const request = { target, messages, idempotencyKey };
+  if (batch === 'ndjson') return { ...request, contentType: 'application/x-ndjson', body: join(items, '', '\n', '\n') };
+  if (batch === 'array') return { ...request, contentType: JSON_TYPE, body: join(items, '[', ',', ']') };
+  return { ...request, contentType: encode ? JSON_TYPE : CONTENT_TYPES[messages[0].codec], body: items[0] };
 }
 
 function jsonLineOf(message: Message): Buffer {

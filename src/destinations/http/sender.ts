@@ -7,7 +7,7 @@ import type { HttpClient } from './client.js';
 import { networkFailureOf, refusalOf } from './failures.js';
 import { toHeaders } from './head.js';
 import type { HttpOptions } from './options.js';
-import { halvesOf, type Request } from './requests.js';
+import { idsOf, type Request, toRequests } from './requests.js';
 
 /** The size limit halves at a failure and grows by this at a success, so that an outage leaves no lasting mark. */
 const LIMIT_GROWTH = 1.1;
@@ -38,15 +38,16 @@ export class Sender<T> {
     const sendInTurn = async (): Promise<void> => {
       while (left.length > 0 && failures.length === 0 && !context.signal.aborted && performance.now() < endAtMs) {
         const request = left.pop() as Request<T>;
-        if (request.body.length > this.#limitBytes && request.ids.length > 1) {
-          left.push(...halvesOf(request, this.#options).reverse());
+        if (request.body.length > this.#limitBytes && request.messages.length > 1) {
+          left.push(...toRequests(request.messages, this.#options, 2).reverse());
           continue;
         }
         open.add(request);
         const error = await this.#send(client, request);
         open.delete(request);
-        if (!error) context.confirm(request.ids);
-        else if (!this.#stepAside(request, error, context)) failures.push(error);
+        if (error && !this.#stepAside(request, error, context)) failures.push(error);
+        // The last is confirmed by resolving, which costs nothing for each message.
+        if (!error && left.length + open.size + failures.length > 0) context.confirm(idsOf(request));
         // Starts the deadline anew, which would otherwise cut off a request for the slowness of those before it.
         context.unblocked();
       }
@@ -54,43 +55,45 @@ export class Sender<T> {
     const onAbort = addAbortListener(context.signal, () => {
       for (const request of open) this.#stepAside(request, new UnreachableError(NO_ANSWER), context);
     });
-    await Promise.all(Array.from({ length: this.#options.concurrency ?? 1 }, sendInTurn));
+    const start = (): Promise<unknown> => sendInTurn().catch((error) => failures.push(error));
+    await Promise.all(Array.from({ length: this.#options.concurrency ?? 1 }, start));
     onAbort[Symbol.dispose]();
     // The longest wait that the receiver asked for comes first.
     if (failures.length > 0) throw failures.sort((one, other) => retryAfterMsOf(other) - retryAfterMsOf(one))[0];
     if (left.length > 0) throw new UnreachableError(SLOW, { retryAfterMs: 1 });
   }
 
-  #stepAside({ ids }: Request<T>, error: SendError, context: SendContext): boolean {
+  #stepAside(request: Request<T>, error: SendError, context: SendContext): boolean {
     const { retryLaterMs, url } = this.#options;
     const retryAfterMs = retryAfterMsOf(error);
     // With one URL, a Retry-After is meant for the other messages too.
     const holdsAll = retryAfterMs > 0 && typeof url === 'string';
     if (retryLaterMs === undefined || error instanceof RejectedError || holdsAll) return false;
-    void context.retryLater(ids, { delayMs: Math.max(retryLaterMs, retryAfterMs), error });
+    void context.retryLater(idsOf(request), { delayMs: Math.max(retryLaterMs, retryAfterMs), error });
     return true;
   }
 
   async #send(client: HttpClient, request: Request<T>): Promise<SendError | undefined> {
-    const { target, ids, body, contentType, idempotencyKey } = request;
+    const { target, messages, body, contentType, idempotencyKey } = request;
+    const [{ id }] = messages;
     const { method = 'POST', url } = this.#options;
     const given = this.#fixedHeaders ?? (await this.#headersFor(request));
     if (given instanceof BlockedError) return given;
     const defaults = { 'content-type': contentType, 'idempotency-key': idempotencyKey, 'user-agent': 'spillway' };
     const headers = { ...defaults, ...given, 'content-length': body.length };
     try {
-      const answer = await client.exchange({ ...target, method, headers }, body, this.#unanswered.delete(ids[0]));
+      const answer = await client.exchange({ ...target, method, headers }, body, this.#unanswered.delete(id));
       if (answer.status >= 200 && answer.status < 300) {
         this.#limitBytes *= LIMIT_GROWTH;
         return undefined;
       }
       if (answer.status === 413) this.#limitBytes = body.length / 2;
-      return refusalOf(answer, ids, typeof url === 'function' || !this.#fixedHeaders);
+      return refusalOf(answer, idsOf(request), typeof url === 'function' || !this.#fixedHeaders);
     } catch (error) {
       // Some servers and proxies just hang up on a body that is too large.
       this.#limitBytes = body.length / 2;
       if (this.#unanswered.size >= UNANSWERED_MAX) this.#unanswered.clear();
-      this.#unanswered.add(ids[0]);
+      this.#unanswered.add(id);
       return networkFailureOf(error);
     }
   }

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Message } from '../../base/message.js';
 import { boolean, checkOptions, integer, required, rule } from '../../base/options.js';
-import { checkJsonData, serializeJob } from './php.js';
+import { checkJsonData, harmlessJson, serializeJob } from './php.js';
 
 /** A worker reads a job's limits from what was queued, and not from the properties of its class. */
 export interface LaravelJob {
@@ -53,12 +53,28 @@ export function payloadMaker(given: string | LaravelJob): (message: Message) => 
     timeout: timeoutMs && Math.ceil(timeoutMs / 1000),
   }).slice(1, -1);
 
+  const middle = `",${fields},"data":`;
   return (message) => {
-    let data = fixedData === undefined ? message.data : fixedData;
-    if (method) checkJsonData(data);
-    else data = { commandName: className, command: serializeJob(className, data) };
-    // Not the message's id, which may reach one application twice: its table of failed jobs takes each uuid once.
-    const uuid = randomUUID();
-    return `{"uuid":"${uuid}","id":"${message.id}",${fields},"data":${JSON.stringify(data) ?? null}}`;
+    let json = method && fixedData === undefined && message.codec === 'json' ? harmlessJson(message.bytes) : undefined;
+    if (json === undefined) {
+      const data = fixedData === undefined ? message.data : fixedData;
+      if (method) checkJsonData(data);
+      json = JSON.stringify(method ? data : { commandName: className, command: serializeJob(className, data) });
+    }
+    return `${nextUuidField()}${message.id}${middle}${json ?? null}}`;
   };
+}
+
+const UUID_ENDINGS = Array.from({ length: 256 }, (_, index) => `${index.toString(16).padStart(2, '0')}","id":"`);
+let uuidStart = '';
+let uuidCount = 0;
+
+/**
+ * The payload up to its id. The uuid is not the message's id, which may reach one application twice, while its table of
+ * failed jobs takes each uuid once. The last byte counts up, since a whole new uuid costs a fifth of a job.
+ */
+function nextUuidField(): string {
+  const index = uuidCount++ % UUID_ENDINGS.length;
+  if (index === 0) uuidStart = `{"uuid":"${randomUUID()}`.slice(0, -2);
+  return uuidStart + UUID_ENDINGS[index];
 }

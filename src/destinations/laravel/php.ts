@@ -7,6 +7,19 @@ const DEPTH_MAX = 500;
 const RETRY_INTEGER_MAX = 1e14 - 1;
 /** Laravel reads these properties as more jobs or classes to run, which a message's value must not be able to name. */
 const CODE_PROPERTIES = new Set(['chained', 'chainCatchCallbacks', 'middleware']);
+/** Spelled out, it runs many times as fast as with a count. */
+const FIFTEEN_DIGITS = new RegExp('\\d'.repeat(15));
+const LARGE_EXPONENT = /[eE][+\d]\d*\s*(?:[,\]}]|$)/;
+
+/** Stored JSON as it is, where a glance shows that it would pass `checkJsonData`. That spares writing it anew. */
+export function harmlessJson(bytes: Buffer): string | undefined {
+  if (bytes.length > 2 * DEPTH_MAX) return undefined;
+  const json = bytes.toString();
+  if (json.includes('\\u') || FIFTEEN_DIGITS.test(json) || LARGE_EXPONENT.test(json)) return undefined;
+  // `pushEncoded` takes any bytes, and these must be one value, not more fields of the job.
+  JSON.parse(json);
+  return json;
+}
 
 /** A job object whose properties are those of `data`. */
 export function serializeJob(className: string, data: unknown): string {
