@@ -7,7 +7,7 @@ import { table } from './table.js';
 export const Exit = { ok: 0, failed: 1, usage: 2, unfinished: 3 } as const;
 export type Exit = (typeof Exit)[keyof typeof Exit];
 
-/** By name, then the name of the value if it takes one, as in `'limit N'`. Each has its line of help. */
+/** By name, then the name of the value if it takes one, as in `'limit N'`; with `...` it may repeat. Each has its line of help. */
 export type Flags = Readonly<Record<string, string>>;
 
 export interface Command {
@@ -40,13 +40,13 @@ export function helpOf(name: string, { operands, about, flags }: Command): strin
 
 export class Arguments {
   readonly operands: readonly string[];
-  readonly #values: Readonly<Record<string, string | boolean | undefined>>;
+  readonly #values: Readonly<Record<string, string | boolean | (string | boolean)[] | undefined>>;
 
   constructor(command: Command, args: string[]) {
-    const options: Record<string, { type: 'string' | 'boolean'; short?: string }> = {};
+    const options: Record<string, { type: 'string' | 'boolean'; short?: string; multiple?: boolean }> = {};
     for (const flag in { ...command.flags, ...COMMON_FLAGS }) {
       const [name, value] = flag.split(' ');
-      options[name] = { type: value ? 'string' : 'boolean' };
+      options[name] = { type: value ? 'string' : 'boolean', multiple: flag.endsWith('...') };
     }
     options.help.short = 'h';
     try {
@@ -63,6 +63,10 @@ export class Arguments {
 
   text(name: string): string | undefined {
     return this.#values[name] as string | undefined;
+  }
+
+  texts(name: string): readonly string[] {
+    return (this.#values[name] ?? []) as string[];
   }
 
   integer(name: string, min: number, max: number = Number.MAX_SAFE_INTEGER): number | undefined {

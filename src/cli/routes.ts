@@ -1,62 +1,26 @@
 /** Where `drain` sends each queue: as flags say, or as a config module does. */
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { codeOf, messageOf } from '../base/errors.js';
+import { messageOf } from '../base/errors.js';
 import { object } from '../base/options.js';
 import { hideCredentials } from '../destinations/secrets.js';
 import type { Destination, ForwardOptions } from '../index.js';
 import { type Arguments, CommandError, type Flags, usageError } from './command.js';
+import { TARGETS } from './targets.js';
 
 export type Route = Readonly<{ queue: string; destination: Destination; options: ForwardOptions }>;
 
-interface Target {
-  readonly schemes: readonly string[];
-  /** Flags that only refine this target. */
-  readonly extras?: readonly string[];
-  create(url: string, name: string, args: Arguments): Promise<Destination>;
-}
-
-const REDIS = ['redis', 'rediss'];
-const AMQP = ['amqp', 'amqps'];
-const redis = () => withClient('ioredis', import('../destinations/redis/index.js'));
-const amqp = () => withClient('amqplib', import('../destinations/rabbitmq/index.js'));
-
-const TARGETS: Readonly<Record<string, Target>> = {
-  rpush: { schemes: REDIS, create: async (url, key) => (await redis()).redisList({ url, key, command: 'RPUSH' }) },
-  lpush: { schemes: REDIS, create: async (url, key) => (await redis()).redisList({ url, key, command: 'LPUSH' }) },
-  stream: { schemes: REDIS, create: async (url, key) => (await redis()).redisStream({ url, key }) },
-  bullmq: {
-    schemes: REDIS,
-    extras: ['prefix'],
-    async create(url, name, args) {
-      const { Queue } = await withClient('bullmq', import('bullmq'));
-      const { bullmq } = await withClient('ioredis', import('../integrations/bullmq/index.js'));
-      const connection = (await import('../destinations/redis/address.js')).parseUrl('drain', url) as object;
-      const queue = new Queue(name, { connection, prefix: args.text('prefix') ?? 'bull' });
-      // The forwarder reports the same errors.
-      return bullmq(queue.on('error', () => {}));
-    },
-  },
-  'amqp-queue': { schemes: AMQP, create: async (url, queue) => (await amqp()).rabbitmq({ url, queue }) },
-  exchange: {
-    schemes: AMQP,
-    extras: ['routing-key'],
-    create: async (url, exchange, args) =>
-      (await amqp()).rabbitmq({ url, exchange, routingKey: args.text('routing-key') }),
-  },
-  tube: {
-    schemes: ['beanstalkd'],
-    create: async (url, tube) => (await import('../destinations/beanstalkd/index.js')).beanstalkd({ url, tube }),
-  },
-};
+const SCHEMES = [...new Set(TARGETS.flatMap(({ schemes }) => schemes))].map((scheme) => `${scheme}://`).join(', ');
 
 const URL_FLAGS: Flags = {
-  'to URL': 'redis://, rediss://, amqp://, amqps:// or beanstalkd:// (default: $SPILLWAY_TO)',
+  'to URL': 'Redis, RabbitMQ, beanstalkd, HTTP, PostgreSQL, MongoDB, Kafka or memcached (default: $SPILLWAY_TO)',
+  'option KEY=VALUE...': "One of the destination's own options, as JSON or text: table=jobs, headers.X-App=shop",
   'rpush KEY': 'Redis: a list whose consumers pop from the left',
   'lpush KEY': 'Redis: a list whose consumers pop from the right',
   'stream KEY': 'Redis: a stream',
   'bullmq NAME': 'Redis: a BullMQ queue',
   'prefix PREFIX': 'With --bullmq (default bull)',
+  'laravel QUEUE': 'Redis: a Laravel queue, with --option prefix=… --option job=…',
   'amqp-queue NAME': 'RabbitMQ: a queue that exists',
   'exchange NAME': 'RabbitMQ: an exchange',
   'routing-key KEY': 'With --exchange',
@@ -88,24 +52,44 @@ function destinationOf(args: Arguments): Promise<Destination> {
   const url = args.text('to') ?? process.env.SPILLWAY_TO;
   if (!url) throw usageError('Say where to send the messages: --to URL, or --config FILE.');
   const scheme = url.split('://')[0];
-  const fitting = Object.keys(TARGETS).filter((name) => TARGETS[name].schemes.includes(scheme));
-  if (fitting.length === 0) {
-    throw usageError('The URL must start with redis://, rediss://, amqp://, amqps:// or beanstalkd://.');
+  const fitting = TARGETS.filter(({ schemes }) => schemes.includes(scheme));
+  if (fitting.length === 0) throw usageError(`The URL must start with one of ${SCHEMES}.`);
+  const chosen = fitting.find(({ flag }) => flag === undefined || args.has(flag));
+  if (!chosen) throw usageError(`Say where in ${scheme}: ${fitting.map(({ flag }) => `--${flag}`).join(' or ')}.`);
+  for (const { flag, extras = [] } of TARGETS) {
+    if (!flag || flag === chosen.flag) continue;
+    args.forbid([flag, ...extras], `does not go with ${chosen.flag ? `--${chosen.flag}` : `${scheme}://`}`);
   }
-  const chosen = fitting.find((name) => args.has(name));
-  if (!chosen) throw usageError(`Say where in ${scheme}: ${fitting.map((name) => `--${name}`).join(' or ')}.`);
-  for (const [name, { extras = [] }] of Object.entries(TARGETS)) {
-    if (name !== chosen) args.forbid([name, ...extras], `does not go with --${chosen}`);
-  }
-  return TARGETS[chosen].create(url, args.text(chosen) as string, args);
+  const given = optionsOf(args);
+  const options = (fixed: object): never => {
+    const set = Object.entries(fixed).filter(([, value]) => value !== undefined);
+    const clash = set.find(([key]) => Object.hasOwn(given, key));
+    if (clash) throw usageError(`--option ${clash[0]} is already set by --to or another flag.`);
+    return { ...given, ...Object.fromEntries(set) } as never;
+  };
+  return chosen.create({ url, name: (chosen.flag && args.text(chosen.flag)) ?? '', args, options });
 }
 
-async function withClient<Module>(client: string, loading: Promise<Module>): Promise<Module> {
+/** A value is not quoted back: it may be a secret. */
+function optionsOf(args: Arguments): Record<string, unknown> {
+  let options: Record<string, unknown> = {};
+  for (const pair of args.texts('option')) {
+    const [, key, member, text] = /^([A-Za-z]+)(?:\.([^=]+))?=(.*)$/s.exec(pair) ?? [];
+    if (!key) throw usageError('--option takes KEY=VALUE or KEY.MEMBER=VALUE.');
+    const value = parseOrKeep(text);
+    const others = object.accepts(options[key]) ? (options[key] as object) : {};
+    options = { ...options, [key]: member === undefined ? value : { ...others, [member]: value } };
+  }
+  return options;
+}
+
+/** A number that would not be printed as it was given, such as a long key, stays text. */
+function parseOrKeep(text: string): unknown {
   try {
-    return await loading;
-  } catch (error) {
-    if (codeOf(error) !== 'ERR_MODULE_NOT_FOUND') throw error;
-    throw new CommandError('ERR_INSTALL', `This destination needs ${client} beside spillway: npm install ${client}`);
+    const value = JSON.parse(text);
+    return typeof value === 'number' && String(value) !== text ? text : value;
+  } catch {
+    return text;
   }
 }
 

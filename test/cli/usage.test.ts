@@ -48,7 +48,11 @@ test.each([
   [['dead', 'x', 'q', '--retry'], 'needs ids'],
   [['top', 'x'], 'needs a terminal'],
   [['drain', 'x', 'q', '--to', 'redis://:secret@host'], '--rpush or --lpush or --stream'],
-  [['drain', 'x', 'q', '--to', 'http://:secret@host'], 'must start with'],
+  [['drain', 'x', 'q', '--to', 'ftp://:secret@host'], 'must start with'],
+  [['drain', 'x', 'q', '--to', 'http://host', '--rpush', 'a'], 'does not go with http://'],
+  [['drain', 'x', 'q', '--to', 'http://host', '--option', 'secret'], 'KEY=VALUE'],
+  [['drain', 'x', 'q', '--to', 'http://host', '--option', 'url=secret'], 'already set'],
+  [['drain', 'x', 'q', '--to', 'kafka://app:secret@host'], 'use --config'],
   [['drain', 'x', 'q', '--to', 'redis://host', '--rpush', 'a', '--lpush', 'b'], 'does not go with --rpush'],
 ])('%j is wrong usage', async (args, reason) => {
   const { code, stdout, stderr } = await spillway(args, { cwd: tempFolder() });
