@@ -1,12 +1,15 @@
 /** Writes a sound data file from whatever can be read of a damaged one. Tallies and indexes are made afresh. */
 import { SpillwayError } from '../base/errors.js';
 import { saltOf } from '../folder/folder.js';
+import { failureAt } from '../ring/envelope.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { Block, progressKey, RecordState } from '../wal/block.js';
 import { BlockPacker, writePacked } from '../wal/block-packer.js';
 import type { WalContext } from '../wal/context.js';
+import { FailureCounts } from '../wal/failure-counts.js';
 import { failureBytesIn } from '../wal/failures.js';
 import { compareKeys, type Key, STORE_KEY, sequenceOf } from '../wal/keys.js';
+import type { MigratingRow } from '../wal/migration.js';
 import { putUnloaded } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
 import { parseJson, type Row } from '../wal/row-format.js';
@@ -21,7 +24,7 @@ import {
 } from '../wal/schema.js';
 import { SortedRecords, wakeTimeOf } from '../wal/sorted-records.js';
 import { roleOf, Table } from '../wal/tables.js';
-import { isGone } from '../wal/tombstones.js';
+import type { StaleRecords } from './stale-records.js';
 
 const COMMIT_BYTES = 16 * 2 ** 20;
 /** Delayed messages and dead letters are in memory until the commit. */
@@ -32,6 +35,8 @@ const LEAP = 2 ** 32;
 export interface RowSource {
   /** The keys are exactly those of the last commit. If not, they include deleted rows and may lack live ones. */
   readonly isExact: boolean;
+  /** For a source that is not exact. */
+  readonly stale?: StaleRecords;
   /** In order. */
   keys(): Iterable<Key>;
   get(key: Key): Row | undefined;
@@ -45,7 +50,7 @@ export interface Rebuilt {
   readonly lostCount: number;
 }
 
-type Queue = Readonly<{ stated: QueueRow; row: QueueRow }>;
+type Queue = Readonly<{ stated: QueueRow; row: QueueRow; failures: FailureCounts }>;
 
 export function rebuild(source: RowSource, id: string, path: string): Rebuilt {
   const target = new Rows(path);
@@ -60,21 +65,22 @@ export function rebuild(source: RowSource, id: string, path: string): Rebuilt {
 class Rebuilder implements WalContext {
   readonly rows: Rows;
   readonly #source: RowSource;
-  readonly #row: StoreRow;
+  readonly #row: MigratingRow;
   readonly #hasSettings: boolean;
   readonly #queues = new Map<number, Queue>();
-  /** The delayed messages or dead letters that are being carried, and the tickets of those that a scan has found. */
-  #sorted: { prefix: Key; records: SortedRecords; tickets: TicketSet } | undefined;
-  #lastBlock: Block | undefined;
+  /** The delayed messages or dead letters that are being carried. */
+  #sorted: { prefix: Key; records: SortedRecords } | undefined;
   #lostCount = 0;
 
   constructor(source: RowSource, target: Rows, id: string) {
     this.rows = target;
     this.#source = source;
     const row = parseJson<StoreRow>(source.get(STORE_KEY));
-    const { maxBytes, overflow, sequence, ticket, lanes, boot } = row ?? newStoreRow(id);
+    const blank = newStoreRow(id);
+    const { format, sums, historyBytes } = blank;
     this.#hasSettings = !!row;
-    this.#row = { ...newStoreRow(id), maxBytes, overflow, sequence, ticket, lanes, boot };
+    // Fields that a later release has added are kept.
+    this.#row = { ...blank, ...row, format, sums, historyBytes, migratedQueue: undefined };
     if (source.isExact) return;
     for (const key of source.keys()) {
       if (roleOf(key) === 'records') this.#row.sequence = Math.max(this.#row.sequence, sequenceOf(key));
@@ -86,7 +92,8 @@ class Rebuilder implements WalContext {
     this.#inCommits(this.#source.keys(), (key) => this.#carry(key));
     if (!this.#source.isExact) this.#row.ticket += LEAP;
     let missingCount = 0;
-    this.#inCommits(this.#queues, ([queueKey, { stated, row }]) => {
+    this.#inCommits(this.#queues, ([queueKey, { stated, row, failures }]) => {
+      failures.write(this.rows, queueKey);
       row.failureBytes = failureBytesIn(this.rows, queueKey) || undefined;
       putUnloaded(this.rows, this.#row.sums, queueKey, row);
       missingCount += Math.max(0, messageCountOf(stated) - messageCountOf(row));
@@ -124,7 +131,7 @@ class Rebuilder implements WalContext {
       const { backlog, delayed, dead } = newQueueRow();
       // An outdated batch could borrow the number of one that a broker has seen, and be passed over.
       const batches = this.#source.isExact ? stated.batches : [];
-      queue = { stated, row: { ...stated, backlog, delayed, dead, batches } };
+      queue = { stated, row: { ...stated, backlog, delayed, dead, batches }, failures: new FailureCounts() };
       this.#queues.set(queueKey, queue);
     }
     return queue;
@@ -134,10 +141,11 @@ class Rebuilder implements WalContext {
     if (key[0] === Table.QUEUE) this.#queue(key[1]);
     if (roleOf(key) === 'state') this.#carryState(key);
     if (roleOf(key) !== 'records') return;
-    const { stated, row } = this.#queue(key[1]);
-    if (!this.#source.isExact && isGone(key, stated)) return;
-    if (key[0] === Table.BLOCK) this.#carryBlock(key, row);
-    else this.#carrySorted(key, row);
+    const queue = this.#queue(key[1]);
+    const stale = this.#source.stale ? this.#source.stale.get(key.join()) : [];
+    if (!stale) return;
+    if (key[0] === Table.BLOCK) this.#carryBlock(key, queue.row, stale);
+    else this.#carrySorted(key, queue, new Set(stale));
   }
 
   #carryState(key: Key): void {
@@ -148,11 +156,7 @@ class Rebuilder implements WalContext {
   }
 
   /** Records keep their addresses, which leases and batches refer to. */
-  #carryBlock(key: Key, { backlog }: QueueRow): void {
-    const last = this.#lastBlock;
-    const isSameRank = last?.key[1] === key[1] && last.rank === key[2];
-    // A scan also finds the blocks that a repacked one has taken in.
-    if (isSameRank && key[3] <= last.sequenceAt(last.offsets.length - 1)) return;
+  #carryBlock(key: Key, { backlog }: QueueRow, stale: readonly number[]): void {
     const progress = this.#source.get(progressKey(key));
     const contents = parseRecordRow(key, this.#source.get(key), this.rows.salt);
     const block = new Block(key, contents, progress?.intact ? progress.bytes : undefined);
@@ -160,7 +164,7 @@ class Rebuilder implements WalContext {
       if (offset !== LOST) this.#noteTicket(ticketAt(block.region, offset));
       else if (block.states[index] !== RecordState.DONE) this.#lostCount++;
     });
-    this.#lastBlock = block;
+    for (const index of stale) block.states[index] = RecordState.DONE;
     const packer = new BlockPacker();
     packer.add(block);
     const packed = packer.pack(this.nextSequence());
@@ -171,42 +175,28 @@ class Rebuilder implements WalContext {
     backlog.wasteBytes = (backlog.wasteBytes ?? 0) + packed.wasteBytes;
   }
 
-  #carrySorted(key: Key, row: QueueRow): void {
+  #carrySorted(key: Key, { row, failures }: Queue, stale: ReadonlySet<number>): void {
     const prefix = key.slice(0, 2);
     if (!this.#sorted || compareKeys(this.#sorted.prefix, prefix) !== 0) {
       this.#sorted?.records.flush();
       const [tally, orderOf] = key[0] === Table.DELAYED ? [row.delayed, wakeTimeOf] : [row.dead, ticketAt];
-      this.#sorted = { prefix, records: new SortedRecords(this, prefix, tally, orderOf), tickets: new TicketSet() };
+      this.#sorted = { prefix, records: new SortedRecords(this, prefix, tally, orderOf) };
     }
-    const { records, tickets } = this.#sorted;
+    const { records } = this.#sorted;
     const { region, offsets } = parseRecordRow(key, this.#source.get(key), this.rows.salt);
-    for (const offset of offsets) {
+    for (const [index, offset] of offsets.entries()) {
       if (offset === LOST) {
         this.#lostCount++;
         continue;
       }
       this.#noteTicket(ticketAt(region, offset));
-      // A scan finds a record in each row that it has been part of.
-      if (this.#source.isExact || tickets.add(ticketAt(region, offset)))
-        records.add(region, offset, sizeAt(region, offset));
+      if (stale.has(index)) continue;
+      records.add(region, offset, sizeAt(region, offset));
+      if (key[0] === Table.DEAD) failures.add(failureAt(region, offset));
     }
   }
 
   #noteTicket(ticket: number): void {
     this.#row.ticket = Math.max(this.#row.ticket, ticket + 1);
-  }
-}
-
-/** A bit for each ticket, since a `Set` holds only so many. */
-class TicketSet {
-  readonly #bits = new Map<number, number>();
-
-  /** False if it was there already. */
-  add(ticket: number): boolean {
-    const bit = 1 << (ticket % 32);
-    const place = Math.floor(ticket / 32);
-    const bits = this.#bits.get(place) ?? 0;
-    this.#bits.set(place, bits | bit);
-    return (bits & bit) === 0;
   }
 }

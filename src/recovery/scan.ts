@@ -66,6 +66,12 @@ export class Scan {
     return Array.from(this.#newest.values(), ({ key }) => key).sort(compareKeys);
   }
 
+  /** Of two keys that were found. The one written later sorts first. */
+  compareAge(left: Key, right: Key): number {
+    const [first, second] = [left, right].map((key) => this.#newest.get(nameOf(key)) as Sighting);
+    return second.commit - first.commit || second.write - first.write;
+  }
+
   get(key: Key): Row | undefined {
     const commit = this.#newest.get(nameOf(key))?.commit;
     return joinParts(key, (partKey) => {

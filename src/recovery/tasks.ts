@@ -12,6 +12,7 @@ import { createTempFile } from '../wal/temp-file.js';
 import { Inspection } from './inspection.js';
 import { type Rebuilt, rebuild } from './rebuild.js';
 import { Scan, valuesIn } from './scan.js';
+import { findStaleRecords } from './stale-records.js';
 
 const TRIAL_ROW_BYTES = 64 * PART_BYTES;
 const TRIAL_KEYS = 1000;
@@ -95,7 +96,12 @@ export const tasks = {
     try {
       const keys = scan.keys();
       if (keys.length === 0 && (needsProof || hasRival)) throw foreignError(folder);
-      return rebuild({ isExact: false, keys: () => keys, get: (key) => scan.get(key) }, id, createTempFile(folder));
+      const stale = findStaleRecords(scan, saltOf(id));
+      return rebuild(
+        { isExact: false, stale, keys: () => keys, get: (key) => scan.get(key) },
+        id,
+        createTempFile(folder),
+      );
     } finally {
       scan.close();
     }

@@ -25,7 +25,7 @@ const NOT_KEPT: Failure = {
 
 /** A stack, or an error as JSON. An error's stack is kept without the message, which belongs at `messageAt`. */
 type Text = { readonly text: string; readonly stack?: number; readonly messageAt?: number };
-type FailureRow = Text & { count: number };
+export type FailureRow = Text & { count: number };
 type Entry = { row: FailureRow | undefined; readonly storedBytes: number; isChanged: boolean };
 
 function failureBytesOf({ text }: Text): number {
@@ -52,7 +52,7 @@ function isSame(left: Failure, right: Failure): boolean {
   );
 }
 
-function parseReference(stored: string): { failedAt: number; hash: number } {
+export function parseReference(stored: string): { failedAt: number; hash: number } {
   if (stored.startsWith('{')) return { failedAt: JSON.parse(stored).failedAt, hash: 0 };
   const bytes = Buffer.from(stored, 'base64');
   if (bytes.length === 0) return { failedAt: 0, hash: 0 };

@@ -16,7 +16,7 @@ import { Table } from './tables.js';
 const QUEUES_PER_STEP = 500;
 
 /** While its format is still 1, a store's row may hold the key of the last queue that was migrated. */
-type MigratingRow = StoreRow & { migratedQueue?: number | undefined };
+export type MigratingRow = StoreRow & { migratedQueue?: number | undefined };
 
 /** Inside a transaction. Returns the store's row, whose format is the current one after the last step. */
 export function migrateStep(rows: Rows, stored: MigratingRow): StoreRow {

@@ -25,7 +25,7 @@ export function needsRepack({ tally }: Backlog, toleratedBytes: number): boolean
 export function repack(context: WalContext, backlog: Backlog, budget: Budget, onRepacked: OnRepacked): void {
   const { tally, prefix } = backlog;
   backlog.flush();
-  if (!tally.repackFrom) tally.wasteBytes = 0;
+  if (!tally.repackFrom?.length) tally.wasteBytes = 0;
   const keys = context.rows.keys([...prefix, ...(tally.repackFrom ?? [])], after(prefix), KEYS_PER_STEP + 1);
   let packer = new BlockPacker();
   const finishRun = (): void => {

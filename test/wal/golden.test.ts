@@ -13,10 +13,14 @@ import { Kind, queueKeyOf, writeEnvelope } from '../../dist/ring/envelope.js';
 import { LaneFile } from '../../dist/ring/lane-file.js';
 import { MORE, writeRecordHeader } from '../../dist/ring/record.js';
 import { writeSideFile } from '../../dist/ring/side-file.js';
-import { Block } from '../../dist/wal/block.js';
+import { Block, progressKey } from '../../dist/wal/block.js';
+import { BlockPacker } from '../../dist/wal/block-packer.js';
+import { Failures } from '../../dist/wal/failures.js';
 import { writeValue } from '../../dist/wal/row-format.js';
 import { newQueueRow, newStoreRow } from '../../dist/wal/schema.js';
 import { ShutdownMarker } from '../../dist/wal/shutdown-marker.js';
+import { SortedRecords, wakeTimeOf } from '../../dist/wal/sorted-records.js';
+import { Table } from '../../dist/wal/tables.js';
 import { overwrite } from '../recovery/support.js';
 import { ROOT } from '../support/run.js';
 import { openStore, range, tempFolder } from '../support/store.js';
@@ -34,10 +38,10 @@ function dump(bytes) {
   return [`${bytes.length} bytes`, ...lines].join('\n');
 }
 
-function record(extras, flags = 0) {
+function record(extras, flags = 0, ticket = 1234) {
   const region = blank(200);
   const length = writeEnvelope(region, 0, queueKeyOf('q'), 1_700_000_000_000, Kind.raw, extras, 'héllo');
-  writeRecordHeader(region, 0, length | flags, 1234, [5, 6], SALT);
+  writeRecordHeader(region, 0, length | flags, ticket, [5, 6], SALT);
   return Region.of(region.bytes.subarray(0, aligned(length)));
 }
 
@@ -96,6 +100,83 @@ test("the data file's rows", () => {
   expect(JSON.stringify(newQueueRow())).toMatchInlineSnapshot(
     `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,
   );
+});
+
+/** Stands in for the data file, and keeps what is written to it. */
+function recordingContext() {
+  const written = [];
+  const put = (key, bytes) => void written.push([key.join(), Buffer.from(bytes)]);
+  return { written, rows: { put, replace: put, get() {} }, nextSequence: () => 77 };
+}
+
+test('the numbers of the tables', () => {
+  expect(JSON.stringify(Table)).toMatchInlineSnapshot(
+    `"{"STORE":0,"QUEUE":1,"BLOCK":2,"PROGRESS":3,"DELAYED":4,"DEAD":5,"EXPIRY":6,"HISTORY":7,"PART":8,"FAILURE":9,"UNMERGED":10,"LOADED":11,"BY_SIZE":12,"BY_WAKE":13,"LIMITED":14}"`,
+  );
+});
+
+test('a repacked block, with a jump past a finished record and one into its neighbour', () => {
+  const packer = new BlockPacker();
+  for (const [sequence, states] of [
+    [5, [1, 0]],
+    [9, [0]],
+  ]) {
+    const block = new Block([2, 3, 4, sequence, states.length, 96], { region: record(), offsets: states.map(() => 0) });
+    block.states.set(states);
+    packer.add(block);
+  }
+  const packed = packer.pack(12);
+  expect([packed.key, progressKey(packed.key)].join(' | ')).toMatchInlineSnapshot(`"2,3,4,5,2,112,12 | 3,3,4,5,12"`);
+  expect(dump(packed.region.bytes)).toMatchInlineSnapshot(`
+    "112 bytes
+    0 feffffff00000000
+    8 2e0000008c648665
+    16 0000000000489340
+    24 0500000006000000
+    32 30c2cd3bf6640b43
+    40 00028056febcb842
+    48 68c3a96c6c6f0000
+    56 ffffffff04000000
+    64 2e0000008c648665
+    72 0000000000489340
+    80 0500000006000000
+    88 30c2cd3bf6640b43
+    96 00028056febcb842
+    104 68c3a96c6c6f0000"
+  `);
+  expect(dump(packed.progress())).toMatchInlineSnapshot(`
+    "18 bytes
+    0 0000000000005840
+    8 000000000000f07f"
+  `);
+});
+
+test('a row of delayed messages, by due time and then by ticket', () => {
+  const context = recordingContext();
+  const tally = { count: 0, bytes: 0 };
+  const delayed = new SortedRecords(context, [Table.DELAYED, 3], tally, wakeTimeOf);
+  const extras = { expiresAt: 0, priority: 0, attempts: 0, crashes: 0, uncounted: 0, labels: '', failure: '' };
+  const records = [2000, 1000, 1000].map((dueAt, index) => record({ ...extras, dueAt }, 0, 30 - index));
+  for (const region of records) delayed.add(region, 0, region.bytes.length);
+  delayed.flush();
+  const [[key, bytes]] = context.written;
+  expect(key).toMatchInlineSnapshot(`"4,3,1000,28,3,240,77,2000,30"`);
+  expect(bytes).toEqual(Buffer.concat(records.toReversed().map((region) => region.bytes)));
+  expect(JSON.stringify(tally)).toMatchInlineSnapshot(
+    `"{"count":3,"bytes":240,"tail":[1000,28,3,240,77,2000,30],"highestOrder":2000,"widestSpan":1000}"`,
+  );
+});
+
+test("a dead letter's reference to its error, and the rows that hold that", () => {
+  const context = recordingContext();
+  const failures = new Failures(context, 3, { dead: { count: 1 } });
+  const failure = { name: 'Error', message: 'no', stack: 'Error: no\n    at handler' };
+  expect(failures.add(failure, 1_700_000_000_000, Infinity)).toMatchInlineSnapshot(`"AGjlz4sBuIz/KfaB"`);
+  failures.flush();
+  expect(context.written.map((row) => row.join(' ')).join('\n')).toMatchInlineSnapshot(`
+    "9,3,25249682589557 {"text":"Error: \\n    at handler","count":1}
+    9,3,142894266551480 {"text":"{\\"name\\":\\"Error\\",\\"message\\":\\"no\\"}","stack":25249682589557,"messageAt":7,"count":1}"
+  `);
 });
 
 test('the other files', () => {
