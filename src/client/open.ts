@@ -5,6 +5,7 @@ import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, 
 import { RELEASE } from '../base/release.js';
 import type { Overflow } from '../base/stats.js';
 import { dataPath, folderError, identityPath, readIdentity } from '../folder/folder.js';
+import { withoutEarlierRelease } from '../ownership/earlier-release.js';
 import { isAlreadyThere } from '../platform/errno.js';
 import { type FileIdentity, fileIdentity } from '../platform/file-identity.js';
 import { checkPlatform } from '../platform/libc.js';
@@ -97,6 +98,7 @@ function findFolder(path: string, create: boolean): { folder: string; key: FileI
     const folder = realpathSync.native(path);
     readIdentity(folder); // Refuses a file, and a newer format, before anything is touched.
     accessSync(folder, constants.R_OK | constants.W_OK | constants.X_OK);
+    withoutEarlierRelease(folder); // Its owner may be frozen, and would never answer.
     return { folder, key: fileIdentity(folder) };
   } catch (error) {
     throw folderError(error, path);
