@@ -1,5 +1,7 @@
 /** Holds what arrived, and what is left in the store, against the journals. */
+import type { StoreStats } from 'spillway';
 import type { Entry, Message, Plan } from './journal.js';
+import { FAILING, FLOOD } from './noise.js';
 
 export interface Evidence {
   entries: Iterable<Entry>;
@@ -12,6 +14,8 @@ export interface Evidence {
 export interface Findings {
   messages: { accepted: number; arrived: number; lost: number; repeated: number; reordered: number };
   jobs: { accepted: number; runs: number; lost: number; repeated: number; misplaced: number };
+  /** How often a thread saw the store at its limit. */
+  fullCount: number;
   troubles: string[];
 }
 
@@ -23,6 +27,7 @@ export function audit({ entries, arrived, stored }: Evidence): Findings {
   const returnedAt = new Map<string, number>();
   const trails = new Map<string, Trail>();
   const troubles: string[] = [];
+  let fullCount = 0;
   const trailOf = (key: string): Trail => {
     const trail = trails.get(key) ?? { starts: [], states: [], isFinished: false, lastRightStart: Infinity };
     trails.set(key, trail);
@@ -31,6 +36,7 @@ export function audit({ entries, arrived, stored }: Evidence): Findings {
   for (const entry of entries) {
     if (entry.is === 'pushed') for (const key of entry.keys) returnedAt.set(key, entry.returnedAt);
     else if (entry.is === 'trouble') troubles.push(entry.text);
+    else if (entry.is === 'full') fullCount++;
     else {
       const trail = trailOf(entry.key);
       if (entry.is === 'added') trail.plan = entry.plan;
@@ -40,12 +46,24 @@ export function audit({ entries, arrived, stored }: Evidence): Findings {
     }
   }
   for (const { key, state } of stored) trailOf(key).states.push(state);
-  return { messages: auditMessages(returnedAt, arrived), jobs: auditJobs(trails.values()), troubles };
+  return { messages: auditMessages(returnedAt, arrived), jobs: auditJobs(trails.values()), fullCount, troubles };
 }
 
 export function isClean({ messages, jobs, troubles }: Findings): boolean {
   const faults = [messages.lost, messages.repeated, messages.reordered, jobs.lost, jobs.repeated, jobs.misplaced];
   return messages.accepted > 0 && jobs.runs > 0 && troubles.length === 0 && faults.every((count) => count === 0);
+}
+
+/** Takes the stats at the end of the run, and the largest size of the folder without its lanes. Returns troubles. */
+export function auditBounds({ maxBytes, queues }: StoreStats, peakBytes: number, fullCount: number): string[] {
+  const troubles: string[] = [];
+  const boundBytes = 2 * maxBytes + 20 * 2 ** 20;
+  if (peakBytes > boundBytes) troubles.push(`The folder took ${peakBytes} bytes, and may take ${boundBytes}.`);
+  for (const [name, { dropped }] of Object.entries(queues)) {
+    if (dropped > 0 && name !== FLOOD && name !== FAILING) troubles.push(`The queue ${name} had ${dropped} dropped.`);
+  }
+  if (fullCount === 0) troubles.push('The store was never full, so the run shows nothing about its limit.');
+  return troubles;
 }
 
 /** A push whose thread was killed before it could write its journal may arrive or not, but only once. */

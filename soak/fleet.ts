@@ -1,8 +1,7 @@
 /** The processes of the soak. Whatever is killed is replaced at once. */
 import { type ChildProcess, fork } from 'node:child_process';
 import { EventEmitter, once } from 'node:events';
-import { readFileSync } from 'node:fs';
-import { ownerPid } from '../test/support/owner.js';
+import { ownerPid, parentPid } from '../test/support/owner.js';
 import type { Order } from './member.js';
 import type { Random } from './random.js';
 import type { Setting } from './work.js';
@@ -10,10 +9,12 @@ import type { Setting } from './work.js';
 /** The seats that work in each process: the main thread alone, beside a worker, and workers only. */
 const CREWS = [[0], [0, 1], [1, 2]];
 const WORKER_SEATS = CREWS.flatMap((seats, member) => seats.filter(Boolean).map((seat) => ({ member, seat })));
+const OWNER_VICTIMS: ('engines' | 'owners')[][] = [['engines'], ['owners'], ['engines', 'owners']];
 const OPEN_MAX_MS = 60_000;
 
 export class Fleet {
-  readonly kills = { processes: 0, owners: 0, threads: 0 };
+  /** `owners` are the processes whose engine had the folder. */
+  readonly kills = { processes: 0, engines: 0, owners: 0, threads: 0 };
   readonly troubles: string[] = [];
   readonly #setting: Setting;
   readonly #random: Random;
@@ -22,6 +23,7 @@ export class Fleet {
   /** The seats whose thread has yet to open the store, and that thread's name. */
   readonly #opening = new Map<string, string>();
   #threadCount = 0;
+  #ownerKillCount = 0;
 
   constructor(setting: Setting, random: Random) {
     this.#setting = setting;
@@ -39,9 +41,8 @@ export class Fleet {
     const choice = this.#random(10);
     const anyMember = this.#random(CREWS.length);
     const { member, seat } = WORKER_SEATS[this.#random(WORKER_SEATS.length)];
-    if (choice < 3 && this.#killOwner()) {
-      this.kills.owners++;
-    } else if (choice < 6) {
+    if (choice < 4 && this.#killOwner()) return;
+    if (choice < 6) {
       this.kills.processes++;
       this.#start(anyMember);
     } else {
@@ -54,21 +55,24 @@ export class Fleet {
     await Promise.all(this.#members.splice(0).map((child) => child.kill('SIGKILL') && once(child, 'exit')));
   }
 
-  /** False if no living member, nor the engine process of one, owns the folder. */
+  /** In turn: the engine, its application, and both at once. False if no living member's engine owns the folder. */
   #killOwner(): boolean {
-    const owner = ownerPid(this.#setting.storePath);
-    if (!owner) return false;
-    const pids = this.#members.map(({ pid }) => pid);
-    if (pids.includes(owner)) {
-      this.#start(pids.indexOf(owner));
-      return true;
-    }
+    const engine = ownerPid(this.#setting.storePath);
+    if (!engine) return false;
+    const victims = OWNER_VICTIMS[this.#ownerKillCount % OWNER_VICTIMS.length];
+    let member: number;
     try {
-      const parent = Number(/^PPid:\s*(\d+)/m.exec(readFileSync(`/proc/${owner}/status`, 'utf8'))?.[1]);
-      return pids.includes(parent) && process.kill(owner, 'SIGKILL');
+      const parent = parentPid(engine);
+      member = this.#members.findIndex(({ pid }) => pid === parent);
+      if (member < 0) return false;
+      if (victims.includes('engines')) process.kill(engine, 'SIGKILL');
     } catch {
       return false; // It was on its way out after its thread.
     }
+    if (victims.includes('owners')) this.#start(member);
+    for (const victim of victims) this.kills[victim]++;
+    this.#ownerKillCount++;
+    return true;
   }
 
   #start(member: number): void {

@@ -28,6 +28,8 @@ export type Entry =
   | { is: 'finished'; key: string }
   /** The handler has returned, and its thread has lived on. */
   | { is: 'outlived'; key: string; startedAt: number }
+  /** A queue that is at fault has had a push refused, or messages dropped, for lack of room. */
+  | { is: 'full' }
   | { is: 'trouble'; text: string };
 
 export function nowMicros(): number {

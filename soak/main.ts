@@ -4,12 +4,14 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
-import type { Store } from 'spillway';
+import type { Overflow, Store, StoreStats } from 'spillway';
 import { startProxy, type TcpProxy } from '../test/support/proxy.js';
 import { type RedisServer, startRedis } from '../test/support/redis.js';
-import { audit, type Evidence, isClean } from './audit.js';
+import { audit, auditBounds, type Evidence, isClean } from './audit.js';
 import { Fleet } from './fleet.js';
+import { watchFolderSize } from './folder-size.js';
 import { readJournals, type Task } from './journal.js';
+import { FAILING, FLOOD, fillStore } from './noise.js';
 import { type Random, seeded } from './random.js';
 import { JOBS, MESSAGES, type Setting, Work } from './work.js';
 
@@ -17,13 +19,24 @@ const DRAIN_MAX_MS = 60_000;
 const REPORT_EVERY = 50;
 /** In every ten kills come one restart of Redis, one cut of its connections, and one spell of lost replies. */
 const FAULT_ROUND = 10;
+const KEPT_ONE_IN_MIN = 40;
+const OVERFLOWS: readonly Overflow[] = ['reject', 'drop-oldest'];
 
 const { values: flags } = parseArgs({
-  options: { kills: { type: 'string', default: '200' }, seed: { type: 'string', default: String(Date.now()) } },
+  options: {
+    kills: { type: 'string', default: '200' },
+    seed: { type: 'string', default: String(Date.now()) },
+    overflow: { type: 'string' },
+  },
 });
 const killCount = Number(flags.kills);
 if (!Number.isSafeInteger(killCount) || killCount < 1) {
   console.error('--kills must be a whole number of at least 1.');
+  process.exit(2);
+}
+const overflow = (flags.overflow ?? OVERFLOWS[seeded(`${flags.seed} overflow`)(OVERFLOWS.length)]) as Overflow;
+if (!OVERFLOWS.includes(overflow)) {
+  console.error(`--overflow must be ${OVERFLOWS.join(' or ')}.`);
   process.exit(2);
 }
 
@@ -56,17 +69,18 @@ async function storedJobs(store: Store, state: 'waiting' | 'delayed' | 'dead'): 
 }
 
 /** Opens the folder cold, finishes what is due, and returns the jobs that are left. What will not drain shows as lost. */
-async function drain(setting: Setting): Promise<Evidence['stored']> {
+async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { stats: StoreStats }> {
   const { store } = await Work.start(setting, 'last');
   for (const endMs = performance.now() + DRAIN_MAX_MS; performance.now() < endMs; await sleep(100)) {
     const parked = (await storedJobs(store, 'delayed')).filter(({ plan }) => plan === 'parked');
-    const queues = Object.values((await store.stats()).queues);
+    const queues = await Promise.all([MESSAGES, JOBS].map((name) => store.queue(name).stats()));
     if (queues.reduce((sum, { waiting, active, delayed }) => sum + waiting + active + delayed, 0) === parked.length)
       break;
   }
   const stored = await Promise.all((['waiting', 'delayed', 'dead'] as const).map((state) => storedJobs(store, state)));
-  await store.close();
-  return stored.flat();
+  const stats = await store.stats();
+  await store.close({ timeoutMs: 0 });
+  return { stored: stored.flat(), stats };
 }
 
 const folder = mkdtempSync(join(tmpdir(), 'spillway-soak-'));
@@ -77,20 +91,34 @@ const setting: Setting = {
   journalsPath: join(folder, 'journals'),
   redisUrl: `redis://${proxy.host}:${proxy.port}`,
   seed: flags.seed as string,
+  keptOneIn: Math.max(KEPT_ONE_IN_MIN, Math.round(killCount / 4)),
 };
 mkdirSync(setting.journalsPath);
-console.log(`seed ${setting.seed}, ${killCount} kills, in ${folder}`);
+console.log(`seed ${setting.seed}, ${killCount} kills, overflow ${overflow}, in ${folder}`);
+await fillStore(setting.storePath, overflow, seeded(`${setting.seed} flood`));
+const stopWatching = watchFolderSize(setting.storePath);
 const fleet = new Fleet(setting, seeded(`${setting.seed} victims`));
 try {
   await torment(fleet, redis, proxy, seeded(`${setting.seed} timing`));
   await fleet.end();
-  const stored = await drain(setting);
+  const { stored, stats } = await drain(setting);
+  const peakBytes = stopWatching();
   const arrived = (await redis.client().lrange(MESSAGES, 0, -1)).map((text) => JSON.parse(text));
   const findings = audit({ entries: readJournals(setting.journalsPath), arrived, stored });
-  findings.troubles.push(...fleet.troubles);
+  findings.troubles.push(...fleet.troubles, ...auditBounds(stats, peakBytes, findings.fullCount));
 
   const { messages, jobs, troubles } = findings;
-  for (const [title, counts] of Object.entries({ killed: fleet.kills, messages, jobs })) {
+  const [flood, failing] = [FLOOD, FAILING].map((name) => {
+    const { pushed, dropped, dead } = stats.queues[name].totals;
+    return { accepted: pushed, 'dropped or expired': dropped, dead };
+  });
+  const store = {
+    'bytes allowed': stats.maxBytes,
+    used: stats.usedBytes,
+    'on disk at most': peakBytes,
+    'times full': findings.fullCount,
+  };
+  for (const [title, counts] of Object.entries({ killed: fleet.kills, messages, jobs, flood, failing, store })) {
     console.log(
       `${title}: ${Object.entries(counts)
         .map(([name, count]) => `${count} ${name}`)

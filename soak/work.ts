@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Destination, type Job, open, type SpillwayError, type Store, UnrecoverableError } from 'spillway';
 import { type Entry, type Message, nowMicros, openJournal, type Plan, type Task } from './journal.js';
+import { failJobs, pushNoise } from './noise.js';
 import { type Random, seeded } from './random.js';
 
 export interface Setting {
@@ -9,6 +10,8 @@ export interface Setting {
   journalsPath: string;
   redisUrl: string;
   seed: string;
+  /** One job in so many is doomed, and one parked. They stay, and must fit their queue's share of a full store. */
+  keptOneIn: number;
 }
 
 export const MESSAGES = 'messages';
@@ -19,7 +22,7 @@ const LANE_BYTES = 65_536;
 const LARGE_BYTES = 40_000;
 const PUSH_EVERY_MS = 10;
 const DAY_MS = 86_400_000;
-/** A killed engine is reported, and a lane can fill while nobody owns the folder. Anything else is a fault. */
+/** A killed engine is reported, and a lane can fill while nobody owns the folder. Anything else is a fault, such as a full store. */
 const EXPECTED_CODES = new Set(['ERR_ENGINE', 'ERR_RING_FULL']);
 
 /** Loading the Redis client would double what each kill costs, and most threads die as standbys. */
@@ -41,6 +44,7 @@ export class Work {
   readonly #name: string;
   readonly #note: (entry: Entry) => void;
   readonly #random: Random;
+  readonly #keptOneIn: number;
   #nextNumber = 0;
 
   /** Forwards and consumes from now on. */
@@ -49,14 +53,17 @@ export class Work {
     this.#name = name;
     this.#note = openJournal(setting.journalsPath, name);
     this.#random = seeded(`${setting.seed} ${name}`);
+    this.#keptOneIn = setting.keptOneIn;
     store.on('error', (error) => this.#troubled(error));
-    for (const event of ['down', 'dead'] as const) store.on(event, () => {});
+    for (const event of ['down', 'dead', 'pressure'] as const) store.on(event, () => {});
+    store.on('drop', ({ reason }) => reason === 'overflow' && this.#note({ is: 'full' }));
     store.queue(MESSAGES).forward(lazyRedisList(setting.redisUrl));
     store.queue<Task>(JOBS).consume((job) => this.#run(job), {
       concurrency: 8,
       attempts: 1000,
       backoff: { type: 'fixed', delayMs: 10 },
     });
+    failJobs(store);
   }
 
   static async start(setting: Setting, name: string): Promise<Work> {
@@ -66,6 +73,7 @@ export class Work {
   keepPushing(): void {
     setInterval(() => {
       try {
+        if (!pushNoise(this.store, this.#random)) this.#note({ is: 'full' });
         this.#pushMessages();
         if (this.#random(2) === 0) this.#addJob();
       } catch (error) {
@@ -86,7 +94,8 @@ export class Work {
   }
 
   #addJob(): void {
-    const plan: Plan = (['flaky', 'flaky', 'flaky', 'doomed', 'parked'] as const)[this.#random(40)] ?? 'plain';
+    const kept = (['doomed', 'parked'] as const)[this.#random(this.#keptOneIn)];
+    const plan: Plan = kept ?? (this.#random(13) === 0 ? 'flaky' : 'plain');
     const delayMs = plan === 'parked' ? DAY_MS : ([5, 100][this.#random(10)] ?? 0);
     const task = { key: this.#nextKey(), plan };
     this.store.queue<Task>(JOBS).push(task, { delayMs, priority: this.#random(3) });

@@ -1,12 +1,28 @@
 import { expect, test } from 'vitest';
-import { audit, isClean } from '../../soak/audit.js';
+import { audit, auditBounds, isClean } from '../../soak/audit.js';
 import { run } from '../support/run.js';
 
-test('a short soak loses, repeats and reorders nothing', async () => {
-  const { code, stdout, stderr } = await run(process.execPath, ['build/soak/main.js', '--kills=20', '--seed=1']);
-  expect(code, stdout + stderr).toBe(0);
-  expect(stdout).toMatch(/^messages: .* 0 lost, 0 repeated, 0 reordered$/m);
-}, 120_000);
+test.each(['reject', 'drop-oldest'])(
+  'a short soak of a full store under %s harms no healthy queue',
+  async (overflow) => {
+    const flags = ['--kills=20', '--seed=1', `--overflow=${overflow}`];
+    const { code, stdout, stderr } = await run(process.execPath, ['build/soak/main.js', ...flags]);
+    expect(code, stdout + stderr).toBe(0);
+    expect(stdout).toMatch(/^messages: .* 0 lost, 0 repeated, 0 reordered$/m);
+    expect(stdout).toMatch(/^failing: .* [1-9]\d* dead$/m);
+  },
+  120_000,
+);
+
+test('the audit notices a drop in a healthy queue, a folder past its bound, and a store that was never full', () => {
+  const queues = { flood: { dropped: 9 }, failing: { dropped: 9 }, jobs: { dropped: 0 } };
+  const stats = { maxBytes: 1000, queues };
+  const boundBytes = 2000 + 20 * 2 ** 20;
+  expect(auditBounds(stats, boundBytes, 1)).toEqual([]);
+  expect(auditBounds(stats, boundBytes + 1, 1)).toHaveLength(1);
+  expect(auditBounds({ ...stats, queues: { jobs: { dropped: 1 } } }, 0, 1)).toHaveLength(1);
+  expect(auditBounds(stats, 0, 0)).toHaveLength(1);
+});
 
 test('the audit counts each kind of fault in messages', () => {
   const pushes = { 'a:0': [1, 2], 'b:0': [3, 6], 'c:0': [4, 5], 'a:1': [7, 8] };
