@@ -32,6 +32,9 @@ export const METRICS = {
   heap: { label: 'heap and engine', format: formatMb },
   backlog: { label: 'backlog', format: formatNumber },
   cpu: { label: 'CPU', format: (share: number) => `${formatNumber(share * 100)}%` },
+  jobCpu: { label: 'CPU a job', format: formatMs },
+  folder: { label: 'folder', format: formatMb },
+  metrics: { label: 'metrics', format: (bytes: number) => `${formatNumber(bytes / 1e3)} kB` },
   messageSize: { label: 'size', format: (bytes: number) => `${formatNumber(bytes)} B` },
 } as const;
 

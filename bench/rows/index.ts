@@ -7,6 +7,7 @@ import { HTTP_ROW } from './http.js';
 import { JOB_ROWS } from './jobs.js';
 import { PUSH_ROWS } from './push.js';
 import { RING_ROW } from './ring.js';
+import { SCALE_ROWS } from './scale.js';
 
 export const ROWS: readonly Row[] = [
   ...PUSH_ROWS,
@@ -17,4 +18,5 @@ export const ROWS: readonly Row[] = [
   ...WEB_DRAIN_ROWS,
   ...JOB_ROWS,
   ...FOOTPRINT_ROWS,
+  ...SCALE_ROWS,
 ];
