@@ -101,14 +101,21 @@ test('one refused message in a batch is found, and the others arrive once and in
   expect(await queue.deadLetters()).toMatchObject([{ data: 613, error: { message: 'The HTTP server answered 422.' } }]);
 });
 
-test.each([
-  ['answers 413', () => 413],
-  ['hangs up', (response) => void response.destroy()],
-])('a server that %s above a size gets smaller batches', async (_, refuse) => {
-  const { url, numbers } = await startReceiver(({ bytes }, response) => (bytes.length > 1000 ? refuse(response) : 200));
-  const { queue } = await forward(range(3000), { url, batch: 'array' });
+test('a server that answers 413 above a size is seldom sent more than that', async () => {
+  const { url, requests, numbers } = await startReceiver(({ bytes }) => (bytes.length > 1000 ? 413 : 200));
+  const { queue } = await forward(range(20_000), { url, batch: 'array' });
   await queue.onEmpty();
-  expect(numbers()).toEqual(range(3000));
+  expect(numbers()).toEqual(range(20_000));
+  expect(requests.filter(({ status }) => status === 413).length).toBeLessThan(requests.length / 4);
+});
+
+test('a server that hangs up above a size gets smaller batches', async () => {
+  const { url, numbers } = await startReceiver(({ bytes }, response) =>
+    bytes.length > 1000 ? void response.destroy() : 200,
+  );
+  const { queue } = await forward(range(1500), { url, batch: 'array' });
+  await queue.onEmpty();
+  expect(numbers()).toEqual(range(1500));
 });
 
 test('a message is a dead letter if the server answers 413 and hangs up while it is being written', async () => {

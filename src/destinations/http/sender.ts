@@ -9,7 +9,7 @@ import { toHeaders } from './head.js';
 import type { HttpOptions } from './options.js';
 import { idsOf, type Request, toRequests } from './requests.js';
 
-/** The size limit halves at a failure and grows by this at a success, so that an outage leaves no lasting mark. */
+/** The size limit halves at a 413 and grows by this at a success, so that it stays near the receiver's. */
 const LIMIT_GROWTH = 1.1;
 const UNANSWERED_MAX = 10_000;
 /** The rest of a batch then goes back, since urgent messages and expiry wait for as long as it is held. */
@@ -90,8 +90,6 @@ export class Sender<T> {
       if (answer.status === 413) this.#limitBytes = body.length / 2;
       return refusalOf(answer, idsOf(request), typeof url === 'function' || !this.#fixedHeaders);
     } catch (error) {
-      // Some servers and proxies just hang up on a body that is too large.
-      this.#limitBytes = body.length / 2;
       if (this.#unanswered.size >= UNANSWERED_MAX) this.#unanswered.clear();
       this.#unanswered.add(id);
       return networkFailureOf(error);
