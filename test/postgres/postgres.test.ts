@@ -120,6 +120,7 @@ describe('a bad row', () => {
     ['text', 'a', 'private\0'],
     ['text', 'a', 'private\ud800'],
     ['text NOT NULL', 'a', null],
+    ["text, made text NOT NULL GENERATED ALWAYS AS (nullif(value, 'private')) STORED", 'a', 'private'],
     ['text UNIQUE', 'private', 'private'],
     ['text UNIQUE DEFERRABLE INITIALLY DEFERRED', 'private', 'private'],
     ['text PRIMARY KEY', 'a', incompressible],
@@ -139,6 +140,15 @@ describe('a bad row', () => {
     expect(
       await read(type.endsWith('[]') ? 'value::text[]' : type === 'tsquery' ? "btrim(value::text, '''')" : 'value'),
     ).toEqual([good]);
+  });
+
+  test('is one for which a trigger leaves a required column empty', async () => {
+    const { table, to } = await tableOf('id text, data jsonb, owner text NOT NULL');
+    await server.query(`CREATE FUNCTION own() RETURNS trigger LANGUAGE plpgsql AS
+      $$ BEGIN NEW.owner = NEW.data->>'owner'; RETURN NEW; END $$;
+      CREATE TRIGGER own BEFORE INSERT ON ${table} FOR EACH ROW EXECUTE FUNCTION own()`);
+    const batch = [message({ owner: 'ada' }), message({})];
+    expect(await to().fail(batch)).toMatchObject({ code: 'ERR_REJECTED', ids: [batch[1].id] });
   });
 
   test('is not one that suits a column that was widened since', async () => {

@@ -8,7 +8,6 @@ import type { Table } from './table.js';
 
 export interface Rows {
   readonly ids: readonly string[];
-  readonly columns: readonly string[];
   /** A list for each column. */
   readonly cells: readonly (readonly Cell[])[];
 }
@@ -39,7 +38,7 @@ export async function insertInParts(client: Client, table: Table, rows: Rows, ma
       await client.query('RELEASE part; SAVEPOINT part');
     } catch (error) {
       const isOneRow = end - start === 1;
-      if (!isRowFault(error, rows.columns) && (isOneRow || !isTimeout(error))) throw error;
+      if (!isRowFault(error, table) && (isOneRow || !isTimeout(error))) throw error;
       await client.query('ROLLBACK TO part');
       const middle = (start + end) >>> 1;
       if (isOneRow) reasons.set(rows.ids[start], `PostgreSQL refused the row: ${describe(error)}.`);

@@ -125,10 +125,10 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
         try {
           await client.query(table.insertOnce, [...arrays, ...mark]);
         } catch (error) {
-          if (!isRowFault(error, columns) && !isTimeout(error)) throw error;
+          if (!isRowFault(error, table) && !isTimeout(error)) throw error;
           // A column may have been given a wider type since.
           link.table = await openTable(client, tableName, columns);
-          const rows = { ids: messages.map(({ id }) => id), columns, cells: cellsOf(messages, link.table) };
+          const rows = { ids: messages.map(({ id }) => id), cells: cellsOf(messages, link.table) };
           await insertInParts(client, link.table, rows, mark);
         }
       }).catch((error) => {
@@ -155,7 +155,9 @@ function toReader<T>(name: string, read: (message: Message<T>) => unknown): Colu
 
 async function connectClient(address: PostgresConnection, lifetime: AbortController): Promise<pg.Client> {
   lifetime.signal.throwIfAborted();
-  const client = new pg.Client({ ...address, keepAlive: true, keepAliveInitialDelayMillis: KEEP_ALIVE_MS });
+  // Older versions of pg check the certificate of an IP address against "localhost".
+  const ssl = address.ssl && { host: address.host, ...Object(address.ssl) };
+  const client = new pg.Client({ ...address, ssl, keepAlive: true, keepAliveInitialDelayMillis: KEEP_ALIVE_MS });
   client.on('error', (error) => lifetime.abort(error));
   addAbortListener(lifetime.signal, () => socketOf(client).destroy());
   await client.connect();

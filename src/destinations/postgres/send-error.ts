@@ -3,6 +3,7 @@ import type { DatabaseError } from 'pg';
 import { codeOf, messageOf } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
 import { BlockedError, SendError, UnreachableError } from '../contract.js';
+import type { Table } from './table.js';
 
 /** Connection, rollback, resources, locks, shutdown and cancellation, I/O. */
 const PASSING = /^(08(?!P01)|40|53|55P03|57|58)/;
@@ -33,13 +34,13 @@ function fromServer(error: unknown): (DatabaseError & { code: string }) | undefi
   return (error as DatabaseError | undefined)?.severity === undefined ? undefined : (error as never);
 }
 
-/** Whether a row's own values can have caused it. `columns` are those that the rows fill. */
-export function isRowFault(error: unknown, columns: readonly string[]): boolean {
+/** Whether a row's own values can have caused it. */
+export function isRowFault(error: unknown, { unfilled }: Table): boolean {
   const failure = fromServer(error);
   if (!failure) return false;
   const { code, column, routine, where, position } = failure;
-  // A required column that no message fills would make a dead letter of each.
-  if (code === '23502' && column !== undefined) return columns.includes(column);
+  // A required column that nothing fills would make a dead letter of each.
+  if (code === '23502' && column !== undefined) return !unfilled.includes(column);
   if (code === '42501') return routine === 'ExecWithCheckOptions';
   // Types such as tsquery report a bad value as a syntax error, with no place in any statement.
   if (code === '42601') return where === undefined && position === undefined;

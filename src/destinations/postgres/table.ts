@@ -14,6 +14,8 @@ export interface Table {
   readonly name: string;
   /** The type of each of the user's columns. */
   readonly types: readonly string[];
+  /** The other columns that neither a default, an expression nor a trigger can fill. */
+  readonly unfilled: readonly string[];
   readonly count: string;
   /** Takes an array for each column. */
   readonly insert: string;
@@ -26,17 +28,22 @@ export interface Table {
 }
 
 const LOCK_TIMEOUT = "SET LOCAL lock_timeout = '2s'";
+/** Bits of `pg_trigger.tgtype`. */
+const BEFORE_INSERT_ROW = 7;
 
 /** A cast to `varchar(5)`, or to a domain over it, would cut a longer text short. So these are the bare base types. */
 const DESCRIBE = `
-  WITH RECURSIVE base (name, type) AS (
-    SELECT attname, atttypid FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped
-    UNION ALL SELECT name, typbasetype FROM base JOIN pg_type ON oid = type WHERE typtype = 'd')
+  WITH RECURSIVE base (name, type, has_default) AS (
+    SELECT attname, atttypid, atthasdef FROM pg_attribute
+    WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped
+    UNION ALL SELECT name, typbasetype, has_default FROM base JOIN pg_type ON oid = type WHERE typtype = 'd')
   SELECT name::text, format_type(type, -1) AS type, relname::text AS relation, relnamespace::regnamespace::text AS schema,
-    (SELECT 'yes' FROM pg_class marks WHERE (marks.relnamespace, marks.relname) = (own.relnamespace, 'spillway_marks')) AS marked
+    (SELECT 'yes' FROM pg_class marks WHERE (marks.relnamespace, marks.relname) = (own.relnamespace, 'spillway_marks')) AS marked,
+    (SELECT 'yes' WHERE has_default OR EXISTS (
+      SELECT FROM pg_trigger WHERE tgrelid = own.oid AND tgtype & ${BEFORE_INSERT_ROW} = ${BEFORE_INSERT_ROW})) AS filled
   FROM base JOIN pg_type ON pg_type.oid = type, pg_class own WHERE typtype <> 'd' AND own.oid = $1::text::regclass`;
 
-type Described = { name: string; type: string; relation: string; schema: string; marked: string | null };
+type Described = Record<'name' | 'type' | 'relation' | 'schema', string> & Record<'marked' | 'filled', 'yes' | null>;
 
 const identifier = (name: string): string => `"${name.replaceAll('"', '""')}"`;
 
@@ -74,6 +81,7 @@ export async function openTable(client: Client, table: string, columns: readonly
   return {
     name: relation,
     types,
+    unfilled: rows.filter(({ name, filled }) => !filled && !columns.includes(name)).map(({ name }) => name),
     count: `SELECT count(*) FROM ${target}`,
     insert,
     mark: markAfter(0),
