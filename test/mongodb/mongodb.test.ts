@@ -203,18 +203,28 @@ withServer('any server', () => {
     expect(error).toMatchObject({ code: 'ERR_BLOCKED', message: expect.stringContaining('certificate') });
   });
 
-  test('a process ends by itself, although the server has gone silent', async () => {
+  test.each([
+    ['its connection is idle', false],
+    ['the server went silent during a transaction', true],
+  ])('a process ends by itself when %s', async (_, stalls) => {
     const { collection } = await collectionOn(replicaSet);
     const proxy = await proxyTo(replicaSet);
     const source = `
       import { mongodb } from 'spillway/mongodb';
+      const destination = mongodb(JSON.parse(process.env.INPUT));
+      process.on('SIGTERM', () => destination.close());
       const context = { signal: new AbortController().signal, batch: { epoch: 'cd', number: 1 } };
-      await mongodb(JSON.parse(process.env.INPUT)).send([{ id: 'm', dueAt: 0, data: 1 }], context);
-      console.log('sent');`;
+      console.log(await destination.send([{ id: 'm', dueAt: 0, data: 1 }], context).then(() => 'sent', () => 'failed'));`;
     const script = startScript(source, { url: proxy.url, collection });
-    await script.printed('sent');
-    proxy.stall();
+    proxy.cutReplyTo((chunk) => {
+      if (stalls && chunk.includes('documents')) {
+        proxy.stall();
+        script.child.kill();
+      }
+      return false;
+    });
     expect([await script.ended, script.stderr]).toEqual([{ code: 0, signal: null }, '']);
+    expect(script.lines).toEqual([stalls ? 'failed' : 'sent']);
   });
 });
 

@@ -15,8 +15,9 @@ export interface Address {
 const URL_PARTS = /^mongodb(?:\+srv)?:\/\/(?:[^:@/]*(?::([^@/]*))?@)?[^@/?]+(?:\/([^@?]*))?(?:\?(.*))?$/s;
 /** The driver reads these and then connects without TLS, unless `tls` is set too. */
 const NEEDS_TLS = /^(tls.+|ca|cert|key|pfx|crl|passphrase|secureContext|servername|checkServerIdentity)$/i;
-/** The driver would wait 30 seconds, which is the forwarder's whole deadline. */
+/** The driver would wait 30 seconds for each: the forwarder's whole deadline, and closing does not end a handshake. */
 const SELECTION_TIMEOUT_MS = 3000;
+const CONNECT_TIMEOUT_MS = 5000;
 
 export function toAddress(url: string, given: MongoClientOptions, database: string | undefined): Address {
   checkValue('mongodb', 'connection', given, object);
@@ -37,6 +38,7 @@ export function toAddress(url: string, given: MongoClientOptions, database: stri
     options.tls = true;
   }
   if (!has(/^serverSelectionTimeoutMS$/i)) options.serverSelectionTimeoutMS = SELECTION_TIMEOUT_MS;
+  if (!has(/^connectTimeoutMS$/i)) options.connectTimeoutMS = CONNECT_TIMEOUT_MS;
   try {
     // It connects only when used.
     new MongoClient(url, options);

@@ -54,9 +54,13 @@ export async function connectLink(address: Address, name: string, lifetime: Abor
   return { client, session: client.startSession(), collection: database.collection(name), marks, turns: new Turns() };
 }
 
-/** `close` first says goodbye, and waits without end for a server that is silent. The driver has no public way round that. */
+/** `close` first aborts an open transaction, and so waits for a silent server. The driver has no public way round that. */
 function close(client: MongoClient): void {
-  const timer = setTimeout(() => (client as { topology?: { close(): void } }).topology?.close(), GOODBYE_MS);
+  const timer = setTimeout(() => {
+    const { topology } = client as { topology?: { closeCheckedOutConnections?(): void; close?(): void } };
+    topology?.closeCheckedOutConnections?.();
+    topology?.close?.();
+  }, GOODBYE_MS);
   client
     .close()
     .catch(() => {})
