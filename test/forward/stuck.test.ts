@@ -63,6 +63,14 @@ test('a server that hangs up on a large request gets smaller ones', async () => 
   expect(destination.got).toEqual(range(200));
 });
 
+test('batches that shrank in an outage grow again, though each send takes much of its time', async () => {
+  const { queue } = await backlog(80);
+  const destination = sink((_, __, call) => (call <= 5 ? Promise.reject(new Error('away')) : sleep(150)));
+  queue.forward(destination, { timeoutMs: 500 });
+  await queue.onEmpty();
+  expect(destination.calls.map(({ data }) => data.length)).toEqual([80, 80, 80, 20, 5, 2, 8, 32, 38]);
+});
+
 test('a send that never ends is taken for lost', async () => {
   const { queue } = await backlog(3);
   const destination = sink((_, __, call) => call === 1 && never());

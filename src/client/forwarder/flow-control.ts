@@ -37,7 +37,10 @@ export class FlowControl {
   readonly #settings: Required<ForwardOptions>;
   /** When `forward` was called; cleared by the first batch. */
   #startedAt: number | undefined;
+  /** Lowered by sends that are too slow, and by sends that keep failing. */
   #batchLimit: number;
+  #suspectLimit = Infinity;
+  #lastDeliveredCount = 0;
   #remoteRoom: number;
   #failureCount = 0;
   /** Calls that were taken for lost since one last ended in time. */
@@ -54,7 +57,7 @@ export class FlowControl {
 
   /** What to take next. */
   get fill(): Fill {
-    const count = Math.min(this.#batchLimit, this.pacer.burst, this.#remoteRoom);
+    const count = Math.min(this.#batchLimit, this.#suspectLimit, this.pacer.burst, this.#remoteRoom);
     return { count, lingerMs: this.isHurried ? 0 : this.#settings.lingerMs };
   }
 
@@ -103,6 +106,8 @@ export class FlowControl {
   delivered(batch: Batch<unknown>, wasKept: boolean, nowMs: number): void {
     this.#failureCount = 0;
     this.#isBehind = batch.more;
+    this.#lastDeliveredCount = batch.messages.length;
+    this.#suspectLimit = this.#suspectLimit < this.#settings.batchSize ? this.#suspectLimit * 4 : Infinity;
     if (this.lastSendMs < this.#settings.timeoutMs / 4) {
       this.#batchLimit = Math.min(this.#settings.batchSize, this.#batchLimit * 2);
     }
@@ -123,8 +128,9 @@ export class FlowControl {
 
   /** A send of so many messages has failed, for a reason that may lie in them. */
   suspect(count: number): void {
-    const isRegrowing = this.#failureCount === 1 && this.#batchLimit < this.#settings.batchSize;
-    if (this.#failureCount >= SHRINK_AFTER_FAILURES || isRegrowing) this.#batchLimit = Math.ceil(count / 4);
+    const hasOutgrown = this.#suspectLimit < Infinity && count > this.#lastDeliveredCount;
+    if (this.#failureCount >= SHRINK_AFTER_FAILURES) this.#suspectLimit = Math.ceil(count / 4);
+    else if (hasOutgrown) this.#suspectLimit = Math.max(1, this.#lastDeliveredCount);
   }
 
   /** Failures go on although the batches have had time to shrink. */

@@ -202,9 +202,10 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     // What was prefetched was taken at full speed.
     if (wasHeldUp) this.#rewind();
     // Messages that step aside are no sign that it takes any.
-    if (!batch.hasProgress && this.#status.state === 'blocked') return DONE;
+    const isStillBlocked = batch.asideReason !== undefined && !batch.hasProgress && this.#status.state === 'blocked';
     const isRecovering = this.#status.state !== 'live' || this.#flow.pacer.isRamping;
-    this.#status.set(batch.more && isRecovering ? 'catching-up' : 'live');
+    const moving = batch.more && isRecovering ? 'catching-up' : 'live';
+    this.#status.set(isStillBlocked ? 'blocked' : moving, batch.asideReason || undefined);
     return DONE;
   }
 
@@ -242,7 +243,6 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
         unblocked: () => call.startClock(),
       }),
     );
-    if (receipts.lastError !== undefined) this.#status.note(receipts.lastError);
     this.#flow.lastSendMs = performance.now() - startMs;
   }
 

@@ -19,8 +19,6 @@ const IN_DOUBT =
 
 /** What one `send` says of single messages. The first word on a message stands, and other ids are ignored. */
 export class Receipts<T> {
-  /** Why a message last stepped aside. */
-  lastError: string | undefined;
   readonly #batch: Batch<T>;
   readonly #messages: readonly Message<T>[];
   readonly #source: Pick<Source<T>, 'settle'>;
@@ -60,7 +58,7 @@ export class Receipts<T> {
     const error = options.error === undefined ? undefined : hideCredentials(messageOf(options.error));
     const delayMs = Math.max(DELAY_MIN_MS, Math.ceil(options.delayMs ?? DELAY_DEFAULT_MS));
     const retry = { delayMs, error: error?.slice(0, ERROR_CHARACTERS) };
-    this.lastError = error ?? this.lastError;
+    this.#batch.asideReason = error ?? this.#batch.asideReason ?? '';
     this.#takeConfirmed();
     for (const message of this.#take(ids)) this.#retries.set(message, retry);
     this.#stored ??= deferred();

@@ -10,6 +10,8 @@ export interface Batch<T> {
   inDoubt: boolean;
   /** Some of it has been delivered since the last failure. */
   hasProgress: boolean;
+  /** Why some of it has stepped aside; empty if no reason was given. */
+  asideReason?: string;
   /** Why the last try failed, if that was a bug in the destination. */
   blame?: string | undefined;
   /** More were waiting when it was taken. */

@@ -25,11 +25,6 @@ export class StatusReporter {
     this.#report(eventFor(before.state, state));
   }
 
-  /** An error that changes no state. */
-  note(reason: string): void {
-    this.set(this.state, reason);
-  }
-
   showPaused(isPaused: boolean): void {
     this.#isPaused = isPaused;
     this.#report();
