@@ -13,7 +13,7 @@ export type { HttpHeaders, HttpOptions } from './options.js';
 
 /** For each of `concurrency`: requests of one message, or messages in one request. */
 const REQUESTS_PER_BATCH = 100;
-const MESSAGES_PER_REQUEST = 4000;
+const MESSAGES_PER_REQUEST = 8000;
 const BATCH_SIZE_MAX = 100_000;
 
 /** Sends each message, or each batch, as one request. Any 2xx answer confirms it. */

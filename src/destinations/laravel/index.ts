@@ -64,7 +64,7 @@ export function laravel<T = unknown>(options: LaravelOptions<T>): Destination<T>
   const destination = redisDestination<T>(keyed, {
     call: 'laravel',
     lengthCommand: 'LLEN',
-    batchSize: 2000,
+    batchSize: 4000,
     writeBlob: WRITE_BLOB,
     body:
       typeof job === 'function' ? (message) => payloadMaker(callSync('job', job, message))(message) : payloadMaker(job),

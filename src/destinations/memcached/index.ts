@@ -39,7 +39,7 @@ interface Session {
   readonly valueMaxBytes: number;
 }
 
-const BATCH_SIZE = 4000;
+const BATCH_SIZE = 8000;
 const SLOT_DIGITS_MAX = 16;
 
 const RULES = {
