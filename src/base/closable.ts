@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 import { type CloseOptions, closeTimeoutMs } from './options.js';
 
 /** Closes once, however often it is asked. The first call's time limit is the one that `shutDown` gets. */

@@ -1,3 +1,6 @@
+/// <reference lib="es2022.error" preserve="true" />
+import { isNativeError } from 'node:util/types';
+
 export type ErrorCode =
   | 'ERR_BLOCKED'
   | 'ERR_CLOSED'
@@ -40,12 +43,12 @@ export class SpillwayError extends Error {
 }
 
 export function installError(name: string, cause: unknown): SpillwayError {
-  return new SpillwayError(
-    'ERR_INSTALL',
-    `Spillway could not load ${name}: ${messageOf(cause).split('\n')[0]}. Install without --omit=optional, ` +
-      "on the platform that runs the app. If the app is bundled, mark 'spillway' as external and ship node_modules.",
-    { cause },
-  );
+  const [reason] = messageOf(cause).split('\n');
+  const remedy = /\bGLIBC(XX)?_\d/.test(reason)
+    ? 'Its binary needs glibc 2.34: use Debian 12, Ubuntu 22.04, RHEL 9 or later.'
+    : 'Install without --omit=optional, on the platform that runs the app. ' +
+      "If the app is bundled, mark 'spillway' as external and ship node_modules.";
+  return new SpillwayError('ERR_INSTALL', `Spillway could not load ${name}: ${reason}. ${remedy}`, { cause });
 }
 
 /** An error as it crosses a thread or a socket, which would drop `code` from a real one. Only a bug has a `stack`. */
@@ -59,10 +62,15 @@ export function fromPlainError({ code, message, stack }: PlainError): SpillwayEr
   return Object.assign(new SpillwayError(code, message), stack === undefined ? {} : { stack });
 }
 
+/** Under Jest, Node's own errors come from another realm. */
+export function isError(value: unknown): value is Error {
+  return value instanceof Error || isNativeError(value);
+}
+
 /** User code may throw anything, including a value that cannot be turned into a string. */
 export function messageOf(thrown: unknown): string {
   try {
-    return String(thrown instanceof Error ? thrown.message || codeOf(thrown) || thrown.name : thrown);
+    return String(isError(thrown) ? thrown.message || codeOf(thrown) || thrown.name : thrown);
   } catch {
     return 'an unprintable value was thrown';
   }
@@ -73,7 +81,7 @@ export function kindOf(thrown: unknown): string {
   try {
     const code = codeOf(thrown);
     if (typeof code === 'string' && /^E[A-Z_]{2,60}$/.test(code)) return code;
-    if (!(thrown instanceof Error)) return 'a value';
+    if (!isError(thrown)) return 'a value';
     return /^([A-Z][A-Za-z]{0,60})?(Error|Exception)$/.test(thrown.name) ? thrown.name : 'Error';
   } catch {
     return 'a value';

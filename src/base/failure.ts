@@ -1,4 +1,4 @@
-import { codeOf, messageOf } from './errors.js';
+import { codeOf, isError, messageOf } from './errors.js';
 
 /** Why a job failed or a message was refused. */
 export interface Failure {
@@ -12,7 +12,7 @@ export interface Failure {
 export function toFailure(thrown: unknown): Failure {
   const failure: Failure = { name: 'Error', message: messageOf(thrown).slice(0, 2000) };
   try {
-    const { name, stack } = thrown instanceof Error ? thrown : ({} as Partial<Error>);
+    const { name, stack } = isError(thrown) ? thrown : ({} as Partial<Error>);
     const code = codeOf(thrown);
     if (typeof name === 'string') failure.name = name.slice(0, 200);
     if (typeof stack === 'string') failure.stack = stack.slice(0, 8000);

@@ -1,3 +1,5 @@
+import { clearTimeout, setTimeout } from './clock.js';
+
 export interface Deferred<T> {
   readonly promise: Promise<T>;
   resolve(value: T): void;

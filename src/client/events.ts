@@ -1,5 +1,6 @@
 import { type EventEmitter, errorMonitor } from 'node:events';
 import { hostname } from 'node:os';
+import { performance, queueMicrotask, setImmediate } from '../base/clock.js';
 import { fromPlainError, type SpillwayError } from '../base/errors.js';
 import type { EngineEvents } from '../base/stats.js';
 import { quote } from '../base/text.js';

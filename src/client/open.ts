@@ -9,6 +9,7 @@ import { withoutEarlierRelease } from '../ownership/earlier-release.js';
 import { isAlreadyThere } from '../platform/errno.js';
 import { type FileIdentity, fileIdentity } from '../platform/file-identity.js';
 import { checkPlatform } from '../platform/libc.js';
+import { checkPermissions } from '../platform/permissions.js';
 import { LANE_MAX_BYTES } from '../ring/lane-file.js';
 import { Handle } from './handle.js';
 import { Session } from './session.js';
@@ -54,6 +55,7 @@ const sessions = globals[SESSIONS];
 export async function open(options: OpenOptions): Promise<Store> {
   checkOptions('open', options, RULES);
   checkPlatform();
+  checkPermissions();
   const {
     path,
     create = true,

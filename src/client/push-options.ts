@@ -1,4 +1,5 @@
 import { isUint8Array } from 'node:util/types';
+import { wallMs } from '../base/clock.js';
 import type { Headers, Message } from '../base/message.js';
 import { checkOptions, checkValue, integer, invalidOption, number, object, oneOf, rule } from '../base/options.js';
 import { type Extras, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../ring/envelope.js';
@@ -66,7 +67,7 @@ const BYTES = rule('a Uint8Array', isUint8Array);
 const CODEC = oneOf('json', 'msgpack', 'raw', 'bytes');
 const TIME = rule(
   'whole milliseconds since 1970, at most a century ahead',
-  (value) => Number.isInteger(value) && (value as number) > 0 && (value as number) <= Date.now() + DURATION_MAX_MS,
+  (value) => Number.isInteger(value) && (value as number) > 0 && (value as number) <= wallMs() + DURATION_MAX_MS,
 );
 
 /** Other fields, such as `id`, are ignored. One that has expired is accepted, so that its drop is counted. */

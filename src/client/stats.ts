@@ -11,9 +11,11 @@ export async function readStats(handle: Handle, request: Omit<Request<'stats'>, 
   const queues = new Map<string, QueueStats>();
   let page: Reply<'stats'> | undefined;
   do {
-    page = await handle.call('stats', { ...request, from: page?.next });
+    // Counted here, since a queue can be on two pages.
+    const queueLimit = request.queueLimit - queues.size;
+    page = await handle.call('stats', { ...request, queueLimit, from: page?.next });
     for (const [name, stats] of page.queues) queues.set(name, stats);
-  } while (page.next);
+  } while (page.next && queues.size < request.queueLimit);
   const { next: _, ...store } = page;
   return { ...store, queues: Object.fromEntries([...queues].sort(([left], [right]) => (left < right ? -1 : 1))) };
 }

@@ -142,9 +142,10 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   async metrics(options: MetricsOptions = {}): Promise<string> {
     checkOptions('metrics', options, { maxQueues: atLeast(0) });
     const { maxQueues = 1000 } = options;
-    // Those that were only asked for must not crowd out those that hold messages.
-    const names = this.#lastNames(Math.min(IDLE_LISTED, Math.floor(maxQueues / 10)));
-    const stats = await readStats(this.#handle, { names, queueLimit: maxQueues, idleLimit: IDLE_LISTED });
+    // Idle queues have series only while there are few: a changing sample of many would fill the monitoring system.
+    const allUpTo = Math.floor(maxQueues / 10);
+    const names = this.#queues.size <= allUpTo ? [...this.#queues.keys()] : [];
+    const stats = await readStats(this.#handle, { names, queueLimit: maxQueues, idleLimit: 0, allUpTo });
     return formatMetrics(stats, this.health().accepting);
   }
 

@@ -3,6 +3,7 @@
  * new credentials, the present master, a socket that is not half open. Nothing here retries; the forwarder does that.
  */
 import { addAbortListener } from 'node:events';
+import { clearTimeout, setTimeout } from '../base/clock.js';
 import { kindOf, messageOf } from '../base/errors.js';
 import { captureContext, type InContext } from '../base/user-code.js';
 import { BlockedError, type Destination, RejectedError, UnreachableError } from './contract.js';

@@ -32,7 +32,7 @@ export interface OwnerListener {
 export async function own({ folder, rank, isSuccessor }: Launch, listener: OwnerListener): Promise<void> {
   try {
     if (isSuccessor) {
-      loadStorage();
+      await loadStorage();
       listener.onReady();
     }
     const lock = await takeOwnerLock(folder, isSuccessor ? SUCCESSOR_WAIT_MS : 0);
@@ -50,9 +50,11 @@ export async function own({ folder, rank, isSuccessor }: Launch, listener: Owner
 }
 
 /** An engine that loses the election does not pay for these. `require` loads them sooner than `import` does. */
-function loadStorage(): [typeof import('./engine.js'), typeof import('../recovery/open.js')] {
+async function loadStorage(): Promise<[typeof import('./engine.js'), typeof import('../recovery/open.js')]> {
   const require = createRequire(import.meta.url);
   try {
+    // Yarn's Plug'n'Play resolves an ES module's imports only under `import`.
+    if (process.versions.pnp) return [await import('./engine.js'), await import('../recovery/open.js')];
     return [require('./engine.js'), require('../recovery/open.js')];
   } catch (error) {
     throw installError('lmdb', error);
@@ -67,7 +69,7 @@ async function runEngine(
   listener: OwnerListener,
 ): Promise<void> {
   const sinceMs = Date.now() - FILE_CLOCK_SLACK_MS;
-  const [{ Engine }, { openDataFile }] = loadStorage();
+  const [{ Engine }, { openDataFile }] = await loadStorage();
   let dataFile: Awaited<ReturnType<typeof openDataFile>> | undefined;
   let engine: Engine | undefined;
   try {

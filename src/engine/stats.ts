@@ -31,12 +31,13 @@ export class StatsReader {
     this.#monitor = monitor;
   }
 
-  /** A cursor is the store's sequence at the last page, how many more queues and idle ones are wanted, and a key. */
+  /** A cursor is the store's sequence at the last page, how many more idle queues are wanted, and a key. */
   read({ names, queueLimit, idleLimit, allUpTo = 0, from }: Request<'stats'>): Reply<'stats'> {
     const catalog = this.#catalog;
     const idleCount = catalog.row.sums.queueCount <= allUpTo ? Infinity : idleLimit;
-    const [sinceSequence, ...rest] = from ?? [-1, queueLimit, idleCount, Table.BY_SIZE];
-    let [leftCount, idleLeftCount, ...start] = rest;
+    const [sinceSequence, ...rest] = from ?? [-1, idleCount, Table.BY_SIZE];
+    let [idleLeftCount, ...start] = rest;
+    let leftCount = queueLimit;
     const listed = new Map<number, [string, QueueStats]>();
     const list = (key: number, row: QueueRow | undefined): void => {
       const hasReader = !!catalog.loaded.get(key)?.hasReader;
@@ -63,8 +64,7 @@ export class StatsReader {
     const { maxBytes, sums, sequence } = catalog.row;
     const { usedBytes, backlogCount, delayedCount, deadCount, queueCount } = sums;
     const last = entries.at(-1);
-    const hasMore =
-      last && entries.length === pageCount && leftCount > 0 && (last[1] < Group.LIMITED || idleLeftCount > 0);
+    const hasMore = last && entries.length === pageCount && (last[1] < Group.LIMITED || idleLeftCount > 0);
     return {
       usedBytes,
       maxBytes,
@@ -73,7 +73,7 @@ export class StatsReader {
       queueCount,
       messages: { waiting: backlogCount, delayed: delayedCount, dead: deadCount },
       queues: [...listed.values()],
-      next: hasMore ? [sequence, leftCount, idleLeftCount, ...next(last)] : undefined,
+      next: hasMore ? [sequence, idleLeftCount, ...next(last)] : undefined,
     };
   }
 

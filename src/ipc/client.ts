@@ -1,4 +1,6 @@
 /** One thread's way to whichever engine owns the folder. It outlasts takeovers, and starts an engine when there is none. */
+
+import { clearInterval, setInterval } from '../base/clock.js';
 import { fromPlainError, type PlainError, type SpillwayError } from '../base/errors.js';
 import { captureContext } from '../base/user-code.js';
 import { Election } from '../ownership/election.js';

@@ -1,3 +1,4 @@
+import { clearInterval, setInterval } from '../base/clock.js';
 import { TIMER_MAX_MS } from '../base/options.js';
 
 /** Keeps the process alive for as long as anyone has called `retain` and not `release`. */

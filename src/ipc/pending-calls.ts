@@ -2,6 +2,8 @@
  * A client's calls that have no answer yet, in their first order, so that they can be sent again to the next owner.
  * An ordinary call keeps the process alive and can fail. A background call does neither.
  */
+
+import { clearTimeout, setTimeout } from '../base/clock.js';
 import { fromPlainError, type PlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
 import type { CallName, Reply, Request } from './calls.js';

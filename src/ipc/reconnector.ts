@@ -1,4 +1,6 @@
 /** Keeps one thread connected to whichever engine owns the folder, and has its own engine take over where it should. */
+
+import { clearTimeout, queueMicrotask, setTimeout } from '../base/clock.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { RELEASE } from '../base/release.js';
 import { folderError, readIdentity } from '../folder/folder.js';

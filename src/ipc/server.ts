@@ -1,5 +1,6 @@
 /** The owner's socket. It listens from the start, so that clients can tell a long recovery from a frozen owner. */
 import { createServer, type Server as Listener, type Socket } from 'node:net';
+import { performance } from '../base/clock.js';
 import { outranks, type Rank } from '../ownership/rank.js';
 import type { Endpoint } from '../platform/endpoint.js';
 import type { Call, EngineEvent } from './calls.js';

@@ -4,6 +4,8 @@
  *
  * Both times count only while this thread runs, so that a pause of the whole container is not blamed on the owner.
  */
+
+import { performance } from '../base/clock.js';
 import { HeartbeatReader, isServed } from '../ownership/heartbeat.js';
 import type { Launcher } from '../ownership/launcher.js';
 import { Control } from '../ring/control.js';

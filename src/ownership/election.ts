@@ -5,6 +5,7 @@
  * lock, and each is given a head start. That is only a hint: a wrong count costs time and nothing else.
  */
 import { doubled } from '../base/backoff.js';
+import { performance } from '../base/clock.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { folderError, ownerLockPath } from '../folder/folder.js';
 import { readLaunchCount, writeLaunchCount } from '../platform/launch-counter.js';

@@ -3,8 +3,8 @@
  * LMDB, or stuck on the disk, hangs the application's exit, and a fault in native code would end the application.
  */
 import type { ChildProcess } from 'node:child_process';
-import { existsSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
+import { createRequire } from 'node:module';
+import { performance, setImmediate } from '../base/clock.js';
 import { installError, messageOf, type PlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
 import { blockUntilEnded, hasMissedDeadline, killAtOnce, resume, spawnDetached } from '../platform/child-process.js';
@@ -80,9 +80,9 @@ function engineError(what: string): PlainError {
 
 function entryPath(): string {
   try {
-    const path = fileURLToPath(new URL('../engine/main.js', import.meta.url));
-    if (existsSync(path)) return path;
-    throw new Error(`${path} is missing`);
+    // A file tracer follows this, and all that the file imports.
+    const require = createRequire(import.meta.url);
+    return require.resolve('../engine/main.js');
   } catch (error) {
     throw installError('its engine', error);
   }

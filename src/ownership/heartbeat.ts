@@ -6,6 +6,8 @@
  * They outlive their engine, a reboot and a copy of the folder. So from its first turn on, an engine also holds the
  * ring file's lock: while that is held, the words are a living engine's, and it has recovered the ring.
  */
+
+import { systemNanoseconds } from '../base/clock.js';
 import { isHeld, tryHold } from '../platform/lock.js';
 import type { OpenFile } from '../platform/open-file.js';
 import { type Control, controlPath } from '../ring/control.js';
@@ -18,7 +20,7 @@ function wordsOf(control: Control): Int32Array {
 }
 
 function steadyMs(): number {
-  return Number(process.hrtime.bigint() / 1_000_000n);
+  return Number(systemNanoseconds() / 1_000_000n);
 }
 
 /** Whether a living engine has recovered the ring. It may be frozen. */

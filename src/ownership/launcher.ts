@@ -1,6 +1,7 @@
 /** Starts one thread's engines for one folder, and sees that they end: when asked, when stalled, and with the thread. */
 import { isMainThread } from 'node:worker_threads';
 import { doubled } from '../base/backoff.js';
+import { performance } from '../base/clock.js';
 import type { PlainError } from '../base/errors.js';
 import { settledWithin } from '../base/waiting.js';
 import { reapOrphanedEngines } from '../platform/orphans.js';

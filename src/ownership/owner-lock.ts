@@ -1,5 +1,6 @@
 /** The engine's side of the election. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { performance } from '../base/clock.js';
 import { ownerLockPath } from '../folder/folder.js';
 import { resetLaunchCount } from '../platform/launch-counter.js';
 import { isHeld, tryHold, tryHoldFolder } from '../platform/lock.js';

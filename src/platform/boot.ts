@@ -1,6 +1,10 @@
 import { readWholeFile } from './open-file.js';
 
-/** Differs after each start of the machine. */
-export function currentBoot(): string {
-  return readWholeFile('/proc/sys/kernel/random/boot_id').toString().trim();
+/** Differs after each start of the machine. `null` where the system hides it, as systemd's `ProcSubset=pid` does. */
+export function currentBoot(): string | null {
+  try {
+    return readWholeFile('/proc/sys/kernel/random/boot_id').toString().trim();
+  } catch {
+    return null;
+  }
 }

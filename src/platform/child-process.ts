@@ -3,6 +3,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { constants } from 'node:os';
 import { isSea } from 'node:sea';
+import { performance } from '../base/clock.js';
 import { SpillwayError } from '../base/errors.js';
 import { libc } from './libc.js';
 
@@ -10,6 +11,8 @@ const CRASH_SIGNALS = new Set<unknown>(['SIGSEGV', 'SIGBUS', 'SIGABRT', 'SIGILL'
 const END_POLL_MS = 1;
 const WNOHANG = 1;
 const PR_SET_PDEATHSIG = 1;
+/** Under Yarn's Plug'n'Play, no package can be found without these. */
+const YARN_LOADERS = /--(require|experimental-loader) ("[^"]*\.pnp\.[^"]*"|\S*\.pnp\.\S*)/g;
 
 const calls = libc({
   alarm: 'unsigned int alarm(unsigned int)',
@@ -29,7 +32,8 @@ function nodePath(): string {
 
 /** The application's flags and preloads are not for a child. Reading its certificates would add 30 ms to the start. */
 function environment(): NodeJS.ProcessEnv {
-  return { ...process.env, NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined, ELECTRON_RUN_AS_NODE: '1' };
+  const loaders = process.env.NODE_OPTIONS?.match(YARN_LOADERS)?.join(' ');
+  return { ...process.env, NODE_OPTIONS: loaders, NODE_EXTRA_CA_CERTS: undefined, ELECTRON_RUN_AS_NODE: '1' };
 }
 
 /** The child has a session of its own, so neither Ctrl-C nor Ctrl-Z reaches it. */

@@ -21,7 +21,9 @@ function load(): NonNullable<typeof loaded> {
   if (loaded) return loaded;
   checkPlatform();
   try {
-    const koffi: Koffi = createRequire(import.meta.url)('koffi');
+    // Under this name, file tracers follow it.
+    const require = createRequire(import.meta.url);
+    const koffi: Koffi = require('koffi');
     loaded = { koffi, self: koffi.load(null as never) };
     return loaded;
   } catch (error) {

@@ -28,7 +28,7 @@ type Recovered = Readonly<{ file: LaneFile; mark: LaneMark; lastTicket: number }
 
 /** A power cut can take a lane's last records together with the tail that told of them, and leave no other trace. */
 export function reportReboot(folder: string, row: StoreRow, report: Report): void {
-  if (row.boot === null || row.boot === currentBoot()) return;
+  if (row.boot === null || row.boot === (currentBoot() ?? row.boot)) return;
   report({
     code: 'ERR_UNFLUSHED_LOST',
     message:

@@ -5,6 +5,8 @@
  *   buffer | lane count: i32 | reader asleep: i32 | taken: i32 per lane | padding | lanes |
  *   frame  | length + 1: i32 | unused: i32 | bytes |
  */
+
+import { performance } from '../base/clock.js';
 import { SpillwayError } from '../base/errors.js';
 import { checkOptions, checkValue, integer, invalidOption, rule } from '../base/options.js';
 import { aligned, type Region } from '../base/region.js';

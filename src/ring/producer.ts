@@ -5,6 +5,7 @@
  * files) is `writeGroup`, which also renews the credit. The store's limits are for the caller to look at, once a credit.
  */
 import { getRandomValues } from 'node:crypto';
+import { performance } from '../base/clock.js';
 import { aligned, Region } from '../base/region.js';
 import { isOutOfSpace } from '../platform/errno.js';
 import { Admission, Control, CREDIT_BYTES } from './control.js';

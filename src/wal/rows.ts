@@ -12,6 +12,8 @@
 import { ABORT, open, type RangeOptions, type RootDatabase } from 'lmdb';
 import { codeOf, SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
+import '../platform/traced-binaries.js';
+import { addressSpaceBytes } from '../platform/address-space.js';
 import { withFile } from '../platform/open-file.js';
 import { reserve } from '../platform/reserve.js';
 import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
@@ -237,7 +239,7 @@ function openDatabase(path: string): RootDatabase<Buffer, number[]> {
     overlappingSync: false, // W1
     pageSize: PAGE_BYTES,
     // Address space only. Each time the map is outgrown, the old one stays mapped.
-    mapSize: 2 ** 33,
+    mapSize: 2 ** Math.min(33, Math.floor(Math.log2(addressSpaceBytes() / 16))),
     // With the default free-list cache, queues that stall and drain independently corrupt the file.
     maxFreeSpaceToLoad: 50_000,
     maxFreeSpaceToRetain: 0,

@@ -140,7 +140,8 @@ test('stats list every queue that holds messages, and few of the idle ones unles
   expect(Object.keys((await again.stats({ includeIdle: true })).queues)).toHaveLength(7000);
   const listedIn = (metrics) => metrics.match(/^spillway_pushed_total/gm).length;
   expect(listedIn(await again.metrics())).toBe(1000);
-  expect(listedIn(await again.metrics({ maxQueues: Infinity }))).toBe(3600);
+  expect(listedIn(await again.metrics({ maxQueues: 5000 }))).toBe(3500);
+  expect(listedIn(await again.metrics({ maxQueues: Infinity }))).toBe(7000);
   expect(await again.metrics({ maxQueues: 0 })).toContain('spillway_buffer_messages{state="waiting"} 3500\n');
   expect((await again.queue('q1').stats()).totals).toMatchObject({ pushed: 1, dropped: 1 });
   expect(await again.close()).toEqual({ remaining: 3500 });

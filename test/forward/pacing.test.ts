@@ -111,10 +111,10 @@ test('a backlog is ramped although the batch that the outage left in doubt was t
 test('order, ids and the rate limit hold when the clock goes back an hour and forward a day, across a restart', async () => {
   const source = `
     import { open } from 'spillway';
+    import { replaceWallClock } from './dist/base/clock.js';
     const { path, first, shifts } = JSON.parse(process.env.INPUT);
-    const realNow = Date.now;
     let shiftMs = shifts[0];
-    Date.now = () => realNow() + shiftMs;
+    replaceWallClock(() => Date.now() + shiftMs);
     const store = await open({ path });
     const queue = store.queue('q');
     let next = first;

@@ -1,7 +1,9 @@
 /** The real engine over real LMDB and lanes, in this thread, turned by hand on a clock that the test sets. */
+
 import { existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { replaceWallClock } from '../../dist/base/clock.js';
 import { Handle } from '../../dist/client/handle.js';
 import { Limiter } from '../../dist/client/push/limiter.js';
 import { Pusher } from '../../dist/client/push/pusher.js';
@@ -112,14 +114,13 @@ export class Rig {
 
   /** The id, or `undefined` if there was no room. */
   push(client, queue, bodyBytes, options = {}) {
-    const { now } = Date;
-    Date.now = () => this.wallMs;
+    const now = replaceWallClock(() => this.wallMs);
     try {
       return client.pusherOf(queue).push('x'.repeat(bodyBytes), options, false);
     } catch (error) {
       if (error.code !== 'ERR_MESSAGE_TOO_LARGE') throw error;
     } finally {
-      Date.now = now;
+      replaceWallClock(now);
     }
   }
 

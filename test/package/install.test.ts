@@ -1,63 +1,108 @@
-/** The package as a user gets it, in a project outside the checkout. */
-import { cpSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { ROOT, run } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
+import { expectSuiteToPass, IMPORTING, install, succeed, USE, usePackage, WORKS } from './support.js';
 
-const USE = `
-  open({ path: process.env.STORE }).then(async (store) => {
-    store.queue('q').push('hello');
-    console.log((await store.queue('q').peek())[0].data);
-    await store.close();
-  }, (error) => console.log(error.code, error.message));`;
-const IMPORTING = `import { open } from 'spillway'; ${USE}`;
-const WORKS = { code: 0, stdout: 'hello\n', stderr: '' };
-
-const scratch = mkdtempSync(join(tmpdir(), 'spillway-package-'));
+const { scratch, source, tarball } = usePackage();
 const app = join(scratch, 'app');
 const tool = (name) => join(ROOT, 'node_modules/.bin', name);
-let tarball = '';
-
-async function succeed(command, args, cwd) {
-  const { code, stdout, stderr } = await run(command, args, { cwd });
-  if (code !== 0) throw new Error(`${command} ${args.join(' ')} failed:\n${stdout}${stderr}`);
-  return stdout;
-}
-
-async function install(project, source) {
-  mkdirSync(project);
-  writeFileSync(join(project, 'package.json'), '{ "private": true }');
-  await succeed('npm', ['install', '--prefer-offline', '--no-audit', '--no-fund', source], project);
-}
 
 function node(file, source, cwd = app) {
   if (source) writeFileSync(join(cwd, file), source);
   return run(process.execPath, [file], { cwd, env: { STORE: tempFolder() } });
 }
 
-beforeAll(async () => {
-  // From a copy: packing builds, and other tests are reading dist.
-  const source = join(scratch, 'source');
-  const made = ['.git', 'node_modules', 'dist', 'build', 'data'].map((name) => join(ROOT, name));
-  cpSync(ROOT, source, { recursive: true, filter: (file) => !made.includes(file) });
-  await succeed('git', ['init', '-q'], source);
-  await succeed('git', ['add', '.'], source);
-  const author = ['-c', 'user.name=test', '-c', 'user.email=test@example.com', '-c', 'commit.gpgsign=false'];
-  await succeed('git', [...author, 'commit', '-qm', 'The package'], source);
-  await succeed('ln', ['-s', join(ROOT, 'node_modules')], source);
-  tarball = join(scratch, (await succeed('npm', ['pack', '--silent', '--pack-destination', scratch], source)).trim());
-  await install(app, tarball);
-}, 300_000);
-
-afterAll(() => rmSync(scratch, { recursive: true, force: true }));
+beforeAll(() => install(app, tarball), 300_000);
 
 test('it can be imported and required, also from a worker thread, whose engine is a process', async () => {
   expect(await node('import.mjs', IMPORTING)).toEqual(WORKS);
   expect(await node('require.cjs', `const { open } = require('spillway'); ${USE}`)).toEqual(WORKS);
   expect(await node('thread.cjs', `new (require('node:worker_threads').Worker)('./import.mjs');`)).toEqual(WORKS);
+});
+
+test('a process that imports and requires it has one copy and one lane', async () => {
+  const both = `const required = require('spillway');
+    import('spillway').then(async (imported) => {
+      const stores = [await required.open({ path: process.env.STORE }), await imported.open({ path: process.env.STORE })];
+      for (const store of stores) store.queue('q').push(1);
+      console.log(required.BlockedError === imported.BlockedError, require('node:fs').readdirSync(process.env.STORE + '/lanes').length);
+    });`;
+  expect(await node('both.cjs', both)).toMatchObject({ code: 0, stdout: 'true 1\n' });
+});
+
+test('it works in a test under Jest, Vitest and node:test, also with fake timers', async () => {
+  const project = await install(join(scratch, 'runners'), tarball, 'jest@30', 'vitest@4');
+  await expectSuiteToPass(project, 'jest.case.cjs', 'npx', ['jest', '--testTimeout=30000']);
+  await expectSuiteToPass(project, 'vitest.case.mjs', 'npx', ['vitest', 'run', '--testTimeout=30000']);
+  await expectSuiteToPass(project, 'node.case.cjs', process.execPath);
+}, 300_000);
+
+test('it installs beside older clients, and compiles in a CommonJS project of TypeScript 5', async () => {
+  const beside = ['ioredis@5', 'bullmq@5', 'amqplib@0.10', '@types/amqplib@0.10', 'typescript@5.9', '@types/node@20'];
+  const project = await install(join(scratch, 'commonjs'), tarball, ...beside);
+  const imports = ['redis', 'rabbitmq', 'bullmq', 'http', 'testing'].map(
+    (name) => `import * as ${name} from 'spillway/${name}';`,
+  );
+  const main = IMPORTING.replace('process.env.STORE', 'String(process.env.STORE)');
+  writeFileSync(
+    join(project, 'main.ts'),
+    `${imports.join('')} export { redis, rabbitmq, bullmq, http, testing }; ${main}`,
+  );
+  for (const module of ['node16', 'commonjs']) {
+    await succeed(
+      'npx',
+      ['tsc', '--strict', '--esModuleInterop', '--module', module, '--target', 'es2021', 'main.ts'],
+      project,
+    );
+    expect(await node('main.js', undefined, project)).toEqual(WORKS);
+  }
+}, 300_000);
+
+test('the documented esbuild command bundles a program with top-level await', async () => {
+  const [, args] = /^esbuild (.*)$/m.exec(readFileSync(join(ROOT, 'docs/operations.md'), 'utf8'));
+  writeFileSync(join(app, 'app.ts'), IMPORTING.replace('open({', 'await open({'));
+  await succeed(tool('esbuild'), args.split(' '), app);
+  expect(await node(/--outfile=(\S+)/.exec(args)[1])).toEqual(WORKS);
+});
+
+test.each([
+  ['little address space', 'ulimit -v 4000000'],
+  ['no /proc/sys', 'mount -t proc -o subset=pid proc /proc'],
+])('it runs with %s', async (_, restrict) => {
+  writeFileSync(join(app, 'import.mjs'), IMPORTING);
+  const args = [
+    '--map-root-user',
+    '--mount',
+    '--pid',
+    '--fork',
+    'sh',
+    '-ec',
+    `${restrict}; "$0" import.mjs`,
+    process.execPath,
+  ];
+  expect(await run('unshare', args, { cwd: app, env: { STORE: tempFolder() } })).toEqual(WORKS);
+});
+
+test("under Node's permission model it names the flags that it lacks, and works with them", async () => {
+  writeFileSync(join(app, 'import.mjs'), IMPORTING);
+  const model = process.allowedNodeEnvironmentFlags.has('--permission') ? '--permission' : '--experimental-permission';
+  const flags = ['--no-warnings', model, '--allow-fs-read=*', '--allow-fs-write=*'];
+  const start = (more) =>
+    run(process.execPath, [...flags, ...more, 'import.mjs'], { cwd: app, env: { STORE: tempFolder() } });
+  const { stdout } = await start([]);
+  expect(stdout).toMatch(/^ERR_UNSUPPORTED_PLATFORM .* Add --allow-addons --allow-child-process/);
+  expect(await start(stdout.match(/--allow-[a-z-]+/g))).toEqual(WORKS);
+});
+
+test('a C library that is too old for lmdb is named', async () => {
+  const binary = join(app, `node_modules/@lmdb/lmdb-linux-${process.arch}/node.napi.glibc.node`);
+  const original = readFileSync(binary);
+  onTestFinished(() => writeFileSync(binary, original));
+  writeFileSync(binary, original.toString('latin1').replaceAll('GLIBC_2.34', 'GLIBC_9.34'), 'latin1');
+  expect((await node('import.mjs', IMPORTING)).stdout).toMatch(/^ERR_INSTALL .*needs glibc 2.34/);
 });
 
 test('no broker client is installed, or needed until its subpath is imported', async () => {
@@ -97,8 +142,7 @@ test('the command runs, and names the client that a destination lacks', async ()
 
 test('publint and are-the-types-wrong find nothing, and the types compile in both module systems', async () => {
   expect(await run(tool('publint'), ['run', '--strict', tarball])).toMatchObject({ code: 0 });
-  // That rule predates require() of ES modules, which every supported Node has.
-  expect(await run(tool('attw'), [tarball, '--ignore-rules', 'cjs-resolves-to-esm'])).toMatchObject({ code: 0 });
+  expect(await run(tool('attw'), [tarball])).toMatchObject({ code: 0 });
 
   const source = `
     import { open } from 'spillway';
@@ -146,7 +190,7 @@ test.each([
 
 test('an install from a git URL builds itself', async () => {
   const project = join(scratch, 'from-git');
-  await install(project, `git+file://${join(scratch, 'source')}`);
+  await install(project, `git+file://${source}`);
   expect(await node('import.mjs', IMPORTING, project)).toEqual(WORKS);
   expect(await run(join(project, 'node_modules/.bin/spillway'), ['--help'])).toMatchObject({ code: 0 });
 }, 300_000);

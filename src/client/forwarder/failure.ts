@@ -1,3 +1,4 @@
+import { performance } from '../../base/clock.js';
 import { codeOf, messageOf } from '../../base/errors.js';
 import type { ForwarderState } from '../../base/message.js';
 import type { SendErrorOptions } from '../../destinations/contract.js';

@@ -7,6 +7,7 @@
  * states.ts decides what comes next and flow-control.ts how much. This file does the waiting, taking and sending.
  */
 
+import { clearTimeout, performance, setTimeout, wallMs } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
@@ -61,7 +62,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     this.#source = source;
     this.#destination = destination;
     this.#settings = settings;
-    this.#flow = new FlowControl(settings, Date.now(), performance.now());
+    this.#flow = new FlowControl(settings, wallMs(), performance.now());
     this.#status = new StatusReporter(source);
     this.#running = this.#run();
   }
@@ -186,7 +187,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   }
 
   async #deliver(batch: Batch<T>): Promise<StateEnd<T>> {
-    if (this.#flow.startsBacklog(batch, Date.now())) this.#status.set('catching-up');
+    if (this.#flow.startsBacklog(batch, wallMs())) this.#status.set('catching-up');
     if (this.#flow.prefetchesBehind(batch)) this.#prefetch(batch);
     const onceOnly = this.#destination.onceOnly === true;
     try {

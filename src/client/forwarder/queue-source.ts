@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { queueMicrotask } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 import { quote } from '../../base/text.js';
 import type { Destination } from '../../destinations/contract.js';

@@ -1,3 +1,4 @@
+import { clearTimeout, setTimeout } from '../../base/clock.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { checkOptions, checkValue, idList, number, rule } from '../../base/options.js';

@@ -1,4 +1,4 @@
-import { performance } from 'node:perf_hooks';
+import { clearTimeout, performance, setTimeout } from '../../base/clock.js';
 import type { InContext } from '../../base/user-code.js';
 import { deferred } from '../../base/waiting.js';
 import { type SendErrorOptions, UnreachableError } from '../../destinations/contract.js';

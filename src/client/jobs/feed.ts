@@ -1,4 +1,5 @@
 import { setImmediate as nextLoopTurn } from 'node:timers/promises';
+import { performance } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
 import type { CloseOptions } from '../../base/options.js';
 import { Region } from '../../base/region.js';

@@ -1,3 +1,4 @@
+import { clearTimeout, performance, setTimeout } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import { checkValue } from '../../base/options.js';

@@ -1,4 +1,6 @@
 /** From a value to an accepted record: encode first, then look at the limits if that is due, then touch the lane. */
+
+import { wallMs } from '../../base/clock.js';
 import { checkValue } from '../../base/options.js';
 import { aligned } from '../../base/region.js';
 import { type Control, CREDIT_BYTES } from '../../ring/control.js';
@@ -40,7 +42,7 @@ export class Pusher {
   push(value: unknown, options: PushOptions | undefined, insists: boolean): string | undefined {
     const kind = kindOf(value, this.kind);
     const body = encode(kind, value);
-    const nowMs = Date.now();
+    const nowMs = wallMs();
     const extras = options === undefined ? undefined : toExtras(options, nowMs);
     const maxBodyBytes = typeof body === 'string' ? body.length * 3 : body.length;
     const { queue } = this;
@@ -64,7 +66,7 @@ export class Pusher {
 
   pushEncoded(messages: readonly EncodedMessage[]): string[] {
     checkValue('pushEncoded', 'messages', messages, array);
-    const nowMs = Date.now();
+    const nowMs = wallMs();
     const extras = Array.from(messages, (message) => extrasOfEncoded(message, nowMs));
     const kinds = messages.map(({ codec }) => Kind[codec]);
     const bodies = messages.map(({ bytes }) => bytes);

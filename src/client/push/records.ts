@@ -1,5 +1,6 @@
 /** Encoded values on their way to the lane, and writing them there as one group. */
 import { isUint8Array } from 'node:util/types';
+import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { checkValue, rule } from '../../base/options.js';
 import { aligned } from '../../base/region.js';
@@ -33,7 +34,7 @@ export function encodeAll(codec: Kind, values: readonly unknown[], options: Push
     kinds.push(kindOf(value, codec));
     bodies.push(encode(kinds[bodies.length], value));
   }
-  const nowMs = Date.now();
+  const nowMs = wallMs();
   const extras = options === undefined ? undefined : toExtras(options, nowMs);
   return { kinds, bodies, extras: new Array(bodies.length).fill(extras), nowMs };
 }

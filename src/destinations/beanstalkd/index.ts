@@ -1,4 +1,6 @@
 /** The beanstalkd destination. */
+
+import { wallMs } from '../../base/clock.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, either, integer, invalidOption, oneOf, required, rule } from '../../base/options.js';
@@ -101,7 +103,7 @@ async function putAll<T>(
   options: BeanstalkdOptions<T>,
   delivered: string[],
 ): Promise<void> {
-  const now = Date.now();
+  const now = wallMs();
   const rejected = new Map<string, string>();
   let unexpected: string | undefined;
   const putting = messages.map((message) =>

@@ -37,7 +37,7 @@ export class QueueClient {
       // Between calls the queue's errors are the user's again.
       onIdle: () => 0,
     });
-    queue.backend.client.then(
+    clientOf(queue).then(
       (client) => {
         this.#client = client;
       },
@@ -84,6 +84,11 @@ export class QueueClient {
     // 'connect' is the handshake, which the client would wait on for ever.
     if (this.#client?.status === 'ready' || this.#client?.status === 'connect') this.#client.disconnect(true);
   }
+}
+
+/** BullMQ 6 has it on the queue's backend, and 5 on the queue. */
+export function clientOf(queue: Queue): Promise<RedisClient> {
+  return (queue.backend ?? queue).client;
 }
 
 /** The queue was given either a client or its options. */

@@ -4,7 +4,7 @@ import type { Message } from '../../base/message.js';
 import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
 import { type Destination, RejectedError } from '../contract.js';
 import { prepareEach } from '../prepare.js';
-import { QueueClient } from './client.js';
+import { clientOf, QueueClient } from './client.js';
 import { checkJob, type JobSpec, toJob } from './job.js';
 
 export interface BullmqOptions<T = unknown> {
@@ -23,7 +23,7 @@ const JOBS_PER_PART = 125;
 
 const BULLMQ_QUEUE = rule('a BullMQ Queue on Redis that is not already buffered', (value) => {
   const queue = value as Queue | undefined;
-  return typeof queue?.addBulk === 'function' && !!queue.backend?.client && !bufferedQueues.has(queue);
+  return typeof queue?.addBulk === 'function' && !!clientOf(queue) && !bufferedQueues.has(queue);
 });
 
 /** Adds each message to a BullMQ queue as a job with the message's id, at least once. The queue stays yours to close. */

@@ -1,5 +1,6 @@
 /** From a message to a BullMQ job that `addBulk` is sure to take. It skips some bad jobs silently and fails on others. */
 import { Job, type JobsOptions, PRIORITY_LIMIT, type Queue } from 'bullmq';
+import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import {
@@ -107,7 +108,7 @@ export function toJob<T>(
   const { delay, timestamp, deduplication } = { ...queue.jobsOpts, ...opts };
   // A delay counts from the job's timestamp if it has one. `replace` can replace only a job that is still delayed.
   if (delay && !timestamp && !deduplication?.replace) {
-    opts.delay = Math.max(0, Math.ceil(message.enqueuedAt + delay - Date.now()));
+    opts.delay = Math.max(0, Math.ceil(message.enqueuedAt + delay - wallMs()));
   }
   return job;
 }

@@ -3,6 +3,7 @@ import { addAbortListener } from 'node:events';
 import { Agent, type ClientRequest, type IncomingMessage, type RequestOptions, request } from 'node:http';
 import { Agent as TlsAgent } from 'node:https';
 import type { ConnectionOptions } from 'node:tls';
+import { clearTimeout, setTimeout } from '../../base/clock.js';
 import { codeOf } from '../../base/errors.js';
 
 export type Answer = Readonly<{ status: number; retryAfter: string | undefined }>;

@@ -1,4 +1,6 @@
 /** What an answer, or the lack of one, means for a request. Only a status or a code is quoted: text may echo a token. */
+
+import { wallMs } from '../../base/clock.js';
 import { codeOf } from '../../base/errors.js';
 import { BlockedError, RejectedError, type SendError, UnreachableError } from '../contract.js';
 import type { Answer } from './client.js';
@@ -35,6 +37,6 @@ export function networkFailureOf(error: unknown): SendError {
 
 /** `Retry-After` holds seconds or a date. */
 function toDelayMs(retryAfter = ''): number | undefined {
-  const delayMs = /^\d+(\.\d+)?$/.test(retryAfter) ? Number(retryAfter) * 1000 : Date.parse(retryAfter) - Date.now();
+  const delayMs = /^\d+(\.\d+)?$/.test(retryAfter) ? Number(retryAfter) * 1000 : Date.parse(retryAfter) - wallMs();
   return delayMs > 0 ? Math.min(Math.ceil(delayMs), RETRY_AFTER_MAX_MS) : undefined;
 }

@@ -1,5 +1,6 @@
 /** Sends one destination's requests, and learns how large a request its receiver takes. */
 import { addAbortListener } from 'node:events';
+import { performance } from '../../base/clock.js';
 import { kindOf, messageOf } from '../../base/errors.js';
 import { isolated } from '../../base/user-code.js';
 import { BlockedError, RejectedError, type SendContext, type SendError, UnreachableError } from '../contract.js';

@@ -1,4 +1,6 @@
 /** The destination for Laravel's Redis queue. */
+
+import { wallMs } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, either, object, required, rule, text } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
@@ -69,7 +71,7 @@ export function laravel<T = unknown>(options: LaravelOptions<T>): Destination<T>
     body:
       typeof job === 'function' ? (message) => payloadMaker(callSync('job', job, message))(message) : payloadMaker(job),
     addValues(values, payload, { dueAt, enqueuedAt }) {
-      const isDelayed = dueAt > enqueuedAt && dueAt > Date.now();
+      const isDelayed = dueAt > enqueuedAt && dueAt > wallMs();
       values.push(isDelayed ? String(Math.ceil(dueAt / 1000)) : undefined, payload);
     },
   });

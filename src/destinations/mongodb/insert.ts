@@ -1,5 +1,6 @@
 /** The two ways to insert a batch: in a transaction with its mark, or, on a server that has none, by `_id` alone. */
 import type { Collection, Document, MongoBulkWriteError, WriteError } from 'mongodb';
+import { performance } from '../../base/clock.js';
 import { RejectedError, type SendContext } from '../contract.js';
 import { SEARCH_MS } from '../database.js';
 import type { Entry } from './document.js';

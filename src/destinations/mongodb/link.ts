@@ -1,6 +1,7 @@
 /** One connection to a deployment, and what it knows of it. */
 import { addAbortListener } from 'node:events';
 import { type ClientSession, type Collection, type Document, MongoClient } from 'mongodb';
+import { clearTimeout, setTimeout } from '../../base/clock.js';
 import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
 import { MARK_LIFE_DAYS, Turns } from '../database.js';

@@ -1,5 +1,6 @@
 /** The slow way to apply a batch, for when one statement has failed: PostgreSQL does not say which row it refused. */
 import type { Client } from 'pg';
+import { performance } from '../../base/clock.js';
 import { RejectedError } from '../contract.js';
 import { SEARCH_MS } from '../database.js';
 import { type Cell, toArrayParameter } from './cells.js';

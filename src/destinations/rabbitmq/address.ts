@@ -1,7 +1,17 @@
 /** Makes one set of amqplib options out of `url` and `connection`. */
 import { unescape as percentDecode } from 'node:querystring';
-import type { Options, SocketOptions } from 'amqplib';
+import type { ConnectionOptions } from 'node:tls';
+import type { Options } from 'amqplib';
 import { checkValue, either, invalidOption, object, type Rule, rule } from '../../base/options.js';
+
+/** The types of amqplib 0.10 have no name for these. */
+export interface SocketOptions extends ConnectionOptions {
+  noDelay?: boolean;
+  keepAlive?: boolean;
+  keepAliveDelay?: number;
+  clientProperties?: Record<string, unknown>;
+  credentials?: { mechanism: string; response(): Buffer; username?: string; password?: string };
+}
 
 /** amqplib's address and socket options in one object, such as `{ protocol: 'amqps', hostname, ca }`. */
 export type RabbitmqConnection = Options.Connect & SocketOptions;

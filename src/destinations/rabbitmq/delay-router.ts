@@ -1,5 +1,6 @@
 /** One connection's dealings with the delay queues: which one a message goes to, and that it exists and stays. */
 import type { Channel } from 'amqplib';
+import { performance } from '../../base/clock.js';
 import { BlockedError } from '../contract.js';
 import { type DelayQueue, declareDelayQueue, delayQueueFor, policyReplacesKeys } from './delay-queues.js';
 import type { RabbitmqOptions } from './options.js';

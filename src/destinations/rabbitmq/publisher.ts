@@ -1,5 +1,6 @@
 /** Publishes one batch and decides what its answers mean. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { wallMs } from '../../base/clock.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { BlockedError, RejectedError, type SendContext, type SendError } from '../contract.js';
@@ -121,7 +122,7 @@ export class Publisher<T> {
   };
 
   async #prepare(messages: readonly Message<T>[]): Promise<void> {
-    const now = Date.now();
+    const now = wallMs();
     for (const [index, message] of messages.entries()) {
       try {
         this.#publications.push(toPublication(message, this.#options, now));

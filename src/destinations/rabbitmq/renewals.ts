@@ -1,3 +1,4 @@
+import { clearTimeout, performance, setTimeout } from '../../base/clock.js';
 import type { DelayQueue } from './delay-queues.js';
 
 /** As often as RabbitMQ looks for queues that have expired. */

@@ -2,6 +2,8 @@
  * What a destination remembers of the routes that take nothing, so that their messages can step aside for others'.
  * A route is a routing key, with the `userId` if there is one.
  */
+
+import { performance } from '../../base/clock.js';
 import type { Publication } from './publication.js';
 
 /** A queue that is only behind takes something within this time, and its messages keep their place. */

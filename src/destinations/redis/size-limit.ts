@@ -4,6 +4,7 @@
  */
 import { randomBytes } from 'node:crypto';
 import type { Redis } from 'ioredis';
+import { performance, wallMs } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 import { prepareEach } from '../prepare.js';
 
@@ -70,7 +71,7 @@ export async function uploadParts(
   partBytes: number,
 ): Promise<(string | number)[]> {
   // A late part of an earlier try must not pass for one of this. The time lets one that is left over age like a mark.
-  const suffix = ` ${randomBytes(8).toString('hex')} ${Math.floor(Date.now() / 1000)}`;
+  const suffix = ` ${randomBytes(8).toString('hex')} ${Math.floor(wallMs() / 1000)}`;
   let number = 0;
   for (const blob of blobs) {
     for (let start = 0; start < blob.length; start += partBytes) {

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { isAbsolute } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath, pathToFileURL } from 'node:url';
+import { performance } from '../../base/clock.js';
 import type { QueueStats } from '../../base/stats.js';
 import type { ForwardOptions } from '../../client/forwarder/options.js';
 import type { Queue } from '../../client/queue.js';

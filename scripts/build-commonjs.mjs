@@ -1,0 +1,42 @@
+/**
+ * Writes dist/commonjs, a copy of the library for loaders that cannot require an ES module, such as Jest's. Node itself
+ * never loads it (see "module-sync" in package.json), so an application has one copy of each class.
+ */
+import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join, relative } from 'node:path';
+import { build, transform } from 'esbuild';
+
+const [SOURCE, TARGET] = ['dist', 'dist/commonjs'];
+/** These run only in processes that Node starts. */
+const LEFT_OUT = /^(cli|engine)\/|\/child\.js$/;
+const COMMONJS = { format: 'cjs', platform: 'node', target: 'node20.19' };
+/** Published only as an ES module. */
+const BUNDLED = 'p-limit';
+
+async function convert(file) {
+  const [source, target] = [join(SOURCE, file), join(TARGET, file)];
+  const fromHere = (path) => JSON.stringify(`./${relative(dirname(target), path)}`);
+  // The original's URL, so that child processes start from the originals.
+  const url = `require("node:url").pathToFileURL(require("node:path").join(__dirname, ${fromHere(source)})).href`;
+  const text = readFileSync(source, 'utf8')
+    .replaceAll('import.meta.url', url)
+    .replace(`from '${BUNDLED}'`, `from ${fromHere(join(TARGET, `${BUNDLED}.js`))}`);
+  mkdirSync(dirname(target), { recursive: true });
+  writeFileSync(target, (await transform(text, { ...COMMONJS, banner: '"use strict";' })).code);
+}
+
+rmSync(TARGET, { recursive: true, force: true });
+for (const file of readdirSync(SOURCE, { recursive: true })) {
+  if (LEFT_OUT.test(file)) continue;
+  if (file.endsWith('.js')) await convert(file);
+  else if (file.endsWith('.d.ts')) cpSync(join(SOURCE, file), join(TARGET, file));
+}
+const licence = readFileSync(`node_modules/${BUNDLED}/license`, 'utf8');
+await build({
+  ...COMMONJS,
+  entryPoints: [BUNDLED],
+  bundle: true,
+  outfile: join(TARGET, `${BUNDLED}.js`),
+  banner: { js: `/* ${BUNDLED} and its dependency yocto-queue\n\n${licence}*/` },
+});
+writeFileSync(join(TARGET, 'package.json'), '{ "type": "commonjs" }\n');

@@ -1,0 +1,72 @@
+/** The package in other people's frameworks and package managers. */
+import { spawn } from 'node:child_process';
+import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { expectSuiteToPass, IMPORTING, install, succeed, usePackage, WORKS } from '../package/support.js';
+import { freePort } from '../support/ports.js';
+import { run } from '../support/run.js';
+import { tempFolder } from '../support/store.js';
+
+const { scratch, tarball } = usePackage();
+
+function writeProject(name, files) {
+  const project = join(scratch, name);
+  for (const [file, text] of Object.entries(files)) {
+    mkdirSync(join(project, file, '..'), { recursive: true });
+    writeFileSync(join(project, file), text);
+  }
+  return project;
+}
+
+/** A package manager's program, and the registry that npm uses. */
+async function manager(name, spec) {
+  const home = await install(join(scratch, `${name}-program`), spec);
+  return [join(home, 'node_modules/.bin', name), (await succeed('npm', ['config', 'get', 'registry'], home)).trim()];
+}
+
+test('Jest 29', async () => {
+  const project = await install(join(scratch, 'jest'), tarball, 'jest@29');
+  await expectSuiteToPass(project, 'jest.case.cjs', 'npx', ['jest', '--testTimeout=30000']);
+});
+
+test.each(['--turbopack', '--webpack'])('a standalone build of Next.js 16 with %s', async (bundler) => {
+  const project = await install(join(scratch, `next${bundler}`), tarball, 'next@16', 'react', 'react-dom');
+  writeProject(`next${bundler}`, {
+    'next.config.mjs': "export default { output: 'standalone', serverExternalPackages: ['spillway'] };",
+    'app/route.js': `import { open } from 'spillway';
+      export async function POST() {
+        const queue = (await open({ path: process.env.STORE })).queue('q');
+        queue.push('hello');
+        return new Response((await queue.peek())[0].data);
+      }`,
+  });
+  await succeed('npx', ['next', 'build', bundler], project, { NEXT_TELEMETRY_DISABLED: '1' });
+  const deployed = tempFolder();
+  cpSync(join(project, '.next/standalone'), deployed, { recursive: true, verbatimSymlinks: true });
+  rmSync(project, { recursive: true });
+  const port = await freePort();
+  const env = { PORT: `${port}`, HOSTNAME: '127.0.0.1', STORE: tempFolder() };
+  const server = spawn(process.execPath, ['server.js'], { cwd: deployed, env, stdio: ['ignore', 'ignore', 'inherit'] });
+  onTestFinished(() => server.kill('SIGKILL'));
+  await expect.poll(async () => (await fetch(`http://127.0.0.1:${port}`, { method: 'POST' })).text()).toBe('hello');
+});
+
+test("Yarn 4 with Plug'n'Play", async () => {
+  const [yarn, registry] = await manager('yarn', '@yarnpkg/cli-dist@4');
+  const settings = { npmRegistryServer: registry, enableTelemetry: false, enableGlobalCache: false };
+  const project = writeProject('yarn with a space', {
+    'package.json': JSON.stringify({ dependencies: { spillway: `file:${tarball}` } }),
+    '.yarnrc.yml': JSON.stringify(settings),
+    'main.mjs': IMPORTING,
+  });
+  await succeed(yarn, ['install', '--no-immutable'], project);
+  expect(await run(yarn, ['node', 'main.mjs'], { cwd: project, env: { STORE: tempFolder() } })).toEqual(WORKS);
+});
+
+test('pnpm 10', async () => {
+  const [pnpm] = await manager('pnpm', 'pnpm@10');
+  const project = writeProject('pnpm', { 'package.json': '{}', 'main.mjs': IMPORTING });
+  await succeed(pnpm, ['add', tarball], project);
+  expect(await run(process.execPath, ['main.mjs'], { cwd: project, env: { STORE: tempFolder() } })).toEqual(WORKS);
+});
