@@ -14,7 +14,8 @@ export async function readStats(handle: Handle, request: Omit<Request<'stats'>, 
     // Counted here, since a queue can be on two pages.
     const queueLimit = request.queueLimit - queues.size;
     page = await handle.call('stats', { ...request, queueLimit, from: page?.next });
-    for (const [name, stats] of page.queues) queues.set(name, stats);
+    for (const [name, stats] of page.queues)
+      if (queues.has(name) || queues.size < request.queueLimit) queues.set(name, stats);
   } while (page.next && queues.size < request.queueLimit);
   const { next: _, ...store } = page;
   return { ...store, queues: Object.fromEntries([...queues].sort(([left], [right]) => (left < right ? -1 : 1))) };

@@ -53,6 +53,8 @@ export class StatsReader {
       leftCount--;
     }
     if (leftCount > 0) for (const { key, row } of this.#loadedSince(sinceSequence)) list(key, row);
+    // Those may have been on an earlier page, and must not use up this one.
+    if (from) leftCount = queueLimit;
     const end = idleLeftCount > 0 ? after([Table.BY_SIZE]) : [Table.BY_SIZE, Group.LIMITED];
     // The first page is short, since it may well run into the idle queues.
     const pageCount = Math.min(from ? PAGE_QUEUES : FIRST_PAGE_QUEUES, leftCount);
