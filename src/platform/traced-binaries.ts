@@ -10,5 +10,7 @@ export function tracedBinaries(): string[] {
     require.resolve(`@lmdb/lmdb-${process.platform}-${process.arch}`),
     require.resolve(`@lmdb/lmdb-${process.platform}-${process.arch}/node.napi.glibc.node`),
     require.resolve(`@lmdb/lmdb-${process.platform}-${process.arch}/node.napi.musl.node`),
+    require.resolve(`@koromix/koffi-${process.platform}-${process.arch}/linux_${process.arch}/koffi.node`),
+    require.resolve(`@koromix/koffi-${process.platform}-${process.arch}/musl_${process.arch}/koffi.node`),
   ];
 }

@@ -65,7 +65,7 @@ test.each(['from the start', 'later'])('tries while Redis is down %s add nothing
   const send = sender(bullmq(queue));
   if (when === 'later') {
     await server.start();
-    const client = await queue.backend.client;
+    const client = await (queue.backend ?? queue).client;
     await server.kill();
     await expect.poll(() => client.status).not.toBe('ready');
   }

@@ -5,7 +5,7 @@ import { onTestFinished } from 'vitest';
 export function queueOn({ host, port }, { name = 'emails', connection = {}, ...options } = {}) {
   const queue = new Queue(name, { connection: { host, port, retryStrategy: () => 30, ...connection }, ...options });
   queue.on('error', () => {});
-  onTestFinished(() => queue.backend.close(true));
+  onTestFinished(() => (queue.backend ?? queue.connection).close(true));
   return queue;
 }
 

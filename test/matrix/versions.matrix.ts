@@ -18,6 +18,8 @@ async function expectToPass(checkout, files, env = {}) {
 test.each([
   ['ioredis@5.11', ['test/redis', 'test/laravel/send']],
   ['bullmq@5.81 ioredis@5.11', ['test/bullmq']],
+  ['ioredis@5.4.1 bullmq@5.40.0', ['test/redis/connection', 'test/redis/send', 'test/bullmq']],
+  ['ioredis@6.0.0 bullmq@6.0.0', ['test/redis/connection', 'test/redis/send', 'test/bullmq']],
   ['amqplib@0.10.6', ['test/rabbitmq']],
   ['amqplib@1.0.0', ['test/rabbitmq/send']],
 ])('%s', async (packages, files) => {

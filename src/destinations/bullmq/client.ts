@@ -58,7 +58,7 @@ export class QueueClient {
         this.#overdue = false;
         while (!this.#isFree()) await sleep(POLL_MS, undefined, { signal: lifetime });
         this.#callIsOut = true;
-        return work().finally(() => {
+        return this.#untilForgotten(work()).finally(() => {
           this.#callIsOut = false;
         });
       });
@@ -68,6 +68,17 @@ export class QueueClient {
       if (/\bREADONLY\b/.test(messageOf(error))) this.#reconnect();
       throw toSendError(error, 'applied');
     }
+  }
+
+  /** Told not to send its commands again, ioredis 5 drops them when the socket closes, and never settles them. */
+  #untilForgotten<T>(call: Promise<T>): Promise<T> {
+    const client = this.#client as RedisClient;
+    if (connectionOptionsOf(this.#queue).autoResendUnfulfilledCommands !== false) return call;
+    return new Promise((resolve, reject) => {
+      const onClose = (): void => reject(new Error('Connection is closed.'));
+      client.once('close', onClose);
+      call.then(resolve, reject).finally(() => client.off('close', onClose));
+    });
   }
 
   #isFree(): boolean {

@@ -117,15 +117,17 @@ export class AmqpClient {
       const isOnTrial = !permissions.isKnownToAllow(publication);
       if (isOnTrial) await answers();
       publication.answer = isOnTrial ? 'on-trial' : undefined;
+      const onAnswer = (error: unknown): void => {
+        if (this.#channelClosed) return;
+        publication.answer = error ? 'nacked' : this.#wasReturned(publication) ? 'returned' : 'confirmed';
+        if (--unanswered === 0) allAnswered();
+      };
       try {
-        this.#channel.publish(exchange, routingKey, body, properties, (error) => {
-          if (this.#channelClosed) return;
-          publication.answer = error ? 'nacked' : this.#wasReturned(publication) ? 'returned' : 'confirmed';
-          if (--unanswered === 0) allAnswered();
-        });
+        this.#channel.publish(exchange, routingKey, body, properties, onAnswer);
         unanswered++;
       } catch (error) {
         if (this.#lifetime.aborted || this.#channelClosed || isClosing(error)) throw error;
+        forgetUnsent(this.#channel, onAnswer);
         publication.answer = undefined;
         unfit(publication.id, error);
         continue;
@@ -161,6 +163,12 @@ export class AmqpClient {
 /** The broker echoes the text as UTF-8, which cannot hold half a surrogate pair. */
 function returnKey(routingKey: string, messageId: string | undefined): string {
   return `${routingKey}\n${messageId ?? ''}`.toWellFormed();
+}
+
+/** Older releases of amqplib list the callback before they encode, so it would get the next message's confirm. */
+function forgetUnsent(channel: ConfirmChannel, onAnswer: unknown): void {
+  const { unconfirmed } = channel as { unconfirmed?: unknown[] };
+  if (unconfirmed?.at(-1) === onAnswer) unconfirmed?.pop();
 }
 
 function isClosing(error: unknown): boolean {

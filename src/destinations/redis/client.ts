@@ -1,6 +1,6 @@
 /** One connection to one server. It never retries or resends: the forwarder does that. */
 import { addAbortListener } from 'node:events';
-import { Redis, type RedisOptions } from 'ioredis';
+import { Redis, type RedisOptions, ReplyError } from 'ioredis';
 import type { NodeAddress } from './address.js';
 
 /** How long one Sentinel or Cluster node may take to say where the master is, before the next is asked. */
@@ -51,9 +51,13 @@ export async function connectClient(
   client.on('error', (error) => {
     firstError ??= error;
   });
-  await client.connect().catch((error) => {
+  try {
+    await client.connect();
+    // ioredis 5 is ready before AUTH and SELECT are answered. Any answer to this comes after theirs.
+    await client.ping().catch((error) => error instanceof ReplyError || Promise.reject(error));
+  } catch (error) {
     firstError ??= error;
-  });
+  }
   if (firstError) throw firstError;
   return client;
 }

@@ -1,13 +1,20 @@
-import { Command } from 'ioredis';
-
 export interface Keys {
   readonly key: string;
   /** Begins with `key`, so that one ACL pattern covers both, and lies in its cluster slot, as a script requires. */
   readonly marks: string;
 }
 
+const SLOT_COUNT = 16_384;
+const CRC16_POLYNOMIAL = 0x1021;
+
+/** Not the client's: ioredis 5 disagrees with the server about keys with an empty tag. */
 export function slotOf(key: string): number {
-  return new Command('get', [key]).getSlot();
+  let crc = 0;
+  for (const byte of Buffer.from(/\{([^}]*)\}/.exec(key)?.[1] || key)) {
+    crc ^= byte << 8;
+    for (let bit = 0; bit < 8; bit++) crc = ((crc << 1) ^ (crc & 0x8000 ? CRC16_POLYNOMIAL : 0)) & 0xffff;
+  }
+  return crc % SLOT_COUNT;
 }
 
 /** The result is a stored format: marks under another name would not be found, and a batch could be repeated. */
