@@ -32,6 +32,7 @@ export interface SendContext {
   /**
    * These were not delivered. They leave the batch to wait as delayed messages, and the queue goes on. Resolves once
    * that is stored, which a once-only destination must await before it applies the rest. Throws if `inDoubt`.
+   * With `onceOnly` it rejects if this send has been given up meanwhile; apply nothing then.
    */
   retryLater(ids: readonly string[], options?: RetryLaterOptions): Promise<void>;
   /** The broker has told us to wait. Shows the forwarder as blocked and suspends the deadline until `unblocked`. */

@@ -95,6 +95,8 @@ export interface Calls {
       sendEarly: boolean;
       /** How long a message may wait for the batch to fill. */
       lingerMs?: number;
+      /** It asks for its batch in doubt, which a pause does not hold back. */
+      isRepeat?: boolean;
     };
     reply: BatchName & { records: Uint8Array; more: boolean };
   };

@@ -110,6 +110,25 @@ test('nothing is sent before retryAfterMs, whatever wakes the forwarder', async 
   expect(times[1] - times[0]).toBeGreaterThanOrEqual(599);
 });
 
+test('a broker that takes nothing and says to come back at once is not asked in a tight loop', async () => {
+  const { queue } = await backlog(1);
+  const times = [];
+  const send = async () => {
+    if (times.push(performance.now()) < 6) throw new UnreachableError('429', { retryAfterMs: 1 });
+  };
+  queue.forward({ send });
+  await queue.onEmpty();
+  for (const n of range(5)) expect(times[n + 1] - times[n]).toBeGreaterThanOrEqual(45);
+});
+
+test('a message that steps aside for the longest delay is due at a time that a Date can hold', async () => {
+  const { queue, ids } = await backlog(1);
+  queue.forward({ send: (_, { retryLater }) => retryLater(ids, { delayMs: Number.MAX_SAFE_INTEGER }) });
+  await expect.poll(() => queue.peek({ state: 'delayed' })).toHaveLength(1);
+  const [{ dueAt }] = await queue.peek({ state: 'delayed' });
+  expect(new Date(dueAt).getTime()).toBe(dueAt);
+});
+
 test('lingerMs gathers a batch, but not past its time, a full batch or a closing store', async () => {
   const { store, queue } = await backlog(0);
   const destination = sink();

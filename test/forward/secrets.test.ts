@@ -96,6 +96,13 @@ test.each([
   expect(reports).not.toContain(SECRET);
 });
 
+test("a password is hidden where a bug's stack is cut short", async () => {
+  const text = `${'x'.repeat(1965)} https://app:${SECRET}${SECRET}@host`;
+  const reports = await reportsOf({ send: () => Promise.reject(new TypeError(text)) });
+  expect(reports).toContain('https://***@host');
+  expect(reports).not.toContain(SECRET);
+});
+
 test('a secret is known in its escaped forms, and a short one does not spoil other words', () => {
   const secrets = new Secrets();
   secrets.learn({ url: 'amqp://app:p%40ss%22word@host', tls: { passphrase: 'on' }, username: 'app' });

@@ -2,6 +2,7 @@
 import { codeOf, messageOf } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import type { Message } from '../../base/message.js';
+import { hideCredentials } from '../../destinations/secrets.js';
 import { RecordMessage } from '../messages.js';
 
 const BUG_NAMES = ['TypeError', 'RangeError', 'ReferenceError', 'SyntaxError', 'URIError'];
@@ -20,7 +21,7 @@ export function blame(error: unknown, messages: readonly Message[]): string {
   const range = `one of the ${messages.length} messages from ${messages[0].id} to ${messages.at(-1)?.id}`;
   const which = messages.length === 1 ? `message ${suspect}` : suspect ? `${range}, probably ${suspect}` : range;
   const remedy = `To set it aside: spillway dead PATH QUEUE --bury ${suspect ?? 'ID'}`;
-  return `send threw on ${which}: ${messageOf(error)}\n${remedy}\n${stack.slice(0, STACK_CHARACTERS)}`;
+  return `send threw on ${which}: ${messageOf(error)}\n${remedy}\n${hideCredentials(stack).slice(0, STACK_CHARACTERS)}`;
 }
 
 /** A once-only batch cannot be split. But code that stops part of the way stops at the data that it read last. */

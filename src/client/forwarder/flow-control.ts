@@ -147,6 +147,7 @@ export class FlowControl {
     this.wasHeldUp = false;
     if (retryAfterMs === undefined) return retryDelayMs(this.#failureCount);
     this.resumeAtMs = nowMs + Math.min(retryAfterMs, RETRY_AFTER_MAX_MS);
-    return Math.min(retryAfterMs, RETRY_FIRST_MS);
+    // Each try costs the store two commits, so a broker that takes nothing is not asked at once.
+    return hasProgress ? Math.min(retryAfterMs, RETRY_FIRST_MS) : RETRY_FIRST_MS;
   }
 }

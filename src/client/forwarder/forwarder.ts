@@ -148,13 +148,13 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   async #take(): Promise<StateEnd<T>> {
     const waitMs = this.#flow.resumeAtMs - performance.now();
     if (waitMs > 0) return this.#sleep(waitMs).then(() => DONE);
-    const batch = this.#kept?.blame ? await this.#takeAgain(this.#kept) : (this.#kept ?? (await this.#nextBatch()));
+    const batch = await (this.#kept ? this.#takeAgain(this.#kept) : this.#nextBatch());
     return batch ? { name: 'taken', batch } : DONE;
   }
 
   /** Someone may have buried the message that it fails on. */
   async #takeAgain({ epoch, number }: Batch<T>): Promise<Batch<T> | undefined> {
-    const batch = await this.#source.take(this.#flow.fill, undefined, false);
+    const batch = await this.#source.take({ ...this.#flow.fill, isRepeat: true }, undefined, false);
     if (!batch) return undefined;
     this.#kept = batch.epoch === epoch && batch.number === number ? Object.assign(batch, { inDoubt: true }) : undefined;
     return batch;

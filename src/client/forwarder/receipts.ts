@@ -3,9 +3,10 @@ import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { checkOptions, checkValue, idList, number, rule } from '../../base/options.js';
 import { type Deferred, deferred } from '../../base/waiting.js';
-import { BlockedError, type RetryLaterOptions } from '../../destinations/contract.js';
+import { BlockedError, type RetryLaterOptions, UnreachableError } from '../../destinations/contract.js';
 import { hideCredentials } from '../../destinations/secrets.js';
 import type { Retry } from '../../ipc/calls.js';
+import { DURATION_MAX_MS } from '../push-options.js';
 import type { Batch, Source } from './source.js';
 
 /** Each call to the engine walks the whole batch, so receipts are gathered for this long. */
@@ -17,6 +18,7 @@ const ERROR_CHARACTERS = 200;
 const RETRY_RULES = { delayMs: number(0, Number.MAX_SAFE_INTEGER), error: rule('anything', () => true) };
 const IN_DOUBT =
   'retryLater was called for a once-only batch that may have arrived. While context.inDoubt is true, send it whole.';
+const GIVEN_UP = 'This send has ended or was given up, so it must not apply its batch.';
 
 /** What one `send` says of single messages. The first word on a message stands, and other ids are ignored. */
 export class Receipts<T> {
@@ -51,13 +53,14 @@ export class Receipts<T> {
   retryLater(ids: readonly string[], options: RetryLaterOptions = {}): Promise<void> {
     checkValue('retryLater', 'ids', ids, idList);
     checkOptions('retryLater', options, RETRY_RULES);
-    if (this.#isOver || ids.length === 0) return Promise.resolve();
+    if (ids.length === 0) return Promise.resolve();
+    if (this.#isOver) return this.#unlessOver(Promise.resolve());
     if (this.#onceOnly && this.#batch.inDoubt) {
       this.#refusal = new BlockedError(IN_DOUBT);
       throw this.#refusal;
     }
     const error = options.error === undefined ? undefined : hideCredentials(messageOf(options.error));
-    const delayMs = Math.max(DELAY_MIN_MS, Math.ceil(options.delayMs ?? DELAY_DEFAULT_MS));
+    const delayMs = Math.min(DURATION_MAX_MS, Math.max(DELAY_MIN_MS, Math.ceil(options.delayMs ?? DELAY_DEFAULT_MS)));
     const retry = { delayMs, error: error?.slice(0, ERROR_CHARACTERS) };
     this.#batch.asideReason = error ?? this.#batch.asideReason ?? '';
     this.#takeConfirmed();
@@ -66,7 +69,7 @@ export class Receipts<T> {
     const { promise } = this.#stored;
     if (this.#onceOnly) this.#store();
     else this.#timer ??= setTimeout(() => this.#store(), GATHER_MS);
-    return promise;
+    return this.#unlessOver(promise);
   }
 
   /** `send` has resolved, so the caller is to settle all the rest. Throws if that would pass off unsent ones as sent. */
@@ -84,6 +87,17 @@ export class Receipts<T> {
     if (Array.isArray(delivered)) this.#confirmedIds = this.#confirmedIds.concat(delivered);
     this.#store();
     return this.#open ? [...this.#open.values()] : this.#messages;
+  }
+
+  /** A once-only send that was given up must not apply the rest: the whole batch may be sent again, and be skipped. */
+  #unlessOver(stored: Promise<void>): Promise<void> {
+    if (!this.#onceOnly) return stored;
+    const checked = stored.then(() => {
+      if (this.#isOver) throw new UnreachableError(GIVEN_UP);
+    });
+    // One that does not await it must not end the process.
+    checked.catch(() => {});
+    return checked;
   }
 
   #take(ids: readonly string[]): Message<T>[] {

@@ -49,8 +49,8 @@ export class TimedCall {
     } catch (error) {
       if (this.#abortReason === undefined) throw error;
       // Whatever else the error says may be an effect of the abort.
-      const { delivered = [] } = (error ?? {}) as SendErrorOptions;
-      throw new UnreachableError(this.#abortReason, { delivered });
+      const { delivered = [], nothingSent } = (error ?? {}) as SendErrorOptions;
+      throw new UnreachableError(this.#abortReason, { delivered, nothingSent: nothingSent === true });
     } finally {
       this.#isOver = true;
       this.idleMs = performance.nodeTiming.idleTime - idleBeforeMs;

@@ -52,7 +52,7 @@ export class BatchLeases {
   take(queue: QueueState, request: Request<'takeBatch'>): Answer<'takeBatch'> | NotYet | UntilChange {
     const claimed = this.claim(queue, request);
     if (claimed !== null) return claimed;
-    if (queue.row.paused) return new UntilChange(queue);
+    if (queue.row.paused && !(request.isRepeat && queue.row.batches.length > 0)) return new UntilChange(queue);
     const { epoch, number, holding, onceOnly, sendEarly } = request;
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
