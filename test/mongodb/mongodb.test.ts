@@ -97,6 +97,28 @@ withServer('on a replica set', () => {
     expect(await read()).toEqual([0, 1, 2]);
   });
 
+  test('a batch that misses its deadline before the commit is sent in smaller ones, each message once', async () => {
+    const { collection, read } = await collectionOn(replicaSet);
+    const proxy = await proxyTo(replicaSet);
+    proxy.cutReplyTo((chunk) => {
+      if (chunk.includes('first') && chunk.includes('final')) {
+        proxy.stall();
+        setTimeout(() => proxy.restore(), 3500);
+      }
+      return false;
+    });
+    const { store } = await openStore();
+    const values = ['first', ...range(6), 'final'];
+    store.queue('q').pushMany(values);
+    const destination = mongodb({ url: proxy.url, collection });
+    const sizes = [];
+    const send = (messages, context) => sizes.push(messages.length) && destination.send(messages, context);
+    store.queue('q').forward({ ...destination, send }, { batchSize: 8, timeoutMs: 3000 });
+    await store.queue('q').onEmpty();
+    expect(await read()).toEqual(values);
+    expect(sizes.slice(0, 2)).toEqual([8, 2]);
+  });
+
   test('the marks expire after 90 days', async () => {
     const { send, epoch } = (await collectionOn(replicaSet)).to();
     await send(numbered(0, 1));
