@@ -11,6 +11,8 @@
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
  *                       └─ either side ─► RETURNED ◄─ consumer ─┘
  *
+ * EXCUSED stands in for STARTED while the consumer expects to be stopped from outside.
+ *
  * B1  Every move is a compare-and-swap that includes the stamp, which is new for each offer. So the engine can take
  *     back a job that has not started, even from a blocked thread, and a stale consumer can change nothing.
  * B2  A cell is cleared only after the commit that records its outcome.
@@ -19,7 +21,7 @@
 import { checksum } from '../base/checksum.js';
 import type { Region } from '../base/region.js';
 
-export const CellState = { FREE: 0, OFFERED: 1, STARTED: 2, DONE: 3, RETURNED: 4 } as const;
+export const CellState = { FREE: 0, OFFERED: 1, STARTED: 2, DONE: 3, RETURNED: 4, EXCUSED: 5 } as const;
 export type CellState = (typeof CellState)[keyof typeof CellState];
 
 export const CELL_COUNT = 32_768;
@@ -27,6 +29,10 @@ export const STAMP_LIMIT = 2 ** 28;
 const CELL_WORDS = 10;
 const STATE_MASK = 7;
 const SOLO = 0x8000;
+
+export function isRunning(state: CellState): boolean {
+  return state === CellState.STARTED || state === CellState.EXCUSED;
+}
 
 export interface Assignment {
   readonly holder: number;
@@ -37,7 +43,7 @@ export interface Assignment {
   readonly rank: number;
   readonly sequence: number;
   readonly index: number;
-  /** The consumer runs nothing else beside this job. */
+  /** It is the prime suspect in its process. */
   readonly solo: boolean;
 }
 

@@ -74,13 +74,14 @@ export interface Calls {
       concurrency: number;
       attempts: number;
       maxPerSecond: number;
+      isPull?: boolean;
     };
     reply: { records: Uint8Array; cells: number[]; stamp: number };
   };
   /** With no `retryInMs` the job becomes a dead letter. */
   failJob: { request: { cell: number; stamp: number; failure: Failure; retryInMs: number | undefined }; reply: null };
-  /** Takes back the consumer's jobs that have not started. */
-  leave: { request: ByConsumer; reply: null };
+  /** Takes back the consumer's jobs that have not started. With `hasCrashed`, the rest count as if it had died. */
+  leave: { request: ByConsumer & { hasCrashed?: boolean }; reply: null };
 
   /** Replies once this is the queue's one forwarder. */
   claim: { request: ByForwarder; reply: null };

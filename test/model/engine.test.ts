@@ -12,7 +12,7 @@ const who = fc.nat(2);
 const pick = fc.nat(5);
 const queue = from('jobs', 'mail');
 const count = fc.integer({ min: 1, max: 6 });
-const concurrency = fc.integer({ min: 1, max: 3 });
+const concurrency = from(1, 2, 3, 6);
 const step = (weight, kind, fields = {}) => ({ weight, arbitrary: fc.record({ kind: fc.constant(kind), ...fields }) });
 
 const anyStep = fc.oneof(

@@ -7,6 +7,8 @@ const DIED = { name: 'ConsumerDied', message: 'The thread or process ended while
 
 const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
 const isSuspect = (message) => message.crashes > 0 && message.dueAt === 0;
+const suspicionOf = ({ crashes, attempts, uncounted }) =>
+  crashes >= 2 ? crashes - 1 : Number(crashes > 0 && attempts + uncounted + 1 >= ATTEMPTS);
 const rankOf = (message) => message.priority * 2 + (isSuspect(message) ? 0 : 1);
 const wakeAt = (message) => Math.min(message.dueAt, message.expiresAt);
 const bytesOf = ({ isPlain, bodyBytes, failure }) =>
@@ -107,14 +109,22 @@ export class Model {
     const sharers = new Set([...this.#asking, ...this.leased().map(({ lease }) => lease.client)]);
     const share = Math.max(concurrency - own().length, Math.ceil(this.waiting('jobs').length / sharers.size));
     const granted = [];
+    let lastPriority = Infinity;
     for (const message of this.waiting('jobs')) {
       if (granted.length === Math.min(count, share) || sum(granted, bytesOf) >= this.#handOutBytes) break;
+      if (message.priority > lastPriority) break;
       const { crashes, attempts, uncounted } = message;
       if (crashes > 0 && attempts >= ATTEMPTS && uncounted === 0) {
         this.#bury(message, DIED, attempts);
         continue;
       }
-      const solo = crashes >= 2 || (crashes > 0 && attempts + uncounted + 1 >= ATTEMPTS);
+      const suspicion = suspicionOf(message);
+      const groupSize = Math.floor(concurrency / ([1, 2, 8, 64][suspicion] ?? Infinity));
+      const solo = suspicion > 0 && (groupSize <= 2 || uncounted === 0);
+      if (suspicion > 0 && !solo && own().filter((other) => suspicionOf(other) >= suspicion).length >= groupSize) {
+        lastPriority = message.priority;
+        continue;
+      }
       const rivals = this.leased((lease) => lease.client === client || (lease.solo && lease.client.pid === client.pid));
       if (solo && rivals.length > 0) break;
       message.lease = { client, solo, state: 'offered', message };

@@ -7,6 +7,7 @@ import { type Deferred, deferred, settledWithin } from '../../base/waiting.js';
 import { STAMP_LIMIT } from '../../ipc/board.js';
 import type { Reply } from '../../ipc/calls.js';
 import type { BackgroundCall } from '../../ipc/client.js';
+import { onProcessEnd } from '../../platform/process-end.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Session } from '../session.js';
 import type { RunningJob } from './job.js';
@@ -44,6 +45,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #caller: { queue: string; consumer: number; holder: number };
   readonly #settings: JobSettings;
   readonly #ended: () => void;
+  readonly #unwatch: () => void;
   #grants: Grant[] = [];
   #taking: BackgroundCall<Reply<'takeJobs'>> | undefined;
   #prefetchCount = 0;
@@ -62,8 +64,11 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.running = new RunningJobs(session, settings, () => {
       if (this.running.count === 0) this.#idle?.resolve();
     });
+    this.#unwatch = onProcessEnd(this.running);
   }
 
+  /** Its caller decides how many jobs it holds. */
+  protected abstract get isPull(): boolean;
   /** How many jobs could be running now. */
   protected abstract get slotCount(): number;
   /** How many more could start now. */
@@ -97,7 +102,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
   async finish(timeoutMs: number): Promise<void> {
     const closing = this.close({ timeoutMs });
     await settledWithin(closing, timeoutMs);
-    this.running.abandon();
+    this.#abandon();
     await closing;
   }
 
@@ -117,7 +122,11 @@ export abstract class Feed<T> extends Closable implements Consumer {
 
   /** Closing has waited long enough for the jobs that are still running. */
   protected giveUp(): void {
-    this.running.abandon();
+    this.#abandon();
+  }
+
+  #abandon(): void {
+    if (this.running.abandon()) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
   }
 
   /** A promise to wait for if the event loop is due a turn. */
@@ -134,11 +143,11 @@ export abstract class Feed<T> extends Closable implements Consumer {
     if (this.#taking || this.offeredCount > this.#prefetchCount / 2) return;
     if (this.#isPaused || this.#grants.length >= GRANTS_MAX) return;
     this.#updatePrefetch();
-    const concurrency = this.slotCount;
+    const { slotCount: concurrency, isPull } = this;
     const count = this.freeSlotCount + this.#prefetchCount - this.offeredCount;
     if (count <= 0) return;
     const { attempts, maxPerSecond } = this.#settings;
-    const request = { ...this.#caller, pid: process.pid, count, concurrency, attempts, maxPerSecond };
+    const request = { ...this.#caller, pid: process.pid, count, concurrency, attempts, maxPerSecond, isPull };
     const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort);
     this.#taking = taking;
     taking.result.then((reply) => {
@@ -173,6 +182,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.changed();
     if (this.running.count > 0) await settledWithin(this.#idle.promise, timeoutMs);
     this.giveUp();
+    this.#unwatch();
     await this.#session.client.settled();
     this.#ended();
   }

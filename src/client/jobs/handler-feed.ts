@@ -26,6 +26,10 @@ export class HandlerFeed<T> extends Feed<T> {
     this.refill();
   }
 
+  protected get isPull(): boolean {
+    return false;
+  }
+
   protected get slotCount(): number {
     return this.#handling.concurrency * this.#handling.batchSize;
   }

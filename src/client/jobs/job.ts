@@ -52,6 +52,8 @@ export interface Run {
   slot: number;
   timer: NodeJS.Timeout | undefined;
   onTimeout: ((error: SpillwayError) => void) | undefined;
+  /** An exception went uncaught while it ran. */
+  sawFault: boolean;
 }
 
 const RETRY_RULES = { delayMs: retryDelay, error: rule('anything', () => true) };

@@ -12,6 +12,10 @@ export class PullFeed<T> extends Feed<T> implements JobStream<T> {
   #last: HeldJob<T> | undefined;
   #walkedAwayFrom: HeldJob<T> | undefined;
 
+  protected get isPull(): boolean {
+    return true;
+  }
+
   protected get slotCount(): number {
     return this.running.count + this.#askingCount;
   }

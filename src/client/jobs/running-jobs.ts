@@ -5,13 +5,14 @@ import { checkValue } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
 import { callSync, captureContext } from '../../base/user-code.js';
 import { CellState } from '../../ipc/board.js';
+import { type EndListener, isWatched } from '../../platform/process-end.js';
 import { decodeAt } from '../codecs.js';
 import type { Session } from '../session.js';
 import { type Outcomes, type Run, RunningJob } from './job.js';
 import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
 
 /** One consumer's jobs from start to outcome. Starting and finishing are writes to the board, and survive a kill. */
-export class RunningJobs<T> implements Outcomes<T> {
+export class RunningJobs<T> implements Outcomes<T>, EndListener {
   /** Since the feed last cleared them. */
   readonly ended = { count: 0, busyMs: 0 };
   /** The clock at the last outcome or `readClock`. A job that starts right after another ends needs no new reading. */
@@ -22,6 +23,9 @@ export class RunningJobs<T> implements Outcomes<T> {
   readonly #settings: JobSettings;
   readonly #onEnd: () => void;
   readonly #jobs: RunningJob<T>[] = [];
+  /** What the board says of each of them. */
+  #state: CellState = isWatched() ? CellState.EXCUSED : CellState.STARTED;
+  #isStopRequested = false;
 
   constructor(session: Session, settings: JobSettings, onEnd: () => void) {
     this.#session = session;
@@ -40,7 +44,7 @@ export class RunningJobs<T> implements Outcomes<T> {
 
   /** `undefined` if the engine has taken the job back, or it cannot be decoded. */
   start(region: Region, offset: number, cell: number, stamp: number): RunningJob<T> | undefined {
-    if (!this.#session.board.move(cell, stamp, CellState.OFFERED, CellState.STARTED)) return undefined;
+    if (!this.#session.board.move(cell, stamp, CellState.OFFERED, this.#state)) return undefined;
     let data: T;
     try {
       data = decodeAt(region, offset) as T;
@@ -59,6 +63,7 @@ export class RunningJobs<T> implements Outcomes<T> {
       slot: this.count,
       timer: undefined,
       onTimeout: undefined,
+      sawFault: false,
     };
     const job = new RunningJob(region, offset, data, run, this);
     this.#jobs.push(job);
@@ -70,7 +75,7 @@ export class RunningJobs<T> implements Outcomes<T> {
   complete(job: RunningJob<T>): boolean {
     const run = RunningJob.runOf(job);
     if (run.slot < 0) return false;
-    this.#session.board.move(run.cell, run.stamp, CellState.STARTED, CellState.DONE);
+    this.#session.board.move(run.cell, run.stamp, this.#state, CellState.DONE);
     this.#end(run);
     return true;
   }
@@ -87,14 +92,40 @@ export class RunningJobs<T> implements Outcomes<T> {
     return true;
   }
 
-  /** Hands back whatever is still running, without using an attempt. */
-  abandon(): void {
+  /**
+   * Hands back whatever is still running, without using an attempt. A job that has hung since an uncaught exception may
+   * have thrown it, and stays on the board. Returns whether there is one.
+   */
+  abandon(): boolean {
     const jobs = [...this.#jobs];
-    for (const run of jobs.map(RunningJob.runOf)) {
-      this.#session.board.move(run.cell, run.stamp, CellState.STARTED, CellState.RETURNED);
+    const runs = jobs.map(RunningJob.runOf);
+    for (const run of runs) {
+      this.#session.board.move(run.cell, run.stamp, this.#state, run.sawFault ? CellState.STARTED : CellState.RETURNED);
       this.#end(run);
     }
     for (const job of jobs) this.#abort(job, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
+    return runs.some(({ sawFault }) => sawFault);
+  }
+
+  stopRequested(): void {
+    this.#isStopRequested = true;
+    this.#setState(CellState.EXCUSED);
+  }
+
+  faulted(): void {
+    for (const job of this.#jobs) RunningJob.runOf(job).sawFault = true;
+  }
+
+  exiting(): void {
+    const sawFault = this.#jobs.some((job) => RunningJob.runOf(job).sawFault);
+    if (sawFault || !this.#isStopRequested) this.#setState(CellState.STARTED);
+  }
+
+  #setState(state: CellState): void {
+    for (const { cell, stamp } of this.#jobs.map(RunningJob.runOf)) {
+      this.#session.board.move(cell, stamp, this.#state, state);
+    }
+    this.#state = state;
   }
 
   /** The outcome comes first, so that whatever the abort sets off cannot change it. */

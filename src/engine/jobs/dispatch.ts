@@ -1,22 +1,23 @@
-/** Which consumer gets which jobs: fair shares, rate limits, urgent work first, and suspects alone. */
+/** Which consumer gets which jobs: fair shares, rate limits, urgent work first, and suspects apart. */
 import { TokenBucket } from '../../base/token-bucket.js';
 import { CELL_COUNT } from '../../ipc/board.js';
 import type { Answer, Request } from '../../ipc/calls.js';
-import { crashesAt, expiresAt, extrasAt } from '../../ring/envelope.js';
+import { crashesAt, expiresAt } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
-import { type ConsumerState, CRASH, type JobLeases, type Lease } from './leases.js';
+import { Admission, type Verdict } from './admission.js';
+import type { ConsumerState, Lease } from './consumer-state.js';
+import type { JobLeases } from './leases.js';
+import { blameOf, CRASH, isGuilty } from './suspects.js';
 
 /** An offer that a consumer with a free slot has not started by now is sitting on a blocked thread. */
 const STALE_OFFER_MS = 20;
 /** While others have equally urgent work to get on with, an offer may wait this long. */
 const OVERTAKEN_OFFER_MS = 250;
-/** After this many crashes a job runs alone, however many attempts it has left. */
-const CRASHES_BEFORE_SOLO = 2;
 const QUEUE_CELLS = CELL_COUNT / 2;
 
 /**
@@ -67,7 +68,8 @@ export class JobDispatch {
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
     if (queue.row.paused || queue.row.backlog.count === 0) return new UntilChange(queue);
-    if (consumer.leases[0]?.solo) return NOT_YET;
+    const admission = new Admission(consumer, request, this.#leases.busy, this.#context.steadyMs);
+    if (admission.isTaken()) return NOT_YET;
     const bucket = this.#bucket(queue);
     const allowedCount = Math.floor(bucket.available(this.#context.steadyMs));
     if (allowedCount < 1) return NOT_YET;
@@ -82,19 +84,22 @@ export class JobDispatch {
     const cells: number[] = [];
     const passedOver: [Block, number][] = [];
     let stamp = 0;
+    let lastPriority = Infinity;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const block = queue.nextReady(false);
-      if (!block) break;
+      // A less urgent job would be taken back at once for the suspect that waits.
+      if (!block || priorityOfRank(block.rank) > lastPriority) break;
       const offset = block.offsets[block.next];
-      const verdict = crashesAt(block.region, offset) > 0 ? this.#judge(queue, block, request.attempts) : 'ordinary';
+      const hasCrashed = crashesAt(block.region, offset) > 0;
+      const verdict = hasCrashed ? this.#judge(queue, block, request.attempts, admission) : 'ordinary';
       if (verdict === 'buried') continue;
-      if (verdict === 'solo' && this.#hasSoloRival(consumer, (other) => other.queue !== queue)) {
-        // Another queue's suspect may run for long, and must not hold up this one's ordinary jobs.
+      if (verdict === 'stop') break;
+      if (verdict === 'later' || verdict === 'elsewhere') {
+        if (verdict === 'later') lastPriority = priorityOfRank(block.rank);
         passedOver.push([block, block.next]);
         queue.backlog.hold(block, block.next);
         continue;
       }
-      if (verdict === 'no-room' || (verdict === 'solo' && !this.#mayRunAlone(consumer))) break;
       const lease = this.#leases.offer(consumer, block, verdict === 'solo');
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
@@ -102,6 +107,8 @@ export class JobDispatch {
       if (lease.solo) break;
     }
     for (const [block, index] of passedOver) queue.backlog.release(block, index);
+    // It has got all that it asked for, so the suspects have not held it back.
+    if (passedOver.length > 0 && cells.length === count) consumer.heldBackAtMs = undefined;
     bucket.spend(cells.length, this.#context.steadyMs);
     return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp };
   }
@@ -111,6 +118,7 @@ export class JobDispatch {
     if (!consumer) return;
     this.#leases.withdraw(consumer);
     consumer.left = true;
+    consumer.hasCrashed ||= request.hasCrashed === true;
     this.#leases.forgetIfGone(consumer);
   }
 
@@ -177,24 +185,13 @@ export class JobDispatch {
     return this.#catalog.touch(queue).priorityAhead(priorityOf(oldest) + 1) === undefined;
   }
 
-  /** For a job that was running when its consumer died. Its last run is always alone, so that the blame is certain. */
-  #judge(queue: QueueState, block: Block, attemptsMax: number): 'ordinary' | 'solo' | 'buried' | 'no-room' {
-    const { attempts, crashes, uncounted } = extrasAt(block.region, block.offsets[block.next]);
-    if (attempts >= attemptsMax && uncounted === 0) {
-      if (!this.#context.mayMove) return 'no-room';
-      this.#leases.record(queue, block, block.next, 'failed', attempts, CRASH);
-      queue.bury(block, block.next, CRASH, attempts);
-      return 'buried';
-    }
-    return crashes >= CRASHES_BEFORE_SOLO || attempts + uncounted + 1 >= attemptsMax ? 'solo' : 'ordinary';
-  }
-
-  #mayRunAlone(consumer: ConsumerState): boolean {
-    return consumer.leases.length === 0 && !this.#hasSoloRival(consumer, () => true);
-  }
-
-  #hasSoloRival({ pid }: ConsumerState, counts: (other: ConsumerState) => boolean): boolean {
-    for (const other of this.#leases.busy) if (other.pid === pid && other.leases[0]?.solo && counts(other)) return true;
-    return false;
+  /** Buries the block's next job if its deaths have used its attempts. */
+  #judge(queue: QueueState, block: Block, attemptsMax: number, admission: Admission): Verdict | 'buried' {
+    const blame = blameOf({ block, index: block.next });
+    if (!isGuilty(blame, attemptsMax)) return admission.judge(block);
+    if (!this.#context.mayMove) return 'stop';
+    this.#leases.record(queue, block, block.next, 'failed', blame.attempts, CRASH);
+    queue.bury(block, block.next, CRASH, blame.attempts);
+    return 'buried';
   }
 }

@@ -2,9 +2,9 @@
 import { randomInt } from 'node:crypto';
 import type { Failure } from '../../base/failure.js';
 import type { Outcome } from '../../base/stats.js';
-import { type Assignment, type Board, CELL_COUNT, CellState, STAMP_LIMIT } from '../../ipc/board.js';
+import { type Assignment, type Board, CELL_COUNT, CellState, isRunning, STAMP_LIMIT } from '../../ipc/board.js';
 import type { Request } from '../../ipc/calls.js';
-import { attemptsAt, enqueuedAt, extrasAt } from '../../ring/envelope.js';
+import { attemptsAt, enqueuedAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
@@ -12,37 +12,12 @@ import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
-
-export interface Lease {
-  readonly cell: number;
-  readonly stamp: number;
-  readonly consumer: ConsumerState;
-  block: Block;
-  index: number;
-  readonly solo: boolean;
-  readonly offeredAtMs: number;
-}
-
-export interface ConsumerState {
-  readonly id: number;
-  readonly holder: number;
-  readonly pid: number;
-  readonly queue: QueueState;
-  /** In the order offered. */
-  leases: Lease[];
-  concurrency: number;
-  maxPerSecond: number;
-  /** None of its offers expires before this. */
-  expiryAt: number;
-  /** How often it was too slow to start its offers, since it last ended a job. */
-  lostGrantCount: number;
-  /** It has paused or closed, and is forgotten once its last job has ended. */
-  left: boolean;
-}
+import type { ConsumerState, Lease } from './consumer-state.js';
+import { afterDeath, blameOf, CRASH, isLikelyCause } from './suspects.js';
 
 const OUTCOME_ERROR_CHARACTERS = 200;
 /** A crash can leave several cells for one job. Then the one that got furthest is the latest. */
-const RESTORE_ORDER = [CellState.DONE, CellState.STARTED, CellState.RETURNED];
+const RESTORE_ORDER = [CellState.DONE, CellState.STARTED, CellState.EXCUSED, CellState.RETURNED];
 
 export function ticketOfLease({ block, index }: Lease): number {
   return ticketAt(block.region, block.offsets[index]);
@@ -113,6 +88,8 @@ export class JobLeases {
         maxPerSecond: Infinity,
         expiryAt: Infinity,
         lostGrantCount: 0,
+        heldBackAtMs: undefined,
+        hasCrashed: false,
         left: true,
       };
       this.#setConsumers(queue, [...this.consumersOf(queue), consumer]);
@@ -155,7 +132,7 @@ export class JobLeases {
   notRunning(queue: QueueState): Lease[] {
     // From the back, so that a consumer that is racing through its jobs is not seen running each of them.
     const leases = this.consumersOf(queue).flatMap((consumer) => consumer.leases.toReversed());
-    return leases.filter(({ cell }) => this.#board.state(cell) !== CellState.STARTED);
+    return leases.filter(({ cell }) => !isRunning(this.#board.state(cell)));
   }
 
   /** Takes back those of the consumer's jobs that `selects` and that have not started. */
@@ -173,7 +150,7 @@ export class JobLeases {
     const dead: ConsumerState[] = [];
     for (const consumer of this.busy) {
       // Death first, then the board: only then is what the board says final.
-      if (!this.#context.isAlive(consumer.holder)) dead.push(consumer);
+      if (consumer.hasCrashed || !this.#context.isAlive(consumer.holder)) dead.push(consumer);
       if (dead.at(-1) === consumer) this.withdraw(consumer);
       else this.#collectFrom(consumer);
     }
@@ -222,6 +199,7 @@ export class JobLeases {
     if (consumer.leases[0] === lease) consumer.leases.shift();
     else consumer.leases.splice(consumer.leases.indexOf(lease), 1);
     consumer.lostGrantCount = 0;
+    consumer.heldBackAtMs = undefined;
   }
 
   record(
@@ -272,7 +250,7 @@ export class JobLeases {
     let keptCount = 0;
     for (const lease of leases) {
       const state = this.#board.state(lease.cell);
-      if (state === CellState.OFFERED || state === CellState.STARTED) {
+      if (state === CellState.OFFERED || isRunning(state)) {
         leases[keptCount++] = lease;
         continue;
       }
@@ -283,7 +261,7 @@ export class JobLeases {
     if (keptCount === leases.length) return;
     leases.length = keptCount;
     this.#catalog.touch(queue);
-    if (done.length > 0) consumer.lostGrantCount = 0;
+    if (done.length > 0) Object.assign(consumer, { lostGrantCount: 0, heldBackAtMs: undefined });
     for (const { block, index } of done) queue.deliver(block, index);
     for (const { block, index } of done.slice(-HISTORY_LENGTH)) {
       this.record(queue, block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);
@@ -293,16 +271,17 @@ export class JobLeases {
   /** Their running jobs go back in the order they were pushed. */
   #reclaimFrom(dead: readonly ConsumerState[]): void {
     const verdicts = dead.flatMap(({ pid, leases }) => {
-      const alone = this.#runningIn(pid) === 1;
-      return leases.map((lease) => ({ lease, alone: alone || lease.solo }));
+      const held = [...this.busy].flatMap((consumer) => (consumer.pid === pid ? consumer.leases : []));
+      const running = held.filter((lease) => !this.isOffered(lease));
+      return leases.map((lease) => ({ lease, isCause: isLikelyCause(lease, running) }));
     });
     verdicts.sort((left, right) => ticketOfLease(left.lease) - ticketOfLease(right.lease));
     const isOneProcess = dead.every(({ pid }) => pid === dead[0].pid);
     const ended = new Set<Lease>();
-    for (const { lease, alone } of verdicts) {
+    for (const { lease, isCause } of verdicts) {
       // The rest wait for the next turn, unless that would leave one to be taken for having run alone.
       if (!this.#context.mayMove && isOneProcess && verdicts.length - ended.size > 1) break;
-      this.#crashed(lease, alone);
+      this.#crashed(lease, isCause);
       ended.add(lease);
     }
     for (const consumer of dead) {
@@ -310,22 +289,13 @@ export class JobLeases {
     }
   }
 
-  #runningIn(pid: number): number {
-    let count = 0;
-    for (const consumer of this.busy) {
-      if (consumer.pid === pid) count += consumer.leases.filter((lease) => !this.isOffered(lease)).length;
-    }
-    return count;
-  }
-
-  /** A crash counts against a job only once it has crashed alone; then the earlier ones count too. */
-  #crashed(lease: Lease, alone: boolean): void {
-    const { block, index } = lease;
+  #crashed(lease: Lease, isCause: boolean): void {
+    const { block, index, cell } = lease;
     const queue = this.#catalog.touch(lease.consumer.queue);
-    const { attempts, crashes, uncounted } = extrasAt(block.region, block.offsets[index]);
-    const blame = alone ? { attempts: attempts + uncounted + 1, uncounted: 0 } : { uncounted: uncounted + 1 };
-    this.record(queue, block, index, 'retried', attempts + 1, CRASH);
-    queue.retry(block, index, { ...blame, crashes: crashes + 1, dueAt: 0 });
+    const blame = blameOf(lease);
+    this.record(queue, block, index, 'retried', blame.attempts + 1, CRASH);
+    const isExcused = this.#board.state(cell) === CellState.EXCUSED;
+    queue.retry(block, index, { ...afterDeath(blame, isCause, isExcused), dueAt: 0 });
     this.#end(lease);
   }
 
@@ -345,8 +315,3 @@ export class JobLeases {
     });
   }
 }
-
-export const CRASH: Failure = {
-  name: 'ConsumerDied',
-  message: 'The thread or process ended while it was running this job.',
-};

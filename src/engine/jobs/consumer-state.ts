@@ -1,0 +1,35 @@
+import type { Block } from '../../wal/block.js';
+import type { QueueState } from '../queues/queue-state.js';
+
+export interface Lease {
+  readonly cell: number;
+  readonly stamp: number;
+  readonly consumer: ConsumerState;
+  block: Block;
+  index: number;
+  readonly solo: boolean;
+  /** It was to run alone, and has taken too long for that. */
+  isAccompanied?: boolean;
+  readonly offeredAtMs: number;
+}
+
+export interface ConsumerState {
+  readonly id: number;
+  readonly holder: number;
+  readonly pid: number;
+  readonly queue: QueueState;
+  /** In the order offered. */
+  leases: Lease[];
+  concurrency: number;
+  maxPerSecond: number;
+  /** None of its offers expires before this. */
+  expiryAt: number;
+  /** How often it was too slow to start its offers, since it last ended a job. */
+  lostGrantCount: number;
+  /** When a suspect first kept a job from it, since it last ended one. */
+  heldBackAtMs: number | undefined;
+  /** It has closed after an uncaught exception. The jobs that it left running count as if it had died. */
+  hasCrashed: boolean;
+  /** It has paused or closed, and is forgotten once its last job has ended. */
+  left: boolean;
+}
