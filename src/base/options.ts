@@ -82,11 +82,11 @@ function describe(value: unknown): string {
 }
 
 export interface CloseOptions {
-  /** How long work in progress may take to finish. Default 1,000. */
+  /** How long work in progress may take to finish. Default: 20,000 for running jobs, 1,000 for a forwarder. */
   timeoutMs?: number;
 }
 
-export function closeTimeoutMs(options: CloseOptions): number {
+export function closeTimeoutMs(options: CloseOptions, defaultMs = 1000): number {
   checkOptions('close', options, { timeoutMs: rule('a number of at least 0', (value) => within(value, 0, Infinity)) });
-  return Math.min(options.timeoutMs ?? 1000, TIMER_MAX_MS);
+  return Math.min(options.timeoutMs ?? defaultMs, TIMER_MAX_MS);
 }

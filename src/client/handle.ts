@@ -5,7 +5,12 @@ import type { Session } from './session.js';
 
 /** A consumer or a forwarder, as a closing store sees it. */
 export interface Reader {
-  finish(timeoutMs: number): Promise<void>;
+  /** With no time limit, it uses its own default. */
+  finish(timeoutMs: number | undefined): Promise<void>;
+  /** Stops waiting for a handler that awaits the caller. Returns whether there is one. */
+  spare?(): boolean;
+  /** Resolves when it is closing and runs no other handlers than those. */
+  readonly othersEnded?: Promise<void>;
 }
 
 /** What one `open` shares with its queues: its own limits and lifetime, over the thread's session. */

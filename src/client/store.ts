@@ -17,6 +17,7 @@ import type { Overflow, StoreStats } from '../base/stats.js';
 import { closedError } from '../ipc/errors.js';
 import type { StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
+import { unlessAwaitedByHandler } from './jobs/self-close.js';
 import { formatMetrics } from './metrics.js';
 import { FanOut } from './push/fan-out.js';
 import type { Pusher } from './push/pusher.js';
@@ -79,6 +80,8 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   readonly #unwatch: () => void;
   #queues = new Map<string, Partial<Record<CodecName, Queue>>>();
   #closing: Promise<{ remaining: number }> | undefined;
+  /** For each reader of a closing store: its end, but for handlers that await `close`. */
+  #othersEnded: Promise<void>[] = [];
 
   /** @internal Use `open`. */
   constructor(handle: Handle, release: () => Promise<void>) {
@@ -163,8 +166,14 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   /** Delivers and finishes what it can within `timeoutMs`, and keeps the rest. `remaining` leaves out dead letters. */
   close(options: CloseOptions = {}): Promise<{ remaining: number }> {
     const timeoutMs = closeTimeoutMs(options);
-    this.#closing ??= this.#close(timeoutMs);
-    return this.#closing;
+    this.#closing ??= this.#close(options.timeoutMs === undefined ? undefined : timeoutMs);
+    const readers = [...this.#handle.readers];
+    if (readers.length === 0) return this.#closing;
+    return unlessAwaitedByHandler(
+      this.#closing,
+      () => readers.some((reader) => reader.spare?.()),
+      () => Promise.all(this.#othersEnded).then(() => this.#storeAll()),
+    );
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -175,17 +184,29 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return [...this.#queues.keys()].slice(Math.max(0, this.#queues.size - count));
   }
 
-  async #close(timeoutMs: number): Promise<{ remaining: number }> {
+  async #storeAll(): Promise<{ remaining: number }> {
+    const { session } = this.#handle;
+    const { messages } = await session.client.call('stats', {
+      names: [],
+      queueLimit: 0,
+      idleLimit: 0,
+      from: undefined,
+    });
+    session.checkNothingLost();
+    return { remaining: messages.waiting + messages.delayed };
+  }
+
+  async #close(timeoutMs: number | undefined): Promise<{ remaining: number }> {
     const handle = this.#handle;
     handle.isClosing = true;
     try {
       // Running jobs may still push.
-      if (handle.readers.size > 0) await Promise.all([...handle.readers].map((reader) => reader.finish(timeoutMs)));
+      const readers = [...handle.readers];
+      const finished = readers.map((reader) => reader.finish(timeoutMs));
+      this.#othersEnded = readers.map((reader, index) => reader.othersEnded ?? finished[index]);
+      if (readers.length > 0) await Promise.all(finished);
       handle.markClosed();
-      const request = { names: [], queueLimit: 0, idleLimit: 0, from: undefined };
-      const { messages } = await handle.session.client.call('stats', request);
-      handle.session.checkNothingLost();
-      return { remaining: messages.waiting + messages.delayed };
+      return await this.#storeAll();
     } finally {
       handle.markClosed();
       handle.session.client.closeCallsOf(handle);

@@ -7,7 +7,7 @@ export interface EndListener {
   stopRequested(): void;
   /** An exception or a rejection went uncaught. The application may yet go on. */
   faulted(): void;
-  exiting(): void;
+  exiting(exitCode: number): void;
 }
 
 /** `node --watch` restarts its program with a signal that leaves no other trace. */
@@ -21,11 +21,13 @@ let stopListening: (() => void)[] = [];
 /** Returns how to stop. However many ask, the process gets one listener for each event. */
 export function onProcessEnd(listener: EndListener): () => void {
   if (listeners.size === 0) {
-    const tell = (sign: keyof EndListener) => (): void => {
+    const tell = (sign: 'stopRequested' | 'faulted') => (): void => {
       for (const each of listeners) each[sign]();
     };
     stopListening = [
-      listen('exit', tell('exiting')),
+      listen('exit', (exitCode: number) => {
+        for (const each of listeners) each.exiting(exitCode);
+      }),
       listen('uncaughtExceptionMonitor', tell('faulted')),
       listenIfHandled([...STOP_SIGNALS, 'unhandledRejection'], (event) =>
         tell(event === 'unhandledRejection' ? 'faulted' : 'stopRequested')(),

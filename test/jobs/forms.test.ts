@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
+import { startScript } from '../support/script.js';
 import { range } from '../support/store.js';
-import { AT_ONCE, latch, openJobs } from './support.js';
+import { AT_ONCE, latch, openJobs, workplace } from './support.js';
 
 describe('consumeBatch', () => {
   test.each([0, 30, 80])(
@@ -180,13 +181,54 @@ describe('pause and close', () => {
     expect(left.map(({ data }) => data)).toEqual([...range(500, 500), 'follow-up']);
   });
 
-  test('a handler that awaits its own close is let go at the timeout, and its job is kept', async () => {
-    const { queue } = await openJobs();
-    const closed = latch();
+  test.each(['consumer', 'store'])('closing the %s gives a job more than a second by default', async (which) => {
+    const { store, path, queue } = await openJobs();
+    const started = latch();
     queue.push('x');
-    const consumer = queue.consume(() => consumer.close({ timeoutMs: 20 }).then(closed.open));
-    await closed.opened;
-    expect(await queue.peek()).toMatchObject([{ state: 'waiting', attempts: 0 }]);
+    const consumer = queue.consume(() => started.open() ?? sleep(1500));
+    await started.opened;
+    await { consumer, store }[which].close();
+    expect(await (await openJobs({ path })).stats()).toMatchObject({ waiting: 0, totals: { delivered: 1 } });
+  });
+
+  test.each([
+    ['consumer', {}],
+    ['store', {}],
+    ['store', { timeoutMs: 60_000 }],
+  ])(
+    'handlers that await closing the %s go on after the others, and their outcomes count: %o',
+    async (which, options) => {
+      const { store, path, queue } = await openJobs();
+      const steps = [];
+      const close = async () => ({ consumer, store })[which].close({ timeoutMs: Infinity });
+      queue.pushMany(['returns', 'throws', 'other']);
+      const consumer = queue.consume(
+        async ({ data }) => {
+          await sleep(data === 'other' ? 200 : 20);
+          if (data !== 'other') await close();
+          steps.push(data);
+          if (data === 'throws') throw new Error('no');
+        },
+        { concurrency: 3, attempts: 1, ...options },
+      );
+      await expect.poll(() => steps.length).toBe(3);
+      await close();
+      expect(steps[0]).toBe('other');
+      expect(await (await openJobs({ path })).stats()).toMatchObject({ waiting: 0, dead: 1, totals: { delivered: 2 } });
+    },
+  );
+
+  test('a handler that awaits closing and then exits has done its job', async () => {
+    const place = workplace();
+    const source = `import { open } from 'spillway';
+      const store = await open({ path: JSON.parse(process.env.INPUT).path });
+      store.queue('jobs').push('x');
+      store.queue('jobs').consume(async () => {
+        await store.close({ timeoutMs: 0 });
+        process.exit();
+      });`;
+    expect(await startScript(source, place.input).ended).toMatchObject({ code: 0 });
+    expect(await place.visit(({ stats }) => stats())).toMatchObject({ waiting: 0, totals: { delivered: 1 } });
   });
 
   test('consumers that come and go neither lose nor repeat a job', async () => {

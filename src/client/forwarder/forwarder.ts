@@ -11,7 +11,7 @@ import { clearTimeout, performance, setTimeout, wallMs } from '../../base/clock.
 import { Closable } from '../../base/closable.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
-import { type CloseOptions, TIMER_MAX_MS } from '../../base/options.js';
+import { type CloseOptions, closeTimeoutMs, TIMER_MAX_MS } from '../../base/options.js';
 import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
@@ -81,7 +81,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   }
 
   /** For a closing store: delivers what it can within the time, then closes. */
-  async finish(timeoutMs: number): Promise<void> {
+  async finish(timeoutMs = closeTimeoutMs({})): Promise<void> {
     const deadlineMs = performance.now() + timeoutMs;
     if (this.#intent === 'run') {
       const giveUp = new AbortController();

@@ -1,7 +1,7 @@
 import { setImmediate as nextLoopTurn } from 'node:timers/promises';
 import { performance } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
-import type { CloseOptions } from '../../base/options.js';
+import { type CloseOptions, closeTimeoutMs } from '../../base/options.js';
 import { Region } from '../../base/region.js';
 import { type Deferred, deferred, settledWithin } from '../../base/waiting.js';
 import { STAMP_LIMIT } from '../../ipc/board.js';
@@ -10,15 +10,16 @@ import type { BackgroundCall } from '../../ipc/client.js';
 import { onProcessEnd } from '../../platform/process-end.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Session } from '../session.js';
-import type { RunningJob } from './job.js';
-import type { JobSettings } from './options.js';
+import { RunningJob } from './job.js';
+import { CLOSE_TIMEOUT_MS, type JobSettings } from './options.js';
 import { RunningJobs } from './running-jobs.js';
+import { unlessAwaitedByHandler } from './self-close.js';
 
 export interface Consumer extends AsyncDisposable {
   /** Starts no more jobs. Running ones go on, and prefetched ones go back for others. */
   pause(): void;
   resume(): void;
-  /** Lets running jobs finish within `timeoutMs`, and returns the rest without using an attempt. */
+  /** Lets running jobs finish within `timeoutMs`, 20 s by default, and returns the rest without using an attempt. */
   close(options?: CloseOptions): Promise<void>;
 }
 
@@ -54,6 +55,8 @@ export abstract class Feed<T> extends Closable implements Consumer {
   #yielding: Promise<void> | undefined;
   #isPaused = false;
   #idle: Deferred<void> | undefined;
+  readonly #othersEnded = deferred();
+  #hasCrashed = false;
 
   constructor(session: Session, queue: string, settings: JobSettings, ended: () => void) {
     super();
@@ -61,9 +64,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
     this.#ended = ended;
-    this.running = new RunningJobs(session, settings, () => {
-      if (this.running.count === 0) this.#idle?.resolve();
-    });
+    this.running = new RunningJobs(session, settings, () => this.#noteEnd());
     this.#unwatch = onProcessEnd(this.running);
   }
 
@@ -77,6 +78,11 @@ export abstract class Feed<T> extends Closable implements Consumer {
   protected abstract get batchSize(): number;
   /** Jobs have been offered, or the feed is closing. */
   protected abstract changed(): void;
+
+  /** The jobs whose handler awaits the caller. */
+  protected awaitingJobs(): RunningJob<T>[] {
+    return [];
+  }
 
   protected get isClosing(): boolean {
     return this.#idle !== undefined;
@@ -98,12 +104,32 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.refill();
   }
 
+  override close(options: CloseOptions = {}): Promise<void> {
+    const closing = super.close({ timeoutMs: closeTimeoutMs(options, CLOSE_TIMEOUT_MS) });
+    return unlessAwaitedByHandler(
+      closing,
+      () => this.spare(),
+      () => this.othersEnded.then(() => this.#session.client.settled()),
+    );
+  }
+
   /** For a closing store, whose time limit stands even if the consumer was already closing with a longer one. */
-  async finish(timeoutMs: number): Promise<void> {
-    const closing = this.close({ timeoutMs });
+  async finish(timeoutMs = CLOSE_TIMEOUT_MS): Promise<void> {
+    const closing = super.close({ timeoutMs });
     await settledWithin(closing, timeoutMs);
-    this.#abandon();
+    this.#abandon(false);
     await closing;
+  }
+
+  get othersEnded(): Promise<void> {
+    return this.#othersEnded.promise;
+  }
+
+  spare(): boolean {
+    const jobs = this.awaitingJobs();
+    for (const job of jobs) RunningJob.runOf(job).awaitsClose = true;
+    this.#noteEnd();
+    return jobs.length > 0;
   }
 
   /** Starts the next offered job, if there is one. Call `refill` after a run of these. */
@@ -122,11 +148,17 @@ export abstract class Feed<T> extends Closable implements Consumer {
 
   /** Closing has waited long enough for the jobs that are still running. */
   protected giveUp(): void {
-    this.#abandon();
+    this.#abandon(false);
   }
 
-  #abandon(): void {
-    if (this.running.abandon()) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
+  #abandon(closersToo: boolean): void {
+    this.#hasCrashed = this.running.abandon(closersToo) || this.#hasCrashed;
+  }
+
+  #noteEnd(): void {
+    if (!this.#idle) return;
+    if (this.running.allAwaitClose) this.#othersEnded.resolve();
+    if (this.running.count === 0) this.#idle.resolve();
   }
 
   /** A promise to wait for if the event loop is due a turn. */
@@ -180,9 +212,13 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.pause();
     this.#idle = deferred();
     this.changed();
-    if (this.running.count > 0) await settledWithin(this.#idle.promise, timeoutMs);
+    this.#noteEnd();
+    if (this.running.count > 0) await settledWithin(this.othersEnded, timeoutMs);
     this.giveUp();
+    if (this.running.count > 0) await settledWithin(this.#idle.promise, CLOSE_TIMEOUT_MS);
+    this.#abandon(true);
     this.#unwatch();
+    if (this.#hasCrashed) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
     await this.#session.client.settled();
     this.#ended();
   }

@@ -4,6 +4,7 @@ import type { Session } from '../session.js';
 import { Feed } from './feed.js';
 import { RunningJob } from './job.js';
 import type { JobSettings } from './options.js';
+import { awaitingJobs, Slot } from './self-close.js';
 
 export interface Handling<T> {
   readonly concurrency: number;
@@ -16,6 +17,8 @@ export class HandlerFeed<T> extends Feed<T> {
   readonly #handling: Handling<T>;
   readonly #limit: LimitFunction;
   readonly #hasTimeout: boolean;
+  readonly #slots: Slot<T>[] = [];
+  readonly #freeSlots: Slot<T>[] = [];
   #busyCount = 0;
 
   constructor(session: Session, queue: string, settings: JobSettings, handling: Handling<T>, ended: () => void) {
@@ -45,16 +48,25 @@ export class HandlerFeed<T> extends Feed<T> {
   protected changed(): void {
     const { concurrency, batchSize } = this.#handling;
     const wanted = Math.min(Math.ceil(this.offeredCount / batchSize), concurrency) - this.#limit.pendingCount;
-    for (let added = 0; added < wanted; added++) this.#limit(() => this.#work());
+    for (let added = 0; added < wanted; added++) this.#limit(() => this.#takeSlot().run(this.#work));
+  }
+
+  protected override awaitingJobs(): RunningJob<T>[] {
+    return awaitingJobs(this.#slots);
+  }
+
+  #takeSlot(): Slot<T> {
+    return this.#freeSlots.pop() ?? this.#slots[this.#slots.push(new Slot()) - 1];
   }
 
   /** A thenable, such as a query builder, does its work in `then`, which must see the handler's context too. */
   readonly #handle = (jobs: RunningJob<T>[]): Promise<unknown> => Promise.resolve(this.#handling.handle(jobs));
 
   /** Keeps its slot while there are jobs, which spares each job a trip through the limiter. */
-  async #work(): Promise<void> {
+  readonly #work = async (slot: Slot<T>): Promise<void> => {
     this.running.readClock();
     for (let jobs = this.#startBatch(); jobs; jobs = this.#startBatch()) {
+      slot.jobs = jobs;
       try {
         const handled = this.running.inContext(this.#handle, jobs);
         // A handler that ignores its timeout must not keep the slot for ever.
@@ -69,7 +81,9 @@ export class HandlerFeed<T> extends Feed<T> {
       await turn;
       this.running.readClock();
     }
-  }
+    slot.jobs = undefined;
+    this.#freeSlots.push(slot);
+  };
 
   /** Rejects when the first of the jobs times out, which times the others out with it. */
   #timedOut(jobs: readonly RunningJob<T>[]): Promise<never> {

@@ -54,6 +54,8 @@ export interface Run {
   onTimeout: ((error: SpillwayError) => void) | undefined;
   /** An exception went uncaught while it ran. */
   sawFault: boolean;
+  /** Its handler awaits `close`, which therefore does not wait for it. */
+  awaitsClose: boolean;
 }
 
 const RETRY_RULES = { delayMs: retryDelay, error: rule('anything', () => true) };

@@ -46,6 +46,8 @@ export interface JobSettings {
   backoffMs(attempt: number, error: unknown): number;
 }
 
+/** Most service managers kill a process 30 s after they ask it to stop. */
+export const CLOSE_TIMEOUT_MS = 20_000;
 export const SLOTS_MAX = 10_000;
 export const retryDelay: Rule = number(0, DURATION_MAX_MS);
 export const PULL_RULES = {

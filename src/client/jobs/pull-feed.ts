@@ -5,6 +5,9 @@ import type { HeldJob } from './job.js';
 /** Leaving a `for await` over it closes it. */
 export interface JobStream<T> extends Consumer, AsyncIterableIterator<HeldJob<T>> {}
 
+/** The error of a loop that threw waits for this. */
+const LEAVE_TIMEOUT_MS = 1000;
+
 /** Starts a job each time the caller asks for one. */
 export class PullFeed<T> extends Feed<T> implements JobStream<T> {
   #askingCount = 0;
@@ -65,7 +68,7 @@ export class PullFeed<T> extends Feed<T> implements JobStream<T> {
 
   async return(): Promise<IteratorResult<HeldJob<T>, undefined>> {
     if (!this.isClosing) this.#walkedAwayFrom = this.#last;
-    await this.close();
+    await this.close({ timeoutMs: LEAVE_TIMEOUT_MS });
     return { done: true, value: undefined };
   }
 }

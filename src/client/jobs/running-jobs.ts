@@ -37,6 +37,10 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     return this.#jobs.length;
   }
 
+  get allAwaitClose(): boolean {
+    return this.#jobs.every((job) => RunningJob.runOf(job).awaitsClose);
+  }
+
   /** Call this before `start` if time has passed since the last outcome. */
   readClock(): void {
     this.lastSeenMs = performance.now();
@@ -64,6 +68,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
       timer: undefined,
       onTimeout: undefined,
       sawFault: false,
+      awaitsClose: false,
     };
     const job = new RunningJob(region, offset, data, run, this);
     this.#jobs.push(job);
@@ -96,8 +101,8 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
    * Hands back whatever is still running, without using an attempt. A job that has hung since an uncaught exception may
    * have thrown it, and stays on the board. Returns whether there is one.
    */
-  abandon(): boolean {
-    const jobs = [...this.#jobs];
+  abandon(closersToo: boolean): boolean {
+    const jobs = this.#jobs.filter((job) => closersToo || !RunningJob.runOf(job).awaitsClose);
     const runs = jobs.map(RunningJob.runOf);
     for (const run of runs) {
       this.#session.board.move(run.cell, run.stamp, this.#state, run.sawFault ? CellState.STARTED : CellState.RETURNED);
@@ -116,7 +121,9 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     for (const job of this.#jobs) RunningJob.runOf(job).sawFault = true;
   }
 
-  exiting(): void {
+  exiting(exitCode: number): void {
+    // `await store.close(); process.exit()` is how such a handler ends.
+    for (const job of [...this.#jobs]) if (exitCode === 0 && RunningJob.runOf(job).awaitsClose) this.complete(job);
     const sawFault = this.#jobs.some((job) => RunningJob.runOf(job).sawFault);
     if (sawFault || !this.#isStopRequested) this.#setState(CellState.STARTED);
   }
