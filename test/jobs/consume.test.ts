@@ -248,16 +248,43 @@ describe('retries', () => {
     },
   );
 
-  test('a run that times out is aborted, frees its slot and cannot report later', async () => {
-    const { queue, stats } = await openJobs();
-    const runs = [];
+  test.each(['returns', 'throws'])(
+    'a run that times out overlaps nothing, and has failed though it %s',
+    async (how) => {
+      const { queue, stats } = await openJobs();
+      const steps = [];
+      queue.push('x');
+      const handler = async ({ signal }) => {
+        steps.push('start');
+        await sleep(150);
+        steps.push(signal.reason.code);
+        if (how === 'throws') throw new UnrecoverableError();
+      };
+      for (const _ of range(2)) queue.consume(handler, { timeoutMs: 20, backoff: AT_ONCE });
+      await expect.poll(() => steps).toEqual(range(3).flatMap(() => ['start', 'ERR_JOB_TIMEOUT']));
+      expect(await stats()).toMatchObject({ dead: 1, totals: { delivered: 0, retried: 2 } });
+    },
+  );
+
+  test('a handler that never ends gives up its slot and its job after the grace', async () => {
+    const { queue } = await openJobs();
+    const attempts = [];
     queue.push('x');
-    queue.consume((job) => new Promise((finish) => runs.push({ job, finish })), { timeoutMs: 20, backoff: AT_ONCE });
+    queue.consume(({ attempt }) => attempts.push(attempt) === 1 && latch().opened, { timeoutMs: 20, backoff: AT_ONCE });
     await queue.onEmpty();
-    expect(runs.map(({ job }) => job.signal.reason.code)).toEqual(range(3).fill('ERR_JOB_TIMEOUT'));
-    for (const { finish } of runs) finish();
-    await sleep(0);
-    expect(await stats()).toMatchObject({ dead: 1, totals: { delivered: 0 } });
+    expect(attempts).toEqual([1, 2]);
+  });
+
+  test('closing during the grace does not undo the timeout', async () => {
+    const { queue } = await openJobs();
+    const aborted = latch();
+    queue.push('x');
+    const consumer = queue.consume(({ signal }) => new Promise(() => signal.addEventListener('abort', aborted.open)), {
+      timeoutMs: 20,
+    });
+    await aborted.opened;
+    await consumer.close({ timeoutMs: 0 });
+    expect(await queue.peek()).toMatchObject([{ state: 'delayed', attempts: 1 }]);
   });
 
   test('thousands of failures each use exactly their attempts', async () => {

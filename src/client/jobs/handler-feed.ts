@@ -1,10 +1,15 @@
 import pLimit, { type LimitFunction } from 'p-limit';
+import { clearTimeout, setTimeout } from '../../base/clock.js';
 import type { SpillwayError } from '../../base/errors.js';
+import { deferred } from '../../base/waiting.js';
 import type { Session } from '../session.js';
 import { Feed } from './feed.js';
 import { RunningJob } from './job.js';
 import type { JobSettings } from './options.js';
 import { awaitingJobs, Slot } from './self-close.js';
+
+/** A handler that ignores its timeout must not keep the slot for ever. It gets its time again, and at least this. */
+const GRACE_MIN_MS = 10_000;
 
 export interface Handling<T> {
   readonly concurrency: number;
@@ -16,7 +21,7 @@ export interface Handling<T> {
 export class HandlerFeed<T> extends Feed<T> {
   readonly #handling: Handling<T>;
   readonly #limit: LimitFunction;
-  readonly #hasTimeout: boolean;
+  readonly #graceMs: number | undefined;
   readonly #slots: Slot<T>[] = [];
   readonly #freeSlots: Slot<T>[] = [];
   #busyCount = 0;
@@ -25,7 +30,7 @@ export class HandlerFeed<T> extends Feed<T> {
     super(session, queue, settings, ended);
     this.#handling = handling;
     this.#limit = pLimit(handling.concurrency);
-    this.#hasTimeout = settings.timeoutMs !== undefined;
+    this.#graceMs = settings.timeoutMs && Math.max(settings.timeoutMs, GRACE_MIN_MS);
     this.refill();
   }
 
@@ -68,9 +73,8 @@ export class HandlerFeed<T> extends Feed<T> {
     for (let jobs = this.#startBatch(); jobs; jobs = this.#startBatch()) {
       slot.jobs = jobs;
       try {
-        const handled = this.running.inContext(this.#handle, jobs);
-        // A handler that ignores its timeout must not keep the slot for ever.
-        await (this.#hasTimeout ? Promise.race([handled, this.#timedOut(jobs)]) : handled);
+        const graceMs = this.#graceMs;
+        await (graceMs ? this.#withTimeout(jobs, graceMs) : this.running.inContext(this.#handle, jobs));
         for (const job of jobs) this.running.complete(job);
       } catch (error) {
         for (const job of jobs) this.running.fail(job, error);
@@ -85,15 +89,26 @@ export class HandlerFeed<T> extends Feed<T> {
     this.#freeSlots.push(slot);
   };
 
-  /** Rejects when the first of the jobs times out, which times the others out with it. */
-  #timedOut(jobs: readonly RunningJob<T>[]): Promise<never> {
-    return new Promise((_, reject) => {
-      const onTimeout = (error: SpillwayError): void => {
-        for (const job of jobs) this.running.timeOut(job, error);
-        reject(error);
-      };
-      for (const job of jobs) RunningJob.runOf(job).onTimeout = onTimeout;
-    });
+  /**
+   * Settles as the handler does. The first job to time out times the others out with it. They keep their slot until the
+   * handler ends or its grace is over, so that a retry does not overlap it.
+   */
+  async #withTimeout(jobs: RunningJob<T>[], graceMs: number): Promise<void> {
+    const { promise, resolve, reject } = deferred<unknown>();
+    let grace: NodeJS.Timeout | undefined;
+    const onTimeout = (error: SpillwayError): void => {
+      if (grace) return;
+      grace = setTimeout(resolve, graceMs).unref();
+      for (const job of jobs) this.running.timeOut(job, error, true);
+    };
+    for (const job of jobs) RunningJob.runOf(job).onTimeout = onTimeout;
+    try {
+      this.running.inContext(this.#handle, jobs).then(resolve, reject);
+      await promise;
+    } finally {
+      clearTimeout(grace);
+      for (const job of jobs) this.running.failOverdue(job);
+    }
   }
 
   #startBatch(): RunningJob<T>[] | undefined {

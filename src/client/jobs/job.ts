@@ -52,6 +52,8 @@ export interface Run {
   slot: number;
   timer: NodeJS.Timeout | undefined;
   onTimeout: ((error: SpillwayError) => void) | undefined;
+  /** It has timed out, and fails with this once its handler has ended. */
+  overdue: SpillwayError | undefined;
   /** An exception went uncaught while it ran. */
   sawFault: boolean;
   /** Its handler awaits `close`, which therefore does not wait for it. */

@@ -67,6 +67,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
       slot: this.count,
       timer: undefined,
       onTimeout: undefined,
+      overdue: undefined,
       sawFault: false,
       awaitsClose: false,
     };
@@ -79,7 +80,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
 
   complete(job: RunningJob<T>): boolean {
     const run = RunningJob.runOf(job);
-    if (run.slot < 0) return false;
+    if (run.slot < 0 || run.overdue) return false;
     this.#session.board.move(run.cell, run.stamp, this.#state, CellState.DONE);
     this.#end(run);
     return true;
@@ -87,7 +88,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
 
   fail(job: RunningJob<T>, error: unknown, wish?: number | 'never'): boolean {
     const run = RunningJob.runOf(job);
-    if (run.slot < 0) return false;
+    if (run.slot < 0 || run.overdue) return false;
     const failure = toFailure(error);
     const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= this.#settings.attempts;
     const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
@@ -102,6 +103,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
    * have thrown it, and stays on the board. Returns whether there is one.
    */
   abandon(closersToo: boolean): boolean {
+    for (const job of [...this.#jobs]) this.failOverdue(job);
     const jobs = this.#jobs.filter((job) => closersToo || !RunningJob.runOf(job).awaitsClose);
     const runs = jobs.map(RunningJob.runOf);
     for (const run of runs) {
@@ -135,10 +137,21 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     this.#state = state;
   }
 
-  /** The outcome comes first, so that whatever the abort sets off cannot change it. */
-  timeOut(job: RunningJob<T>, error: SpillwayError): void {
-    this.fail(job, error);
+  /**
+   * The outcome is fixed first, so that whatever the abort sets off cannot change it. With `waits`, a job that will be
+   * retried stays active until `failOverdue`.
+   */
+  timeOut(job: RunningJob<T>, error: SpillwayError, waits: boolean): void {
+    if (waits && job.attempt < this.#settings.attempts) RunningJob.runOf(job).overdue = error;
+    else this.fail(job, error);
     this.#abort(job, error);
+  }
+
+  failOverdue(job: RunningJob<T>): void {
+    const run = RunningJob.runOf(job);
+    const { overdue } = run;
+    run.overdue = undefined;
+    if (overdue) this.fail(job, overdue);
   }
 
   #abort(job: RunningJob<T>, reason: SpillwayError): void {
@@ -147,8 +160,9 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
 
   #timerFired(job: RunningJob<T>, timeoutMs: number): void {
     const error = new SpillwayError('ERR_JOB_TIMEOUT', `The job ran for longer than its timeoutMs of ${timeoutMs}.`);
-    this.timeOut(job, error);
-    RunningJob.runOf(job).onTimeout?.(error);
+    const { onTimeout } = RunningJob.runOf(job);
+    if (onTimeout) onTimeout(error);
+    else this.timeOut(job, error, false);
   }
 
   #backoffMs(attempt: number, error: unknown): number {
