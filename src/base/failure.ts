@@ -1,4 +1,5 @@
-import { codeOf, isError, messageOf } from './errors.js';
+import { inspect } from 'node:util';
+import { codeOf, messageOf } from './errors.js';
 
 /** Why a job failed or a message was refused. */
 export interface Failure {
@@ -8,11 +9,14 @@ export interface Failure {
   code?: string;
 }
 
+const CAUSE_DEPTH_MAX = 5;
+const PARTS_MAX = 5;
+
 /** Cut so that, however it is escaped, the whole fits a record's 64 KiB for it. */
 export function toFailure(thrown: unknown): Failure {
-  const failure: Failure = { name: 'Error', message: messageOf(thrown).slice(0, 2000) };
+  const failure: Failure = { name: 'Error', message: reasonOf(thrown).slice(0, 2000) };
   try {
-    const { name, stack } = isError(thrown) ? thrown : ({} as Partial<Error>);
+    const { name, stack } = isErrorLike(thrown) ? thrown : ({} as Partial<Error>);
     const code = codeOf(thrown);
     if (typeof name === 'string') failure.name = name.slice(0, 200);
     if (typeof stack === 'string') failure.stack = stack.slice(0, 8000);
@@ -21,4 +25,28 @@ export function toFailure(thrown: unknown): Failure {
     // A getter of the user's threw; the message has to do.
   }
   return failure;
+}
+
+/** The message, followed by those of its causes and of the errors that it gathers. Other objects show their fields. */
+export function reasonOf(thrown: unknown, seen: Set<unknown> = new Set(), depth = 0): string {
+  try {
+    if (typeof thrown !== 'object' || thrown === null) return messageOf(thrown);
+    if (!isErrorLike(thrown)) return inspect(thrown, { depth: 2, breakLength: Infinity, maxStringLength: 500 });
+    const own = thrown.message || String(codeOf(thrown) || thrown.name || 'Error');
+    if (depth === CAUSE_DEPTH_MAX) return own;
+    seen.add(thrown);
+    const { errors, cause } = thrown as Partial<AggregateError>;
+    const inner = [...(Array.isArray(errors) ? errors.slice(0, PARTS_MAX) : []), cause];
+    const reasons = inner.flatMap((each) => (each == null || seen.has(each) ? [] : reasonOf(each, seen, depth + 1)));
+    // A wrapper often quotes its cause already.
+    const added = [...new Set(reasons)].filter((reason) => !own.includes(reason));
+    return added.length === 0 ? own : `${own}: ${added.join('; ')}`;
+  } catch {
+    return messageOf(thrown);
+  }
+}
+
+/** Also an error of another realm, and the plain objects that some clients reject with. */
+function isErrorLike(thrown: unknown): thrown is Error {
+  return typeof (thrown as Partial<Error> | null | undefined)?.message === 'string';
 }

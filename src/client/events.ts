@@ -2,6 +2,7 @@ import { type EventEmitter, errorMonitor } from 'node:events';
 import { hostname } from 'node:os';
 import { performance, queueMicrotask, setImmediate } from '../base/clock.js';
 import { fromPlainError, type SpillwayError } from '../base/errors.js';
+import { invalidOption } from '../base/options.js';
 import type { EngineEvents } from '../base/stats.js';
 import { quote } from '../base/text.js';
 import { captureContext, type InContext } from '../base/user-code.js';
@@ -9,6 +10,15 @@ import type { EngineEvent } from '../ipc/calls.js';
 import type { EventFrame, Subscription } from '../ipc/frames.js';
 
 export type StoreEvents = { [Name in keyof EngineEvents]: [EngineEvents[Name]] } & { error: [SpillwayError] };
+
+const EVENTS: Record<keyof StoreEvents, 0> = { down: 0, blocked: 0, up: 0, drop: 0, dead: 0, pressure: 0, error: 0 };
+
+/** A listener for an event that does not exist would wait for ever. */
+export function checkEventName(name: string | symbol): void {
+  if (typeof name === 'symbol' || name === 'newListener' || name === 'removeListener') return;
+  if (Object.hasOwn(EVENTS, name)) return;
+  throw invalidOption(`on: unknown event ${quote(String(name))}. The events are ${Object.keys(EVENTS).join(', ')}.`);
+}
 
 /** The same kind of trouble on the same queue is a warning no more often than this. */
 const WARN_EVERY_MS = 10_000;

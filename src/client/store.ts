@@ -15,7 +15,7 @@ import {
 } from '../base/options.js';
 import type { Overflow, StoreStats } from '../base/stats.js';
 import { closedError } from '../ipc/errors.js';
-import type { StoreEvents } from './events.js';
+import { checkEventName, type StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
 import { unlessAwaitedByHandler } from './jobs/self-close.js';
 import { formatMetrics } from './metrics.js';
@@ -89,6 +89,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     this.path = handle.session.folder;
     this.#handle = handle;
     this.#release = release;
+    (this as EventEmitter).on('newListener', checkEventName);
     this.#unwatch = handle.session.events.watch(this as EventEmitter);
   }
 

@@ -322,6 +322,28 @@ describe('dead letters', () => {
     ]);
   });
 
+  test('keep the reason, wherever it is', async () => {
+    const { queue } = await openJobs();
+    const loop = new Error('loop');
+    loop.cause = loop;
+    const refused = new AggregateError([new Error('refused ::1'), new Error('refused 127.0.0.1')]);
+    const cases = [
+      [
+        new TypeError('fetch failed', { cause: refused }),
+        'fetch failed: AggregateError: refused ::1; refused 127.0.0.1',
+      ],
+      [new Error('saving: full', { cause: new Error('full') }), 'saving: full'],
+      [new Error('bad', { cause: { status: 503 } }), 'bad: { status: 503 }'],
+      [{ status: 429, body: { wait: 3 } }, '{ status: 429, body: { wait: 3 } }'],
+      [{ message: 'plain', cause: 'text' }, 'plain: text'],
+      [loop, 'loop'],
+    ];
+    queue.pushMany(range(cases.length));
+    queue.consume(({ data }) => Promise.reject(cases[data][0]), { attempts: 1 });
+    await queue.onEmpty();
+    expect((await queue.deadLetters()).map(({ error }) => error.message)).toEqual(cases.map(([, reason]) => reason));
+  });
+
   test('anything may be thrown', async () => {
     const { queue } = await openJobs();
     const huge = Object.assign(new Error('\0'.repeat(1e5)), { name: '\0'.repeat(1e5), code: '\ud800'.repeat(1e5) });
@@ -392,6 +414,19 @@ test('history has the last 100 outcomes, newest first, and outlasts the store', 
   ]);
   await store.close();
   expect(await (await openJobs({ path })).queue.history()).toEqual(history);
+});
+
+test("a forwarder's lastError keeps the cause too", async () => {
+  const { queue, stats } = await openJobs();
+  queue.push('x');
+  queue.forward({ send: () => Promise.reject(new TypeError('fetch failed', { cause: new Error('refused') })) });
+  await expect.poll(async () => (await stats()).forwarder?.lastError).toContain('fetch failed: refused');
+});
+
+test.each(['on', 'once', 'prependListener'])('store.%s refuses an event that does not exist', async (method) => {
+  const { store } = await openJobs();
+  expect(() => store[method]('completed', () => {})).toThrow(/unknown event "completed". The events are down, /);
+  expect(store.listenerCount('completed')).toBe(0);
 });
 
 test('bad options are refused by name, and start nothing', async () => {

@@ -1,5 +1,6 @@
 import { performance } from '../../base/clock.js';
-import { codeOf, messageOf } from '../../base/errors.js';
+import { codeOf } from '../../base/errors.js';
+import { reasonOf } from '../../base/failure.js';
 import type { ForwarderState } from '../../base/message.js';
 import type { SendErrorOptions } from '../../destinations/contract.js';
 import { retryAfterMsOf } from './delivery.js';
@@ -15,7 +16,7 @@ export function assess(error: unknown, batch: Batch<unknown> | undefined, flow: 
   const hasProgress = batch?.hasProgress === true && !batch.blame;
   const waitMs = flow.failed(hasProgress, retryAfterMs, performance.now());
   const state = hasProgress ? 'catching-up' : code === 'ERR_BLOCKED' ? 'blocked' : 'down';
-  let reason = batch?.blame ?? messageOf(error);
+  let reason = batch?.blame ?? reasonOf(error);
   if (batch) batch.hasProgress = false;
 
   const isExplained = state !== 'down' || retryAfterMs !== undefined || (error as SendErrorOptions)?.nothingSent;
