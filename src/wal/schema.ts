@@ -105,6 +105,8 @@ export interface QueueRow {
   hasEarly?: true;
   /** A message has stepped aside until then. Nothing is sent early meanwhile, or it would be back at once. */
   asideUntil?: number | undefined;
+  /** When a job was last handed out under a rate limit. */
+  limitedAt?: number | undefined;
   forwarder: { epoch: string; holder: number } | null;
   /** Batches that a forwarder may have sent, oldest first. */
   batches: BatchRow[];

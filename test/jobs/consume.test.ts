@@ -123,6 +123,19 @@ describe('scheduling', () => {
     await expect.poll(() => lateness.length).toBe(301);
   });
 
+  test('a rate limit holds over a restart', async () => {
+    const first = await openJobs();
+    const beforeMs = Date.now();
+    const start = ({ queue }) => new Promise((resolve) => queue.consume(resolve, { maxPerSecond: 0.4 }));
+    first.queue.push(1);
+    await start(first);
+    await first.store.close();
+    const second = await openJobs({ path: first.path });
+    second.queue.push(2);
+    await start(second);
+    expect(Date.now() - beforeMs).toBeGreaterThan(2490);
+  });
+
   test('an expired job is dropped and reported, but a running one is left to finish', async () => {
     const { queue, stats, events } = await openJobs();
     const gate = latch();

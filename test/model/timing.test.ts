@@ -54,7 +54,8 @@ test.each([false, true])(
       rig.wallMs += jumpMs;
       if (restarts) rig.restart();
       const second = range(100).flatMap(() => run(take(clients[0], 50, { concurrency: 50, maxPerSecond: 100 })));
-      expect(second.length).toBeGreaterThanOrEqual(100);
+      // A restart earns no burst.
+      expect(second.length).toBeGreaterThanOrEqual(restarts ? 99 : 100);
       expect(second.length).toBeLessThanOrEqual(105);
       done.push(...second);
     }

@@ -110,6 +110,7 @@ export class JobDispatch {
     // It has got all that it asked for, so the suspects have not held it back.
     if (passedOver.length > 0 && cells.length === count) consumer.heldBackAtMs = undefined;
     bucket.spend(cells.length, this.#context.steadyMs);
+    if (cells.length > 0) queue.row.limitedAt = bucket.perSecond < Infinity ? this.#context.nowMs : undefined;
     return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp };
   }
 
@@ -152,7 +153,12 @@ export class JobDispatch {
     const perSecond = Math.min(...this.#leases.consumersOf(queue).map(({ maxPerSecond }) => maxPerSecond));
     let bucket = this.#buckets.get(queue);
     if (bucket?.perSecond !== perSecond) {
-      bucket = new TokenBucket(perSecond, this.#context.steadyMs);
+      const { nowMs, steadyMs } = this.#context;
+      const { limitedAt } = queue.row;
+      // It was empty after the last start, which may have been under an earlier engine.
+      const sinceMs = steadyMs - Math.max(0, nowMs - (limitedAt ?? nowMs));
+      bucket = new TokenBucket(perSecond, sinceMs);
+      if (limitedAt !== undefined && perSecond < Infinity) bucket.spend(bucket.burst, sinceMs);
       this.#buckets.set(queue, bucket);
     }
     return bucket;
