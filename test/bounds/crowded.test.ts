@@ -64,6 +64,19 @@ test('it has room when the largest queue has nothing that may be dropped', async
   await expectOrdersToRun(store, ran);
 });
 
+test('it loses nothing to a queue that has a reader, and fills the store with scheduled messages', async () => {
+  const { store } = await openStore({ maxBytes: 8 * MiB, overflow: 'drop-oldest' });
+  const reminders = store.queue('reminders');
+  reminders.consume(() => new Promise(() => {}));
+  reminders.pushMany(range(2000));
+  await fill(store, 'reminders', 10_000, TOMORROW);
+  const orders = store.queue('orders');
+  orders.consume(() => new Promise(() => {}));
+  orders.pushMany(new Array(300).fill(KB));
+  expect(await orders.stats()).toMatchObject({ dropped: 0 });
+  await store.close({ timeoutMs: 0 });
+});
+
 test('it keeps its room while another engine takes over', async () => {
   const path = tempFolder();
   const first = startScript(

@@ -157,7 +157,11 @@ export class World {
     const [{ queues }] = this.#ask(statsCall('orders', ...NOISY));
     const stats = Object.fromEntries(queues);
     assert.deepEqual(this.#rig.errors, []);
-    assert.equal(stats.orders.totals.delivered, this.orderCount, 'every order is delivered');
+    assert.equal(
+      stats.orders.totals.delivered,
+      this.orderCount,
+      `not every order is delivered: ${JSON.stringify(stats)}`,
+    );
     for (const name of NOISY) {
       const { waiting, active, delayed, dead, totals } = stats[name];
       assert.equal(waiting + active + delayed + dead + totals.delivered + totals.dropped, this.#accepted[name]);

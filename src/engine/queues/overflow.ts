@@ -91,7 +91,7 @@ export class OverflowPolicy {
     let keptWeight = 0;
     let unseenWeight = 0;
     for (const queue of catalog.loaded.values()) {
-      if (quotas.mayDrop(queue)) candidates.push({ key: queue.key, weight: quotas.weightOf(queue) });
+      if (quotas.givesWay(queue)) candidates.push({ key: queue.key, weight: quotas.weightOf(queue) });
       else keptWeight = Math.max(keptWeight, quotas.weightOf(queue));
     }
     const loadedWeight = candidates.first?.weight ?? 0;
@@ -124,7 +124,7 @@ export class OverflowPolicy {
         Math.min(excessBytes, rivalWeight === 0 ? Infinity : Math.max(1, heaviest.weight - rivalWeight)),
       );
       heaviest.weight = quotas.weightOf(queue);
-      if (quotas.mayDrop(queue)) candidates.push(heaviest);
+      if (quotas.givesWay(queue)) candidates.push(heaviest);
       else keptWeight = Math.max(keptWeight, heaviest.weight);
     }
     return excessBytes;

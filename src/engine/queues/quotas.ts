@@ -15,8 +15,6 @@ import type { QueueState } from './queue-state.js';
 const FAILURES_MAX = 16;
 /** A queue that is not loaded and holds less than this share of the store may pass for empty. */
 const NOTABLE_SHARE = 1 / 1024;
-/** A burst in a queue that is being drained weighs next to nothing, and only against other bursts. */
-const BURST_WEIGHT = 2 ** -20;
 /** Long enough for readers to find a new engine. */
 const ANNOUNCEMENT_MS = 2500;
 const LIMITED_MAX = 16_384;
@@ -44,13 +42,17 @@ export class Quotas {
     return (row.overflow ?? this.#catalog.row.overflow) === 'drop-oldest' && backlog.waitingCount > 0;
   }
 
+  /** Whether it may drop for the sake of others. A burst in a queue that is being drained never does. */
+  givesWay(queue: QueueState): boolean {
+    const isBurst = queue.row.backlog.bytes <= headroomOf(this.#catalog.row.maxBytes) / 2;
+    return this.mayDrop(queue) && !(isBurst && this.#readerOf(queue) === Reader.DRAINING);
+  }
+
   /** How much it is to blame for a full store. One that is being drained will give its room back by itself. */
   weightOf(queue: QueueState): number {
-    const { usedBytes } = queue;
-    if (this.#readerOf(queue) !== Reader.DRAINING) return usedBytes;
-    const { bytes: backlogBytes } = queue.row.backlog;
-    const isBurst = backlogBytes > 0 && backlogBytes <= headroomOf(this.#catalog.row.maxBytes) / 2;
-    if (isBurst && this.mayDrop(queue)) return backlogBytes * BURST_WEIGHT;
+    if (this.#readerOf(queue) !== Reader.DRAINING) return queue.usedBytes;
+    const isSpared = this.mayDrop(queue) && !this.givesWay(queue);
+    const usedBytes = queue.usedBytes - (isSpared ? queue.row.backlog.bytes : 0);
     const [pushed, delivered] = this.#monitor.ratesOf(queue);
     return delivered >= pushed / 2 ? usedBytes / 2 : usedBytes;
   }
@@ -163,7 +165,7 @@ export class Quotas {
     for (const queue of catalog.loaded.values()) {
       const { key, usedBytes, row } = queue;
       const weight = store.droppableBytes > 0 && usedBytes > 0 ? this.weightOf(queue) : 0;
-      note(key, usedBytes, weight, this.mayDrop(queue) ? row.backlog.bytes : undefined);
+      note(key, usedBytes, weight, this.givesWay(queue) ? row.backlog.bytes : undefined);
     }
     for (const group of [Group.KEEPING, Group.FOLLOWING, Group.DROPPING]) {
       const [entry] = largestIn(this.#context.rows, group, 1);
