@@ -4,6 +4,7 @@
  */
 import type { ChildProcess } from 'node:child_process';
 import { createRequire } from 'node:module';
+import { fileURLToPath } from 'node:url';
 import { performance, setImmediate } from '../base/clock.js';
 import { installError, messageOf, type PlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
@@ -80,9 +81,10 @@ function engineError(what: string): PlainError {
 
 function entryPath(): string {
   try {
-    // A file tracer follows this, and all that the file imports.
+    // Throws if it is missing. Each of Next.js's two file tracers follows one of these forms.
     const require = createRequire(import.meta.url);
-    return require.resolve('../engine/main.js');
+    require.resolve('../engine/main.js');
+    return fileURLToPath(new URL('../engine/main.js', import.meta.url));
   } catch (error) {
     throw installError('its engine', error);
   }

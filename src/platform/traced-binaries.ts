@@ -4,13 +4,16 @@ import { createRequire } from 'node:module';
  * Never called. A build that ships only the files it can trace, as Next.js's does, misses these, because their
  * packages work the names out as they run.
  */
-export function tracedBinaries(): string[] {
+export function tracedBinaries(): void {
   const require = createRequire(import.meta.url);
-  return [
-    require.resolve(`@lmdb/lmdb-${process.platform}-${process.arch}`),
-    require.resolve(`@lmdb/lmdb-${process.platform}-${process.arch}/node.napi.glibc.node`),
-    require.resolve(`@lmdb/lmdb-${process.platform}-${process.arch}/node.napi.musl.node`),
-    require.resolve(`@koromix/koffi-${process.platform}-${process.arch}/linux_${process.arch}/koffi.node`),
-    require.resolve(`@koromix/koffi-${process.platform}-${process.arch}/musl_${process.arch}/koffi.node`),
-  ];
+  require('@lmdb/lmdb-linux-arm64');
+  require('@lmdb/lmdb-linux-arm64/node.napi.glibc.node');
+  require('@lmdb/lmdb-linux-arm64/node.napi.musl.node');
+  require('@koromix/koffi-linux-arm64/linux_arm64/koffi.node');
+  require('@koromix/koffi-linux-arm64/musl_arm64/koffi.node');
+  require('@lmdb/lmdb-linux-x64');
+  require('@lmdb/lmdb-linux-x64/node.napi.glibc.node');
+  require('@lmdb/lmdb-linux-x64/node.napi.musl.node');
+  require('@koromix/koffi-linux-x64/linux_x64/koffi.node');
+  require('@koromix/koffi-linux-x64/musl_x64/koffi.node');
 }

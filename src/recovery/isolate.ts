@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { fileURLToPath } from 'node:url';
 import { fromPlainError, type PlainError, SpillwayError } from '../base/errors.js';
 import { TIMER_MAX_MS } from '../base/options.js';
 import { dataPath } from '../folder/folder.js';
@@ -23,8 +24,10 @@ export async function isolate<Name extends keyof Tasks>(
   request: Parameters<Tasks[Name]>[0],
   lockFd: number | undefined,
 ): Promise<ReturnType<Tasks[Name]> | undefined> {
+  // Each of Next.js's two file tracers follows one of these forms.
   const require = createRequire(import.meta.url);
-  const entry = require.resolve('./child.js');
+  require.resolve('./child.js');
+  const entry = fileURLToPath(new URL('./child.js', import.meta.url));
   const timeoutMs = Math.min(TIMER_MAX_MS, TIME_BASE_MS + Math.ceil(dataBytes(request.folder) / TIME_BYTES_PER_MS));
   const child = spawnUnderLock([entry, name, JSON.stringify(request)], lockFd, timeoutMs);
   let answer: TaskAnswer | undefined;

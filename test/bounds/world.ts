@@ -11,6 +11,8 @@ import { statsCall } from '../model/rig.js';
 export const MiB = 2 ** 20;
 export const NOISY = ['a', 'b', 'c'];
 const DAY_MS = 86_400_000;
+/** Within what docs/limits.md promises a queue that is being drained, in the smallest store here. */
+const ORDER_BURST = 300;
 
 /** How the options of a flood's messages are chosen. */
 export const MIXES = {
@@ -151,9 +153,7 @@ export class World {
     for (let turns = 0; this.#turn() === 'busy'; turns++) assert.ok(turns < 2000, 'the engine comes to rest');
     for (const thread of this.#threads) this.#order(thread);
     for (let left = 100; left > 0; left--) this.#order(this.#threads[0]);
-    for (let jobs = this.#take('orders', 1000); jobs.length > 0; jobs = this.#take('orders', 1000)) {
-      for (const { cell, stamp } of jobs) this.#worker.board.move(cell, stamp, CellState.OFFERED, CellState.DONE);
-    }
+    this.#runOrders();
     const [{ queues }] = this.#ask(statsCall('orders', ...NOISY));
     const stats = Object.fromEntries(queues);
     assert.deepEqual(this.#rig.errors, []);
@@ -174,7 +174,13 @@ export class World {
 
   #order(thread) {
     assert.ok(this.#rig.push(thread, 'orders', 200), 'a queue that is being drained has no push refused');
-    this.orderCount++;
+    if (++this.orderCount % ORDER_BURST === 0) this.#runOrders();
+  }
+
+  #runOrders() {
+    for (let jobs = this.#take('orders', 1000); jobs.length > 0; jobs = this.#take('orders', 1000)) {
+      for (const { cell, stamp } of jobs) this.#worker.board.move(cell, stamp, CellState.OFFERED, CellState.DONE);
+    }
   }
 
   #take(queue, count) {
