@@ -2,6 +2,9 @@ import type { ForwarderState } from '../../base/message.js';
 import { hideCredentials } from '../../destinations/secrets.js';
 import type { Source, Status } from './source.js';
 
+/** It is stored, and is in every reply to `stats`. Cut after hiding, or half a password could stay. */
+const REASON_MAX = 8000;
+
 /** What `stats()` shows of a forwarder, and the events that go with a change. */
 export class StatusReporter {
   readonly #source: Pick<Source<unknown>, 'report'>;
@@ -19,7 +22,7 @@ export class StatusReporter {
 
   set(state: ForwarderState, reason?: string): void {
     const before = this.#status;
-    const lastError = reason === undefined ? before.lastError : hideCredentials(reason);
+    const lastError = reason === undefined ? before.lastError : hideCredentials(reason).slice(0, REASON_MAX);
     if (state === before.state && lastError === before.lastError) return;
     this.#status = { state, lastError };
     this.#report(eventFor(before.state, state));
