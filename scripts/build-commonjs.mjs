@@ -18,11 +18,13 @@ async function convert(file) {
   const fromHere = (path) => JSON.stringify(`./${relative(dirname(target), path)}`);
   // The original's URL, so that child processes start from the originals.
   const url = `require("node:url").pathToFileURL(require("node:path").join(__dirname, ${fromHere(source)})).href`;
-  const text = readFileSync(source, 'utf8')
-    .replaceAll('import.meta.url', url)
+  const original = readFileSync(source, 'utf8');
+  const banner = `"use strict";${original.includes('import.meta.url') ? `const originalUrl = ${url};` : ''}`;
+  const text = original
+    .replaceAll('import.meta.url', 'originalUrl')
     .replace(`from '${BUNDLED}'`, `from ${fromHere(join(TARGET, `${BUNDLED}.js`))}`);
   mkdirSync(dirname(target), { recursive: true });
-  writeFileSync(target, (await transform(text, { ...COMMONJS, banner: '"use strict";' })).code);
+  writeFileSync(target, (await transform(text, { ...COMMONJS, banner })).code);
 }
 
 rmSync(TARGET, { recursive: true, force: true });

@@ -87,8 +87,11 @@ async function runEngine(
     const ended = loop.run();
     listener.onServing(() => loop.resign());
     server.serve(storeId, loop);
-    await ended.finally(() => heartbeat.close());
-    checkFiles();
+    // Also after a failure, which may be the first sign that the folder is being deleted.
+    await ended.finally(() => {
+      heartbeat.close();
+      checkFiles();
+    });
     engine.finish();
   } finally {
     engine?.close();

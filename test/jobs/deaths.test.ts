@@ -91,13 +91,15 @@ describe('a job that kills its process is the only dead letter', () => {
 
   test('in a loop that collects 10', async () => {
     const { path, queue } = await openJobs();
-    queue.pushMany(range(3001));
+    queue.pushMany(range(300));
     const source = `import { open } from 'spillway';
       const store = await open({ path: JSON.parse(process.env.INPUT).path });
-      store.queue('jobs').onEmpty().then(() => process.exit(0));
+      store.on('dead', () => process.exit(0));
       const held = [];
       for await (const job of store.queue('jobs').pull()) {
         if (held.push(job) < 10) continue;
+        // Such a loop works only while there are jobs to fill its batches.
+        store.queue('jobs').pushMany(new Array(10).fill('more'));
         if (held.some(({ data }) => data === 3)) process.kill(process.pid, 'SIGKILL');
         for (const each of held.splice(0)) each.ack();
       }`;

@@ -8,7 +8,7 @@ import { isRunning, startPeer, storedIn } from './support.js';
 const LOOP = 'for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);';
 const stallLimit = (ms) => ['ownership/launcher.js', /STALL_FIRST_MS = [\d_]+/, `STALL_FIRST_MS = ${ms}`];
 const QUICK_VERDICT = ['ipc/watchdog.js', /FROZEN_MS = [\d_]+/, 'FROZEN_MS = 1500'];
-const SMALL_HEAP = ['platform/child-process.js', 'NODE_OPTIONS: undefined', "NODE_OPTIONS: '--max-old-space-size=48'"];
+const SMALL_HEAP = ['platform/child-process.js', 'NODE_OPTIONS: loaders', "NODE_OPTIONS: '--max-old-space-size=48'"];
 const isAccepting = (peer) => peer.run(({ store }) => store.health().accepting);
 
 test.each([
