@@ -132,6 +132,8 @@ test('a bug that ends every engine is reported with its stack, fails calls and h
   await expect(flushed).rejects.toMatchObject({ code: 'ERR_INTERNAL' });
   expect((await peer.run(({ errors }) => errors))[0].stack).toMatch(/TypeError: planted\n.*runTurn/);
   await expect.poll(() => isAccepting(peer)).toBe(false);
+  // From the sixth failure on, the wait is longer than the second below.
+  await expect.poll(async () => (await peer.events()).length).toBeGreaterThanOrEqual(6);
   const count = (await peer.events()).length;
   await sleep(1000);
   expect((await peer.events()).length - count).toBeLessThanOrEqual(1);
