@@ -1,4 +1,4 @@
-import { accessSync, constants, existsSync, mkdirSync, realpathSync, statSync } from 'node:fs';
+import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { SpillwayError } from '../base/errors.js';
 import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
@@ -8,8 +8,9 @@ import { dataPath, folderError, identityPath, readIdentity } from '../folder/fol
 import { withoutEarlierRelease } from '../ownership/earlier-release.js';
 import { isAlreadyThere } from '../platform/errno.js';
 import { type FileIdentity, fileIdentity } from '../platform/file-identity.js';
-import { checkPlatform } from '../platform/libc.js';
+import { makePrivateFolder } from '../platform/file-owner.js';
 import { checkPermissions } from '../platform/permissions.js';
+import { checkPlatform } from '../platform/system.js';
 import { LANE_MAX_BYTES } from '../ring/lane-file.js';
 import { Handle } from './handle.js';
 import { Session } from './session.js';
@@ -112,7 +113,7 @@ function makeFolder(path: string): void {
   if (existsSync(path)) return;
   if (dirname(path) !== path) makeFolder(dirname(path));
   try {
-    mkdirSync(path, 0o700);
+    makePrivateFolder(path);
   } catch (error) {
     if (!isAlreadyThere(error)) throw error;
   }

@@ -1,11 +1,10 @@
 /** What is in a store's folder, beside the ring's files. */
-import { renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 import { isMissing, isOutOfDescriptors, isOutOfMemory, isOutOfSpace } from '../platform/errno.js';
 import { readWholeFile, writeWholeFile } from '../platform/open-file.js';
-import { syncAncestors, syncFile, syncFolder } from '../platform/sync.js';
+import { replaceFile, syncAncestors, syncFile, syncFolder } from '../platform/sync.js';
 
 export function identityPath(folder: string): string {
   return join(folder, 'spillway.json');
@@ -64,7 +63,7 @@ export function writeIdentity(folder: string, id: string): void {
   const draft = `${identityPath(folder)}.new`;
   writeWholeFile(draft, `${JSON.stringify({ format: FORMAT_VERSION, id })}\n`);
   syncFile(draft);
-  renameSync(draft, identityPath(folder));
+  replaceFile(draft, identityPath(folder));
   syncFolder(folder);
   syncAncestors(folder);
 }

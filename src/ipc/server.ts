@@ -34,7 +34,7 @@ const RETURN_MS = 2000;
 export class Server {
   readonly #folder: string;
   readonly #rank: Rank;
-  readonly #listener: Listener = createServer((socket) => this.#accept(socket));
+  readonly #listener: Listener = createServer();
   readonly #clients = new Set<Client>();
   /** Such as what recovery found: for the first client, and for those that return after a takeover. */
   readonly #earlyEvents: EngineEvent[] = [];
@@ -48,7 +48,7 @@ export class Server {
   }
 
   async listen(endpoint: Endpoint): Promise<void> {
-    await endpoint.listen(this.#listener);
+    await endpoint.listen(this.#listener, (socket) => this.#accept(socket));
     // A client that could not be accepted tries again.
     this.#listener.on('error', () => {});
   }

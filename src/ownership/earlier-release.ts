@@ -24,7 +24,7 @@ export function withoutEarlierRelease(folder: string, work: () => void = () => {
       const lane = new OpenFile(lanePath(folder, index), 'read');
       lanes.push(lane);
       // Shared, so that threads of this release do not take each other for the earlier one.
-      if (tryLock(lane.fd, 'shared')) continue;
+      if (tryLock(lane, 'shared')) continue;
       if (hasEarlierFormat(folder)) throw stillInUse(folder);
       return;
     }

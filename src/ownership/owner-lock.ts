@@ -4,6 +4,7 @@ import { performance } from '../base/clock.js';
 import { ownerLockPath } from '../folder/folder.js';
 import { resetLaunchCount } from '../platform/launch-counter.js';
 import { isHeld, tryHold, tryHoldFolder } from '../platform/lock.js';
+import { noteLockHolder } from '../platform/lock-holder.js';
 import type { OpenFile } from '../platform/open-file.js';
 
 const RETRY_MS = 3;
@@ -24,6 +25,7 @@ export async function takeOwnerLock(folder: string, waitMs: number): Promise<Own
   );
   if (!file) return undefined;
   resetLaunchCount(file.fd);
+  noteLockHolder(path);
   // If someone has deleted the lock file, this keeps us out until the engine that holds the old one has noticed.
   const folderFile = await retry(() => tryHoldFolder(folder));
   return {

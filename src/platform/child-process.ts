@@ -3,22 +3,34 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { constants } from 'node:os';
 import { isSea } from 'node:sea';
+import { Worker } from 'node:worker_threads';
 import { performance } from '../base/clock.js';
 import { SpillwayError } from '../base/errors.js';
-import { libc } from './libc.js';
+import { addressOfFunction, KERNEL, libc } from './libc.js';
+import { isLinux, isWindows } from './system.js';
 
 const CRASH_SIGNALS = new Set<unknown>(['SIGSEGV', 'SIGBUS', 'SIGABRT', 'SIGILL', 'SIGFPE', 'SIGTRAP']);
+/** Windows has exit codes for those: two for `abort`, and all from the first status of an exception. */
+const ABORT_CODES = new Set<unknown>([3, 134]);
+const EXCEPTION_CODES_START = 0x80000000;
+const ERROR_TIMEOUT = 1460;
 const END_POLL_MS = 1;
+const PARENT_POLL_MS = 50;
 const WNOHANG = 1;
 const PR_SET_PDEATHSIG = 1;
 /** Under Yarn's Plug'n'Play, no package can be found without these. */
 const YARN_LOADERS = /--(require|experimental-loader) ("[^"]*\.pnp\.[^"]*"|\S*\.pnp\.\S*)/g;
 
-const calls = libc({
-  alarm: 'unsigned int alarm(unsigned int)',
-  prctl: 'int prctl(int, unsigned long)',
-  waitpid: 'int waitpid(int, uintptr_t, int)',
-});
+const posix = libc({ alarm: 'unsigned int alarm(unsigned int)', waitpid: 'int waitpid(int, uintptr_t, int)' });
+const linux = libc({ prctl: 'int prctl(int, unsigned long)' });
+const windows = libc(
+  {
+    createTimer: 'int CreateTimerQueueTimer(void *, intptr_t, void *, uintptr_t, uint32_t, uint32_t, uint32_t)',
+    changeTimer: 'int ChangeTimerQueueTimer(intptr_t, uintptr_t, uint32_t, uint32_t)',
+  },
+  KERNEL,
+);
+let deadlineTimer: Buffer | undefined;
 
 function nodePath(): string {
   // It would start the application again, which would start another.
@@ -27,7 +39,8 @@ function nodePath(): string {
     throw new SpillwayError('ERR_UNSUPPORTED_PLATFORM', message);
   }
   // An upgrade may have removed the program that is running.
-  return existsSync(process.execPath) ? process.execPath : '/proc/self/exe';
+  if (existsSync(process.execPath)) return process.execPath;
+  return isLinux ? '/proc/self/exe' : 'node';
 }
 
 /** The application's flags and preloads are not for a child. Reading its certificates would add 30 ms to the start. */
@@ -48,11 +61,12 @@ export function spawnDetached(args: readonly string[]): ChildProcess {
 
 /**
  * The child is killed after `timeoutMs`, and must call `followParent`. It shares `lockFd`, so that the lock lasts
- * until it has ended even if we die first.
+ * until it has ended even if we die first. Windows shares no lock, but ends the child as it frees ours.
  */
 export function spawnUnderLock(args: readonly string[], lockFd: number | undefined, timeoutMs: number): ChildProcess {
   return spawn(nodePath(), [...args, String(process.pid)], {
-    stdio: ['ignore', 'ignore', 'ignore', 'ipc', lockFd ?? 'ignore'],
+    stdio: ['ignore', 'ignore', 'ignore', 'ipc', isWindows ? 'ignore' : (lockFd ?? 'ignore')],
+    windowsHide: true, // An engine has no console, so its child would open a window.
     env: environment(),
     timeout: timeoutMs,
     killSignal: 'SIGKILL',
@@ -66,8 +80,14 @@ export function spawnPiped(args: readonly string[]): ChildProcess {
 
 /** In a child of `spawnUnderLock`: ends this process with its parent, whatever it is doing then. */
 export function followParent(): void {
-  calls().prctl(PR_SET_PDEATHSIG, constants.signals.SIGKILL);
-  if (process.ppid !== Number(process.argv.at(-1))) process.exit();
+  const parentPid = Number(process.argv.at(-1));
+  // On Windows, libuv has put this process in a job that ends with the parent.
+  if (isLinux) linux().prctl(PR_SET_PDEATHSIG, constants.signals.SIGKILL);
+  else if (!isWindows) {
+    const check = `process.ppid === ${parentPid} || process.kill(process.pid, 'SIGKILL')`;
+    new Worker(`setInterval(() => ${check}, ${PARENT_POLL_MS})`, { eval: true }).unref();
+  }
+  if (process.ppid !== parentPid) process.exit();
 }
 
 /** A service manager sends these to every process of the service. */
@@ -77,7 +97,14 @@ export function ignoreStopSignals(): void {
 
 /** Has the system end this process in `timeoutMs`, whatever it is doing then, unless this is called again before. */
 export function renewDeadline(timeoutMs: number): void {
-  calls().alarm(Math.ceil(timeoutMs / 1000));
+  if (!isWindows) posix().alarm(Math.ceil(timeoutMs / 1000));
+  else if (deadlineTimer) windows().changeTimer(0, deadlineTimer.readBigUInt64LE(), timeoutMs, 0);
+  else {
+    // One of the system's threads makes the call, with the exit code as its argument.
+    const exit = addressOfFunction('ExitProcess', 'kernel32.dll');
+    const timer = Buffer.alloc(8);
+    if (windows().createTimer(timer, 0, exit, ERROR_TIMEOUT, timeoutMs, 0, 0)) deadlineTimer = timer;
+  }
 }
 
 export function killAtOnce(child: ChildProcess): void {
@@ -91,21 +118,31 @@ export function dieAtOnce(): void {
 /** A suspended process then goes on, or ends if its deadline has passed. Any other takes no notice. */
 export function resume({ pid, exitCode, signalCode }: ChildProcess): void {
   // `child.kill` would mark it as killed.
-  if (pid !== undefined && exitCode === null && signalCode === null) process.kill(pid, 'SIGCONT');
+  if (!isWindows && pid !== undefined && exitCode === null && signalCode === null) process.kill(pid, 'SIGCONT');
 }
 
 export function hasMissedDeadline(child: ChildProcess): boolean {
-  return child.signalCode === 'SIGALRM';
+  return isWindows ? child.exitCode === ERROR_TIMEOUT : child.signalCode === 'SIGALRM';
 }
 
 /** Whether a fault in native code ended it, and not a person or the system. */
-export function hasCrashed(child: ChildProcess): boolean {
-  return CRASH_SIGNALS.has(child.signalCode);
+export function hasCrashed({ exitCode, signalCode }: ChildProcess): boolean {
+  if (!isWindows) return CRASH_SIGNALS.has(signalCode);
+  return ABORT_CODES.has(exitCode) || (exitCode ?? 0) >= EXCEPTION_CODES_START;
+}
+
+/** Whether there is such a process that this one may signal. */
+export function isAlive(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
 }
 
 /** Frees what is left of a child process that has ended. False if it is still running. */
 export function reap(pid: number): boolean {
-  return calls().waitpid(pid, 0, WNOHANG) !== 0;
+  return isWindows ? !isAlive(pid) : posix().waitpid(pid, 0, WNOHANG) !== 0;
 }
 
 /** For a thread that is exiting, as Node will not hear of this child again. False if it is still there at `untilMs`. */

@@ -1,8 +1,17 @@
 /** What an error of the system means. Node names its errors, while LMDB passes on the number. */
 import { constants } from 'node:os';
 import { codeOf } from '../base/errors.js';
+import { isWindows } from './system.js';
 
 type ErrnoName = keyof typeof constants.errno;
+
+/** What LMDB passes on there in place of an errno. */
+const WINDOWS_ERRORS: Partial<Record<ErrnoName, number[]>> = {
+  ENOSPC: [39, 112], // ERROR_HANDLE_DISK_FULL, ERROR_DISK_FULL
+  EDQUOT: [1295], // ERROR_DISK_QUOTA_EXCEEDED
+  EFBIG: [223], // ERROR_FILE_TOO_LARGE
+  ENOMEM: [8, 14], // ERROR_NOT_ENOUGH_MEMORY, ERROR_OUTOFMEMORY
+};
 
 export function errnoName(errno: number): string {
   return Object.entries(constants.errno).find(([, number]) => number === errno)?.[0] ?? 'UNKNOWN';
@@ -10,7 +19,9 @@ export function errnoName(errno: number): string {
 
 function isAnyOf(...names: ErrnoName[]): (error: unknown) => boolean {
   // Node has no name for an error that libuv does not know, as EDQUOT, and gives only its negated number.
-  const codes = new Set<unknown>(names.flatMap((name) => [name, constants.errno[name], -constants.errno[name]]));
+  const numbers = names.flatMap((name) => constants.errno[name] ?? []).flatMap((number) => [number, -number]);
+  const windowsErrors = isWindows ? names.flatMap((name) => WINDOWS_ERRORS[name] ?? []) : [];
+  const codes = new Set<unknown>([...names, ...numbers, ...windowsErrors]);
   return (error) => {
     const code = codeOf(error);
     return (
@@ -29,4 +40,8 @@ export const isMissing = isAnyOf('ENOENT');
 export const isNotFolder = isAnyOf('ENOTDIR');
 export const isAlreadyThere = isAnyOf('EEXIST');
 export const isForbidden = isAnyOf('EACCES', 'EPERM');
-export const isBrokenPipe = isAnyOf('EPIPE');
+export const isBusy = isAnyOf('EBUSY');
+
+export function isBrokenPipe(error: unknown): boolean {
+  return codeOf(error) === 'EPIPE' || (isWindows && codeOf(error) === 'EOF');
+}

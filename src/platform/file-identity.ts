@@ -1,10 +1,14 @@
 import { type BigIntStats, fstatSync, statSync } from 'node:fs';
+import { isWindows } from './system.js';
 
 /** Names a file whatever its path, for as long as someone has it open. Only compare it. */
 export type FileIdentity = string;
 
 /** Tells, also after a restart of the machine, whether a file is the same one and has changed. */
 export type FileStamp = Readonly<{ fileNumber: number; sizeBytes: number; modifiedAtMs: number }>;
+
+/** Windows may set a file's time only once those who wrote to it have closed it. */
+export const mayStampChangeOnClose: boolean = isWindows;
 
 export function fileIdentity(file: string | number): FileIdentity {
   const options = { bigint: true } as const;

@@ -5,39 +5,44 @@
  * for good. So in a worker each descriptor gets a cleanup hook that calls C's `close`, and Node, which would close it a
  * second time, never learns of it. V8 stops a thread only where a JavaScript function or a loop's turn begins, so none
  * may come between the two C calls that open, or the two that close.
+ *
+ * Windows offers no such `close` for Node's descriptors, so there only the locks have hooks.
  */
 import { close, closeSync, constants, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { constants as system } from 'node:os';
 import { isMainThread } from 'node:worker_threads';
 import { handOver } from './file-owner.js';
-import { addressOfFunction, lastErrno, libc, nodeEnvironment, systemError } from './libc.js';
+import { addressOfFunction, cleanupHooks, lastErrno, libc, nodeEnvironment, systemError } from './libc.js';
+import { isMacOS, isWindows } from './system.js';
 
 const { O_APPEND, O_CREAT, O_DIRECTORY, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY } = constants;
-const O_CLOEXEC = 0o2000000;
+const O_CLOEXEC = isMacOS ? 0x1000000 : 0x80000;
 const PERMISSIONS = 0o600;
-/** `grow`: made if it is missing, and a write can only add to its end. */
+/** `grow`: made if it is missing, and a write can only add to its end; but Windows could not map or resize such a file. */
 const MODES = {
   read: O_RDONLY,
   folder: O_RDONLY | O_DIRECTORY,
-  grow: O_RDWR | O_CREAT | O_APPEND,
+  grow: O_RDWR | O_CREAT | (isWindows ? 0 : O_APPEND),
+  update: O_RDWR,
   replace: O_WRONLY | O_CREAT | O_TRUNC,
 };
 export type OpenMode = keyof typeof MODES;
 
 const calls = libc({
-  open: 'int open(const char *, int, unsigned int)',
+  // On Apple's processors, a variadic argument is passed unlike any other.
+  open: 'int open(const char *, int, ...)',
   close: 'int close(int)',
-  addHook: 'int napi_add_env_cleanup_hook(void *, void *, intptr_t)',
-  removeHook: 'int napi_remove_env_cleanup_hook(void *, void *, intptr_t)',
 });
+const isHooked = !isMainThread && !isWindows;
 let closeAddress: bigint | undefined;
 
 function openHooked(path: string, flags: number): number {
-  const { open, addHook } = calls();
+  const { open } = calls();
+  const { addHook } = cleanupHooks();
   const environment = nodeEnvironment();
   closeAddress ??= addressOfFunction('close');
   let fd: number;
-  do fd = open(path, flags | O_CLOEXEC, PERMISSIONS);
+  do fd = open(path, flags | O_CLOEXEC, 'unsigned int', PERMISSIONS);
   while (fd < 0 && lastErrno() === system.errno.EINTR);
   if (fd < 0) throw systemError('open', lastErrno(), path);
   addHook(environment, closeAddress, fd);
@@ -45,7 +50,8 @@ function openHooked(path: string, flags: number): number {
 }
 
 function closeHooked(fd: number): void {
-  const { close, removeHook } = calls();
+  const { close } = calls();
+  const { removeHook } = cleanupHooks();
   removeHook(nodeEnvironment(), closeAddress as bigint, fd);
   close(fd);
 }
@@ -53,11 +59,12 @@ function closeHooked(fd: number): void {
 export class OpenFile {
   /** For `node:fs`, but never for its `close`. */
   readonly fd: number;
+  onClose: (() => void) | undefined;
   #isOpen = true;
 
   /** Only this user can read a file that it makes. */
   constructor(path: string, mode: OpenMode) {
-    this.fd = isMainThread ? openSync(path, MODES[mode], PERMISSIONS) : openHooked(path, MODES[mode]);
+    this.fd = isHooked ? openHooked(path, MODES[mode]) : openSync(path, MODES[mode], PERMISSIONS);
     if (MODES[mode] & O_CREAT) handOver(path);
   }
 
@@ -70,10 +77,11 @@ export class OpenFile {
     this.#close((fd) => close(fd, () => {}));
   }
 
-  #close(closeOnMainThread: (fd: number) => void): void {
+  #close(closeThroughNode: (fd: number) => void): void {
     if (!this.#isOpen) return;
     this.#isOpen = false;
-    (isMainThread ? closeOnMainThread : closeHooked)(this.fd);
+    this.onClose?.();
+    (isHooked ? closeHooked : closeThroughNode)(this.fd);
   }
 }
 

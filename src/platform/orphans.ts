@@ -1,29 +1,55 @@
 /**
- * The engines of worker threads that have ended would stay zombies for the life of the process: Linux hands such a
- * thread's children to the main thread, where Node does not know them.
+ * The engines of worker threads that have ended would stay zombies for the life of the process, as no other thread's
+ * event loop knows them. They must be told from the children that Node waits for. On Linux their name does that, and
+ * on macOS each leaves its pid in a temporary folder. Windows has no zombies.
  */
-import { readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmdirSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { reap } from './child-process.js';
+import { isLinux, isWindows } from './system.js';
 
-/** All that a zombie keeps of its name, at most 15 characters. It sets these apart from those that Node waits for. */
+/** All that a zombie keeps of its name, at most 15 characters. */
 const SHORT_NAME = 'spillway-thread';
 
 /** In an engine that a worker thread has started, after `process.title` is set. */
 export function markAsWorkersEngine(): void {
-  try {
-    writeFileSync('/proc/self/comm', SHORT_NAME);
-  } catch {
-    // It then stays a zombie if its thread ends first.
+  const parentPid = process.ppid;
+  if (isLinux) attempt(() => writeFileSync('/proc/self/comm', SHORT_NAME));
+  else if (!isWindows) {
+    process.on('exit', () => {
+      if (process.connected || process.ppid !== parentPid) return;
+      attempt(() => mkdirSync(join(orphansPath(parentPid), String(process.pid)), { recursive: true, mode: 0o700 }));
+    });
   }
 }
 
 export function reapOrphanedEngines(): void {
+  if (!isWindows) attempt(isLinux ? reapByName : reapListed);
+}
+
+function orphansPath(parentPid: number): string {
+  return join(tmpdir(), `spillway-orphans-${parentPid}`);
+}
+
+function reapByName(): void {
+  const children = readFileSync(`/proc/self/task/${readlinkSync('/proc/self')}/children`, 'utf8');
+  for (const pid of children.match(/\d+/g) ?? []) {
+    if (readFileSync(`/proc/${pid}/stat`, 'utf8').startsWith(`${pid} (${SHORT_NAME}) Z`)) reap(Number(pid));
+  }
+}
+
+function reapListed(): void {
+  const list = orphansPath(process.pid);
+  if (lstatSync(list, { throwIfNoEntry: false })?.uid !== process.geteuid?.()) return;
+  for (const pid of readdirSync(list)) if (Number(pid) > 0 && reap(Number(pid))) rmdirSync(join(list, pid));
+  rmdirSync(list);
+}
+
+function attempt(work: () => void): void {
   try {
-    const children = readFileSync(`/proc/self/task/${readlinkSync('/proc/self')}/children`, 'utf8');
-    for (const pid of children.match(/\d+/g) ?? []) {
-      if (readFileSync(`/proc/${pid}/stat`, 'utf8').startsWith(`${pid} (${SHORT_NAME}) Z`)) reap(Number(pid));
-    }
+    work();
   } catch {
-    // Another thread got there first, or the kernel keeps no such list.
+    // Another thread got there first, or a zombie stays.
   }
 }

@@ -4,10 +4,11 @@
  * Others may be writing to the file meanwhile, so nothing here may store to a byte that exists. That rules out
  * `posix_fallocate`: where the filesystem has no `fallocate`, glibc reads a byte of each block and writes it back.
  */
-import { fstatSync, statfsSync, writeSync } from 'node:fs';
+import { fstatSync, ftruncateSync, statfsSync, writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { addressOf, lastErrno, libc, systemError } from './libc.js';
-import { mapFile, mappableMemory, unmapFile } from './mapping.js';
+import { mapOver, mappableMemory, unmapFile } from './mapping.js';
+import { isLinux, isWindows } from './system.js';
 
 const { EFAULT, EINTR, ENOSPC, EOPNOTSUPP } = constants.errno;
 const APPEND_BYTES = 65_536;
@@ -24,7 +25,7 @@ const FS_NOCOW_FL = new Uint8Array(Int32Array.of(0x00800000, 0).buffer);
 /** A `struct statfs`, which starts with the filesystem's type. */
 const statfs = Buffer.allocUnsafeSlow(256);
 
-const calls = libc({
+const linux = libc({
   fstatfs: 'int fstatfs(int, uintptr_t)',
   ioctl: 'int ioctl(int, unsigned long, uintptr_t)',
   fallocate: 'int fallocate(int, int, int64_t, int64_t)',
@@ -33,8 +34,25 @@ const calls = libc({
 
 /** Makes the file at least `end` bytes long, with space behind every byte from `start`. `fd` is open to `grow`. */
 export function reserve(fd: number, end: number, start = 0): void {
+  if (isLinux) allocate(fd, end, start);
+  // macOS has `F_PREALLOCATE`, but its filesystem writes each change to a new block, so that would promise no more.
+  else if (!isWindows) appendZeros(fd, end);
+  // NTFS makes no holes unless it is asked to.
+  else if (fstatSync(fd).size < end) ftruncateSync(fd, end);
+}
+
+/** Undoes a `reserve`. Windows may refuse while the file is mapped, and the space then stays in the file. */
+export function unreserve(fd: number, end: number): void {
+  try {
+    ftruncateSync(fd, end);
+  } catch (error) {
+    if (!isWindows) throw error;
+  }
+}
+
+function allocate(fd: number, end: number, start: number): void {
   keepBlocksInPlace(fd);
-  while (calls().fallocate(fd, 0, start, end - start) !== 0) {
+  while (linux().fallocate(fd, 0, start, end - start) !== 0) {
     if (lastErrno() === EINTR) continue;
     if (lastErrno() !== EOPNOTSUPP) throw systemError('fallocate');
     fillHoles(fd, start, Math.min(end, fstatSync(fd).size));
@@ -48,8 +66,8 @@ export function reserve(fd: number, end: number, start = 0): void {
  * file is still empty. If it refuses, the file works as any other does there.
  */
 export function keepBlocksInPlace(fd: number): void {
-  if (fstatSync(fd).size > 0) return;
-  const { fstatfs, ioctl } = calls();
+  if (!isLinux || fstatSync(fd).size > 0) return;
+  const { fstatfs, ioctl } = linux();
   const isBtrfs = fstatfs(fd, addressOf(statfs)) === 0 && statfs.readUInt32LE(0) === BTRFS_MAGIC;
   if (isBtrfs) ioctl(fd, FS_IOC_SETFLAGS, addressOf(FS_NOCOW_FL));
 }
@@ -80,11 +98,11 @@ function appendZeros(fd: number, end: number): void {
  */
 function fillHoles(fd: number, start: number, end: number): void {
   if (start >= end) return;
-  const { syscall } = calls();
+  const { syscall } = linux();
   const memory = mappableMemory(WINDOW_BYTES);
   try {
     for (let offset = start - (start % WINDOW_BYTES); offset < end; offset += WINDOW_BYTES) {
-      if (!mapFile(memory, fd, offset)) return; // What cannot be mapped cannot raise the signal either.
+      if (!mapOver(memory, fd, offset)) return; // What cannot be mapped cannot raise the signal either.
       for (let page = 0; page < Math.min(WINDOW_BYTES, end - offset); page += SMALLEST_PAGE_BYTES) {
         const word = addressOf(memory) + BigInt(page);
         if (syscall(SYS_FUTEX, word, FUTEX_WAKE_OP_PRIVATE, 0, 0, word, FUTEX_OP_ADD_ZERO) >= 0) continue;

@@ -1,24 +1,51 @@
 /** What makes a file, or a name in a folder, outlive a power cut. */
-import { fsyncSync, statSync } from 'node:fs';
+import { fsyncSync, renameSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { codeOf } from '../base/errors.js';
-import { isForbidden } from './errno.js';
+import { isBusy, isForbidden } from './errno.js';
 import { withFile } from './open-file.js';
+import { isWindows } from './system.js';
+
+const IN_USE_TRIES = 200;
+const IN_USE_RETRY_MS = 10;
+
+/** Whether a file that this process has open or mapped can be replaced. */
+export const canReplaceOpenFiles: boolean = !isWindows;
 
 export function syncFile(path: string): void {
-  withFile(path, 'read', fsyncSync);
+  withFile(path, isWindows ? 'update' : 'read', fsyncSync);
+}
+
+/** For renaming or deleting. Windows refuses that while anyone reads the file, as a virus scanner does for a moment. */
+export function whenNotInUse(work: () => void): void {
+  for (let tries = 1; ; tries++) {
+    try {
+      work();
+      return;
+    } catch (error) {
+      if (!isWindows || tries === IN_USE_TRIES || !(isForbidden(error) || isBusy(error))) throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, IN_USE_RETRY_MS);
+    }
+  }
+}
+
+/** Gives a file another's name, in the same folder. That lasts once the folder has been synced. */
+export function replaceFile(draft: string, path: string): void {
+  whenNotInUse(() => renameSync(draft, path));
+  // A folder cannot be synced there, but NTFS then writes its journal, which holds the new name.
+  if (isWindows) whenNotInUse(() => syncFile(path));
 }
 
 /** The names in the folder, and not the folder's own. */
 export function syncFolder(path: string): void {
-  withFile(path, 'folder', fsyncSync);
+  if (!isWindows) withFile(path, 'folder', fsyncSync);
 }
 
 /** Every name on the way to a folder, whoever has made it and however recently. `path` has no symbolic links. */
 export function syncAncestors(path: string): void {
   const parent = dirname(path);
   try {
-    if (parent === path || statSync(parent).dev !== statSync(path).dev) return;
+    if (isWindows || parent === path || statSync(parent).dev !== statSync(path).dev) return;
     syncFolder(parent);
   } catch (error) {
     // `open` makes no folder that it cannot read, nor any above one.

@@ -16,4 +16,16 @@ export function tracedBinaries(): void {
   require('@lmdb/lmdb-linux-x64/node.napi.musl.node');
   require('@koromix/koffi-linux-x64/linux_x64/koffi.node');
   require('@koromix/koffi-linux-x64/musl_x64/koffi.node');
+  require('@lmdb/lmdb-darwin-arm64');
+  require('@lmdb/lmdb-darwin-arm64/node.napi.node');
+  require('@koromix/koffi-darwin-arm64/darwin_arm64/koffi.node');
+  require('@lmdb/lmdb-darwin-x64');
+  require('@lmdb/lmdb-darwin-x64/node.napi.node');
+  require('@koromix/koffi-darwin-x64/darwin_x64/koffi.node');
+  require('@lmdb/lmdb-win32-arm64');
+  require('@lmdb/lmdb-win32-arm64/node.napi.node');
+  require('@koromix/koffi-win32-arm64/win32_arm64/koffi.node');
+  require('@lmdb/lmdb-win32-x64');
+  require('@lmdb/lmdb-win32-x64/node.napi.node');
+  require('@koromix/koffi-win32-x64/win32_x64/koffi.node');
 }

@@ -1,9 +1,9 @@
 /** Damaged bytes, kept for a person to look at. Each function returns a sentence that says where, and never throws. */
-import { copyFileSync, existsSync, linkSync, mkdirSync, renameSync, rmSync } from 'node:fs';
+import { copyFileSync, existsSync, linkSync, mkdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { messageOf } from '../base/errors.js';
 import { writeWholeFile } from '../platform/open-file.js';
-import { syncFile, syncFolder } from '../platform/sync.js';
+import { replaceFile, syncFile, syncFolder } from '../platform/sync.js';
 
 export function damagedPath(folder: string): string {
   return join(folder, 'damaged');
@@ -20,7 +20,7 @@ function keep(folder: string, name: string, write: (path: string) => void): stri
     try {
       write(draft);
       syncFile(draft);
-      renameSync(draft, path);
+      replaceFile(draft, path);
     } finally {
       rmSync(draft, { force: true });
     }

@@ -1,5 +1,5 @@
 /**
- * A SharedArrayBuffer whose pages are a file's, so that what is written to it outlives the process.
+ * Shared memory whose pages are a file's, so that what is written to it outlives the process.
  *
  * Node does not promise that a file can be mapped there, so every mapping is checked, and there is no fallback.
  *
@@ -9,7 +9,7 @@ import { readSync } from 'node:fs';
 import { SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 import { isMissing } from '../platform/errno.js';
-import { mapFile, mappableMemory, prefault, unmapFile } from '../platform/mapping.js';
+import { mapFile, prefault, unmapFile } from '../platform/mapping.js';
 import { withFile } from '../platform/open-file.js';
 import { reserve } from '../platform/reserve.js';
 
@@ -38,23 +38,22 @@ export function readHeader(path: string, magic: number): Int32Array | undefined 
 export class MappedFile {
   readonly buffer: SharedArrayBuffer;
   readonly header: Int32Array;
-  readonly #memory: Uint8Array;
+  readonly #memory: Uint8Array<SharedArrayBuffer>;
 
   /** Creates or extends the file as needed. It must never be truncated while mapped. */
   constructor(path: string, sizeBytes: number) {
-    const memory = mappableMemory(sizeBytes);
-    this.#memory = memory;
-    this.buffer = memory.buffer;
-    this.header = new Int32Array(this.buffer, 0, HEADER_WORDS);
-    withFile(path, 'grow', (fd) => {
+    this.#memory = withFile(path, 'grow', (fd) => {
       reserve(fd, sizeBytes);
-      if (mapFile(memory, fd) && this.#isBackedBy(fd)) return;
+      const memory = mapFile(fd, sizeBytes);
+      if (memory && isBackedBy(new Int32Array(memory.buffer, 0, HEADER_WORDS), fd)) return memory;
       throw new SpillwayError(
         'ERR_UNSUPPORTED_PLATFORM',
         `This runtime or filesystem cannot back shared memory with ${path}, so messages would not survive a crash. ` +
           'Use Node 20.19 or later and a local filesystem.',
       );
     });
+    this.buffer = this.#memory.buffer;
+    this.header = new Int32Array(this.buffer, 0, HEADER_WORDS);
   }
 
   /** Marks the header as complete. Pairs with `readHeader`. */
@@ -71,12 +70,12 @@ export class MappedFile {
   close(): void {
     unmapFile(this.#memory);
   }
+}
 
-  #isBackedBy(fd: number): boolean {
-    // Write through the buffer, read through the file. Others may be adding to the same word.
-    const before = Atomics.add(this.header, PROBE_INDEX, 1);
-    const seen = new Int32Array(1);
-    readSync(fd, seen, 0, 4, PROBE_INDEX * 4);
-    return ((seen[0] - before) | 0) > 0 && ((Atomics.load(this.header, PROBE_INDEX) - seen[0]) | 0) >= 0;
-  }
+function isBackedBy(header: Int32Array, fd: number): boolean {
+  // Write through the buffer, read through the file. Others may be adding to the same word.
+  const before = Atomics.add(header, PROBE_INDEX, 1);
+  const seen = new Int32Array(1);
+  readSync(fd, seen, 0, 4, PROBE_INDEX * 4);
+  return ((seen[0] - before) | 0) > 0 && ((Atomics.load(header, PROBE_INDEX) - seen[0]) | 0) >= 0;
 }

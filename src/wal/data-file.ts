@@ -1,11 +1,13 @@
 /** The data file as the engine sees it: kept from filling its disk, and shrunk after a drain. */
-import { rmSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../folder/folder.js';
 import { isFileTooLarge } from '../platform/errno.js';
+import { fileStamp, mayStampChangeOnClose } from '../platform/file-identity.js';
 import { withFile } from '../platform/open-file.js';
+import { canReplaceOpenFiles } from '../platform/sync.js';
 import { Compaction, CompactionPolicy, isMostlyEmpty, mayCopy, type Usage } from './compaction.js';
 import { dataLimitOf, isWorthMeasuring, RESERVE_BYTES, turnBytesOf } from './disk-bound.js';
 import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
@@ -24,7 +26,7 @@ import {
 import type { ShutdownMarker } from './shutdown-marker.js';
 import { Space, tryReserve } from './space.js';
 import { Table } from './tables.js';
-import { createTempFile, installTempFile, removeTempFile } from './temp-file.js';
+import { createTempFile, installTempFile, removeTempFile, tempPath } from './temp-file.js';
 
 /** Given up to make room for a compact copy on a disk that is quite full. */
 const BALLAST_BYTES = 2 ** 19;
@@ -169,6 +171,7 @@ export class DataFile {
     if (this.#compaction) this.#abandonCompaction();
     this.rows.close();
     this.#space.close();
+    if (mayStampChangeOnClose) this.#marker.renew(fileStamp(dataPath(this.#folder)));
     this.#marker.close();
   }
 
@@ -243,7 +246,8 @@ export class DataFile {
   }
 
   #adoptCopy(): void {
-    installTempFile(this.#folder);
+    if (canReplaceOpenFiles) installTempFile(this.#folder);
+    else this.#installWhileClosed();
     this.rows.reopen();
     const old = this.#space;
     this.#space = new Space(dataPath(this.#folder), this.rows);
@@ -252,6 +256,17 @@ export class DataFile {
     if (this.#space.claim(1)) old.closeInBackground();
     else old.close();
     this.#stockUp();
+  }
+
+  #installWhileClosed(): void {
+    this.rows.close();
+    this.#space.close();
+    try {
+      installTempFile(this.#folder);
+    } catch (error) {
+      if (!existsSync(tempPath(this.#folder))) throw error;
+      this.#abandonCompaction(); // Another program, such as a backup, has the file open.
+    }
   }
 
   #abandonCompaction(): void {

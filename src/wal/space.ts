@@ -3,11 +3,10 @@
  * The file is therefore allocated ahead of its contents, and new messages may not use the last of it. Space inside the
  * file, unlike a file beside it, cannot be taken by another program, and holds under a quota or a file-size limit.
  */
-import { ftruncateSync } from 'node:fs';
 import { isOutOfSpace } from '../platform/errno.js';
 import { type FileStamp, fileStamp } from '../platform/file-identity.js';
 import { OpenFile } from '../platform/open-file.js';
-import { hasHoles, reserve } from '../platform/reserve.js';
+import { hasHoles, reserve, unreserve } from '../platform/reserve.js';
 import { RESERVE_BYTES } from './disk-bound.js';
 import type { Rows } from './rows.js';
 
@@ -74,7 +73,7 @@ export class Space {
     try {
       return this.#grow(sizeBytes) > 0;
     } finally {
-      ftruncateSync(this.#file.fd, size);
+      unreserve(this.#file.fd, size);
     }
   }
 

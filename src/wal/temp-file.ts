@@ -1,16 +1,16 @@
 /** A data file is only ever made or replaced whole: written under another name, synced by its commits, then renamed. */
-import { renameSync, rmSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { dataPath } from '../folder/folder.js';
 import { withFile } from '../platform/open-file.js';
 import { keepBlocksInPlace } from '../platform/reserve.js';
-import { syncFolder } from '../platform/sync.js';
+import { replaceFile, syncFolder, whenNotInUse } from '../platform/sync.js';
 
 export function tempPath(folder: string): string {
   return `${dataPath(folder)}.new`;
 }
 
 export function removeTempFile(folder: string): void {
-  for (const path of [tempPath(folder), `${tempPath(folder)}-lock`]) rmSync(path, { force: true });
+  for (const path of [tempPath(folder), `${tempPath(folder)}-lock`]) whenNotInUse(() => rmSync(path, { force: true }));
 }
 
 /** Returns the path of an empty file, which only this user can read. */
@@ -20,9 +20,9 @@ export function createTempFile(folder: string): string {
   return tempPath(folder);
 }
 
-/** Once the draft is closed. */
+/** Once the draft is closed, and the data file too unless `canReplaceOpenFiles`. */
 export function installTempFile(folder: string): void {
-  renameSync(tempPath(folder), dataPath(folder));
+  replaceFile(tempPath(folder), dataPath(folder));
   removeTempFile(folder);
   syncFolder(folder);
 }

@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { checkPlatform } from '../../dist/platform/libc.js';
+import { checkPlatform } from '../../dist/platform/system.js';
 import { Control } from '../../dist/ring/control.js';
 import { formatId } from '../../dist/ring/id.js';
 import { Intake } from '../../dist/ring/intake.js';
@@ -129,7 +129,7 @@ test('ids sort as their tickets do', () => {
 test('other platforms are refused by name', () => {
   const refusal = expect.objectContaining({
     code: 'ERR_UNSUPPORTED_PLATFORM',
-    message: expect.stringContaining('win32'),
+    message: expect.stringContaining('freebsd'),
   });
-  expect(() => checkPlatform('win32', 'x64')).toThrow(refusal);
+  expect(() => checkPlatform('freebsd', 'x64')).toThrow(refusal);
 });
