@@ -19,7 +19,7 @@ export async function fillStore(path: string, overflow: Overflow, random: Random
     const options = random(4) === 0 ? { ttlMs: 1 + random(600_000) } : {};
     store.queue(sizeBytes < MAX_BYTES * FAILING_SHARE ? FAILING : FLOOD).tryPush(BODY, options);
     // `tryPush` does not wait for room in the lane.
-    if (sizeBytes % (FLUSH_EVERY * BODY.length) === 0) await store.flush();
+    if (sizeBytes % (FLUSH_EVERY * BODY.length) === 0) await store.stats();
   }
   await store.close();
 }

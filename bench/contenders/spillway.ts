@@ -35,7 +35,7 @@ async function takeAll(queue: Queue, visit: Visit): Promise<void> {
 /** Pushes messages 0 to `count - 1`, and waits until they are in LMDB. */
 export async function fill({ store, queue }: Opened, count: number): Promise<void> {
   await inTurns(count, (index) => queue.push(sms(index)));
-  await store.flush();
+  await store.stats();
 }
 
 interface Share {

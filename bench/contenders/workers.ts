@@ -29,7 +29,7 @@ export const spillwayJobs: JobQueue = {
     let consumer: Closable;
     return {
       add: (value, options) => queue.push(value, options),
-      addAll: (values) => inTurns(values.length, (index) => queue.push(values[index])).then(() => store.flush()),
+      addAll: (values) => inTurns(values.length, (index) => queue.push(values[index])).then(() => store.stats()),
       async work(handle, until) {
         consumer = queue.consume(async (job) => handle(job.data));
         await until;

@@ -36,7 +36,7 @@ function delaying(name: string, count: number, spreadMs: number): Contender {
         const figures = await rateOf(count, async () => {
           const delayMs = (): number => FIRST_DUE_MS + Math.floor(Math.random() * spreadMs);
           await inTurns(count, (index) => queue.push(sms(index), { delayMs: delayMs() }));
-          await store.flush();
+          await store.stats();
         });
         checkCount('Delayed messages', (await queue.stats()).delayed, count);
         const folder = folderBytes(path);
@@ -64,7 +64,7 @@ export async function idler(path: string): Promise<(count: number) => Promise<vo
   return async (count) => {
     const store = (await open({ path, maxWaitMs: 60_000 })).on('drop', () => {});
     await inTurns(count, (index) => store.queue(`tenant-${index}`).push(index, { ttlMs: 1 }));
-    await store.flush();
+    await store.stats();
     if (count > 0) await sleep(UNLOADED_AFTER_MS);
     await store.close();
   };

@@ -131,7 +131,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
 
   /** Resolves once all that this thread has pushed is durable. Callers share one sync. */
   flush(): Promise<void> {
-    return this.#handle.isClosed ? Promise.reject(closedError()) : this.#handle.session.flush();
+    return this.#handle.isClosed ? Promise.reject(closedError()) : this.#handle.session.flusher.flush();
   }
 
   /** For the whole folder, including everything accepted before the call. */
@@ -193,7 +193,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       idleLimit: 0,
       from: undefined,
     });
-    session.checkNothingLost();
+    session.flusher.checkNothingLost();
     return { remaining: messages.waiting + messages.delayed };
   }
 

@@ -69,6 +69,7 @@ export class Engine {
     const row = readStoreRow(dataFile.rows);
     reportReboot(folder, row, report);
     ({ control: this.#control, intake: this.#intake } = recoverRing(folder, row, report));
+    this.#control.bell.announceEngine();
     this.#turn = new Turn(folder, dataFile, this.#intake, emit);
     this.#monitor = new Monitor(this.#turn);
     this.#calls = new WaitingCalls(this.#turn);
@@ -86,6 +87,22 @@ export class Engine {
   /** Someone may have died: look at the locks in the next turn. */
   suspectDeath(): void {
     this.#livenessCheckAtMs = 0;
+  }
+
+  hasUnread(): boolean {
+    return this.#intake.hasUnread();
+  }
+
+  /** Whether the next push is to wake it. */
+  listen(isListening: boolean): void {
+    this.#control.bell.setListening(isListening);
+  }
+
+  /** How long nothing will need a turn, unless a push or a call does. 0 if it cannot know, and has to poll. */
+  maySleepMs(): number {
+    const isWatching = this.#isUrged || this.#trouble || this.#calls.isAnyReady || !this.#service?.jobs.isEmpty;
+    if (isWatching || !this.#turn.mayWrite || !this.#intake.canAllRing()) return 0;
+    return Math.max(1, Math.ceil(this.#wakeAt - this.#clock.wallMs()));
   }
 
   runTurn(): Pace {

@@ -1,36 +1,46 @@
-/** Decides when the engine takes its next turn. */
+/** Decides when the engine takes its next turn: at once, after a rest, or when something wakes it. */
 import { deferred } from '../base/waiting.js';
 import type { Call } from '../ipc/calls.js';
 import type { CallHandler } from '../ipc/server.js';
 import type { Engine } from './engine.js';
 
-/** Pushes cannot wake the engine without a system call, so it polls: often after activity, seldom when idle. */
-const ACTIVE_POLL_MS = 2;
-const IDLE_POLL_MS = 8;
+const REST_MIN_MS = 2;
+const REST_MAX_MS = 8;
+const SLEEP_MAX_MS = 4000;
 const ACTIVE_FOR_MS = 50;
-/** Unless someone wakes it, it rests this many times as long as its last turn took, to leave the processor to the application. */
+/** It rests this many times as long as its last turn took, to leave the processor to the application. */
 const REST_FACTOR = 15;
+/** It may put off this much rest. So a few pushes get a turn each at once, and a stream of them shares turns. */
+const REST_CREDIT_MS = 16;
 const INSPECT_EVERY_MS = 100;
 /** A dying process closes its socket and its lock in either order. */
 const DEATH_RECHECK_MS = 5;
 
+export interface LoopListener {
+  /** After each turn, and on waking. */
+  beat(sleepMs: number): void;
+  /** After the first turn, and then after a turn now and then. */
+  inspect(): void;
+}
+
 export class Loop implements CallHandler {
-  readonly #inspect: () => void;
+  readonly #listener: LoopListener;
   readonly #ended = deferred();
   /** Until the loop has ended. */
   #engine: Engine | undefined;
   #timer: NodeJS.Timeout | undefined;
   #immediate: NodeJS.Immediate | undefined;
+  #isAsleep = false;
   #activeAtMs = 0;
+  #restedAtMs = 0;
   #inspectAtMs = 0;
 
-  /** `inspect` runs after the first turn, and then after a turn now and then. */
-  constructor(engine: Engine, inspect: () => void) {
+  constructor(engine: Engine, listener: LoopListener) {
     this.#engine = engine;
-    this.#inspect = inspect;
+    this.#listener = listener;
   }
 
-  /** Resolves after `resign`, and rejects if a turn or `inspect` throws. */
+  /** Resolves after `resign`, and rejects if a turn or the listener throws. */
   run(): Promise<void> {
     this.#turn();
     return this.#ended.promise;
@@ -38,7 +48,8 @@ export class Loop implements CallHandler {
 
   submit(call: Call, lazy: boolean): void {
     this.#engine?.submit(call);
-    if (!lazy) this.wake();
+    if (lazy) this.#stir();
+    else this.wake();
   }
 
   cancel(call: Call): void {
@@ -50,8 +61,12 @@ export class Loop implements CallHandler {
   }
 
   disconnected(): void {
-    this.#engine?.suspectDeath();
-    setTimeout(() => this.#engine?.suspectDeath(), DEATH_RECHECK_MS).unref();
+    const suspect = (): void => {
+      this.#engine?.suspectDeath();
+      this.#stir();
+    };
+    suspect();
+    setTimeout(suspect, DEATH_RECHECK_MS).unref();
   }
 
   resign(): void {
@@ -59,27 +74,54 @@ export class Loop implements CallHandler {
     this.#ended.resolve();
   }
 
-  #restMs(wasActive: boolean, startMs: number, nowMs: number): number {
-    if (wasActive) this.#activeAtMs = nowMs;
-    if (nowMs - this.#activeAtMs >= ACTIVE_FOR_MS) return IDLE_POLL_MS;
-    return Math.min(IDLE_POLL_MS, Math.max(ACTIVE_POLL_MS, Math.round((nowMs - startMs) * REST_FACTOR)));
+  /** Sees to a turn soon, which others can share. */
+  #stir(): void {
+    this.#activeAtMs = performance.now();
+    if (this.#isAsleep) this.#setTimer(REST_MIN_MS, false);
+  }
+
+  #setTimer(delayMs: number, isAsleep: boolean): void {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(this.#turn, delayMs);
+    this.#isAsleep = isAsleep;
+  }
+
+  /** Returns how long it means to sleep, or 0 if it only rests. */
+  #pause(engine: Engine, nowMs: number, restMs: number): number {
+    const quietMs = nowMs - this.#activeAtMs;
+    const owesRest = this.#restedAtMs - nowMs > REST_CREDIT_MS;
+    engine.listen(!owesRest);
+    // Each sleep is as long as the quiet before it, so whatever follows closely on some work is seen soon.
+    const sleepMs = owesRest ? 0 : Math.min(engine.maySleepMs(), Math.max(REST_MAX_MS, quietMs), SLEEP_MAX_MS);
+    this.#setTimer(sleepMs || (quietMs < ACTIVE_FOR_MS ? restMs : REST_MAX_MS), sleepMs > 0);
+    if (!owesRest && engine.hasUnread()) this.wake();
+    return Math.ceil(sleepMs);
   }
 
   readonly #turn = (): void => {
     clearTimeout(this.#timer);
     clearImmediate(this.#immediate);
     this.#immediate = undefined;
-    if (!this.#engine) return;
+    const engine = this.#engine;
+    if (!engine) return;
     try {
+      if (this.#isAsleep) this.#listener.beat(0);
+      this.#isAsleep = false;
       const startMs = performance.now();
-      const pace = this.#engine.runTurn();
+      const hadUnread = engine.hasUnread();
+      if (hadUnread) engine.listen(false);
+      const pace = engine.runTurn();
       const nowMs = performance.now();
       if (nowMs >= this.#inspectAtMs) {
         this.#inspectAtMs = nowMs + INSPECT_EVERY_MS;
-        this.#inspect();
+        this.#listener.inspect();
       }
+      const restMs = Math.min(REST_MAX_MS, Math.max(REST_MIN_MS, Math.round((nowMs - startMs) * REST_FACTOR)));
+      if (pace !== 'idle' || hadUnread) this.#activeAtMs = nowMs;
+      if (hadUnread)
+        this.#restedAtMs = Math.min(Math.max(this.#restedAtMs, nowMs), nowMs + REST_CREDIT_MS * 2) + restMs;
       if (pace === 'busy') this.wake();
-      else this.#timer = setTimeout(this.#turn, this.#restMs(pace === 'active', startMs, nowMs));
+      this.#listener.beat(pace === 'busy' ? 0 : this.#pause(engine, nowMs, restMs));
     } catch (error) {
       this.#engine = undefined;
       this.#ended.reject(error);

@@ -5,7 +5,7 @@ import { ignoreStopSignals, renewDeadline } from '../platform/child-process.js';
 import { markAsWorkersEngine } from '../platform/orphans.js';
 import { own } from './owner.js';
 
-const RENEW_EVERY_MS = 2000;
+const RENEWALS_PER_DEADLINE = 3;
 
 const launch: Launch = JSON.parse(process.argv[2]);
 /** Until it serves, an engine has nothing to finish. */
@@ -38,7 +38,7 @@ process.once('uncaughtException', fail);
 
 try {
   renewDeadline(launch.deadlineMs);
-  setInterval(renewDeadline, RENEW_EVERY_MS, launch.deadlineMs);
+  setInterval(renewDeadline, launch.deadlineMs / RENEWALS_PER_DEADLINE, launch.deadlineMs);
   await own(launch, {
     onReady: () => report('ready'),
     onServing(resign) {

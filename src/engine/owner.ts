@@ -79,10 +79,12 @@ async function runEngine(
     const heartbeat = new HeartbeatWriter(folder, control, PROTOCOL_VERSION);
     const checkFiles = watchFiles(folder, control, ownership);
     const storeId = readIdentity(folder) as string;
-    const loop = new Loop(engine, () => {
-      handOverChanges(folder, sinceMs);
-      checkFiles();
-      heartbeat.beat();
+    const loop = new Loop(engine, {
+      beat: (sleepMs) => heartbeat.beat(sleepMs),
+      inspect() {
+        handOverChanges(folder, sinceMs);
+        checkFiles();
+      },
     });
     const ended = loop.run();
     listener.onServing(() => loop.resign());

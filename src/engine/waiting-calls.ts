@@ -38,6 +38,11 @@ export class WaitingCalls {
     this.#context = context;
   }
 
+  /** Some wait for time to pass, or for something else that wakes nobody. */
+  get isAnyReady(): boolean {
+    return this.#ready.size > 0;
+  }
+
   add(call: Call, nextTicket: number): void {
     const ticket = BEHIND_PUSHES.has(call.name) ? nextTicket : 0;
     const waiting = { call, arrival: this.#arrivalCount++, ticket, parkedOn: undefined };

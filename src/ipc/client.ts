@@ -11,7 +11,8 @@ import type { EventFrame, Subscription } from './frames.js';
 import { KeepAlive } from './keep-alive.js';
 import { type BackgroundCall, PendingCalls } from './pending-calls.js';
 import { Reconnector } from './reconnector.js';
-import { isOwnerLate, TICK_MS, Watchdog } from './watchdog.js';
+import { Ticker } from './ticker.js';
+import { isOwnerLate, Watchdog } from './watchdog.js';
 
 export type { BackgroundCall };
 
@@ -31,13 +32,14 @@ export class EngineClient {
   readonly folderWatch = new FolderWatch();
   readonly watchdog: Watchdog;
   onCutOff: () => void = () => {};
+  #onReach: (canReach: boolean) => void = () => {};
   readonly #folder: string;
   readonly #onEvent: (frame: EventFrame) => void;
   readonly #election: Election;
   readonly #reconnector: Reconnector;
   readonly #calls: PendingCalls;
   readonly #keepAlive: KeepAlive;
-  readonly #ticker: NodeJS.Timeout;
+  readonly #ticker: Ticker;
   #cutOff: SpillwayError | undefined;
   #isClosed = false;
   #wasUnresponsive = false;
@@ -52,6 +54,10 @@ export class EngineClient {
       mayConnect: () => !this.#isClosed && this.checkFolder(),
       onActivity: () => this.watchdog.noteActivity(),
       onReady: () => this.#ready(),
+      onReach: (canReach) => {
+        this.#ticker.stir();
+        this.#onReach(canReach);
+      },
       onRefusal: (error) => this.#fail(error),
       onAnswer: (frame, records) => this.#calls.answer(frame, records),
       onEvent,
@@ -61,7 +67,7 @@ export class EngineClient {
       (error) => this.#report(error),
     );
     this.#keepAlive = new KeepAlive();
-    this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
+    this.#ticker = new Ticker(() => this.#tick(), inModuleContext);
   }
 
   static connect(folder: string, onEvent: (frame: EventFrame) => void): EngineClient {
@@ -80,6 +86,7 @@ export class EngineClient {
     caller?: object,
   ): Promise<Reply<Name>> {
     if (this.#isClosed) return Promise.reject(closedError());
+    this.#ticker.stir();
     return this.#cutOff ? Promise.reject(this.#cutOff) : this.#calls.call(name, request, signal, caller);
   }
 
@@ -96,9 +103,11 @@ export class EngineClient {
   /** Resolves once an engine has recovered the ring. If that engine is late, the call goes on in the background. */
   async callUnlessLate<Name extends CallName>(name: Name, request: Request<Name>): Promise<void> {
     const waiting = new AbortController();
+    let waitedMs = 0;
     const poll = setInterval(() => {
+      waitedMs += LATE_OWNER_POLL_MS;
       try {
-        if (isOwnerLate(this.#folder)) waiting.abort('late');
+        if (isOwnerLate(this.#folder, waitedMs)) waiting.abort('late');
       } catch (error) {
         waiting.abort(error);
       }
@@ -136,12 +145,19 @@ export class EngineClient {
   /** Asks for a turn now. Works from a thread that is not running its event loop. */
   wake(ownerMayBeGone: boolean): void {
     if (this.#reconnector.isReady) this.#reconnector.sendIfIdle('wake');
+    this.#ticker.stir();
     if (!ownerMayBeGone) return;
     inModuleContext(() => {
       if (!this.checkFolder()) return;
       this.watchdog.checkHeartbeat();
       this.#election.ensureOwner();
     });
+  }
+
+  /** `listener` hears, now and at each change, whether `wake` would reach the engine. */
+  watchReach(listener: (canReach: boolean) => void): void {
+    this.#onReach = listener;
+    listener(this.#reconnector.canReach);
   }
 
   subscribe(subscription: Subscription): void {
@@ -164,7 +180,7 @@ export class EngineClient {
   /** Stops this thread's engine, so that another thread takes over or the folder is left at rest. */
   close(): Promise<void> {
     this.#isClosed = true;
-    clearInterval(this.#ticker);
+    this.#ticker.close();
     this.#keepAlive.close();
     this.#reconnector.close();
     this.#calls.close(closedError());
@@ -198,8 +214,10 @@ export class EngineClient {
     if (!this.checkFolder()) return;
     const hasReaders = this.#keepAlive.count > 0;
     const expectsAnswer = hasReaders || this.#calls.isAwaited;
-    if (expectsAnswer) this.#reconnector.sendIfIdle('ping');
     this.watchdog.tick(expectsAnswer);
+    if (this.watchdog.isPingDue) this.#reconnector.sendIfIdle('ping');
+    this.#reconnector.checkReach();
+    if (this.#calls.isAwaited || this.watchdog.isInDoubt || !this.#reconnector.canReach) this.#ticker.stir();
     const { unresponsiveMs } = this.watchdog;
     const isFirst = !this.#wasUnresponsive;
     this.#wasUnresponsive = unresponsiveMs > 0;

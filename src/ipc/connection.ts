@@ -41,13 +41,18 @@ export class Connection {
     this.send({ id: HELLO_ID, name: 'hello', request: { ...ownRank(), protocol: PROTOCOL_VERSION, isReturning } });
   }
 
+  /** Nothing waits to be written, so the next frame goes out at once, even if the event loop then stands still. */
+  get isIdle(): boolean {
+    return this.#socket.writableLength === 0;
+  }
+
   send(frame: ClientFrame): void {
     if (this.#socket.writable) sendFrame(this.#socket, frame);
   }
 
   /** For a frame that would only pile up behind those that the engine has not read. */
   sendIfIdle(frame: 'wake' | 'ping'): void {
-    if (this.#socket.writableLength === 0) this.send(frame);
+    if (this.isIdle) this.send(frame);
   }
 
   close(): void {

@@ -26,6 +26,8 @@ export interface ReconnectorListener extends Omit<ConnectionListener, 'onWelcome
   mayConnect(): boolean;
   /** From now on `send` reaches an engine, which knows nothing of what was sent before. */
   onReady(): void;
+  /** Whether a frame would reach that engine at once. */
+  onReach(canReach: boolean): void;
 }
 
 export class Reconnector {
@@ -40,6 +42,7 @@ export class Reconnector {
   #storeId: string | undefined;
   #isReady = false;
   #wasReady = false;
+  #canReach = false;
 
   constructor(folder: string, election: Election, listener: ReconnectorListener) {
     this.#folder = folder;
@@ -59,10 +62,23 @@ export class Reconnector {
 
   send(frame: ClientFrame): void {
     if (this.#isReady) this.#connection?.send(frame);
+    this.checkReach();
   }
 
   sendIfIdle(frame: 'wake' | 'ping'): void {
     this.#connection?.sendIfIdle(frame);
+    this.checkReach();
+  }
+
+  get canReach(): boolean {
+    return this.#canReach;
+  }
+
+  checkReach(): void {
+    const canReach = this.#isReady && this.#connection?.isIdle === true;
+    if (canReach === this.#canReach) return;
+    this.#canReach = canReach;
+    this.#listener.onReach(canReach);
   }
 
   /** Also without a welcome, for an owner that is known to speak our protocol. What is sent waits in its socket. */
@@ -71,6 +87,7 @@ export class Reconnector {
     if (this.#isReady || !this.#connection) return;
     this.#isReady = true;
     this.#listener.onReady();
+    this.checkReach();
   }
 
   disconnect(): void {
@@ -97,6 +114,7 @@ export class Reconnector {
   #closed(): void {
     this.#connection = undefined;
     this.#isReady = false;
+    this.checkReach();
     this.#clearTimers();
     if (!this.#listener.mayConnect()) return;
     this.#election.ensureOwner();
@@ -133,6 +151,7 @@ export class Reconnector {
 
   #refused(error: PlainError): void {
     this.#isReady = false;
+    this.checkReach();
     this.#after(REFUSED_RETRY_MS, () => this.disconnect());
     this.#listener.onRefusal(error);
   }

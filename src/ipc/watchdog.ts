@@ -11,22 +11,26 @@ import type { Launcher } from '../ownership/launcher.js';
 import { Control } from '../ring/control.js';
 import { describeOwner } from './errors.js';
 import { PROTOCOL_VERSION } from './handshake.js';
+import { TICK_MS } from './ticker.js';
 
-export const TICK_MS = 500;
+/** The most that one look adds to a stall, however long this thread has been away. */
+const STEP_MAX_MS = 1000;
 /** Longer than a takeover takes, also on a busy machine. */
 const FROZEN_MS = 5000;
 const SILENT_MAX_MS = 30_000;
-/** After this long without a turn, `open` stops waiting. */
+const PING_AFTER_MS = 5000;
+/** Once a turn is this late, `open` stops waiting. */
 const LATE_MS = 1000;
 const DESCRIPTION_LIFE_MS = 1000;
 
-/** Whether an engine of our protocol has recovered the ring, but is late with its next turn. */
-export function isOwnerLate(folder: string): boolean {
+/** Whether an engine of our protocol has recovered the ring, but is late with its next turn. It was called `waitedMs` ago. */
+export function isOwnerLate(folder: string, waitedMs: number): boolean {
   if (!isServed(folder)) return false;
   const control = new Control(folder);
   try {
     const heartbeat = new HeartbeatReader(control);
-    return heartbeat.protocol === PROTOCOL_VERSION && heartbeat.ageMs() >= LATE_MS;
+    const lateMs = Math.max(heartbeat.lateMs(), Math.min(heartbeat.ageMs(), waitedMs));
+    return heartbeat.protocol === PROTOCOL_VERSION && lateMs >= LATE_MS;
   } finally {
     control.close();
   }
@@ -56,6 +60,14 @@ export class Watchdog {
     return this.#silentMs > SILENT_MAX_MS ? this.#silentMs : 0;
   }
 
+  get isInDoubt(): boolean {
+    return (this.#heartbeat?.lateMs() ?? 0) > TICK_MS;
+  }
+
+  get isPingDue(): boolean {
+    return this.#silentMs >= PING_AFTER_MS;
+  }
+
   watch(control: Control): void {
     this.#heartbeat = new HeartbeatReader(control);
     this.#checkedAtMs = performance.now();
@@ -77,18 +89,18 @@ export class Watchdog {
     const nowMs = performance.now();
     const elapsedMs = nowMs - this.#checkedAtMs;
     this.#checkedAtMs = nowMs;
-    const ageMs = this.#heartbeat.ageMs();
-    const isStalled = ageMs >= elapsedMs && isServed(this.#folder);
-    if (!isStalled) this.#launcher.resumeIfUnserved(ageMs);
-    this.#stalledMs = isStalled ? this.#stalledMs + Math.min(elapsedMs, 2 * TICK_MS) : 0;
+    const lateMs = this.#heartbeat.lateMs();
+    const isStalled = lateMs >= elapsedMs && isServed(this.#folder);
+    if (!isStalled) this.#launcher.resumeIfUnserved(lateMs);
+    this.#stalledMs = isStalled ? this.#stalledMs + Math.min(elapsedMs, STEP_MAX_MS) : 0;
     this.#launcher.endIfStalled(this.#heartbeat.pid, this.#stalledMs);
   }
 
   /** Why accepted pushes are not being stored, if they are not. */
   describeStall(): string | undefined {
-    const ageMs = this.#heartbeat?.ageMs() ?? 0;
-    if (ageMs < FROZEN_MS) return undefined;
-    const since = `Nothing has been stored in ${this.#folder} for ${Math.round(ageMs / 1000)} s`;
+    const lateMs = this.#heartbeat?.lateMs() ?? 0;
+    if (lateMs < FROZEN_MS) return undefined;
+    const since = `Nothing has been stored in ${this.#folder} for ${Math.round(lateMs / 1000)} s`;
     return `${since}: its engine${this.describeOwner()} has stalled or cannot start. Accepted messages are kept.`;
   }
 

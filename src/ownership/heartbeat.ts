@@ -1,7 +1,7 @@
 /**
  * How a thread tells, without asking, that an engine is at work. These words are in the ring file:
  *
- *   1024  beat: i32, the system's steady clock in ms | pid: i32 | protocol: i32
+ *   1024  beat: i32, the system's steady clock in ms | pid: i32 | protocol: i32 | the sleep that follows, in ms: i32
  *
  * They outlive their engine, a reboot and a copy of the folder. So from its first turn on, an engine also holds the
  * ring file's lock: while that is held, the words are a living engine's, and it has recovered the ring.
@@ -13,10 +13,10 @@ import type { OpenFile } from '../platform/open-file.js';
 import { type Control, controlPath } from '../ring/control.js';
 
 const OFFSET = 1024;
-const [BEAT, PID, PROTOCOL] = [0, 1, 2];
+const [BEAT, PID, PROTOCOL, SLEEP] = [0, 1, 2, 3];
 
 function wordsOf(control: Control): Int32Array {
-  return new Int32Array(control.spare.words.buffer, OFFSET, 3);
+  return new Int32Array(control.spare.words.buffer, OFFSET, 4);
 }
 
 function steadyMs(): number {
@@ -45,9 +45,10 @@ export class HeartbeatWriter {
     this.#words[PROTOCOL] = protocol;
   }
 
-  /** After a turn. */
-  beat(): void {
+  /** Not before the first turn has ended. The next is due in `sleepMs`. */
+  beat(sleepMs: number): void {
     Atomics.store(this.#words, BEAT, steadyMs() | 0);
+    Atomics.store(this.#words, SLEEP, sleepMs);
     // `isServed` holds the lock for a moment, so this may take several beats.
     this.#lock ??= tryHold(this.#path, 'read');
   }
@@ -73,6 +74,13 @@ export class HeartbeatReader {
 
   get protocol(): number {
     return Atomics.load(this.#words, PROTOCOL);
+  }
+
+  /** How long the engine's next turn is overdue. */
+  lateMs(): number {
+    // In the other order than they are written, or a sleep that has ended could look like a stall.
+    const sleepMs = Atomics.load(this.#words, SLEEP);
+    return Math.max(0, this.ageMs() - sleepMs);
   }
 
   /** The time since an engine last finished a turn. */

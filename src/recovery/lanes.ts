@@ -1,6 +1,7 @@
 /** Reading a lane that nobody holds, which may have been through a power cut or worse. */
 import { existsSync } from 'node:fs';
 import { readWholeFile } from '../platform/open-file.js';
+import { restoreFlushed } from '../ring/journal.js';
 import { CURSORS_BYTES, Lane } from '../ring/lane.js';
 import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
 import { impliedCapacity, laneIndexes, lanePath, lanesPath, statedCapacity, statedMark } from '../ring/lane-file.js';
@@ -21,8 +22,10 @@ export interface KnownLane {
 /** The lanes that have a file, or should have one. */
 export function knownLanes(folder: string, row: StoreRow): KnownLane[] {
   const stored = storedMarks(row);
-  const present = existsSync(lanesPath(folder)) ? laneIndexes(folder) : [];
-  return Array.from(new Set([...present, ...stored.keys()]), (index) => {
+  const hasLanes = existsSync(lanesPath(folder));
+  const present = hasLanes ? laneIndexes(folder) : [];
+  const journaled = hasLanes ? laneIndexes(folder, 'journal') : [];
+  return Array.from(new Set([...present, ...journaled, ...stored.keys()]), (index) => {
     const [ours, its] = [stored.get(index), statedMark(folder, index)];
     // The lane's own mark is ahead only if the data file went back in time, and what lay between is overwritten.
     const mark = its && its.position > (ours?.position ?? 0) ? its : (ours ?? { position: 0, ticket: -1 });
@@ -48,16 +51,20 @@ export function copyOfLane({ path }: KnownLane, capacityBytes: number): Lane {
 }
 
 /**
- * Follows the records after `from` up to the first gap, and returns the end of the last whole group, with what is
- * wrong if the lane's tail stands elsewhere. `visit` sees each record, including those of a group that is cut short.
+ * Puts back what was flushed, follows the records after the mark up to the first gap, and returns the end of the last
+ * whole group, with what is wrong if the lane's tail stands elsewhere. `visit` sees each record, including those of a
+ * group that is cut short.
  */
 export function walkLane(
-  { path, mark: from }: KnownLane,
+  folder: string,
+  { index, path, mark: from }: KnownLane,
   lane: Lane,
   salt: number,
   visit?: (cursor: LaneCursor) => void,
 ): { end: LaneMark; problem: string | undefined } {
-  const cursor = new LaneCursor(lane, from, from.position + lane.capacityBytes, salt);
+  const limit = from.position + lane.capacityBytes;
+  restoreFlushed(folder, index, lane, from, limit, salt);
+  const cursor = new LaneCursor(lane, from, limit, salt);
   let end = from;
   // A group's tickets are consecutive, so the start of one that an earlier cut left behind cannot join a later record.
   for (let inGroup = false; cursor.peek() && (!inGroup || cursor.ticket === cursor.lastTicket + 1); ) {
@@ -68,7 +75,7 @@ export function walkLane(
   }
   const tail = lane.tail(from.position);
   if (tail >= from.position && tail <= end.position) return { end, problem: undefined };
-  const isBelievable = tail > end.position && tail <= from.position + lane.capacityBytes;
+  const isBelievable = tail > end.position && tail <= limit;
   const loss = isBelievable
     ? `up to ${tail - end.position} bytes of later pushes are lost`
     : 'later pushes may be lost';

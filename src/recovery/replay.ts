@@ -12,6 +12,7 @@ import { currentBoot } from '../platform/boot.js';
 import { tryHold } from '../platform/lock.js';
 import { Control, controlPath, hasControl } from '../ring/control.js';
 import { Intake } from '../ring/intake.js';
+import { journaledCapacity } from '../ring/journal.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
 import { LANE_MIN_BYTES, LaneFile, lanesPath, statedCapacity } from '../ring/lane-file.js';
 import { RECORD_HEADER_BYTES } from '../ring/record.js';
@@ -79,11 +80,11 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
       const kept = ruin && known.exists ? ` ${keepFile(folder, known.path, known.mark.position)}` : '';
       if (ruin) report({ code: 'ERR_DAMAGED', message: ruin + kept });
       ftruncateSync(lock.fd);
-      if (!ruin) return undefined;
-      capacityBytes = LANE_MIN_BYTES;
+      capacityBytes = journaledCapacity(folder, known.index) ?? (ruin ? LANE_MIN_BYTES : undefined);
+      if (capacityBytes === undefined) return undefined;
     }
     const file = new LaneFile(folder, known.index, capacityBytes);
-    const { end, problem } = walkLane(known, file.lane, salt);
+    const { end, problem } = walkLane(folder, known, file.lane, salt);
     if (problem && !isRuined)
       report({ code: 'ERR_UNFLUSHED_LOST', message: `${problem} ${keepFile(folder, file.path)}` });
     file.lane.setTail(end.position);

@@ -36,7 +36,7 @@ export function verifyRing(
       continue;
     }
     const lane = copyOfLane(known, capacityBytes);
-    const { problem } = walkLane(known, lane, salt, ({ offset, ticket }) => {
+    const { problem } = walkLane(folder, known, lane, salt, ({ offset, ticket }) => {
       if (!hasFlag(lane.frames, offset, POINTER)) {
         if (kindAt(lane.frames, offset) !== Kind.declaration) messageCount++;
         return;

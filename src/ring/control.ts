@@ -3,7 +3,7 @@
  *
  *   0     mapped-file header | salt: i32
  *   128   next ticket: i64                       every push adds to it, so it has a cache line to itself
- *   256   admission: i32 | stamp: i32 | names revision: i32     every push reads the stamp, and it rarely changes
+ *   256   admission: i32 | stamp: i32 | names revision: i32 | the bell     every push reads these, and they rarely change
  *   384   revision: i32 | lanes made: i32
  *   2048  the summary of the limits
  *   4096  the lanes' loads
@@ -11,6 +11,7 @@
  */
 import { join } from 'node:path';
 import { Region } from '../base/region.js';
+import { Bell } from './bell.js';
 import { LaneLoads } from './lane-loads.js';
 import {
   type Fullest,
@@ -28,6 +29,7 @@ const TICKET_OFFSET = 128;
 const ADMISSION_INDEX = 256 / 4;
 const STAMP_INDEX = ADMISSION_INDEX + 1;
 const NAMES_INDEX = ADMISSION_INDEX + 2;
+const BELL_OFFSET = (ADMISSION_INDEX + 3) * 4;
 const REVISION_INDEX = 384 / 4;
 const LANES_MADE_INDEX = REVISION_INDEX + 1;
 const SUMMARY_OFFSET = 2048;
@@ -75,6 +77,7 @@ export function reserveControl(folder: string): void {
 }
 
 export class Control {
+  readonly bell: Bell;
   readonly spare: Region;
   readonly limits: LimitTable;
   readonly loads: LaneLoads;
@@ -89,6 +92,7 @@ export class Control {
     const { buffer } = this.#file;
     this.#words = new Region(buffer, 0, PAGE_BYTES).words;
     this.#ticket = new BigInt64Array(buffer, TICKET_OFFSET, 1);
+    this.bell = new Bell(buffer, BELL_OFFSET);
     this.spare = new Region(buffer, PAGE_BYTES, SPARE_BYTES);
     const slots = new Region(buffer, PAGE_BYTES + SPARE_BYTES, SLOTS_BYTES);
     this.limits = new LimitTable(new Region(buffer, SUMMARY_OFFSET, SUMMARY_BYTES), slots);

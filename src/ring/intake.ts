@@ -9,6 +9,7 @@
 import type { Region } from '../base/region.js';
 import { isHeld } from '../platform/lock.js';
 import type { Control } from './control.js';
+import { restoreFlushed } from './journal.js';
 import { LaneCursor, type LaneMark } from './lane-cursor.js';
 import { LaneFile, laneIndexes, laneOfHolder, statedCapacity } from './lane-file.js';
 import { hasFlag, MORE, POINTER, RECORD_HEADER_BYTES, sizeAt } from './record.js';
@@ -40,7 +41,8 @@ export interface IntakeResult {
   readonly sideFiles: readonly SideFileName[];
 }
 
-type Source = { readonly file: LaneFile; mark: LaneMark };
+/** `goneHolder`: a tenancy that is known to have ended. */
+type Source = { readonly file: LaneFile; mark: LaneMark; goneHolder?: number };
 type Reading = Readonly<{ file: LaneFile; cursor: LaneCursor }>;
 
 export class Intake {
@@ -72,6 +74,17 @@ export class Intake {
   isAlive(holder: number): boolean {
     this.#findNewLanes();
     return this.#source(laneOfHolder(holder))?.file.isHeldBy(holder) ?? false;
+  }
+
+  /** Whether every thread that holds a lane can wake this engine. */
+  canAllRing(): boolean {
+    const { engineNumber } = this.#control.bell;
+    return this.#sources.every((source) => {
+      const { reach, holder } = source.file;
+      if (reach === engineNumber || holder === source.goneHolder) return true;
+      if (!source.file.isHeldBy(holder)) source.goneHolder = holder;
+      return holder === source.goneHolder;
+    });
   }
 
   /** Reads from the last released marks. Stops at the first whole group past `budgetBytes`. */
@@ -156,13 +169,18 @@ export class Intake {
   }
 
   #peek({ file, cursor }: Reading, counter: number, sink: RecordSink): boolean {
-    if (cursor.peek()) return cursor.ticket < counter;
+    if (cursor.peek() || (cursor.isTorn && this.#mend(file, cursor))) return cursor.ticket < counter;
     if (cursor.isTorn) {
       sink.damaged(file.path, cursor.position);
       cursor.skipToEnd();
       file.markLost(cursor.position);
     }
     return false;
+  }
+
+  #mend({ index, lane }: LaneFile, cursor: LaneCursor): boolean {
+    restoreFlushed(this.#folder, index, lane, cursor.mark, lane.tail(cursor.position), this.#control.salt);
+    return cursor.peek();
   }
 
   #readAside({ file, cursor }: Reading, sink: RecordSink, sideFiles: SideFileName[]): number {

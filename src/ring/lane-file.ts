@@ -2,11 +2,12 @@
  * A lane in a file of its own. It belongs to whoever holds the file's lock; life is never judged by pid or timeout.
  * Lane files are reused and never shrink.
  *
- *   file | mapped-file header | capacity: i32 | holder: i32 | mark | lost: i64 | padding | lane, frames from 65536 |
+ *   file | mapped-file header | capacity: i32 | holder: i32 | mark | lost: i64 | reach: i32 | lane, frames from 65536 |
  *   mark | checksum: i32 | padding: i32 | position: f64 | ticket: f64 |
  *
  * The mark repeats the one in the data file, so that losing that file does not bring earlier laps back.
  * `lost` is the position after the last records that an owner could not read, which is how their writer learns of it.
+ * `reach` is the number of the engine that the holder can wake, or 0.
  */
 import { randomInt } from 'node:crypto';
 import { fstatSync, ftruncateSync, readdirSync, statSync } from 'node:fs';
@@ -28,6 +29,7 @@ const HOLDER_INDEX = FIRST_FREE_INDEX + 1;
 const MARK_CHECKSUM_INDEX = FIRST_FREE_INDEX + 2;
 const MARK_INDEX = FIRST_FREE_INDEX + 4;
 const LOST_INDEX = FIRST_FREE_INDEX + 8;
+const REACH_INDEX = FIRST_FREE_INDEX + 10;
 
 export function lanesPath(folder: string): string {
   return join(folder, 'lanes');
@@ -37,8 +39,10 @@ export function lanePath(folder: string, index: number): string {
   return join(lanesPath(folder), `${index}.lane`);
 }
 
-export function laneIndexes(folder: string): number[] {
-  const indexes = readdirSync(lanesPath(folder)).map((name) => Number(/^(\d+)\.lane$/.exec(name)?.[1]));
+/** Those that have a file of that kind. */
+export function laneIndexes(folder: string, kind: 'lane' | 'journal' = 'lane'): number[] {
+  const pattern = new RegExp(`^(\\d+)\\.${kind}$`);
+  const indexes = readdirSync(lanesPath(folder)).map((name) => Number(pattern.exec(name)?.[1]));
   return indexes.filter((index) => index < LANES_MAX).sort((left, right) => left - right);
 }
 
@@ -46,7 +50,7 @@ export function laneOfHolder(holder: number): number {
   return holder % LANES_MAX;
 }
 
-function isCapacity(bytes: number): boolean {
+export function isCapacity(bytes: number): boolean {
   return bytes >= LANE_MIN_BYTES && bytes <= LANE_MAX_BYTES && bytes % PAGE_BYTES === 0;
 }
 
@@ -139,6 +143,15 @@ export class LaneFile {
     return this.holder === holder && isHeld(this.path);
   }
 
+  get reach(): number {
+    return Atomics.load(this.#file.header, REACH_INDEX);
+  }
+
+  /** Only with the lock. */
+  set reach(engineNumber: number) {
+    Atomics.store(this.#file.header, REACH_INDEX, engineNumber);
+  }
+
   /** Owner only. Frees everything before `mark`. */
   release(mark: LaneMark): void {
     const { header } = this.#file;
@@ -170,6 +183,7 @@ export class LaneFile {
   #hold(lock: OpenFile): void {
     this.#lock = lock;
     this.markLost(0);
+    this.reach = 0;
     Atomics.store(this.#file.header, HOLDER_INDEX, randomInt(1, 2 ** 31 / LANES_MAX) * LANES_MAX + this.index);
     this.writeHeader();
     this.#file.prefault();

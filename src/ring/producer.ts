@@ -8,8 +8,10 @@ import { getRandomValues } from 'node:crypto';
 import { performance } from '../base/clock.js';
 import { aligned, Region } from '../base/region.js';
 import { isOutOfSpace } from '../platform/errno.js';
+import { Bell } from './bell.js';
 import { Admission, Control, CREDIT_BYTES } from './control.js';
 import { formatId, idSuffix } from './id.js';
+import { Journal } from './journal.js';
 import { FILLER, LaneWriter } from './lane.js';
 import { LaneFile } from './lane-file.js';
 import { hasFlag, MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, sizeAt, writeRecordHeader } from './record.js';
@@ -42,7 +44,9 @@ export class Producer {
   readonly #salt: number;
   readonly #nonce: Nonce;
   readonly #idSuffix: string;
+  readonly #bell: Bell;
   readonly #nudge: (stalled: boolean) => void;
+  #seenBell = 0;
   #sideFiles: { position: number; sizeBytes: number }[] = [];
   #creditBytes = 0;
   #nudgedAtHead = -1;
@@ -71,6 +75,7 @@ export class Producer {
     const [high, low] = getRandomValues(new Int32Array(2));
     this.#nonce = [high, low];
     this.#idSuffix = idSuffix(this.#nonce);
+    this.#bell = this.control.bell;
     this.#nudge = nudge;
   }
 
@@ -86,6 +91,7 @@ export class Producer {
     writeRecordHeader(this.frames, offset, length, ticket, this.#nonce, this.#salt);
     this.#creditBytes -= sizeBytes;
     this.#writer.publish(sizeBytes);
+    if (this.#bell.value !== this.#seenBell) this.#ring();
     return formatId(ticket, this.#idSuffix);
   }
 
@@ -104,6 +110,7 @@ export class Producer {
     else if (!this.#writeAside(group, sizeBytes, ticket)) return 'disk-full';
     const writtenBytes = inLane ? sizeBytes : POINTER_BYTES;
     writer.publish(writtenBytes);
+    if (this.#bell.value !== this.#seenBell) this.#ring();
 
     this.#creditBytes = Math.min(claimedBytes - writtenBytes, CREDIT_BYTES);
     if (this.unreadBytes(this.head()) > writer.lane.capacityBytes / 8) this.#nudgeEngine();
@@ -174,8 +181,18 @@ export class Producer {
     this.control.announceLane();
   }
 
+  /** Tells the engine whether a nudge would reach it now. */
+  setCanNudge(canNudge: boolean): void {
+    this.#file.reach = canNudge ? this.#bell.engineNumber : 0;
+  }
+
   isStalled(): boolean {
     return this.#stalledAtHead === this.#writer.lane.head();
+  }
+
+  /** For a copy of what the engine has yet to store. */
+  newJournal(): Journal {
+    return new Journal(this.#folder, this.#file.index, this.#file.lane, this.#salt);
   }
 
   get lanePath(): string {
@@ -218,6 +235,11 @@ export class Producer {
       }
       Atomics.wait(sleeper, 0, 0, WAIT_STEP_MS);
     }
+  }
+
+  #ring(): void {
+    this.#seenBell = this.#bell.value;
+    if (Bell.isListenedTo(this.#seenBell)) this.#nudge(false);
   }
 
   #nudgeEngine(): void {

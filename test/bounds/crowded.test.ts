@@ -11,8 +11,8 @@ const TOMORROW = { delayMs: 86_400_000 };
 
 async function fill(store, name, count, options) {
   const queue = store.queue(name);
-  for (let index = 0; index < count && queue.tryPush(KB, options); index++) if (index % 500 === 0) await store.flush();
-  await store.flush();
+  for (let index = 0; index < count && queue.tryPush(KB, options); index++) if (index % 500 === 0) await store.stats();
+  await store.stats();
 }
 
 function consumeOrders(store) {
@@ -101,7 +101,7 @@ test('large groups into queues that drop do not add up past the cap', async () =
   await fill(store, 'reminders', 11_000, TOMORROW);
   for (const index of range(16)) {
     store.queue(`import-${index >> 1}`).pushMany(new Array(7600).fill(KB));
-    await store.flush();
+    await store.stats();
   }
   await expect.poll(async () => (await store.stats()).usageRatio).toBeLessThan(1.25);
 });
@@ -110,7 +110,7 @@ test('queues that are only given limits cannot fill the store', async () => {
   const { store, events } = await openStore({ maxBytes: 2 * MiB });
   for (const index of range(20_000)) {
     store.queue(`tenant-${index}`, { maxBytes: MiB });
-    if (index % 1000 === 0) await store.flush();
+    if (index % 1000 === 0) await store.stats();
   }
   await expectOrdersToRun(store, consumeOrders(store));
   expect(events.error[0]).toMatchObject({ code: 'ERR_STORE_FULL', message: expect.stringContaining('given limits') });
@@ -121,7 +121,7 @@ test("a job that has to run alone does not hold up another queue's", async () =>
   const { store, path } = await openStore();
   store.queue('video').push(1);
   store.queue('orders').pushMany(range(100));
-  await store.flush();
+  await store.stats();
   const crash = `import { open } from 'spillway';
     const store = await open(JSON.parse(process.env.INPUT));
     let count = 0;

@@ -14,9 +14,9 @@ async function flood(store, queue, maxCount, value = line) {
   let count = 0;
   for (let refusals = 0; count < maxCount && refusals < 2; ) {
     if (queue.tryPush(value)) count++;
-    else await store.flush().then(() => refusals++);
+    else await store.stats().then(() => refusals++);
   }
-  await store.flush();
+  await store.stats();
   return count;
 }
 
@@ -101,7 +101,7 @@ test('the error at the cap names the queue and the state that fill the store', a
     for (;;) queue.push(line, options);
   };
   expect(fill(reminders, { delayMs: 60_000 })).toThrow(full(/"reminders", mostly with delayed messages/));
-  await store.flush();
+  await store.stats();
   expect(fill(store.queue('other'))).toThrow(full(/"reminders", mostly with delayed messages/));
   expect(store.health().reason).toMatch(/"reminders", mostly with delayed/);
 });
@@ -151,7 +151,7 @@ test('one survivor in a hundred does not keep its block', async () => {
   const queue = store.queue('q');
   for (let n = 0; n < 500_000; ) {
     if (queue.tryPush(n, n % 100 === 0 ? undefined : { ttlMs: 1, name: 'x'.repeat(100) })) n++;
-    else await store.flush();
+    else await store.stats();
   }
   await expect.poll(() => queue.stats()).toMatchObject({ waiting: 5000 });
   expect(statSync(join(path, 'data.mdb')).size).toBeLessThan(20 * MiB);
@@ -164,7 +164,7 @@ test('scattered delays take no more room than one, and are listed and promoted i
   const queue = store.queue('q');
   for (const n of range(100_000)) {
     queue.push(n, { delayMs: 86_400_000 + ((n * 7919) % 100_003) * 25_000 });
-    if (n % 100 === 0) await store.flush();
+    if (n % 100 === 0) await store.stats();
   }
   expect(statSync(join(path, 'data.mdb')).size).toBeLessThan(2 * (await queue.stats()).usedBytes + 4 * MiB);
   const listed = await queue.peek({ limit: Infinity });

@@ -7,7 +7,7 @@ import { abandoned, parseLines, spillway, spillwayJson } from './support.js';
 test('a store that is in use can be verified, but not salvaged', async () => {
   const { store, path } = await openStore();
   store.queue('q').pushMany([1, 2, 3]);
-  await store.flush();
+  await store.stats();
   expect(await spillwayJson(['verify', path])).toMatchObject({ code: 0, ok: true, live: true, messageCount: 3 });
   expect(await spillwayJson(['salvage', path])).toMatchObject({ code: 1, error: { code: 'ERR_IN_USE' } });
 });

@@ -23,7 +23,7 @@ test.each([
     for (const _ of range(count)) queue.push(sized(1024));
     expect(() => queue.push(sized(1024))).toThrow(full);
     expect(queue.tryPush(sized(1024))).toBeUndefined();
-    await store.flush();
+    await store.stats();
     expect(store.health()).toEqual({ accepting: false, reason: expect.stringContaining('maxBytes') });
     expect(await store.stats()).toMatchObject({ usedBytes: count * 1024, maxBytes });
     const consumer = queue.consume(() => {});
@@ -151,7 +151,7 @@ test('a full lane blocks push for maxWaitMs once, then fails at once until there
   expect(performance.now() - startMs).toBeGreaterThanOrEqual(300);
   expect(store.health()).toEqual({ accepting: false, reason: expect.stringContaining('lane') });
   frozen.thaw();
-  await store.flush();
+  await store.stats();
   queue.push(sized(128));
   expect(store.health().accepting).toBe(true);
   expect((await statsOf(store, 'q')).waiting).toBe(accepted + 1);

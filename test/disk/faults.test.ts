@@ -52,6 +52,7 @@ const PATIENT_PUSHER = `
   for (let number = 0; number < 40; number++) {
     while (!queue.tryPush(number)) await sleep(10);
     while (await store.flush().catch(() => true)) await sleep(10);
+    await store.stats(); // A commit for each.
   }
   const numbers = (await queue.peek({ limit: 100 })).map(({ data }) => data);
   await store.close();
@@ -103,7 +104,7 @@ test('an engine whose sync never returns fails calls and health, and does not ho
     import { open } from 'spillway';
     const store = await open(JSON.parse(process.env.INPUT));
     let failure;
-    while (!failure) failure = await (store.queue('q').push(1) && store.flush()).catch((error) => error);
+    while (!failure) failure = await (store.queue('q').push(1) && store.stats()).then(() => {}, (error) => error);
     console.log(failure.code, store.health().accepting);
     process.on('exit', () => console.log('exiting'));
     process.exit();`;

@@ -89,7 +89,7 @@ test('a dead letter that has no room yet does not stop other queues from making 
   const large = store.queue('large', { codec: 'raw' });
   large.push(text(0, 8 * MiB));
   for (const number of range(2000)) store.queue('q', { codec: 'raw' }).push(text(number, 10_000));
-  await store.flush();
+  await store.stats();
   fillDisk(join(disk, 'log'));
 
   large.consume(() => Promise.reject(new Error('no')), { attempts: 1 });

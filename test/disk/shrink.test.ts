@@ -14,7 +14,7 @@ test.each(['while it stays open', 'when it is closed'])('a drained store gives i
   const { store, path, events } = await openStore({ maxWaitMs: 30_000 });
   store.queue('kept', { codec: 'raw' }).push(text(7));
   for (const number of range(4000)) store.queue('q', { codec: 'raw' }).push(text(number, 10_000));
-  await store.flush();
+  await store.stats();
   expect(dataBytes(path)).toBeGreaterThan(38 * MiB);
   expect(await drain(store)).toEqual(range(4000));
   if (when === 'when it is closed') await store.close();

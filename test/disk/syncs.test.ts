@@ -10,23 +10,26 @@ import { injecting } from './support.js';
 import { TRACE_OPTIONS, TRACED_CALLS, TracedDisk, writeFiles } from './traced-disk.js';
 
 const STORE = 'made/by/open';
-const NEVER_SYNCED = /^(ring|data\.seal|ballast|lanes|side|\d+\.lane|.*lock)$/;
+const NEVER_SYNCED = /^(ring|data\.seal|ballast|side|\d+\.lane|.*lock)$/;
 const matters = (path) => !NEVER_SYNCED.test(basename(path));
 
 const PUSHER = `
-  import { cpSync, statSync, writeSync } from 'node:fs';
+  import { cpSync, readFileSync, statSync, writeSync } from 'node:fs';
   import { setTimeout as sleep } from 'node:timers/promises';
   import { open } from 'spillway';
-  const { path, copyOf, awaitsCompaction } = JSON.parse(process.env.INPUT);
+  const { path, copyOf, awaitsCompaction, stopsEngine } = JSON.parse(process.env.INPUT);
   if (copyOf) cpSync(copyOf, path, { recursive: true });
   const store = await open({ path, laneBytes: 65536 });
   store.on('error', ({ message }) => message.includes('is kept as') && writeSync(1, 'kept'));
   writeSync(1, 'opened');
   while (awaitsCompaction && statSync(path + '/data.mdb').size > 2 ** 24) await sleep(50);
+  const engine = stopsEngine && parseInt(readFileSync('/proc/self/task/' + process.pid + '/children', 'utf8'));
+  if (engine) process.kill(engine, 'SIGSTOP');
   for (const number of [100, 101]) {
     store.queue('q', { codec: 'raw' }).push('<message ' + number + '>');
     await (number === 100 ? store.flush() : store.close());
     writeSync(1, String(number));
+    if (engine && number === 100) process.kill(engine, 'SIGCONT');
   }
 `;
 
@@ -84,6 +87,12 @@ test('a cut while a store and its folders are made, or at any commit, loses noth
     await expectNoLoss(cut, []);
     const identity = cut.files.get(join(STORE, 'spillway.json'));
     if (identity || cut.said.includes('opened')) expect(String(identity)).toMatch(/"id":"\w+"/);
+  }
+});
+
+test('nor does a cut after a flush that the engine has not seen, and of whose lane nothing is left', async (context) => {
+  for (const cut of await cutsOf(context, realpathSync(tempFolder()), { stopsEngine: true })) {
+    await expectNoLoss(cut, []);
   }
 });
 

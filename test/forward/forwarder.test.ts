@@ -100,7 +100,7 @@ test('batches are split by size, and a message larger than a batch goes alone', 
   const { store } = await openStore();
   const queue = store.queue('q');
   for (const size of [400_000, 400_000, 400_000, 3_000_000, 10]) queue.push(Buffer.alloc(size));
-  await store.flush();
+  await store.stats();
   const destination = sink();
   queue.forward(destination);
   await queue.onEmpty();
@@ -154,7 +154,7 @@ test.each([
   ['the next batch', 1],
 ])('a once-only refusal is stored before %s goes, or a crash would pass it off as applied', async (_, batchSize) => {
   const { store, queue, ids, events } = await backlog(2);
-  await store.flush();
+  await store.stats();
   const deadAtSend = [];
   const refuseFirst = async (_, __, call) => {
     deadAtSend.push(events.dead.length);
@@ -199,7 +199,7 @@ test('priority sets the order of sending, and delays are held unless the broker 
     queue.push('delayed', { delayMs: name === 'held' ? 1000 : 60_000 });
     queue.push('low', { priority: 1 });
     queue.push('urgent', { priority: -1 });
-    await store.flush();
+    await store.stats();
     const note = (messages) => lateness[name].push(...messages.map(({ dueAt }) => Date.now() >= dueAt));
     const destination = sink(note, { sendEarly: name === 'early' });
     queue.forward(destination);

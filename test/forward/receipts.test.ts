@@ -135,7 +135,7 @@ test('lingerMs gathers a batch, but not past its time, a full batch or a closing
   queue.forward(destination, { lingerMs: 3_600_000, batchSize: 3 });
   for (const n of range(4)) {
     queue.push(n);
-    await store.flush();
+    await store.stats();
     await sleep(20);
   }
   const ages = [];

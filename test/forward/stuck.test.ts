@@ -91,7 +91,7 @@ test.each(['says that it is blocked', 'only stalls'])('recovery is ramped after 
   queue.forward(destination, { initialPerSecond: 100 });
   await queue.onEmpty();
   queue.pushMany(range(10_000));
-  await store.flush();
+  await store.stats();
   await expect.poll(() => destination.calls.length).toBeGreaterThan(4);
   expect(destination.calls.slice(2, 5).map(({ data }) => data.length)).toEqual([5, 5, 5]);
 });

@@ -55,7 +55,7 @@ test("each call into the user's destination starts from the context of forward",
   });
   for (const options of [{}, { maxRemoteDepth: 100 }]) {
     queue.pushMany(range(20));
-    await store.flush();
+    await store.stats();
     const settings = { ...options, batchSize: 2, timeoutMs: 100, initialPerSecond: Infinity };
     const forwarder = als.run('forward', () => queue.forward(destination(), settings));
     await queue.onEmpty();

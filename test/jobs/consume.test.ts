@@ -164,7 +164,7 @@ describe('prefetched jobs', () => {
     await jobs.queue.pause();
     jobs.queue.push('slow');
     jobs.queue.pushMany(range(50), options);
-    await jobs.store.flush();
+    await jobs.store.stats();
     await jobs.queue.resume();
     await expect.poll(() => seen).toEqual(['slow']);
     const finish = async () => {
@@ -185,7 +185,7 @@ describe('prefetched jobs', () => {
   test('are overtaken by an urgent one', async () => {
     const { store, queue, finish } = await stuckWithPrefetch();
     queue.push('urgent', { priority: -1 });
-    await store.flush();
+    await store.stats();
     expect(await finish()).toEqual(['urgent', ...range(50)]);
   });
 

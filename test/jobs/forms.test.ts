@@ -12,7 +12,7 @@ describe('consumeBatch', () => {
       const batches = [];
       queue.consumeBatch((jobs) => batches.push(jobs.map(({ data }) => data)) && handlerMs && sleep(handlerMs));
       queue.push(0);
-      await store.flush();
+      await store.stats();
       await expect.poll(() => batches, { interval: 1 }).toEqual([[0]]);
       queue.pushMany(range(1000, 1));
       await queue.onEmpty();

@@ -27,7 +27,7 @@ test.each([
   await plant(source);
   await peer.run(({ queue }) => queue.push('after'));
   await expect.poll(() => peer.events()).toEqual(['ERR_ENGINE']);
-  await peer.run(({ store }) => store.flush());
+  await peer.run(({ store }) => store.stats());
   expect(await peer.run(({ errors }) => errors)).toMatchObject([{ message: expect.stringContaining(cause) }]);
   expect(await isAccepting(peer)).toBe(true);
   peer.run(() => process.exit(7));
@@ -58,7 +58,7 @@ test('a stalled engine ends by itself if the process that started it is gone', a
   onTestFinished(() => void (isRunning(engine) && process.kill(engine, 'SIGKILL')));
   await plant(LOOP);
   await owner.kill();
-  await standby.run(({ store, queue }) => queue.push('kept') && store.flush());
+  await standby.run(({ store, queue }) => queue.push('kept') && store.stats());
   expect(await storedIn(path)).toEqual(['kept']);
 });
 
@@ -67,7 +67,7 @@ test('an engine that is only slow gets longer each time, until it is done', asyn
     if (this.#intake.hasUnread()) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3500);`;
   const build = copyBuild(stallLimit(1000), ['engine/engine.js', 'runTurn() {', slowTurn]);
   const peer = await startPeer('process').open({ path: tempFolder(), build });
-  await peer.run(({ store, queue }) => queue.push('slow') && store.flush());
+  await peer.run(({ store, queue }) => queue.push('slow') && store.stats());
   expect(await peer.events()).toEqual(['ERR_ENGINE']);
 });
 
@@ -128,8 +128,8 @@ test('a bug that ends every engine is reported with its stack, fails calls and h
   );
   const path = tempFolder();
   const peer = await startPeer('process').open({ path, build });
-  const flushed = peer.run(({ store, queue }) => queue.push('kept') && store.flush());
-  await expect(flushed).rejects.toMatchObject({ code: 'ERR_INTERNAL' });
+  const stats = peer.run(({ store, queue }) => queue.push('kept') && store.stats());
+  await expect(stats).rejects.toMatchObject({ code: 'ERR_INTERNAL' });
   expect((await peer.run(({ errors }) => errors))[0].stack).toMatch(/TypeError: planted\n.*runTurn/);
   await expect.poll(() => isAccepting(peer)).toBe(false);
   // From the sixth failure on, the wait is longer than the second below.

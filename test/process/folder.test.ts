@@ -54,7 +54,7 @@ test('a relative path holds through chdir, a deleted working folder, a large mes
   );
   rmSync(elsewhere, { recursive: true });
   await owner.kill();
-  await peer.run(({ store, queue }) => queue.push('.'.repeat(100_000)) && store.flush());
+  await peer.run(({ store, queue }) => queue.push('.'.repeat(100_000)) && store.stats());
   expect(await peer.run(({ store }) => store.path)).toBe(path);
   expect(await storedIn(path)).toEqual(['.'.repeat(100_000)]);
   await expect(peer.open({ path: './a/b' })).rejects.toMatchObject({ code: 'ERR_INVALID_PATH' });
@@ -161,7 +161,7 @@ test.runIf(isRoot)("what root makes in another user's folder is that user's, eve
   const operator = await startPeer('process').open({ path });
   const application = await startAsNobody().open({ path });
   await operator.kill();
-  await application.run(({ store, queue }) => queue.push('by the user') && store.flush());
+  await application.run(({ store, queue }) => queue.push('by the user') && store.flush().then(() => store.stats()));
 
   const second = await startPeer('process').open({ path, laneBytes: 65_536 });
   const frozen = freezeOwner(path); // So that the large message's file is still there to look at.

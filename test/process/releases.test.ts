@@ -31,8 +31,8 @@ test('a call that the engine does not know is refused alone', async () => {
   const { store, events } = await openStore({ path });
   const queue = store.queue('q');
   queue.push('kept');
-  const [flushed, history] = await Promise.allSettled([store.flush(), queue.history()]);
-  expect(flushed.status).toBe('fulfilled');
+  const [stats, history] = await Promise.allSettled([store.stats(), queue.history()]);
+  expect(stats.status).toBe('fulfilled');
   expect(history.reason).toMatchObject({ code: 'ERR_IN_USE', message: expect.stringMatching(/"history".*restart/) });
   expect([await valuesIn(queue), events.error, await owner.events()]).toEqual([['kept'], [], []]);
 });
@@ -79,7 +79,7 @@ test('frames, events and fields that a peer does not know are ignored, in both d
     const owner = await startPeer('process').open({ path, build: builds[0] });
     const peer = await startPeer('process').open({ path, build: builds[1] });
     const engine = ownerPid(path);
-    await peer.run(({ store, queue }) => queue.push('kept') && store.flush());
+    await peer.run(({ store, queue }) => queue.push('kept') && store.stats());
     expect([await storedIn(path), await owner.events(), await peer.events()]).toEqual([['kept'], [], []]);
     expect(ownerPid(path)).toBe(engine);
   }

@@ -66,7 +66,7 @@ export async function storedIn(path) {
 }
 
 export function laneCount(path) {
-  return readdirSync(join(path, 'lanes')).length;
+  return readdirSync(join(path, 'lanes')).filter((name) => name.endsWith('.lane')).length;
 }
 
 export function unowned(path) {

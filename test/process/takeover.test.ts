@@ -105,12 +105,7 @@ test('a frozen owner gives errors and not hangs, and all is well when it resumes
     expect.objectContaining({ code: 'ERR_RING_FULL', message: expect.stringContaining(`pid ${frozen.engine}`) }),
   );
   expect(store.health().accepting).toBe(false);
-  const calls = [
-    store.flush(),
-    store.stats(),
-    queue.onEmpty(),
-    closer.run(({ store }) => store.close({ timeoutMs: 100 })),
-  ];
+  const calls = [store.stats(), queue.onEmpty(), closer.run(({ store }) => store.close({ timeoutMs: 100 }))];
   const codes = await Promise.all(calls.map((call) => call.catch(({ code }) => code)));
   expect(codes).toEqual(calls.map(() => 'ERR_OWNER_UNRESPONSIVE'));
   expect(events.error.map(({ code }) => code)).toEqual(['ERR_OWNER_UNRESPONSIVE']);
@@ -118,7 +113,7 @@ test('a frozen owner gives errors and not hangs, and all is well when it resumes
   expect(ownerPid(path)).toBe(frozen.engine);
 
   frozen.thaw();
-  await store.flush();
+  await store.stats();
   expect(store.health().accepting).toBe(true);
   store.queue('jobs').push('later');
   await expect.poll(() => done).toEqual(['later']);
@@ -156,7 +151,7 @@ test('an engine process outlasts Ctrl-C and SIGTERM, and ends with its parent', 
   const engine = ownerPid(path);
   expect(engine).not.toBe(parent.pid);
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.kill(engine, signal);
-  await parent.run(({ ask }) => ask('({ store, queue }) => queue.push(1) && store.flush()'));
+  await parent.run(({ ask }) => ask('({ store, queue }) => queue.push(1) && store.stats()'));
   expect(ownerPid(path)).toBe(engine);
   await parent.kill();
   await expect.poll(() => isRunning(engine)).toBe(false);
@@ -171,7 +166,7 @@ test('a process whose node program has been removed can still take over', async 
   const standby = await startPeer('process', ['sh', '-c', `shift; exec ${program} "$@"`, 'sh']).open({ path });
   rmSync(program);
   await owner.run(({ store }) => store.close());
-  await standby.run(({ store, queue }) => queue.push(1) && store.flush());
+  await standby.run(({ store, queue }) => queue.push(1) && store.stats());
   expect([await standby.run(() => process.execPath), await standby.events()]).toEqual([program, []]);
 });
 
@@ -187,7 +182,7 @@ test('deleting the lock and the socket as if they were stale never leaves two en
   expect(readFileSync(`/proc/${ownerPid(path)}/maps`, 'utf8')).not.toContain('data.mdb');
 
   frozen.thaw();
-  await owner.run(({ store, queue }) => queue.push(1) && store.flush());
+  await owner.run(({ store, queue }) => queue.push(1) && store.stats());
   expect(await valuesIn(store.queue('q'))).toEqual([0, 1]);
   await expect.poll(() => owner.events()).toEqual(['ERR_ENGINE']);
 });

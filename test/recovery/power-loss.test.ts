@@ -4,23 +4,27 @@ import { expect, test } from 'vitest';
 import { STORE_KEY } from '../../dist/wal/keys.js';
 import { range } from '../support/store.js';
 import { quickFolder, SteppedStore } from './stepped-store.js';
-import { seededRandom, text } from './support.js';
+import { numberIn, overwrite, seededRandom, text } from './support.js';
 
 const PAGE_BYTES = 4096;
 const LANES = 2;
 
-/** The files that are never synced. */
+/** All but the data file. */
 function snapshot(folder) {
   const inside = (name) => readdirSync(join(folder, name)).map((file) => join(name, file));
   const names = ['ring', ...inside('lanes'), ...inside('side')];
   return new Map(names.map((name) => [name, readFileSync(join(folder, name))]));
 }
 
-/** Leaves each page as it was in any one of the snapshots. A side file may also be gone, or back. */
-function cutPower(folder, snapshots, random) {
+/**
+ * Leaves each page as it was in any one of the snapshots. A side file may also be gone, or back. A journal is synced,
+ * except for a write that came between the last two.
+ */
+function cutPower(folder, all, random) {
   const staleShare = random();
-  const pick = () => (random() < staleShare ? snapshots[Math.floor(random() * snapshots.length)] : snapshots.at(-1));
-  for (const name of new Set(snapshots.flatMap((files) => [...files.keys()]))) {
+  for (const name of new Set(all.flatMap((files) => [...files.keys()]))) {
+    const snapshots = name.endsWith('.journal') ? all.slice(-2) : all;
+    const pick = () => (random() < staleShare ? snapshots[Math.floor(random() * snapshots.length)] : snapshots.at(-1));
     const sizeBytes = pick().get(name)?.length;
     rmSync(join(folder, name), { force: true });
     if (sizeBytes === undefined) continue;
@@ -55,18 +59,29 @@ test.each(range(4))(
 
     for (let cut = 0; cut < 25; cut++) {
       let unflushed = [];
+      const journals = store.producers.map((producer) => producer.newJournal());
+      const flushLane = (lane) => journals[lane].write(store.producers[lane].position);
+      const laneOf = new Map();
+      let journaled = [];
       // Equal sizes line records up with those of earlier laps, which is when a stale page is hardest to tell.
       const sizeOf = () => (seed % 2 ? 472 : 20 + Math.floor(random() * 900));
       const flushes = random() < 0.6;
       for (let steps = Math.floor(random() * (flushes ? 400 : 60)); steps > 0; steps--) {
         const count = random() < 0.01 ? 90 : random() < 0.3 ? 5 : 1;
         const group = range(count, bodies.size).map((number) => text(number, sizeOf()));
-        const ids = store.push(group, 'q', Math.floor(random() * LANES));
+        const lane = Math.floor(random() * LANES);
+        const ids = store.push(group, 'q', lane);
         if (ids) {
           expect(ids[0].slice(0, 11) > lastId.slice(0, 11)).toBe(true);
           lastId = ids.at(-1);
           for (const [index, id] of ids.entries()) bodies.set(id, group[index]);
           unflushed.push(ids);
+          laneOf.set(ids, lane);
+        }
+        const writing = random() < 0.05 && flushLane(lane);
+        if (writing) {
+          await writing;
+          journaled = [...journaled, ...unflushed.filter((each) => laneOf.get(each) === lane)];
         }
         if (flushes && (!ids || random() < 0.02)) {
           store.ask('flush', {});
@@ -75,6 +90,9 @@ test.each(range(4))(
         }
         if (random() < 0.02) snapshots.push(snapshot(folder));
       }
+      snapshots.push(snapshot(folder));
+      if (random() < 0.5) await flushLane(0);
+      await Promise.all(journals.map((journal) => journal.close()));
       pretendOtherBoot(store);
       store.abandon();
       cutPower(folder, [...snapshots, snapshot(folder)], random);
@@ -83,6 +101,7 @@ test.each(range(4))(
       store = await SteppedStore.open(folder, LANES);
       const found = store.waiting();
       const foundIds = new Set(found.map(({ id }) => id));
+      expect(journaled.flat().filter((id) => !foundIds.has(id))).toEqual([]);
       // A record that one cut tore is whole again if the next leaves the same bytes in place of those it lost.
       const returned = torn.filter((ids) => foundIds.has(ids[0]));
       const survivors = unflushed.filter((ids) => foundIds.has(ids[0]));
@@ -122,5 +141,26 @@ test('the start of a group that one cut tore is not completed by a record that s
   store = await SteppedStore.open(folder);
   expect(store.waiting()).toEqual([]);
   expect(store.errors).toMatchObject([{ code: 'ERR_UNFLUSHED_LOST' }]);
+  store.abandon();
+});
+
+test('a record that a cut left in the journal does not take the place of a later push', async () => {
+  const folder = quickFolder();
+  const pageSized = (number) => text(number, PAGE_BYTES - 40);
+  let store = await SteppedStore.open(folder);
+  for (const number of [0, 1]) store.push([pageSized(number)]);
+  const journal = store.producers[0].newJournal();
+  await journal.write(store.producers[0].position);
+  await journal.close();
+  store.abandon();
+  // The cut came during that write: the lane keeps the first record, and the journal the second.
+  overwrite(join(folder, 'lanes/0.lane'), 65_536 + PAGE_BYTES, Buffer.alloc(PAGE_BYTES));
+  overwrite(join(folder, 'lanes/0.journal'), 4096, Buffer.alloc(PAGE_BYTES));
+
+  store = await SteppedStore.open(folder);
+  store.push([pageSized(2)]);
+  store.abandon();
+  store = await SteppedStore.open(folder);
+  expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([0, 2]);
   store.abandon();
 });

@@ -17,14 +17,14 @@ const DAMAGE = {
   },
 };
 
-/** Message 0 is flushed, and message 1 is harmed before the owner, which is left frozen, has seen it. */
+/** Message 0 is stored, and message 1 is harmed before the owner, which is left frozen, has seen it. */
 async function harmed({ sizeBytes, harm }) {
   const path = tempFolder();
   const owner = await startPeer('process').open({ path });
   const { store } = await openStore({ path, laneBytes: 65_536 });
   const queue = store.queue('q', { codec: 'raw' });
   queue.push(text(0));
-  await store.flush();
+  await store.stats();
   const frozen = freezeOwner(path);
   queue.push(text(1, sizeBytes));
   harm(path);
@@ -61,14 +61,24 @@ describe.each(Object.keys(DAMAGE))('pushes that are lost in %s', (kind) => {
   });
 });
 
-test('a flush fails if a new owner cannot find the lane, and the next one works', async () => {
+test('a flush that needs the owner fails if a new one cannot find the lane, and the next one works', async () => {
   const harm = (path) => overwrite(join(path, 'lanes/1.lane'), 0, Buffer.alloc(4));
-  const { store, queue, frozen } = await harmed({ sizeBytes: 100, harm });
+  const { store, queue, frozen } = await harmed({ sizeBytes: 100_000, harm });
   frozen.kill();
   await expect(store.flush()).rejects.toMatchObject(LOST);
   queue.push(text(2));
   await store.flush();
   expect(await waitingIn(store)).toEqual([0, 1, 2]);
+});
+
+test.each(['thaw', 'kill'])('damage to a lane after a flush loses nothing (%s)', async (end) => {
+  const { store, queue, frozen } = await harmed({ sizeBytes: 100, harm() {} });
+  await store.flush();
+  queue.push(text(2));
+  spoil(join(store.path, 'lanes/1.lane'), 1);
+  frozen[end]();
+  expect(await waitingIn(store)).toEqual([0, 1, 2]);
+  await store.close();
 });
 
 test('damage is kept once, however often the commit that passes over it fails', async () => {

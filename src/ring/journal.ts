@@ -1,0 +1,148 @@
+/**
+ * A lane's journal: a synced copy of the records that its thread has flushed and the engine has yet to store.
+ *
+ * The lane itself is never synced. That would put its pages under writeback, where the next push to one takes a fault,
+ * and on some filesystems waits for the disk.
+ *
+ *   file | magic: i32 | format version: i32 | padding | the lane's capacity: i32 | padding | window, from 4096 |
+ *
+ * J1  The byte at a position of the lane stands at that position modulo the window's size.
+ * J2  A write ends no further than one window from the lane's head, so it replaces only what has been stored.
+ * J3  Writes leave no gap after the head. So the journal reads as the lane does, from the stored mark to the first
+ *     record that is torn or stale.
+ */
+import { join } from 'node:path';
+import { FORMAT_VERSION } from '../base/format.js';
+import { DurableFile } from '../platform/durable-file.js';
+import { readWholeFile } from '../platform/open-file.js';
+import { CURSORS_BYTES, Lane } from './lane.js';
+import { LaneCursor, type LaneMark } from './lane-cursor.js';
+import { isCapacity, lanesPath } from './lane-file.js';
+import { FIRST_FREE_INDEX, readHeader } from './mapped-file.js';
+import { hasFlag, POINTER } from './record.js';
+
+const MAGIC = 0x4e4a5053; // "SPJN"
+const CAPACITY_INDEX = FIRST_FREE_INDEX;
+const HEADER_BYTES = 4096;
+const WINDOW_MAX_BYTES = 2 ** 20;
+const FILLER_BYTES = 8;
+
+function journalPath(folder: string, index: number): string {
+  return join(lanesPath(folder), `${index}.journal`);
+}
+
+function windowBytesOf(lane: Lane): number {
+  return Math.min(WINDOW_MAX_BYTES, lane.capacityBytes);
+}
+
+/** Cuts the span between two positions where a ring of `ringBytes` wraps. */
+function piecesOf(from: number, to: number, ringBytes: number): { start: number; end: number; position: number }[] {
+  const start = from % ringBytes;
+  const end = Math.min(ringBytes, start + to - from);
+  const rest = from + end - start;
+  return [{ start, end, position: from }, ...(rest < to ? piecesOf(rest, to, ringBytes) : [])];
+}
+
+/** The capacity of the lane that this journal was written for, if there is one. */
+export function journaledCapacity(folder: string, index: number): number | undefined {
+  const capacityBytes = readHeader(journalPath(folder, index), MAGIC)?.[CAPACITY_INDEX];
+  return capacityBytes !== undefined && isCapacity(capacityBytes) ? capacityBytes : undefined;
+}
+
+/** Copies into the lane the flushed records from `from` to at most `limit`, up to where the lane has later ones. */
+export function restoreFlushed(
+  folder: string,
+  index: number,
+  lane: Lane,
+  from: LaneMark,
+  limit: number,
+  salt: number,
+): void {
+  if (journaledCapacity(folder, index) !== lane.capacityBytes) return;
+  const windowBytes = windowBytesOf(lane);
+  const window = readWholeFile(journalPath(folder, index)).subarray(HEADER_BYTES);
+  const end = Math.min(limit, from.position + windowBytes);
+  const copy = new Lane(new SharedArrayBuffer(CURSORS_BYTES + lane.capacityBytes), 0, lane.capacityBytes);
+  for (const inLane of piecesOf(from.position, end, lane.capacityBytes)) {
+    for (const piece of piecesOf(inLane.position, inLane.position + inLane.end - inLane.start, windowBytes)) {
+      copy.frames.bytes.set(window.subarray(piece.start, piece.end), piece.position % lane.capacityBytes);
+    }
+  }
+  const flushed = new LaneCursor(copy, from, end, salt);
+  for (let mark = from; flushed.peek(); mark = flushed.mark) {
+    const own = new LaneCursor(lane, mark, limit, salt);
+    const ownTicket = own.peek() ? own.ticket : -1;
+    // A record that an earlier cut left unconfirmed in the journal must not take the place of its successor.
+    if (ownTicket > flushed.ticket) return;
+    if (ownTicket < flushed.ticket) {
+      const offset = mark.position % lane.capacityBytes;
+      lane.frames.copyFrom(copy.frames, offset, FILLER_BYTES, offset);
+      lane.frames.copyFrom(copy.frames, flushed.offset, flushed.sizeBytes, flushed.offset);
+    }
+    flushed.advance();
+  }
+}
+
+/** The writing end, for the lane's holder. One write at a time, and none may be under way when it lets the lane go. */
+export class Journal {
+  /** Everything before this position is durable, here or in the store. */
+  position = 0;
+  readonly #folder: string;
+  readonly #path: string;
+  readonly #lane: Lane;
+  readonly #salt: number;
+  #file: DurableFile | undefined;
+
+  constructor(folder: string, index: number, lane: Lane, salt: number) {
+    this.#folder = folder;
+    this.#path = journalPath(folder, index);
+    this.#lane = lane;
+    this.#salt = salt;
+  }
+
+  /** False if its file has been deleted or replaced. */
+  isInPlace(): boolean {
+    return this.#file?.isInPlace() ?? true;
+  }
+
+  /** Makes the lane durable up to `to`. `undefined` if only the engine can: too much, a side file, or damage. */
+  write(to: number): Promise<void> | undefined {
+    const lane = this.#lane;
+    const head = lane.head();
+    const from = Math.max(head, this.position);
+    if (to - head > windowBytesOf(lane) || !this.#isWholeInLane(from, to)) return undefined; // J2
+    // A copy, since pushes may go round the lane meanwhile.
+    const views = piecesOf(from, to, lane.capacityBytes).map(({ start, end }) => lane.frames.view(start, end));
+    return this.#writeAt(from, Buffer.concat(views));
+  }
+
+  /** The next write starts afresh. */
+  async close(): Promise<void> {
+    const file = this.#file;
+    this.#file = undefined;
+    this.position = 0;
+    await file?.close();
+  }
+
+  #isWholeInLane(from: number, to: number): boolean {
+    const cursor = new LaneCursor(this.#lane, { position: from, ticket: -1 }, to, this.#salt);
+    while (cursor.peek() && !hasFlag(this.#lane.frames, cursor.offset, POINTER)) cursor.advance();
+    return cursor.position === to;
+  }
+
+  async #writeAt(from: number, bytes: Buffer): Promise<void> {
+    const file = this.#file ?? (await this.#open());
+    for (const { start, end, position } of piecesOf(from, from + bytes.length, windowBytesOf(this.#lane))) {
+      await file.write(bytes.subarray(position - from, position - from + end - start), HEADER_BYTES + start);
+    }
+    this.position = from + bytes.length;
+  }
+
+  async #open(): Promise<DurableFile> {
+    const sizeBytes = HEADER_BYTES + windowBytesOf(this.#lane);
+    this.#file = await DurableFile.open(this.#path, sizeBytes, [lanesPath(this.#folder), this.#folder]);
+    const header = Int32Array.of(MAGIC, FORMAT_VERSION, 0, 0, this.#lane.capacityBytes);
+    await this.#file.write(Buffer.from(header.buffer), 0);
+    return this.#file;
+  }
+}

@@ -1,0 +1,107 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, test } from 'vitest';
+import { readMarker } from '../../dist/wal/shutdown-marker.js';
+import { ownerPid } from '../support/owner.js';
+import { tempFolder } from '../support/store.js';
+import { copyBuild } from './builds.js';
+import { startPeer } from './support.js';
+
+/** Its engine sleeps for a minute at once, so nothing but being woken lets these tests pass. */
+const soundSleeper = () =>
+  copyBuild(
+    ['engine/loop.js', /SLEEP_MAX_MS = [\d_]+/, 'SLEEP_MAX_MS = 60_000'],
+    ['engine/loop.js', 'Math.max(REST_MAX_MS, quietMs)', 'SLEEP_MAX_MS'],
+  );
+
+const wakeCount = (pid) => Number(/voluntary_ctxt_switches:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`))[1]);
+
+async function asleep(path) {
+  const hasSlept = async () => {
+    const before = wakeCount(ownerPid(path));
+    await sleep(200);
+    return wakeCount(ownerPid(path)) === before;
+  };
+  await expect.poll(() => ownerPid(path) && hasSlept()).toBe(true);
+}
+
+/** Without a call, which would wake the engine. */
+const stored = (path, count) => expect.poll(() => readMarker(path).messageCount).toBe(count);
+
+/** The peer's event loop never turns again. It pushes once `path` has a file named `go`. */
+function pushWhileBlocked({ queue, say }, { path, callCount = 0 }) {
+  const { existsSync } = process.getBuiltinModule('node:fs');
+  const sleeper = new Int32Array(new SharedArrayBuffer(4));
+  for (let index = 0; index < callCount; index++) queue.history();
+  say('blocked');
+  while (!existsSync(`${path}/go`)) Atomics.wait(sleeper, 0, 0, 5);
+  queue.push('while blocked');
+  Atomics.wait(sleeper, 0, 0);
+}
+
+async function startBlocked(path, build, callCount) {
+  const peer = await startPeer('process').open({ path, build });
+  if (callCount) process.kill(ownerPid(path), 'SIGSTOP');
+  peer.run(pushWhileBlocked, { path, callCount });
+  await peer.said('blocked');
+  if (callCount) process.kill(ownerPid(path), 'SIGCONT');
+  return async () => {
+    await sleep(300);
+    writeFileSync(`${path}/go`, '');
+    await stored(path, 1);
+  };
+}
+
+test('an engine sleeps beside waiting readers, and each kind of push wakes it', async () => {
+  const path = tempFolder();
+  const peer = await startPeer('process').open({ path, build: soundSleeper() });
+  await peer.run(({ store }) => {
+    store.queue('jobs').consume(() => {});
+    store.queue('out').forward({ async send() {} });
+  });
+  const pushes = [({ queue }) => queue.push(1), ({ queue }) => queue.push(2), ({ queue }) => queue.pushMany([3])];
+  for (const [index, push] of pushes.entries()) {
+    await asleep(path);
+    await peer.run(push);
+    await stored(path, index + 1);
+  }
+});
+
+test('a thread that blocks after its push has woken the engine', async () => {
+  const path = tempFolder();
+  const release = await startBlocked(path, soundSleeper());
+  await asleep(path);
+  await release();
+});
+
+test('a new engine stays awake for a thread that has yet to find it', async () => {
+  const [path, build] = [tempFolder(), soundSleeper()];
+  await startPeer('process').open({ path, build });
+  const release = await startBlocked(path, build);
+  const earlier = ownerPid(path);
+  process.kill(earlier, 'SIGKILL');
+  await expect.poll(() => ownerPid(path) ?? earlier).not.toBe(earlier);
+  await sleep(1000);
+  await release();
+});
+
+test('an engine stays awake for a thread whose socket is backed up', async () => {
+  const release = await startBlocked(tempFolder(), soundSleeper(), 20_000);
+  await sleep(1000);
+  await release();
+});
+
+test('a delayed job, and a standby whose forwarder has died, need no push to go on', async () => {
+  const [path, build] = [tempFolder(), soundSleeper()];
+  const standby = await startPeer('process').open({ path, build });
+  const first = await startPeer('process').open({ path, build });
+  await first.run(({ queue, say }) => {
+    queue.forward({ send: () => new Promise(() => say('sending')) });
+    queue.push('later', { delayMs: 300 });
+  });
+  await first.said('sending');
+  await standby.run(({ queue, say }) => void queue.forward({ send: async () => say('sent') }));
+  await asleep(path);
+  await first.kill();
+  await standby.said('sent');
+});
