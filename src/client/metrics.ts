@@ -1,6 +1,8 @@
-/** A store's figures in the Prometheus text format. */
+/** A store's figures in the Prometheus text format, or in OpenMetrics. */
 import type { ForwarderState } from '../base/message.js';
 import type { QueueStats, StoreStats } from '../base/stats.js';
+
+export type MetricsFormat = 'prometheus' | 'openmetrics';
 
 type Sample = Readonly<{ value: number; suffix?: string; state?: string }>;
 type Type = 'gauge' | 'counter' | 'summary';
@@ -73,22 +75,26 @@ const QUEUE_METRICS: readonly Metric<QueueStats>[] = [
   ['dropped_total', 'counter', 'Messages that expired, overflowed or were purged.', ({ totals }) => totals.dropped],
 ];
 
-export function formatMetrics(stats: StoreStats, accepting: boolean): string {
+export function formatMetrics(stats: StoreStats, accepting: boolean, format: MetricsFormat): string {
   // Names hold no control characters, so these are the only two to escape.
   const queues = Object.entries(stats.queues).map(
     ([name, queue]) => [`queue="${name.replace(/["\\]/g, '\\$&')}"`, queue] as const,
   );
   return [
-    ...STORE_METRICS.map((metric) => formatFamily(metric, [['', { ...stats, accepting }]])),
-    ...QUEUE_METRICS.map((metric) => formatFamily(metric, queues)),
+    ...STORE_METRICS.map((metric) => formatFamily(metric, [['', { ...stats, accepting }]], format)),
+    ...QUEUE_METRICS.map((metric) => formatFamily(metric, queues, format)),
+    format === 'openmetrics' ? '# EOF\n' : '',
   ].join('');
 }
 
 function formatFamily<Source>(
   [name, type, help, read]: Metric<Source>,
   sources: readonly (readonly [label: string, source: Source])[],
+  format: MetricsFormat,
 ): string {
-  let text = `# HELP spillway_${name} ${help}\n# TYPE spillway_${name} ${type}\n`;
+  // In OpenMetrics only a counter's samples have the suffix.
+  const family = format === 'openmetrics' ? name.replace(/_total$/, '') : name;
+  let text = `# HELP spillway_${family} ${help}\n# TYPE spillway_${family} ${type}\n`;
   for (const [label, source] of sources) {
     const reading = read(source);
     const samples: Sample[] = typeof reading === 'number' ? [{ value: reading }] : reading;

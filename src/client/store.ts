@@ -18,7 +18,7 @@ import { closedError } from '../ipc/errors.js';
 import { checkEventName, type StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
 import { unlessAwaitedByHandler } from './jobs/self-close.js';
-import { formatMetrics } from './metrics.js';
+import { formatMetrics, type MetricsFormat } from './metrics.js';
 import { FanOut } from './push/fan-out.js';
 import type { Pusher } from './push/pusher.js';
 import { describeRefusal } from './push/refusals.js';
@@ -37,11 +37,15 @@ export interface QueueOptions {
 export interface StatsOptions {
   /** List every queue that has no message and no reader, also in a store of over a thousand queues. */
   includeIdle?: boolean;
+  /** The most queues to list: those in use first, then the larger. Default: no limit. */
+  maxQueues?: number;
 }
 
 export interface MetricsOptions {
   /** The most queues that get series of their own. Default 1,000. */
   maxQueues?: number;
+  /** Default `'prometheus'`. */
+  format?: MetricsFormat;
 }
 
 export interface Health {
@@ -136,21 +140,24 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
 
   /** For the whole folder, including everything accepted before the call. */
   async stats(options: StatsOptions = {}): Promise<StoreStats> {
-    checkOptions('stats', options, { includeIdle: boolean });
-    const names = this.#lastNames(this.#queues.size <= FEW_QUEUES ? FEW_QUEUES : IDLE_LISTED);
+    checkOptions('stats', options, { includeIdle: boolean, maxQueues: atLeast(0) });
+    const { maxQueues = Infinity } = options;
+    const named = this.#lastNames(this.#queues.size <= FEW_QUEUES ? FEW_QUEUES : IDLE_LISTED);
+    // Named queues are listed first, even if empty, and must not crowd out those in use.
+    const names = named.length <= maxQueues / 10 ? named : [];
     const allUpTo = options.includeIdle ? Infinity : FEW_QUEUES;
-    return readStats(this.#handle, { names, queueLimit: Infinity, idleLimit: IDLE_LISTED, allUpTo });
+    return readStats(this.#handle, { names, queueLimit: maxQueues, idleLimit: IDLE_LISTED, allUpTo });
   }
 
   /** The figures of `stats` and `health` in the Prometheus text format. */
   async metrics(options: MetricsOptions = {}): Promise<string> {
-    checkOptions('metrics', options, { maxQueues: atLeast(0) });
-    const { maxQueues = 1000 } = options;
+    checkOptions('metrics', options, { maxQueues: atLeast(0), format: oneOf('prometheus', 'openmetrics') });
+    const { maxQueues = 1000, format = 'prometheus' } = options;
     // Idle queues have series only while there are few: a changing sample of many would fill the monitoring system.
     const allUpTo = Math.floor(maxQueues / 10);
     const names = this.#queues.size <= allUpTo ? [...this.#queues.keys()] : [];
     const stats = await readStats(this.#handle, { names, queueLimit: maxQueues, idleLimit: 0, allUpTo });
-    return formatMetrics(stats, this.health().accepting);
+    return formatMetrics(stats, this.health().accepting, format);
   }
 
   /** Whether a push would be accepted and stored now. A broker outage is not unhealthy. */

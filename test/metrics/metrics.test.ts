@@ -84,3 +84,11 @@ test('the example alerts are valid, fire when they should, and use metrics that 
     expect(text).toContain(`# TYPE ${name} `);
   }
 });
+
+test('stats lists at most maxQueues, and the larger before those that were only named', async () => {
+  const { store } = await openStore();
+  for (const size of [1, 3000, 2, 2000]) store.queue(`q${size}`).push('x'.repeat(size));
+  store.queue('empty');
+  const { queues, queueCount } = await store.stats({ maxQueues: 2 });
+  expect([Object.keys(queues), queueCount]).toEqual([['q2000', 'q3000'], 4]);
+});
