@@ -28,6 +28,8 @@ need php-mongodb php -r 'exit(extension_loaded("mongodb") ? 0 : 1);'
 [ "$(uname -m)" = x86_64 ] || need qemu-user command -v qemu-x86_64
 need openssl command -v openssl
 need prometheus command -v promtool
+need python3-prometheus-client /usr/bin/python3 -c 'import prometheus_client'
+need curl command -v curl
 need strace command -v strace
 need btrfs-progs env PATH="$PATH:/usr/sbin:/sbin" mkfs.btrfs --version
 

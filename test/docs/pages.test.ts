@@ -1,27 +1,10 @@
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { ROOT, run } from '../support/run.js';
+import { blocksOf, brokenLinksOf, pagesIn } from './support.js';
 
-const FENCE = /^ *```(\w*).*\n([\s\S]*?)^ *```$/gm;
-const pages = ['.', 'docs'].flatMap((folder) =>
-  readdirSync(join(ROOT, folder))
-    .filter((name) => name.endsWith('.md'))
-    .map((name) => join(folder, name)),
-);
-
-const read = (page) => readFileSync(join(ROOT, page), 'utf8');
-const prose = (page) => read(page).replace(FENCE, '');
-
-/** As GitHub makes them from headings. */
-function anchorsOf(page) {
-  return [...prose(page).matchAll(/^#+ (.*)$/gm)].map(([, heading]) =>
-    heading
-      .toLowerCase()
-      .replace(/[^\p{L}\p{N} _-]/gu, '')
-      .replaceAll(' ', '-'),
-  );
-}
+const pages = pagesIn(ROOT);
 
 test('every TypeScript block in the manual compiles on its own', async () => {
   // Inside the package, so that its own name resolves.
@@ -29,12 +12,11 @@ test('every TypeScript block in the manual compiles on its own', async () => {
   const folder = mkdtempSync(join(ROOT, 'build', 'docs-'));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   for (const page of pages) {
-    const source = read(page);
-    for (const { 1: language, 2: code, index } of source.matchAll(FENCE)) {
-      if (language !== 'ts' && language !== 'typescript') continue;
+    for (const { language, code, line, file } of blocksOf(page)) {
+      // A block that names its file belongs to a recipe, whose test has the packages that it needs.
+      if (file || (language !== 'ts' && language !== 'typescript')) continue;
       // The padding makes the compiler's line numbers those of the page.
-      const line = source.slice(0, index).split('\n').length;
-      writeFileSync(join(folder, `${page.replace('/', '-')}-${line}.ts`), `${'\n'.repeat(line)}${code}export {};\n`);
+      writeFileSync(join(folder, `${page.replaceAll('/', '-')}-${line}.ts`), `${'\n'.repeat(line)}${code}export {};\n`);
     }
   }
   expect(readdirSync(folder)).not.toEqual([]);
@@ -47,14 +29,5 @@ test('every TypeScript block in the manual compiles on its own', async () => {
 });
 
 test.each(pages)('the relative links of %s lead somewhere', (page) => {
-  const text = prose(page).replace(/`[^`\n]*`/g, '');
-  const links = [...text.matchAll(/\]\(([^)\s]+)\)|(?:src|href)="([^"]+)"/g)].map((match) => match[1] ?? match[2]);
-  const broken = links.filter((link) => {
-    if (URL.canParse(link)) return false;
-    const [path, anchor] = link.split('#');
-    const target = path ? join(dirname(page), path) : page;
-    if (!existsSync(join(ROOT, target))) return true;
-    return anchor !== undefined && target.endsWith('.md') && !anchorsOf(target).includes(anchor);
-  });
-  expect(broken).toEqual([]);
+  expect(brokenLinksOf(ROOT, page)).toEqual([]);
 });

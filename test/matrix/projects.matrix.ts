@@ -3,7 +3,16 @@ import { spawn } from 'node:child_process';
 import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { expectSuiteToPass, IMPORTING, install, succeed, usePackage, WORKS } from '../package/support.js';
+import { writeFilesOf } from '../docs/support.js';
+import {
+  expectJestRecipeToPass,
+  expectSuiteToPass,
+  IMPORTING,
+  install,
+  succeed,
+  usePackage,
+  WORKS,
+} from '../package/support.js';
 import { freePort } from '../support/ports.js';
 import { run } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
@@ -28,28 +37,25 @@ async function manager(name, spec) {
 test('Jest 29', async () => {
   const project = await install(join(scratch, 'jest'), tarball, 'jest@29');
   await expectSuiteToPass(project, 'jest.case.cjs', 'npx', ['jest', '--testTimeout=30000']);
+  await expectJestRecipeToPass(project);
 });
 
 test.each(['--turbopack', '--webpack'])('a standalone build of Next.js 16 with %s', async (bundler) => {
   const project = await install(join(scratch, `next${bundler}`), tarball, 'next@16', 'react', 'react-dom');
-  writeProject(`next${bundler}`, {
-    'next.config.mjs': "export default { output: 'standalone', serverExternalPackages: ['spillway'] };",
-    'app/route.js': `import { open } from 'spillway';
-      export async function POST() {
-        const queue = (await open({ path: process.env.STORE })).queue('q');
-        queue.push('hello');
-        return new Response((await queue.peek())[0].data);
-      }`,
-  });
+  writeFilesOf('docs/recipes/nextjs.md', project);
   await succeed('npx', ['next', 'build', bundler], project, { NEXT_TELEMETRY_DISABLED: '1' });
   const deployed = tempFolder();
   cpSync(join(project, '.next/standalone'), deployed, { recursive: true, verbatimSymlinks: true });
   rmSync(project, { recursive: true });
   const port = await freePort();
-  const env = { PORT: `${port}`, HOSTNAME: '127.0.0.1', STORE: tempFolder() };
-  const server = spawn(process.execPath, ['server.js'], { cwd: deployed, env, stdio: ['ignore', 'ignore', 'inherit'] });
+  const env = { PORT: `${port}`, HOSTNAME: '127.0.0.1', STORE_PATH: tempFolder() };
+  const server = spawn(process.execPath, ['server.js'], { cwd: deployed, env, stdio: ['ignore', 'pipe', 'inherit'] });
   onTestFinished(() => server.kill('SIGKILL'));
-  await expect.poll(async () => (await fetch(`http://127.0.0.1:${port}`, { method: 'POST' })).text()).toBe('hello');
+  const request = { method: 'POST', body: '{"email":"ada"}' };
+  await expect.poll(async () => (await fetch(`http://127.0.0.1:${port}/signup`, request)).status).toBe(202);
+  await expect.poll(() => String(server.stdout.read())).toContain('Welcome, ada');
+  server.kill('SIGTERM');
+  await expect.poll(() => server.exitCode).not.toBe(null);
 });
 
 test("Yarn 4 with Plug'n'Play", async () => {

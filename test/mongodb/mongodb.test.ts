@@ -58,7 +58,7 @@ withServer('on a replica set', () => {
     const { collection, stored } = await collectionOn(replicaSet);
     const proxy = await proxyTo(replicaSet);
     const consume = async () => {
-      const { stdout, stderr } = await run('php', ['test/mongodb/consumer.php', replicaSet.url, collection]);
+      const { stdout, stderr } = await run('php', ['examples/php/mongodb-consumer.php', replicaSet.url, collection]);
       expect(stderr).toBe('');
       return stdout
         .split('\n')

@@ -4,7 +4,16 @@ import { build } from 'esbuild';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { ROOT, run } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
-import { expectSuiteToPass, IMPORTING, install, succeed, USE, usePackage, WORKS } from './support.js';
+import {
+  expectJestRecipeToPass,
+  expectSuiteToPass,
+  IMPORTING,
+  install,
+  succeed,
+  USE,
+  usePackage,
+  WORKS,
+} from './support.js';
 
 const { scratch, source, tarball } = usePackage();
 const app = join(scratch, 'app');
@@ -38,6 +47,7 @@ test('it works in a test under Jest, Vitest and node:test, also with fake timers
   await expectSuiteToPass(project, 'jest.case.cjs', 'npx', ['jest', '--testTimeout=30000']);
   await expectSuiteToPass(project, 'vitest.case.mjs', 'npx', ['vitest', 'run', '--testTimeout=30000']);
   await expectSuiteToPass(project, 'node.case.cjs', process.execPath);
+  await expectJestRecipeToPass(project);
 }, 300_000);
 
 test('it installs beside older clients, and compiles in a CommonJS project of TypeScript 5', async () => {

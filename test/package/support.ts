@@ -3,6 +3,7 @@ import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } f
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect } from 'vitest';
+import { writeFilesOf } from '../docs/support.js';
 import { ROOT, run } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
 
@@ -62,5 +63,14 @@ export async function expectSuiteToPass(project, fixture, command, args = []) {
   const { code, stdout, stderr } = await run(command, [...args, file], { cwd: project, env });
   expect(stdout + stderr).toMatch(/Tests:? +4 passed|pass 4/);
   expect(stdout + stderr).not.toMatch(/did not exit|SpillwayWarning/);
+  expect(code).toBe(0);
+}
+
+export async function expectJestRecipeToPass(project) {
+  writeFilesOf('docs/recipes/jest.md', project);
+  const options = { cwd: project, env: { NO_COLOR: '1' } };
+  const { code, stderr } = await run('npx', ['jest', '--testTimeout=30000', 'reminders.test.js'], options);
+  expect(stderr).toMatch(/Tests: +2 passed, 2 total/);
+  expect(stderr).not.toMatch(/did not exit|SpillwayWarning/);
   expect(code).toBe(0);
 }
