@@ -7,8 +7,8 @@ import { dirname, join, relative } from 'node:path';
 import { build, transform } from 'esbuild';
 
 const [SOURCE, TARGET] = ['dist', 'dist/commonjs'];
-/** These run only in processes that Node starts. */
-const LEFT_OUT = /^(cli|engine)\/|\/child\.js$/;
+/** These run only in processes that Node starts, or are its own copy. */
+const LEFT_OUT = /^(bundle|cli|engine)\/|\/child\.js$/;
 const COMMONJS = { format: 'cjs', platform: 'node', target: 'node20.19' };
 /** Published only as an ES module. */
 const BUNDLED = 'p-limit';

@@ -1,12 +1,11 @@
-import { Packr } from 'msgpackr';
 import { messageOf, SpillwayError } from '../base/errors.js';
 import type { Message } from '../base/message.js';
+import { lazyPackr } from '../base/msgpack.js';
 import type { Region } from '../base/region.js';
 import { bodyAt, bodyStartAt, Kind, kindAt } from '../ring/envelope.js';
 import { lengthAt } from '../ring/record.js';
 
-/** Plain MessagePack, each message readable on its own and in any language. */
-const packr = new Packr({ useRecords: false, encodeUndefinedAsNil: true, copyBuffers: true });
+const packr = lazyPackr({ encodeUndefinedAsNil: true, copyBuffers: true });
 const CODEC_OF_KIND: readonly Message['codec'][] = ['json', 'msgpack', 'raw', 'bytes'];
 
 export function codecAt(region: Region, offset: number): Message['codec'] {
@@ -19,7 +18,7 @@ export function encode(kind: Kind, value: unknown): string | Uint8Array {
   try {
     if (kind === Kind.json) body = JSON.stringify(value);
     else if (kind === Kind.bytes) return value as Uint8Array;
-    else if (kind === Kind.msgpack) body = isStorable(value) ? packr.pack(value) : undefined;
+    else if (kind === Kind.msgpack) body = isStorable(value) ? packr().pack(value) : undefined;
     else body = typeof value === 'string' && value.isWellFormed() ? value : undefined;
   } catch (error) {
     throw encodeError(kind, messageOf(error), error);
@@ -42,7 +41,7 @@ export function decodeAt(region: Region, offset: number): unknown {
   const kind = kindAt(region, offset);
   try {
     if (kind === Kind.bytes) return Buffer.from(bodyAt(region, offset));
-    if (kind === Kind.msgpack) return packr.unpack(bodyAt(region, offset));
+    if (kind === Kind.msgpack) return packr().unpack(bodyAt(region, offset));
     const text = region.bytes.toString('utf8', bodyStartAt(region, offset), offset + lengthAt(region, offset));
     return kind === Kind.json ? JSON.parse(text) : text;
   } catch (error) {

@@ -2,6 +2,8 @@
 import { Board } from '../ipc/board.js';
 import type { Request } from '../ipc/calls.js';
 import { EngineClient } from '../ipc/client.js';
+import { restartHeartbeat } from '../ownership/heartbeat.js';
+import { afterCleanStop } from '../recovery/clean-stop.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { EventDispatcher } from './events.js';
@@ -41,7 +43,16 @@ export class Session {
     const events = new EventDispatcher();
     const client = EngineClient.connect(folder, (event) => events.dispatch(event));
     try {
-      // The ring is ours to touch only once an engine has recovered it.
+      const early = afterCleanStop(folder, () => {
+        const session = new Session(folder, client, events, laneBytes);
+        restartHeartbeat(session.producer.control);
+        return session;
+      });
+      if (early) {
+        client.startLate();
+        return early;
+      }
+      // Otherwise the ring is ours to touch only once an engine has recovered it.
       await client.callUnlessLate('configure', {});
       return new Session(folder, client, events, laneBytes);
     } catch (error) {
@@ -53,6 +64,10 @@ export class Session {
 
   /** Limits that a frozen owner cannot take now are set when it goes on. Until then the stored ones hold. */
   async configure(limits: Request<'configure'>): Promise<void> {
+    if (this.limiter.isStored(limits)) {
+      this.client.callInBackground('configure', limits);
+      return;
+    }
     const mustWait = this.limiter.mayDropWithout(limits);
     await (mustWait ? this.client.call('configure', limits) : this.client.callUnlessLate('configure', limits));
   }

@@ -8,8 +8,12 @@ import { own } from './owner.js';
 const RENEWALS_PER_DEADLINE = 3;
 
 const launch: Launch = JSON.parse(process.argv[2]);
-/** Until it serves, an engine has nothing to finish. */
-let stop: () => void = () => process.exit();
+let isAskedToStop = false;
+/** Until it serves, an engine has nothing to finish, unless pushes were accepted on the strength of its launch. */
+let stop = (): void => {
+  if (!launch.isReliedOn) process.exit();
+  isAskedToStop = true;
+};
 
 function report(message: LaunchReport, then: () => void = () => {}): void {
   process.send?.(message, then);
@@ -43,6 +47,7 @@ try {
     onReady: () => report('ready'),
     onServing(resign) {
       stop = resign;
+      if (isAskedToStop) resign();
     },
   });
   process.exit();

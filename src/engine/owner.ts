@@ -10,6 +10,7 @@ import type { Launch } from '../ownership/launch.js';
 import { takeOwnerLock } from '../ownership/owner-lock.js';
 import { Endpoint } from '../platform/endpoint.js';
 import { handOverChanges } from '../platform/file-owner.js';
+import { noteCleanStop } from '../recovery/clean-stop.js';
 import { Admission, Control, controlPath } from '../ring/control.js';
 import type { Clock } from './context.js';
 import type { Engine } from './engine.js';
@@ -41,7 +42,7 @@ export async function own({ folder, rank, isSuccessor }: Launch, listener: Owner
     const endpoint = new Endpoint(folder);
     await server.listen(endpoint);
     const ownership = new FolderWatch().pin(ownerLockPath(folder)).pin(endpoint.path);
-    await runEngine(folder, lock.fd, server, ownership, listener);
+    noteCleanStop(folder, await runEngine(folder, lock.fd, server, ownership, listener));
     lock.release();
     server.close();
   } catch (error) {
@@ -67,7 +68,7 @@ async function runEngine(
   server: Server,
   ownership: FolderWatch,
   listener: OwnerListener,
-): Promise<void> {
+): Promise<Control> {
   const sinceMs = Date.now() - FILE_CLOCK_SLACK_MS;
   const [{ Engine }, { openDataFile }] = await loadStorage();
   let dataFile: Awaited<ReturnType<typeof openDataFile>> | undefined;
@@ -95,6 +96,7 @@ async function runEngine(
       checkFiles();
     });
     engine.finish();
+    return control;
   } finally {
     engine?.close();
     dataFile?.close();

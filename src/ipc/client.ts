@@ -123,6 +123,11 @@ export class EngineClient {
     }
   }
 
+  /** For a thread that has not waited for an engine: starts one now, and reports its failure as an event. */
+  startLate(): void {
+    inModuleContext(() => this.#reconnector.startLate());
+  }
+
   /** For a store that closes while others keep the client open. */
   closeCallsOf(caller: object): void {
     this.#calls.fail(closedError(), (call) => call.caller === caller);

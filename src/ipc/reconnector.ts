@@ -90,6 +90,13 @@ export class Reconnector {
     this.checkReach();
   }
 
+  /** The thread is at work already, so its first engine is as one after a takeover. */
+  startLate(): void {
+    this.#wasReady = true;
+    this.#election.launcher.isReliedOn = true;
+    this.#election.ensureOwner();
+  }
+
   disconnect(): void {
     this.#clearTimers();
     this.#connection?.close();

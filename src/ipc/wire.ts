@@ -5,13 +5,15 @@
  *   | size of the head: u32 | size of the records: u32 | records | head: MessagePack |
  */
 import type { Socket } from 'node:net';
-import { Packr, RESERVE_START_SPACE } from 'msgpackr';
+import { lazyPackr } from '../base/msgpack.js';
 
 const PREFIX_BYTES = 8;
-const packr = new Packr({ useRecords: false });
+/** msgpackr's flag for leaving room before the value. */
+const RESERVE_START_SPACE = 2048;
+const packr = lazyPackr();
 
 export function sendFrame(socket: Socket, head: unknown, records: readonly Uint8Array[] = []): void {
-  const packed = packr.pack(head, RESERVE_START_SPACE | PREFIX_BYTES);
+  const packed = packr().pack(head, RESERVE_START_SPACE | PREFIX_BYTES);
   packed.writeUInt32LE(packed.length - PREFIX_BYTES, 0);
   packed.writeUInt32LE(
     records.reduce((sum, run) => sum + run.length, 0),
@@ -60,7 +62,7 @@ export class FrameReader<Head> {
         this.#target = Buffer.allocUnsafe(recordsBytes + body.readUInt32LE(0));
         return true;
       }
-      head = packr.unpack(body.subarray(recordsBytes));
+      head = packr().unpack(body.subarray(recordsBytes));
     } catch {
       return false;
     }

@@ -33,6 +33,11 @@ export function isServed(folder: string): boolean {
   }
 }
 
+/** While engines are kept out: the wait for the next one starts now. */
+export function restartHeartbeat(control: Control): void {
+  Atomics.store(wordsOf(control), BEAT, steadyMs() | 0);
+}
+
 export class HeartbeatWriter {
   readonly #path: string;
   readonly #words: Int32Array;

@@ -9,6 +9,8 @@ export type Launch = Readonly<{
   isFromWorker: boolean;
   /** It gets ready, says so, and waits for the present owner to resign. */
   isSuccessor: boolean;
+  /** Its thread has not waited for it, so it stores the lanes even if it is asked to stop before it serves. */
+  isReliedOn: boolean;
   /** It ends if its event loop stands still for this long, in case the thread is not there to end it. */
   deadlineMs: number;
 }>;

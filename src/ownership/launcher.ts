@@ -30,6 +30,8 @@ function stopAllEngines(): void {
 }
 
 export class Launcher {
+  /** For the next launch. */
+  isReliedOn = false;
   readonly #folder: string;
   readonly #onFailure: (failure: PlainError) => void;
   readonly #engines = new Set<EngineProcess>();
@@ -55,9 +57,11 @@ export class Launcher {
       rank: ownRank(),
       isFromWorker: !isMainThread,
       isSuccessor: onReady !== undefined,
+      isReliedOn: this.isReliedOn,
       deadlineMs: this.#stallLimitMs * DEADLINE_FACTOR,
     };
     const engine = new EngineProcess(launch, onReady);
+    this.isReliedOn = false;
     this.#engines.add(engine);
     threadsEngines.add(engine);
     engine.ended.then((failure) => {

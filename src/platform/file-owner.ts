@@ -88,3 +88,8 @@ export function describeLockOut(file: string): string | undefined {
     `setpriv --reuid ${uid} --regid ${gid} --clear-groups spillway …`
   );
 }
+
+/** `undefined` on Windows. */
+export function currentUser(): number | undefined {
+  return process.geteuid?.();
+}

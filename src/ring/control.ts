@@ -1,7 +1,7 @@
 /**
  * The ring file: the words that all of a store's lanes share.
  *
- *   0     mapped-file header | salt: i32
+ *   0     mapped-file header | salt: i32 | padding | the fingerprint of the last clean stop: f64
  *   128   next ticket: i64                       every push adds to it, so it has a cache line to itself
  *   256   admission: i32 | stamp: i32 | names revision: i32 | the bell     every push reads these, and they rarely change
  *   384   revision: i32 | lanes made: i32
@@ -25,6 +25,7 @@ import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader, VERSION_INDEX } f
 
 const MAGIC = 0x47525053; // "SPRG"
 const SALT_INDEX = FIRST_FREE_INDEX;
+const FINGERPRINT_OFFSET = 24;
 const TICKET_OFFSET = 128;
 const ADMISSION_INDEX = 256 / 4;
 const STAMP_INDEX = ADMISSION_INDEX + 1;
@@ -69,6 +70,14 @@ export function hasControl(folder: string): boolean {
 
 export function controlFormat(folder: string): number | undefined {
   return readHeader(controlPath(folder), MAGIC)?.[VERSION_INDEX];
+}
+
+/** Read without mapping the file. `counters` is only for comparing. */
+export function statedControl(folder: string): { fingerprint: number; counters: number[] } | undefined {
+  const header = readHeader(controlPath(folder), MAGIC);
+  if (!header) return undefined;
+  const [fingerprint] = new Float64Array(header.buffer, FINGERPRINT_OFFSET, 1);
+  return { fingerprint, counters: [header[SALT_INDEX], ...new Int32Array(header.buffer, TICKET_OFFSET, 2)] };
 }
 
 /** Gives the file its full size, and changes nothing in it. */
@@ -120,6 +129,11 @@ export class Control {
   /** Changes whenever the store forgets a queue, whose name has to be declared again. */
   get namesRevision(): number {
     return this.#words[NAMES_INDEX];
+  }
+
+  /** Owner only. */
+  noteFingerprint(fingerprint: number): void {
+    new Float64Array(this.#file.buffer, FINGERPRINT_OFFSET, 1)[0] = fingerprint;
   }
 
   takeTicket(): number {

@@ -10,12 +10,12 @@
  * `reach` is the number of the engine that the holder can wake, or 0.
  */
 import { randomInt } from 'node:crypto';
-import { fstatSync, ftruncateSync, readdirSync, statSync } from 'node:fs';
+import { fstatSync, ftruncateSync, readdirSync, readSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { checksum } from '../base/checksum.js';
 import { SpillwayError } from '../base/errors.js';
 import { isHeld, tryHold } from '../platform/lock.js';
-import type { OpenFile } from '../platform/open-file.js';
+import { type OpenFile, withFile } from '../platform/open-file.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
 import type { LaneMark } from './lane-cursor.js';
 import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from './mapped-file.js';
@@ -74,6 +74,17 @@ export function statedMark(folder: string, index: number): LaneMark | undefined 
   if (!header || header[MARK_CHECKSUM_INDEX] !== markChecksum(header)) return undefined;
   const [position, ticket] = markFields(header);
   return { position, ticket };
+}
+
+/** Whether the file says, consistently, that all its records have been stored. */
+export function isDrained(folder: string, index: number): boolean {
+  const cursors = new SharedArrayBuffer(CURSORS_BYTES);
+  withFile(lanePath(folder, index), 'read', (fd) =>
+    readSync(fd, new Uint8Array(cursors), 0, CURSORS_BYTES, PAGE_BYTES - CURSORS_BYTES),
+  );
+  const lane = new Lane(cursors, 0, 0);
+  const { position = 0 } = statedMark(folder, index) ?? {};
+  return lane.head() === position && lane.tail(position) === position;
 }
 
 /** The capacity that the file's size implies, if any. */

@@ -110,7 +110,7 @@ test('a backlog is ramped although the batch that the outage left in doubt was t
 
 test('order, ids and the rate limit hold when the clock goes back an hour and forward a day, across a restart', async () => {
   const source = `
-    import { open } from 'spillway';
+    import { open } from './dist/index.js';
     import { replaceWallClock } from './dist/base/clock.js';
     const { path, first, shifts } = JSON.parse(process.env.INPUT);
     let shiftMs = shifts[0];

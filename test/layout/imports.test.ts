@@ -18,7 +18,7 @@ const MAY_IMPORT = {
   recovery: [...OWNER, 'wal'],
   engine: [...OWNER, 'wal', 'recovery'],
   destinations: ['base'],
-  client: [...OWNER, 'destinations'],
+  client: [...OWNER, 'recovery', 'destinations'],
   integrations: ['base', 'destinations', 'client'],
   testing: ['base', 'platform', 'destinations', 'client'],
   'index.ts': ['base', 'destinations', 'client'],

@@ -1,19 +1,20 @@
 // Loads the whole package afresh again and again, as a development server does.
 import { cpSync, readdirSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 
 const { path, copies, closes } = JSON.parse(process.env.INPUT);
-const dist = dirname(createRequire(import.meta.url).resolve('spillway'));
+const entry = createRequire(import.meta.url).resolve('spillway');
+const dist = dirname(dirname(entry));
 const stores = [];
 let loads = 0;
 
 async function reload() {
   const copy = join(copies, String(loads++));
   cpSync(dist, copy, { recursive: true, filter: (file) => !file.endsWith('.d.ts') });
-  const { open } = await import(pathToFileURL(join(copy, 'index.js')));
+  const { open } = await import(pathToFileURL(join(copy, relative(dist, entry))));
   const store = await open({ path });
   store.queue('q').push(loads);
   stores.push(new WeakRef(store));

@@ -16,6 +16,8 @@ export interface LimitedQueue {
   dropsOldest: boolean;
 }
 
+type GivenLimits = Readonly<{ maxBytes?: number | undefined; overflow?: Overflow | undefined }>;
+
 /** Settings that the engine will have seen once it has read the lane up to `position`. */
 type Pending = Readonly<{ settings: QueueSettings; position: number }>;
 
@@ -57,8 +59,14 @@ export class Limiter {
     return this.#roomGiven(queue, isDelayed, queue.dropsOldest ? delayedBytes : allBytes);
   }
 
+  isStored({ maxBytes, overflow }: GivenLimits): boolean {
+    this.#look(undefined);
+    const storedOverflow = this.store.dropsOldest ? 'drop-oldest' : 'reject';
+    return (maxBytes ?? this.store.maxBytes) === this.store.maxBytes && (overflow ?? storedOverflow) === storedOverflow;
+  }
+
   /** Whether the stored limits could drop a message that `limits` would keep. */
-  mayDropWithout(limits: Readonly<{ maxBytes?: number | undefined; overflow?: Overflow | undefined }>): boolean {
+  mayDropWithout(limits: GivenLimits): boolean {
     this.#look(undefined);
     const { maxBytes, dropsOldest } = this.store;
     if ((limits.maxBytes ?? 0) <= maxBytes) return dropsOldest && limits.overflow === 'reject';
