@@ -41,7 +41,7 @@ export class Session {
 
   static async start(folder: string, laneBytes: number): Promise<Session> {
     const events = new EventDispatcher();
-    const client = EngineClient.connect(folder, (event) => events.dispatch(event));
+    const client = EngineClient.create(folder, (event) => events.dispatch(event));
     try {
       const early = afterCleanStop(folder, () => {
         const session = new Session(folder, client, events, laneBytes);
@@ -53,6 +53,7 @@ export class Session {
         return early;
       }
       // Otherwise the ring is ours to touch only once an engine has recovered it.
+      client.start();
       await client.callUnlessLate('configure', {});
       return new Session(folder, client, events, laneBytes);
     } catch (error) {

@@ -70,7 +70,8 @@ export class EngineClient {
     this.#ticker = new Ticker(() => this.#tick(), inModuleContext);
   }
 
-  static connect(folder: string, onEvent: (frame: EventFrame) => void): EngineClient {
+  /** It connects on `start` or `startLate`. */
+  static create(folder: string, onEvent: (frame: EventFrame) => void): EngineClient {
     return inModuleContext(() => new EngineClient(folder, onEvent));
   }
 
@@ -121,6 +122,10 @@ export class EngineClient {
     } finally {
       clearInterval(poll);
     }
+  }
+
+  start(): void {
+    inModuleContext(() => this.#reconnector.start());
   }
 
   /** For a thread that has not waited for an engine: starts one now, and reports its failure as an event. */

@@ -1,6 +1,6 @@
 /** Keeps one thread connected to whichever engine owns the folder, and has its own engine take over where it should. */
 
-import { clearTimeout, queueMicrotask, setTimeout } from '../base/clock.js';
+import { clearTimeout, setTimeout } from '../base/clock.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { RELEASE } from '../base/release.js';
 import { folderError, readIdentity } from '../folder/folder.js';
@@ -49,7 +49,6 @@ export class Reconnector {
     this.#endpoint = new Endpoint(folder);
     this.#election = election;
     this.#listener = listener;
-    queueMicrotask(() => this.#connect());
   }
 
   get isReady(): boolean {
@@ -90,11 +89,16 @@ export class Reconnector {
     this.checkReach();
   }
 
+  start(): void {
+    this.#connect();
+  }
+
   /** The thread is at work already, so its first engine is as one after a takeover. */
   startLate(): void {
     this.#wasReady = true;
     this.#election.launcher.isReliedOn = true;
     this.#election.ensureOwner();
+    this.#after(RECONNECT_MAX_MS, () => this.#connect());
   }
 
   disconnect(): void {
