@@ -5,7 +5,7 @@
  * lock, and each is given a head start. That is only a hint: a wrong count costs time and nothing else.
  */
 import { doubled } from '../base/backoff.js';
-import { performance } from '../base/clock.js';
+import { performance, setImmediate } from '../base/clock.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { folderError, ownerLockPath } from '../folder/folder.js';
 import { readLaunchCount, writeLaunchCount } from '../platform/launch-counter.js';
@@ -13,6 +13,8 @@ import { isHeld } from '../platform/lock.js';
 import { Launcher } from './launcher.js';
 
 const HEAD_START_MS = 250;
+/** For one of this thread's own that is known to live. A second would only slow it down. */
+const OWN_HEAD_START_MS = 5000;
 const RELAUNCH_FIRST_MS = 50;
 const WAIT_MAX_MS = 2000;
 const FAILURE_MEMORY_MS = 10_000;
@@ -29,6 +31,7 @@ export class Election {
   #lastLaunch = { stamp: 0, seenAtMs: 0 };
   #failureCount = 0;
   #failedAtMs = 0;
+  #hasYielded = true;
 
   constructor(folder: string, onFailure: OnFailure) {
     this.#folder = folder;
@@ -64,8 +67,20 @@ export class Election {
     const { count, stamp } = readLaunchCount(this.#lockPath);
     const nowMs = performance.now();
     if (stamp !== this.#lastLaunch.stamp) this.#lastLaunch = { stamp, seenAtMs: nowMs };
-    if (nowMs - this.#lastLaunch.seenAtMs < Math.min(WAIT_MAX_MS, count * HEAD_START_MS)) return false;
+    const isOwnStarting = count > 0 && this.launcher.engineCount > 0 && this.#hearsOfExits();
+    const headStartMs = isOwnStarting ? OWN_HEAD_START_MS : Math.min(WAIT_MAX_MS, count * HEAD_START_MS);
+    if (nowMs - this.#lastLaunch.seenAtMs < headStartMs) return false;
     writeLaunchCount(this.#lockPath, count + 1);
+    return true;
+  }
+
+  /** Whether the event loop has run since this was last asked. */
+  #hearsOfExits(): boolean {
+    if (!this.#hasYielded) return false;
+    this.#hasYielded = false;
+    setImmediate(() => {
+      this.#hasYielded = true;
+    }).unref();
     return true;
   }
 
