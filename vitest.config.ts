@@ -1,8 +1,14 @@
 import { defineConfig } from 'vitest/config';
+import { findUnrunnable, IS_WINDOWS } from './test/support/requirements.js';
+import { skipReporter } from './test/support/skip-reporter.js';
+
+const unrunnable = findUnrunnable();
 
 export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
+    exclude: [...unrunnable.map(({ file }) => file), ...(IS_WINDOWS ? [] : ['test/windows/**'])],
+    reporters: ['default', skipReporter(unrunnable)],
     testTimeout: 60_000,
     hookTimeout: 90_000,
     maxWorkers: 3,

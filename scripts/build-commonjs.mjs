@@ -3,19 +3,19 @@
  * never loads it (see "module-sync" in package.json), so an application has one copy of each class.
  */
 import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { dirname, join, relative } from 'node:path';
+import { dirname, join, relative, sep } from 'node:path';
 import { build, transform } from 'esbuild';
 
 const [SOURCE, TARGET] = ['dist', 'dist/commonjs'];
 /** These run only in processes that Node starts, or are its own copy. */
-const LEFT_OUT = /^(bundle|cli|engine)\/|\/child\.js$/;
+const LEFT_OUT = /^(bundle|cli|engine)[\\/]|[\\/]child\.js$/;
 const COMMONJS = { format: 'cjs', platform: 'node', target: 'node20.19' };
 /** Published only as an ES module. */
 const BUNDLED = 'p-limit';
 
 async function convert(file) {
   const [source, target] = [join(SOURCE, file), join(TARGET, file)];
-  const fromHere = (path) => JSON.stringify(`./${relative(dirname(target), path)}`);
+  const fromHere = (path) => JSON.stringify(`./${relative(dirname(target), path).replaceAll(sep, '/')}`);
   // The original's URL, so that child processes start from the originals.
   const url = `require("node:url").pathToFileURL(require("node:path").join(__dirname, ${fromHere(source)})).href`;
   const original = readFileSync(source, 'utf8');

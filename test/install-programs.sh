@@ -9,6 +9,11 @@ need() { # need PACKAGE CHECK...
   "$@" >/dev/null 2>&1 || missing+=("$package")
 }
 
+go_without() { # Fails only in CI.
+  echo "Tests will be skipped for want of $1" >&2
+  [ -z "${CI:-}" ]
+}
+
 need redis-server command -v redis-server
 need rabbitmq-server test -x /usr/lib/rabbitmq/bin/rabbitmq-server
 need beanstalkd command -v beanstalkd
@@ -39,18 +44,19 @@ if [ ! -x "$mongodb/bin/mongod" ] && command -v micromamba >/dev/null; then
   echo "Installing MongoDB from conda-forge, for the tests, in $mongodb"
   rm -rf "$mongodb"
   CONDA_OVERRIDE_GLIBC=2.36 micromamba create -q -y -p "$mongodb" --platform linux-64 \
-    --override-channels -c conda-forge mongodb=8.0 sysroot_linux-64=2.28
+    --override-channels -c conda-forge mongodb=8.0 sysroot_linux-64=2.28 || go_without MongoDB
 fi
 
 [ ${#missing[@]} -gt 0 ] || exit 0
 if ! command -v apt-get >/dev/null; then
-  echo "The tests need these Debian packages, or their equals: ${missing[*]}" >&2
-  exit 1
+  go_without "these Debian packages, or their equals: ${missing[*]}"
+  exit
 fi
 
 echo "Installing with apt-get, for the tests: ${missing[*]}"
 echo "The system may start these as services. The tests do not use those, so you can disable them."
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)
-"${as_root[@]}" apt-get update -qq
-"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+"${as_root[@]}" apt-get update -qq &&
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" ||
+  go_without "${missing[*]}"

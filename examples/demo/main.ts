@@ -59,7 +59,8 @@ async function main(): Promise<void> {
     target = await (values.redis === undefined ? fileTarget(folder) : redisTarget(values.redis));
     if (!(await demonstrate(lines, serviceFolder, target, interrupt.signal))) throw new Error('The check FAILED.');
   } finally {
-    rmSync(serviceFolder, { recursive: true, force: true });
+    // Windows deletes nothing that an engine still has open.
+    rmSync(serviceFolder, { recursive: true, force: true, maxRetries: 10 });
     if (readdirSync(folder).length === 0) rmSync(folder, { recursive: true });
     await target?.close();
   }

@@ -4,6 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { open } from 'spillway';
 import { onTestFinished } from 'vitest';
+import { need } from '../support/need.js';
 import { ROOT, run } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
 
@@ -22,6 +23,7 @@ export async function spillwayJson(args, options = {}) {
 
 /** A command that keeps running. With `terminal`, script(1) gives it one of 80 by 24. */
 export function start(args, { terminal = false } = {}) {
+  if (terminal) need('Linux');
   const line = [process.execPath, BIN, ...args].map((word) => `'${word}'`).join(' ');
   const child = terminal
     ? spawn('script', ['-qec', `stty cols 80 rows 24; exec ${line}`, '/dev/null'])

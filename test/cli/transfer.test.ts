@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { need } from '../support/need.js';
 import { run } from '../support/run.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { abandoned, BIN, bury, parseLines, spillway, spillwayJson, start, tempFile } from './support.js';
@@ -13,6 +14,7 @@ const numbered = (count) =>
 const bodiesOf = async (store) => (await store.queue('q').peek({ limit: Infinity })).map(({ bytes }) => String(bytes));
 
 test('export then push keeps codec, options and the exact bytes', async () => {
+  need('a POSIX system');
   const [from, to] = [await openStore(), await openStore()];
   const queue = from.store.queue('q');
   queue.push({ text: 'é\u2028\x7f\ud800', $spillway: 1 }, { name: '', headers: { a: 1, b: '"' }, priority: -128 });
@@ -70,6 +72,7 @@ test('a message that falls due during an export is in it, once', async () => {
 });
 
 test('a closed pipe is ordinary, and a full disk is a failure', async () => {
+  need('Linux');
   const path = await abandoned((store) => store.queue('q').pushMany(range(30_000)));
   const head = await shell('"$0" "$1" export "$2" q | head -1', path);
   expect(head).toMatchObject({ code: 0, stdout: expect.stringContaining('"data":0}'), stderr: '' });
@@ -136,6 +139,7 @@ test.each(['reject', 'drop-oldest'])(
 );
 
 test('an interrupted push says exactly how far it got, and can be taken up there', async () => {
+  need('a POSIX system');
   const { store, path } = await openStore();
   const file = tempFile(numbered(400_000));
   const pushing = start(['push', path, 'q', file]);

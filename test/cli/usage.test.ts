@@ -1,6 +1,7 @@
 import { chownSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { need } from '../support/need.js';
 import { freePort } from '../support/ports.js';
 import { tempFolder } from '../support/store.js';
 import { abandoned, spillway, spillwayJson } from './support.js';
@@ -71,7 +72,8 @@ test('a mistyped queue is an error that names the real ones', async () => {
   }
 });
 
-test.runIf(process.geteuid() === 0)("root is kept out of another user's store in a folder of root's", async () => {
+test("root is kept out of another user's store in a folder of root's", async () => {
+  need('root');
   const path = await abandoned(() => {});
   chownSync(join(path, 'spillway.json'), 1234, 1234);
   expect(await spillwayJson(['stats', path])).toMatchObject({ code: 1, error: { code: 'ERR_WRONG_USER' } });

@@ -2,7 +2,7 @@ import { cpSync } from 'node:fs';
 import fc from 'fast-check';
 import { open } from 'spillway';
 import { expect, test } from 'vitest';
-import { startScript } from '../support/script.js';
+import { SELF_KILLED, startScript } from '../support/script.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 
 const coded = (code, pattern = /./) => expect.objectContaining({ code, message: expect.stringMatching(pattern) });
@@ -176,7 +176,7 @@ test('what was accepted survives SIGKILL with no flush, and ids keep rising', as
     const queue = (await open(JSON.parse(process.env.INPUT))).queue('q');
     for (let n = 0; n < 20000; n++) queue.push(n);
     process.kill(process.pid, 'SIGKILL');`;
-  for (const _ of range(2)) expect(await startScript(source, { path }).ended).toMatchObject({ signal: 'SIGKILL' });
+  for (const _ of range(2)) expect(await startScript(source, { path }).ended).toEqual(SELF_KILLED);
   const { store, events } = await openStore({ path });
   const stored = await store.queue('q').peek({ limit: Infinity });
   const ids = [...stored.map(({ id }) => id), store.queue('q').push(0)];

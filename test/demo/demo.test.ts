@@ -1,30 +1,9 @@
-import { execFile } from 'node:child_process';
-import { readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
 import { Audit } from '../../build/examples/demo/audit.js';
 import { messageText } from '../../build/examples/demo/plan.js';
 import { freePort, LOOPBACK } from '../support/ports.js';
-import { startRedis } from '../support/redis.js';
-import { tempFolder } from '../support/store.js';
-
-function demo(...args) {
-  const env = { ...process.env, TMPDIR: tempFolder() };
-  return new Promise((resolve) => {
-    const child = execFile(process.execPath, ['build/examples/demo/main.js', ...args], { env }, (_, stdout, stderr) => {
-      const rows = [...stdout.matchAll(/^(\w+) +([\d,]+)$/gm)];
-      const counts = Object.fromEntries(rows.map(([, name, count]) => [name, Number(count.replaceAll(',', ''))]));
-      resolve({ code: child.exitCode, stdout, stderr, counts });
-    });
-    onTestFinished(() => void child.kill());
-  });
-}
-
-function fileWith(content) {
-  const path = join(tempFolder(), 'input.jsonl');
-  writeFileSync(path, content);
-  return path;
-}
+import { demo, fileWith } from './support.js';
 
 test('the sample reaches a file through an outage and a kill', async () => {
   const { code, stdout, stderr, counts } = await demo();
@@ -40,23 +19,6 @@ test('the sample reaches a file through an outage and a kill', async () => {
   expect(delivered).toBeGreaterThan(0);
   expect(accepted).toBeGreaterThan(delivered);
   expect(distinct).toBeGreaterThan(accepted);
-});
-
-test('a file saved on Windows reaches a new Redis list once, and other keys stay as they are', async () => {
-  const server = await startRedis();
-  onTestFinished(() => server.dispose());
-  const redis = server.client();
-  await redis.set('other', 'kept');
-  const { code, stdout, counts } = await demo(fileWith('\uFEFF{"a":"é"}\r\n\r\n[1.0]\r\n'), '--redis', server.url);
-  expect(code).toBe(0);
-  expect(counts).toEqual({ accepted: 20_000, delivered: 20_000, lost: 0, repeated: 0, altered: 0, reordered: 0 });
-  const key = /spillway-demo:[\w-]+/.exec(stdout)[0];
-  const entries = await redis.lrange(key, 0, -1);
-  expect(entries).toHaveLength(20_000);
-  expect(entries).toContain('{"n":0,"value":{"a":"é"}}');
-  expect(entries).toContain('{"n":19999,"value":[1.0]}');
-  expect((await redis.keys('*')).filter((each) => !each.startsWith(key))).toEqual(['other']);
-  expect(await redis.get('other')).toBe('kept');
 });
 
 test.each([

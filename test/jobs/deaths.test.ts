@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { need } from '../support/need.js';
 import { startScript } from '../support/script.js';
 import { range } from '../support/store.js';
 import { ascending, CONSUMER, latch, numbersOf, openJobs, workplace } from './support.js';
@@ -121,6 +122,7 @@ describe('a job that kills its process is the only dead letter', () => {
 
 describe('being stopped from outside', () => {
   test('by a signal on which the application exits uses no attempt', async () => {
+    need('a POSIX system');
     const place = workplace();
     const { queue } = await openJobs({ path: place.path });
     queue.push({ n: 0, waits: true });
@@ -132,6 +134,7 @@ describe('being stopped from outside', () => {
     ['has removed its listener', "process.on('SIGTERM', stop); await null; process.off('SIGTERM', stop); raise();"],
     ['raises it again if no one else listens', "process.prependListener('SIGTERM', stop); await null; raise();"],
   ])('still kills an application that %s', async (_, steps) => {
+    need('a POSIX system');
     const source = `import { open } from 'spillway';
       (await open({ path: JSON.parse(process.env.INPUT).path })).queue('jobs').consume(() => {});
       const raise = () => process.kill(process.pid, 'SIGTERM');

@@ -4,7 +4,8 @@ import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { dataPath } from '../../dist/folder/folder.js';
-import { startScript } from '../support/script.js';
+import { need } from '../support/need.js';
+import { SELF_KILLED, startScript } from '../support/script.js';
 import { range, tempFolder } from '../support/store.js';
 import { AT_ONCE, ascending, CONSUMER, latch, numbersOf, openJobs, workplace } from './support.js';
 
@@ -22,7 +23,7 @@ async function supervise(place, settings) {
   for (let deaths = 0; deaths < 20; deaths++) {
     const script = place.start({ ...settings, untilEmpty: true });
     const { code, signal } = await script.ended;
-    if (signal === 'SIGKILL') continue;
+    if (signal === SELF_KILLED.signal && code === SELF_KILLED.code && !script.stderr) continue;
     expect({ code, stderr: script.stderr }).toEqual({ code: 0, stderr: '' });
     return deaths;
   }
@@ -227,6 +228,7 @@ describe('resources', () => {
   });
 
   test('a million delayed jobs are not in memory, and do not stand in the way', async () => {
+    need('Linux');
     const path = tempFolder();
     const prelude = `import { readFileSync } from 'node:fs';
       import { open } from 'spillway';

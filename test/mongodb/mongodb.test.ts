@@ -4,19 +4,14 @@ import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { batchesTo } from '../support/batches.js';
 import { conforms } from '../support/conformance.js';
 import { idsOf, message, numbered } from '../support/hand-made.js';
-import { MONGODB_MISSING } from '../support/mongod.js';
 import { startMongodb } from '../support/mongodb.js';
 import { startProxy } from '../support/proxy.js';
 import { run } from '../support/run.js';
 import { startScript } from '../support/script.js';
 import { openStore, range } from '../support/store.js';
 
-const [replicaSet, lone] = MONGODB_MISSING
-  ? []
-  : await Promise.all([startMongodb(), startMongodb({ replicaSet: false })]);
-afterAll(() => Promise.all([replicaSet?.dispose(), lone?.dispose()]));
-const withServer = (title, tests) =>
-  MONGODB_MISSING ? test.skip(`${title} (${MONGODB_MISSING})`) : describe(title, tests);
+const [replicaSet, lone] = await Promise.all([startMongodb(), startMongodb({ replicaSet: false })]);
+afterAll(() => Promise.all([replicaSet.dispose(), lone.dispose()]));
 
 let made = 0;
 async function collectionOn(server, settings?) {
@@ -40,7 +35,7 @@ async function proxyTo(server) {
 
 const nested = (depth) => range(depth).reduce((inner) => ({ inner }), 1);
 
-withServer('on a replica set', () => {
+describe('on a replica set', () => {
   conforms('mongodb', {
     module: 'spillway/mongodb',
     exportName: 'mongodb',
@@ -142,7 +137,7 @@ withServer('on a replica set', () => {
 });
 
 for (const [title, server] of Object.entries({ 'a replica set': replicaSet, 'a lone server': lone })) {
-  withServer(`${title} and awkward documents`, () => {
+  describe(`${title} and awkward documents`, () => {
     test('each that is refused is a dead letter that quotes nothing, and the rest arrive once', async () => {
       const { collection, stored, read } = await collectionOn(server, {
         validator: { 'message.bad': { $exists: false } },
@@ -186,7 +181,7 @@ for (const [title, server] of Object.entries({ 'a replica set': replicaSet, 'a l
   });
 }
 
-withServer('any server', () => {
+describe('any server', () => {
   test('values that the driver would alter or cannot send are named, and undefined is left out', async () => {
     const { to, stored, collection } = await collectionOn(lone);
     const { send, fail } = to({ document: ({ data }) => ({ value: data, absent: undefined }) });

@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { errorMonitor } from 'node:events';
 import { expect, test } from 'vitest';
+import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
 import { startScript } from '../support/script.js';
 import { openStore, tempFolder } from '../support/store.js';
@@ -41,6 +42,7 @@ test('a listener that rejects is an unhandled rejection, and later events still 
 });
 
 test('the contexts of requests that flush, or start an engine from a blocked push, are not kept', async () => {
+  need('Linux');
   const source = `
     import { AsyncLocalStorage } from 'node:async_hooks';
     import { setTimeout as sleep } from 'node:timers/promises';

@@ -1,10 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { resume, suspend } from '../support/freeze.js';
+import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
+import { IS_LINUX, IS_WINDOWS } from '../support/requirements.js';
 import { range, tempFolder } from '../support/store.js';
 import { copyBuild, faultyBuild } from './builds.js';
 import { isRunning, startPeer, storedIn } from './support.js';
 
+const ABORT = IS_WINDOWS ? '(134)' : 'SIGABRT';
 const LOOP = 'for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);';
 const stallLimit = (ms) => ['ownership/launcher.js', /STALL_FIRST_MS = [\d_]+/, `STALL_FIRST_MS = ${ms}`];
 const QUICK_VERDICT = ['ipc/watchdog.js', /FROZEN_MS = [\d_]+/, 'FROZEN_MS = 1500'];
@@ -12,17 +16,21 @@ const SMALL_HEAP = ['platform/child-process.js', 'NODE_OPTIONS: loaders', "NODE_
 const isAccepting = (peer) => peer.run(({ store }) => store.health().accepting);
 
 test.each([
-  ['reaches its heap limit', 'for (const all = []; ; ) all.push(new Array(10_000).fill(1));', 'SIGABRT'],
-  ['aborts', 'process.abort();', 'SIGABRT'],
+  ['reaches its heap limit', 'for (const all = []; ; ) all.push(new Array(10_000).fill(1));', ABORT],
+  ['aborts', 'process.abort();', ABORT],
   ['has a fault in native code', "process.kill(process.pid, 'SIGSEGV');", 'SIGSEGV'],
   ['exits', 'process.exit(3);', '(3)'],
   ['throws from a timer', "setImmediate(() => { throw new Error('planted'); });", 'planted'],
   ['never returns', LOOP, 'no progress'],
   ['is stopped', "process.kill(process.pid, 'SIGSTOP');", 'no progress'],
 ])('an engine that %s inside a transaction is replaced, for a process that only pushes', async (_, source, cause) => {
+  if (source.includes('SIG')) need('a POSIX system');
   const path = tempFolder();
   const { build, plant } = faultyBuild(stallLimit(2000), SMALL_HEAP);
-  const peer = await startPeer('process', ['prlimit', '--core=0'], ['--max-old-space-size=48']).open({ path, build });
+  const peer = await startPeer('process', IS_LINUX ? ['prlimit', '--core=0'] : [], ['--max-old-space-size=48']).open({
+    path,
+    build,
+  });
   await peer.run(({ queue }) => queue.push('before'));
   await plant(source);
   await peer.run(({ queue }) => queue.push('after'));
@@ -36,6 +44,7 @@ test.each([
 });
 
 test('a thread that never yields replaces its stalled engine too', async () => {
+  need('a POSIX system');
   const path = tempFolder();
   const { build, plant } = faultyBuild(stallLimit(1000));
   const peer = await startPeer('process').open({ path, build, laneBytes: 65_536, maxWaitMs: 20_000 });
@@ -93,13 +102,13 @@ test('health is false in every process while the engine hangs, with nothing push
   const build = copyBuild(QUICK_VERDICT);
   const peers = [await startPeer('process').open({ path, build }), await startPeer('worker').open({ path, build })];
   const engine = ownerPid(path);
-  process.kill(engine, 'SIGSTOP');
+  suspend(engine);
   const withoutYielding = ({ store }) => {
     while (store.health().accepting) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
     return store.health().reason;
   };
   for (const peer of peers) expect(await peer.run(withoutYielding)).toContain(`pid ${engine}`);
-  process.kill(engine, 'SIGCONT');
+  resume(engine);
   for (const peer of peers) await expect.poll(() => isAccepting(peer)).toBe(true);
 });
 

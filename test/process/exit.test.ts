@@ -2,6 +2,7 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { verify } from '../../dist/recovery/index.js';
+import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
@@ -126,6 +127,7 @@ test("an 'exit' listener may push more than a lane holds, and may exit again", a
 });
 
 test('an exit does not wait for a long check of the data file', async () => {
+  need('Linux');
   const path = tempFolder();
   await storedIn(path);
   rmSync(join(path, 'data.seal'));

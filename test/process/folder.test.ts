@@ -17,16 +17,17 @@ import { join } from 'node:path';
 import { open } from 'spillway';
 import { expect, test } from 'vitest';
 import { freezeOwner } from '../support/freeze.js';
+import { need } from '../support/need.js';
+import { IS_WINDOWS } from '../support/requirements.js';
 import { openStore, tempFolder } from '../support/store.js';
 import { laneCount, startPeer, storedIn, unowned, valuesIn } from './support.js';
 
 const NOBODY = 65_534;
-const isRoot = process.getuid() === 0;
 
 test.each([
   ['long', ['a'.repeat(200), 'b'.repeat(200), 'c'.repeat(200)]],
   ['non-ASCII', ['boîte d’envoi', '送信箱 📬']],
-  ['odd', ['-x #?%41 "$a"\n', 'store.v2']],
+  ['odd', [IS_WINDOWS ? '-x #%41 $a' : '-x #?%41 "$a"\n', 'store.v2']],
 ])('two stores at %s paths that differ only at the end stay apart', async (_, parts) => {
   const stem = join(tempFolder(), ...parts);
   const { store } = await openStore({ path: `${stem}1` });
@@ -34,10 +35,11 @@ test.each([
   store.queue('q').push('one');
   await worker.run(({ queue }) => queue.push('two'));
   expect([await storedIn(`${stem}1`), await storedIn(`${stem}2`)]).toEqual([['one'], ['two']]);
-  expect(statSync(`${stem}1`).mode & 0o777).toBe(0o700);
+  if (!IS_WINDOWS) expect(statSync(`${stem}1`).mode & 0o777).toBe(0o700);
 });
 
 test('a relative path holds through chdir, a deleted working folder, a large message and a takeover', async () => {
+  need('a POSIX system');
   const base = realpathSync(tempFolder());
   const path = join(base, 'data/outbox');
   const owner = await startPeer('process').open({ path });
@@ -61,6 +63,7 @@ test('a relative path holds through chdir, a deleted working folder, a large mes
 });
 
 test('a symlink leads to the same lane, and may be pointed elsewhere meanwhile', async () => {
+  need('symbolic links');
   const path = tempFolder();
   const link = join(tempFolder(), 'current');
   symlinkSync(path, link);
@@ -74,6 +77,7 @@ test('a symlink leads to the same lane, and may be pointed elsewhere meanwhile',
 });
 
 test('a path that cannot hold a store is refused by name, with the cause', async () => {
+  need('a POSIX system');
   const folder = tempFolder();
   writeFileSync(join(folder, 'file'), 'mine');
   symlinkSync('nowhere', join(folder, 'dangling'));
@@ -110,6 +114,7 @@ const MISHAPS = {
 };
 
 test.each(Object.keys(MISHAPS))('when %s, owner and standby report it and refuse pushes', async (mishap) => {
+  need('a POSIX system');
   const path = join(tempFolder(), 'store');
   const peers = [await startPeer('process').open({ path }), await startPeer('worker').open({ path })];
   for (const peer of peers) await peer.run(({ store, queue }) => queue.push(1) && store.flush());
@@ -125,6 +130,7 @@ test.each(Object.keys(MISHAPS))('when %s, owner and standby report it and refuse
 });
 
 test('a data file that is deleted while open is reported, and later pushes go to one that exists', async () => {
+  need('a POSIX system');
   const { store, path, events } = await openStore();
   const queue = store.queue('q');
   rmSync(join(path, 'data.mdb'));
@@ -136,6 +142,7 @@ test('a data file that is deleted while open is reported, and later pushes go to
 });
 
 test('a thread that never yields is refused too, and opening the path again gives a working store', async () => {
+  need('a POSIX system');
   const { store, path } = await openStore();
   MISHAPS['the folder is emptied'](path);
   const sleeper = new Int32Array(new SharedArrayBuffer(4));
@@ -155,7 +162,9 @@ function startAsNobody() {
   return startPeer('process', ['setpriv', `--reuid=${NOBODY}`, `--regid=${NOBODY}`, '--clear-groups', ...caps]);
 }
 
-test.runIf(isRoot)("what root makes in another user's folder is that user's, even if root is killed", async () => {
+test("what root makes in another user's folder is that user's, even if root is killed", async () => {
+  need('Linux');
+  need('root');
   const path = tempFolder();
   chownSync(path, NOBODY, NOBODY);
   const operator = await startPeer('process').open({ path });
@@ -175,7 +184,9 @@ test.runIf(isRoot)("what root makes in another user's folder is that user's, eve
   expect(await application.events()).toEqual([]);
 });
 
-test.runIf(isRoot)('a folder that the user may not write to is refused', async () => {
+test('a folder that the user may not write to is refused', async () => {
+  need('Linux');
+  need('root');
   const path = tempFolder();
   chmodSync(path, 0o755);
   const refusal = { code: 'ERR_INVALID_PATH', message: expect.stringContaining('permission denied') };

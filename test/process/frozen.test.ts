@@ -6,7 +6,8 @@ import { open } from 'spillway';
 import { expect, onTestFinished, test } from 'vitest';
 import { isServed } from '../../dist/ownership/heartbeat.js';
 import { tryHold } from '../../dist/platform/lock.js';
-import { freezeOwner } from '../support/freeze.js';
+import { freezeOwner, resume, suspend } from '../support/freeze.js';
+import { need } from '../support/need.js';
 import { ownerPid, parentPid } from '../support/owner.js';
 import { ROOT } from '../support/run.js';
 import { startScript } from '../support/script.js';
@@ -62,6 +63,7 @@ test.each([
 });
 
 test('an engine that is suspended before its first turn does not keep the folder', async () => {
+  need('a POSIX system');
   const { store, path } = await openStore();
   for (let isCaught = false; !isCaught; ) {
     const earlier = ownerPid(path);
@@ -94,11 +96,11 @@ test('calls outwait owners that come and go, or are slow to start, for longer th
   const build = copyBuild(['ipc/watchdog.js', /FROZEN_MS = [\d_]+/, 'FROZEN_MS = 1500']);
   const owner = await startPeer('process').open({ path });
   const peer = await startPeer('process').open({ path, build });
-  process.kill(peer.pid, 'SIGSTOP');
+  suspend(peer.pid);
   await owner.run(({ store }) => store.close());
   // Holding the lock without answering is all that a starting or stopping engine does, on a busy machine.
   const lock = tryHold(join(path, 'owner.lock'));
-  process.kill(peer.pid, 'SIGCONT');
+  resume(peer.pid);
   const calls = [peer.run(({ store }) => store.stats()), startPeer('process').open({ path, build })];
   await sleep(6500);
   lock.close();
@@ -117,6 +119,7 @@ test.each([
   ['top', 'after'],
   ['export', 'before'],
 ])('%s gives the folder up, when it is suspended %s the application comes back', async (name, when) => {
+  need('a POSIX system');
   const path = tempFolder();
   const first = await startPeer('process').open({ path });
   await first.run(({ store }) => store.queue('held').pushMany(new Array(2000).fill('.'.repeat(1000))) && store.close());
@@ -124,11 +127,10 @@ test.each([
   const command = name === 'top' ? startCommand('top', path, '--json') : startCommand('export', path, 'held');
   const launcher = () => ownerPid(path) && parentPid(ownerPid(path));
   await expect.poll(launcher).toBe(command.pid);
-  // To the whole group, as Ctrl-Z is.
-  const suspend = () => process.kill(-command.pid, 'SIGSTOP');
-  if (when === 'before') suspend();
+  const pressCtrlZ = () => process.kill(-command.pid, 'SIGSTOP');
+  if (when === 'before') pressCtrlZ();
   const application = await startPeer('process').open({ path, laneBytes: 65_536, maxWaitMs: 20_000 });
-  if (when === 'after') suspend();
+  if (when === 'after') pressCtrlZ();
   const work = async ({ queue }) => {
     let count = 0;
     const consumer = queue.consume(() => void count++);

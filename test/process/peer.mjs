@@ -1,4 +1,5 @@
 // A process or a worker thread that runs the functions a test sends it. See `startPeer`.
+import { pathToFileURL } from 'node:url';
 import { runInThisContext } from 'node:vm';
 import { parentPort } from 'node:worker_threads';
 import * as spillway from 'spillway';
@@ -11,7 +12,7 @@ const self = {
   say: (word) => send({ word }),
   /** `build` is the folder of a changed copy of the package. */
   async open({ build, ...options }) {
-    const { open } = build ? await import(`${build}/index.js`) : spillway;
+    const { open } = build ? await import(pathToFileURL(`${build}/index.js`)) : spillway;
     self.store = await open(options);
     self.queue = self.store.queue('q');
     for (const event of ['error', 'dead', 'drop', 'down']) {

@@ -9,6 +9,7 @@ import { FrameReader, sendFrame } from '../../dist/ipc/wire.js';
 import { isLater } from '../../dist/ownership/rank.js';
 import { tryHold } from '../../dist/platform/lock.js';
 import { verify } from '../../dist/recovery/index.js';
+import { need } from '../support/need.js';
 import { ownerPid, parentPid } from '../support/owner.js';
 import { ROOT } from '../support/run.js';
 import { openStore, tempFolder } from '../support/store.js';
@@ -97,6 +98,7 @@ test('another protocol is refused in both directions, with what to do', async ()
 });
 
 test('an engine of protocol 1 fails open and verify at once, and is sent no call', async () => {
+  need('a POSIX system');
   const path = tempFolder();
   await storedIn(path);
   const lock = tryHold(join(path, 'owner.lock'));
@@ -118,6 +120,7 @@ test('an engine of protocol 1 fails open and verify at once, and is sent no call
 });
 
 test('a client of protocol 1 gets an error for its hello, and for a call without one', async () => {
+  need('a POSIX system');
   const { store, path } = await openStore();
   const socket = connect(join(path, 'owner.sock'));
   onTestFinished(() => void socket.destroy());

@@ -1,4 +1,3 @@
-import { spawnSync } from 'node:child_process';
 import cluster from 'node:cluster';
 import { appendFileSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
@@ -6,12 +5,13 @@ import { open } from 'spillway';
 import { expect, onTestFinished, test } from 'vitest';
 import { tryHold } from '../../dist/platform/lock.js';
 import { freezeOwner } from '../support/freeze.js';
+import { need } from '../support/need.js';
 import { ownerPid, parentPid } from '../support/owner.js';
+import { IS_LINUX } from '../support/requirements.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { control, laneCount, PEER, startPeer, valuesIn } from './support.js';
 
 const CONTAINER = ['unshare', '--user', '--map-root-user', '--pid', '--fork', '--kill-child', '--mount-proc'];
-const hasNamespaces = spawnSync(CONTAINER[0], [...CONTAINER.slice(1), 'true']).status === 0;
 
 function forkClusterWorker() {
   cluster.setupPrimary({ exec: PEER, execArgv: [] });
@@ -30,6 +30,7 @@ const sentBy = (peers) => Promise.all(peers.map((peer) => peer.run(({ sent }) =>
 const drain = (peer) => peer.run(({ queue }) => queue.resume().then(() => queue.onEmpty()));
 
 test('four cluster workers, one through a symlink, share one owner and one forwarder, and replace both', async () => {
+  need('symbolic links');
   const path = tempFolder();
   const link = join(tempFolder(), 'link');
   symlinkSync(path, link);
@@ -39,7 +40,7 @@ test('four cluster workers, one through a symlink, share one owner and one forwa
   for (const peer of peers) await peer.said('paused');
 
   const hasStoreOpen = ({ pid }) => readFileSync(`/proc/${pid}/maps`, 'utf8').includes('data.mdb');
-  expect([peers.filter(hasStoreOpen), hasStoreOpen({ pid: ownerPid(path) })]).toEqual([[], true]);
+  if (IS_LINUX) expect([peers.filter(hasStoreOpen), hasStoreOpen({ pid: ownerPid(path) })]).toEqual([[], true]);
   for (const peer of peers) expect((await peer.run(({ store }) => store.stats())).queues.q.waiting).toBe(400);
   await drain(peers[0]);
   const sent = await sentBy(peers);
@@ -55,26 +56,24 @@ test('four cluster workers, one through a symlink, share one owner and one forwa
   expect(laneCount(path)).toBeLessThanOrEqual(5);
 });
 
-test.runIf(hasNamespaces)(
-  'containers that are each pid 1 share a volume, and take over jobs and the store',
-  async () => {
-    const path = tempFolder();
-    const first = await startPeer('process', CONTAINER).open({ path });
-    const second = await startPeer('process', CONTAINER).open({ path });
-    for (const peer of [first, second]) expect(await peer.run(() => process.pid)).toBe(1);
-    await second.run(({ queue }) => queue.pushMany(['a', 'b', 'c']));
-    await first.run(({ queue, say }) => void queue.consume(({ data }) => new Promise(() => say(data))));
-    await first.said('a');
-    await first.kill();
-    const done = await second.run(async ({ queue }) => {
-      const done = [];
-      queue.consume(({ data }) => done.push(data));
-      await queue.onEmpty();
-      return done;
-    });
-    expect(done.sort()).toEqual(['a', 'b', 'c']);
-  },
-);
+test('containers that are each pid 1 share a volume, and take over jobs and the store', async () => {
+  need('namespaces');
+  const path = tempFolder();
+  const first = await startPeer('process', CONTAINER).open({ path });
+  const second = await startPeer('process', CONTAINER).open({ path });
+  for (const peer of [first, second]) expect(await peer.run(() => process.pid)).toBe(1);
+  await second.run(({ queue }) => queue.pushMany(['a', 'b', 'c']));
+  await first.run(({ queue, say }) => void queue.consume(({ data }) => new Promise(() => say(data))));
+  await first.said('a');
+  await first.kill();
+  const done = await second.run(async ({ queue }) => {
+    const done = [];
+    queue.consume(({ data }) => done.push(data));
+    await queue.onEmpty();
+    return done;
+  });
+  expect(done.sort()).toEqual(['a', 'b', 'c']);
+});
 
 test('every thread and process hears each event once, also one from the first turn after a takeover', async () => {
   const path = tempFolder();

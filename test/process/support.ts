@@ -1,12 +1,14 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { Worker } from 'node:worker_threads';
 import { open } from 'spillway';
 import { expect, onTestFinished } from 'vitest';
 import { ownerPid } from '../support/owner.js';
+
+export { isRunning } from '../support/owner.js';
 
 export const PEER = fileURLToPath(new URL('peer.mjs', import.meta.url));
 
@@ -71,15 +73,6 @@ export function laneCount(path) {
 
 export function unowned(path) {
   return expect.poll(() => ownerPid(path)).toBeUndefined();
-}
-
-/** False for a zombie too, which is its new parent's to collect. */
-export function isRunning(pid) {
-  try {
-    return !/\) Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'));
-  } catch {
-    return false;
-  }
 }
 
 /** Runs `work(index)` so many times, three at once. */

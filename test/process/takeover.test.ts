@@ -2,7 +2,8 @@ import { copyFileSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { open } from 'spillway';
 import { describe, expect, test } from 'vitest';
-import { freezeOwner } from '../support/freeze.js';
+import { freezeOwner, suspend } from '../support/freeze.js';
+import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { isRunning, startPeer, valuesIn } from './support.js';
@@ -125,7 +126,7 @@ test('an engine process that is killed is reported and replaced, and calls wait 
   const worker = await startPeer('worker').open({ path });
   const engine = ownerPid(path);
   expect(engine).not.toBe(process.pid);
-  process.kill(engine, 'SIGSTOP');
+  suspend(engine);
   const stats = worker.run(({ store, queue, say }) => {
     queue.push('kept');
     say('asked');
@@ -138,6 +139,7 @@ test('an engine process that is killed is reported and replaced, and calls wait 
 });
 
 test('an engine process outlasts Ctrl-C and SIGTERM, and ends with its parent', async () => {
+  need('a POSIX system');
   const path = tempFolder();
   const parent = startPeer('process');
   await parent.run(async (self, path) => {
@@ -159,6 +161,7 @@ test('an engine process outlasts Ctrl-C and SIGTERM, and ends with its parent', 
 });
 
 test('a process whose node program has been removed can still take over', async () => {
+  need('Linux');
   const path = tempFolder();
   const program = join(tempFolder(), 'node');
   copyFileSync(process.execPath, program);
@@ -171,6 +174,7 @@ test('a process whose node program has been removed can still take over', async 
 });
 
 test('deleting the lock and the socket as if they were stale never leaves two engines at work', async () => {
+  need('Linux');
   const path = tempFolder();
   const owner = await startPeer('process').open({ path });
   await owner.run(({ queue }) => queue.push(0));

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { need } from '../support/need.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, tempFolder } from '../support/store.js';
 import { laneCount, startPeer, storedIn, times } from './support.js';
@@ -46,6 +47,7 @@ test.for([
   ["another process's engine", 100],
   ['terminated workers', 12],
 ])('cycles of open and close with %s leak nothing', { timeout: times(60_000) }, async ([mode, count], { annotate }) => {
+  need('Linux');
   const path = tempFolder();
   if (mode === "another process's engine") await openStore({ path });
   const input = { path, mode, count: times(count) };

@@ -10,7 +10,7 @@ export const MONGOD = join(PREFIX, 'bin', 'mongod');
 export const IS_EMULATED = process.arch !== 'x64';
 export const EMULATOR = ['qemu-x86_64', '-cpu', 'max', '-L', join(PREFIX, 'x86_64-conda-linux-gnu', 'sysroot')];
 
-/** Why its tests are skipped. In CI they fail instead. */
+/** Why its benchmarks are left out. In CI they fail instead. */
 export const MONGODB_MISSING: string | undefined =
   existsSync(MONGOD) || process.env.CI
     ? undefined

@@ -4,6 +4,9 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished } from 'vitest';
 
+/** How a process ends that has sent itself SIGKILL. */
+export const SELF_KILLED = process.platform === 'win32' ? { code: 1, signal: null } : { code: null, signal: 'SIGKILL' };
+
 const root = fileURLToPath(new URL('../..', import.meta.url));
 
 /**

@@ -7,7 +7,7 @@ import { onTestFinished } from 'vitest';
 /** A folder that is removed when the test ends. */
 export function tempFolder() {
   const folder = mkdtempSync(join(tmpdir(), 'spillway-'));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 20 }));
   return folder;
 }
 
