@@ -2,7 +2,9 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { readMarker } from '../../dist/wal/shutdown-marker.js';
+import { resume, suspend } from '../support/freeze.js';
 import { ownerPid } from '../support/owner.js';
+import { IS_LINUX } from '../support/requirements.js';
 import { tempFolder } from '../support/store.js';
 import { copyBuild } from './builds.js';
 import { startPeer } from './support.js';
@@ -17,6 +19,7 @@ const soundSleeper = () =>
 const wakeCount = (pid) => Number(/voluntary_ctxt_switches:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`))[1]);
 
 async function asleep(path) {
+  if (!IS_LINUX) return sleep(1000); // Only Linux tells.
   const hasSlept = async () => {
     const before = wakeCount(ownerPid(path));
     await sleep(200);
@@ -41,10 +44,10 @@ function pushWhileBlocked({ queue, say }, { path, callCount = 0 }) {
 
 async function startBlocked(path, build, callCount) {
   const peer = await startPeer('process').open({ path, build });
-  if (callCount) process.kill(ownerPid(path), 'SIGSTOP');
+  if (callCount) suspend(ownerPid(path));
   peer.run(pushWhileBlocked, { path, callCount });
   await peer.said('blocked');
-  if (callCount) process.kill(ownerPid(path), 'SIGCONT');
+  if (callCount) resume(ownerPid(path));
   return async () => {
     await sleep(300);
     writeFileSync(`${path}/go`, '');
