@@ -90,7 +90,7 @@ export interface Calls {
     request: ByForwarder & {
       number: number;
       /** The batch that the caller is sending meanwhile. */
-      holding: BatchName | undefined;
+      holding?: readonly BatchName[] | undefined;
       count: number;
       onceOnly: boolean;
       sendEarly: boolean;

@@ -164,7 +164,7 @@ export class World {
     if (forwarder.held.length === 2) return;
     const [holding] = forwarder.held;
     const wish = { number: ++forwarder.number, count, onceOnly: true, sendEarly: forwarder.sendEarly };
-    const request = { ...this.#asForwarder(forwarder), ...wish, holding: holding && this.#nameOf(holding.batch) };
+    const request = { ...this.#asForwarder(forwarder), ...wish, holding: holding && [this.#nameOf(holding.batch)] };
     const apply = () => this.model.takeBatch(forwarder, { ...wish, holding: holding?.batch });
     const [reply, batch] = this.#call('takeBatch', request, apply);
     assert.deepEqual(reply && this.#nameOf(reply), batch && this.#nameOf(batch));

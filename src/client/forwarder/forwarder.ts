@@ -19,6 +19,7 @@ import { deliver } from './delivery.js';
 import { assess } from './failure.js';
 import { FlowControl } from './flow-control.js';
 import type { ForwardOptions } from './options.js';
+import { ReadAhead } from './read-ahead.js';
 import type { Receipts } from './receipts.js';
 import type { Batch, Source } from './source.js';
 import { type ActiveState, type Intent, nextState, type State, type StateEnd } from './states.js';
@@ -44,6 +45,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   readonly #destination: Destination<T>;
   readonly #settings: Required<ForwardOptions>;
   readonly #flow: FlowControl;
+  readonly #readAhead: ReadAhead<T>;
   readonly #status: StatusReporter;
   /** The context in which `forward` was called, for each call into the destination. */
   readonly #inContext = captureContext();
@@ -51,7 +53,6 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   #intent: Intent = 'run';
   /** A once-only batch of unknown outcome, which must be sent again as it is. */
   #kept: Batch<T> | undefined;
-  #prefetched: Promise<Batch<T> | undefined> | undefined;
   #lastCall: TimedCall | undefined;
   /** The batch whose send has just failed. */
   #failed: Batch<T> | undefined;
@@ -63,6 +64,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     this.#destination = destination;
     this.#settings = settings;
     this.#flow = new FlowControl(settings, wallMs(), performance.now());
+    const prepare = async (batch: Batch<T>): Promise<void> => destination.prepare?.(batch.messages);
+    this.#readAhead = new ReadAhead(source, this.#flow, (batch) => this.#inContext(prepare, batch));
     this.#status = new StatusReporter(source);
     this.#running = this.#run();
   }
@@ -154,19 +157,18 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   /** Someone may have buried the message that it fails on. */
   async #takeAgain({ epoch, number }: Batch<T>): Promise<Batch<T> | undefined> {
-    const batch = await this.#source.take({ ...this.#flow.fill, isRepeat: true }, undefined, false);
+    const batch = await this.#source.take({ ...this.#flow.fill, isRepeat: true }, [], false);
     if (!batch) return undefined;
     this.#kept = batch.epoch === epoch && batch.number === number ? Object.assign(batch, { inDoubt: true }) : undefined;
     return batch;
   }
 
   async #nextBatch(): Promise<Batch<T> | undefined> {
-    if (this.#flow.isSlow && this.#prefetched) this.#rewind();
-    const prefetched = this.#prefetched;
-    this.#prefetched = undefined;
+    if (this.#flow.isSlow && !this.#readAhead.isEmpty) this.#rewind();
+    const prefetched = this.#readAhead.shift();
     if (prefetched) return prefetched;
     await this.#pace(this.#flow.fill.count, () => this.#intent === 'run');
-    return this.#intent === 'run' ? this.#source.take(this.#flow.fill, undefined, !this.#flow.isBehind) : undefined;
+    return this.#intent === 'run' ? this.#source.take(this.#flow.fill, [], !this.#flow.isBehind) : undefined;
   }
 
   /** Puts the batch back if it does not fit. */
@@ -188,7 +190,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   async #deliver(batch: Batch<T>): Promise<StateEnd<T>> {
     if (this.#flow.startsBacklog(batch, wallMs())) this.#status.set('catching-up');
-    if (this.#flow.prefetchesBehind(batch)) this.#prefetch(batch);
+    this.#readAhead.follow(batch);
     const onceOnly = this.#destination.onceOnly === true;
     try {
       await deliver(batch, this.#source, onceOnly, (messages, receipts) => this.#send(batch, messages, receipts));
@@ -208,13 +210,6 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     const moving = batch.more && isRecovering ? 'catching-up' : 'live';
     this.#status.set(isStillBlocked ? 'blocked' : moving, batch.asideReason || undefined);
     return DONE;
-  }
-
-  #prefetch(holding: Batch<T>): void {
-    const prepare = async (next: Batch<T>): Promise<void> => this.#destination.prepare?.(next.messages);
-    this.#prefetched = this.#source.take(this.#flow.fill, holding, false);
-    // `send` meets the same fault again, and reports it.
-    this.#prefetched.then((next) => next && this.#inContext(prepare, next)).catch(() => {});
   }
 
   async #send(
@@ -278,7 +273,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   #rewind(): void {
     this.#source.cancel();
-    this.#prefetched = undefined;
+    this.#readAhead.clear();
     this.#source.rewind(this.#kept);
   }
 

@@ -47,11 +47,11 @@ export class QueueSource<T> implements Source<T> {
     return (await this.#wait(this.#client.callInBackground('claim', this.#caller))) !== undefined;
   }
 
-  async take(fill: Fill, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined> {
+  async take(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): Promise<Batch<T> | undefined> {
     const request = {
       ...this.#caller,
       number: this.#nextNumber++,
-      holding: holding && { epoch: holding.epoch, number: holding.number },
+      holding: holding.map(({ epoch, number }) => ({ epoch, number })),
       ...fill,
       onceOnly: this.#onceOnly,
       sendEarly: this.#sendEarly,

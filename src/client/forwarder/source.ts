@@ -28,7 +28,7 @@ export interface Source<T> {
   /** Resolves true once this is the queue's one forwarder, or false on `cancel`. */
   claim(): Promise<boolean>;
   /** The next batch after `holding`, once there is one; `undefined` on `cancel`. If `lazy`, it may take a moment longer. */
-  take(fill: Fill, holding: Batch<T> | undefined, lazy: boolean): Promise<Batch<T> | undefined>;
+  take(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): Promise<Batch<T> | undefined>;
   /** Ends a `claim` or `take` that is waiting. */
   cancel(): void;
   /** Removes some or all of a batch from the queue: as delivered, unless `undelivered` says otherwise. Never rejects. */

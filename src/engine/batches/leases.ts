@@ -17,8 +17,8 @@ import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 
-function isNamed(batch: BatchName, name: BatchName | undefined): boolean {
-  return batch.number === name?.number && batch.epoch === name.epoch;
+function isNamed(batch: BatchName, name: BatchName): boolean {
+  return batch.number === name.number && batch.epoch === name.epoch;
 }
 
 export class BatchLeases {
@@ -56,7 +56,7 @@ export class BatchLeases {
     const { epoch, number, holding, onceOnly, sendEarly } = request;
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
-    let batch = queue.row.batches.find((recorded) => !isNamed(recorded, holding));
+    let batch = queue.row.batches.find((recorded) => !holding?.some((name) => isNamed(recorded, name)));
     if (batch) {
       this.#each(queue, batch, RecordState.HELD, ({ region, offsets }, index) => {
         records.append(region, offsets[index], sizeAt(region, offsets[index]));

@@ -1,0 +1,62 @@
+import type { FlowControl } from './flow-control.js';
+import type { Batch, Source } from './source.js';
+
+/** While one batch is sent, the next is prepared here and the engine reads the one after. */
+const BATCHES_AHEAD = 2;
+
+/** The batches that are taken while an earlier one is sent. Only the last can still be waiting for the engine. */
+export class ReadAhead<T> {
+  readonly #source: Source<T>;
+  readonly #flow: FlowControl;
+  readonly #prepare: (batch: Batch<T>) => Promise<void>;
+  #next: Promise<Batch<T> | undefined>[] = [];
+  /** From the one that is being sent to the last that has arrived. */
+  #held: Batch<T>[] = [];
+  #taking: Promise<Batch<T> | undefined> | undefined;
+
+  constructor(source: Source<T>, flow: FlowControl, prepare: (batch: Batch<T>) => Promise<void>) {
+    this.#source = source;
+    this.#flow = flow;
+    this.#prepare = prepare;
+  }
+
+  get isEmpty(): boolean {
+    return this.#next.length === 0;
+  }
+
+  /** `batch` is about to be sent, and all before it have been settled. */
+  follow(batch: Batch<T>): void {
+    const place = this.#held.indexOf(batch);
+    this.#held = place < 0 ? [batch] : this.#held.slice(place);
+    this.#takeMore();
+  }
+
+  shift(): Promise<Batch<T> | undefined> | undefined {
+    return this.#next.shift();
+  }
+
+  /** For a source that is being rewound. */
+  clear(): void {
+    this.#next = [];
+    this.#held = [];
+    this.#taking = undefined;
+  }
+
+  #takeMore(): void {
+    if (this.#taking || this.#next.length >= BATCHES_AHEAD) return;
+    if (!this.#flow.prefetchesBehind(this.#held.at(-1) as Batch<T>)) return;
+    const taking = this.#source.take(this.#flow.fill, this.#held, false);
+    this.#taking = taking;
+    this.#next.push(taking);
+    // `send` meets the same fault again, and reports it.
+    taking.then((batch) => (this.#taking === taking ? this.#arrived(batch) : undefined)).catch(() => {});
+  }
+
+  #arrived(batch: Batch<T> | undefined): Promise<void> | undefined {
+    this.#taking = undefined;
+    if (!batch) return undefined;
+    this.#held.push(batch);
+    this.#takeMore();
+    return this.#prepare(batch);
+  }
+}
