@@ -1,6 +1,7 @@
 /** Places to put a message, behind one interface, so that the same loop drives them all. */
 import { once } from 'node:events';
 import { readFileSync, statSync, truncateSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
@@ -45,6 +46,32 @@ export const plainjobAdd: Sink = {
     return { put: (value) => queue.add(KEY, value), settle() {}, takeAll };
   },
 };
+
+/** Only on Bun. Unless a job is `durable`, it waits in a buffer for SQLite. */
+export function bunqueueAdd(durable: boolean): Sink {
+  return {
+    name: durable ? 'bunqueue `add`, `durable`' : 'bunqueue `add`',
+    guarantee: durable ? plainjobAdd.guarantee : 'a kill loses its buffer',
+    needs: ['bun'],
+    isAwaited: true,
+    message: sms,
+    async open({ folder, count, defer }) {
+      const { Queue, shutdownManager } = createRequire(new URL('../../../bench/bun/', import.meta.url))(
+        'bunqueue/client',
+      );
+      const queue = new Queue(KEY, { embedded: true, dataPath: join(folder, 'jobs.db') });
+      defer(shutdownManager);
+      return {
+        put: (value) => queue.add(KEY, value, { durable }),
+        settle() {},
+        async takeAll(visit) {
+          for (const { data } of await queue.getWaitingAsync(0, count + 1)) visit(data);
+          await queue.obliterateAsync();
+        },
+      };
+    },
+  };
+}
 
 export const awaitedRpush: Sink = {
   name: 'ioredis `RPUSH`, awaited',

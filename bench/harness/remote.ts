@@ -14,10 +14,11 @@ export interface Remote<Input, Output> {
   close(): Promise<void>;
 }
 
-/** `under` is a command that runs the process, such as strace. */
-export type Place = 'thread' | 'process' | { under: readonly string[] };
+/** `runtime` is the command that runs the process's script. */
+export type Place = 'thread' | 'process' | { runtime: readonly string[] };
 
 const HOST = fileURLToPath(new URL('./remote-host.js', import.meta.url));
+const NODE = [process.execPath, '--expose-gc'];
 
 /** `module` is the URL of the module that exports `service` under its own name. */
 export async function startRemote<Settings, Input, Output>(
@@ -26,7 +27,7 @@ export async function startRemote<Settings, Input, Output>(
   service: Service<Settings, Input, Output>,
   settings: Settings,
 ): Promise<Remote<Input, Output>> {
-  const { host, send, end } = place === 'thread' ? inThread() : inProcess(place === 'process' ? [] : place.under);
+  const { host, send, end } = place === 'thread' ? inThread() : inProcess(place === 'process' ? NODE : place.runtime);
   const exited = once(host, 'exit');
   const failed = exited.then(([code, signal]) => {
     throw new Error(`${service.name} ended early (${signal ?? `code ${code}`}).`);
@@ -62,8 +63,8 @@ function inThread(): Channel {
   };
 }
 
-function inProcess(under: readonly string[]): Channel {
-  const [command, ...args] = [...under, process.execPath, '--expose-gc', HOST];
+function inProcess(runtime: readonly string[]): Channel {
+  const [command, ...args] = [...runtime, HOST];
   // Its output goes to stderr, since stdout is for results.
   const child = spawn(command, args, { stdio: ['ignore', 2, 2, 'ipc'] });
   return { host: child, send: (message) => child.send(message), end: () => child.connected && child.disconnect() };

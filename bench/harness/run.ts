@@ -8,7 +8,7 @@ import type { Figures } from './figures.js';
 import { type Measurement, measure, type Order } from './measure.js';
 import { startRemote } from './remote.js';
 import type { Contender, Need, Row } from './row.js';
-import { Brokers, install, SLOW_SYNC } from './supplies.js';
+import { Brokers, install, runtimeFor } from './supplies.js';
 import type { Verdict } from './targets.js';
 
 export interface Settings {
@@ -77,11 +77,10 @@ export async function runRows(settings: Settings, onRow: (row: RowResult) => voi
 
 async function runContender(contender: Contender, order: Order, first: Result | undefined): Promise<Result> {
   const { name, guarantee, needs = [], targets = [] } = contender;
-  const place = needs.includes('slow-sync') ? { under: SLOW_SYNC } : 'process';
   const removeFolder = (): void => rmSync(order.folder, { recursive: true, force: true, maxRetries: 5 });
   process.on('exit', removeFolder);
   try {
-    const remote = await startRemote(place, MEASURE_MODULE, measure, order);
+    const remote = await startRemote({ runtime: runtimeFor(needs) }, MEASURE_MODULE, measure, order);
     const measurement = await remote.call(undefined);
     await remote.close();
     const [own, base] = [measurement.figures, (first ?? measurement).figures] as Required<Figures>[];

@@ -1,5 +1,6 @@
 /** The servers and programs that contenders need, each made ready when first asked for. */
 import { execFileSync, spawnSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { type MongodbServer, startMongodb } from '../../test/support/mongodb.js';
 import { type PostgresServer, startPostgres } from '../../test/support/postgres.js';
@@ -7,11 +8,18 @@ import { type RabbitServer, startRabbit } from '../../test/support/rabbitmq.js';
 import { type RedisServer, startRedis } from '../../test/support/redis.js';
 import type { Need } from './row.js';
 
-const SQLITE_FOLDER = fileURLToPath(new URL('../../../bench/sqlite/', import.meta.url));
-const SYNC_CALLS = 'fdatasync,fsync,msync';
-/** With --seccomp-bpf, no other system call is slowed. */
-export const SLOW_SYNC =
-  `strace -f --seccomp-bpf -o /dev/null -e trace=${SYNC_CALLS} -e inject=${SYNC_CALLS}:delay_exit=2000`.split(' ');
+const inCheckout = (path: string): string => fileURLToPath(new URL(`../../../${path}`, import.meta.url));
+const SQLITE_FOLDER = inCheckout('bench/sqlite');
+const BUN = inCheckout(
+  `bench/bun/node_modules/@oven/bun-linux-${process.arch === 'arm64' ? 'aarch64' : 'x64'}/bin/bun`,
+);
+const SLOW_SYNC = inCheckout('build/slow-sync.so');
+
+/** The command that runs a contender's script. */
+export function runtimeFor(needs: readonly Need[]): string[] {
+  const program = [needs.includes('bun') ? BUN : process.execPath, '--expose-gc'];
+  return needs.includes('slow-sync') ? ['env', `LD_PRELOAD=${SLOW_SYNC}`, ...program] : program;
+}
 
 const PROGRAMS: Partial<Record<Need, string>> = {
   redis: 'redis-server',
@@ -20,7 +28,7 @@ const PROGRAMS: Partial<Record<Need, string>> = {
   postgres: '/usr/lib/postgresql',
   memcached: 'memcached',
   wrk: 'wrk',
-  'slow-sync': 'strace',
+  'slow-sync': 'gcc',
 };
 
 /** Before any measuring, so that a run does not fail in its fifth minute. */
@@ -31,6 +39,11 @@ export function install(needs: ReadonlySet<Need>): void {
     .map((program) => program.split('/').at(-1));
   if (missing.length > 0) {
     throw new Error(`These rows need more programs. On Debian: apt-get install ${missing.join(' ')}`);
+  }
+  if (needs.has('slow-sync'))
+    execFileSync('gcc', ['-shared', '-fPIC', '-o', SLOW_SYNC, inCheckout('bench/harness/slow-sync.c'), '-ldl']);
+  if (needs.has('bun') && !existsSync(BUN)) {
+    execFileSync('npm', ['ci', '--ignore-scripts'], { cwd: inCheckout('bench/bun'), stdio: ['ignore', 2, 2] });
   }
   const probe = ['-e', "require('better-sqlite3')(':memory:')"];
   if (needs.has('sqlite') && spawnSync(process.execPath, probe, { cwd: SQLITE_FOLDER }).status !== 0) {
@@ -52,6 +65,7 @@ export class Brokers {
       this.#redis = await startRedis({ persist: false });
       versions.Redis = /redis_version:(\S+)/.exec(await this.#redis.client().info('server'))?.[1] as string;
     }
+    if (needs.has('bun')) versions.Bun = String(execFileSync(BUN, ['--version'])).trim();
     if (needs.has('memcached'))
       versions.memcached = String(execFileSync('memcached', ['-V']))
         .trim()

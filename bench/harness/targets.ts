@@ -42,6 +42,15 @@ export function within(metric: Metric, ratio: number): Target {
   };
 }
 
+/** On a peer: Spillway's figure is at most this share of the peer's. */
+export function firstWithin(metric: Metric, share: number): Target {
+  return (own, first) => {
+    const actual = first[metric] / own[metric];
+    const target = `Spillway's ${METRICS[metric].label} ≤ ${times(share)} this`;
+    return { target, actual: times(actual), isMet: actual <= share };
+  };
+}
+
 export function under(metric: Metric, limit: number): Target {
   const { label, format } = METRICS[metric];
   return (own) => ({ target: `${label} < ${format(limit)}`, actual: format(own[metric]), isMet: own[metric] < limit });

@@ -1,13 +1,18 @@
 /** What a store costs when no message moves. */
+import { execFile } from 'node:child_process';
+import { mkdtempSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { open } from 'spillway';
 import { listDestination } from '../contenders/brokers.js';
 import { openRedisList } from '../contenders/peers.js';
-import { fill, openQueue, QUEUE, stock } from '../contenders/spillway.js';
+import { fill, openQueue, openStore, QUEUE, stock } from '../contenders/spillway.js';
 import { anonymousBytes, cpuMs, type Figures } from '../harness/figures.js';
 import { checkCount, checkHeld } from '../harness/messages.js';
 import { startRemote } from '../harness/remote.js';
-import { aiming, type Contender, type Row, scaled } from '../harness/row.js';
+import { aiming, type Contender, type Context, type Row, scaled } from '../harness/row.js';
 import { addsUnder, under, within } from '../harness/targets.js';
 
 /** The clock runs until the first `stats()`, so that work which `open` leaves to the engine counts. */
@@ -39,11 +44,42 @@ function opening(name: string, storedCount: number): Contender {
   };
 }
 
+const SCRIPT = fileURLToPath(new URL('../contenders/first-push.js', import.meta.url));
+
+/** `prepare` returns what gives each round's folder. */
+function starting(name: string, prepare: (context: Context) => Promise<() => string>): Contender {
+  return {
+    name,
+    guarantee: 'survives a kill at once',
+    count: 1,
+    async setUp(context) {
+      const nextFolder = await prepare(context);
+      return async () => {
+        const folder = nextFolder();
+        const startedAt = performance.now();
+        const { stdout } = await promisify(execFile)(process.execPath, [SCRIPT, folder]);
+        return { firstPush: Number(stdout), life: performance.now() - startedAt };
+      };
+    },
+  };
+}
+
+const asOwner = starting('Spillway, as the owner', async ({ folder }) => stock(folder, 0).then(() => () => folder));
+const joining = starting('Spillway, joining an owner', (context) =>
+  openStore(context).then(() => () => context.folder),
+);
+const creating = starting(
+  'Spillway, making the store',
+  async ({ folder }) =>
+    () =>
+      mkdtempSync(join(folder, 'new-')),
+);
+
 /** Here `count` is in milliseconds. */
 const idle: Contender = {
   name: 'Spillway, a forwarder and a consumer',
   guarantee: 'wakes on a push',
-  count: 5000,
+  count: 10_000,
   needs: ['redis'],
   async setUp(context) {
     const list = await openRedisList(context);
@@ -54,7 +90,8 @@ const idle: Contender = {
       await fill(opened, 100);
       await opened.queue.onEmpty();
       await checkHeld(list, 100);
-      await sleep(context.count / 5);
+      // V8 collects once, about eight seconds after a process falls idle.
+      await sleep(context.count * 1.2);
       const beforeMs = cpuMs();
       await sleep(context.count);
       return { cpu: (cpuMs() - beforeMs) / context.count };
@@ -64,6 +101,11 @@ const idle: Contender = {
 
 export const FOOTPRINT_ROWS: Row[] = [
   {
+    id: 'start',
+    title: 'From `import` to the first push, in a new process',
+    contenders: [aiming(asOwner, under('firstPush', 62)), joining, creating],
+  },
+  {
     id: 'open',
     title: 'Open, in a new process',
     contenders: [
@@ -71,5 +113,5 @@ export const FOOTPRINT_ROWS: Row[] = [
       aiming(opening('Spillway, 10 million stored', 10_000_000), within('open', 2), addsUnder('memory', 50e6)),
     ],
   },
-  { id: 'idle', title: 'Idle', isOnce: true, contenders: [aiming(idle, under('cpu', 0.01))] },
+  { id: 'idle', title: 'Idle', isOnce: true, contenders: [aiming(idle, under('cpu', 0.001))] },
 ];

@@ -8,6 +8,7 @@ import { JOB_ROWS } from './jobs.js';
 import { PUSH_ROWS } from './push.js';
 import { RING_ROW } from './ring.js';
 import { SCALE_ROWS } from './scale.js';
+import { WAKE_ROWS } from './wake.js';
 
 export const ROWS: readonly Row[] = [
   ...PUSH_ROWS,
@@ -17,6 +18,7 @@ export const ROWS: readonly Row[] = [
   ...DATABASE_ROWS,
   ...WEB_DRAIN_ROWS,
   ...JOB_ROWS,
+  ...WAKE_ROWS,
   ...FOOTPRINT_ROWS,
   ...SCALE_ROWS,
 ];

@@ -1,13 +1,12 @@
 /** Taking messages out locally. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { openMemcached, setCommand } from '../contenders/memcached.js';
 import { KEY, openRedisList } from '../contenders/peers.js';
 import { openStore, QUEUE, stock } from '../contenders/spillway.js';
 import { bullmqJobs, type JobQueue, type OpenJobQueue, plainjobJobs, spillwayJobs } from '../contenders/workers.js';
-import { type Figures, heapBytes, percentilesOf, rateOf } from '../harness/figures.js';
+import { type Figures, heapBytes, rateOf } from '../harness/figures.js';
 import { Arrivals, checkCount, inTurns, listOf, sms, smsBytes, smsText } from '../harness/messages.js';
 import { aiming, type Contender, type Context, type Row, scaled } from '../harness/row.js';
-import { addsUnder, beatenBy, keeps, type Target, under } from '../harness/targets.js';
+import { addsUnder, beatenBy, keeps, type Target } from '../harness/targets.js';
 
 type Load = (queue: OpenJobQueue, count: number, arrivals: Arrivals) => Promise<Figures>;
 
@@ -46,28 +45,6 @@ function pushedThenTaken(optionsOf: (index: number) => Parameters<OpenJobQueue['
 const plain = pushedThenTaken(() => undefined);
 /** Five priorities, and every fourth job delayed by up to 20 ms. */
 const mixed = pushedThenTaken((index) => ({ priority: index % 5, delayMs: index % 4 === 0 ? 1 + (index % 19) : 0 }));
-
-const fromIdle = driven(async (queue, count, { add, all }) => {
-  const samples: number[] = [];
-  let onStart = (): void => {};
-  const working = queue.work((job) => {
-    onStart();
-    add(job);
-  }, all);
-  await sleep(200);
-  for (let index = 0; index < count; index++) {
-    await sleep(10 + ((index * 7) % 20)); // Uneven, so as not to fall in step with a timer.
-    const pushedAt = performance.now();
-    await new Promise<void>((resolve) => {
-      onStart = resolve;
-      queue.add(sms(index));
-    });
-    samples.push(performance.now() - pushedAt);
-  }
-  await working;
-  const { p50, p99, max } = percentilesOf(samples);
-  return { p50, p99, max };
-});
 
 function besideDelayed(name: string, delayedCount: number): Contender {
   return {
@@ -208,11 +185,5 @@ export const JOB_ROWS: Row[] = [
       besideDelayed('Spillway, none delayed', 0),
       aiming(besideDelayed('Spillway, a million delayed', 1_000_000), keeps(0.9), addsUnder('heap', 16e6)),
     ],
-  },
-  {
-    id: 'jobs-start',
-    title: 'From push to start, on an idle consumer',
-    isOnce: true,
-    contenders: [fromIdle(spillwayJobs, 300, under('p99', 15)), fromIdle(bullmqJobs, 300)],
   },
 ];

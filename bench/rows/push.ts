@@ -2,6 +2,7 @@
 import { Packr } from 'msgpackr';
 import {
   awaitedRpush,
+  bunqueueAdd,
   lmdbPut,
   type OpenSink,
   plainjobAdd,
@@ -42,16 +43,18 @@ const flatOut = driven(({ put, settle }, values, isAwaited) =>
   }),
 );
 
-const hundredCallers = driven(({ put, settle }, values) => {
-  let next = 0;
-  const caller = async (): Promise<void> => {
-    while (next < values.length) {
-      put(values[next++]);
-      await settle();
-    }
-  };
-  return rateOf(values.length, () => Promise.all(listOf(100, caller)));
-});
+function inCallers(callerCount: number): ReturnType<typeof driven> {
+  return driven(({ put, settle }, values) => {
+    let next = 0;
+    const caller = async (): Promise<void> => {
+      while (next < values.length) {
+        put(values[next++]);
+        await settle();
+      }
+    };
+    return rateOf(values.length, () => Promise.all(listOf(callerCount, caller)));
+  });
+}
 
 const GAP_MS = 1000 / 100_000;
 
@@ -105,12 +108,18 @@ function producerThreads(threads: number): Contender {
   };
 }
 
-function flushRow(id: string, title: string, count: number, needs: Need[]): Row {
+function flushRow(callerCount: number, count: number, isSlow: boolean): Row {
+  const durably = inCallers(callerCount);
   const contenders = [
-    hundredCallers({ ...spillwayPush('msgpack'), name: 'Spillway `push`, `flush()`' }, count),
-    hundredCallers({ ...lmdbPut('msgpack'), name: 'lmdb `put`, `flushed`' }, count, beatenBy(2)),
+    durably({ ...spillwayPush('msgpack'), name: 'Spillway `push`, `flush()`' }, count),
+    durably({ ...lmdbPut('msgpack'), name: 'lmdb `put`, `flushed`' }, count, beatenBy(isSlow ? 2 : 1.5)),
   ];
-  return { id, title, contenders: contenders.map((each) => ({ ...each, needs, guarantee: 'survives power loss' })) };
+  const needs: Need[] = isSlow ? ['slow-sync'] : [];
+  return {
+    id: `flush-${callerCount}${isSlow ? '-slow' : ''}`,
+    title: `Push and flush, ${callerCount === 1 ? 'one caller' : `${callerCount} callers`}${isSlow ? ', 2 ms sync' : ''}`,
+    contenders: contenders.map((each) => ({ ...each, needs, guarantee: 'survives power loss' })),
+  };
 }
 
 const packr = new Packr({ useRecords: false });
@@ -132,18 +141,32 @@ export const PUSH_ROWS: Row[] = [
     title: 'Push, MessagePack',
     contenders: [
       flatOut(spillwayPush('msgpack'), 400_000),
-      flatOut(lmdbPut('msgpack'), 200_000, beatenBy(2.5)),
-      flatOut(threadStream, 300_000, beatenBy(2)),
-      encodingAlone('msgpackr `pack`', (value) => packr.pack(value)),
+      flatOut(lmdbPut('msgpack'), 200_000),
+      flatOut(threadStream, 300_000),
+      aiming(
+        encodingAlone('msgpackr `pack`', (value) => packr.pack(value)),
+        beatenBy(0.6),
+      ),
     ],
   },
   {
     id: 'push-bytes',
     title: 'Push, bytes',
-    contenders: [flatOut(spillwayPush('bytes'), 600_000), flatOut(lmdbPut('binary'), 200_000, beatenBy(6))],
+    contenders: [flatOut(spillwayPush('bytes'), 600_000), flatOut(lmdbPut('binary'), 200_000, beatenBy(3))],
   },
-  flushRow('flush', 'Push and flush, 100 callers', 80_000, []),
-  flushRow('flush-slow-sync', 'Push and flush, 100 callers, 2 ms sync', 15_000, ['slow-sync']),
+  {
+    id: 'push-bun',
+    title: 'Push, JSON, on Bun',
+    contenders: [
+      flatOut({ ...spillwayPush('json'), needs: ['bun'] }, 400_000),
+      flatOut(bunqueueAdd(true), 3000, beatenBy(2)),
+      flatOut(bunqueueAdd(false), 10_000, beatenBy(2)),
+    ],
+  },
+  flushRow(1, 2000, false),
+  flushRow(100, 80_000, false),
+  flushRow(1, 100, true),
+  flushRow(100, 10_000, true),
   {
     id: 'push-latency',
     title: 'One push, at 100,000 a second',

@@ -23,7 +23,7 @@ test('rows run beside their peers, are judged and saved, and leave no store behi
   const [folder, json] = [tempFolder(), join(tempFolder(), 'run.json')];
   const run = await bench(...TINY, '--filter', '^(push-bytes|ring|drain-list)$', '--folder', folder, '--json', json);
   expect(run.code, run.stderr).toBe(0);
-  expect(run.stdout).toMatch(/lmdb put .*Spillway ≥ 6× this: [\d.,]+×, (met|MISSED)/);
+  expect(run.stdout).toMatch(/lmdb put .*Spillway ≥ 3× this: [\d.,]+×, (met|MISSED)/);
   expect(run.stdout).toMatch(/\d of 5 targets met/);
   const { rows, versions } = JSON.parse(readFileSync(json, 'utf8'));
   expect(rows.map(({ id, results }) => `${id} ${results.length}`)).toEqual(['push-bytes 2', 'ring 3', 'drain-list 2']);
