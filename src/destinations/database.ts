@@ -1,8 +1,6 @@
 /** What the destinations that store rows or documents share. */
 import pLimit from 'p-limit';
 
-/** How long a process may stay down with a batch of unknown outcome, and still not repeat it. */
-export const MARK_LIFE_DAYS = 90;
 /** A search for refused messages ends after this long with those that it has, so that it never meets the deadline. */
 export const SEARCH_MS = 1000;
 const EPOCHS_MAX = 10_000;

@@ -4,7 +4,8 @@ import { type ClientSession, type Collection, type Document, MongoClient } from 
 import { clearTimeout, setTimeout } from '../../base/clock.js';
 import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
-import { MARK_LIFE_DAYS, Turns } from '../database.js';
+import { Turns } from '../database.js';
+import { MARK_LIFE_DAYS } from '../marks.js';
 import type { Address } from './address.js';
 
 /** The highest batch number applied for a collection and an epoch, and the session that last wrote for them. */

@@ -7,7 +7,7 @@
 import type { Client } from 'pg';
 import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
-import { MARK_LIFE_DAYS } from '../database.js';
+import { MARK_LIFE_DAYS } from '../marks.js';
 
 export interface Table {
   /** Without its schema, as the marks name it. */

@@ -1,7 +1,7 @@
 /** One connection with one confirm channel. Any fault aborts its lifetime, and what then waits on it is given up. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type ChannelModel, type ConfirmChannel, connect, type Message as ReturnedMessage } from 'amqplib';
-import { messageOf } from '../../base/errors.js';
+import { isError, messageOf } from '../../base/errors.js';
 import type { InContext } from '../../base/user-code.js';
 import { BlockedError, type SendContext } from '../contract.js';
 import type { RabbitmqConnection } from './address.js';
@@ -172,7 +172,7 @@ function forgetUnsent(channel: ConfirmChannel, onAnswer: unknown): void {
 }
 
 function isClosing(error: unknown): boolean {
-  return error instanceof Error && error.name === 'IllegalOperationError';
+  return isError(error) && error.name === 'IllegalOperationError';
 }
 
 function ignore(): void {}

@@ -16,9 +16,9 @@
  * The marks have no expiry, which would expose them to the volatile-* eviction policies. Each new epoch clears out a
  * sample of them instead.
  */
+import { MARK_LIFE_DAYS } from '../marks.js';
 
-/** How long a process may stay down with a batch of unknown outcome, and still not repeat it. */
-const MARK_LIFE_SECONDS = 90 * 24 * 60 * 60;
+const MARK_LIFE_SECONDS = MARK_LIFE_DAYS * 24 * 60 * 60;
 const MARKS_SAMPLED = 100;
 
 const BLOBS_GIVEN = 'local blobs, first = ARGV, 3';
