@@ -1,15 +1,17 @@
 export { type ErrorCode, SpillwayError } from './base/errors.js';
 export type { Failure } from './base/failure.js';
-export type { CodecName, ForwarderState, Headers, Message } from './base/message.js';
+export type { CodecName, ForwarderState, Headers, JobOptions, Message, When } from './base/message.js';
 export type { CloseOptions } from './base/options.js';
 export type { DropReason, Outcome, Overflow, QueueStats, QueueTotals, StoreStats } from './base/stats.js';
 export type { StoreEvents } from './client/events.js';
 export type { Forwarder } from './client/forwarder/forwarder.js';
 export type { ForwardOptions } from './client/forwarder/options.js';
+export type { JobReference } from './client/jobs/by-id.js';
 export type { Consumer } from './client/jobs/feed.js';
 export { type HeldJob, type Job, UnrecoverableError } from './client/jobs/job.js';
 export type { Backoff, ConsumeBatchOptions, ConsumeOptions, PullOptions } from './client/jobs/options.js';
 export type { JobStream } from './client/jobs/pull-feed.js';
+export type { Schedule, ScheduleOptions } from './client/jobs/schedules.js';
 export type { DeadLetter, MessageState, StoredMessage } from './client/messages.js';
 export { type OpenOptions, open } from './client/open.js';
 export type { FanOut } from './client/push/fan-out.js';

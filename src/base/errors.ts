@@ -1,5 +1,4 @@
 /// <reference lib="es2022.error" preserve="true" />
-import { isNativeError } from 'node:util/types';
 
 export type ErrorCode =
   | 'ERR_BLOCKED'
@@ -15,6 +14,8 @@ export type ErrorCode =
   | 'ERR_INVALID_OPTION'
   | 'ERR_INVALID_PATH'
   | 'ERR_INVALID_QUEUE_NAME'
+  | 'ERR_JOB_CANCELLED'
+  | 'ERR_JOB_GONE'
   | 'ERR_JOB_TIMEOUT'
   | 'ERR_MESSAGE_TOO_LARGE'
   | 'ERR_NEWER_FORMAT'
@@ -62,15 +63,15 @@ export function fromPlainError({ code, message, stack }: PlainError): SpillwayEr
   return Object.assign(new SpillwayError(code, message), stack === undefined ? {} : { stack });
 }
 
-/** Under Jest, Node's own errors come from another realm. */
+/** Also an error of another realm, as Node's own are under Jest, and the plain objects that some clients reject with. */
 export function isError(value: unknown): value is Error {
-  return value instanceof Error || isNativeError(value);
+  return typeof (value as Partial<Error> | null | undefined)?.message === 'string';
 }
 
 /** User code may throw anything, including a value that cannot be turned into a string. */
 export function messageOf(thrown: unknown): string {
   try {
-    return String(isError(thrown) ? thrown.message || codeOf(thrown) || thrown.name : thrown);
+    return String(isError(thrown) ? thrown.message || codeOf(thrown) || thrown.name || 'Error' : thrown);
   } catch {
     return 'an unprintable value was thrown';
   }

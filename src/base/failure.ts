@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { codeOf, messageOf } from './errors.js';
+import { codeOf, isError, messageOf } from './errors.js';
 
 /** Why a job failed or a message was refused. */
 export interface Failure {
@@ -16,7 +16,7 @@ const PARTS_MAX = 5;
 export function toFailure(thrown: unknown): Failure {
   const failure: Failure = { name: 'Error', message: reasonOf(thrown).slice(0, 2000) };
   try {
-    const { name, stack } = isErrorLike(thrown) ? thrown : ({} as Partial<Error>);
+    const { name, stack } = isError(thrown) ? thrown : ({} as Partial<Error>);
     const code = codeOf(thrown);
     if (typeof name === 'string') failure.name = name.slice(0, 200);
     if (typeof stack === 'string') failure.stack = stack.slice(0, 8000);
@@ -31,8 +31,8 @@ export function toFailure(thrown: unknown): Failure {
 export function reasonOf(thrown: unknown, seen: Set<unknown> = new Set(), depth = 0): string {
   try {
     if (typeof thrown !== 'object' || thrown === null) return messageOf(thrown);
-    if (!isErrorLike(thrown)) return inspect(thrown, { depth: 2, breakLength: Infinity, maxStringLength: 500 });
-    const own = thrown.message || String(codeOf(thrown) || thrown.name || 'Error');
+    if (!isError(thrown)) return inspect(thrown, { depth: 2, breakLength: Infinity, maxStringLength: 500 });
+    const own = messageOf(thrown);
     if (depth === CAUSE_DEPTH_MAX) return own;
     seen.add(thrown);
     const { errors, cause } = thrown as Partial<AggregateError>;
@@ -46,7 +46,7 @@ export function reasonOf(thrown: unknown, seen: Set<unknown> = new Set(), depth 
   }
 }
 
-/** Also an error of another realm, and the plain objects that some clients reject with. */
-function isErrorLike(thrown: unknown): thrown is Error {
-  return typeof (thrown as Partial<Error> | null | undefined)?.message === 'string';
+/** For a caller that waited for the job. */
+export function fromFailure({ name, message, stack = `${name}: ${message}`, code }: Failure): Error {
+  return Object.assign(new Error(message), { name, stack }, code === undefined ? {} : { code });
 }

@@ -2,6 +2,19 @@ export type CodecName = 'json' | 'msgpack' | 'raw';
 export type ForwarderState = 'live' | 'down' | 'blocked' | 'catching-up' | 'paused';
 export type Headers = Readonly<Record<string, string | number | boolean>>;
 
+/** When a schedule ticks. `timezone` is an IANA name, `'UTC'` by default. */
+export type When = Readonly<{ cron: string; timezone?: string }> | Readonly<{ everyMs: number }>;
+
+/** The options of a push that stay with a job. Each is absent unless it was given. */
+export interface JobOptions {
+  readonly group?: string;
+  readonly dedupeKey?: string;
+  readonly dedupeMs?: number;
+  readonly replace?: boolean;
+  /** The push's `attempts`. */
+  readonly maxAttempts?: number;
+}
+
 /** A stored message. `bytes` and `data` are worked out when first read. Times are milliseconds since 1970. */
 export interface Message<T = unknown> {
   readonly id: string;

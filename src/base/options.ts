@@ -48,6 +48,16 @@ export function invalidOption(message: string): SpillwayError {
 
 /** Refuses unknown, missing and impossible options by name. An option set to `undefined` counts as absent. */
 export function checkOptions(call: string, options: unknown, rules: Readonly<Record<string, Rule>>): void {
+  checkGivenOptions(call, options, rules);
+  for (const name in rules) {
+    if (rules[name].required && (options as Record<string, unknown>)[name] === undefined) {
+      throw invalidOption(`${call}: ${name} is required. It must be ${rules[name].expected}.`);
+    }
+  }
+}
+
+/** The same where none is required, at a cost that does not grow with the rules. */
+export function checkGivenOptions(call: string, options: unknown, rules: Readonly<Record<string, Rule>>): void {
   checkValue(call, 'options', options, object);
   const given = options as Record<string, unknown>;
   for (const name in given) {
@@ -56,11 +66,6 @@ export function checkOptions(call: string, options: unknown, rules: Readonly<Rec
       throw invalidOption(`${call}: unknown option ${JSON.stringify(name)}. The options are ${known}.`);
     }
     if (given[name] !== undefined) checkValue(call, name, given[name], rules[name]);
-  }
-  for (const name in rules) {
-    if (rules[name].required && given[name] === undefined) {
-      throw invalidOption(`${call}: ${name} is required. It must be ${rules[name].expected}.`);
-    }
   }
 }
 

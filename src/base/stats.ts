@@ -2,7 +2,7 @@
 import type { ForwarderState } from './message.js';
 
 export type Overflow = 'reject' | 'drop-oldest';
-export type DropReason = 'expired' | 'overflow' | 'purged';
+export type DropReason = 'expired' | 'overflow' | 'purged' | 'cancelled';
 
 /** Counts since the queue was first used. They survive restarts. */
 export interface QueueTotals {
@@ -11,6 +11,8 @@ export interface QueueTotals {
   retried: number;
   dead: number;
   dropped: number;
+  /** Pushes that were discarded for their `dedupeKey`, and messages that one replaced. */
+  deduplicated: number;
   /** The time from push to delivery, summed over all delivered messages. */
   residenceMs: number;
 }
@@ -27,6 +29,9 @@ export interface QueueStats {
   oldestAgeMs: number;
   usedBytes: number;
   paused: boolean;
+  /** In all processes. A paused one counts only while it has a job running. */
+  consumers: number;
+  schedules: number;
   /** Its own limits, where it has them. */
   maxBytes?: number;
   overflow?: Overflow;

@@ -26,7 +26,7 @@ export async function withStore<Result>(
   for (const event of ['down', 'blocked', 'dead', 'pressure'] as const) store.on(event, () => {});
   let dropped = 0;
   store.on('drop', ({ count, reason }) => {
-    if (reason !== 'purged') dropped += count;
+    if (reason === 'expired' || reason === 'overflow') dropped += count;
   });
   store.on('error', ({ message }) => note(`spillway: ${message}`));
   try {

@@ -28,6 +28,8 @@ const WARNINGS_MAX = 10;
 /** Passes events to the stores that listen for them. Trouble that no thread listens for is one process warning. */
 export class EventDispatcher {
   onChange: () => void = () => {};
+  /** For consumers, of a running job that was cancelled. */
+  readonly onRevoked = new Set<(cell: number, stamp: number) => void>();
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
   readonly #listeners = new Map<EventEmitter, InContext>();
   #recentWarnings: { kind: string; topic: string; atMs: number }[] = [];
@@ -64,6 +66,10 @@ export class EventDispatcher {
   }
 
   dispatch(frame: EventFrame): void {
+    if (frame.event === 'revoked') {
+      for (const listener of this.onRevoked) listener(frame.detail.cell, frame.detail.stamp);
+      return;
+    }
     if (this.#early) {
       this.#early.push(frame);
       return;
@@ -107,7 +113,7 @@ function describe({ event, detail }: EngineEvent): string {
   if (event === 'blocked')
     return `The destination of ${quote(detail.queue)} is blocked; messages are kept: ${quote(detail.reason)}.`;
   if (event === 'dead') return `A message of ${quote(detail.queue)} became a dead letter: ${quote(detail.reason)}.`;
-  if (event === 'drop' && detail.reason !== 'purged')
+  if (event === 'drop' && detail.reason !== 'purged' && detail.reason !== 'cancelled')
     return `${quote(detail.queue)} dropped ${detail.count} (${detail.reason}).`;
   return '';
 }

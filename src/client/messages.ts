@@ -1,19 +1,40 @@
 /** Records from the engine, as the objects that users see. */
+
 import type { Failure } from '../base/failure.js';
-import type { Headers, Message } from '../base/message.js';
+import type { Headers, JobOptions, Message } from '../base/message.js';
 import { Region } from '../base/region.js';
-import { attemptsAt, bodyAt, dueAt, enqueuedAt, expiresAt, failureAt, labelsAt, priorityAt } from '../ring/envelope.js';
+import type { Run } from '../ipc/calls.js';
+import {
+  attemptsAt,
+  bodyAt,
+  dueAt,
+  enqueuedAt,
+  expiresAt,
+  failureAt,
+  type Labels,
+  parseLabelsAt,
+  priorityAt,
+} from '../ring/envelope.js';
 import { idAt } from '../ring/id.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { codecAt, decodeAt } from './codecs.js';
 
-export type MessageState = 'waiting' | 'active' | 'delayed' | 'dead';
+export type MessageState = 'waiting' | 'active' | 'delayed' | 'dead' | 'completed';
 
 /** A plain copy of a message in the store. If `bytes` cannot be decoded, `data` is `undefined`. */
-export interface StoredMessage<T = unknown> extends Message<T> {
+export interface StoredMessage<T = unknown> extends Message<T>, JobOptions {
   readonly state: MessageState;
   /** How many runs have counted against it. */
   readonly attempts: number;
+  /** Of its last run that failed. */
+  readonly error?: Failure;
+  readonly failedAt?: number;
+  /** Of an active job: since when, and in which process. */
+  readonly startedAt?: number;
+  readonly pid?: number;
+  /** Of a completed job, which only `get` gives: when, and what its handler returned. */
+  readonly finishedAt?: number;
+  readonly result?: unknown;
 }
 
 export interface DeadLetter<T = unknown> extends StoredMessage<T> {
@@ -21,15 +42,7 @@ export interface DeadLetter<T = unknown> extends StoredMessage<T> {
   readonly failedAt: number;
 }
 
-export type Labels = Readonly<{ name?: string; headers?: Headers }>;
-
-const NO_LABELS: Labels = {};
 const UNDECODED = Symbol('undecoded');
-
-export function parseLabelsAt(region: Region, offset: number): Labels {
-  const labels = labelsAt(region, offset);
-  return labels === '' ? NO_LABELS : JSON.parse(labels);
-}
 
 export function mapRecords<Result>(
   records: Uint8Array,
@@ -121,7 +134,7 @@ export class RecordMessage<T> implements Message<T> {
   }
 }
 
-export function toStoredMessage<T>(region: Region, offset: number, state: MessageState): StoredMessage<T> {
+export function toStoredMessage<T>(region: Region, offset: number, state: MessageState, run?: Run): StoredMessage<T> {
   const record = new RecordMessage<T>(region, offset);
   const { id, bytes, codec, name, headers, priority, enqueuedAt, dueAt, expiresAt } = record;
   let data: T | undefined;
@@ -145,7 +158,10 @@ export function toStoredMessage<T>(region: Region, offset: number, state: Messag
     state,
     attempts,
   };
-  if (state !== 'dead') return message;
-  const { failedAt, ...error } = JSON.parse(failureAt(region, offset));
+  Object.assign(message, parseLabelsAt(region, offset), run);
+  const failure = failureAt(region, offset);
+  // The engine has written out only those that are asked for.
+  if (!failure.startsWith('{')) return message;
+  const { failedAt, ...error } = JSON.parse(failure);
   return Object.assign(message, { error, failedAt });
 }

@@ -39,6 +39,7 @@ const QUEUE_METRICS: readonly Metric<QueueStats>[] = [
     (queue) => MESSAGE_STATES.map((state) => ({ state, value: queue[state] })),
   ],
   ['queue_used_bytes', 'gauge', "The size of the queue's stored messages.", (queue) => queue.usedBytes],
+  ['queue_consumers', 'gauge', 'Its consumers in all processes.', (queue) => queue.consumers],
   ['queue_paused', 'gauge', 'Whether the queue is paused.', (queue) => Number(queue.paused)],
   [
     'oldest_age_seconds',
@@ -72,7 +73,13 @@ const QUEUE_METRICS: readonly Metric<QueueStats>[] = [
   ['delivered_total', 'counter', 'Messages confirmed by a broker or a handler.', ({ totals }) => totals.delivered],
   ['retried_total', 'counter', 'Failed runs of jobs that were given another.', ({ totals }) => totals.retried],
   ['dead_total', 'counter', 'Messages that became dead letters.', ({ totals }) => totals.dead],
-  ['dropped_total', 'counter', 'Messages that expired, overflowed or were purged.', ({ totals }) => totals.dropped],
+  [
+    'dropped_total',
+    'counter',
+    'Messages that expired, overflowed, or were purged or cancelled.',
+    ({ totals }) => totals.dropped,
+  ],
+  ['deduplicated_total', 'counter', 'Messages discarded for their dedupe key.', ({ totals }) => totals.deduplicated],
 ];
 
 export function formatMetrics(stats: StoreStats, accepting: boolean, format: MetricsFormat): string {

@@ -1,23 +1,47 @@
-import { isUint8Array } from 'node:util/types';
+import { isDate, isUint8Array } from 'node:util/types';
 import { wallMs } from '../base/clock.js';
-import type { Headers, Message } from '../base/message.js';
-import { checkOptions, checkValue, integer, invalidOption, number, object, oneOf, rule } from '../base/options.js';
+import type { Headers, JobOptions, Message } from '../base/message.js';
+import {
+  boolean,
+  checkGivenOptions,
+  checkValue,
+  integer,
+  invalidOption,
+  number,
+  object,
+  oneOf,
+  type Rule,
+  rule,
+} from '../base/options.js';
 import { type Extras, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../ring/envelope.js';
 
 export interface PushOptions {
   /** Hold the message back for this long. */
   delayMs?: number;
+  /** Or until this time, as a `Date` or in milliseconds since 1970. */
+  runAt?: Date | number;
   /** From -128 to 127; lower goes first. Default 0. */
   priority?: number;
   /** Drop the message if it is still waiting this long after the push. */
   ttlMs?: number;
   name?: string;
   headers?: Headers;
+  /** How often the job may run. Overrides the consumer's. */
+  attempts?: number;
+  /** Jobs of one group and priority run one at a time, in the order pushed. Groups take turns. */
+  group?: string;
+  /** While a message with this key is waiting or delayed, this one is discarded. */
+  dedupeKey?: string;
+  /** With `dedupeKey`: the earlier message is discarded instead. With `delayMs` that is a debounce. */
+  replace?: boolean;
+  /** With `dedupeKey`: the key stays taken for this long after the push, even once the job has run. */
+  dedupeMs?: number;
 }
 
 /** A body as it is to be stored. Any message from `peek`, `pages` or a destination is one. Times are absolute. */
 export interface EncodedMessage
   extends Pick<Message, 'codec'>,
+    JobOptions,
     Partial<Pick<Message, 'name' | 'headers' | 'priority' | 'dueAt' | 'expiresAt'>> {
   readonly bytes: Uint8Array;
 }
@@ -29,7 +53,24 @@ function isHeaderValue(value: unknown): boolean {
   return typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value);
 }
 
+const KEY_MAX_CHARACTERS = 1024;
+
+export const attempts: Rule = integer(1, 2 ** 31 - 1);
+export const key: Rule = rule(
+  `a string of 1 to ${KEY_MAX_CHARACTERS} characters, without lone surrogates`,
+  (value) => typeof value === 'string' && value !== '' && value.length <= KEY_MAX_CHARACTERS && value.isWellFormed(),
+);
+
 const RULES = {
+  runAt: rule('a Date or milliseconds since 1970, at most a century ahead', (value) => {
+    const at = isDate(value) ? value.getTime() : value;
+    return typeof at === 'number' && at >= 0 && at <= wallMs() + DURATION_MAX_MS;
+  }),
+  attempts,
+  group: key,
+  dedupeKey: key,
+  replace: boolean,
+  dedupeMs: number(0, DURATION_MAX_MS),
   delayMs: number(0, DURATION_MAX_MS),
   priority: integer(PRIORITY_MIN, PRIORITY_MAX),
   ttlMs: number(1, DURATION_MAX_MS),
@@ -44,23 +85,40 @@ const RULES = {
 };
 
 /** `undefined` if the options change nothing, which keeps the record plain. */
-export function toExtras(options: PushOptions, nowMs: number): Extras | undefined {
-  checkOptions('push', options, RULES);
-  const { delayMs = 0, priority = 0, ttlMs, name, headers } = options;
+export function toExtras(options: PushOptions, nowMs: number, call = 'push'): Extras | undefined {
+  checkGivenOptions(call, options, RULES);
+  const { runAt, priority = 0, ttlMs } = options;
+  if (runAt !== undefined && options.delayMs !== undefined)
+    throw invalidOption(`${call}: give runAt or delayMs, not both.`);
+  const delayMs = runAt === undefined ? (options.delayMs ?? 0) : Math.max(0, Number(runAt) - nowMs);
   if (ttlMs !== undefined && ttlMs <= delayMs) {
-    throw invalidOption(`push: ttlMs (${ttlMs}) counts from the push, so it must be above delayMs (${delayMs}).`);
+    const delay = runAt === undefined ? 'delayMs' : 'the time until runAt';
+    throw invalidOption(`${call}: ttlMs (${ttlMs}) counts from the push, so it must be above ${delay} (${delayMs}).`);
   }
-  const labels = name === undefined && headers === undefined ? '' : JSON.stringify({ name, headers });
-  if (labels.length * 3 > TEXT_MAX_BYTES && Buffer.byteLength(labels) > TEXT_MAX_BYTES) {
-    throw invalidOption(`push: name and headers together must be at most ${TEXT_MAX_BYTES} bytes as JSON.`);
-  }
+  const labels = labelsOf(options, call);
   if (delayMs === 0 && priority === 0 && ttlMs === undefined && labels === '') return undefined;
   const dueAt = delayMs === 0 ? 0 : nowMs + Math.ceil(delayMs);
-  return freshExtras(dueAt, ttlMs === undefined ? 0 : nowMs + Math.ceil(ttlMs), priority, labels);
+  const extras = freshExtras(dueAt, ttlMs === undefined ? 0 : nowMs + Math.ceil(ttlMs), priority, labels);
+  extras.hasKeys = (options.group ?? options.dedupeKey) !== undefined;
+  return extras;
+}
+
+function labelsOf({ name, headers, group, dedupeKey, dedupeMs, replace, attempts }: PushOptions, call: string): string {
+  if (dedupeKey === undefined && (replace || dedupeMs !== undefined)) {
+    throw invalidOption(`${call}: ${replace ? 'replace' : 'dedupeMs'} needs a dedupeKey.`);
+  }
+  if ((name ?? headers ?? group ?? dedupeKey ?? attempts) === undefined) return '';
+  const labels = JSON.stringify({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts: attempts });
+  if (labels.length * 3 > TEXT_MAX_BYTES && Buffer.byteLength(labels) > TEXT_MAX_BYTES) {
+    throw invalidOption(
+      `${call}: name and headers together must be at most ${TEXT_MAX_BYTES} bytes as JSON, keys included.`,
+    );
+  }
+  return labels;
 }
 
 export function freshExtras(dueAt: number, expiresAt: number, priority: number, labels: string): Extras {
-  return { dueAt, expiresAt, priority, attempts: 0, crashes: 0, uncounted: 0, labels, failure: '' };
+  return { dueAt, expiresAt, priority, attempts: 0, crashes: 0, uncounted: 0, labels, hasKeys: false, failure: '' };
 }
 
 const BYTES = rule('a Uint8Array', isUint8Array);
@@ -81,8 +139,15 @@ export function extrasOfEncoded(message: EncodedMessage, nowMs: number): Extras 
   if ('delayMs' in message || 'ttlMs' in message) {
     throw invalidOption('pushEncoded: give the times dueAt and expiresAt in place of delayMs and ttlMs.');
   }
-  const isPlain = name === undefined && headers === undefined && priority === 0;
-  const extras = isPlain ? undefined : toExtras({ name, headers, priority }, nowMs);
+  const { group, dedupeKey, dedupeMs, replace, maxAttempts: attempts } = message;
+  const given = [name, headers, group, dedupeKey, dedupeMs, replace, attempts];
+  const isPlain = priority === 0 && given.every((option) => option === undefined);
+  const extras = isPlain
+    ? undefined
+    : toExtras({ name, headers, priority, group, dedupeKey, dedupeMs, replace, attempts }, nowMs);
   if (dueAt <= nowMs && expiresAt === undefined) return extras;
-  return freshExtras(dueAt > nowMs ? dueAt : 0, expiresAt ?? 0, priority, extras?.labels ?? '');
+  return Object.assign(extras ?? freshExtras(0, 0, 0, ''), {
+    dueAt: dueAt > nowMs ? dueAt : 0,
+    expiresAt: expiresAt ?? 0,
+  });
 }

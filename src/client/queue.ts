@@ -1,4 +1,4 @@
-import type { CodecName } from '../base/message.js';
+import type { CodecName, When } from '../base/message.js';
 import {
   abortSignal,
   callable,
@@ -8,18 +8,22 @@ import {
   integer,
   invalidOption,
   oneOf,
+  type Rule,
   required,
   rule,
+  text,
 } from '../base/options.js';
 import type { Outcome, QueueStats } from '../base/stats.js';
 import type { Destination } from '../destinations/contract.js';
-import type { Cursor, Reply, StoredState } from '../ipc/calls.js';
+import type { ListedState, StoredState } from '../ipc/calls.js';
 import { hasReaderError } from '../ipc/errors.js';
 import { Kind } from '../ring/envelope.js';
+import { encode } from './codecs.js';
 import { type Forwarder, ForwardLoop } from './forwarder/forwarder.js';
 import { type ForwardOptions, forwardSettings } from './forwarder/options.js';
 import { QueueSource } from './forwarder/queue-source.js';
 import type { Handle, Reader } from './handle.js';
+import { awaitResult, getJob, type JobReference, jobNameOf } from './jobs/by-id.js';
 import type { Consumer } from './jobs/feed.js';
 import { HandlerFeed, type Handling } from './jobs/handler-feed.js';
 import type { HeldJob, Job } from './jobs/job.js';
@@ -35,19 +39,23 @@ import {
   SLOTS_MAX,
 } from './jobs/options.js';
 import { type JobStream, PullFeed } from './jobs/pull-feed.js';
-import { type DeadLetter, mapRecords, type StoredMessage, toStoredMessage } from './messages.js';
+import { listSchedules, type Schedule, type ScheduleOptions, scheduleOf } from './jobs/schedules.js';
+import { encodeValue } from './jobs/value.js';
+import type { DeadLetter, StoredMessage } from './messages.js';
 import { Pusher } from './push/pusher.js';
+import { kindOf } from './push/records.js';
 import type { EncodedMessage, PushOptions } from './push-options.js';
+import * as steps from './steps.js';
 
 export interface ListOptions {
   limit?: number;
   /** `'waiting'` includes active messages. Default: waiting, then delayed. */
-  state?: StoredState;
+  state?: ListedState;
 }
 
-const IDS_PER_CALL = 500;
 const limit = rule('an integer of at least 0', (value) => value === Infinity || integer(0).accepts(value));
 const state = oneOf('waiting', 'delayed', 'dead');
+const listedState = oneOf('waiting', 'active', 'delayed', 'dead');
 
 export class Queue<T = unknown> {
   readonly name: string;
@@ -103,10 +111,11 @@ export class Queue<T = unknown> {
   /** Runs each message as a job. It is done when the handler returns, and is retried if the handler throws. */
   consume(handler: (job: Job<T>) => unknown, options: ConsumeOptions = {}): Consumer {
     checkValue('consume', 'handler', handler, callable);
-    const settings = jobSettings('consume', options, CONSUME_RULES);
+    const settings = this.#settings('consume', options, CONSUME_RULES);
     return this.#consume(settings, {
       concurrency: options.concurrency ?? 1,
       batchSize: 1,
+      hasResult: true,
       handle: (jobs) => handler(jobs[0]),
     });
   }
@@ -114,17 +123,17 @@ export class Queue<T = unknown> {
   /** Like `consume`, for many jobs at once. The handler's outcome applies to those that it has not ended itself. */
   consumeBatch(handler: (jobs: HeldJob<T>[]) => unknown, options: ConsumeBatchOptions = {}): Consumer {
     checkValue('consumeBatch', 'handler', handler, callable);
-    const settings = jobSettings('consumeBatch', options, BATCH_RULES);
+    const settings = this.#settings('consumeBatch', options, BATCH_RULES);
     const { concurrency = 1, batchSize = 100 } = options;
     if (concurrency * batchSize > SLOTS_MAX) {
       throw invalidOption(`consumeBatch: concurrency times batchSize must be at most ${SLOTS_MAX}.`);
     }
-    return this.#consume(settings, { concurrency, batchSize, handle: (jobs) => handler([...jobs]) });
+    return this.#consume(settings, { concurrency, batchSize, hasResult: false, handle: (jobs) => handler([...jobs]) });
   }
 
   /** Jobs for a `for await` loop. End each with `ack`, `retry` or `bury`. */
   pull(options: PullOptions = {}): JobStream<T> {
-    const settings = jobSettings('pull', options, PULL_RULES);
+    const settings = this.#settings('pull', options, PULL_RULES);
     const { session } = this.#handle;
     return this.#addReader('consumer', (ended) => new PullFeed<T>(session, this.name, settings, ended));
   }
@@ -146,7 +155,7 @@ export class Queue<T = unknown> {
 
   /** The next messages, 100 by default, in the order they would be handed out. They stay in the queue. */
   async peek(options: ListOptions = {}): Promise<StoredMessage<T>[]> {
-    checkOptions('peek', options, { limit, state });
+    checkOptions('peek', options, { limit, state: listedState });
     const messages: StoredMessage<T>[] = [];
     for await (const page of this.pages({ ...options, limit: options.limit ?? 100 }))
       for (const each of page) messages.push(each);
@@ -155,27 +164,53 @@ export class Queue<T = unknown> {
 
   /** Like `peek` with no limit by default, a page of about 1 MiB at a time. It is no snapshot if the queue is moving. */
   async *pages(options: ListOptions = {}): AsyncGenerator<StoredMessage<T>[], void> {
-    checkOptions('pages', options, { limit, state });
-    let left = options.limit ?? Infinity;
-    for (const listed of options.state ? [options.state] : (['waiting', 'delayed'] as const)) {
-      let from: Cursor | undefined;
-      do {
-        const page: Reply<'list'> = await this.#handle.call('list', {
-          queue: this.name,
-          state: listed,
-          limit: left,
-          from,
-        });
-        const active = new Set(page.active);
-        const messages = mapRecords(page.records, (region, offset, index) =>
-          toStoredMessage<T>(region, offset, active.has(index) ? 'active' : listed),
-        );
-        if (messages.length > 0) yield messages;
-        left -= messages.length;
-        if (left === 0) return;
-        from = page.next;
-      } while (from);
-    }
+    checkOptions('pages', options, { limit, state: listedState });
+    const states = options.state ? [options.state] : (['waiting', 'delayed'] as const);
+    yield* steps.listPages<T>(this.#handle, this.name, states, options.limit ?? Infinity);
+  }
+
+  /** One message with its state, or `undefined` once it is gone. A key names the latest that is not yet done or dead. */
+  get(job: JobReference): Promise<StoredMessage<T> | undefined> {
+    return getJob(this.#handle, this.name, job);
+  }
+
+  /** Removes a message, whatever its state, and returns whether it did. A running job's `signal` is aborted. */
+  async cancel(job: JobReference): Promise<boolean> {
+    return this.#handle.call('cancel', { queue: this.name, job: jobNameOf('cancel', job) });
+  }
+
+  /** Makes a delayed message or a pending retry due now, and returns whether it did. */
+  async promote(id: string): Promise<boolean> {
+    checkValue('promote', 'id', id, text);
+    return this.#handle.call('promote', { queue: this.name, id });
+  }
+
+  /** Waits for a job, from any process. Resolves to what its handler returned, or rejects with its last error. */
+  result<Result = unknown>(id: string, options: { signal?: AbortSignal } = {}): Promise<Result> {
+    return awaitResult(this.#handle, this.#pusher.queue, id, options) as Promise<Result>;
+  }
+
+  /** Pushes `value` at each tick, once however many processes declare it. It is stored, and replaces one of its name. */
+  async schedule(name: string, when: When, value: T, options: ScheduleOptions = {}): Promise<void> {
+    const kind = kindOf(value, this.#pusher.kind);
+    const schedule = scheduleOf(name, when, kind, encode(kind, value), options, this.#handle.maxMessageBytes);
+    await this.#handle.call('schedule', { queue: this.name, ...schedule });
+  }
+
+  /** @internal For the command, whose bodies are encoded. */
+  static async putSchedule(queue: Queue, schedule: ReturnType<typeof scheduleOf>): Promise<void> {
+    await queue.#handle.call('schedule', { queue: queue.name, ...schedule });
+  }
+
+  /** Returns whether there was such a schedule. What it has pushed stays. */
+  async unschedule(name: string): Promise<boolean> {
+    checkValue('unschedule', 'name', name, text);
+    return this.#handle.call('unschedule', { queue: this.name, name });
+  }
+
+  /** By name, each with its next time. */
+  schedules(): Promise<Schedule<T>[]> {
+    return listSchedules(this.#handle, this.name);
   }
 
   /** Dead letters, 100 by default, in the order they were pushed. */
@@ -186,52 +221,33 @@ export class Queue<T = unknown> {
 
   /** Puts the given dead letters, or all of them, back in the queue with fresh attempts. Returns how many. */
   async retryDead(ids?: readonly string[]): Promise<number> {
-    if (ids === undefined) return this.#sweep('revive', 'dead');
+    if (ids === undefined) return steps.sweep(this.#handle, this.name, 'revive', 'dead');
     checkValue('retryDead', 'ids', ids, idList);
-    let count = 0;
-    for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
-      for (let rest = ids.slice(start, start + IDS_PER_CALL); rest.length > 0; ) {
-        const step: Reply<'retryDead'> = await this.#handle.call('retryDead', { queue: this.name, ids: rest });
-        count += step.count;
-        rest = step.rest;
-      }
-    }
-    return count;
+    return steps.retryDead(this.#handle, this.name, ids);
   }
 
   /** Makes dead letters of waiting messages, such as one that a forwarder is stuck on. Returns how many. */
   async bury(ids: readonly string[]): Promise<number> {
     checkValue('bury', 'ids', ids, idList);
-    let count = 0;
-    for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
-      const some = ids.slice(start, start + IDS_PER_CALL);
-      let step: Reply<'bury'> | undefined;
-      do {
-        step = await this.#handle.call('bury', { queue: this.name, ids: some, from: step?.next });
-        count += step.count;
-      } while (step.next);
-    }
-    return count;
+    return steps.bury(this.#handle, this.name, ids);
   }
 
   /** Makes every delayed message and pending retry due now. Returns how many. */
   promoteDelayed(): Promise<number> {
-    return this.#sweep('revive', 'delayed');
+    return steps.sweep(this.#handle, this.name, 'revive', 'delayed');
   }
 
   /** Deletes every message in a state, and returns how many. Active messages are never purged. */
   async purge(options: { state: StoredState }): Promise<number> {
     checkOptions('purge', options ?? {}, { state: required(state) });
-    return this.#sweep('purge', options.state);
+    return steps.sweep(this.#handle, this.name, 'purge', options.state);
   }
 
-  /** Deletes the queue with its messages, limits, totals and history. Refused while it has a consumer or a forwarder. */
+  /** Deletes the queue with its messages, schedules, results, limits and totals. Refused while it has a consumer or a forwarder. */
   async remove(): Promise<void> {
     // The engine forgets a consumer that is paused.
     if (this.#handle.session.readers.has(this.name)) throw hasReaderError(this.name);
-    // Delayed messages first, since they become waiting ones by themselves.
-    for (const swept of ['delayed', 'dead', 'waiting'] as const) await this.#sweep('purge', swept, true);
-    await this.#handle.call('remove', { queue: this.name });
+    await steps.remove(this.#handle, this.name);
     this.#pusher.queue.settings = undefined;
   }
 
@@ -262,20 +278,9 @@ export class Queue<T = unknown> {
     return this.#addReader('consumer', (ended) => new HandlerFeed(session, this.name, settings, handling, ended));
   }
 
-  async #sweep(action: 'purge' | 'revive', swept: StoredState, isRemoving = false): Promise<number> {
-    let count = 0;
-    let from: Cursor | undefined;
-    do {
-      const step: Reply<'sweep'> = await this.#handle.call('sweep', {
-        queue: this.name,
-        action,
-        state: swept,
-        from,
-        isRemoving,
-      });
-      count += step.count;
-      from = step.next;
-    } while (from);
-    return count;
+  #settings(call: string, options: ConsumeBatchOptions, rules: Record<string, Rule>): JobSettings {
+    return jobSettings(call, options, rules, (value) =>
+      encodeValue(value, this.#pusher.kind, this.#handle.maxMessageBytes),
+    );
   }
 }

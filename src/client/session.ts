@@ -2,6 +2,7 @@
 import { Board } from '../ipc/board.js';
 import type { Request } from '../ipc/calls.js';
 import { EngineClient } from '../ipc/client.js';
+import { ResultMarks } from '../ipc/result-marks.js';
 import { restartHeartbeat } from '../ownership/heartbeat.js';
 import { afterCleanStop } from '../recovery/clean-stop.js';
 import { controlPath } from '../ring/control.js';
@@ -16,6 +17,7 @@ export class Session {
   readonly events: EventDispatcher;
   readonly producer: Producer;
   readonly board: Board;
+  readonly marks: ResultMarks;
   readonly limiter: Limiter;
   readonly flusher: Flusher;
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
@@ -30,6 +32,7 @@ export class Session {
     this.flusher = new Flusher(folder, this.producer, client);
     this.limiter = new Limiter(this.producer, (queue) => this.readers.has(queue));
     this.board = new Board(this.producer.control.spare);
+    this.marks = new ResultMarks(this.producer.control.spare);
     client.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
     client.watchdog.watch(this.producer.control);
     events.onChange = () => client.subscribe(events.subscription());

@@ -9,8 +9,8 @@
  * E6  Any other exception is a bug of ours. If one call caused it, that call fails; otherwise the engine ends.
  */
 import { type PlainError, toPlainError } from '../base/errors.js';
-import { Board } from '../ipc/board.js';
 import type { Call, EngineEvent } from '../ipc/calls.js';
+import { ResultMarks } from '../ipc/result-marks.js';
 import { currentBoot } from '../platform/boot.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
 import { Admission, type Control, type LimitChanges } from '../ring/control.js';
@@ -25,6 +25,7 @@ import { IntakeSink } from './intake-sink.js';
 import { internalError } from './internal-error.js';
 import { Monitor } from './monitor.js';
 import { Catalog, readStoreRow } from './queues/catalog.js';
+import { Waiters } from './results/waiters.js';
 import { Service } from './service.js';
 import { Turn } from './turn.js';
 import { WaitingCalls } from './waiting-calls.js';
@@ -171,7 +172,7 @@ export class Engine {
     const turn = this.#turn;
     const taken = takesIn ? this.#takeIn(catalog) : undefined;
     this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
-    service.jobs.collect(checksLiveness);
+    service.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();
     for (const request of this.#calls.newLimits()) service.configure(request);
@@ -192,7 +193,7 @@ export class Engine {
   }
 
   #load(): Service {
-    const catalog = new Catalog(this.#turn);
+    const catalog = new Catalog(this.#turn, new Waiters(this.#turn, new ResultMarks(this.#control.spare)));
     this.#turn.catalog = catalog;
     this.#turn.measure();
     // A commit that reported failure may have happened all the same, and its records must not be taken twice.
@@ -200,7 +201,7 @@ export class Engine {
     for (const [lane, { position }] of this.#intake.marks())
       if ((marks.get(lane)?.position ?? 0) <= position) marks.delete(lane);
     this.#intake.release({ marks });
-    this.#service = new Service(this.#turn, catalog, new Board(this.#control.spare), this.#monitor);
+    this.#service = new Service(this.#turn, catalog, this.#control, this.#monitor);
     // A reader with no job out has left no other trace, and may take a moment to find this engine.
     for (const key of this.#control.limits.findQueues(({ reader }) => reader === Reader.DRAINING)) {
       catalog.byKey(key).usage.readerAnnouncedAtMs = this.#turn.steadyMs;

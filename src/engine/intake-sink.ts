@@ -1,8 +1,10 @@
 import { toPlainError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { keepFile } from '../recovery/quarantine.js';
-import { bodyAt, type Declaration, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
+import { bodyAt, type Declaration, hasKeys, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
 import type { RecordSink } from '../ring/intake.js';
+import { turnBytesOf } from '../wal/disk-bound.js';
+import { PAGE_BYTES } from '../wal/row-format.js';
 import type { Context } from './context.js';
 import type { Catalog } from './queues/catalog.js';
 import type { QueueState } from './queues/queue-state.js';
@@ -18,6 +20,8 @@ export class IntakeSink implements RecordSink {
   readonly #loadedMax: number;
   #queue: QueueState | undefined;
   #hasRefused = false;
+  /** Scattered keys cost a page each, however small their messages. */
+  #pageCount = 0;
 
   constructor(folder: string, context: Context, catalog: Catalog) {
     this.#folder = folder;
@@ -29,8 +33,17 @@ export class IntakeSink implements RecordSink {
   accept(region: Region, offset: number, sizeBytes: number): void {
     const key = queueKeyAt(region, offset);
     const queue = this.#queue?.key === key ? this.#queue : this.#switchTo(key);
-    if (kindAt(region, offset) !== Kind.declaration) queue.admit(region, offset, sizeBytes);
-    else this.#declare(queue, bodyAt(region, offset).toString(), labelsAt(region, offset));
+    if (kindAt(region, offset) === Kind.declaration) {
+      this.#declare(queue, bodyAt(region, offset).toString(), labelsAt(region, offset));
+    } else if (hasKeys(region, offset)) {
+      const { keys } = queue;
+      const { pageCount } = keys;
+      queue.admit(region, offset, sizeBytes);
+      this.#pageCount += Math.abs(keys.pageCount - pageCount);
+      this.hasEnough ||= this.#pageCount * PAGE_BYTES >= turnBytesOf(this.#catalog.row.maxBytes);
+    } else {
+      queue.admit(region, offset, sizeBytes);
+    }
   }
 
   damaged(path: string, position: number): void {
@@ -55,7 +68,7 @@ export class IntakeSink implements RecordSink {
   #switchTo(key: number): QueueState {
     const catalog = this.#catalog;
     this.#queue = catalog.touch(catalog.byKey(key));
-    this.hasEnough = catalog.loaded.size >= this.#loadedMax || catalog.touched.size >= this.#context.queuesPerTurn;
+    this.hasEnough ||= catalog.loaded.size >= this.#loadedMax || catalog.touched.size >= this.#context.queuesPerTurn;
     return this.#queue;
   }
 }

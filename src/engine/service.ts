@@ -1,15 +1,21 @@
 /** The engine's state for as long as its commits succeed, and the answer to each call. */
+
 import { SpillwayError } from '../base/errors.js';
-import type { Board } from '../ipc/board.js';
+import { Board } from '../ipc/board.js';
 import type { Answer, CallName, Request } from '../ipc/calls.js';
 import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
-import { messageCountOf, newQueueRow } from '../wal/schema.js';
+import type { Control } from '../ring/control.js';
+import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
 import { bury } from './batches/bury.js';
 import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
+import { JobsById } from './jobs/by-id.js';
+import { isAtWork, type Lease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
-import { JobLeases, ticketOfLease } from './jobs/leases.js';
+import { JobLeases } from './jobs/leases.js';
+import { failJob, finishJob, postponeJob } from './jobs/reports.js';
+import { removeReplaced } from './keys/moves.js';
 import type { Monitor } from './monitor.js';
 import { list, retryDead, sweep } from './queues/browse.js';
 import type { Catalog } from './queues/catalog.js';
@@ -18,6 +24,8 @@ import { OverflowPolicy } from './queues/overflow.js';
 import type { QueueState } from './queues/queue-state.js';
 import { Quotas } from './queues/quotas.js';
 import { Timers } from './queues/timers.js';
+import { clear } from './queues/upkeep.js';
+import { Scheduler } from './schedules/scheduler.js';
 import { StatsReader } from './stats.js';
 
 /** How far this turn has stored the lanes, and how far pushes have got. */
@@ -37,24 +45,34 @@ export class Service {
   readonly quotas: Quotas;
   readonly overflow: OverflowPolicy;
   readonly housekeeping: Housekeeping;
+  readonly #scheduler: Scheduler;
+  readonly #byId: JobsById;
   readonly #stats: StatsReader;
   readonly #context: Context;
   readonly #monitor: Monitor;
 
   /** Inside a transaction. */
-  constructor(context: Context, catalog: Catalog, board: Board, monitor: Monitor) {
+  constructor(context: Context, catalog: Catalog, control: Control, monitor: Monitor) {
     this.catalog = catalog;
     catalog.resume();
     this.batches = new BatchLeases(context, catalog);
-    this.jobs = new JobLeases(context, catalog, board);
+    this.jobs = new JobLeases(context, catalog, new Board(control.spare));
     this.dispatch = new JobDispatch(context, catalog, this.jobs);
-    this.timers = new Timers(context, catalog);
     this.quotas = new Quotas(context, catalog, monitor);
+    this.#scheduler = new Scheduler(context, catalog, this.quotas, this.jobs, () => control.takeTicket());
+    this.timers = new Timers(context, catalog, this.#scheduler);
+    this.#byId = new JobsById(context, this.jobs, catalog.waiters);
     this.overflow = new OverflowPolicy(context, catalog, this.quotas);
     this.housekeeping = new Housekeeping(context, catalog);
     this.#stats = new StatsReader(context, catalog, this.jobs, monitor);
     this.#context = context;
     this.#monitor = monitor;
+  }
+
+  /** After the intake: applies what consumers have done, and what the pushes mean for other messages. */
+  collect(checksIdle: boolean): void {
+    for (const queue of this.catalog.touched) removeReplaced(queue, this.jobs);
+    this.jobs.collect(checksIdle);
   }
 
   answer(name: CallName, request: Request<CallName>, tickets: Tickets): unknown {
@@ -75,16 +93,18 @@ export class Service {
     flush: () => null,
     stats: (request) => this.#stats.read(request),
     empty: (request, tickets) => {
-      const queue = this.catalog.byName(request.queue);
-      if (queue.row.backlog.count > 0 || (request.delayedToo && queue.row.delayed.count > 0))
-        return new UntilChange(queue);
+      const queue = this.#lineOf(request);
+      const { backlog, delayed, keys } = queue.row;
+      // With nothing in line, whatever is parked waits for a delayed message.
+      const count = request.delayedToo ? backlog.count + delayed.count : queue.backlog.inLineCount;
+      if (count > 0 || keys?.unblocked.count) return new UntilChange(queue);
       // The last job may have pushed another just before it finished, and that one may still be in its lane.
       queue.emptyAtTicket ??= tickets.next();
       return tickets.storedBelow >= queue.emptyAtTicket ? null : NOT_YET;
     },
     list: (request) => {
-      const queue = this.#touch(request);
-      return list(queue, request, new Set(this.jobs.notRunning(queue).map(ticketOfLease)));
+      const queue = this.catalog.touch(this.#lineOf(request));
+      return list(queue, request, this.jobs.runsOf(queue));
     },
     sweep: (request) => {
       const queue = this.#touch(request);
@@ -94,6 +114,11 @@ export class Service {
         for (const consumer of this.jobs.consumersOf(queue)) this.jobs.withdraw(consumer);
       return sweep(queue, request, this.catalog.row, this.#context);
     },
+    clear: (request) => {
+      const queue = this.#touch(request);
+      if (queue.hasReader) return hasReaderError(queue.name);
+      return clear(queue, this.#context.nowMs, this.#context.newBudget());
+    },
     remove: (request) => {
       const queue = this.catalog.byName(request.queue);
       return queue.hasReader ? hasReaderError(queue.name) : this.#remove(queue);
@@ -101,6 +126,18 @@ export class Service {
     retryDead: (request) => retryDead(this.#touch(request), request.ids, this.#context.newBudget()),
     bury: (request) =>
       this.#context.mayMove ? bury(this.#touch(request), request, this.#context.newBudget()) : NOT_YET,
+    get: (request) => this.#byId.get(this.#touch(request), request.job),
+    cancel: (request) => this.#byId.cancel(this.#touch(request), request.job),
+    promote: (request) => this.#byId.promote(this.#touch(request), request.id),
+    result: (request) => this.#byId.result(this.#touch(request), request),
+    schedule: (request) => this.#scheduler.declare(this.#touch(request), request),
+    unschedule: (request) => {
+      const { schedules } = this.#touch(request);
+      const schedule = schedules.get(request.name);
+      if (schedule) schedules.delete(schedule);
+      return !!schedule;
+    },
+    schedules: ({ queue, from }) => this.#scheduler.list(this.catalog.byName(queue), from),
     history: ({ queue }) => this.catalog.byName(queue).history.newestFirst(),
     verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {
@@ -112,15 +149,14 @@ export class Service {
       return null;
     },
     takeJobs: (request) => {
-      const queue = this.catalog.byName(request.queue);
+      const queue = this.#lineOf(request);
       if (queue.row.forwarder) return modeConflict(queue, 'consumed', 'forwarder');
       if (queue.row.batches.length > 0) this.batches.putBack(queue, () => true);
       return this.dispatch.take(queue, request);
     },
-    failJob: (request) => {
-      this.jobs.fail(request);
-      return null;
-    },
+    failJob: (request) => this.#endJob(request, failJob),
+    postponeJob: (request) => this.#endJob(request, postponeJob),
+    finishJob: (request) => this.#endJob(request, finishJob),
     leave: (request) => {
       this.dispatch.leave(this.catalog.byName(request.queue), request);
       return null;
@@ -130,11 +166,11 @@ export class Service {
       return this.#refuseForwarder(queue) ?? this.batches.claim(queue, request);
     },
     takeBatch: (request) => {
-      const queue = this.catalog.byName(request.queue);
+      const queue = this.#lineOf(request);
       return this.#refuseForwarder(queue) ?? this.batches.take(queue, request);
     },
     settle: (request) => {
-      this.batches.settle(this.catalog.byName(request.queue), request, this.jobs);
+      this.batches.settle(this.catalog.byName(request.queue), request);
       return null;
     },
     rewind: (request) => {
@@ -151,6 +187,22 @@ export class Service {
     return this.catalog.touch(this.catalog.byName(queue));
   }
 
+  /** With all that its groups have let go in this turn. */
+  #lineOf(request: { queue: string }): QueueState {
+    const queue = this.catalog.byName(request.queue);
+    queue.unblock();
+    return queue;
+  }
+
+  #endJob<Report extends Pick<Lease, 'cell' | 'stamp'>>(
+    report: Report,
+    apply: (lease: Lease, report: Report, nowMs: number) => void,
+  ): null {
+    const lease = this.jobs.take(report);
+    if (lease) apply(lease, report, this.#context.nowMs);
+    return null;
+  }
+
   #remove(queue: QueueState): null {
     const { row } = this.catalog.touch(queue);
     // What was pushed meanwhile belongs to a new queue of the same name.
@@ -160,15 +212,17 @@ export class Service {
       paused: false,
       maxBytes: undefined,
       overflow: undefined,
+      keepResultsMs: undefined,
     });
     queue.usage.hasNewLimits = true;
-    if (pushed > 0) queue.history.delete();
+    this.catalog.flush(queue);
+    if (hasContents(row)) queue.history.delete();
     else this.catalog.delete(queue);
     return null;
   }
 
   #refuseForwarder(queue: QueueState): SpillwayError | undefined {
-    const consumed = this.jobs.consumersOf(queue).some(({ left, leases }) => !left || leases.length > 0);
+    const consumed = this.jobs.consumersOf(queue).some(isAtWork);
     return consumed ? modeConflict(queue, 'forwarded', 'consumer') : undefined;
   }
 }

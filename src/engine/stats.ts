@@ -2,6 +2,7 @@
  * A page of the store's figures. The first has the named queues and those that are loaded; the others follow from
  * their index, the larger first, without being loaded. A queue may stand in several pages, but is missed by none.
  */
+
 import type { QueueStats } from '../base/stats.js';
 import type { Reply, Request } from '../ipc/calls.js';
 import { queueKeyOf } from '../ring/envelope.js';
@@ -10,6 +11,7 @@ import { Group, groupOf } from '../wal/queue-index.js';
 import { newQueueRow, type QueueRow, usedBytesOf } from '../wal/schema.js';
 import { Table } from '../wal/tables.js';
 import type { Context } from './context.js';
+import { isAtWork } from './jobs/consumer-state.js';
 import type { JobLeases } from './jobs/leases.js';
 import type { Monitor } from './monitor.js';
 import type { Catalog } from './queues/catalog.js';
@@ -53,7 +55,7 @@ export class StatsReader {
       leftCount--;
     }
     if (leftCount > 0) for (const { key, row } of this.#loadedSince(sinceSequence)) list(key, row);
-    // Those may have been on an earlier page, and must not use up this one.
+    // Those that have changed since may have been on an earlier page, and must not use up this one.
     if (from) leftCount = queueLimit;
     const end = idleLeftCount > 0 ? after([Table.BY_SIZE]) : [Table.BY_SIZE, Group.LIMITED];
     // The first page is short, since it may well run into the idle queues.
@@ -81,9 +83,8 @@ export class StatsReader {
 
   /** Those with a reader first, then the larger, then the more recent. */
   #loadedSince(sequence: number): QueueState[] {
-    const { loaded, touched } = this.#catalog;
-    return [...loaded.values()]
-      .filter((queue) => queue.changedAt > sequence || touched.has(queue))
+    return [...this.#catalog.loaded.values()]
+      .filter((queue) => queue.changedAt > sequence)
       .sort(
         (left, right) =>
           Number(right.hasReader) - Number(left.hasReader) ||
@@ -109,6 +110,8 @@ export class StatsReader {
       oldestAgeMs: Math.max(0, nowMs - (oldestAt ?? nowMs)),
       usedBytes: usedBytesOf(row),
       paused: row.paused,
+      consumers: queue ? this.#jobs.consumersOf(queue).filter(isAtWork).length : 0,
+      schedules: row.schedules?.count ?? 0,
       totals: { ...row.totals },
       pushedPerSecond,
       deliveredPerSecond,

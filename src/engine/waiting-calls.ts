@@ -3,9 +3,35 @@ import type { Call, CallName, Request } from '../ipc/calls.js';
 import { type Context, NOT_YET, UntilChange } from './context.js';
 
 /** These see everything that was accepted before they were made. */
-const BEHIND_PUSHES = new Set<CallName>(['flush', 'stats', 'empty', 'list', 'sweep', 'bury', 'remove', 'verify']);
+const BEHIND_PUSHES = new Set<CallName>([
+  'flush',
+  'stats',
+  'empty',
+  'list',
+  'sweep',
+  'bury',
+  'clear',
+  'remove',
+  'verify',
+  'get',
+  'cancel',
+  'promote',
+  'result',
+]);
 /** Their callers would only ask again, so they wait out a failing disk. */
-const PATIENT = new Set<CallName>(['empty', 'takeJobs', 'failJob', 'claim', 'takeBatch', 'settle', 'rewind', 'report']);
+const PATIENT = new Set<CallName>([
+  'empty',
+  'result',
+  'takeJobs',
+  'failJob',
+  'postponeJob',
+  'finishJob',
+  'claim',
+  'takeBatch',
+  'settle',
+  'rewind',
+  'report',
+]);
 
 type Queue = UntilChange['queue'];
 
@@ -135,7 +161,8 @@ function movesAndFollowers(context: Context): (call: Call) => boolean {
   const stopped = new Set<string>();
   return ({ name, request }) => {
     if (context.mayMove) return false;
-    if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind') return name === 'failJob';
+    if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind')
+      return name === 'failJob' || name === 'postponeJob';
     const { queue, failures, retries } = request as Request<'settle'>;
     if (failures || retries) stopped.add(queue);
     return stopped.has(queue);

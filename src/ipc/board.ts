@@ -8,6 +8,8 @@
  *   cell | stamp × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
  *          rank × 65536 + solo × 32768 + address's index: i32 | address's sequence: f64 | queue key: f64 |
  *
+ * After the cells come their start times: the low 32 bits of the system clock, or 0.
+ *
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
  *                       └─ either side ─► RETURNED ◄─ consumer ─┘
  *
@@ -27,6 +29,8 @@ export type CellState = (typeof CellState)[keyof typeof CellState];
 export const CELL_COUNT = 32_768;
 export const STAMP_LIMIT = 2 ** 28;
 const CELL_WORDS = 10;
+const STARTS_INDEX = CELL_COUNT * CELL_WORDS;
+export const BOARD_BYTES: number = (STARTS_INDEX + CELL_COUNT) * 4;
 const STATE_MASK = 7;
 const SOLO = 0x8000;
 
@@ -66,9 +70,25 @@ export class Board {
     return Atomics.compareExchange(this.#words, cell * CELL_WORDS, expected, (stamp << 3) | to) === expected;
   }
 
+  noteStart(cell: number, nowMs: number): void {
+    this.#words[STARTS_INDEX + cell] = nowMs;
+  }
+
+  /** For a running job. One that has yet to note its start, or seems to start in the future, starts now. */
+  startedAt(cell: number, nowMs: number): number {
+    const low = this.#words[STARTS_INDEX + cell];
+    return low === 0 ? nowMs : nowMs - Math.max(0, (nowMs - low) | 0);
+  }
+
+  /** Whether the cell is still this offer's. */
+  holds(cell: number, stamp: number): boolean {
+    return this.state(cell) !== CellState.FREE && this.#words[cell * CELL_WORDS] >> 3 === stamp;
+  }
+
   offer(cell: number, stamp: number, job: Assignment): void {
     const words = this.#words;
     const at = cell * CELL_WORDS;
+    words[STARTS_INDEX + cell] = 0;
     words[at + 2] = job.holder;
     words[at + 3] = job.pid;
     words[at + 4] = job.consumer;

@@ -4,13 +4,18 @@
  */
 import type { PlainError } from '../base/errors.js';
 import type { Failure } from '../base/failure.js';
-import type { ForwarderState } from '../base/message.js';
+import type { ForwarderState, When } from '../base/message.js';
 import type { EngineEvents, Outcome, Overflow, QueueStats, StoreStats } from '../base/stats.js';
 
 export type StoredState = 'waiting' | 'delayed' | 'dead';
+export type ListedState = StoredState | 'active';
+export type JobName = Readonly<{ id: string }> | Readonly<{ dedupeKey: string }>;
+/** Of an active message. A forwarder's has neither. */
+export type Run = Readonly<{ startedAt?: number; pid?: number }>;
 /** Where a walk through stored messages has got to. Opaque to the client. */
 export type Cursor = readonly number[];
 
+type OnCell = { cell: number; stamp: number };
 type OnQueue = { queue: string };
 /** `holder` is the caller's tenancy of its lane: the caller lives for as long as that does. */
 type ByConsumer = OnQueue & { consumer: number; holder: number };
@@ -35,10 +40,10 @@ export interface Calls {
   };
   /** Replies once nothing is waiting or active, nor delayed if `delayedToo`. */
   empty: { request: OnQueue & { delayedToo: boolean }; reply: null };
-  /** `active` holds the indexes of the records that are out with someone. */
+  /** `active` holds the indexes of the records that are out with someone, and `runs` the same of each. */
   list: {
-    request: OnQueue & { state: StoredState; limit: number; from: Cursor | undefined };
-    reply: { records: Uint8Array; active: number[]; next: Cursor | undefined };
+    request: OnQueue & { state: ListedState; limit: number; from: Cursor | undefined };
+    reply: { records: Uint8Array; active: number[]; runs: Run[]; next: Cursor | undefined };
   };
   /** One step of a change to every message that was in a state when the first step began. */
   sweep: {
@@ -50,6 +55,8 @@ export interface Calls {
     };
     reply: { count: number; next: Cursor | undefined };
   };
+  /** One step of deleting a queue's schedules, results and spent keys, for `remove`. Replies whether there is more. */
+  clear: { request: OnQueue; reply: boolean };
   /** The last step of removing a queue, after sweeps with `isRemoving`. All of them are refused while it has a reader. */
   remove: { request: OnQueue; reply: null };
   retryDead: { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
@@ -57,6 +64,34 @@ export interface Calls {
   bury: {
     request: OnQueue & { ids: string[]; from: Cursor | undefined };
     reply: { count: number; next: Cursor | undefined };
+  };
+  /** One record, or none. A value is what a handler returned, as a record that only clients read. */
+  get: {
+    request: OnQueue & { job: JobName };
+    reply: {
+      records: Uint8Array;
+      state?: ListedState | 'completed';
+      run?: Run;
+      finishedAt?: number;
+      value?: Uint8Array;
+    };
+  };
+  cancel: { request: OnQueue & { job: JobName }; reply: boolean };
+  promote: { request: OnQueue & { id: string }; reply: boolean };
+  /** Replies once the job has ended. */
+  result: {
+    request: OnQueue & { id: string; askedMicroseconds: number };
+    reply: { value?: Uint8Array; failure?: Failure };
+  };
+  /** `template` is the record to push, with times that count from the tick. */
+  schedule: { request: OnQueue & { name: string; when: When; template: Uint8Array }; reply: null };
+  unschedule: { request: OnQueue & { name: string }; reply: boolean };
+  schedules: {
+    request: OnQueue & { from: number };
+    reply: {
+      schedules: { name: string; when: When; nextAt: number; template: Uint8Array }[];
+      next: number | undefined;
+    };
   };
   history: { request: OnQueue; reply: Outcome[] };
   /** Reads a page of the data file's rows, and says what is wrong with them. */
@@ -75,11 +110,19 @@ export interface Calls {
       attempts: number;
       maxPerSecond: number;
       isPull?: boolean;
+      maxConcurrency?: number;
+      keepResultsMs?: number;
+      /** How long a job may wait for a batch of this size to fill. */
+      linger?: Readonly<{ batchSize: number; lingerMs: number }>;
     };
-    reply: { records: Uint8Array; cells: number[]; stamp: number };
+    /** `holdsUp`: other jobs wait for these to end, so the engine should be woken when they do. */
+    reply: { records: Uint8Array; cells: number[]; stamp: number; holdsUp: boolean };
   };
   /** With no `retryInMs` the job becomes a dead letter. */
-  failJob: { request: { cell: number; stamp: number; failure: Failure; retryInMs: number | undefined }; reply: null };
+  failJob: { request: OnCell & { failure: Failure; retryInMs: number | undefined }; reply: null };
+  postponeJob: { request: OnCell & { delayMs: number }; reply: null };
+  /** In place of the board, for a job whose value is wanted. */
+  finishJob: { request: OnCell & { value: Uint8Array | undefined }; reply: null };
   /** Takes back the consumer's jobs that have not started. With `hasCrashed`, the rest count as if it had died. */
   leave: { request: ByConsumer & { hasCrashed?: boolean }; reply: null };
 
@@ -120,7 +163,9 @@ export type Answer<Name extends CallName> =
 
 export type EngineEvent =
   | { [Name in keyof EngineEvents]: { event: Name; detail: EngineEvents[Name] } }[keyof EngineEvents]
-  | { event: 'error'; detail: PlainError };
+  | { event: 'error'; detail: PlainError }
+  /** For consumers only: a running job was cancelled. */
+  | { event: 'revoked'; detail: OnCell };
 
 /** A call as the engine gets it. */
 export interface Call {

@@ -2,17 +2,40 @@
 
 import { FORMAT_VERSION } from '../base/format.js';
 import type { Reply } from '../ipc/calls.js';
-import { leftOf, progressKey } from '../wal/block.js';
+import { leftOf, PARKED_RANK, progressKey } from '../wal/block.js';
 import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, STORE_KEY, type Tally, tallyOf } from '../wal/keys.js';
 import { addSums, sumsOf } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
+import { parseResult, resultBytesOf } from '../wal/results.js';
 import { joinParts, parseJson, type Row } from '../wal/row-format.js';
 import type { Rows } from '../wal/rows.js';
-import { newQueueRow, newSums, type QueueRow, type StoreRow, type Sums, tallyIn } from '../wal/schema.js';
+import {
+  DEDUPE_FIELDS,
+  GROUP_FIELDS,
+  MEMBER_FIELDS,
+  newKeysTally,
+  newQueueRow,
+  newSums,
+  type QueueRow,
+  type StoreRow,
+  type Sums,
+  tallyIn,
+} from '../wal/schema.js';
 import { queueOf, Table } from '../wal/tables.js';
 
 const PROBLEMS_MAX = 100;
 const PAGE_MS = 5;
+const KEY_MAPS = new Map<number, readonly ['members' | 'groups' | 'dedupe', fields: number]>([
+  [Table.MEMBER, ['members', MEMBER_FIELDS]],
+  [Table.GROUP, ['groups', GROUP_FIELDS]],
+  [Table.DEDUPE, ['dedupe', DEDUPE_FIELDS]],
+]);
+
+function otherTalliesOf({ backlog, keys = newKeysTally(), results, schedules }: QueueRow): string {
+  const resultBytes = results ? results.bytes + results.briefBytes : 0;
+  const keyCounts = [keys.members.count, keys.groups.count, keys.dedupe.count];
+  return [backlog.parkedCount ?? 0, ...keyCounts, resultBytes, schedules?.count ?? 0].join();
+}
 
 /** For an engine at work, which has other things to do. */
 export function inspectPage(rows: Rows, from: Key | undefined): Reply<'verify'> {
@@ -66,7 +89,9 @@ export class Inspection {
         const [left, right] = [counted, stated ?? newQueueRow()].map((row) => tallyIn(row, table));
         return left.count !== right.count || left.bytes !== right.bytes;
       });
-      if (differs) this.#note(`The tallies of ${this.#describe(queueKey)} do not match its rows.`);
+      const [left, right] = [counted, stated ?? newQueueRow()].map(otherTalliesOf);
+      if (differs || (left !== right && !stated?.isUnlinked))
+        this.#note(`The tallies of ${this.#describe(queueKey)} do not match its rows.`);
     }
   }
 
@@ -118,6 +143,7 @@ export class Inspection {
     if (key[0] === Table.QUEUE) this.#countedFor(key[1]);
     if (key[0] === Table.LOADED || key[0] === Table.BY_SIZE) this.#indexedCount++;
     if (holdsRecords(key)) this.#count(key);
+    else if (row.intact) this.#countOther(key, row.bytes);
     if (row.intact) return;
     const queueKey = queueOf(key);
     const owner = queueKey === undefined ? 'the store' : this.#describe(queueKey);
@@ -139,10 +165,28 @@ export class Inspection {
     return counted;
   }
 
+  #countOther(key: Key, bytes: Buffer): void {
+    const map = KEY_MAPS.get(key[0]);
+    if (!map && key[0] !== Table.RESULT && key[0] !== Table.SCHEDULE) return;
+    const counted = this.#countedFor(key[1]);
+    if (map) {
+      counted.keys ??= newKeysTally();
+      counted.keys[map[0]].count += bytes.length / 8 / map[1];
+    } else if (key[0] === Table.RESULT) {
+      counted.results ??= { bytes: 0, briefBytes: 0, nextAt: 0 };
+      counted.results.bytes += resultBytesOf(parseResult(bytes));
+    } else {
+      counted.schedules ??= { count: 0, bytes: 0, nextAt: 0, gone: [] };
+      counted.schedules.count++;
+    }
+  }
+
   #count(key: Key): void {
     const progress = key[0] === Table.BLOCK ? this.#get(progressKey(key)) : undefined;
     const left: Tally = leftOf(key, progress?.intact ? progress.bytes : undefined);
     const tally = tallyIn(this.#countedFor(key[1]), key[0]);
+    const { backlog } = this.#countedFor(key[1]);
+    if (key[0] === Table.BLOCK && key[2] === PARKED_RANK) backlog.parkedCount = (backlog.parkedCount ?? 0) + left.count;
     tally.count += left.count;
     tally.bytes += left.bytes;
     this.messageCount += left.count;

@@ -1,9 +1,11 @@
 /** Writes a sound data file from whatever can be read of a damaged one. Tallies and indexes are made afresh. */
+
 import { SpillwayError } from '../base/errors.js';
+import type { Region } from '../base/region.js';
 import { saltOf } from '../folder/folder.js';
-import { failureAt } from '../ring/envelope.js';
+import { failureAt, hasKeys } from '../ring/envelope.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
-import { Block, progressKey, RecordState } from '../wal/block.js';
+import { Block, PARKED_RANK, progressKey, RecordState } from '../wal/block.js';
 import { BlockPacker, writePacked } from '../wal/block-packer.js';
 import type { WalContext } from '../wal/context.js';
 import { FailureCounts } from '../wal/failure-counts.js';
@@ -12,8 +14,10 @@ import { compareKeys, type Key, STORE_KEY, sequenceOf } from '../wal/keys.js';
 import type { MigratingRow } from '../wal/migration.js';
 import { putUnloaded } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
+import { parseResult, Results } from '../wal/results.js';
 import { parseJson, type Row } from '../wal/row-format.js';
 import { Rows } from '../wal/rows.js';
+import { Schedules } from '../wal/schedules.js';
 import {
   messageCountIn,
   messageCountOf,
@@ -51,6 +55,12 @@ export interface Rebuilt {
 }
 
 type Queue = Readonly<{ stated: QueueRow; row: QueueRow; failures: FailureCounts }>;
+
+/** Groups and keys are left to the engine, which links them when it loads the queue. */
+function noteRecord({ row, failures }: Queue, region: Region, offset: number): void {
+  failures.add(failureAt(region, offset));
+  if (hasKeys(region, offset)) row.isUnlinked = true;
+}
 
 export function rebuild(source: RowSource, id: string, path: string): Rebuilt {
   const target = new Rows(path);
@@ -131,7 +141,15 @@ class Rebuilder implements WalContext {
       const { backlog, delayed, dead } = newQueueRow();
       // An outdated batch could borrow the number of one that a broker has seen, and be passed over.
       const batches = this.#source.isExact ? stated.batches : [];
-      queue = { stated, row: { ...stated, backlog, delayed, dead, batches }, failures: new FailureCounts() };
+      const derived = {
+        recent: undefined,
+        index: undefined,
+        keys: undefined,
+        results: undefined,
+        schedules: undefined,
+      };
+      const row = { ...stated, ...derived, backlog, delayed, dead, batches };
+      queue = { stated, row, failures: new FailureCounts() };
       this.#queues.set(queueKey, queue);
     }
     return queue;
@@ -144,19 +162,32 @@ class Rebuilder implements WalContext {
     const queue = this.#queue(key[1]);
     const stale = this.#source.stale ? this.#source.stale.get(key.join()) : [];
     if (!stale) return;
-    if (key[0] === Table.BLOCK) this.#carryBlock(key, queue.row, stale);
+    if (key[0] === Table.BLOCK) this.#carryBlock(key, queue, stale);
     else this.#carrySorted(key, queue, new Set(stale));
   }
 
   #carryState(key: Key): void {
     const row = this.#source.get(key);
     if (!row?.intact) return;
+    if (key[0] === Table.RESULT) {
+      new Results(this, key[1], this.#queue(key[1]).row).add(parseResult(row.bytes));
+      return;
+    }
+    if (key[0] === Table.SCHEDULE) {
+      const queue = this.#queue(key[1]);
+      // A scan also finds those that were removed.
+      const isGone = queue.stated.name !== null && (queue.stated.schedules?.gone.includes(key[2]) ?? true);
+      if (!isGone) new Schedules(this, key[1], queue.row).put(JSON.parse(row.bytes.toString()), undefined);
+      return;
+    }
     this.rows.put(key, row.bytes);
+    if (key[0] === Table.DEDUPE) this.#queue(key[1]).row.isUnlinked = true;
     if (key[0] === Table.HISTORY) this.#row.historyBytes += row.bytes.length;
   }
 
   /** Records keep their addresses, which leases and batches refer to. */
-  #carryBlock(key: Key, { backlog }: QueueRow, stale: readonly number[]): void {
+  #carryBlock(key: Key, queue: Queue, stale: readonly number[]): void {
+    const { backlog } = queue.row;
     const progress = this.#source.get(progressKey(key));
     const contents = parseRecordRow(key, this.#source.get(key), this.rows.salt);
     const block = new Block(key, contents, progress?.intact ? progress.bytes : undefined);
@@ -170,12 +201,15 @@ class Rebuilder implements WalContext {
     const packed = packer.pack(this.nextSequence());
     if (!packed) return;
     writePacked(this.rows, packed);
+    for (const offset of packed.offsets) noteRecord(queue, packed.region, offset);
+    if (packed.rank === PARKED_RANK) backlog.parkedCount = (backlog.parkedCount ?? 0) + packed.left.count;
     backlog.count += packed.left.count;
     backlog.bytes += packed.left.bytes;
     backlog.wasteBytes = (backlog.wasteBytes ?? 0) + packed.wasteBytes;
   }
 
-  #carrySorted(key: Key, { row, failures }: Queue, stale: ReadonlySet<number>): void {
+  #carrySorted(key: Key, queue: Queue, stale: ReadonlySet<number>): void {
+    const { row } = queue;
     const prefix = key.slice(0, 2);
     if (!this.#sorted || compareKeys(this.#sorted.prefix, prefix) !== 0) {
       this.#sorted?.records.flush();
@@ -192,7 +226,7 @@ class Rebuilder implements WalContext {
       this.#noteTicket(ticketAt(region, offset));
       if (stale.has(index)) continue;
       records.add(region, offset, sizeAt(region, offset));
-      if (key[0] === Table.DEAD) failures.add(failureAt(region, offset));
+      noteRecord(queue, region, offset);
     }
   }
 

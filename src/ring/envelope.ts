@@ -4,13 +4,15 @@
  *   24  queue key: f64
  *   32  enqueuedAt × 16 + has extras × 8 + kind: f64
  *   40  the body; or, with extras:
- *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 | attempts: i32 | crashes: u16 | uncounted: u16 |
- *       size of labels: u16 | size of failure: u16 | labels (JSON) | failure (JSON) | the body
+ *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 | attempts: u31, has keys: 1 bit | crashes: u16 |
+ *       uncounted: u16 | size of labels: u16 | size of failure: u16 | labels (JSON) | failure (JSON) | the body
  */
+
 import { createHash } from 'node:crypto';
+import type { Headers, JobOptions } from '../base/message.js';
 import { aligned, Region } from '../base/region.js';
 import type { Overflow } from '../base/stats.js';
-import { lengthAt, nonceAt, ticketAt, writeRecordHeader } from './record.js';
+import { lengthAt, nonceAt, RECORD_HEADER_BYTES, ticketAt, writeRecordHeader } from './record.js';
 
 /**
  * The first four are codecs. A declaration precedes a queue's first push. Its body is the name behind its queue key,
@@ -33,6 +35,11 @@ export const EXTRAS_HEADER_BYTES = 72;
 const HAS_EXTRAS = 8;
 const KIND_MASK = 7;
 const COUNT_MAX = 0xffff;
+const HAS_KEYS = 1 << 31;
+
+export type Labels = JobOptions & Readonly<{ name?: string; headers?: Headers }>;
+
+const NO_LABELS: Labels = {};
 
 export interface Extras {
   dueAt: number;
@@ -44,9 +51,11 @@ export interface Extras {
   crashes: number;
   /** Those of the crashes that may have been a neighbour's doing. */
   uncounted: number;
-  /** `{ name, headers }` as JSON, or empty. */
+  /** `Labels` as JSON, or empty. */
   labels: string;
-  /** Why it is a dead letter: as `wal/failures.ts` stores it, or for a client as JSON. */
+  /** They hold a group or a dedupe key. Others the engine need not read. */
+  hasKeys: boolean;
+  /** Its last error: as `wal/failures.ts` stores it, or for a client as JSON. */
   failure: string;
 }
 
@@ -91,7 +100,7 @@ function writeExtras({ bytes, words, floats }: Region, offset: number, extras: E
   floats[(offset >> 3) + 5] = extras.dueAt;
   floats[(offset >> 3) + 6] = extras.expiresAt;
   words[index + 14] = extras.priority;
-  words[index + 15] = extras.attempts;
+  words[index + 15] = extras.hasKeys ? extras.attempts | HAS_KEYS : extras.attempts;
   words[index + 16] = Math.min(extras.crashes, COUNT_MAX) | (Math.min(extras.uncounted, COUNT_MAX) << 16);
   words[index + 17] = labelsBytes | (failureBytes << 16);
   return EXTRAS_HEADER_BYTES + labelsBytes + failureBytes;
@@ -132,7 +141,11 @@ export function priorityAt(region: Region, offset: number): number {
 }
 
 export function attemptsAt(region: Region, offset: number): number {
-  return extraWord(region, offset, 15);
+  return extraWord(region, offset, 15) & ~HAS_KEYS;
+}
+
+export function hasKeys(region: Region, offset: number): boolean {
+  return extraWord(region, offset, 15) < 0;
 }
 
 export function crashesAt(region: Region, offset: number): number {
@@ -143,6 +156,11 @@ export function labelsAt(region: Region, offset: number): string {
   const start = offset + EXTRAS_HEADER_BYTES;
   const sizeBytes = extraWord(region, offset, 17) & TEXT_MAX_BYTES;
   return sizeBytes === 0 ? '' : region.bytes.toString('utf8', start, start + sizeBytes);
+}
+
+export function parseLabelsAt(region: Region, offset: number): Labels {
+  const labels = labelsAt(region, offset);
+  return labels === '' ? NO_LABELS : JSON.parse(labels);
 }
 
 export function failureAt(region: Region, offset: number): string {
@@ -171,18 +189,31 @@ export function extrasAt(region: Region, offset: number): Extras {
     crashes: crashesAt(region, offset),
     uncounted: extraWord(region, offset, 16) >>> 16,
     labels: labelsAt(region, offset),
+    hasKeys: hasKeys(region, offset),
     failure: failureAt(region, offset),
   };
+}
+
+/** A record of its own, at offset 0 of the result. Of its header it has only the length. */
+export function newRecord(
+  queueKey: number,
+  enqueuedAt: number,
+  kind: Kind,
+  extras: Extras | undefined,
+  body: string | Uint8Array,
+): Region {
+  const record = Region.allocate(aligned(headerBytesOf(extras) + Buffer.byteLength(body)));
+  record.words.fill(0, 0, RECORD_HEADER_BYTES / 4);
+  record.floats[record.floats.length - 1] = 0;
+  record.words[0] = writeEnvelope(record, 0, queueKey, enqueuedAt, kind, extras, body);
+  return record;
 }
 
 /** A new record with the same id and body, at offset 0 of the result. */
 export function withExtras(region: Region, offset: number, changes: Partial<Extras>, salt: number): Region {
   const extras = { ...extrasAt(region, offset), ...changes };
-  const body = bodyAt(region, offset);
-  const copy = Region.allocate(aligned(headerBytesOf(extras) + body.length));
-  copy.floats[copy.floats.length - 1] = 0;
   const queueKey = queueKeyAt(region, offset);
-  const length = writeEnvelope(copy, 0, queueKey, enqueuedAt(region, offset), kindAt(region, offset), extras, body);
-  writeRecordHeader(copy, 0, length, ticketAt(region, offset), nonceAt(region, offset), salt);
+  const copy = newRecord(queueKey, enqueuedAt(region, offset), kindAt(region, offset), extras, bodyAt(region, offset));
+  writeRecordHeader(copy, 0, lengthAt(copy, 0), ticketAt(region, offset), nonceAt(region, offset), salt);
   return copy;
 }

@@ -4,17 +4,19 @@
  * A record is waiting, held or done. Only done is stored; who holds what is for the leases to remember. Between
  * commits, only blocks with a held record stay in memory.
  */
+
 import { SpillwayError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
-import { expiresAt } from '../ring/envelope.js';
-import { sizeAt } from '../ring/record.js';
-import { Block, expiryKey, leftOf, progressKey, RecordState } from './block.js';
+import { expiresAt, hasKeys } from '../ring/envelope.js';
+import { sizeAt, ticketAt } from '../ring/record.js';
+import { Block, expiryKey, leftOf, PARKED_RANK, progressKey, RecordState } from './block.js';
 import { BlockWriter } from './block-writer.js';
 import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { after, compareKeys, type Key, NO_VALUE, type Tally, tallyOf } from './keys.js';
 import { isRepacked, LOST, parseRecordRow } from './record-row.js';
 import type { BacklogTally, Span } from './schema.js';
 import { Table } from './tables.js';
+import type { TicketIndex } from './ticket-index.js';
 import { noteBlocksGone } from './tombstones.js';
 
 export class Backlog {
@@ -22,9 +24,12 @@ export class Backlog {
   readonly tally: BacklogTally;
   readonly prefix: Key;
   heldCount = 0;
+  /** The tickets of the held records that have keys. */
+  heldWithKeys: Set<number> | undefined;
   /** No block needs `expire` before this. */
   nextExpiryAt = 0;
   readonly #context: WalContext;
+  readonly #index: TicketIndex;
   readonly #writer: BlockWriter;
   readonly #open = new Map<number, Block>();
   /** For each rank, the highest sequence that this flush has removed. */
@@ -34,23 +39,42 @@ export class Backlog {
   #fromSequence = 0;
   #front: Block | undefined;
 
-  constructor(context: WalContext, queueKey: number, tally: BacklogTally) {
+  constructor(context: WalContext, queueKey: number, tally: BacklogTally, index: TicketIndex) {
+    this.#index = index;
     this.#context = context;
     this.prefix = [Table.BLOCK, queueKey];
     this.tally = tally;
-    this.#writer = new BlockWriter(context, queueKey, ([, , rank, sequence], expiryAt, addedWasteBytes) => {
+    this.#writer = new BlockWriter(context, queueKey, index, ([, , rank, sequence], expiryAt, addedWasteBytes) => {
       this.#addWaste(addedWasteBytes);
       this.#rewindTo(rank, sequence);
       this.nextExpiryAt = Math.min(this.nextExpiryAt, expiryAt);
     });
   }
 
+  /** Waiting and held, without the parked. */
+  get inLineCount(): number {
+    return this.tally.count - (this.tally.parkedCount ?? 0);
+  }
+
+  /** Those that a reader could take. */
   get waitingCount(): number {
-    return this.tally.count - this.heldCount;
+    return this.inLineCount - this.heldCount;
+  }
+
+  /** In order. */
+  heldBlocks(): Block[] {
+    const held = [...this.#open.values()].filter(({ heldCount }) => heldCount > 0);
+    return held.sort((left, right) => compareKeys(left.key, right.key));
+  }
+
+  /** Gives every record a row. */
+  write(): void {
+    this.#writer.flush();
   }
 
   append(rank: number, region: Region, offset: number, sizeBytes: number): void {
     if (this.waitingCount === 0) this.#moveTo(Infinity, 0);
+    if (rank === PARKED_RANK) this.#countParked(1);
     this.tally.count++;
     this.tally.bytes += sizeBytes;
     this.#writer.append(rank, region, offset, sizeBytes);
@@ -127,6 +151,7 @@ export class Backlog {
     this.#front = undefined;
     if (!packed) return;
     this.#open.set(packed.sequence, packed);
+    this.#index.add(packed.key, packed);
     this.tally.bytes += packed.left.bytes;
     this.nextExpiryAt = Math.min(this.nextExpiryAt, packed.expiryAt);
     this.#rewindTo(packed.rank, packed.sequence);
@@ -145,23 +170,23 @@ export class Backlog {
     block.states[index] = RecordState.HELD;
     block.heldCount++;
     this.heldCount++;
+    if (!hasKeys(block.region, block.offsets[index])) return;
+    this.heldWithKeys ??= new Set();
+    this.heldWithKeys.add(ticketAt(block.region, block.offsets[index]));
   }
 
   /** Puts a held record back in its place. */
   release(block: Block, index: number): void {
     block.states[index] = RecordState.WAITING;
     block.next = Math.min(block.next, index);
-    block.heldCount--;
-    this.heldCount--;
+    this.#letGo(block, index);
     this.#rewindTo(block.rank, block.sequence);
   }
 
   /** Ends a waiting or held record. */
   finish(block: Block, index: number): void {
-    if (block.states[index] === RecordState.HELD) {
-      block.heldCount--;
-      this.heldCount--;
-    }
+    if (block.states[index] === RecordState.HELD) this.#letGo(block, index);
+    else if (block.rank === PARKED_RANK) this.#countParked(-1);
     block.states[index] = RecordState.DONE;
     block.changed = true;
     block.left.count--;
@@ -173,20 +198,17 @@ export class Backlog {
     this.tally.bytes -= sizeBytes;
   }
 
-  /** Finishes the expired waiting records of as many blocks as the budget allows, and returns how many. */
-  expire(nowMs: number, budget: Budget): number {
+  /** Has `drop` finish the expired waiting records of as many blocks as the budget allows. */
+  expire(nowMs: number, budget: Budget, drop: (block: Block, index: number) => void): void {
     this.#writer.flush();
     const { rows } = this.#context;
     const prefix = [Table.EXPIRY, this.prefix[1]];
-    let expiredCount = 0;
     for (const key of rows.keys(prefix, after([...prefix, nowMs]), ROWS_PER_TURN)) {
       rows.remove(key);
       const block = this.locate(key[3], key[4]);
       if (block?.sequence !== key[4]) continue;
       block.states.forEach((state, index) => {
-        if (state !== RecordState.WAITING || expiresAt(block.region, block.offsets[index]) > nowMs) return;
-        this.finish(block, index);
-        expiredCount++;
+        if (state === RecordState.WAITING && expiresAt(block.region, block.offsets[index]) <= nowMs) drop(block, index);
       });
       block.expiryAt = block.firstExpiry(nowMs);
       block.changed = true;
@@ -195,7 +217,6 @@ export class Backlog {
       if (budget.isSpent) break;
     }
     this.nextExpiryAt = rows.keys(prefix, after(prefix), 1)[0]?.[2] ?? Infinity;
-    return expiredCount;
   }
 
   /** Writes what has changed. Blocks in which nothing is held must not be used afterwards. */
@@ -213,13 +234,24 @@ export class Backlog {
   /** Rebuilds the tally from the keys, after damage. */
   recount(): void {
     this.#writer.flush();
-    Object.assign(this.tally, { count: 0, bytes: 0 });
+    Object.assign(this.tally, { count: 0, bytes: 0, parkedCount: undefined });
     for (const key of this.#context.rows.allKeys(this.prefix)) {
       const left = this.leftOf(key);
+      if (key[2] === PARKED_RANK) this.#countParked(left.count);
       this.tally.count += left.count;
       this.tally.bytes += left.bytes;
     }
     this.#moveTo(0, 0);
+  }
+
+  #letGo(block: Block, index: number): void {
+    block.heldCount--;
+    this.heldCount--;
+    this.heldWithKeys?.delete(ticketAt(block.region, block.offsets[index]));
+  }
+
+  #countParked(count: number): void {
+    this.tally.parkedCount = (this.tally.parkedCount ?? 0) + count || undefined;
   }
 
   #moveTo(rank: number, sequence: number): void {
@@ -245,6 +277,7 @@ export class Backlog {
       this.#context.damaged(progressKey(key), progress.bytes, 0);
       rows.remove(progressKey(key));
       this.recount();
+      this.#index.distrust();
     }
     if (!parsed.intact) this.#finishLost(block);
     return block;
@@ -256,7 +289,9 @@ export class Backlog {
       if (offset === LOST && block.states[index] !== RecordState.DONE) this.finish(block, index);
     });
     const lostCount = countBefore - block.left.count;
-    if (lostCount > 0) this.#context.damaged(block.key, block.region.bytes, lostCount);
+    if (lostCount === 0) return;
+    this.#context.damaged(block.key, block.region.bytes, lostCount);
+    this.#index.distrust();
   }
 
   #save(block: Block): void {
@@ -280,6 +315,7 @@ export class Backlog {
   #remove(block: Block): void {
     const { rows } = this.#context;
     rows.remove(block.key, tallyOf(block.key).bytes);
+    this.#index.remove(block.key, block);
     if (block.hasProgressRow) rows.remove(progressKey(block.key));
     if (block.expiryAt < Infinity) rows.remove(expiryKey(block.key, block.expiryAt));
   }

@@ -1,4 +1,4 @@
-import type { Region } from '../base/region.js';
+import { Region } from '../base/region.js';
 import { expiresAt } from '../ring/envelope.js';
 import { expiryKey } from './block.js';
 import type { WalContext } from './context.js';
@@ -6,6 +6,7 @@ import { type Key, NO_VALUE, tallyOf } from './keys.js';
 import { endsBefore, LARGE_ROW_BYTES, wasteOf } from './packing.js';
 import { RecordBuffer } from './record-buffer.js';
 import { Table } from './tables.js';
+import { recordsIn, type TicketIndex } from './ticket-index.js';
 
 /** A trickle would make a block per commit, which drains slowly. Rewriting the last block is free up to a page. */
 const EXTEND_MAX_BYTES = 3968;
@@ -18,13 +19,15 @@ type Written = Readonly<{ key: Key; expiryAt: number }>;
 export class BlockWriter {
   readonly #context: WalContext;
   readonly #queueKey: number;
+  readonly #index: TicketIndex;
   readonly #onWrite: OnWrite;
   readonly #drafts = new Map<number, Draft>();
   /** Each rank's last block, while it is small and nobody has read it. */
   readonly #extendable = new Map<number, Written>();
   #current: Draft | undefined;
 
-  constructor(context: WalContext, queueKey: number, onWrite: OnWrite) {
+  constructor(context: WalContext, queueKey: number, index: TicketIndex, onWrite: OnWrite) {
+    this.#index = index;
     this.#context = context;
     this.#queueKey = queueKey;
     this.#onWrite = onWrite;
@@ -73,6 +76,7 @@ export class BlockWriter {
     const row = last && tallyOf(last.key).bytes + records.length <= EXTEND_MAX_BYTES ? rows.get(last.key) : undefined;
     if (last && row?.intact) {
       rows.remove(last.key);
+      this.#index.remove(last.key, recordsIn(Region.of(row.bytes), 0, row.bytes.length));
       if (last.expiryAt < Infinity) rows.remove(expiryKey(last.key, last.expiryAt));
       const joined = Buffer.concat([row.bytes, records]);
       const { count: lastCount, bytes: lastBytes } = tallyOf(last.key);
@@ -85,6 +89,7 @@ export class BlockWriter {
   #put(rank: number, sequence: number, records: Buffer, count: number, expiryAt: number, oldWasteBytes: number): void {
     const key = [Table.BLOCK, this.#queueKey, rank, sequence, count, records.length];
     this.#context.rows.put(key, records);
+    this.#index.add(key, recordsIn(Region.of(records), 0, records.length));
     if (expiryAt < Infinity) this.#context.rows.put(expiryKey(key, expiryAt), NO_VALUE);
     if (records.length < EXTEND_MAX_BYTES) this.#extendable.set(rank, { key, expiryAt });
     else this.#extendable.delete(rank);

@@ -12,6 +12,8 @@ import { type Addresses, isRepacked, LOST, type RecordRow } from './record-row.j
 import { Table } from './tables.js';
 
 export const RecordState = { WAITING: 0, DONE: 1, HELD: 2 } as const;
+/** Above every priority's rank: the messages that wait for an earlier one of their group. */
+export const PARKED_RANK = 512;
 const PROGRESS_HEADER_BYTES = 16;
 
 export function progressKey(blockKey: Key): Key {

@@ -7,7 +7,7 @@ import { Table } from './tables.js';
 export class FailureCounts {
   readonly #letterCounts = new Map<number, number>();
 
-  /** `stored` is a dead letter's `failure`. */
+  /** `stored` is a record's `failure`. */
   add(stored: string): void {
     const { hash } = parseReference(stored);
     this.#letterCounts.set(hash, (this.#letterCounts.get(hash) ?? 0) + 1);

@@ -1,6 +1,6 @@
 /**
- * Why one queue's dead letters died. Thousands tend to share an error, and errors that differ in their message tend to
- * share a stack, so each is stored once, with a count of those that refer to it. A dead letter's `failure` is then:
+ * Why one queue's dead letters died and its retries failed. Thousands tend to share an error, and errors that differ in their message tend to
+ * share a stack, so each is stored once, with a count of those that refer to it. A record's `failure` is then:
  *
  *   | failedAt: u48 | the error's hash: u48, or 0 if it was not kept |     as 16 characters of base64
  *
@@ -11,7 +11,7 @@ import type { Failure } from '../base/failure.js';
 import type { WalContext } from './context.js';
 import { after, type Key } from './keys.js';
 import type { Rows } from './rows.js';
-import type { QueueRow } from './schema.js';
+import { messageCountOf, type QueueRow } from './schema.js';
 import { Table } from './tables.js';
 
 const FIELD_BYTES = 6;
@@ -78,7 +78,7 @@ export class Failures {
     this.#queue = queue;
   }
 
-  /** What a new dead letter stores. Text that is new is kept only as far as `roomBytes` goes, the message first. */
+  /** What the record stores. Text that is new is kept only as far as `roomBytes` goes, the message first. */
   add(failure: Failure, failedAt: number, roomBytes: number): string {
     const last = this.#last;
     const known = last && isSame(last.failure, failure) ? this.#entry(last.hash).row : undefined;
@@ -103,7 +103,7 @@ export class Failures {
     return JSON.stringify({ ...failure, failedAt });
   }
 
-  /** For a dead letter that has left. */
+  /** For a record that has left, or has a new error. */
   release(stored: string): void {
     this.#release(parseReference(stored).hash);
   }
@@ -117,7 +117,7 @@ export class Failures {
     }
     this.#entries.clear();
     this.#last = undefined;
-    if (this.#queue.dead.count > 0 || this.#queue.failureBytes === undefined) return;
+    if (messageCountOf(this.#queue) > 0 || this.#queue.failureBytes === undefined) return;
     // Only damage leaves any.
     for (const key of rows.keys(this.#prefix, after(this.#prefix), Infinity))
       rows.remove(key, rows.get(key)?.bytes.length);

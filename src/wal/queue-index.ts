@@ -4,10 +4,10 @@
  */
 import { after, type Key, NO_VALUE } from './keys.js';
 import type { Rows } from './rows.js';
-import { hasOwnLimits, messageCountOf, type QueueRow, type Sums, usedBytesOf } from './schema.js';
+import { hasContents, hasOwnLimits, messageCountOf, type QueueRow, type Sums, usedBytesOf } from './schema.js';
 import { queueOf, Table } from './tables.js';
 
-/** The groups of the BY_SIZE index. The first three hold messages. */
+/** The groups of the BY_SIZE index. The first three have contents. */
 export const Group = {
   /** None that is waiting, or its own `overflow` is `'reject'`. */
   KEEPING: 0,
@@ -26,7 +26,7 @@ export type Group = (typeof Group)[keyof typeof Group];
 export const IDLE_ROW_BYTES = 800;
 
 export function groupOf(row: QueueRow): Group {
-  if (messageCountOf(row) === 0) return row.paused ? Group.PAUSED : hasOwnLimits(row) ? Group.LIMITED : Group.IDLE;
+  if (!hasContents(row)) return row.paused ? Group.PAUSED : hasOwnLimits(row) ? Group.LIMITED : Group.IDLE;
   if (row.backlog.count === 0 || row.overflow === 'reject') return Group.KEEPING;
   return row.overflow === undefined ? Group.FOLLOWING : Group.DROPPING;
 }
@@ -42,7 +42,7 @@ export function sumsOf(row: QueueRow): Sums {
     usedBytes: usedBytesOf(row),
     followingBytes: row.overflow === undefined ? row.backlog.bytes : 0,
     droppingBytes: row.overflow === 'drop-oldest' ? row.backlog.bytes : 0,
-    idleBytes: messageCountOf(row) === 0 ? IDLE_ROW_BYTES + 3 * (row.name?.length ?? 0) : 0,
+    idleBytes: hasContents(row) ? 0 : IDLE_ROW_BYTES + 3 * (row.name?.length ?? 0),
     grownBytes: row.grownBytes ?? 0,
   };
 }
@@ -89,7 +89,9 @@ export function largestIn(rows: Rows, group: Group, limit: number): Key[] {
 
 /** Stores a queue that no engine has seen in this form. One that holds messages is looked at as soon as an engine runs. */
 export function putUnloaded(rows: Rows, sums: Sums, queueKey: number, row: QueueRow): void {
-  row.wakeAt = messageCountOf(row) > 0 || row.forwarder ? 0 : undefined;
+  row.isUnlisted = messageCountOf(row) > 0 || undefined;
+  row.totals.deduplicated ??= 0;
+  row.wakeAt = hasContents(row) || row.forwarder ? 0 : undefined;
   rows.putJson([Table.QUEUE, queueKey], row);
   for (const entry of entriesOf(queueKey, row)) rows.put(entry, NO_VALUE);
   addSums(sums, sumsOf(row), 1);

@@ -9,9 +9,11 @@
  * W4  LMDB believes the header of any page that it frees. A value that does not even begin like ours may have lost
  *     that header too, so it is never handed to a caller who would go on to delete it.
  */
+
 import { ABORT, open, type RangeOptions, type RootDatabase } from 'lmdb';
 import { codeOf, SpillwayError } from '../base/errors.js';
 import { Region } from '../base/region.js';
+import { Table } from './tables.js';
 import '../platform/traced-binaries.js';
 import { addressSpaceBytes } from '../platform/address-space.js';
 import { withFile } from '../platform/open-file.js';
@@ -132,11 +134,17 @@ export class Rows {
     this.put(key, Buffer.from(JSON.stringify(value)));
   }
 
-  /** `sizeBytes` is the row's size, or any size up to a part for a row that has only one. */
-  remove(key: Key, sizeBytes = 0): void {
+  /** `sizeBytes` is the row's size, or any size up to a part for a row that has only one. False if there was none. */
+  remove(key: Key, sizeBytes = 0): boolean {
     this.#noteWrite(key);
-    this.#db.removeSync(key as number[]);
+    const wasThere = this.#db.removeSync(key as number[]);
     for (let index = 1; index * PART_BYTES < sizeBytes; index++) this.remove(partKey(key, index));
+    return wasThere;
+  }
+
+  /** Every row whose key starts with `prefix`, unread. */
+  removeAll(prefix: Key): void {
+    for (const start of [prefix, [Table.PART, ...prefix]]) for (const key of this.allKeys(start)) this.remove(key);
   }
 
   /** Makes one value here what it is in `source`: the same, still damaged, or absent. */

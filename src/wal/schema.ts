@@ -1,9 +1,11 @@
 /** The store's JSON rows. */
+
 import { randomBytes } from 'node:crypto';
 import { FORMAT_VERSION } from '../base/format.js';
 import type { Overflow, QueueTotals } from '../base/stats.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
 import type { Tally } from './keys.js';
+import type { Count } from './paged-map.js';
 import { Table } from './tables.js';
 
 export interface StoreRow {
@@ -60,6 +62,8 @@ interface Emptied extends Tally {
 }
 
 export interface BacklogTally extends Emptied {
+  /** How many of them wait for an earlier job of their group. */
+  parkedCount?: number | undefined;
   /** Tombstones by rank: every block up to the first sequence is gone, except the stragglers that follow it. */
   gone?: Record<number, [through: number, ...stragglers: number[]]> | undefined;
   /** What repacking could save, counted since the last pass began. */
@@ -79,6 +83,34 @@ export interface SortedTally extends Emptied {
   widestSpan?: number | undefined;
   /** Rows of format 1 may lie from this order and sequence on. */
   repackFrom?: number[] | undefined;
+}
+
+/** A row of records in the ticket index: its lowest and highest ticket, then its key without the queue. */
+export type Listing = readonly number[];
+
+/** Rows that are ordered and loose; the tickets of those that are mapped; and the entries of the map, stale or not. */
+export interface IndexTally extends Count {
+  orderedCount: number;
+  looseCount: number;
+  mappedCount: number;
+  /** Of the ordered rows. */
+  highestTicket: number;
+  sweepFrom?: number | undefined;
+}
+
+export const MEMBER_FIELDS = 5;
+export const GROUP_FIELDS = 2;
+export const DEDUPE_FIELDS = 4;
+
+export interface KeysTally {
+  readonly members: Count;
+  readonly groups: Count;
+  readonly dedupe: Count;
+  readonly unblocked: Count;
+  /** Holders of dedupe keys that have ended since the last pass over the keys, when the next is due, and how far it is. */
+  endedCount: number;
+  passAt?: number | undefined;
+  passFrom?: number | undefined;
 }
 
 export interface QueueRow {
@@ -107,6 +139,17 @@ export interface QueueRow {
   asideUntil?: number | undefined;
   /** When a job was last handed out under a rate limit. */
   limitedAt?: number | undefined;
+  recent?: Listing[] | undefined;
+  index?: IndexTally | undefined;
+  keys?: KeysTally | undefined;
+  /** The first two, and the third, have to be worked out again from its messages. */
+  isUnlisted?: true | undefined;
+  isUnlinked?: true | undefined;
+  results?: { bytes: number; briefBytes: number; nextAt: number } | undefined;
+  /** `gone` holds tombstones: the hashes of the last few that were removed. */
+  schedules?: (Tally & { nextAt: number; gone: number[] }) | undefined;
+  /** Its consumers', for jobs that end before they have found a new engine. */
+  keepResultsMs?: number | undefined;
   forwarder: { epoch: string; holder: number } | null;
   /** Batches that a forwarder may have sent, oldest first. */
   batches: BatchRow[];
@@ -148,7 +191,7 @@ export function newQueueRow(): QueueRow {
     backlog: { count: 0, bytes: 0 },
     delayed: { count: 0, bytes: 0 },
     dead: { count: 0, bytes: 0 },
-    totals: { pushed: 0, delivered: 0, retried: 0, dead: 0, dropped: 0, residenceMs: 0 },
+    totals: { pushed: 0, delivered: 0, retried: 0, dead: 0, dropped: 0, deduplicated: 0, residenceMs: 0 },
     paused: false,
     forwarder: null,
     batches: [],
@@ -161,7 +204,19 @@ export function newQueueRow(): QueueRow {
     borrowed: undefined,
     wakeAt: undefined,
     oldestAt: undefined,
+    recent: undefined,
+    index: undefined,
+    keys: undefined,
+    isUnlisted: undefined,
+    isUnlinked: undefined,
+    results: undefined,
+    schedules: undefined,
+    keepResultsMs: undefined,
   };
+}
+
+export function newKeysTally(): KeysTally {
+  return { members: { count: 0 }, groups: { count: 0 }, dedupe: { count: 0 }, unblocked: { count: 0 }, endedCount: 0 };
 }
 
 /** The tally for the rows of the BLOCK, DELAYED or DEAD table. */
@@ -177,8 +232,17 @@ export function messageCountIn({ backlogCount, delayedCount, deadCount }: Sums):
   return backlogCount + delayedCount + deadCount;
 }
 
-export function usedBytesOf({ backlog, delayed, dead, failureBytes = 0 }: QueueRow): number {
-  return backlog.bytes + delayed.bytes + dead.bytes + failureBytes;
+export function usedBytesOf({ backlog, delayed, dead, failureBytes = 0, keys, results, schedules }: QueueRow): number {
+  const keyFields = keys
+    ? keys.members.count * MEMBER_FIELDS + keys.groups.count * GROUP_FIELDS + keys.dedupe.count * DEDUPE_FIELDS
+    : 0;
+  const otherBytes = failureBytes + keyFields * 8 + (results?.bytes ?? 0) + (schedules?.bytes ?? 0);
+  return backlog.bytes + delayed.bytes + dead.bytes + otherBytes;
+}
+
+/** Whether it has rows beside its own and its history. */
+export function hasContents(row: QueueRow): boolean {
+  return messageCountOf(row) > 0 || !!(row.index ?? row.keys ?? row.results ?? row.schedules ?? row.isUnlinked);
 }
 
 export function hasOwnLimits({ maxBytes, overflow }: QueueRow): boolean {

@@ -3,10 +3,11 @@ import { dueAt, expiresAt } from '../ring/envelope.js';
 import { sizeAt } from '../ring/record.js';
 import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { after, compareKeys, type Key, tallyOf } from './keys.js';
-import { LOST, parseRecordRow } from './record-row.js';
+import { LOST, parseRecordRow, type RecordRow } from './record-row.js';
 import type { SortedTally } from './schema.js';
 import { isFormat1, lastPlaceOf, mergeRows, type Place, SortedRow } from './sorted-reader.js';
 import { type OrderOf, SortedWriter } from './sorted-writer.js';
+import type { TicketIndex } from './ticket-index.js';
 import { noteSortedGone } from './tombstones.js';
 
 const FIRST_PLACE: Place = [0, 0];
@@ -33,14 +34,16 @@ export class SortedRecords {
   readonly #prefix: Key;
   readonly #orderOf: OrderOf;
   readonly #writer: SortedWriter;
+  readonly #index: TicketIndex | undefined;
   #hasRemoved = false;
 
-  constructor(context: WalContext, prefix: Key, tally: SortedTally, orderOf: OrderOf) {
+  constructor(context: WalContext, prefix: Key, tally: SortedTally, orderOf: OrderOf, index?: TicketIndex) {
+    this.#index = index;
     this.#context = context;
     this.#prefix = prefix;
     this.tally = tally;
     this.#orderOf = orderOf;
-    this.#writer = new SortedWriter(context, prefix, tally, orderOf, (key) => this.#rewrite(key));
+    this.#writer = new SortedWriter(context, prefix, tally, orderOf, (key) => this.#rewrite(key), index);
   }
 
   add(region: Region, offset: number, sizeBytes: number): void {
@@ -93,6 +96,22 @@ export class SortedRecords {
       this.#remove(row, (index, offset) => indexes.has(index) || (!!isUnordered && takes(row.region, offset)));
     }
     return isAtEnd ? undefined : next;
+  }
+
+  /** Gives every record a row. */
+  write(): void {
+    this.#writer.flush();
+  }
+
+  readRow(key: Key): RecordRow {
+    return this.#readRow(key).contents;
+  }
+
+  /** Offers the records of one row, and removes those for which `takes` is true. Other rows stay as they are. */
+  takeFrom(key: Key, takes: (region: Region, offset: number) => boolean): void {
+    const row = this.#readRow(key);
+    const taken = row.contents.offsets.map((offset) => offset !== LOST && takes(row.region, offset));
+    if (taken.includes(true)) this.#remove(row, (index) => taken[index]);
   }
 
   /** One step of writing the rows of format 1 again, which may hold a single record each. */
@@ -152,6 +171,8 @@ export class SortedRecords {
     const { region, offsets, intact } = contents;
     const { count, bytes } = tallyOf(key);
     this.#context.rows.remove(key, bytes);
+    this.#index?.remove(key, contents);
+    if (!intact) this.#index?.distrust();
     this.#hasRemoved = true;
     this.tally.count -= count;
     this.tally.bytes -= bytes;

@@ -6,6 +6,7 @@
  * S2  Rows of different turns may overlap. Those of small turns are merged once there are enough for a long run, which
  *     bounds how many a reader must hold at once.
  */
+
 import type { Region } from '../base/region.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import type { WalContext } from './context.js';
@@ -14,6 +15,7 @@ import { endsBefore, isWellPacked, LARGE_ROW_BYTES } from './packing.js';
 import { RecordBuffer } from './record-buffer.js';
 import type { SortedTally } from './schema.js';
 import { Table } from './tables.js';
+import { recordsIn, type TicketIndex } from './ticket-index.js';
 
 const RUN_ROWS = 64;
 
@@ -26,9 +28,18 @@ export class SortedWriter {
   readonly #orderOf: OrderOf;
   /** Deletes a row if it is there, and adds its records again. */
   readonly #rewrite: (key: Key) => void;
+  readonly #index: TicketIndex | undefined;
   #added: RecordBuffer | undefined;
 
-  constructor(context: WalContext, prefix: Key, tally: SortedTally, orderOf: OrderOf, rewrite: (key: Key) => void) {
+  constructor(
+    context: WalContext,
+    prefix: Key,
+    tally: SortedTally,
+    orderOf: OrderOf,
+    rewrite: (key: Key) => void,
+    index: TicketIndex | undefined,
+  ) {
+    this.#index = index;
     this.#context = context;
     this.#prefix = prefix;
     this.#tally = tally;
@@ -102,6 +113,7 @@ export class SortedWriter {
     const [firstTicket, lastTicket] = [ticketAt(region, start), ticketAt(region, lastOffset)];
     const key = [...this.#prefix, first, firstTicket, count, end - start, sequence, last, lastTicket];
     this.#context.rows.put(key, region.view(start, end));
+    this.#index?.add(key, recordsIn(region, start, end));
     tally.highestOrder = Math.max(tally.highestOrder ?? last, last);
     tally.widestSpan = Math.max(tally.widestSpan ?? 0, last - first);
     return key;

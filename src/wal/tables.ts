@@ -35,11 +35,11 @@ const DECLARATIONS = {
   HISTORY: { id: 7, role: 'state', queueField: 1 },
   /** `...key, index`: the rest of a value that is longer than one part. */
   PART: { id: 8, role: 'derived' },
-  /** `queue, hash`: an error or a stack that dead letters share (JSON). */
+  /** `queue, hash`: an error or a stack that dead letters and retries share (JSON). */
   FAILURE: { id: 9, role: 'state', queueField: 1 },
   /** `queue, ...key`: a DELAYED or DEAD row that is yet to be merged with others (no value). */
   UNMERGED: { id: 10, role: 'derived', queueField: 1 },
-  /** `queue`: it was in the engine's memory at the last commit (no value). The next three list the others. */
+  /** `queue`: it was in the engine's memory at the last commit, and when it first changed there. The next three list the others. */
   LOADED: { id: 11, role: 'derived', queueField: 1 },
   /** `group, -usedBytes, queue`: every queue that is not loaded (no value). */
   BY_SIZE: { id: 12, role: 'derived', queueField: 3 },
@@ -47,6 +47,24 @@ const DECLARATIONS = {
   BY_WAKE: { id: 13, role: 'derived', queueField: 2 },
   /** `queue`: it has limits of its own (no value). */
   LIMITED: { id: 14, role: 'derived', queueField: 1 },
+  /** `queue, table, rank, ...listing`, `queue, sequence, ...listing` (no values) and `queue, sequence`: `ticket-index.ts`. */
+  ORDERED: { id: 15, role: 'derived', queueField: 1 },
+  LOOSE: { id: 16, role: 'derived', queueField: 1 },
+  MAPPED: { id: 17, role: 'derived', queueField: 1 },
+  /** `queue, lowest key`: the pages of five maps. The first leads from a ticket to its row; the rest are `engine/keys`. */
+  TICKET: { id: 18, role: 'derived', queueField: 1 },
+  MEMBER: { id: 19, role: 'derived', queueField: 1 },
+  GROUP: { id: 20, role: 'derived', queueField: 1 },
+  UNBLOCKED: { id: 21, role: 'derived', queueField: 1 },
+  DEDUPE: { id: 22, role: 'state', queueField: 1 },
+  /** `queue, ticket`: a completed job and what its handler returned. */
+  RESULT: { id: 23, role: 'state', queueField: 1 },
+  /** `queue, untilAt, ticket, bytes, is brief` (no value). */
+  RESULT_EXPIRY: { id: 24, role: 'derived', queueField: 1 },
+  /** `queue, hash of its name` (JSON). */
+  SCHEDULE: { id: 25, role: 'state', queueField: 1 },
+  /** `queue, nextAt, hash` (no value). */
+  SCHEDULE_DUE: { id: 26, role: 'derived', queueField: 1 },
 } as const satisfies Record<string, Declaration>;
 
 export const Table = Object.fromEntries(Object.entries(DECLARATIONS).map(([name, { id }]) => [name, id])) as {

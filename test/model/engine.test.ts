@@ -1,11 +1,8 @@
-/** For a longer run: MODEL_RUNS=5000 MODEL_SEED=2 npx vitest run test/model. Set MODEL_SHRINK to cut a failure down. */
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Rig } from './rig.js';
+import { RUNS, step, TIMEOUT } from './steps.js';
 import { World } from './world.js';
-
-const numRuns = Number(process.env.MODEL_RUNS ?? 120);
-const seed = Number(process.env.MODEL_SEED ?? 1);
 
 const from = fc.constantFrom;
 const who = fc.nat(2);
@@ -13,7 +10,6 @@ const pick = fc.nat(5);
 const queue = from('jobs', 'mail');
 const count = fc.integer({ min: 1, max: 6 });
 const concurrency = from(1, 2, 3, 6);
-const step = (weight, kind, fields = {}) => ({ weight, arbitrary: fc.record({ kind: fc.constant(kind), ...fields }) });
 
 const anyStep = fc.oneof(
   step(14, 'push', {
@@ -46,9 +42,7 @@ const anyStep = fc.oneof(
   step(2, 'rewind', { who, resign: fc.boolean() }),
 );
 
-test('through any steps and crashes, each message is in one state and the broker gets it once', {
-  timeout: 60_000 + numRuns * 1000,
-}, async () => {
+test('through any steps and crashes, each message is in one state and the broker gets it once', TIMEOUT, async () => {
   const reached = new Set();
   const steps = fc.array(anyStep, { maxLength: 120, size: 'max' });
   const property = fc.asyncProperty(from(2 ** 30, 60_000), steps, async (maxBytes, sequence) => {
@@ -64,6 +58,6 @@ test('through any steps and crashes, each message is in one state and the broker
       await rig.stop();
     }
   });
-  await fc.assert(property, { seed, numRuns, endOnFailure: process.env.MODEL_SHRINK === undefined });
+  await fc.assert(property, RUNS);
   expect([...reached].sort()).toEqual(['dead', 'delivered', 'dropped', 'poison', 'resent']);
 });

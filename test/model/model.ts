@@ -60,8 +60,8 @@ export class Model {
 
   usedBytes(queue) {
     const held = ['line', 'delayed', 'dead'].flatMap((state) => this.in(state, queue));
-    // Dead letters share their errors.
-    const errors = [...new Set(this.in('dead', queue).map(({ failure }) => failure))];
+    // Retries and dead letters share their errors.
+    const errors = [...new Set(held.map(({ failure }) => failure))].filter(Boolean);
     return sum(held, bytesOf) + sum(errors, ({ length }) => length + 128);
   }
 
@@ -143,7 +143,7 @@ export class Model {
     if (message.lease !== lease) return;
     const attempts = message.attempts + 1;
     if (retryInMs === undefined) this.#bury(message, failure, attempts);
-    else this.#retry(message, { attempts, crashes: 0, uncounted: 0, dueAt: this.now + retryInMs });
+    else this.#retry(message, { attempts, crashes: 0, uncounted: 0, dueAt: this.now + retryInMs }, failure);
   }
 
   takeBatch(forwarder, { number, holding, count }) {
@@ -215,7 +215,7 @@ export class Model {
       const { attempts, uncounted, crashes } = message;
       const isToBlame = solo || running.filter((lease) => lease.client.pid === client.pid).length === 1;
       const blame = isToBlame ? { attempts: attempts + uncounted + 1, uncounted: 0 } : { uncounted: uncounted + 1 };
-      this.#retry(message, { ...blame, crashes: crashes + 1, dueAt: 0 });
+      this.#retry(message, { ...blame, crashes: crashes + 1, dueAt: 0 }, DIED);
     }
   }
 
@@ -236,7 +236,7 @@ export class Model {
     const oldest = this.messages.find((message) => message.state === 'line' && isHead(message));
     if (!oldest) return false;
     oldest.state = 'dropped';
-    this.#turnStart[queue] -= bytesOf(oldest) - (oldest.attempts + oldest.crashes > 0 ? 32 : 0);
+    this.#turnStart[queue] -= bytesOf(oldest) - (oldest.attempts + oldest.crashes > 0 ? 48 : 0);
     return true;
   }
 
@@ -253,8 +253,9 @@ export class Model {
     if (message.expiresAt <= this.now) message.state = 'dropped';
   }
 
-  #retry(message, changes) {
-    this.#growing(message, () => this.#place(Object.assign(message, changes, { lease: undefined, isPlain: false })));
+  #retry(message, changes, reason) {
+    const failed = { lease: undefined, isPlain: false, failure: JSON.stringify(reason) };
+    this.#growing(message, () => this.#place(Object.assign(message, changes, failed)));
     this.retried[message.queue]++;
   }
 

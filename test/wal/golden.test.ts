@@ -98,7 +98,7 @@ test("the data file's rows", () => {
     `"{"format":2,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"configuredCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0},"historyBytes":0}"`,
   );
   expect(JSON.stringify(newQueueRow())).toMatchInlineSnapshot(
-    `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,
+    `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"deduplicated":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,
   );
 });
 
@@ -111,7 +111,7 @@ function recordingContext() {
 
 test('the numbers of the tables', () => {
   expect(JSON.stringify(Table)).toMatchInlineSnapshot(
-    `"{"STORE":0,"QUEUE":1,"BLOCK":2,"PROGRESS":3,"DELAYED":4,"DEAD":5,"EXPIRY":6,"HISTORY":7,"PART":8,"FAILURE":9,"UNMERGED":10,"LOADED":11,"BY_SIZE":12,"BY_WAKE":13,"LIMITED":14}"`,
+    `"{"STORE":0,"QUEUE":1,"BLOCK":2,"PROGRESS":3,"DELAYED":4,"DEAD":5,"EXPIRY":6,"HISTORY":7,"PART":8,"FAILURE":9,"UNMERGED":10,"LOADED":11,"BY_SIZE":12,"BY_WAKE":13,"LIMITED":14,"ORDERED":15,"LOOSE":16,"MAPPED":17,"TICKET":18,"MEMBER":19,"GROUP":20,"UNBLOCKED":21,"DEDUPE":22,"RESULT":23,"RESULT_EXPIRY":24,"SCHEDULE":25,"SCHEDULE_DUE":26}"`,
   );
 });
 
@@ -169,7 +169,7 @@ test('a row of delayed messages, by due time and then by ticket', () => {
 
 test("a dead letter's reference to its error, and the rows that hold that", () => {
   const context = recordingContext();
-  const failures = new Failures(context, 3, { dead: { count: 1 } });
+  const failures = new Failures(context, 3, { ...newQueueRow(), dead: { count: 1 } });
   const failure = { name: 'Error', message: 'no', stack: 'Error: no\n    at handler' };
   expect(failures.add(failure, 1_700_000_000_000, Infinity)).toMatchInlineSnapshot(`"AGjlz4sBuIz/KfaB"`);
   failures.flush();
@@ -214,7 +214,7 @@ test('the other files', () => {
   new Board(control.spare).offer(1, 8, job);
   control.close();
   expect(dumpOf('ring')).toMatchInlineSnapshot(`
-    "2162688 bytes
+    "2359296 bytes
     0 5350524702000000
     8 0100000000000000
     16 0403020100000000
@@ -244,12 +244,12 @@ test('the other files', () => {
     65592 0300000007800500
     65600 0000000000001840
     65608 0000000000001040
-    1376384 0000000000003040
-    1507968 000000000000f03f
-    1507976 0000000000000040
-    1507984 0000000000000840
-    1507992 0000000000001040
-    1508000 0000000000a06440"
+    1572992 0000000000003040
+    1704576 000000000000f03f
+    1704584 0000000000000040
+    1704592 0000000000000840
+    1704600 0000000000001040
+    1704608 0000000000a06440"
   `);
 
   const lane = new LaneFile(folder, 0, 65_536);

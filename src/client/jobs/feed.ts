@@ -1,5 +1,5 @@
 import { setImmediate as nextLoopTurn } from 'node:timers/promises';
-import { performance } from '../../base/clock.js';
+import { performance, setImmediate } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
 import { type CloseOptions, closeTimeoutMs } from '../../base/options.js';
 import { Region } from '../../base/region.js';
@@ -8,6 +8,7 @@ import { STAMP_LIMIT } from '../../ipc/board.js';
 import type { Reply } from '../../ipc/calls.js';
 import type { BackgroundCall } from '../../ipc/client.js';
 import { onProcessEnd } from '../../platform/process-end.js';
+import { queueKeyOf } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Session } from '../session.js';
 import { RunningJob } from './job.js';
@@ -51,6 +52,9 @@ export abstract class Feed<T> extends Closable implements Consumer {
   #taking: BackgroundCall<Reply<'takeJobs'>> | undefined;
   #prefetchCount = 0;
   #cameShort = false;
+  /** Other jobs wait for these to end, and the engine has yet to be woken for the last that did. */
+  #holdsUp = false;
+  #isWakeDue = false;
   #yieldAtMs = 0;
   #yielding: Promise<void> | undefined;
   #isPaused = false;
@@ -64,8 +68,10 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
     this.#ended = ended;
-    this.running = new RunningJobs(session, settings, () => this.#noteEnd());
+    this.running = new RunningJobs(session, queueKeyOf(queue), settings, () => this.#noteEnd());
     this.#unwatch = onProcessEnd(this.running);
+    session.events.onRevoked.add(this.running.revoke);
+    session.client.onConnect.add(this.running.checkBoard);
   }
 
   /** Its caller decides how many jobs it holds. */
@@ -155,7 +161,16 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#hasCrashed = this.running.abandon(closersToo) || this.#hasCrashed;
   }
 
+  readonly #wake = (): void => {
+    this.#isWakeDue = false;
+    this.#session.client.wake(false);
+  };
+
   #noteEnd(): void {
+    if (this.#holdsUp && this.offeredCount === 0 && !this.#isWakeDue && !this.#idle) {
+      this.#isWakeDue = true;
+      setImmediate(this.#wake);
+    }
     if (!this.#idle) return;
     if (this.running.allAwaitClose) this.#othersEnded.resolve();
     if (this.running.count === 0) this.#idle.resolve();
@@ -178,14 +193,18 @@ export abstract class Feed<T> extends Closable implements Consumer {
     const { slotCount: concurrency, isPull } = this;
     const count = this.freeSlotCount + this.#prefetchCount - this.offeredCount;
     if (count <= 0) return;
-    const { attempts, maxPerSecond } = this.#settings;
-    const request = { ...this.#caller, pid: process.pid, count, concurrency, attempts, maxPerSecond, isPull };
+    const { attempts, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs } = this.#settings;
+    const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
+    const settings = { attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
+    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency, isPull };
     const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort);
     this.#taking = taking;
     taking.result.then((reply) => {
       if (!reply || this.#taking !== taking) return;
       this.#taking = undefined;
       this.#cameShort = reply.cells.length < count && reply.records.length < 2 ** 19;
+      this.#holdsUp = reply.holdsUp;
+      this.running.readWallClock();
       this.#grants.push({
         region: Region.of(reply.records),
         cells: reply.cells,
@@ -198,10 +217,11 @@ export abstract class Feed<T> extends Closable implements Consumer {
     });
   }
 
-  /** Under a rate limit there is none, so that jobs start when the engine lets them. */
+  /** Under a limit there is none, so that jobs start when the engine lets them. */
   #updatePrefetch(): void {
     const { ended } = this.running;
-    if (ended.count === 0 || this.#settings.maxPerSecond < Infinity) return;
+    const { maxPerSecond, maxConcurrency } = this.#settings;
+    if (ended.count === 0 || maxPerSecond < Infinity || maxConcurrency < Infinity) return;
     const perHorizon = (this.slotCount * PREFETCH_MS * ended.count) / Math.max(ended.busyMs, 0.001);
     this.#prefetchCount = Math.floor(Math.min(PREFETCH_MAX, perHorizon) / this.batchSize) * this.batchSize;
     ended.count = 0;
@@ -218,6 +238,8 @@ export abstract class Feed<T> extends Closable implements Consumer {
     if (this.running.count > 0) await settledWithin(this.#idle.promise, CLOSE_TIMEOUT_MS);
     this.#abandon(true);
     this.#unwatch();
+    this.#session.events.onRevoked.delete(this.running.revoke);
+    this.#session.client.onConnect.delete(this.running.checkBoard);
     if (this.#hasCrashed) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
     await this.#session.client.settled();
     this.#ended();

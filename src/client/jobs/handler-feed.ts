@@ -14,6 +14,8 @@ const GRACE_MIN_MS = 10_000;
 export interface Handling<T> {
   readonly concurrency: number;
   readonly batchSize: number;
+  /** What the handler returns is its one job's result. */
+  readonly hasResult: boolean;
   handle(jobs: RunningJob<T>[]): unknown;
 }
 
@@ -74,8 +76,8 @@ export class HandlerFeed<T> extends Feed<T> {
       slot.jobs = jobs;
       try {
         const graceMs = this.#graceMs;
-        await (graceMs ? this.#withTimeout(jobs, graceMs) : this.running.inContext(this.#handle, jobs));
-        for (const job of jobs) this.running.complete(job);
+        const value = await (graceMs ? this.#withTimeout(jobs, graceMs) : this.running.inContext(this.#handle, jobs));
+        for (const job of jobs) this.running.complete(job, this.#handling.hasResult ? value : undefined);
       } catch (error) {
         for (const job of jobs) this.running.fail(job, error);
       }
@@ -93,7 +95,7 @@ export class HandlerFeed<T> extends Feed<T> {
    * Settles as the handler does. The first job to time out times the others out with it. They keep their slot until the
    * handler ends or its grace is over, so that a retry does not overlap it.
    */
-  async #withTimeout(jobs: RunningJob<T>[], graceMs: number): Promise<void> {
+  async #withTimeout(jobs: RunningJob<T>[], graceMs: number): Promise<unknown> {
     const { promise, resolve, reject } = deferred<unknown>();
     let grace: NodeJS.Timeout | undefined;
     const onTimeout = (error: SpillwayError): void => {
@@ -104,7 +106,7 @@ export class HandlerFeed<T> extends Feed<T> {
     for (const job of jobs) RunningJob.runOf(job).onTimeout = onTimeout;
     try {
       this.running.inContext(this.#handle, jobs).then(resolve, reject);
-      await promise;
+      return await promise;
     } finally {
       clearTimeout(grace);
       for (const job of jobs) this.running.failOverdue(job);

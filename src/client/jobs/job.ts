@@ -1,10 +1,9 @@
 import { SpillwayError } from '../../base/errors.js';
 import type { Headers } from '../../base/message.js';
-import { checkOptions, rule } from '../../base/options.js';
+import { checkOptions, checkValue, rule } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
-import { attemptsAt, enqueuedAt } from '../../ring/envelope.js';
+import { attemptsAt, enqueuedAt, parseLabelsAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
-import { parseLabelsAt } from '../messages.js';
 import { retryDelay } from './options.js';
 
 export interface Job<T = unknown> {
@@ -12,16 +11,21 @@ export interface Job<T = unknown> {
   readonly data: T;
   readonly name: string | undefined;
   readonly headers: Headers | undefined;
+  readonly group: string | undefined;
+  readonly dedupeKey: string | undefined;
   /** 1 on the first run. */
   readonly attempt: number;
   readonly enqueuedAt: number;
-  /** Aborted when the run times out, or when closing stops waiting for it. Its outcome is then ignored. */
+  /** Aborted when the run times out, the job is cancelled, or closing stops waiting. Its outcome is then ignored. */
   readonly signal: AbortSignal;
+  /** Ends this run without using an attempt: the job runs again after `delayMs`. False if it has an outcome already. */
+  postpone(delayMs: number): boolean;
 }
 
 /** A job that its receiver may end itself. The first outcome counts, and later ones return `false`. */
 export interface HeldJob<T = unknown> extends Job<T> {
-  ack(): boolean;
+  /** `value` is for `queue.result`. */
+  ack(value?: unknown): boolean;
   /** Uses an attempt: the job runs again after `delayMs` or the backoff, or is a dead letter if that was its last. */
   retry(options?: { delayMs?: number; error?: unknown }): boolean;
   /** Makes it a dead letter now. */
@@ -38,7 +42,8 @@ export class UnrecoverableError extends SpillwayError {
 }
 
 export interface Outcomes<T> {
-  complete(job: RunningJob<T>): boolean;
+  complete(job: RunningJob<T>, value?: unknown): boolean;
+  postpone(job: RunningJob<T>, delayMs: number): boolean;
   /** `retryInMs`: `'never'` for a dead letter, `undefined` for the backoff. */
   fail(job: RunningJob<T>, error: unknown, retryInMs?: number | 'never'): boolean;
 }
@@ -48,6 +53,8 @@ export interface Run {
   readonly cell: number;
   readonly stamp: number;
   readonly startedAtMs: number;
+  /** The push's `attempts`, or else the consumer's. */
+  attemptsMax: number;
   /** Its place among the running jobs; -1 once it has an outcome. */
   slot: number;
   timer: NodeJS.Timeout | undefined;
@@ -67,6 +74,8 @@ export class RunningJob<T> implements HeldJob<T> {
   readonly data: T;
   readonly name: string | undefined;
   readonly headers: Headers | undefined;
+  readonly group: string | undefined;
+  readonly dedupeKey: string | undefined;
   readonly attempt: number;
   readonly enqueuedAt: number;
   readonly #outcomes: Outcomes<T>;
@@ -75,11 +84,14 @@ export class RunningJob<T> implements HeldJob<T> {
   #controller: AbortController | undefined;
 
   constructor(region: Region, offset: number, data: T, run: Run, outcomes: Outcomes<T>) {
-    const { name, headers } = parseLabelsAt(region, offset);
+    const { name, headers, group, dedupeKey, maxAttempts } = parseLabelsAt(region, offset);
     this.id = idAt(region, offset);
     this.data = data;
     this.name = name;
     this.headers = headers;
+    this.group = group;
+    this.dedupeKey = dedupeKey;
+    run.attemptsMax = maxAttempts ?? run.attemptsMax;
     this.attempt = attemptsAt(region, offset) + 1;
     this.enqueuedAt = enqueuedAt(region, offset);
     this.#run = run;
@@ -100,8 +112,16 @@ export class RunningJob<T> implements HeldJob<T> {
     return this.#controller.signal;
   }
 
-  ack(): boolean {
-    return this.#outcomes.complete(this);
+  ack(value?: unknown): boolean {
+    return this.#outcomes.complete(this, value);
+  }
+
+  /** Bound when asked for, since handlers take their job apart. */
+  get postpone(): (delayMs: number) => boolean {
+    return (delayMs) => {
+      checkValue('postpone', 'delayMs', delayMs, retryDelay);
+      return this.#outcomes.postpone(this, Math.ceil(delayMs));
+    };
   }
 
   retry(options: { delayMs?: number; error?: unknown } = {}): boolean {

@@ -12,11 +12,16 @@ import {
   required,
   TIMER_MAX_MS,
 } from '../../base/options.js';
-import { DURATION_MAX_MS } from '../push-options.js';
+import { attempts, DURATION_MAX_MS } from '../push-options.js';
 
-/** The wait before the next run, given the attempt that has just failed (1 for the first run). */
+/**
+ * The wait before the next run, given the attempt that has just failed (1 for the first run). `jitter`, from 0 to 1, is
+ * the share of the wait that is random. `type` and `delayMs` may be left out with it, for the default backoff.
+ */
 export type Backoff =
-  { type: 'fixed' | 'exponential'; delayMs: number } | ((attempt: number, error: unknown) => number);
+  | { type: 'fixed' | 'exponential'; delayMs: number; jitter?: number }
+  | { type?: undefined; delayMs?: undefined; jitter: number }
+  | ((attempt: number, error: unknown) => number);
 
 export interface PullOptions {
   /** How often a job may run, the first run included. Default 3. */
@@ -27,6 +32,10 @@ export interface PullOptions {
   timeoutMs?: number;
   /** How many jobs may start per second, over all of the queue's consumers. */
   maxPerSecond?: number;
+  /** How many jobs may run at once, over all of the queue's consumers. */
+  maxConcurrency?: number;
+  /** How long a completed job stays available to `result` and `get`. Default 0: only to those already waiting. */
+  keepResultsMs?: number;
 }
 
 export interface ConsumeOptions extends PullOptions {
@@ -35,14 +44,21 @@ export interface ConsumeOptions extends PullOptions {
 }
 
 export interface ConsumeBatchOptions extends ConsumeOptions {
-  /** The most jobs that one handler gets. It gets what there is, without waiting for more. Default 100. */
+  /** The most jobs that one handler gets. Default 100. */
   batchSize?: number;
+  /** How long a job may wait for its batch to fill. Default 0: a handler gets what there is. */
+  lingerMs?: number;
 }
 
 export interface JobSettings {
   readonly attempts: number;
   readonly timeoutMs: number | undefined;
   readonly maxPerSecond: number;
+  readonly maxConcurrency: number;
+  readonly keepResultsMs: number;
+  readonly lingerMs: number;
+  /** What a handler returned, for whoever wants it. */
+  encodeValue(value: unknown): Uint8Array | undefined;
   backoffMs(attempt: number, error: unknown): number;
 }
 
@@ -51,30 +67,45 @@ export const CLOSE_TIMEOUT_MS = 20_000;
 export const SLOTS_MAX = 10_000;
 export const retryDelay: Rule = number(0, DURATION_MAX_MS);
 export const PULL_RULES = {
-  attempts: integer(1, 2 ** 31 - 1),
+  attempts,
   backoff: either(object, callable),
   timeoutMs: number(1, TIMER_MAX_MS),
   maxPerSecond: rate,
+  maxConcurrency: integer(1),
+  keepResultsMs: number(0, DURATION_MAX_MS),
 };
 export const CONSUME_RULES = { concurrency: integer(1, SLOTS_MAX), ...PULL_RULES };
-export const BATCH_RULES = { batchSize: integer(1, SLOTS_MAX), ...CONSUME_RULES };
+export const BATCH_RULES = { batchSize: integer(1, SLOTS_MAX), lingerMs: number(0, TIMER_MAX_MS), ...CONSUME_RULES };
 
+const FIRST_BACKOFF_MS = 1000;
 const DAY_MS = 86_400_000;
 
 export function defaultBackoffMs(attempt: number): number {
-  return doubled(1000, attempt, DAY_MS);
+  return doubled(FIRST_BACKOFF_MS, attempt, DAY_MS);
 }
 
-export function jobSettings(call: string, options: PullOptions, rules: Record<string, Rule>): JobSettings {
+export function jobSettings(
+  call: string,
+  options: ConsumeBatchOptions,
+  rules: Record<string, Rule>,
+  encodeValue: JobSettings['encodeValue'],
+): JobSettings {
   checkOptions(call, options, rules);
-  const { attempts = 3, backoff = defaultBackoffMs, timeoutMs, maxPerSecond = Infinity } = options;
-  if (typeof backoff === 'function') return { attempts, timeoutMs, maxPerSecond, backoffMs: backoff };
-  checkOptions(`${call}: backoff`, backoff, {
+  const { attempts = 3, backoff = defaultBackoffMs, timeoutMs, keepResultsMs = 0, lingerMs = 0 } = options;
+  const { maxPerSecond = Infinity, maxConcurrency = Infinity } = options;
+  const backoffMs = typeof backoff === 'function' ? backoff : backoffOf(`${call}: backoff`, backoff);
+  return { attempts, timeoutMs, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs, encodeValue, backoffMs };
+}
+
+function backoffOf(call: string, backoff: Exclude<Backoff, (...args: never) => unknown>): JobSettings['backoffMs'] {
+  const isDefault = backoff.jitter !== undefined && backoff.type === undefined && backoff.delayMs === undefined;
+  const full = isDefault ? { ...backoff, type: 'exponential', delayMs: FIRST_BACKOFF_MS } : backoff;
+  checkOptions(call, full, {
     type: required(oneOf('fixed', 'exponential')),
     delayMs: required(retryDelay),
+    jitter: number(0, 1),
   });
-  const { type, delayMs } = backoff;
-  const backoffMs = (attempt: number): number =>
-    doubled(delayMs, type === 'fixed' ? 1 : attempt, Math.max(DAY_MS, delayMs));
-  return { attempts, timeoutMs, maxPerSecond, backoffMs };
+  const { type, delayMs = 0, jitter = 0 } = full;
+  return (attempt) =>
+    doubled(delayMs, type === 'fixed' ? 1 : attempt, Math.max(DAY_MS, delayMs)) * (1 - jitter * Math.random());
 }

@@ -1,4 +1,4 @@
-import { clearTimeout, performance, setTimeout } from '../../base/clock.js';
+import { clearTimeout, performance, setTimeout, wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import { checkValue } from '../../base/options.js';
@@ -6,6 +6,7 @@ import type { Region } from '../../base/region.js';
 import { callSync, captureContext } from '../../base/user-code.js';
 import { CellState } from '../../ipc/board.js';
 import { type EndListener, isWatched } from '../../platform/process-end.js';
+import { ticketOf } from '../../ring/id.js';
 import { decodeAt } from '../codecs.js';
 import type { Session } from '../session.js';
 import { type Outcomes, type Run, RunningJob } from './job.js';
@@ -20,14 +21,18 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
   /** The context in which the consumer was started, for each call into the user's code. */
   readonly inContext = captureContext();
   readonly #session: Session;
+  readonly #queueKey: number;
   readonly #settings: JobSettings;
   readonly #onEnd: () => void;
   readonly #jobs: RunningJob<T>[] = [];
   /** What the board says of each of them. */
   #state: CellState = isWatched() ? CellState.EXCUSED : CellState.STARTED;
   #isStopRequested = false;
+  /** The system clock less the steady one, which spares each job a reading. */
+  #wallOffsetMs = 0;
 
-  constructor(session: Session, settings: JobSettings, onEnd: () => void) {
+  constructor(session: Session, queueKey: number, settings: JobSettings, onEnd: () => void) {
+    this.#queueKey = queueKey;
     this.#session = session;
     this.#settings = settings;
     this.#onEnd = onEnd;
@@ -46,9 +51,31 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     this.lastSeenMs = performance.now();
   }
 
+  /** Call this with each grant. */
+  readWallClock(): void {
+    this.#wallOffsetMs = wallMs() - performance.now();
+  }
+
+  /** Aborts a job that was cancelled. Whatever its handler does from here is ignored. */
+  readonly revoke = (cell: number, stamp: number): void => {
+    this.#cancel((run) => run.cell === cell && run.stamp === stamp);
+  };
+
+  /** The same for those that the last engine had no time to tell of. */
+  readonly checkBoard = (): void => {
+    this.#cancel(({ cell, stamp }) => !this.#session.board.holds(cell, stamp));
+  };
+
+  #cancel(selects: (run: Run) => boolean): void {
+    const jobs = this.#jobs.filter((job) => selects(RunningJob.runOf(job)));
+    for (const job of jobs) this.#end(RunningJob.runOf(job));
+    for (const job of jobs) this.#abort(job, new SpillwayError('ERR_JOB_CANCELLED', 'The job was cancelled.'));
+  }
+
   /** `undefined` if the engine has taken the job back, or it cannot be decoded. */
   start(region: Region, offset: number, cell: number, stamp: number): RunningJob<T> | undefined {
     if (!this.#session.board.move(cell, stamp, CellState.OFFERED, this.#state)) return undefined;
+    this.#session.board.noteStart(cell, Math.ceil(this.#wallOffsetMs + this.lastSeenMs));
     let data: T;
     try {
       data = decodeAt(region, offset) as T;
@@ -64,6 +91,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
       cell,
       stamp,
       startedAtMs: this.lastSeenMs,
+      attemptsMax: this.#settings.attempts,
       slot: this.count,
       timer: undefined,
       onTimeout: undefined,
@@ -78,10 +106,33 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     return job;
   }
 
-  complete(job: RunningJob<T>): boolean {
+  complete(job: RunningJob<T>, value?: unknown): boolean {
     const run = RunningJob.runOf(job);
     if (run.slot < 0 || run.overdue) return false;
-    this.#session.board.move(run.cell, run.stamp, this.#state, CellState.DONE);
+    const { cell, stamp } = run;
+    const { board, client } = this.#session;
+    const isAwaited = this.#isAwaited(job);
+    if (isAwaited || (value !== undefined && this.#settings.keepResultsMs > 0)) {
+      const encoded = this.inContext(this.#settings.encodeValue, value);
+      if (run.slot < 0) return false; // The value's `toJSON` ended it.
+      client.callInBackground('finishJob', { cell, stamp, value: encoded }, !isAwaited);
+    } else {
+      board.move(cell, stamp, this.#state, CellState.DONE);
+    }
+    this.#end(run);
+    return true;
+  }
+
+  #isAwaited(job: RunningJob<T>): boolean {
+    const { marks } = this.#session;
+    if (!marks.hasQueue(this.#queueKey, this.#wallOffsetMs + this.lastSeenMs)) return false;
+    return marks.has(this.#queueKey, ticketOf(job.id) as number, wallMs());
+  }
+
+  postpone(job: RunningJob<T>, delayMs: number): boolean {
+    const run = RunningJob.runOf(job);
+    if (run.slot < 0 || run.overdue) return false;
+    this.#session.client.callInBackground('postponeJob', { cell: run.cell, stamp: run.stamp, delayMs }, true);
     this.#end(run);
     return true;
   }
@@ -90,7 +141,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     const run = RunningJob.runOf(job);
     if (run.slot < 0 || run.overdue) return false;
     const failure = toFailure(error);
-    const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= this.#settings.attempts;
+    const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= run.attemptsMax;
     const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
     if (run.slot < 0) return false; // The user's backoff function ended it.
     this.#session.client.callInBackground('failJob', { cell: run.cell, stamp: run.stamp, failure, retryInMs }, true);
@@ -142,7 +193,8 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
    * retried stays active until `failOverdue`.
    */
   timeOut(job: RunningJob<T>, error: SpillwayError, waits: boolean): void {
-    if (waits && job.attempt < this.#settings.attempts) RunningJob.runOf(job).overdue = error;
+    const run = RunningJob.runOf(job);
+    if (waits && job.attempt < run.attemptsMax) run.overdue = error;
     else this.fail(job, error);
     this.#abort(job, error);
   }

@@ -12,7 +12,6 @@ import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { BatchRow, Span } from '../../wal/schema.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
-import type { JobLeases } from '../jobs/leases.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
@@ -53,7 +52,9 @@ export class BatchLeases {
     const claimed = this.claim(queue, request);
     if (claimed !== null) return claimed;
     if (queue.row.paused && !(request.isRepeat && queue.row.batches.length > 0)) return new UntilChange(queue);
-    const { epoch, number, holding, onceOnly, sendEarly } = request;
+    const { epoch, number, holding, onceOnly } = request;
+    // At the broker, a message could no longer absorb a duplicate or hold up its group.
+    const sendEarly = request.sendEarly && !queue.row.keys?.members.count;
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
     let batch = queue.row.batches.find((recorded) => !holding?.some((name) => isNamed(recorded, name)));
@@ -71,7 +72,12 @@ export class BatchLeases {
       if (hasEarly && promotes) this.#catalog.touch(queue).promoteEarly();
       if (queue.backlog.waitingCount === 0) return hasEarly ? NOT_YET : new UntilChange(queue);
       if (this.#lingers(queue, request)) return NOT_YET;
-      batch = { epoch, number, onceOnly, spans: this.#fill(this.#catalog.touch(queue), request, records) };
+      batch = {
+        epoch,
+        number,
+        onceOnly,
+        spans: this.#fill(this.#catalog.touch(queue), { ...request, sendEarly }, records),
+      };
       if (records.count === 0) return NOT_YET;
       queue.row.batches.push(batch); // F1
     }
@@ -80,7 +86,7 @@ export class BatchLeases {
     return { epoch: batch.epoch, number: batch.number, records: records.finish(), more };
   }
 
-  settle(queue: QueueState, request: Request<'settle'>, history: Pick<JobLeases, 'record'>): void {
+  settle(queue: QueueState, request: Request<'settle'>): void {
     const { batch: name, tickets, failures, retries } = request;
     const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
     if (!batch) return;
@@ -90,7 +96,7 @@ export class BatchLeases {
       const place = chosen ? chosen.get(ticketAt(block.region, block.offsets[index])) : 0;
       if (place === undefined) leftCount++;
       else if (failures) queue.bury(block, index, failures[place], 1);
-      else if (retries) this.#stepAside(queue, block, index, retries[place], history);
+      else if (retries) this.#stepAside(queue, block, index, retries[place]);
       else queue.deliver(block, index);
     });
     if (leftCount === 0) queue.row.batches = queue.row.batches.filter((other) => other !== batch);
@@ -108,14 +114,14 @@ export class BatchLeases {
     queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
   }
 
-  /** It uses no attempt and stores no error, so however often it steps aside, it grows once. */
-  #stepAside(queue: QueueState, block: Block, index: number, retry: Retry, history: Pick<JobLeases, 'record'>): void {
+  /** It uses no attempt and keeps only its last error, so however often it steps aside, it grows once. */
+  #stepAside(queue: QueueState, block: Block, index: number, retry: Retry): void {
     const until = this.#context.nowMs + retry.delayMs;
     const failure = retry.error === undefined ? undefined : { name: 'Error', message: retry.error };
-    history.record(queue, block, index, 'retried', 1, failure);
+    queue.history.record(block, index, 'retried', 1, failure);
     queue.row.asideUntil = Math.max(queue.row.asideUntil ?? 0, until);
     // One that was sent early keeps its own time.
-    queue.retry(block, index, { dueAt: Math.max(until, dueAt(block.region, block.offsets[index])) });
+    queue.retry(block, index, { dueAt: Math.max(until, dueAt(block.region, block.offsets[index])) }, failure);
   }
 
   #hasAside(queue: QueueState): boolean {

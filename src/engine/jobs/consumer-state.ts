@@ -22,6 +22,8 @@ export interface ConsumerState {
   leases: Lease[];
   concurrency: number;
   maxPerSecond: number;
+  maxConcurrency: number;
+  keepResultsMs: number;
   /** None of its offers expires before this. */
   expiryAt: number;
   /** How often it was too slow to start its offers, since it last ended a job. */
@@ -32,4 +34,8 @@ export interface ConsumerState {
   hasCrashed: boolean;
   /** It has paused or closed, and is forgotten once its last job has ended. */
   left: boolean;
+}
+
+export function isAtWork({ left, leases }: ConsumerState): boolean {
+  return !left || leases.length > 0;
 }

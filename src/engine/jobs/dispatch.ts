@@ -1,4 +1,5 @@
 /** Which consumer gets which jobs: fair shares, rate limits, urgent work first, and suspects apart. */
+
 import { TokenBucket } from '../../base/token-bucket.js';
 import { CELL_COUNT } from '../../ipc/board.js';
 import type { Answer, Request } from '../../ipc/calls.js';
@@ -12,7 +13,8 @@ import { RecordRuns } from '../record-runs.js';
 import { Admission, type Verdict } from './admission.js';
 import type { ConsumerState, Lease } from './consumer-state.js';
 import type { JobLeases } from './leases.js';
-import { blameOf, CRASH, isGuilty } from './suspects.js';
+import { countAfterLinger } from './linger.js';
+import { attemptsMaxOf, blameOf, CRASH, isGuilty } from './suspects.js';
 
 /** An offer that a consumer with a free slot has not started by now is sitting on a blocked thread. */
 const STALE_OFFER_MS = 20;
@@ -67,7 +69,8 @@ export class JobDispatch {
     consumer.concurrency = request.concurrency;
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
-    if (queue.row.paused || queue.row.backlog.count === 0) return new UntilChange(queue);
+    this.#takeSettings(consumer, request);
+    if (queue.row.paused || queue.backlog.inLineCount === 0) return new UntilChange(queue);
     const admission = new Admission(consumer, request, this.#leases.busy, this.#context.steadyMs);
     if (admission.isTaken()) return NOT_YET;
     const bucket = this.#bucket(queue);
@@ -78,7 +81,9 @@ export class JobDispatch {
 
     this.#catalog.touch(queue);
     this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
-    const count = Math.min(this.#share(consumer, request.count), allowedCount);
+    const maxConcurrency = Math.min(...this.#leases.consumersOf(queue).map((each) => each.maxConcurrency));
+    let count = Math.min(this.#share(consumer, request.count), allowedCount, maxConcurrency - queue.backlog.heldCount);
+    if (request.linger && count > 0) count = countAfterLinger(queue, request.linger, count, this.#context.nowMs);
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
     const cells: number[] = [];
@@ -111,7 +116,20 @@ export class JobDispatch {
     if (passedOver.length > 0 && cells.length === count) consumer.heldBackAtMs = undefined;
     bucket.spend(cells.length, this.#context.steadyMs);
     if (cells.length > 0) queue.row.limitedAt = bucket.perSecond < Infinity ? this.#context.nowMs : undefined;
-    return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp };
+    const holdsUp = maxConcurrency < Infinity || !!queue.row.backlog.parkedCount;
+    return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp, holdsUp };
+  }
+
+  #takeSettings(consumer: ConsumerState, { maxConcurrency = Infinity, keepResultsMs = 0 }: Request<'takeJobs'>): void {
+    const { queue } = consumer;
+    const consumers = this.#leases.consumersOf(queue);
+    // Prefetched jobs count towards the limit, so that none can start beyond it.
+    if (maxConcurrency < consumer.maxConcurrency) for (const other of consumers) this.#leases.withdraw(other);
+    consumer.maxConcurrency = maxConcurrency;
+    if (keepResultsMs === consumer.keepResultsMs) return;
+    consumer.keepResultsMs = keepResultsMs;
+    this.#catalog.touch(queue).row.keepResultsMs =
+      Math.max(...consumers.map((each) => each.keepResultsMs)) || undefined;
   }
 
   leave(queue: QueueState, request: Request<'leave'>): void {
@@ -193,10 +211,11 @@ export class JobDispatch {
 
   /** Buries the block's next job if its deaths have used its attempts. */
   #judge(queue: QueueState, block: Block, attemptsMax: number, admission: Admission): Verdict | 'buried' {
-    const blame = blameOf({ block, index: block.next });
-    if (!isGuilty(blame, attemptsMax)) return admission.judge(block);
+    const place = { block, index: block.next };
+    const blame = blameOf(place);
+    if (!isGuilty(blame, attemptsMaxOf(place, attemptsMax))) return admission.judge(block);
     if (!this.#context.mayMove) return 'stop';
-    this.#leases.record(queue, block, block.next, 'failed', blame.attempts, CRASH);
+    queue.history.record(block, block.next, 'failed', blame.attempts, CRASH);
     queue.bury(block, block.next, CRASH, blame.attempts);
     return 'buried';
   }

@@ -1,25 +1,22 @@
 /** The jobs that are out with consumers: the engine's side of the board, and what each outcome does to the store. */
+
 import { randomInt } from 'node:crypto';
-import type { Failure } from '../../base/failure.js';
-import type { Outcome } from '../../base/stats.js';
 import { type Assignment, type Board, CELL_COUNT, CellState, isRunning, STAMP_LIMIT } from '../../ipc/board.js';
-import type { Request } from '../../ipc/calls.js';
-import { attemptsAt, enqueuedAt } from '../../ring/envelope.js';
-import { idAt } from '../../ring/id.js';
+import type { Run } from '../../ipc/calls.js';
+import { attemptsAt, hasKeys } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
+import type { Completion } from '../results/outcomes.js';
 import type { ConsumerState, Lease } from './consumer-state.js';
-import { afterDeath, blameOf, CRASH, isLikelyCause } from './suspects.js';
+import { Offer } from './offer.js';
+import { recoverCells, type UsedCell } from './recovered-cells.js';
+import { afterDeath, blameOf, CRASH, isLikelyCause, type Place } from './suspects.js';
 
-const OUTCOME_ERROR_CHARACTERS = 200;
-/** A crash can leave several cells for one job. Then the one that got furthest is the latest. */
-const RESTORE_ORDER = [CellState.DONE, CellState.STARTED, CellState.EXCUSED, CellState.RETURNED];
-
-export function ticketOfLease({ block, index }: Lease): number {
+function ticketOfLease({ block, index }: Lease): number {
   return ticketAt(block.region, block.offsets[index]);
 }
 
@@ -31,28 +28,19 @@ export class JobLeases {
   /** Those that have leases. A turn looks at no other. */
   readonly busy = new Set<ConsumerState>();
   readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
-  readonly #freeCells: number[] = [];
+  readonly #freeCells: number[];
   #spentCells: number[] = [];
   #nextStamp = randomInt(STAMP_LIMIT);
 
-  /** Reads the leases back from the board. Offers are withdrawn, since they may never have arrived. */
+  /** Reads the leases back from the board. */
   constructor(context: Context, catalog: Catalog, board: Board) {
     this.#context = context;
     this.#catalog = catalog;
     this.#board = board;
-    const used: (Assignment & { cell: number; stamp: number })[] = [];
-    for (let cell = CELL_COUNT - 1; cell >= 0; cell--) {
-      const isFree = board.state(cell) === CellState.FREE;
-      const job = isFree ? undefined : board.read(cell);
-      if (job) used.push({ ...job, cell });
-      else if (isFree) this.#freeCells.push(cell);
-      else this.#spend(cell);
-    }
-    used.sort((left, right) => left.rank - right.rank || left.sequence - right.sequence || left.index - right.index);
-    for (const { cell, stamp } of used.toReversed()) board.move(cell, stamp, CellState.OFFERED, CellState.RETURNED);
-    // Read once, since living consumers go on moving their cells.
-    const turns = used.map((job) => ({ job, turn: (RESTORE_ORDER as CellState[]).indexOf(board.state(job.cell)) }));
-    for (const { job } of turns.sort((left, right) => left.turn - right.turn)) this.#restore(job);
+    const { free, torn, used } = recoverCells(board);
+    this.#freeCells = free;
+    for (const cell of torn) this.#spend(cell);
+    for (const job of used) this.#restore(job);
   }
 
   get freeCount(): number {
@@ -86,6 +74,8 @@ export class JobLeases {
         leases: [],
         concurrency: 1,
         maxPerSecond: Infinity,
+        maxConcurrency: Infinity,
+        keepResultsMs: queue.row.keepResultsMs ?? 0,
         expiryAt: Infinity,
         lostGrantCount: 0,
         heldBackAtMs: undefined,
@@ -135,6 +125,34 @@ export class JobLeases {
     return leases.filter(({ cell }) => !isRunning(this.#board.state(cell)));
   }
 
+  /** For the queue's held messages, by ticket: `undefined` if one is only prefetched. */
+  runsOf(queue: QueueState): (ticket: number) => Run | undefined {
+    const leases = this.consumersOf(queue).flatMap((consumer) => consumer.leases.toReversed());
+    const runs = new Map(leases.map((lease) => [ticketOfLease(lease), this.#runOf(lease)]));
+    return (ticket) => (runs.has(ticket) ? runs.get(ticket) : {});
+  }
+
+  runOf(queue: QueueState, place: Place): Run | undefined {
+    const lease = this.#leaseAt(queue, place);
+    return lease ? this.#runOf(lease) : {};
+  }
+
+  /** Ends a job's lease, if it has one, so that the job can be removed. False if it has just finished. */
+  revoke(queue: QueueState, place: Place): boolean {
+    const lease = this.#leaseAt(queue, place);
+    if (!lease) return true;
+    const { cell, stamp } = lease;
+    this.#board.move(cell, stamp, CellState.OFFERED, CellState.RETURNED);
+    const state = this.#board.state(cell);
+    if (state === CellState.DONE) {
+      this.collectFrom(lease.consumer);
+      return false;
+    }
+    if (isRunning(state)) this.#context.emit({ event: 'revoked', detail: { cell, stamp } });
+    this.#remove(lease);
+    return true;
+  }
+
   /** Takes back those of the consumer's jobs that `selects` and that have not started. */
   withdraw(consumer: ConsumerState, selects: (lease: Lease, position: number) => boolean = () => true): void {
     // From the back, so that a consumer that is starting jobs meanwhile keeps a run without holes.
@@ -142,7 +160,7 @@ export class JobLeases {
       const lease = consumer.leases[position];
       if (selects(lease, position)) this.#board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.RETURNED);
     }
-    this.#collectFrom(consumer);
+    this.collectFrom(consumer);
   }
 
   /** Applies what consumers have written on the board, and takes back the jobs of those that died. */
@@ -152,7 +170,7 @@ export class JobLeases {
       // Death first, then the board: only then is what the board says final.
       if (consumer.hasCrashed || !this.#context.isAlive(consumer.holder)) dead.push(consumer);
       if (dead.at(-1) === consumer) this.withdraw(consumer);
-      else this.#collectFrom(consumer);
+      else this.collectFrom(consumer);
     }
     if (dead.length > 0 && this.#context.mayMove) this.#reclaimFrom(dead);
     for (const consumer of this.busy) {
@@ -184,42 +202,35 @@ export class JobLeases {
     }
   }
 
-  fail({ cell, stamp, failure, retryInMs }: Request<'failJob'>): void {
+  /** Ends the lease that a consumer's call names, and returns it. A stale call gets none. */
+  take({ cell, stamp }: Pick<Lease, 'cell' | 'stamp'>): Lease | undefined {
     const lease = this.#byCell[cell];
-    if (lease?.stamp !== stamp) return;
-    const { consumer, block, index } = lease;
-    const queue = this.#catalog.touch(consumer.queue);
-    const attempts = attemptsAt(block.region, block.offsets[index]) + 1;
-    this.record(queue, block, index, retryInMs === undefined ? 'failed' : 'retried', attempts, failure);
-    if (retryInMs === undefined) queue.bury(block, index, failure, attempts);
-    // It failed in the ordinary way, so the crashes it was near were not its doing.
-    else queue.retry(block, index, { attempts, crashes: 0, uncounted: 0, dueAt: this.#context.nowMs + retryInMs });
+    if (lease?.stamp !== stamp) return undefined;
+    this.#catalog.touch(lease.consumer.queue);
+    this.#remove(lease);
+    return lease;
+  }
+
+  #remove(lease: Lease): void {
+    const { consumer } = lease;
     this.#end(lease);
-    // Jobs mostly fail in the order offered, and an array gives up its first element without moving the rest.
+    // Jobs mostly end in the order offered, and an array gives up its first element without moving the rest.
     if (consumer.leases[0] === lease) consumer.leases.shift();
     else consumer.leases.splice(consumer.leases.indexOf(lease), 1);
     consumer.lostGrantCount = 0;
     consumer.heldBackAtMs = undefined;
   }
 
-  record(
-    queue: QueueState,
-    block: Block,
-    index: number,
-    outcome: Outcome['outcome'],
-    attempt: number,
-    failure?: Failure,
-  ): void {
-    const offset = block.offsets[index];
-    const entry: Outcome = {
-      id: idAt(block.region, offset),
-      outcome,
-      attempt,
-      enqueuedAt: enqueuedAt(block.region, offset),
-      finishedAt: this.#context.nowMs,
-    };
-    if (failure) entry.error = failure.message.slice(0, OUTCOME_ERROR_CHARACTERS);
-    queue.history.add(entry);
+  #leaseAt(queue: QueueState, { block, index }: Place): Lease | undefined {
+    if (block.states[index] !== RecordState.HELD) return undefined;
+    const leases = this.consumersOf(queue).flatMap((consumer) => consumer.leases);
+    return leases.find((lease) => lease.block === block && lease.index === index);
+  }
+
+  #runOf({ cell, consumer: { pid } }: Lease): Run | undefined {
+    return isRunning(this.#board.state(cell))
+      ? { startedAt: this.#board.startedAt(cell, this.#context.nowMs), pid }
+      : undefined;
   }
 
   #setConsumers(queue: QueueState, consumers: ConsumerState[]): void {
@@ -228,7 +239,7 @@ export class JobLeases {
     this.#catalog.touch(queue).consumerCount = consumers.length;
   }
 
-  #restore(job: Assignment & { cell: number; stamp: number }): void {
+  #restore(job: UsedCell): void {
     const { cell, stamp, rank, sequence, index: firstIndex, solo } = job;
     const queue = this.#catalog.touch(this.#catalog.byKey(job.queueKey));
     queue.backlog.eachIn([rank, sequence, firstIndex, firstIndex + 1], RecordState.WAITING, (block, index) => {
@@ -238,13 +249,19 @@ export class JobLeases {
   }
 
   #hold(lease: Lease): Lease {
-    lease.consumer.queue.backlog.hold(lease.block, lease.index);
+    const { block, index } = lease;
+    const { queue } = lease.consumer;
+    queue.backlog.hold(block, index);
+    if (hasKeys(block.region, block.offsets[index])) {
+      queue.offers ??= new Map();
+      queue.offers.set(ticketOfLease(lease), new Offer(this.#board, lease.cell, lease.stamp));
+    }
     if (lease.consumer.leases.push(lease) === 1) this.busy.add(lease.consumer);
     this.#byCell[lease.cell] = lease;
     return lease;
   }
 
-  #collectFrom(consumer: ConsumerState): void {
+  collectFrom(consumer: ConsumerState): void {
     const { leases, queue } = consumer;
     const done: Lease[] = [];
     let keptCount = 0;
@@ -262,9 +279,10 @@ export class JobLeases {
     leases.length = keptCount;
     this.#catalog.touch(queue);
     if (done.length > 0) Object.assign(consumer, { lostGrantCount: 0, heldBackAtMs: undefined });
-    for (const { block, index } of done) queue.deliver(block, index);
+    const completion: Completion = { keepMs: consumer.keepResultsMs, isReported: false };
+    for (const { block, index } of done) queue.deliver(block, index, completion);
     for (const { block, index } of done.slice(-HISTORY_LENGTH)) {
-      this.record(queue, block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);
+      queue.history.record(block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);
     }
   }
 
@@ -293,14 +311,15 @@ export class JobLeases {
     const { block, index, cell } = lease;
     const queue = this.#catalog.touch(lease.consumer.queue);
     const blame = blameOf(lease);
-    this.record(queue, block, index, 'retried', blame.attempts + 1, CRASH);
+    queue.history.record(block, index, 'retried', blame.attempts + 1, CRASH);
     const isExcused = this.#board.state(cell) === CellState.EXCUSED;
-    queue.retry(block, index, { ...afterDeath(blame, isCause, isExcused), dueAt: 0 });
+    queue.retry(block, index, { ...afterDeath(blame, isCause, isExcused), dueAt: 0 }, CRASH);
     this.#end(lease);
   }
 
   #end(lease: Lease): void {
     this.#byCell[lease.cell] = undefined;
+    lease.consumer.queue.offers?.delete(ticketOfLease(lease));
     this.#spend(lease.cell);
   }
 

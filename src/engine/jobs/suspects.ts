@@ -8,10 +8,10 @@
  *     and loops that collect jobs go on, and a job that takes long to kill is still found.
  */
 import type { Failure } from '../../base/failure.js';
-import { crashesAt, type Extras, extrasAt } from '../../ring/envelope.js';
+import { crashesAt, type Extras, extrasAt, parseLabelsAt } from '../../ring/envelope.js';
 import type { Block } from '../../wal/block.js';
 
-type Place = Readonly<{ block: Block; index: number }>;
+export type Place = Readonly<{ block: Block; index: number }>;
 type Blame = Pick<Extras, 'attempts' | 'crashes' | 'uncounted'>;
 
 export const CRASH: Failure = {
@@ -37,13 +37,18 @@ function deathsOf({ attempts, crashes, uncounted }: Blame): number {
   return Math.min(crashes, attempts + uncounted);
 }
 
+/** The push's `attempts`, or else the consumer's. */
+export function attemptsMaxOf({ block, index }: Place, consumers: number): number {
+  return parseLabelsAt(block.region, block.offsets[index]).maxAttempts ?? consumers;
+}
+
 /** 0 for an ordinary job. One that may be on its last attempt is a suspect at once. */
 export function suspicionOf(place: Place, attemptsMax: number): number {
   if (crashesAt(place.block.region, place.block.offsets[place.index]) === 0) return 0;
   const blame = blameOf(place);
   const deaths = deathsOf(blame);
   if (deaths >= SUSPECT_DEATHS) return deaths - SUSPECT_DEATHS + 1;
-  return deaths > 0 && blame.attempts + blame.uncounted + 1 >= attemptsMax ? 1 : 0;
+  return deaths > 0 && blame.attempts + blame.uncounted + 1 >= attemptsMaxOf(place, attemptsMax) ? 1 : 0;
 }
 
 /** S1: how many jobs of this suspicion or more a consumer may hold: a half of its slots, an eighth, a 64th. */

@@ -1,10 +1,10 @@
 /** Walks through a queue's stored messages, a bounded step per call: to list, purge or revive them. */
 import type { Region } from '../../base/region.js';
-import type { Answer, Reply, Request } from '../../ipc/calls.js';
+import type { Answer, Cursor, Reply, Request, Run } from '../../ipc/calls.js';
 import { failureAt } from '../../ring/envelope.js';
 import { idAt, ticketOf } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
-import { type Block, RecordState } from '../../wal/block.js';
+import { type Block, PARKED_RANK, RecordState } from '../../wal/block.js';
 import type { Budget } from '../../wal/context.js';
 import { failedAtOf } from '../../wal/failures.js';
 import { tallyOf } from '../../wal/keys.js';
@@ -16,42 +16,46 @@ import type { QueueState } from './queue-state.js';
 
 const PAGE_BYTES = 2 ** 20;
 
-/** A cursor here is a record's rank and address, or its place. `unstarted` holds the tickets of prefetched jobs. */
+/** A cursor here is a record's rank and address, or its place. `runOf` says which held records are active. */
 export function list(
   queue: QueueState,
   { state, limit, from = [0, 0, 0] }: Request<'list'>,
-  unstarted: ReadonlySet<number>,
+  runOf: (ticket: number) => Run | undefined,
 ): Answer<'list'> {
   const records = new RecordRuns();
   const active: number[] = [];
+  const runs: Run[] = [];
+  const page = (next: Cursor | undefined): Answer<'list'> => ({ records: records.finish(), active, runs, next });
   const isFull = (): boolean => records.count >= limit || records.sizeBytes >= PAGE_BYTES;
-  if (state !== 'waiting') {
-    const next = (state === 'dead' ? queue.dead.records : queue.delayed).read([from[0], from[1]], (region, offset) => {
-      if (isFull()) return false;
-      const letter = state === 'dead' ? queue.dead.expand(region, offset) : undefined;
-      if (letter) records.append(letter, 0, letter.bytes.length);
-      else records.append(region, offset, sizeAt(region, offset));
-      return true;
-    });
-    return { records: records.finish(), active, next };
+  const append = (region: Region, offset: number): void => {
+    const hasError = state === 'dead' || failureAt(region, offset) !== '';
+    const expanded = hasError ? queue.dead.expand(region, offset, true) : undefined;
+    if (expanded) records.append(expanded, 0, expanded.bytes.length);
+    else records.append(region, offset, sizeAt(region, offset));
+  };
+  if (state === 'dead' || state === 'delayed') {
+    const sorted = state === 'dead' ? queue.dead.records : queue.delayed;
+    return page(
+      sorted.read([from[0], from[1]], (region, offset) => {
+        if (isFull()) return false;
+        append(region, offset);
+        return true;
+      }),
+    );
   }
-  for (const block of blocksFrom(queue, from[0], from[1])) {
+  for (const block of state === 'active' ? queue.backlog.heldBlocks() : blocksFrom(queue, from[0], from[1])) {
+    if (block.rank < from[0]) continue;
     const { region, offsets, states } = block;
     for (let index = block.rank === from[0] ? block.seek(from[1], from[2]) : 0; index < offsets.length; index++) {
       if (offsets[index] === LOST || states[index] === RecordState.DONE) continue;
-      if (isFull()) {
-        return {
-          records: records.finish(),
-          active,
-          next: [block.rank, block.sequenceAt(index), block.firstIndexAt(index)],
-        };
-      }
-      if (states[index] === RecordState.HELD && !unstarted.has(ticketAt(region, offsets[index])))
-        active.push(records.count);
-      records.append(region, offsets[index], sizeAt(region, offsets[index]));
+      const run = states[index] === RecordState.HELD ? runOf(ticketAt(region, offsets[index])) : undefined;
+      if (state === 'active' && !run) continue;
+      if (isFull()) return page([block.rank, block.sequenceAt(index), block.firstIndexAt(index)]);
+      if (run) runs[active.push(records.count) - 1] = run;
+      append(region, offsets[index]);
     }
   }
-  return { records: records.finish(), active, next: undefined };
+  return page(undefined);
 }
 
 /** From the block that now holds the records first written under `sequence`. */
@@ -64,7 +68,9 @@ export function* blocksFrom({ backlog }: QueueState, rank: number, sequence: num
 export function sweep(queue: QueueState, request: Request<'sweep'>, store: StoreRow, context: Context): Reply<'sweep'> {
   const { action, state, from } = request;
   if (!from) queue.backlog.flush(); // Gives every block that is still being written its sequence.
-  const [major, minor, ...start] = from ?? [0, 0, store.sequence, store.ticket, context.nowMs];
+  // Parked messages first, since the removal of any other can move one of them into the line.
+  const firstRank = state === 'waiting' && queue.row.backlog.parkedCount ? PARKED_RANK : 0;
+  const [major, minor, ...start] = from ?? [firstRank, 0, store.sequence, store.ticket, context.nowMs];
   const [lastSequence, belowTicket, startedAt] = start;
   const budget = context.newBudget();
   let count = 0;
@@ -74,14 +80,21 @@ export function sweep(queue: QueueState, request: Request<'sweep'>, store: Store
     if (state === 'dead' && from && diedSince(failedAtOf(failureAt(region, offset)), startedAt, context.nowMs))
       return false;
     if (action === 'revive' && state !== 'waiting') queue.revive(state, region, offset);
+    else if (state === 'dead') queue.countDrop('purged');
+    else queue.end(region, offset, 'purged');
     count++;
     return true;
   };
-  const next =
+  let next =
     state === 'waiting'
       ? purgeWaiting(queue, [major, minor], lastSequence, budget, takes)
       : queue[state].take({ from: [major, minor], isUnordered: action === 'purge' }, budget, takes);
-  if (action === 'purge') queue.countDrops('purged', count);
+  if (state === 'waiting' && major === PARKED_RANK && !next) {
+    queue.unblock();
+    queue.backlog.flush();
+    start[0] = store.sequence;
+    next = [0, 0];
+  }
   return { count, next: next && [...next, ...start] };
 }
 
@@ -99,7 +112,8 @@ function purgeWaiting(
 ): readonly number[] | undefined {
   const { backlog } = queue;
   let block: Block | undefined = blocksFrom(queue, ...from).next().value;
-  while (block && !budget.isSpent) {
+  const isInPass = ({ rank }: Block): boolean => (rank === PARKED_RANK) === (from[0] === PARKED_RANK);
+  while (block && isInPass(block) && !budget.isSpent) {
     const { rank, sequence, region, offsets, states }: Block = block;
     for (let index = 0; index < states.length; index++) {
       if (states[index] === RecordState.WAITING && takes(region, offsets[index])) backlog.finish(block, index);
@@ -107,7 +121,7 @@ function purgeWaiting(
     budget.spend(tallyOf(block.key).bytes);
     block = sequence >= lastSequence ? backlog.blockFrom(rank + 1, 0) : backlog.blockFrom(rank, sequence + 1);
   }
-  return block && [block.rank, block.sequence];
+  return block && isInPass(block) ? [block.rank, block.sequence] : undefined;
 }
 
 /** `rest` holds the ids that one turn had no time for. */

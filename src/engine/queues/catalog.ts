@@ -6,6 +6,7 @@
  * C2  A stored queue is in the LOADED table from its first change until it is unloaded, and in the other indexes at all
  *     other times. So a start reads the first, and can trust the rest.
  */
+
 import { SpillwayError } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
 import { queueKeyOf } from '../../ring/envelope.js';
@@ -17,6 +18,8 @@ import type { Rows } from '../../wal/rows.js';
 import { hasOwnLimits, messageCountIn, newQueueRow, newSums, type QueueRow, type StoreRow } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
+import { relink } from '../keys/relink.js';
+import type { Waiters } from '../results/waiters.js';
 import { QueueState } from './queue-state.js';
 
 const HAND_OUT_BYTES = 2 ** 20;
@@ -40,12 +43,14 @@ export class Catalog {
   readonly departed = new Set<QueueState>();
   /** The names of queues that were just deleted, for pushes that were already on their way. */
   readonly formerNames = new Map<number, Readonly<{ name: string | null; atMs: number }>>();
+  readonly waiters: Waiters;
   readonly #context: Context;
   readonly #byName = new Map<string, QueueState>();
   #savedRow: string;
 
   /** Inside a transaction. */
-  constructor(context: Context) {
+  constructor(context: Context, waiters: Waiters) {
+    this.waiters = waiters;
     this.#context = context;
     this.row = readStoreRow(context.rows);
     this.#savedRow = JSON.stringify(this.row);
@@ -53,10 +58,11 @@ export class Catalog {
 
   /** Loads what the last engine had loaded (C2). */
   resume(): void {
-    for (const [, key] of this.#context.rows.allKeys([Table.LOADED])) {
+    const { rows } = this.#context;
+    for (const [, key] of rows.allKeys([Table.LOADED])) {
       const queue = this.byKey(key);
       queue.indexEntries = undefined;
-      queue.changedAt = this.row.sequence + 1;
+      queue.changedAt = Number(rows.get(loadedKey(key))?.bytes.toString()) || 0;
     }
   }
 
@@ -185,9 +191,9 @@ export class Catalog {
   #markLoaded(queue: QueueState, entries: readonly (readonly number[])[]): void {
     const { rows } = this.#context;
     for (const entry of entries) rows.remove(entry);
-    rows.put(loadedKey(queue.key), NO_VALUE);
     queue.indexEntries = undefined;
     queue.changedAt = this.#context.nextSequence();
+    rows.putJson(loadedKey(queue.key), queue.changedAt);
   }
 
   #load(key: number, name: string | undefined): QueueState {
@@ -195,7 +201,7 @@ export class Catalog {
     const rowKey = [Table.QUEUE, key];
     const row = context.rows.getJson<QueueRow>(rowKey);
     const whole = Object.assign(newQueueRow(), row ?? { name: name ?? this.formerNames.get(key)?.name ?? null });
-    const queue = new QueueState(context, this.row, key, whole, row !== undefined);
+    const queue = new QueueState(context, this.row, key, whole, row !== undefined, this.waiters);
     this.loaded.set(key, queue);
     if (row === undefined && this.#hasRecords(key)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
     if (row === null) {
@@ -207,6 +213,7 @@ export class Catalog {
       queue.indexEntries = entriesOf(key, row);
     }
     queue.holdBatches();
+    if (whole.isUnlinked && context.mayWrite) relink(queue);
     if (queue.row.forwarder) this.forwarded.add(queue);
     return this.touch(queue);
   }

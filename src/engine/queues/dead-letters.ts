@@ -1,5 +1,5 @@
 import type { Failure } from '../../base/failure.js';
-import type { Region } from '../../base/region.js';
+import { Region } from '../../base/region.js';
 import { failureAt, hasExtras, withExtras } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import type { Budget } from '../../wal/context.js';
@@ -9,13 +9,16 @@ import type { QueueRow, StoreRow } from '../../wal/schema.js';
 import type { Place } from '../../wal/sorted-reader.js';
 import { type Selection, SortedRecords } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
+import type { TicketIndex } from '../../wal/ticket-index.js';
 import type { Context } from '../context.js';
 
 /** New errors are kept while the store is emptier than this, and in any case up to so much for each queue. */
 const TEXT_UNTIL_RATIO = 0.75;
+/** Retries leave room for the errors of dead letters. */
+const RETRY_TEXT_UNTIL_RATIO = 0.5;
 const TEXT_MIN_BYTES = 32_768;
 
-/** One queue's dead letters, and the errors that they share. */
+/** One queue's dead letters, and the errors that they and its retries share. */
 export class DeadLetters {
   readonly records: SortedRecords;
   readonly #context: Context;
@@ -23,8 +26,8 @@ export class DeadLetters {
   readonly #queue: QueueRow;
   readonly #failures: Failures;
 
-  constructor(context: Context, store: StoreRow, queueKey: number, queue: QueueRow) {
-    this.records = new SortedRecords(context, [Table.DEAD, queueKey], queue.dead, ticketAt);
+  constructor(context: Context, store: StoreRow, queueKey: number, queue: QueueRow, index: TicketIndex) {
+    this.records = new SortedRecords(context, [Table.DEAD, queueKey], queue.dead, ticketAt, index);
     this.#context = context;
     this.#store = store;
     this.#queue = queue;
@@ -33,25 +36,29 @@ export class DeadLetters {
 
   /** `usedBytes` is what the store holds now. */
   add(region: Region, offset: number, failure: Failure, attempts: number, usedBytes: number): void {
-    const { maxBytes } = this.#store;
-    const mayGrow = usedBytes < growthLimitOf(maxBytes);
-    if (!mayGrow && !hasExtras(region, offset)) {
+    const stored = this.#keep(failure, usedBytes, TEXT_UNTIL_RATIO);
+    if (stored === '' && !hasExtras(region, offset)) {
       this.records.add(region, offset, sizeAt(region, offset));
       return;
     }
-    const roomBytes = Math.max(
-      maxBytes * TEXT_UNTIL_RATIO - usedBytes,
-      TEXT_MIN_BYTES - (this.#queue.failureBytes ?? 0),
-    );
-    const stored = mayGrow ? this.#failures.add(failure, this.#context.nowMs, roomBytes) : '';
     const letter = withExtras(region, offset, { attempts, failure: stored }, this.#context.rows.salt);
     this.records.add(letter, 0, letter.bytes.length);
   }
 
-  /** As clients get it: with its error in full. */
-  expand(region: Region, offset: number): Region {
-    const failure = this.#failures.expand(failureAt(region, offset));
-    return withExtras(region, offset, { failure }, this.#context.rows.salt);
+  /** What a retry stores as its `failure`. */
+  addError(failure: Failure, usedBytes: number): string {
+    return this.#keep(failure, usedBytes, RETRY_TEXT_UNTIL_RATIO);
+  }
+
+  releaseError(stored: string): void {
+    this.#failures.release(stored);
+  }
+
+  /** As clients get it: with its error in full. A dead letter always has one. */
+  expand(region: Region, offset: number, isDead: boolean): Region {
+    const stored = failureAt(region, offset);
+    if (stored === '' && !isDead) return Region.of(region.view(offset, offset + sizeAt(region, offset)));
+    return withExtras(region, offset, { failure: this.#failures.expand(stored) }, this.#context.rows.salt);
   }
 
   take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): Place | undefined {
@@ -65,5 +72,12 @@ export class DeadLetters {
   flush(): void {
     this.records.flush();
     this.#failures.flush();
+  }
+
+  #keep(failure: Failure, usedBytes: number, untilRatio: number): string {
+    const { maxBytes } = this.#store;
+    if (usedBytes >= growthLimitOf(maxBytes)) return '';
+    const roomBytes = Math.max(maxBytes * untilRatio - usedBytes, TEXT_MIN_BYTES - (this.#queue.failureBytes ?? 0));
+    return this.#failures.add(failure, this.#context.nowMs, roomBytes);
   }
 }

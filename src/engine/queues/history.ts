@@ -1,12 +1,17 @@
+import type { Failure } from '../../base/failure.js';
 import type { Outcome } from '../../base/stats.js';
-import type { WalContext } from '../../wal/context.js';
+import { enqueuedAt } from '../../ring/envelope.js';
+import { idAt } from '../../ring/id.js';
+import type { Block } from '../../wal/block.js';
 import type { Key } from '../../wal/keys.js';
 import { parseJson } from '../../wal/row-format.js';
 import type { Rows } from '../../wal/rows.js';
 import type { StoreRow } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
+import type { Context } from '../context.js';
 
 export const HISTORY_LENGTH = 100;
+const ERROR_CHARACTERS = 200;
 
 /** Deletes a HISTORY row, and returns what it held. */
 export function takeHistory(rows: Rows, store: StoreRow, key: Key): Outcome[] {
@@ -20,12 +25,12 @@ export function takeHistory(rows: Rows, store: StoreRow, key: Key): Outcome[] {
 /** A queue's most recent job outcomes. They are saved now and then, to stay off the plain path. */
 export class History {
   savedAtMs = -Infinity;
-  readonly #context: WalContext;
+  readonly #context: Context;
   readonly #store: StoreRow;
   readonly #key: Key;
   #unsaved: Outcome[] = [];
 
-  constructor(context: WalContext, store: StoreRow, queueKey: number) {
+  constructor(context: Context, store: StoreRow, queueKey: number) {
     this.#context = context;
     this.#store = store;
     this.#key = [Table.HISTORY, queueKey];
@@ -35,8 +40,22 @@ export class History {
     return this.#unsaved.length === 0;
   }
 
-  add(outcome: Outcome): void {
-    if (this.#unsaved.push(outcome) >= 2 * HISTORY_LENGTH) this.#unsaved.splice(0, HISTORY_LENGTH);
+  record(
+    { region, offsets }: Block,
+    index: number,
+    outcome: Outcome['outcome'],
+    attempt: number,
+    failure?: Failure,
+  ): void {
+    const entry: Outcome = {
+      id: idAt(region, offsets[index]),
+      outcome,
+      attempt,
+      enqueuedAt: enqueuedAt(region, offsets[index]),
+      finishedAt: this.#context.nowMs,
+    };
+    if (failure) entry.error = failure.message.slice(0, ERROR_CHARACTERS);
+    if (this.#unsaved.push(entry) >= 2 * HISTORY_LENGTH) this.#unsaved.splice(0, HISTORY_LENGTH);
   }
 
   newestFirst(): Outcome[] {

@@ -1,5 +1,5 @@
 import { Heap } from '../../base/heap.js';
-import { attemptsAt, crashesAt, EXTRAS_HEADER_BYTES, PLAIN_HEADER_BYTES } from '../../ring/envelope.js';
+import { attemptsAt, crashesAt, EXTRAS_HEADER_BYTES, failureAt, PLAIN_HEADER_BYTES } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { QueueState } from './queue-state.js';
@@ -30,7 +30,8 @@ export class OldestFirst {
       const offset = offsets[head.index];
       // What its retry added leaves with it.
       const hasGrown = attemptsAt(region, offset) + crashesAt(region, offset) > 0;
-      queue.usage.overflowedBytes += sizeAt(region, offset) - (hasGrown ? EXTRAS_HEADER_BYTES - PLAIN_HEADER_BYTES : 0);
+      const grownBytes = hasGrown ? EXTRAS_HEADER_BYTES - PLAIN_HEADER_BYTES + failureAt(region, offset).length : 0;
+      queue.usage.overflowedBytes += sizeAt(region, offset) - grownBytes;
       queue.drop(head.block, head.index, 'overflow');
       if (this.#advance(head)) this.#heads.push(head);
     }

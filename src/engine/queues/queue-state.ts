@@ -19,19 +19,25 @@ import {
   type Extras,
   enqueuedAt,
   expiresAt,
+  failureAt,
   hasExtras,
+  hasKeys,
   PRIORITY_MIN,
   priorityAt,
-  type QueueSettings,
   withExtras,
 } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
-import { sizeAt } from '../../ring/record.js';
-import type { Block } from '../../wal/block.js';
+import { sizeAt, ticketAt } from '../../ring/record.js';
+import { type Block, PARKED_RANK } from '../../wal/block.js';
 import type { Budget } from '../../wal/context.js';
 import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
+import { unpark } from '../keys/moves.js';
+import type { Completion } from '../results/outcomes.js';
+import { type Removal, removedError } from '../results/waiters.js';
+import type { InSorted } from './lookup.js';
 import { StoredQueue } from './stored-queue.js';
+import { keepUp, upkeepAt } from './upkeep.js';
 
 /** How much `nextReady` passes over in one turn, all of which is in memory until the commit. */
 const SKIP_MAX_BYTES = 8 * 2 ** 20;
@@ -46,12 +52,15 @@ export function priorityOfRank(rank: number): number {
 }
 
 const PLAIN_RANK = rankOf(0, false);
+const FORWARDED: Completion = { keepMs: 0, isReported: true };
 
 export class QueueState extends StoredQueue {
   /** The ticket counter when the queue was seen to be empty, if nothing has joined the line since. */
   emptyAtTicket: number | undefined;
   /** When time last gave it work. */
   advancedAtMs = 0;
+  /** A tick has found no room, and none is tried again before this. */
+  tickRetryAt = 0;
   #drops: Map<DropReason, number> | undefined;
   /** No delayed message is due before this. */
   #nextDueAt = 0;
@@ -59,30 +68,34 @@ export class QueueState extends StoredQueue {
   #skippedBytes = 0;
 
   get wakeAt(): number {
-    const { backlog, delayed, dead } = this.row;
+    const { backlog, delayed, dead, schedules } = this.row;
     if (backlog.repackFrom || delayed.repackFrom || dead.repackFrom) return 0;
     const expiryAt = backlog.count > 0 ? this.backlog.nextExpiryAt : Infinity;
-    return delayed.count > 0 ? Math.min(this.#nextDueAt, expiryAt) : expiryAt;
-  }
-
-  /** A pusher says what the queue is called. */
-  declare(name: string): void {
-    this.row.name = name;
-    // Stored even if no push follows, since the pusher will not say it again.
-    if (!this.isStored) this.markChanged();
-  }
-
-  configure({ maxBytes = this.row.maxBytes, overflow = this.row.overflow }: QueueSettings): void {
-    Object.assign(this.row, { maxBytes: maxBytes ?? undefined, overflow });
-    this.usage.hasNewLimits = true;
+    const tickAt = schedules ? Math.max(schedules.nextAt, this.tickRetryAt) : Infinity;
+    return Math.min(delayed.count > 0 ? this.#nextDueAt : Infinity, expiryAt, tickAt, upkeepAt(this));
   }
 
   /** Takes a pushed record. One that came due in its lane is delayed all the same, so as not to overtake others. */
   admit(region: Region, offset: number, sizeBytes: number): void {
     this.row.totals.pushed++;
+    if (hasKeys(region, offset) && !this.#admitKeys(region, offset)) return;
     this.usage.pushedBytes += sizeBytes;
     if (dueAt(region, offset) === 0) this.enqueue(region, offset, sizeBytes);
     else this.#delay(region, offset, sizeBytes);
+  }
+
+  #admitKeys(region: Region, offset: number): boolean {
+    const beforeBytes = this.usedBytes;
+    const isNew = this.keys.admit(region, offset);
+    if (isNew) this.usage.pushedBytes += this.usedBytes - beforeBytes;
+    else this.row.totals.deduplicated++;
+    return isNew;
+  }
+
+  /** Lines up the messages whose group has let them go since the last call. */
+  unblock(): void {
+    if (!this.row.keys || !this.keys.hasUnblocked) return;
+    unpark(this, this.keys.takeUnblocked(), this.context.mayWrite ? this.context.newBudget() : undefined);
   }
 
   /** Stores a record as waiting, or as delayed if it is not due. */
@@ -101,6 +114,7 @@ export class QueueState extends StoredQueue {
     let rank = PLAIN_RANK;
     if (hasExtras(region, offset)) {
       rank = rankOf(priorityAt(region, offset), crashesAt(region, offset) > 0 && dueAt(region, offset) === 0);
+      if (hasKeys(region, offset) && this.keys.members.isBlocked(ticketAt(region, offset))) rank = PARKED_RANK;
       // So that one that has already expired goes in this turn, before it can push a live one out.
       this.backlog.nextExpiryAt = Math.min(this.backlog.nextExpiryAt, expiresAt(region, offset));
     }
@@ -113,8 +127,9 @@ export class QueueState extends StoredQueue {
     const { nowMs } = this.context;
     if (this.row.delayed.count > 0 && this.#nextDueAt <= nowMs) this.#promote(nowMs, moves);
     if (this.row.backlog.count > 0 && this.backlog.nextExpiryAt <= nowMs) {
-      this.countDrops('expired', this.backlog.expire(nowMs, expiries));
+      this.backlog.expire(nowMs, expiries, (block, index) => this.drop(block, index, 'expired'));
     }
+    if (upkeepAt(this) <= nowMs) keepUp(this, this.context, expiries);
   }
 
   /** For a broker that does its own delaying. */
@@ -180,66 +195,109 @@ export class QueueState extends StoredQueue {
     else this.backlog.release(block, index);
   }
 
-  deliver(block: Block, index: number): void {
+  deliver(block: Block, index: number, completion: Completion = FORWARDED): void {
     const { totals } = this.row;
+    const { region } = block;
+    const offset = block.offsets[index];
     totals.delivered++;
     this.usage.failureStreak = 0;
-    totals.residenceMs += Math.max(0, this.context.nowMs - enqueuedAt(block.region, block.offsets[index]));
+    totals.residenceMs += Math.max(0, this.context.nowMs - enqueuedAt(region, offset));
     this.backlog.finish(block, index);
+    if (hasExtras(region, offset)) this.#leave(region, offset, true);
+    if (completion.keepMs > 0 || this.waiters.mayAwait(this.key)) {
+      this.outcomes.complete(region, offset, completion, this.#storeBytes);
+    }
   }
 
-  drop(block: Block, index: number, reason: DropReason): void {
+  drop(block: Block, index: number, reason: Removal): void {
     this.backlog.finish(block, index);
-    this.countDrops(reason, 1);
+    this.end(block.region, block.offsets[index], reason);
   }
 
-  countDrops(reason: DropReason, count: number): void {
-    if (count === 0) return;
-    this.row.totals.dropped += count;
+  dropSorted({ state, key, region, offset }: InSorted, reason: Removal): void {
+    const ticket = ticketAt(region, offset);
+    (state === 'dead' ? this.dead.records : this.delayed).takeFrom(key, (row, at) => ticketAt(row, at) === ticket);
+    this.end(region, offset, reason);
+  }
+
+  /** For a message that has been taken out of its place for good, undelivered. */
+  end(region: Region, offset: number, reason: Removal): void {
+    if (hasExtras(region, offset)) this.#leave(region, offset, false);
+    this.waiters.get(ticketAt(region, offset))?.settle(removedError(reason));
+    if (reason === 'replaced') this.row.totals.deduplicated++;
+    else this.countDrop(reason);
+  }
+
+  countDrop(reason: DropReason): void {
+    this.row.totals.dropped++;
     this.#drops ??= new Map();
-    this.#drops.set(reason, (this.#drops.get(reason) ?? 0) + count);
+    this.#drops.set(reason, (this.#drops.get(reason) ?? 0) + 1);
+  }
+
+  #leave(region: Region, offset: number, hasRun: boolean): void {
+    this.#releaseError(region, offset);
+    if (hasKeys(region, offset)) this.keys.leave(region, offset, hasRun);
+  }
+
+  #releaseError(region: Region, offset: number): void {
+    const stored = failureAt(region, offset);
+    if (stored !== '') this.dead.releaseError(stored);
+  }
+
+  get #storeBytes(): number {
+    return this.store.sums.usedBytes + this.usedBytes - this.counted.usedBytes;
   }
 
   /** Stores a changed copy of a record as waiting or delayed. */
-  placeChanged(region: Region, offset: number, changes: Partial<Extras>): void {
+  #placeChanged(region: Region, offset: number, changes: Partial<Extras>): void {
     const copy = withExtras(region, offset, changes, this.context.rows.salt);
     this.#place(copy, 0, copy.bytes.length);
   }
 
-  retry(block: Block, index: number, changes: Partial<Extras>): void {
+  /** Without a `failure` it keeps its last error. Either way it keeps its turn in its group. */
+  postpone(block: Block, index: number, changes: Partial<Extras>, failure?: Failure): void {
+    const { region } = block;
+    const offset = block.offsets[index];
     const beforeBytes = this.usedBytes;
+    const stored = failure && this.dead.addError(failure, this.#storeBytes);
+    if (failure) this.#releaseError(region, offset);
     this.backlog.finish(block, index);
-    this.placeChanged(block.region, block.offsets[index], changes);
+    this.#placeChanged(region, offset, stored === undefined ? changes : { ...changes, failure: stored });
+    this.usage.grownBytes += this.usedBytes - beforeBytes;
+  }
+
+  retry(block: Block, index: number, changes: Partial<Extras>, failure?: Failure): void {
+    this.postpone(block, index, changes, failure);
     this.row.totals.retried++;
-    this.#noteFailure(beforeBytes);
+    this.usage.failureStreak++;
   }
 
   bury(block: Block, index: number, failure: Failure, attempts: number): void {
     const { region } = block;
     const offset = block.offsets[index];
-    const beforeBytes = this.usedBytes;
+    const [beforeBytes, storeBytes] = [this.usedBytes, this.#storeBytes];
     this.backlog.finish(block, index);
-    this.dead.add(region, offset, failure, attempts, this.store.sums.usedBytes + beforeBytes - this.counted.usedBytes);
+    this.dead.add(region, offset, failure, attempts, storeBytes);
+    this.#leave(region, offset, true);
+    this.waiters.get(ticketAt(region, offset))?.settle({ failure });
     this.context.noteMove(sizeAt(region, offset));
     this.row.totals.dead++;
-    this.#noteFailure(beforeBytes);
-    const detail = { queue: this.name, id: idAt(region, offset), reason: failure.message };
-    this.context.emit({ event: 'dead', detail });
-  }
-
-  #noteFailure(beforeBytes: number): void {
     this.usage.grownBytes += this.usedBytes - beforeBytes;
     this.usage.failureStreak++;
+    const detail = { queue: this.name, id: idAt(region, offset), reason: failure.message };
+    this.context.emit({ event: 'dead', detail });
   }
 
   /** Gives a delayed message or a dead letter that has been taken out its turn now; a dead letter starts afresh. */
   revive(state: 'delayed' | 'dead', region: Region, offset: number): void {
     const afresh = { attempts: 0, crashes: 0, uncounted: 0, expiresAt: 0, failure: '' };
-    if (hasExtras(region, offset)) this.placeChanged(region, offset, state === 'dead' ? afresh : { dueAt: 0 });
+    if (state === 'dead' && hasKeys(region, offset)) this.keys.rejoin(region, offset);
+    if (hasExtras(region, offset)) this.#placeChanged(region, offset, state === 'dead' ? afresh : { dueAt: 0 });
     else this.#place(region, offset, sizeAt(region, offset));
   }
 
   override save(): boolean {
+    this.unblock();
     this.#skippedBytes = 0;
     for (const [reason, count] of this.#drops ?? []) {
       this.context.emit({ event: 'drop', detail: { queue: this.name, count, reason } });

@@ -39,7 +39,7 @@ export class Quotas {
   }
 
   mayDrop({ row, backlog }: QueueState): boolean {
-    return (row.overflow ?? this.#catalog.row.overflow) === 'drop-oldest' && backlog.waitingCount > 0;
+    return (row.overflow ?? this.#catalog.row.overflow) === 'drop-oldest' && row.backlog.count > backlog.heldCount;
   }
 
   /** Whether it may drop for the sake of others. A burst in a queue that is being drained never does. */

@@ -1,21 +1,28 @@
-import { enqueuedAt } from '../../ring/envelope.js';
+import { enqueuedAt, type QueueSettings } from '../../ring/envelope.js';
 import { Backlog } from '../../wal/backlog.js';
 import { RecordState } from '../../wal/block.js';
 import { failureBytesIn } from '../../wal/failures.js';
 import type { Key } from '../../wal/keys.js';
-import { newSums, type QueueRow, type StoreRow, type Sums, usedBytesOf } from '../../wal/schema.js';
+import { Schedules } from '../../wal/schedules.js';
+import { newKeysTally, newSums, type QueueRow, type StoreRow, type Sums, usedBytesOf } from '../../wal/schema.js';
 import { SortedRecords, wakeTimeOf } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
+import { TicketIndex } from '../../wal/ticket-index.js';
 import type { Context } from '../context.js';
+import type { Offer } from '../jobs/offer.js';
+import { Keys, type Readers } from '../keys/keys.js';
+import { Outcomes } from '../results/outcomes.js';
+import type { Waiters } from '../results/waiters.js';
 import { DeadLetters } from './dead-letters.js';
 import { History } from './history.js';
 import { Usage } from './usage.js';
 
 /** A loaded queue: its row, the parts that hold its messages, and what keeps it in memory. */
-export abstract class StoredQueue {
+export abstract class StoredQueue implements Readers {
   readonly key: number;
   readonly row: QueueRow;
   readonly backlog: Backlog;
+  readonly index: TicketIndex;
   readonly history: History;
   readonly usage: Usage;
   isStored: boolean;
@@ -27,16 +34,22 @@ export abstract class StoredQueue {
   changedAt = 0;
   usedAtMs = 0;
   consumerCount = 0;
+  /** By ticket, its leased jobs that have keys. */
+  offers: Map<number, Offer> | undefined;
   /** Set while calls wait for this queue to change. */
   onChange: (() => void) | undefined;
   protected readonly context: Context;
   protected readonly store: StoreRow;
+  protected readonly waiters: Waiters;
+  #keys: Keys | undefined;
+  #outcomes: Outcomes | undefined;
   #delayed: SortedRecords | undefined;
   #dead: DeadLetters | undefined;
   #savedRow: string;
   #storedBytes: number;
 
-  constructor(context: Context, store: StoreRow, key: number, row: QueueRow, isStored: boolean) {
+  constructor(context: Context, store: StoreRow, key: number, row: QueueRow, isStored: boolean, waiters: Waiters) {
+    this.waiters = waiters;
     this.context = context;
     this.store = store;
     this.key = key;
@@ -44,7 +57,8 @@ export abstract class StoredQueue {
     this.isStored = isStored;
     this.#savedRow = JSON.stringify(row);
     this.#storedBytes = Buffer.byteLength(this.#savedRow);
-    this.backlog = new Backlog(context, key, row.backlog);
+    this.index = new TicketIndex(context, key, row);
+    this.backlog = new Backlog(context, key, row.backlog, this.index);
     this.history = new History(context, store, key);
     this.usage = new Usage(usedBytesOf(row));
   }
@@ -65,13 +79,61 @@ export abstract class StoredQueue {
   }
 
   get delayed(): SortedRecords {
-    this.#delayed ??= new SortedRecords(this.context, [Table.DELAYED, this.key], this.row.delayed, wakeTimeOf);
+    this.#delayed ??= new SortedRecords(
+      this.context,
+      [Table.DELAYED, this.key],
+      this.row.delayed,
+      wakeTimeOf,
+      this.index,
+    );
     return this.#delayed;
   }
 
   get dead(): DeadLetters {
-    this.#dead ??= new DeadLetters(this.context, this.store, this.key, this.row);
+    this.#dead ??= new DeadLetters(this.context, this.store, this.key, this.row, this.index);
     return this.#dead;
+  }
+
+  /** Makes `row.keys` if there is none. */
+  get keys(): Keys {
+    this.row.keys ??= newKeysTally();
+    this.#keys ??= new Keys(this.context, this.key, this.row.keys, this, this.index.distrust);
+    return this.#keys;
+  }
+
+  get outcomes(): Outcomes {
+    this.#outcomes ??= new Outcomes(this.context, this.store, this.key, this.row, this.waiters);
+    return this.#outcomes;
+  }
+
+  get schedules(): Schedules {
+    return new Schedules(this.context, this.key, this.row);
+  }
+
+  hasStarted(ticket: number): boolean {
+    return this.offers?.get(ticket)?.hasStarted ?? !!this.backlog.heldWithKeys?.has(ticket);
+  }
+
+  withdraw(ticket: number): boolean {
+    return this.offers?.get(ticket)?.withdraw() ?? true;
+  }
+
+  /** The keys of the rows that may hold any of the sorted tickets. */
+  rowsHolding(tickets: readonly number[]): Key[] {
+    for (const part of [this.backlog, this.#delayed, this.#dead?.records]) part?.write();
+    return this.index.rowsHolding(tickets, this.context.nowMs);
+  }
+
+  /** A pusher says what the queue is called. */
+  declare(name: string): void {
+    this.row.name = name;
+    // Stored even if no push follows, since the pusher will not say it again.
+    if (!this.isStored) this.markChanged();
+  }
+
+  configure({ maxBytes = this.row.maxBytes, overflow = this.row.overflow }: QueueSettings): void {
+    Object.assign(this.row, { maxBytes: maxBytes ?? undefined, overflow });
+    this.usage.hasNewLimits = true;
   }
 
   beforeChange(): void {
@@ -111,6 +173,9 @@ export abstract class StoredQueue {
   recount(): void {
     for (const part of [this.backlog, this.delayed, this.dead.records]) part.recount();
     this.row.failureBytes = failureBytesIn(this.context.rows, this.key) || undefined;
+    this.outcomes.results.recount();
+    this.schedules.recount();
+    Object.assign(this.row, { isUnlisted: true, isUnlinked: true });
     this.usage.startTurn(this.usedBytes);
     this.markChanged();
   }
@@ -120,6 +185,8 @@ export abstract class StoredQueue {
     this.backlog.flush();
     this.#delayed?.flush();
     this.#dead?.flush();
+    this.index.flush(this.context.nowMs);
+    this.#flushKeys();
     if (this.row.hasEarly && this.row.backlog.count === 0) this.row.hasEarly = undefined;
     const row = JSON.stringify(this.row);
     if (row === this.#savedRow) return false;
@@ -129,6 +196,14 @@ export abstract class StoredQueue {
     this.#storedBytes = bytes.length;
     this.isStored = true;
     return true;
+  }
+
+  #flushKeys(): void {
+    const { keys, isUnlinked } = this.row;
+    this.#keys?.flush();
+    if (!keys || isUnlinked || keys.members.count + keys.dedupe.count + keys.unblocked.count > 0) return;
+    this.row.keys = undefined;
+    this.#keys = undefined;
   }
 
   deleteRow(): void {

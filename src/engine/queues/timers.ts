@@ -1,6 +1,7 @@
 import { after } from '../../wal/keys.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
+import type { Scheduler } from '../schedules/scheduler.js';
 import type { Catalog } from './catalog.js';
 
 const WAKES_PER_TURN = 256;
@@ -9,11 +10,13 @@ const WAKES_PER_TURN = 256;
 export class Timers {
   readonly #context: Context;
   readonly #catalog: Catalog;
+  readonly #scheduler: Scheduler;
   /** No loaded queue has work before the first, and no other before the second. */
   #loadedAt = 0;
   #unloadedAt = 0;
 
-  constructor(context: Context, catalog: Catalog) {
+  constructor(context: Context, catalog: Catalog, scheduler: Scheduler) {
+    this.#scheduler = scheduler;
     this.#context = context;
     this.#catalog = catalog;
   }
@@ -36,15 +39,16 @@ export class Timers {
       }
     }
     if (due.size === 0) return;
-    const [moves, expiries] = [this.#context.newBudget(), this.#context.newBudget()];
+    const [moves, expiries, ticks] = [this.#context.newBudget(), this.#context.newBudget(), this.#context.newBudget()];
     // The one that has waited longest for its turn first, so that a flood of due messages starves no other queue.
     for (const queue of [...due].sort((left, right) => left.advancedAtMs - right.advancedAtMs)) {
-      if (moves.isSpent || expiries.isSpent) {
+      if (moves.isSpent || expiries.isSpent || ticks.isSpent) {
         this.#loadedAt = nowMs;
         return;
       }
       queue.advancedAtMs = this.#context.steadyMs;
       catalog.touch(queue).advance(moves, expiries);
+      this.#scheduler.tick(queue, ticks);
     }
   }
 

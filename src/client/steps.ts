@@ -1,0 +1,78 @@
+/** The calls on a queue that the engine does a step at a time. */
+import type { Cursor, ListedState, Reply, StoredState } from '../ipc/calls.js';
+import type { Handle } from './handle.js';
+import { mapRecords, type StoredMessage, toStoredMessage } from './messages.js';
+
+const IDS_PER_CALL = 500;
+
+export async function* listPages<T>(
+  handle: Handle,
+  queue: string,
+  states: readonly ListedState[],
+  limit: number,
+): AsyncGenerator<StoredMessage<T>[], void> {
+  let left = limit;
+  for (const state of states) {
+    let from: Cursor | undefined;
+    do {
+      const page: Reply<'list'> = await handle.call('list', { queue, state, limit: left, from });
+      const runs = new Map(page.active.map((index, place) => [index, page.runs[place]]));
+      const messages = mapRecords(page.records, (region, offset, index) =>
+        toStoredMessage<T>(region, offset, runs.has(index) ? 'active' : state, runs.get(index)),
+      );
+      if (messages.length > 0) yield messages;
+      left -= messages.length;
+      if (left === 0) return;
+      from = page.next;
+    } while (from);
+  }
+}
+
+export async function retryDead(handle: Handle, queue: string, ids: readonly string[]): Promise<number> {
+  let count = 0;
+  for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
+    for (let rest = ids.slice(start, start + IDS_PER_CALL); rest.length > 0; ) {
+      const step: Reply<'retryDead'> = await handle.call('retryDead', { queue, ids: rest });
+      count += step.count;
+      rest = step.rest;
+    }
+  }
+  return count;
+}
+
+export async function bury(handle: Handle, queue: string, ids: readonly string[]): Promise<number> {
+  let count = 0;
+  for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
+    const some = ids.slice(start, start + IDS_PER_CALL);
+    let step: Reply<'bury'> | undefined;
+    do {
+      step = await handle.call('bury', { queue, ids: some, from: step?.next });
+      count += step.count;
+    } while (step.next);
+  }
+  return count;
+}
+
+export async function sweep(
+  handle: Handle,
+  queue: string,
+  action: 'purge' | 'revive',
+  state: StoredState,
+  isRemoving = false,
+): Promise<number> {
+  let count = 0;
+  let step: Reply<'sweep'> | undefined;
+  do {
+    step = await handle.call('sweep', { queue, action, state, from: step?.next, isRemoving });
+    count += step.count;
+  } while (step.next);
+  return count;
+}
+
+export async function remove(handle: Handle, queue: string): Promise<void> {
+  // Schedules first, and then delayed messages, since both make waiting ones by themselves.
+  while (await handle.call('clear', { queue }));
+  for (const state of ['delayed', 'dead', 'waiting'] as const) await sweep(handle, queue, 'purge', state, true);
+  while (await handle.call('clear', { queue }));
+  await handle.call('remove', { queue });
+}

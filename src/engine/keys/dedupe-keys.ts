@@ -1,0 +1,81 @@
+/**
+ * Which messages hold each of one queue's dedupe keys. A key has several holders when a job was pushed while another
+ * ran. Keys lie scattered, so an entry is not deleted when its job ends: it stops counting, and goes in a later pass.
+ */
+import { Budget, type WalContext } from '../../wal/context.js';
+import { type Entry, PagedMap } from '../../wal/paged-map.js';
+import { DEDUPE_FIELDS, type KeysTally } from '../../wal/schema.js';
+import { Table } from '../../wal/tables.js';
+import type { KeyHash } from './hash.js';
+import type { Members } from './members.js';
+
+/** A pass for the sake of time alone waits at least this long, and longer for each key that it would read. */
+const PASS_EVERY_MS = 1000;
+const PASS_MS_PER_KEY = 0.05;
+
+/** `isLive`: it is waiting, delayed or active. `untilAt` is when its `dedupeMs` are over. */
+export type Holder = Readonly<{ ticket: number; isLive: boolean; untilAt: number }>;
+
+export class DedupeKeys {
+  /** `first hash, ticket, second hash, untilAt` */
+  readonly #map: PagedMap;
+  readonly #tally: KeysTally;
+  readonly #members: Members;
+
+  constructor(context: WalContext, queueKey: number, tally: KeysTally, members: Members, onDamage: () => void) {
+    this.#map = new PagedMap(context, [Table.DEDUPE, queueKey], DEDUPE_FIELDS, tally.dedupe, onDamage);
+    this.#tally = tally;
+    this.#members = members;
+  }
+
+  static wakeAtOf({ dedupe, endedCount, passAt = Infinity, passFrom }: KeysTally): number {
+    if (dedupe.count === 0) return Infinity;
+    return passFrom !== undefined || 2 * endedCount > dedupe.count ? 0 : passAt;
+  }
+
+  get openCount(): number {
+    return this.#map.openCount;
+  }
+
+  holdersOf([first, second]: KeyHash): Holder[] {
+    return this.#map
+      .getAll(first)
+      .filter((entry) => entry[2] === second)
+      .map(([, ticket, , untilAt]) => ({ ticket, isLive: this.#members.has(ticket), untilAt }));
+  }
+
+  add([first, second]: KeyHash, ticket: number, untilAt: number): void {
+    this.#map.add([first, ticket, second, untilAt]);
+  }
+
+  delete([first]: KeyHash, ticket: number): void {
+    this.#map.delete(first, ticket);
+  }
+
+  /** One step of deleting the entries that no longer count by `byMs`. True at the end of the pass. */
+  pass(nowMs: number, byMs: number, budget: Budget): boolean {
+    const tally = this.#tally;
+    if (tally.passFrom === undefined) Object.assign(tally, { endedCount: 0, passAt: undefined });
+    const notBefore = nowMs + Math.max(PASS_EVERY_MS, Math.round(tally.dedupe.count * PASS_MS_PER_KEY));
+    tally.passFrom = this.#map.sweep(tally.passFrom ?? 0, budget, ([, ticket, , untilAt]: Entry) => {
+      if (tally.members.count > 0 && this.#members.has(ticket)) return true;
+      if (untilAt > byMs) tally.passAt = Math.min(tally.passAt ?? Infinity, Math.max(untilAt, notBefore));
+      return untilAt > byMs;
+    });
+    return tally.passFrom === undefined;
+  }
+
+  /** After damage or a salvage. */
+  recount(): void {
+    let count = 0;
+    for (let from: number | undefined = 0; from !== undefined; ) {
+      from = this.#map.sweep(from, new Budget(Infinity), () => ++count > 0);
+    }
+    Object.assign(this.#tally, { endedCount: count, passFrom: undefined });
+    this.#tally.dedupe.count = count;
+  }
+
+  flush(): void {
+    this.#map.flush();
+  }
+}

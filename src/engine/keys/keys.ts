@@ -1,0 +1,158 @@
+/**
+ * What groups and dedupe keys do to one queue's messages.
+ *
+ * K1  Only the first member of a group stands in line. The others are parked: in the backlog, under a rank that no
+ *     reader reaches. A delayed one stays among the delayed, and is parked if it comes due before its turn.
+ * K2  When a member becomes the first, it moves to the back of the line. That is how groups take turns.
+ * K3  A message absorbs a push with its key only if it has yet to start, so that some run begins after that push.
+ */
+import type { Region } from '../../base/region.js';
+import { enqueuedAt, parseLabelsAt, priorityAt } from '../../ring/envelope.js';
+import { ticketAt } from '../../ring/record.js';
+import type { Budget } from '../../wal/context.js';
+import { PagedMap } from '../../wal/paged-map.js';
+import type { KeysTally } from '../../wal/schema.js';
+import { Table } from '../../wal/tables.js';
+import type { Context } from '../context.js';
+import { DedupeKeys } from './dedupe-keys.js';
+import { hashOf, type KeyHash } from './hash.js';
+import { Members } from './members.js';
+
+/** Whether a message is out with a reader, as the queue knows it. */
+export interface Readers {
+  hasStarted(ticket: number): boolean;
+  /** Makes sure that it does not start in this turn. False if it has. */
+  withdraw(ticket: number): boolean;
+}
+
+export class Keys {
+  readonly members: Members;
+  readonly dedupe: DedupeKeys;
+  /** Messages that a push of this turn has replaced, and that have yet to be removed. */
+  readonly replaced = new Set<number>();
+  readonly #context: Context;
+  readonly #tally: KeysTally;
+  readonly #readers: Readers;
+  /** Members that have become the first of their group: in this turn, and in turns that had no time for them. */
+  #unblocked: number[] = [];
+  readonly #leftOver: PagedMap;
+
+  constructor(context: Context, queueKey: number, tally: KeysTally, readers: Readers, onDamage: () => void) {
+    this.members = new Members(context, queueKey, tally, onDamage);
+    this.dedupe = new DedupeKeys(context, queueKey, tally, this.members, onDamage);
+    this.#leftOver = new PagedMap(context, [Table.UNBLOCKED, queueKey], 1, tally.unblocked, onDamage);
+    this.#context = context;
+    this.#tally = tally;
+    this.#readers = readers;
+  }
+
+  /** About how many pages this turn has to write for them, and for the rows of what they replace. */
+  get pageCount(): number {
+    return this.members.openCount + this.dedupe.openCount + this.replaced.size;
+  }
+
+  get hasUnblocked(): boolean {
+    return this.#unblocked.length > 0;
+  }
+
+  /** For a push. False if it is a duplicate. */
+  admit(region: Region, offset: number): boolean {
+    const { group, dedupeKey, dedupeMs, replace } = parseLabelsAt(region, offset);
+    if (dedupeKey !== undefined) {
+      const pushedAt = enqueuedAt(region, offset);
+      const untilAt = dedupeMs ? pushedAt + dedupeMs : 0;
+      if (!this.#take(hashOf(dedupeKey), ticketAt(region, offset), pushedAt, untilAt, !!replace)) return false;
+    }
+    this.#join(region, offset, group, dedupeKey);
+    return true;
+  }
+
+  /** For a message that is in the store already, and so is no duplicate: it joins the back of its group. */
+  rejoin(region: Region, offset: number): void {
+    const { group, dedupeKey } = parseLabelsAt(region, offset);
+    const ticket = ticketAt(region, offset);
+    if (dedupeKey !== undefined) {
+      const key = hashOf(dedupeKey);
+      // Any number of dead letters may share a key, and one holder that waits is enough.
+      const isHeld = this.dedupe
+        .holdersOf(key)
+        .some((holder) => holder.ticket === ticket || (holder.isLive && !this.#readers.hasStarted(holder.ticket)));
+      if (!isHeld) this.dedupe.add(key, ticket, 0);
+    }
+    this.#join(region, offset, group, dedupeKey);
+  }
+
+  /** A message that is removed without having had its runs gives up its key at once, whatever its `dedupeMs`. */
+  leave(region: Region, offset: number, hasRun: boolean): void {
+    const ticket = ticketAt(region, offset);
+    const departure = this.members.leave(ticket);
+    if (departure?.next !== undefined) this.#unblocked.push(departure.next);
+    if (!departure?.hadDedupeKey) return;
+    this.#tally.endedCount++;
+    if (hasRun) return;
+    const { dedupeKey, dedupeMs, replace } = parseLabelsAt(region, offset);
+    // One that replaced another has taken over its time.
+    if (dedupeKey !== undefined && (dedupeMs || replace)) this.dedupe.delete(hashOf(dedupeKey), ticket);
+  }
+
+  /** The ticket of the latest live message with this key. */
+  latestOf(dedupeKey: string): number | undefined {
+    const live = this.dedupe.holdersOf(hashOf(dedupeKey)).filter(({ isLive }) => isLive);
+    return live.length === 0 ? undefined : Math.max(...live.map(({ ticket }) => ticket));
+  }
+
+  /** In order, and with a budget also some that earlier turns left over. The caller moves them, or `leaveOver`. */
+  takeUnblocked(budget?: Budget): number[] {
+    const tickets = this.#unblocked;
+    this.#unblocked = [];
+    if (budget && this.#tally.unblocked.count > 0) {
+      this.#leftOver.sweep(0, budget, ([ticket]) => {
+        tickets.push(ticket);
+        budget.spend(0, 1 / 8);
+        return false;
+      });
+    }
+    return tickets.sort((left, right) => left - right);
+  }
+
+  leaveOver(tickets: Iterable<number>): void {
+    for (const ticket of tickets) this.#leftOver.set([ticket]);
+  }
+
+  /** Forgets all that the messages can tell again. */
+  clear(): void {
+    this.members.clear();
+    this.#leftOver.clear();
+    this.#unblocked = [];
+  }
+
+  flush(): void {
+    this.members.flush();
+    this.dedupe.flush();
+    this.#leftOver.flush();
+  }
+
+  #join(region: Region, offset: number, group: string | undefined, dedupeKey: string | undefined): void {
+    const hash = group === undefined ? undefined : hashOf(`${priorityAt(region, offset)} ${group}`)[0];
+    this.members.join(ticketAt(region, offset), hash, dedupeKey !== undefined);
+  }
+
+  #take(key: KeyHash, ticket: number, pushedAt: number, ownUntilAt: number, replaces: boolean): boolean {
+    const holders = this.dedupe.holdersOf(key);
+    const waiting = holders.filter((holder) => holder.isLive && !this.#readers.hasStarted(holder.ticket)); // K3
+    if (waiting.length > 0 && !replaces) return false;
+    const replaced = waiting.filter((holder) => this.#readers.withdraw(holder.ticket));
+    if (replaced.length === 0 && holders.some(({ untilAt }) => untilAt > pushedAt)) return false;
+    let untilAt = ownUntilAt;
+    for (const holder of replaced) {
+      this.replaced.add(holder.ticket);
+      untilAt = Math.max(untilAt, holder.untilAt);
+    }
+    for (const holder of holders) {
+      const isSpent = !holder.isLive && holder.untilAt <= this.#context.nowMs;
+      if (isSpent || replaced.includes(holder)) this.dedupe.delete(key, holder.ticket);
+    }
+    this.dedupe.add(key, ticket, untilAt);
+    return true;
+  }
+}

@@ -1,0 +1,38 @@
+/** Works out a queue's groups and dedupe keys afresh from its messages, after a salvage or damage. */
+import type { Region } from '../../base/region.js';
+import { attemptsAt, hasKeys } from '../../ring/envelope.js';
+import { ticketAt } from '../../ring/record.js';
+import { PARKED_RANK, RecordState } from '../../wal/block.js';
+import { LOST } from '../../wal/record-row.js';
+import type { QueueState } from '../queues/queue-state.js';
+
+/** In each group, whatever had its turn goes first, then the parked messages, then the delayed. */
+export function relink(queue: QueueState): void {
+  const { backlog, keys } = queue;
+  const eachInBacklog = (from: number, below: number, visit: (region: Region, offset: number) => void): void => {
+    let block = backlog.blockFrom(from, 0);
+    for (; block && block.rank < below; block = backlog.blockFrom(block.rank, block.sequence + 1)) {
+      const { region, offsets, states } = block;
+      offsets.forEach((offset, index) => {
+        if (offset !== LOST && states[index] !== RecordState.DONE && hasKeys(region, offset)) visit(region, offset);
+      });
+      backlog.flush(); // Lets go of the block.
+    }
+  };
+  const joinDelayed = (areRetries: boolean): void => {
+    queue.delayed.read([0, 0], (region, offset) => {
+      if (hasKeys(region, offset) && attemptsAt(region, offset) > 0 === areRetries) keys.rejoin(region, offset);
+      return true;
+    });
+  };
+  keys.clear();
+  eachInBacklog(0, PARKED_RANK, (region, offset) => keys.rejoin(region, offset));
+  joinDelayed(true);
+  eachInBacklog(PARKED_RANK, Infinity, (region, offset) => {
+    keys.rejoin(region, offset);
+    if (!keys.members.isBlocked(ticketAt(region, offset))) keys.leaveOver([ticketAt(region, offset)]);
+  });
+  joinDelayed(false);
+  keys.dedupe.recount();
+  queue.row.isUnlinked = undefined;
+}

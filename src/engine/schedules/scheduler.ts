@@ -1,0 +1,132 @@
+/** Schedules. The engine itself pushes at each tick, in the commit that stores the next time, so each tick is one push. */
+
+import { randomBytes } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import { messageOf, SpillwayError } from '../../base/errors.js';
+import { invalidOption } from '../../base/options.js';
+import { Region } from '../../base/region.js';
+import { quote } from '../../base/text.js';
+import { roomInQueue, roomInStore } from '../../folder/quota.js';
+import type { Reply, Request } from '../../ipc/calls.js';
+import { bodyAt, dueAt, extrasAt, hasExtras, kindAt, newRecord } from '../../ring/envelope.js';
+import { lengthAt, type Nonce, writeRecordHeader } from '../../ring/record.js';
+import type { Budget } from '../../wal/context.js';
+import { type ScheduleRow, scheduleBytesOf } from '../../wal/schedules.js';
+import type { Context } from '../context.js';
+import type { JobLeases } from '../jobs/leases.js';
+import { removeReplaced } from '../keys/moves.js';
+import type { Catalog } from '../queues/catalog.js';
+import type { QueueState } from '../queues/queue-state.js';
+import type { Quotas } from '../queues/quotas.js';
+import { nextTimeOf } from './next-time.js';
+
+const FULL_RETRY_MS = 1000;
+const PAGE_BYTES = 2 ** 20;
+/** Working out a cron's next time takes as long as writing so many rows. */
+const CRON_ROWS = 10;
+
+export class Scheduler {
+  readonly #context: Context;
+  readonly #catalog: Catalog;
+  readonly #quotas: Quotas;
+  readonly #leases: JobLeases;
+  readonly #takeTicket: () => number;
+  #nonce: Nonce | undefined;
+
+  constructor(context: Context, catalog: Catalog, quotas: Quotas, leases: JobLeases, takeTicket: () => number) {
+    this.#leases = leases;
+    this.#context = context;
+    this.#catalog = catalog;
+    this.#quotas = quotas;
+    this.#takeTicket = takeTicket;
+  }
+
+  /** One that is declared again with the same `when` keeps its next time, or restarts could put it off for ever. */
+  declare(queue: QueueState, { name, when, template }: Request<'schedule'>): null | SpillwayError {
+    const { nowMs } = this.#context;
+    const old = queue.schedules.get(name);
+    let nextAt = old && isDeepStrictEqual(old.when, when) ? old.nextAt : undefined;
+    try {
+      nextAt ??= nextTimeOf(when, nowMs, nowMs);
+    } catch (error) {
+      return invalidOption(`schedule: cron cannot be read: ${messageOf(error).replace(/^Cron\w*: /, '')}`);
+    }
+    if (nextAt === undefined) return invalidOption('schedule: cron names no time that is still to come.');
+    const schedule = { name, when, nextAt, template: Buffer.from(template).toString('base64') };
+    if (isDeepStrictEqual(schedule, old)) return null;
+    const addedBytes = scheduleBytesOf(schedule) - (old ? scheduleBytesOf(old) : 0);
+    if (addedBytes > 0 && !this.#hasRoom(queue, addedBytes, true)) {
+      return new SpillwayError('ERR_STORE_FULL', `There is no room for the schedule ${quote(name)}. Raise maxBytes.`);
+    }
+    queue.schedules.put(schedule, old);
+    return null;
+  }
+
+  list(queue: QueueState, from: number): Reply<'schedules'> {
+    const schedules: Reply<'schedules'>['schedules'] = [];
+    let sizeBytes = 0;
+    for (const [hash, schedule] of queue.schedules.from(from)) {
+      if (sizeBytes >= PAGE_BYTES) return { schedules, next: hash };
+      schedules.push({ ...schedule, template: Buffer.from(schedule.template, 'base64') });
+      sizeBytes += scheduleBytesOf(schedule);
+    }
+    return { schedules, next: undefined };
+  }
+
+  /** A tick that finds no room waits for some, and those that pass meanwhile are one with it. */
+  tick(queue: QueueState, budget: Budget): void {
+    const { nowMs } = this.#context;
+    const { schedules, row } = queue;
+    if (!row.schedules || Math.max(row.schedules.nextAt, queue.tickRetryAt) > nowMs) return;
+    for (const schedule of schedules.due(nowMs)) {
+      if (budget.isSpent) break;
+      if (!this.#push(queue, schedule)) {
+        queue.tickRetryAt = nowMs + FULL_RETRY_MS;
+        continue;
+      }
+      const nextAt = this.#nextTimeOf(schedule);
+      if (nextAt === undefined) schedules.delete(schedule);
+      else schedules.put({ ...schedule, nextAt }, schedule);
+      budget.spend(2 * schedule.template.length, 'cron' in schedule.when ? CRON_ROWS : 1);
+    }
+    schedules.findNext();
+    removeReplaced(queue, this.#leases);
+  }
+
+  /** A time zone that this Node does not know must not stop the engine, nor end the schedule. */
+  #nextTimeOf({ name, when, nextAt }: ScheduleRow): number | undefined {
+    const { nowMs } = this.#context;
+    try {
+      return nextTimeOf(when, nextAt, nowMs);
+    } catch (error) {
+      const message = `The schedule ${quote(name)} has no next time, and waits a day: ${messageOf(error)}`;
+      this.#context.emit({ event: 'error', detail: { code: 'ERR_INVALID_OPTION', message } });
+      return nowMs + 86_400_000;
+    }
+  }
+
+  #push(queue: QueueState, schedule: ScheduleRow): boolean {
+    const { nowMs, rows } = this.#context;
+    const template = Region.of(Buffer.from(schedule.template, 'base64'));
+    if (!this.#hasRoom(queue, template.bytes.length, dueAt(template, 0) > 0)) return false;
+    const extras = hasExtras(template, 0) ? extrasAt(template, 0) : undefined;
+    if (extras?.dueAt) extras.dueAt += nowMs;
+    if (extras?.expiresAt) extras.expiresAt += nowMs;
+    const record = newRecord(queue.key, nowMs, kindAt(template, 0), extras, bodyAt(template, 0));
+    const ticket = this.#takeTicket();
+    this.#nonce ??= [randomBytes(4).readInt32LE(), randomBytes(4).readInt32LE()];
+    writeRecordHeader(record, 0, lengthAt(record, 0), ticket, this.#nonce, rows.salt);
+    this.#catalog.row.ticket = Math.max(this.#catalog.row.ticket, ticket + 1);
+    queue.admit(record, 0, record.bytes.length);
+    return true;
+  }
+
+  /** As for a push. What `isKept` cannot be dropped later, so it cannot count on making way for itself. */
+  #hasRoom(queue: QueueState, sizeBytes: number, isKept: boolean): boolean {
+    this.#catalog.count(queue);
+    const store = this.#quotas.storeUse();
+    const use = this.#quotas.useOf(queue);
+    const roomBytes = Math.min(roomInStore(store, use), roomInQueue(store, use));
+    return sizeBytes <= roomBytes || (!isKept && this.#quotas.mayDrop(queue));
+  }
+}

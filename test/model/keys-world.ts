@@ -1,0 +1,285 @@
+/**
+ * Groups, dedupe keys, results, schedules and the calls by id, against a model in plain lists. The model does not say
+ * which job is handed out, only which may be: it is told of each start, and checks that none is withheld for good.
+ */
+import assert from 'node:assert/strict';
+import { scheduleOf } from '../../dist/client/jobs/schedules.js';
+import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
+import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
+import { Kind } from '../../dist/ring/envelope.js';
+import { statsCall } from './rig.js';
+
+const queue = 'jobs';
+const KEEP_MS = 3000;
+const MAX_CONCURRENCY = 5;
+const LIVE = ['waiting', 'delayed', 'active'];
+const FAILURE = { name: 'Error', message: 'no' };
+const read = ({ records }) =>
+  mapRecords(Buffer.concat(records), (region, at) => toStoredMessage(region, at, 'waiting'));
+
+export class KeysWorld {
+  reached = new Set();
+  #rig;
+  #clients;
+  #doom;
+  #messages = [];
+  #joinCount = 0;
+  #deduplicatedCount = 0;
+  #schedule;
+  #tickCount = 0;
+
+  constructor(rig) {
+    this.#rig = rig;
+    this.#clients = [1, 2].map((pid) => this.#connect(pid));
+  }
+
+  push({ count, bodyBytes, options }) {
+    const { dedupeKey, replace, dedupeMs, delayMs, lifeMs, ...rest } = options;
+    const given = { ...rest, delayMs, ttlMs: lifeMs ? delayMs + lifeMs : undefined };
+    if (dedupeKey) Object.assign(given, { dedupeKey, replace, dedupeMs });
+    const now = this.#rig.wallMs;
+    for (let made = 0; made < count; made++) {
+      const id = this.#rig.push(this.#clients[0], queue, bodyBytes, given);
+      const times = { dueAt: now + delayMs, expiresAt: now + (given.ttlMs ?? Infinity), pushedAt: now };
+      const untilAt = given.dedupeMs ? now + dedupeMs : 0;
+      if (id) this.#messages.push({ id, ...given, ...times, untilAt, state: 'lane', attempts: 0 });
+    }
+    this.#call('flush', {});
+  }
+
+  moveClock({ byMs }) {
+    this.#rig.wallMs += byMs;
+    this.#call('flush', {});
+  }
+
+  crash({ moment }) {
+    if (moment === 'between') this.#rig.restart();
+    else this.#doom = moment;
+  }
+
+  die({ who }) {
+    const client = this.#clients[who];
+    this.#rig.kill(client);
+    for (const { message } of client.running) {
+      if (message.state === 'active') Object.assign(message, { state: 'waiting', attempts: undefined });
+    }
+    this.#clients[who] = this.#connect(client.pid);
+    this.#call('flush', {});
+  }
+
+  /** Takes what it can get, and starts `count` of its offers. */
+  work({ who, count }) {
+    const client = this.#clients[who];
+    const { holder, pid, board } = client;
+    const settings = {
+      attempts: 1000,
+      maxPerSecond: Infinity,
+      maxConcurrency: MAX_CONCURRENCY,
+      keepResultsMs: KEEP_MS,
+    };
+    const reply = this.#call('takeJobs', { queue, consumer: 1, holder, pid, count: 3, concurrency: 99, ...settings });
+    for (const [index, { id }] of (reply ? read(reply) : []).entries()) {
+      const message = this.#messages.find((each) => each.id === id);
+      client.offers.push({ message, cell: reply.cells[index], stamp: (reply.stamp + index) % STAMP_LIMIT });
+    }
+    for (const lease of client.offers.splice(0, count)) {
+      if (!board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.STARTED)) continue;
+      assert.equal(lease.message.state, 'waiting');
+      assert.equal(this.#firstOf(lease.message), lease.message, 'only the first of a group runs');
+      lease.message.state = 'active';
+      client.running.push(lease);
+    }
+    assert.ok(this.#in('active').length <= MAX_CONCURRENCY);
+  }
+
+  endJob({ who, pick, outcome }) {
+    const { running, board } = this.#clients[who];
+    const [lease] = running.splice(pick % running.length, 1);
+    if (!lease) return;
+    const { cell, stamp, message } = lease;
+    const now = this.#rig.wallMs;
+    const attempts = message.attempts === undefined ? undefined : message.attempts + 1;
+    const completed = { state: 'completed', keptUntil: now + KEEP_MS };
+    const [name, request, changes] = {
+      done: ['flush', {}, completed],
+      value: ['finishJob', { cell, stamp, value: Uint8Array.of(pick) }, { ...completed, value: pick }],
+      retry: [
+        'failJob',
+        { cell, stamp, failure: FAILURE, retryInMs: 1000 },
+        { state: 'delayed', dueAt: now + 1000, attempts },
+      ],
+      bury: ['failJob', { cell, stamp, failure: FAILURE }, { state: 'dead', attempts }],
+      postpone: ['postponeJob', { cell, stamp, delayMs: 1000 }, { state: 'delayed', dueAt: now + 1000 }],
+    }[outcome];
+    if (outcome === 'done') board.move(cell, stamp, CellState.STARTED, CellState.DONE);
+    this.#call(name, request, () => message.state === 'active' && Object.assign(message, changes));
+  }
+
+  cancel({ pick, dedupeKey }) {
+    const { id = 'none' } = this.#messages.at(-1 - pick) ?? {};
+    const apply = () => {
+      const chosen = dedupeKey ? this.#holders(dedupeKey) : this.#in(...LIVE, 'dead').filter((each) => each.id === id);
+      for (const message of chosen) this.#remove(message, `cancelled while ${message.state}`);
+      return chosen.length > 0;
+    };
+    this.#call('cancel', { queue, job: dedupeKey ? { dedupeKey } : { id } }, apply, true);
+  }
+
+  promote({ pick }) {
+    const message = this.#in('delayed')[pick] ?? this.#messages[pick];
+    const apply = () => message.state === 'delayed' && !!Object.assign(message, { state: 'waiting' });
+    if (message) this.#call('promote', { queue, id: message.id }, apply, true);
+  }
+
+  /** Whether a letter that finds its key held becomes a holder too is left open, so this tries no such thing. */
+  retryDead() {
+    const keys = this.#in('dead', 'waiting', 'delayed').flatMap(({ dedupeKey }) => dedupeKey ?? []);
+    if (new Set(keys).size < keys.length) return;
+    this.#call('sweep', { queue, action: 'revive', state: 'dead' }, () => {
+      for (const message of this.#in('dead'))
+        Object.assign(message, { state: 'waiting', attempts: 0, expiresAt: Infinity, joined: ++this.#joinCount });
+    });
+  }
+
+  purge({ state }) {
+    let from: number[] | undefined;
+    do {
+      if (this.#doom) this.#call('flush', {});
+      from = this.#rig.turn(['sweep', { queue, action: 'purge', state, from }])[0].next;
+    } while (from);
+    for (const message of this.#in(state)) {
+      this.#remove(message, 'purged');
+    }
+    this.#call('flush', {});
+  }
+
+  schedule({ everyMs }) {
+    const request = everyMs ? scheduleOf('tick', { everyMs }, Kind.raw, 'x', {}, 100) : { name: 'tick' };
+    this.#call(everyMs ? 'schedule' : 'unschedule', { queue: 'ticks', ...request }, () => {
+      if (everyMs !== this.#schedule?.everyMs)
+        this.#schedule = everyMs && { everyMs, nextAt: this.#rig.wallMs + everyMs };
+    });
+  }
+
+  /** One healthy consumer must be able to finish all that is left, and then nothing may stay behind. */
+  drain() {
+    this.schedule({});
+    for (const who of [0, 1]) this.die({ who });
+    for (let round = 0; this.#in(...LIVE).length > 0; round++) {
+      assert.ok(round < 1000, 'the queue drains');
+      if (this.#in('delayed').length > 0) this.moveClock({ byMs: 10_000 });
+      this.work({ who: 0, count: 99 });
+      while (this.#clients[0].running.length > 0) this.endJob({ who: 0, pick: 0, outcome: 'done' });
+    }
+    this.purge({ state: 'dead' });
+    for (let pass = 0; pass < 2; pass++) this.moveClock({ byMs: 10_000 });
+    assert.equal(this.#rig.turn(statsCall(queue))[0].queues[0][1].usedBytes, 0);
+    assert.deepEqual(this.#rig.verify().problems, []);
+    const leftOver = [...this.#rig.rows.keysFrom([15])].filter(
+      (key) => key[1] !== this.#clients[0].pusherOf('ticks').queue.key,
+    );
+    assert.deepEqual(leftOver, []);
+  }
+
+  #connect(pid) {
+    return Object.assign(this.#rig.connect(pid), { offers: [], running: [] });
+  }
+
+  #in(...states) {
+    return this.#messages.filter(({ state }) => states.includes(state));
+  }
+
+  #holders(dedupeKey) {
+    return dedupeKey ? this.#in(...LIVE).filter((message) => message.dedupeKey === dedupeKey) : [];
+  }
+
+  #firstOf(message) {
+    const { group, priority } = message;
+    const members = this.#in(...LIVE).filter((each) => each.group === group && each.priority === priority);
+    return group ? members.sort((left, right) => left.joined - right.joined)[0] : message;
+  }
+
+  #remove(message, how) {
+    this.reached.add(how);
+    Object.assign(message, { state: 'gone', untilAt: message.state === 'dead' ? message.untilAt : 0 });
+  }
+
+  #admit(message) {
+    const { dedupeKey, replace, pushedAt, delayMs } = message;
+    const waiting = this.#holders(dedupeKey).filter(({ state }) => state !== 'active');
+    const isTaken = this.#messages.some(
+      (each) => each.state !== 'lane' && dedupeKey && each.dedupeKey === dedupeKey && each.untilAt > pushedAt,
+    );
+    if (waiting.length > 0 ? !replace : isTaken) {
+      this.#deduplicatedCount++;
+      return this.#remove(message, waiting.length > 0 ? 'absorbed' : 'key taken');
+    }
+    for (const earlier of waiting) {
+      this.#deduplicatedCount++;
+      message.untilAt = Math.max(message.untilAt, earlier.untilAt);
+      this.#remove(earlier, 'replaced');
+    }
+    Object.assign(message, { state: delayMs ? 'delayed' : 'waiting', joined: ++this.#joinCount });
+  }
+
+  /** All that a turn does before it answers calls. */
+  #turn() {
+    const now = this.#rig.wallMs;
+    for (const message of this.#in('lane')) this.#admit(message);
+    for (const message of this.#in('delayed')) if (message.dueAt <= now) message.state = 'waiting';
+    for (const message of this.#in('waiting', 'delayed'))
+      if (message.expiresAt <= now) this.#remove(message, 'expired');
+    for (const message of this.#in('completed')) if (message.keptUntil <= now) message.state = 'gone';
+    const schedule = this.#schedule;
+    if (!schedule || schedule.nextAt > now) return;
+    this.#tickCount++;
+    while (schedule.nextAt <= now) schedule.nextAt += schedule.everyMs;
+  }
+
+  /** A call that had no reply is sent again to the next engine. */
+  #call(name, request, apply = () => {}, comparesReply = false) {
+    const doom = this.#doom;
+    this.#doom = undefined;
+    if (doom) {
+      this.#rig.dieInTurn(doom, [name, request]);
+      this.#rig.restart();
+    }
+    const [reply] = this.#rig.turn([name, request]);
+    this.#turn();
+    const expected = apply();
+    if (comparesReply && doom !== 'after') assert.equal(reply, expected);
+    this.#check();
+    return reply;
+  }
+
+  #check() {
+    this.#turn();
+    const recent = this.#messages.filter((message) => message.state !== 'gone' || !message.isSeenGone);
+    const gets = recent.map(({ id }) => ['get', { queue, job: { id } }]);
+    const byKey = ['a', 'b'].map((dedupeKey) => ['get', { queue, job: { dedupeKey } }]);
+    const [stats, first, second, ...replies] = this.#rig.turn(statsCall(queue, 'ticks'), ...byKey, ...gets);
+    assert.deepEqual(this.#rig.errors, []);
+    for (const [index, message] of recent.entries()) {
+      const { state = 'gone', value } = replies[index];
+      assert.equal(state, message.state, message.id);
+      message.isSeenGone = state === 'gone';
+      if (state === 'completed') assert.equal(value?.[0], message.value);
+      else if (state !== 'gone' && message.attempts !== undefined)
+        assert.equal(read(replies[index])[0].attempts, message.attempts);
+      if (state === 'waiting' && this.#firstOf(message) !== message) this.reached.add('parked');
+    }
+    assert.deepEqual(
+      [first, second].map((reply) => read(reply)[0]?.id),
+      ['a', 'b'].map((key) => this.#holders(key).at(-1)?.id),
+    );
+    const [[, { waiting, active, delayed, dead, totals }], [, ticks]] = stats.queues;
+    assert.deepEqual(
+      [waiting, active, delayed, dead, totals.deduplicated, ticks.waiting],
+      [
+        ...['waiting', 'active', 'delayed', 'dead'].map((state) => this.#in(state).length),
+        this.#deduplicatedCount,
+        this.#tickCount,
+      ],
+    );
+  }
+}
