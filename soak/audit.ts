@@ -1,4 +1,5 @@
 /** Holds what arrived, and what is left in the store, against the journals. */
+import { CALLED } from './features.js';
 import type { StoreStats } from 'spillway';
 import type { Entry, Message, Plan } from './journal.js';
 import { FAILING, FLOOD } from './noise.js';
@@ -37,7 +38,7 @@ export function audit({ entries, arrived, stored }: Evidence): Findings {
     if (entry.is === 'pushed') for (const key of entry.keys) returnedAt.set(key, entry.returnedAt);
     else if (entry.is === 'trouble') troubles.push(entry.text);
     else if (entry.is === 'full') fullCount++;
-    else {
+    else if (entry.is === 'added' || entry.is === 'started' || entry.is === 'finished' || entry.is === 'outlived') {
       const trail = trailOf(entry.key);
       if (entry.is === 'added') trail.plan = entry.plan;
       else if (entry.is === 'started') trail.starts.push(entry.at);
@@ -60,7 +61,7 @@ export function auditBounds({ maxBytes, queues }: StoreStats, peakBytes: number,
   const boundBytes = 2 * maxBytes + 20 * 2 ** 20;
   if (peakBytes > boundBytes) troubles.push(`The folder took ${peakBytes} bytes, and may take ${boundBytes}.`);
   for (const [name, { dropped }] of Object.entries(queues)) {
-    if (dropped > 0 && name !== FLOOD && name !== FAILING) troubles.push(`The queue ${name} had ${dropped} dropped.`);
+    if (dropped > 0 && ![FLOOD, FAILING, CALLED].includes(name)) troubles.push(`The queue ${name} had ${dropped} dropped.`);
   }
   if (fullCount === 0) troubles.push('The store was never full, so the run shows nothing about its limit.');
   return troubles;

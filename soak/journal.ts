@@ -30,6 +30,13 @@ export type Entry =
   | { is: 'outlived'; key: string; startedAt: number }
   /** A queue that is at fault has had a push refused, or messages dropped, for lack of room. */
   | { is: 'full' }
+  | { is: 'addedStep'; group: string; number: number }
+  /** A job of a group has started, or with `isLast` is about to end well. */
+  | { is: 'step'; group: string; number: number; at: number; isLast: boolean }
+  | { is: 'addedKey'; key: string; at: number }
+  | { is: 'ranKey'; key: string; at: number }
+  | { is: 'cancelled'; id: string }
+  | { is: 'answered' }
   | { is: 'trouble'; text: string };
 
 export function nowMicros(): number {

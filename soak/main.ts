@@ -1,4 +1,5 @@
 /** Kills processes, threads and the broker at random under load, then checks that every promise was kept. */
+import { auditFeatures, drainFeatures, type Remains } from './features.js';
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -69,7 +70,7 @@ async function storedJobs(store: Store, state: 'waiting' | 'delayed' | 'dead'): 
 }
 
 /** Opens the folder cold, finishes what is due, and returns the jobs that are left. What will not drain shows as lost. */
-async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { stats: StoreStats }> {
+async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { stats: StoreStats; remains: Remains }> {
   const { store } = await Work.start(setting, 'last');
   for (const endMs = performance.now() + DRAIN_MAX_MS; performance.now() < endMs; await sleep(100)) {
     const parked = (await storedJobs(store, 'delayed')).filter(({ plan }) => plan === 'parked');
@@ -78,9 +79,10 @@ async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { sta
       break;
   }
   const stored = await Promise.all((['waiting', 'delayed', 'dead'] as const).map((state) => storedJobs(store, state)));
+  const remains = await drainFeatures(store, AbortSignal.timeout(DRAIN_MAX_MS));
   const stats = await store.stats();
   await store.close({ timeoutMs: 0 });
-  return { stored: stored.flat(), stats };
+  return { stored: stored.flat(), stats, remains };
 }
 
 const folder = mkdtempSync(join(tmpdir(), 'spillway-soak-'));
@@ -101,11 +103,14 @@ const fleet = new Fleet(setting, seeded(`${setting.seed} victims`));
 try {
   await torment(fleet, redis, proxy, seeded(`${setting.seed} timing`));
   await fleet.end();
-  const { stored, stats } = await drain(setting);
+  const { stored, stats, remains } = await drain(setting);
   const peakBytes = stopWatching();
   const arrived = (await redis.client().lrange(MESSAGES, 0, -1)).map((text) => JSON.parse(text));
   const findings = audit({ entries: readJournals(setting.journalsPath), arrived, stored });
   findings.troubles.push(...fleet.troubles, ...auditBounds(stats, peakBytes, findings.fullCount));
+  const { counts, faults } = auditFeatures(readJournals(setting.journalsPath), remains);
+  for (const [fault, count] of Object.entries(faults)) if (count > 0) findings.troubles.push(`${count} ${fault}`);
+  const features = { ...counts, ...faults };
 
   const { messages, jobs, troubles } = findings;
   const [flood, failing] = [FLOOD, FAILING].map((name) => {
@@ -118,7 +123,7 @@ try {
     'on disk at most': peakBytes,
     'times full': findings.fullCount,
   };
-  for (const [title, counts] of Object.entries({ killed: fleet.kills, messages, jobs, flood, failing, store })) {
+  for (const [title, counts] of Object.entries({ killed: fleet.kills, messages, jobs, features, flood, failing, store })) {
     console.log(
       `${title}: ${Object.entries(counts)
         .map(([name, count]) => `${count} ${name}`)

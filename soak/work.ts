@@ -1,4 +1,5 @@
 /** What one thread of the soak does with the store. */
+import { Features } from './features.js';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Destination, type Job, open, type SpillwayError, type Store, UnrecoverableError } from 'spillway';
 import { type Entry, type Message, nowMicros, openJournal, type Plan, type Task } from './journal.js';
@@ -45,6 +46,7 @@ export class Work {
   readonly #note: (entry: Entry) => void;
   readonly #random: Random;
   readonly #keptOneIn: number;
+  readonly #features: Features;
   #nextNumber = 0;
 
   /** Forwards and consumes from now on. */
@@ -64,6 +66,7 @@ export class Work {
       backoff: { type: 'fixed', delayMs: 10 },
     });
     failJobs(store);
+    this.#features = new Features(store, name, this.#note, this.#random, (error) => this.#troubled(error));
   }
 
   static async start(setting: Setting, name: string): Promise<Work> {
@@ -76,6 +79,7 @@ export class Work {
         if (!pushNoise(this.store, this.#random)) this.#note({ is: 'full' });
         this.#pushMessages();
         if (this.#random(2) === 0) this.#addJob();
+        this.#features.push();
       } catch (error) {
         this.#troubled(error as SpillwayError);
       }

@@ -1,3 +1,4 @@
+import { JOB_KEY_ROWS } from './job-keys.js';
 import type { Row } from '../harness/row.js';
 import { DRAIN_ROWS } from './drain.js';
 import { DATABASE_ROWS } from './drain-databases.js';
@@ -19,6 +20,7 @@ export const ROWS: readonly Row[] = [
   ...WEB_DRAIN_ROWS,
   ...JOB_ROWS,
   ...WAKE_ROWS,
+  ...JOB_KEY_ROWS,
   ...FOOTPRINT_ROWS,
   ...SCALE_ROWS,
 ];

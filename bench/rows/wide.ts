@@ -1,4 +1,5 @@
 /** Every public call and command, across the columns of `wide-case.ts`. It has no peers: it is for finding the worst gap. */
+import { JOB_CALLS } from './wide-jobs.js';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
@@ -274,6 +275,7 @@ export const WIDE_ROWS: readonly Row[] = [
     'push-flush',
     perCall(10, async ({ store, queues, value }) => queues[0].push(value) && store.flush()),
   ),
+  ...Object.entries(JOB_CALLS).map(([id, setUp]) => row(id, setUp)),
   row('process-push', inNeighbour('producer', nothing, 'waiting')),
   row('process-consume', inNeighbour('consumer', filled, 'none')),
   row('cli-export', exportCommand, { columns }),

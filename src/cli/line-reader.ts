@@ -3,7 +3,7 @@ import { messageOf } from '../base/errors.js';
 import { encode } from '../client/codecs.js';
 import type { CodecName, EncodedMessage } from '../index.js';
 import { Kind } from '../ring/envelope.js';
-import { fromExportLine, isExportLine } from './export-line.js';
+import { fromExportLine, isExportLine, type Line } from './export-line.js';
 
 export type Form = 'values' | 'export';
 export type ValueOptions = Omit<EncodedMessage, 'bytes' | 'codec'> & { readonly codec: CodecName };
@@ -27,7 +27,7 @@ export class LineReader {
   }
 
   /** `undefined` for a blank line. Throws the reason why a line is bad. */
-  read(bytes: Buffer): EncodedMessage | undefined {
+  read(bytes: Buffer): Line | undefined {
     const text = decode(bytes).trim();
     if (text === '') return undefined;
     const value = parse(text);

@@ -1,7 +1,7 @@
 /** Messages for the eye, as `peek` and `dead` show them. */
 import { inspect } from 'node:util';
 import { printable } from '../base/text.js';
-import type { DeadLetter, ListOptions, Queue, StoredMessage } from '../index.js';
+import type { ListOptions, Queue, StoredMessage } from '../index.js';
 import type { Arguments, Flags } from './command.js';
 import { toExportLine } from './export-line.js';
 import { note, print } from './output.js';
@@ -15,9 +15,13 @@ export function limitOf(args: Arguments): number {
   return args.integer('limit', 1) ?? 20;
 }
 
+export function formatOf(args: Arguments): (message: StoredMessage) => string {
+  return args.has('json') ? toExportLine : describe;
+}
+
 /** `total` is how many there are in all. */
 export async function list(args: Arguments, queue: Queue, options: ListOptions, total: number): Promise<void> {
-  const format = args.has('json') ? toExportLine : describe;
+  const format = formatOf(args);
   let shown = 0;
   for await (const page of queue.pages(options)) {
     if (!(await print(page.map(format).join('\n')))) return;
@@ -29,26 +33,35 @@ export async function list(args: Arguments, queue: Queue, options: ListOptions, 
 
 function describe(message: StoredMessage): string {
   const { id, state, name, priority, attempts, headers, enqueuedAt, dueAt, expiresAt } = message;
-  const { error, failedAt } = message as Partial<DeadLetter>;
+  const { error, failedAt, startedAt, pid, finishedAt, result, group, dedupeKey } = message;
   const nowMs = Date.now();
   const facts = [
     state,
     `pushed ${duration(nowMs - enqueuedAt)} ago`,
     state === 'delayed' && `due in ${duration(dueAt - nowMs)}`,
+    startedAt && `started ${duration(nowMs - startedAt)} ago in process ${pid}`,
+    finishedAt && `finished ${duration(nowMs - finishedAt)} ago`,
     failedAt && `failed ${duration(nowMs - failedAt)} ago`,
-    expiresAt && state !== 'dead' && `expires in ${duration(expiresAt - nowMs)}`,
+    expiresAt && state !== 'dead' && state !== 'completed' && `expires in ${duration(expiresAt - nowMs)}`,
     priority && `priority ${priority}`,
     attempts && `attempts ${attempts}`,
     name !== undefined && `name ${JSON.stringify(name)}`,
+    group && `group ${JSON.stringify(group)}`,
+    dedupeKey && `key ${JSON.stringify(dedupeKey)}`,
     headers && `headers ${JSON.stringify(headers)}`,
   ];
   const lines = [printable(`${id}  ${facts.filter(Boolean).join(', ')}`), `  ${clip(bodyOf(message), BODY_COLUMNS)}`];
   if (error) lines.push(`  ${clip(`${error.name}: ${error.message}`, BODY_COLUMNS)}`);
+  if (result !== undefined) lines.push(`  ${clip(`result: ${oneLine(result)}`, BODY_COLUMNS)}`);
   return lines.join('\n');
 }
 
 function bodyOf({ codec, data, bytes }: StoredMessage): string {
   if (data === undefined) return `undecodable ${codec}: ${inspect(bytes)}`;
   if (codec === 'json') return bytes.toString();
-  return `${codec}: ${inspect(data, { breakLength: Infinity, compact: true, depth: 6 })}`;
+  return `${codec}: ${oneLine(data)}`;
+}
+
+function oneLine(value: unknown): string {
+  return inspect(value, { breakLength: Infinity, compact: true, depth: 6 });
 }

@@ -9,7 +9,10 @@ import { exportCommand } from './commands/export.js';
 import { metrics } from './commands/metrics.js';
 import { pause, resume } from './commands/pause.js';
 import { peek } from './commands/peek.js';
-import { purge } from './commands/purge.js';
+import { cancel, get } from './commands/job.js';
+import { history } from './commands/history.js';
+import { schedules } from './commands/schedules.js';
+import { purge, remove } from './commands/purge.js';
 import { push } from './commands/push.js';
 import { salvage } from './commands/salvage.js';
 import { stats } from './commands/stats.js';
@@ -24,8 +27,13 @@ const COMMANDS = new Map<string, Command>(
     top,
     metrics,
     peek,
+    get,
+    cancel,
+    history,
+    schedules,
     dead,
     purge,
+    remove,
     pause,
     resume,
     export: exportCommand,

@@ -20,6 +20,7 @@ export const COLUMNS = {
   oldest: { title: 'OLDEST', cell: (queue) => (depthOf(queue) > 0 ? duration(queue.oldestAgeMs) : '-') },
   in: { title: 'IN/S', cell: (queue) => perSecond(queue.pushedPerSecond) },
   out: { title: 'OUT/S', cell: (queue) => perSecond(queue.deliveredPerSecond) },
+  consumers: { title: 'CONSUMERS', cell: (queue) => count(queue.consumers) },
 } as const satisfies Record<string, Column>;
 
 export function depthOf({ waiting, active }: QueueStats): number {

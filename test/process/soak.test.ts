@@ -1,3 +1,4 @@
+import { auditFeatures } from '../../soak/features.js';
 import { expect, test } from 'vitest';
 import { audit, auditBounds, isClean } from '../../soak/audit.js';
 import { run } from '../support/run.js';
@@ -9,6 +10,7 @@ test.each(['reject', 'drop-oldest'])(
     const { code, stdout, stderr } = await run(process.execPath, ['build/soak/main.js', ...flags]);
     expect(code, stdout + stderr).toBe(0);
     expect(stdout).toMatch(/^messages: .* 0 lost, 0 repeated, 0 reordered$/m);
+    expect(stdout).toMatch(/^features: ([1-9]\d* [a-z ]+, ){5}0 out of order/m);
     expect(stdout).toMatch(/^failing: .* [1-9]\d* dead$/m);
   },
   120_000,
@@ -57,4 +59,17 @@ test('the audit counts each kind of fault in jobs, and allows a rerun only after
   expect(faultsOf(whole(1), 'delayed')).toEqual([0, 0, 1]);
   expect(faultsOf([], 'dead')).toEqual([0, 0, 1]);
   expect(isClean(audit({ entries: [], arrived: [], stored: [] }))).toBe(false);
+});
+
+test('the audit counts each kind of fault in groups, keys, cancels and ticks', () => {
+  const step = (number, at, isLast) => ({ is: 'step', group: 'g', number, at, isLast });
+  const entries = [
+    ...[0, 1, 2].map((number) => ({ is: 'addedStep', group: 'g', number })),
+    ...[step(0, 1, false), step(1, 2, false), step(0, 3, true), step(1, 4, true)],
+    ...[1, 3].map((at) => ({ is: 'addedKey', key: 'k', at })),
+    { is: 'ranKey', key: 'k', at: 2 },
+    { is: 'cancelled', id: 'x' },
+  ];
+  const { faults } = auditFeatures(entries, { tickTimes: [0, 190, 200, 201, 400], uncancelledIds: ['x', 'y'] });
+  expect(Object.values(faults)).toEqual([1, 1, 1, 1, 1]);
 });

@@ -1,6 +1,7 @@
+import { inGroupOrder } from '../group-order.js';
 import type { Queue, StoredMessage } from '../../index.js';
 import { type Command, Exit } from '../command.js';
-import { toExportLine } from '../export-line.js';
+import { toExportLine, toScheduleLine } from '../export-line.js';
 import { note, print } from '../output.js';
 import { STATES, withQueue } from '../store.js';
 import { counted } from '../text.js';
@@ -13,17 +14,20 @@ export const exportCommand: Command = {
   operands: 'PATH QUEUE',
   about:
     'Print messages as JSON Lines, and leave them\nspillway push reads the lines back, with their codecs, options and exact bytes.',
-  flags: { 'state STATE': 'waiting, delayed or dead (default: waiting, then delayed)' },
+  flags: { 'state STATE': 'waiting, delayed or dead (default: waiting, then delayed, then schedules)' },
   run(args) {
     const state = args.choice('state', STATES);
     return withQueue(args, async (queue, { dead }) => {
       let exported = 0;
-      for await (const page of state ? queue.pages({ state }) : undelivered(queue)) {
+      for await (const page of state ? queue.pages({ state }) : inGroupOrder(queue, undelivered(queue))) {
         if (page.length > 0 && !(await print(page.map(toExportLine).join('\n')))) return Exit.ok;
         exported += page.length;
       }
+      const schedules = state ? [] : await queue.schedules();
+      for (const schedule of schedules) if (!(await print(toScheduleLine(schedule)))) return Exit.ok;
+      const also = schedules.length > 0 ? ` and ${counted(schedules.length, 'schedule')}` : '';
       const rest = !state && dead > 0 ? ` That leaves out ${counted(dead, 'dead letter')}: see --state dead.` : '';
-      if (!args.has('json')) note(`Exported ${counted(exported, 'message')}.${rest}`);
+      if (!args.has('json')) note(`Exported ${counted(exported, 'message')}${also}.${rest}`);
       return Exit.ok;
     });
   },

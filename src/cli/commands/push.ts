@@ -1,9 +1,11 @@
+import { scheduleOf } from '../../client/jobs/schedules.js';
+import { Queue } from '../../client/queue.js';
 import { constants } from 'node:buffer';
 import { codeOf, messageOf } from '../../base/errors.js';
 import { aligned } from '../../base/region.js';
 import { DURATION_MAX_MS, extrasOfEncoded } from '../../client/push-options.js';
 import type { EncodedMessage, Store } from '../../index.js';
-import { headerBytesOf, PRIORITY_MAX, PRIORITY_MIN } from '../../ring/envelope.js';
+import { headerBytesOf, Kind, PRIORITY_MAX, PRIORITY_MIN } from '../../ring/envelope.js';
 import { type Arguments, type Command, CommandError, Exit, usageError } from '../command.js';
 import { badLine, Input } from '../input.js';
 import { LineReader, type ValueOptions } from '../line-reader.js';
@@ -56,8 +58,9 @@ The whole input is checked first: if a line is bad, or there is no room for it a
     } finally {
       await input?.close();
     }
-    const { pushed, expired, form } = load;
-    await report(args, { pushed, expired, form }, [
+    const { pushed, expired, scheduled, form } = load;
+    await report(args, { pushed, expired, scheduled: scheduled || undefined, form }, [
+      ...(scheduled > 0 ? [`Stored ${counted(scheduled, 'schedule')}.`] : []),
       pushed === 0
         ? 'The input holds no messages.'
         : `Pushed ${counted(pushed, form === 'export' ? 'exported message' : 'value')} to ${name}.`,
@@ -67,13 +70,14 @@ The whole input is checked first: if a line is bad, or there is no room for it a
   },
 };
 
-type Batch = Readonly<{ messages: EncodedMessage[]; sizeBytes: number; lastLine: number }>;
+type Batch = Readonly<{ messages: EncodedMessage[]; schedules: ReturnType<typeof scheduleOf>[]; sizeBytes: number; lastLine: number }>;
 
 /** One file's way into a queue. */
 class Load {
   readonly maxMessageBytes: number;
   pushed = 0;
   expired = 0;
+  scheduled = 0;
   form: LineReader['form'];
   readonly #args: Arguments;
   readonly #fromLine: number;
@@ -120,8 +124,11 @@ class Load {
       throw new CommandError('ERR_STORE_FULL', `${facts} Split the input, or have the application raise that limit.`);
     }
     const stop = stopSignal();
-    for await (const { messages, lastLine } of this.#batches(input, this.#newReader())) {
+    for await (const { messages, schedules, lastLine } of this.#batches(input, this.#newReader())) {
       if (stop.aborted && messages.length > 0) throw new CommandError('ERR_INTERRUPTED', 'Interrupted.');
+      // Storing one again does no harm, so they go first.
+      for (const schedule of schedules) await Queue.putSchedule(queue, schedule);
+      this.scheduled += schedules.length;
       this.pushed += queue.pushEncoded(messages).length;
       this.#lastStoredLine = lastLine;
       const nowMs = Date.now();
@@ -132,7 +139,7 @@ class Load {
 
   /** What a failure has left in the store. */
   outcome(): string {
-    if (this.pushed === 0) return 'Nothing was stored.';
+    if (this.pushed === 0) return this.scheduled === 0 ? 'Nothing was stored.' : 'No message was stored.';
     if (this.pushed === this.#total) return 'Every message was accepted, but they may not be on disk yet.';
     const stored = `Lines ${this.#fromLine} to ${this.#lastStoredLine} were stored (${counted(this.pushed, 'message')})`;
     return `${stored}, and no others. To go on, add --from-line ${this.#lastStoredLine + 1}.`;
@@ -147,18 +154,21 @@ class Load {
     for await (const lines of input.lines(lineMaxBytes)) {
       const nowMs = Date.now();
       const messages: EncodedMessage[] = [];
+      const schedules: Batch['schedules'] = [];
       let sizeBytes = 0;
       for (const { number, bytes } of lines) {
         try {
           const message = number < this.#fromLine ? undefined : reader.read(bytes);
           if (!message) continue;
           sizeBytes += this.#measure(message, nowMs);
-          messages.push(message);
+          const { schedule, codec, bytes: body } = message;
+          if (!schedule) messages.push(message);
+          else schedules.push(scheduleOf(schedule.name, schedule.when, Kind[codec], body, schedule.options, Infinity));
         } catch (error) {
           throw badLine(number, messageOf(error).replace(/^push\w*: /, ''));
         }
       }
-      if (lines.length > 0) yield { messages, sizeBytes, lastLine: lines[lines.length - 1].number };
+      if (lines.length > 0) yield { messages, schedules, sizeBytes, lastLine: lines[lines.length - 1].number };
     }
   }
 
