@@ -1,6 +1,7 @@
 /** Holds what arrived, and what is left in the store, against the journals. */
-import { CALLED } from './features.js';
+
 import type { StoreStats } from 'spillway';
+import { CALLED } from './features.js';
 import type { Entry, Message, Plan } from './journal.js';
 import { FAILING, FLOOD } from './noise.js';
 
@@ -61,7 +62,8 @@ export function auditBounds({ maxBytes, queues }: StoreStats, peakBytes: number,
   const boundBytes = 2 * maxBytes + 20 * 2 ** 20;
   if (peakBytes > boundBytes) troubles.push(`The folder took ${peakBytes} bytes, and may take ${boundBytes}.`);
   for (const [name, { dropped }] of Object.entries(queues)) {
-    if (dropped > 0 && ![FLOOD, FAILING, CALLED].includes(name)) troubles.push(`The queue ${name} had ${dropped} dropped.`);
+    if (dropped > 0 && ![FLOOD, FAILING, CALLED].includes(name))
+      troubles.push(`The queue ${name} had ${dropped} dropped.`);
   }
   if (fullCount === 0) troubles.push('The store was never full, so the run shows nothing about its limit.');
   return troubles;

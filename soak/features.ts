@@ -23,7 +23,13 @@ export class Features {
   #nextNumber = 0;
 
   /** Consumes from now on. */
-  constructor(store: Store, name: string, note: (entry: Entry) => void, random: Random, onError: (error: SpillwayError) => void) {
+  constructor(
+    store: Store,
+    name: string,
+    note: (entry: Entry) => void,
+    random: Random,
+    onError: (error: SpillwayError) => void,
+  ) {
     this.#store = store;
     this.#name = name;
     this.#note = note;
@@ -58,7 +64,9 @@ export class Features {
     const question = `${this.#name}:${this.#nextNumber++}`;
     // The delay keeps the job from ending before this thread, if it is held up, has begun to wait.
     const answer = await queue.result(queue.push(question, { delayMs: 1000 }));
-    this.#note(answer === `answer to ${question}` ? { is: 'answered' } : { is: 'trouble', text: `A result was ${answer}.` });
+    this.#note(
+      answer === `answer to ${question}` ? { is: 'answered' } : { is: 'trouble', text: `A result was ${answer}.` },
+    );
   }
 
   async #cancel(): Promise<void> {
@@ -87,7 +95,11 @@ export interface Remains {
 
 /** Waits for what will run, but not past `signal`. */
 export async function drainFeatures(store: Store, signal: AbortSignal): Promise<Remains> {
-  for (const name of [ORDERED, KEYED]) await store.queue(name).onEmpty({ signal }).catch(() => {});
+  for (const name of [ORDERED, KEYED])
+    await store
+      .queue(name)
+      .onEmpty({ signal })
+      .catch(() => {});
   const [ticks, called] = await Promise.all([TICKS, CALLED].map((name) => store.queue(name).peek({ limit: Infinity })));
   return { tickTimes: ticks.map(({ enqueuedAt }) => enqueuedAt), uncancelledIds: called.map(({ id }) => id) };
 }
@@ -95,7 +107,8 @@ export async function drainFeatures(store: Store, signal: AbortSignal): Promise<
 export function auditFeatures(entries: Iterable<Entry>, { tickTimes, uncancelledIds }: Remains) {
   const faults = { 'out of order': 0, 'steps lost': 0, 'keys lost': 0, 'cancels undone': 0, 'ticks doubled': 0 };
   const all = [...entries];
-  const of = <Is extends Entry['is']>(is: Is) => all.filter((entry): entry is Extract<Entry, { is: Is }> => entry.is === is);
+  const of = <Is extends Entry['is']>(is: Is) =>
+    all.filter((entry): entry is Extract<Entry, { is: Is }> => entry.is === is);
   const latest = new Map<string, number>();
   const finished = new Set<string>();
   // A run that overlaps the next of its group, or comes again after it, shows as a number that goes back.

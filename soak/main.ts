@@ -1,5 +1,5 @@
 /** Kills processes, threads and the broker at random under load, then checks that every promise was kept. */
-import { auditFeatures, drainFeatures, type Remains } from './features.js';
+
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -9,6 +9,7 @@ import type { Overflow, Store, StoreStats } from 'spillway';
 import { startProxy, type TcpProxy } from '../test/support/proxy.js';
 import { type RedisServer, startRedis } from '../test/support/redis.js';
 import { audit, auditBounds, type Evidence, isClean } from './audit.js';
+import { auditFeatures, drainFeatures, type Remains } from './features.js';
 import { Fleet } from './fleet.js';
 import { watchFolderSize } from './folder-size.js';
 import { readJournals, type Task } from './journal.js';
@@ -123,7 +124,15 @@ try {
     'on disk at most': peakBytes,
     'times full': findings.fullCount,
   };
-  for (const [title, counts] of Object.entries({ killed: fleet.kills, messages, jobs, features, flood, failing, store })) {
+  for (const [title, counts] of Object.entries({
+    killed: fleet.kills,
+    messages,
+    jobs,
+    features,
+    flood,
+    failing,
+    store,
+  })) {
     console.log(
       `${title}: ${Object.entries(counts)
         .map(([name, count]) => `${count} ${name}`)

@@ -1,7 +1,8 @@
 /** What one thread of the soak does with the store. */
-import { Features } from './features.js';
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Destination, type Job, open, type SpillwayError, type Store, UnrecoverableError } from 'spillway';
+import { Features } from './features.js';
 import { type Entry, type Message, nowMicros, openJournal, type Plan, type Task } from './journal.js';
 import { failJobs, pushNoise } from './noise.js';
 import { type Random, seeded } from './random.js';

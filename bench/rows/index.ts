@@ -1,10 +1,10 @@
-import { JOB_KEY_ROWS } from './job-keys.js';
 import type { Row } from '../harness/row.js';
 import { DRAIN_ROWS } from './drain.js';
 import { DATABASE_ROWS } from './drain-databases.js';
 import { WEB_DRAIN_ROWS } from './drain-web.js';
 import { FOOTPRINT_ROWS } from './footprint.js';
 import { HTTP_ROW } from './http.js';
+import { JOB_KEY_ROWS } from './job-keys.js';
 import { JOB_ROWS } from './jobs.js';
 import { PUSH_ROWS } from './push.js';
 import { RING_ROW } from './ring.js';

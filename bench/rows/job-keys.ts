@@ -46,8 +46,9 @@ function spillway(name: string, optionsOf: (index: number) => PushOptions, block
       await inTurns(count, (index) => queue.push(sms(index), optionsOf(index)));
       const consumer = queue.consume(async (job) => handle(job.data), { concurrency: CONCURRENCY });
       await until;
-      const { waiting, delayed, active } = await queue.stats();
-      checkCount('Jobs left', waiting + delayed + active, blocked);
+      let stats = await queue.stats();
+      while (stats.active > 0 || stats.waiting + stats.delayed > blocked) stats = await queue.stats();
+      checkCount('Jobs left', stats.waiting + stats.delayed, blocked);
       return consumer;
     };
   });
@@ -78,7 +79,11 @@ const bullmq = addedAndProcessed(
     const { Worker } = await import('bullmq');
     const { queue, connection } = await openBullmq(context);
     return async (count, handle, until) => {
-      const jobs = listOf(count, (index) => ({ name: KEY, data: sms(index), opts: { deduplication: { id: keyOf(index) } } }));
+      const jobs = listOf(count, (index) => ({
+        name: KEY,
+        data: sms(index),
+        opts: { deduplication: { id: keyOf(index) } },
+      }));
       await inBatches(jobs, 1000, (batch) => queue.addBulk(batch));
       const worker = new Worker(KEY, async (job) => handle(job.data), { connection, concurrency: CONCURRENCY });
       await until;
@@ -131,7 +136,10 @@ function atTwoSizes(call: 'get' | 'cancel'): Row {
   return {
     id: `jobs-${call}`,
     title: `\`${call}\` of one job`,
-    contenders: [among(call, 'Spillway, a thousand stored', 1000), aiming(large, within('p50', 2), addsUnder('heap', 64e6))],
+    contenders: [
+      among(call, 'Spillway, a thousand stored', 1000),
+      aiming(large, within('p50', 2), addsUnder('heap', 64e6)),
+    ],
   };
 }
 

@@ -53,7 +53,8 @@ const result: SetUp = ({ queues: [queue], value }) => {
   queue.consume((job) => job.data);
   return () =>
     rateOf(CALLS, async () => {
-      for (let left = CALLS; left > 0; left--) checkCount('Results', Number(!!(await queue.result(queue.push(value)))), 1);
+      for (let left = CALLS; left > 0; left--)
+        checkCount('Results', Number(!!(await queue.result(queue.push(value)))), 1);
     });
 };
 
@@ -76,9 +77,15 @@ export const JOB_CALLS: Readonly<Record<string, SetUp>> = {
   'dedupe-absorbed': pushedAgain({}),
   debounce: pushedAgain({ replace: true, delayMs: HOUR_MS }),
   'keep-results': addedAndProcessed(() => ({}), keepingResults),
-  get: byId(() => ({}), (queue, id) => queue.get(id)),
+  get: byId(
+    () => ({}),
+    (queue, id) => queue.get(id),
+  ),
   'get-scattered': byId(scattered, (queue, id) => queue.get(id)),
-  cancel: byId(() => ({}), (queue, id) => queue.cancel(id)),
+  cancel: byId(
+    () => ({}),
+    (queue, id) => queue.cancel(id),
+  ),
   'cancel-scattered': byId(scattered, (queue, id) => queue.cancel(id)),
   promote: byId(scattered, (queue, id) => queue.promote(id)),
   result,

@@ -1,5 +1,5 @@
 /** Every public call and command, across the columns of `wide-case.ts`. It has no peers: it is for finding the worst gap. */
-import { JOB_CALLS } from './wide-jobs.js';
+
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
@@ -13,6 +13,7 @@ import { rateOf } from '../harness/figures.js';
 import { checkCount, inBatches, listOf } from '../harness/messages.js';
 import { startRemote } from '../harness/remote.js';
 import type { Context, Need, Round, Row } from '../harness/row.js';
+import { JOB_CALLS } from './wide-jobs.js';
 
 type SetUp = (wide: WideCase, context: Context, column: Column) => Promise<Round> | Round;
 type Step = (wide: WideCase) => Promise<unknown>;

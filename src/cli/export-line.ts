@@ -19,7 +19,9 @@ const FIELDS = new Set([
 ]);
 
 /** A line that is a schedule has the body that it pushes. */
-export type Line = EncodedMessage & { readonly schedule?: Readonly<{ name: string; when: When; options: ScheduleOptions }> };
+export type Line = EncodedMessage & {
+  readonly schedule?: Readonly<{ name: string; when: When; options: ScheduleOptions }>;
+};
 
 export function toExportLine(message: StoredMessage): string {
   const { id, state, enqueuedAt, codec, name, headers, priority, dueAt, expiresAt, attempts } = message;
@@ -28,8 +30,10 @@ export function toExportLine(message: StoredMessage): string {
   if (headers) line += `,"headers":${JSON.stringify(headers)}`;
   if (priority !== 0) line += `,"priority":${priority}`;
   if (attempts > 0) line += `,"attempts":${attempts}`;
-  for (const field of OPTIONAL_FIELDS) if (message[field] !== undefined) line += `,"${field}":${JSON.stringify(message[field])}`;
-  if (message.result !== undefined) line += `,"result":${JSON.stringify(message.result, (_, value) => (typeof value === 'bigint' ? String(value) : value))}`;
+  for (const field of OPTIONAL_FIELDS)
+    if (message[field] !== undefined) line += `,"${field}":${JSON.stringify(message[field])}`;
+  if (message.result !== undefined)
+    line += `,"result":${JSON.stringify(message.result, (_, value) => (typeof value === 'bigint' ? String(value) : value))}`;
   // Pushing a dead letter is a retry, which also clears its times.
   if (state === 'dead') return `${line},${bodyField(message)}}`;
   if (dueAt > enqueuedAt) line += `,"dueAt":${dueAt}`;
@@ -66,14 +70,29 @@ export function fromExportLine(line: Record<string, unknown>): Line {
   if (line[MARKER] !== VERSION) throw new Error(`${MARKER} is not ${VERSION}, the only form that this release reads.`);
   let bodies = 0;
   for (const field in line) {
-    if (!('schedule' in line ? SCHEDULE_FIELDS : FIELDS).has(field)) throw new Error(`An exported message has no field ${JSON.stringify(field.slice(0, 40))}.`);
+    if (!('schedule' in line ? SCHEDULE_FIELDS : FIELDS).has(field))
+      throw new Error(`An exported message has no field ${JSON.stringify(field.slice(0, 40))}.`);
     if (BODY_FIELDS.includes(field)) bodies++;
   }
   if (bodies !== 1) throw new Error('An exported message has exactly one of data, text and base64.');
   const bytes = bytesOf(line);
   const { codec, name, headers, priority, dueAt, expiresAt, group, dedupeKey, dedupeMs, replace, maxAttempts } = line;
-  if ('schedule' in line) return { bytes, codec, schedule: { name: line.schedule, when: line.when, options: line.options ?? {} } } as Line;
-  return { bytes, codec, name, headers, priority, dueAt, expiresAt, group, dedupeKey, dedupeMs, replace, maxAttempts } as Line;
+  if ('schedule' in line)
+    return { bytes, codec, schedule: { name: line.schedule, when: line.when, options: line.options ?? {} } } as Line;
+  return {
+    bytes,
+    codec,
+    name,
+    headers,
+    priority,
+    dueAt,
+    expiresAt,
+    group,
+    dedupeKey,
+    dedupeMs,
+    replace,
+    maxAttempts,
+  } as Line;
 }
 
 function bytesOf({ codec, data, text, base64 }: Record<string, unknown>): Buffer {

@@ -8,7 +8,10 @@ const MESSAGE_BYTES = 500;
  * Pushing an export orders each group as its lines are. Delayed messages come last, so one that others of its group
  * wait for, such as a pending retry, is moved ahead of them.
  */
-export async function* inGroupOrder(queue: Queue, pages: AsyncIterable<StoredMessage[]>): AsyncGenerator<StoredMessage[]> {
+export async function* inGroupOrder(
+  queue: Queue,
+  pages: AsyncIterable<StoredMessage[]>,
+): AsyncGenerator<StoredMessage[]> {
   const byGroup = new Map<string, StoredMessage[]>();
   const heldIds = new Set<string>();
   let heldBytes = 0;

@@ -6,15 +6,15 @@ import { Arguments, type Command, Exit, helpOf, usageError } from './command.js'
 import { dead } from './commands/dead.js';
 import { drain } from './commands/drain.js';
 import { exportCommand } from './commands/export.js';
+import { history } from './commands/history.js';
+import { cancel, get } from './commands/job.js';
 import { metrics } from './commands/metrics.js';
 import { pause, resume } from './commands/pause.js';
 import { peek } from './commands/peek.js';
-import { cancel, get } from './commands/job.js';
-import { history } from './commands/history.js';
-import { schedules } from './commands/schedules.js';
 import { purge, remove } from './commands/purge.js';
 import { push } from './commands/push.js';
 import { salvage } from './commands/salvage.js';
+import { schedules } from './commands/schedules.js';
 import { stats } from './commands/stats.js';
 import { top } from './commands/top.js';
 import { verify } from './commands/verify.js';

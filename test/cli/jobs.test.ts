@@ -22,7 +22,11 @@ test('get, peek, history and cancel show and end what is stuck', async () => {
   expect(shown[0].stdout).toMatch(new RegExp(`^${retried} +delayed.*\n.*\n +Error: boom`));
   expect(shown[1].stdout).toMatch(new RegExp(`^${active} +active.* in process ${process.pid}`));
   expect(shown[2].stdout).toMatch(new RegExp(`${retried} +retried +1 .*boom`));
-  expect(await spillwayJson(['cancel', path, 'jobs', active, 'none'])).toEqual({ code: 1, cancelled: 1, notFound: ['none'] });
+  expect(await spillwayJson(['cancel', path, 'jobs', active, 'none'])).toEqual({
+    code: 1,
+    cancelled: 1,
+    notFound: ['none'],
+  });
   expect(signal.aborted).toBe(true);
   expect(await spillwayJson(['get', path, 'jobs', active])).toMatchObject({ code: 1, error: { code: 'ERR_JOB_GONE' } });
   expect((await spillway(['cancel', path, 'jobs'])).code).toBe(2);
@@ -43,7 +47,9 @@ test("export and push carry keys, attempts, schedules and each group's order; re
   const target = tempFolder();
   const pushed = await spillwayJson(['push', target, 'copy', tempFile(stdout), '--create']);
   expect(pushed).toMatchObject({ code: 0, pushed: 4, scheduled: 1 });
-  expect((await spillway(['schedules', target, 'copy'])).stdout).toMatch(/nightly +0 3 \* \* \* \(Asia\/Tokyo\) +.*T18:00/);
+  expect((await spillway(['schedules', target, 'copy'])).stdout).toMatch(
+    /nightly +0 3 \* \* \* \(Asia\/Tokyo\) +.*T18:00/,
+  );
 
   const { store } = await openStore({ path: target });
   const copy = store.queue('copy');

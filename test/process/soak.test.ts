@@ -1,6 +1,6 @@
-import { auditFeatures } from '../../soak/features.js';
 import { expect, test } from 'vitest';
 import { audit, auditBounds, isClean } from '../../soak/audit.js';
+import { auditFeatures } from '../../soak/features.js';
 import { run } from '../support/run.js';
 
 test.each(['reject', 'drop-oldest'])(

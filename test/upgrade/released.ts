@@ -107,10 +107,12 @@ export async function killedStore(context, redisUrl = undefined) {
 /** All that users can see of such a store, less what depends on when it was opened. Runs in either version. */
 async function readContents({ store }) {
   const { maxBytes, queues } = await store.stats();
-  const read = async ([name, { waiting, active, delayed, dead, paused, totals }]) => {
+  const read = async ([name, { waiting, active, delayed, dead, paused, totals: allTotals }]) => {
+    // Only this version has these.
+    const { deduplicated: _, ...totals } = allTotals;
     const queue = store.queue(name);
     const all = { limit: Infinity };
-    const messages = await queue.peek(all);
+    const messages = (await queue.peek(all)).map(({ error, failedAt, ...message }) => message);
     const letters = dead > 0 ? await queue.deadLetters(all) : [];
     const outcomes = name === 'jobs' ? await queue.history() : [];
     const history = outcomes.map((entry) => (entry.outcome === 'retried' ? { ...entry, finishedAt: 0 } : entry));

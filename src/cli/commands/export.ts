@@ -1,7 +1,7 @@
-import { inGroupOrder } from '../group-order.js';
 import type { Queue, StoredMessage } from '../../index.js';
 import { type Command, Exit } from '../command.js';
 import { toExportLine, toScheduleLine } from '../export-line.js';
+import { inGroupOrder } from '../group-order.js';
 import { note, print } from '../output.js';
 import { STATES, withQueue } from '../store.js';
 import { counted } from '../text.js';

@@ -26,13 +26,16 @@ export const purge: Command = {
 
 export const remove: Command = {
   operands: 'PATH QUEUE',
-  about: 'Delete a queue with all that it holds; asks first\nIt is refused while the queue has a consumer or a forwarder.',
+  about:
+    'Delete a queue with all that it holds; asks first\nIt is refused while the queue has a consumer or a forwarder.',
   flags: { yes: 'Do not ask' },
   async run(args) {
     const [, name] = args.operands;
     if (!args.has('yes')) {
       const { waiting, delayed, active, dead, schedules } = await withQueue(args, async (_, stats) => stats);
-      await confirm(`delete ${name} with ${counted(waiting + delayed + active + dead, 'message')} and ${counted(schedules, 'schedule')}`);
+      await confirm(
+        `delete ${name} with ${counted(waiting + delayed + active + dead, 'message')} and ${counted(schedules, 'schedule')}`,
+      );
     }
     await withQueue(args, (queue) => queue.remove());
     await report(args, { removed: name }, [`Deleted the queue ${name}.`]);

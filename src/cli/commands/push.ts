@@ -1,9 +1,9 @@
-import { scheduleOf } from '../../client/jobs/schedules.js';
-import { Queue } from '../../client/queue.js';
 import { constants } from 'node:buffer';
 import { codeOf, messageOf } from '../../base/errors.js';
 import { aligned } from '../../base/region.js';
+import { scheduleOf } from '../../client/jobs/schedules.js';
 import { DURATION_MAX_MS, extrasOfEncoded } from '../../client/push-options.js';
+import { Queue } from '../../client/queue.js';
 import type { EncodedMessage, Store } from '../../index.js';
 import { headerBytesOf, Kind, PRIORITY_MAX, PRIORITY_MIN } from '../../ring/envelope.js';
 import { type Arguments, type Command, CommandError, Exit, usageError } from '../command.js';
@@ -70,7 +70,12 @@ The whole input is checked first: if a line is bad, or there is no room for it a
   },
 };
 
-type Batch = Readonly<{ messages: EncodedMessage[]; schedules: ReturnType<typeof scheduleOf>[]; sizeBytes: number; lastLine: number }>;
+type Batch = Readonly<{
+  messages: EncodedMessage[];
+  schedules: ReturnType<typeof scheduleOf>[];
+  sizeBytes: number;
+  lastLine: number;
+}>;
 
 /** One file's way into a queue. */
 class Load {

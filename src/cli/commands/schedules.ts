@@ -13,7 +13,8 @@ export const schedules: Command = {
       const removed = args.text('remove');
       if (removed !== undefined) {
         const quoted = JSON.stringify(removed);
-        if (!(await queue.unschedule(removed))) throw new CommandError('ERR_NO_SCHEDULE', `There is no schedule ${quoted}.`);
+        if (!(await queue.unschedule(removed)))
+          throw new CommandError('ERR_NO_SCHEDULE', `There is no schedule ${quoted}.`);
         await report(args, { removed }, [`Removed the schedule ${quoted} from ${queue.name}.`]);
         return Exit.ok;
       }
