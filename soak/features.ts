@@ -63,7 +63,7 @@ export class Features {
     const queue = this.#store.queue(CALLED);
     const question = `${this.#name}:${this.#nextNumber++}`;
     // The delay keeps the job from ending before this thread, if it is held up, has begun to wait.
-    const answer = await queue.result(queue.push(question, { delayMs: 1000 }));
+    const answer = await queue.result(queue.push(question, { delayMs: 300 }));
     this.#note(
       answer === `answer to ${question}` ? { is: 'answered' } : { is: 'trouble', text: `A result was ${answer}.` },
     );
