@@ -134,12 +134,18 @@ export class RecordMessage<T> implements Message<T> {
   }
 }
 
-export function toStoredMessage<T>(region: Region, offset: number, state: MessageState, run?: Run): StoredMessage<T> {
+export function toStoredMessage<T>(
+  region: Region,
+  offset: number,
+  state: MessageState,
+  run?: Run,
+  maxDataBytes = Infinity,
+): StoredMessage<T> {
   const record = new RecordMessage<T>(region, offset);
   const { id, bytes, codec, name, headers, priority, enqueuedAt, dueAt, expiresAt } = record;
   let data: T | undefined;
   try {
-    data = record.data;
+    if (bytes.length <= maxDataBytes) data = record.data;
   } catch {
     // Looking at a queue must work whatever is in it.
   }

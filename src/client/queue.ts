@@ -5,17 +5,15 @@ import {
   checkOptions,
   checkValue,
   idList,
-  integer,
   invalidOption,
   oneOf,
   type Rule,
   required,
-  rule,
   text,
 } from '../base/options.js';
 import type { Outcome, QueueStats } from '../base/stats.js';
 import type { Destination } from '../destinations/contract.js';
-import type { ListedState, StoredState } from '../ipc/calls.js';
+import type { StoredState } from '../ipc/calls.js';
 import { hasReaderError } from '../ipc/errors.js';
 import { Kind } from '../ring/envelope.js';
 import { encode } from './codecs.js';
@@ -46,16 +44,11 @@ import { Pusher } from './push/pusher.js';
 import { kindOf } from './push/records.js';
 import type { EncodedMessage, PushOptions } from './push-options.js';
 import * as steps from './steps.js';
+import { LIST_RULES, type ListOptions } from './steps.js';
 
-export interface ListOptions {
-  limit?: number;
-  /** `'waiting'` includes active messages. Default: waiting, then delayed. */
-  state?: ListedState;
-}
+export type { ListOptions };
 
-const limit = rule('an integer of at least 0', (value) => value === Infinity || integer(0).accepts(value));
 const state = oneOf('waiting', 'delayed', 'dead');
-const listedState = oneOf('waiting', 'active', 'delayed', 'dead');
 
 export class Queue<T = unknown> {
   readonly name: string;
@@ -155,7 +148,7 @@ export class Queue<T = unknown> {
 
   /** The next messages, 100 by default, in the order they would be handed out. They stay in the queue. */
   async peek(options: ListOptions = {}): Promise<StoredMessage<T>[]> {
-    checkOptions('peek', options, { limit, state: listedState });
+    checkOptions('peek', options, LIST_RULES);
     const messages: StoredMessage<T>[] = [];
     for await (const page of this.pages({ ...options, limit: options.limit ?? 100 }))
       for (const each of page) messages.push(each);
@@ -164,9 +157,8 @@ export class Queue<T = unknown> {
 
   /** Like `peek` with no limit by default, a page of about 1 MiB at a time. It is no snapshot if the queue is moving. */
   async *pages(options: ListOptions = {}): AsyncGenerator<StoredMessage<T>[], void> {
-    checkOptions('pages', options, { limit, state: listedState });
-    const states = options.state ? [options.state] : (['waiting', 'delayed'] as const);
-    yield* steps.listPages<T>(this.#handle, this.name, states, options.limit ?? Infinity);
+    checkOptions('pages', options, LIST_RULES);
+    yield* steps.listPages<T>(this.#handle, this.name, options);
   }
 
   /** One message with its state, or `undefined` once it is gone. A key names the latest that is not yet done or dead. */
@@ -215,7 +207,7 @@ export class Queue<T = unknown> {
 
   /** Dead letters, 100 by default, in the order they were pushed. */
   async deadLetters(options: { limit?: number } = {}): Promise<DeadLetter<T>[]> {
-    checkOptions('deadLetters', options, { limit });
+    checkOptions('deadLetters', options, { limit: LIST_RULES.limit });
     return (await this.peek({ ...options, state: 'dead' })) as DeadLetter<T>[];
   }
 

@@ -1,24 +1,47 @@
 /** The calls on a queue that the engine does a step at a time. */
+import { boolean, integer, oneOf, rule } from '../base/options.js';
 import type { Cursor, ListedState, Reply, StoredState } from '../ipc/calls.js';
 import type { Handle } from './handle.js';
 import { mapRecords, type StoredMessage, toStoredMessage } from './messages.js';
 
 const IDS_PER_CALL = 500;
 
+export interface ListOptions {
+  limit?: number;
+  /** How many to pass over first. They are counted, not read. */
+  offset?: number;
+  /** Default: waiting, then delayed. */
+  state?: ListedState;
+  /** Whether active messages stand among the waiting ones. Default true. */
+  includeActive?: boolean;
+  /** A larger message is not decoded, and its `data` is `undefined`. Default: no limit. */
+  maxDataBytes?: number;
+}
+
+const amount = rule('an integer of at least 0', (value) => value === Infinity || integer(0).accepts(value));
+export const LIST_RULES = {
+  limit: amount,
+  offset: integer(0),
+  state: oneOf('waiting', 'active', 'delayed', 'dead'),
+  includeActive: boolean,
+  maxDataBytes: amount,
+};
+
 export async function* listPages<T>(
   handle: Handle,
   queue: string,
-  states: readonly ListedState[],
-  limit: number,
+  options: ListOptions,
 ): AsyncGenerator<StoredMessage<T>[], void> {
-  let left = limit;
-  for (const state of states) {
+  let { limit: left = Infinity, offset = 0 } = options;
+  for (const state of options.state ? [options.state] : (['waiting', 'delayed'] as const)) {
+    const withoutActive = state === 'waiting' && options.includeActive === false;
     let from: Cursor | undefined;
     do {
-      const page: Reply<'list'> = await handle.call('list', { queue, state, limit: left, from });
+      const page: Reply<'list'> = await handle.call('list', { queue, state, limit: left, offset, withoutActive, from });
+      offset -= page.passedCount;
       const runs = new Map(page.active.map((index, place) => [index, page.runs[place]]));
-      const messages = mapRecords(page.records, (region, offset, index) =>
-        toStoredMessage<T>(region, offset, runs.has(index) ? 'active' : state, runs.get(index)),
+      const messages = mapRecords(page.records, (region, at, index) =>
+        toStoredMessage<T>(region, at, runs.has(index) ? 'active' : state, runs.get(index), options.maxDataBytes),
       );
       if (messages.length > 0) yield messages;
       left -= messages.length;

@@ -40,10 +40,16 @@ export interface Calls {
   };
   /** Replies once nothing is waiting or active, nor delayed if `delayedToo`. */
   empty: { request: OnQueue & { delayedToo: boolean }; reply: null };
-  /** `active` holds the indexes of the records that are out with someone, and `runs` the same of each. */
+  /** `active` holds the indexes of the records that are out with someone, and `runs` the same of each. `passedCount` is the part of `offset` that is done. */
   list: {
-    request: OnQueue & { state: ListedState; limit: number; from: Cursor | undefined };
-    reply: { records: Uint8Array; active: number[]; runs: Run[]; next: Cursor | undefined };
+    request: OnQueue & {
+      state: ListedState;
+      limit: number;
+      offset?: number;
+      withoutActive?: boolean;
+      from: Cursor | undefined;
+    };
+    reply: { records: Uint8Array; active: number[]; runs: Run[]; next: Cursor | undefined; passedCount: number };
   };
   /** One step of a change to every message that was in a state when the first step began. */
   sweep: {

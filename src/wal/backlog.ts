@@ -109,6 +109,11 @@ export class Backlog {
     return key && this.blockAt(key);
   }
 
+  keysFrom(rank: number, sequence: number, limit: number): Key[] {
+    this.#writer.flush();
+    return this.#context.rows.keys([...this.prefix, rank, sequence], after(this.prefix), limit);
+  }
+
   blockAt(key: Key): Block {
     return this.#open.get(key[3]) ?? this.#load(key);
   }

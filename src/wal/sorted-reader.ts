@@ -48,6 +48,10 @@ export function isFormat1(key: Key): boolean {
   return key.length === 6;
 }
 
+export function firstPlaceOf(key: Key): Place {
+  return [key[2], isFormat1(key) ? 0 : key[3]];
+}
+
 export function lastPlaceOf(key: Key): Place {
   return isFormat1(key) ? [key[2], Infinity] : [key[7], key[8]];
 }

@@ -5,7 +5,7 @@ import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { after, compareKeys, type Key, tallyOf } from './keys.js';
 import { LOST, parseRecordRow, type RecordRow } from './record-row.js';
 import type { SortedTally } from './schema.js';
-import { isFormat1, lastPlaceOf, mergeRows, type Place, SortedRow } from './sorted-reader.js';
+import { firstPlaceOf, isFormat1, lastPlaceOf, mergeRows, type Place, SortedRow } from './sorted-reader.js';
 import { type OrderOf, SortedWriter } from './sorted-writer.js';
 import type { TicketIndex } from './ticket-index.js';
 import { noteSortedGone } from './tombstones.js';
@@ -62,6 +62,33 @@ export class SortedRecords {
   read(from: Place, visit: (region: Region, offset: number) => boolean): Place | undefined {
     const keys = this.#keys({ from });
     return mergeRows(keys, from, this.#readRow, ({ region, offset }) => visit(region, offset));
+  }
+
+  /**
+   * The start of a later row, with at most `count` records between `from` and it, and how many there are. It reads only
+   * the rows that reach across either place.
+   */
+  jump(from: Place, count: number, keyLimit: number): { next: Place; passedCount: number } | undefined {
+    const keys: Key[] = [];
+    let next: Place | undefined;
+    let atMostCount = 0;
+    for (const key of this.#keys({ from })) {
+      if (atMostCount > count || (next && keys.length >= keyLimit)) break;
+      if (compareKeys(firstPlaceOf(key), from) > 0) next = firstPlaceOf(key);
+      atMostCount += tallyOf(key).count;
+      keys.push(key);
+    }
+    if (!next) return undefined;
+    let passedCount = 0;
+    for (const key of keys) {
+      if (compareKeys(firstPlaceOf(key), from) >= 0 && compareKeys(lastPlaceOf(key), next) < 0) {
+        passedCount += tallyOf(key).count;
+        continue;
+      }
+      for (const row = this.#readRow(key); row.advance() && row.isBefore(next[0], next[1]); )
+        if (!row.isBefore(from[0], from[1])) passedCount++;
+    }
+    return { next, passedCount };
   }
 
   /** Offers records in order, and removes those for which `takes` is true. Returns where to go on, if there is more. */

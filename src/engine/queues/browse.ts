@@ -12,6 +12,7 @@ import { LOST } from '../../wal/record-row.js';
 import type { StoreRow } from '../../wal/schema.js';
 import type { Context } from '../context.js';
 import { RecordRuns } from '../record-runs.js';
+import { jump } from './jump.js';
 import type { QueueState } from './queue-state.js';
 
 const PAGE_BYTES = 2 ** 20;
@@ -19,13 +20,28 @@ const PAGE_BYTES = 2 ** 20;
 /** A cursor here is a record's rank and address, or its place. `runOf` says which held records are active. */
 export function list(
   queue: QueueState,
-  { state, limit, from = [0, 0, 0] }: Request<'list'>,
+  request: Request<'list'>,
   runOf: (ticket: number) => Run | undefined,
 ): Answer<'list'> {
+  const { state, limit, offset: skipCount = 0, withoutActive, from = [0, 0, 0] } = request;
+  const runAt = ({ region, offsets, states }: Block, index: number): Run | undefined =>
+    states[index] === RecordState.HELD ? runOf(ticketAt(region, offsets[index])) : undefined;
+  const jumped = jump(queue, request, (block) =>
+    withoutActive ? block.offsets.filter((_, index) => runAt(block, index)).length : 0,
+  );
+  if (jumped) return { records: [], active: [], runs: [], ...jumped };
+  let passedCount = 0;
+  const passes = (): boolean => passedCount < skipCount && ++passedCount > 0;
   const records = new RecordRuns();
   const active: number[] = [];
   const runs: Run[] = [];
-  const page = (next: Cursor | undefined): Answer<'list'> => ({ records: records.finish(), active, runs, next });
+  const page = (next: Cursor | undefined): Answer<'list'> => ({
+    records: records.finish(),
+    active,
+    runs,
+    next,
+    passedCount,
+  });
   const isFull = (): boolean => records.count >= limit || records.sizeBytes >= PAGE_BYTES;
   const append = (region: Region, offset: number): void => {
     const hasError = state === 'dead' || failureAt(region, offset) !== '';
@@ -37,6 +53,7 @@ export function list(
     const sorted = state === 'dead' ? queue.dead.records : queue.delayed;
     return page(
       sorted.read([from[0], from[1]], (region, offset) => {
+        if (passes()) return true;
         if (isFull()) return false;
         append(region, offset);
         return true;
@@ -48,8 +65,8 @@ export function list(
     const { region, offsets, states } = block;
     for (let index = block.rank === from[0] ? block.seek(from[1], from[2]) : 0; index < offsets.length; index++) {
       if (offsets[index] === LOST || states[index] === RecordState.DONE) continue;
-      const run = states[index] === RecordState.HELD ? runOf(ticketAt(region, offsets[index])) : undefined;
-      if (state === 'active' && !run) continue;
+      const run = runAt(block, index);
+      if ((run ? withoutActive : state === 'active') || passes()) continue;
       if (isFull()) return page([block.rank, block.sequenceAt(index), block.firstIndexAt(index)]);
       if (run) runs[active.push(records.count) - 1] = run;
       append(region, offsets[index]);
