@@ -1,16 +1,13 @@
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { ROOT, run } from '../support/run.js';
-import { blocksOf, brokenLinksOf, pagesIn } from './support.js';
+import { blocksOf, brokenLinksOf, folderInPackage, pagesIn } from './support.js';
 
 const pages = pagesIn(ROOT);
 
 test('every TypeScript block in the manual compiles on its own', async () => {
-  // Inside the package, so that its own name resolves.
-  mkdirSync(join(ROOT, 'build'), { recursive: true });
-  const folder = mkdtempSync(join(ROOT, 'build', 'docs-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = folderInPackage();
   for (const page of pages) {
     for (const { language, code, line, file } of blocksOf(page)) {
       // A block that names its file belongs to a recipe, whose test has the packages that it needs.

@@ -1,12 +1,21 @@
 /** Reads the manual, so that the code which the tests run is the code that a reader sees. */
-import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { onTestFinished } from 'vitest';
 import { ROOT } from '../support/run.js';
 
 const FENCE = /^ *```(\w*).*\n([\s\S]*?)^ *```$/gm;
 const FILE_COMMENT = /^\/\/ ([\w./-]+\.[cm]?[jt]s)\n/;
 
 const prose = (root, page) => readFileSync(join(root, page), 'utf8').replace(FENCE, '');
+
+/** A folder for one test, in which the package's own name and its development dependencies resolve. */
+export function folderInPackage() {
+  mkdirSync(join(ROOT, 'build'), { recursive: true });
+  const folder = mkdtempSync(join(ROOT, 'build', 'docs-'));
+  onTestFinished(() => rmSync(folder, { recursive: true, maxRetries: 5 }));
+  return folder;
+}
 
 export function pagesIn(root) {
   const inDocs = readdirSync(join(root, 'docs'), { recursive: true }).map((name) => join('docs', name));
