@@ -35,6 +35,7 @@ need openssl command -v openssl
 need prometheus command -v promtool
 need python3-prometheus-client /usr/bin/python3 -c 'import prometheus_client'
 need curl command -v curl
+need chromium command -v chromium
 need strace command -v strace
 need btrfs-progs env PATH="$PATH:/usr/sbin:/sbin" mkfs.btrfs --version
 

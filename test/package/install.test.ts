@@ -117,7 +117,7 @@ test('a C library that is too old for lmdb is named', async () => {
 
 test('no broker client is installed, or needed until its subpath is imported', async () => {
   const source = `
-    for (const subpath of ['ring', 'testing', 'beanstalkd', 'http', 'memcached', 'laravel', 'redis', 'rabbitmq', 'postgres', 'mongodb', 'kafka']) {
+    for (const subpath of ['ring', 'testing', 'beanstalkd', 'http', 'memcached', 'laravel', 'redis', 'rabbitmq', 'postgres', 'mongodb', 'kafka', 'bull-board']) {
       try {
         require('spillway/' + subpath);
         console.log(subpath, 'loads');
@@ -137,6 +137,7 @@ test('no broker client is installed, or needed until its subpath is imported', a
     "postgres Cannot find package 'pg'",
     "mongodb Cannot find package 'mongodb'",
     'kafka loads',
+    "bull-board Cannot find package '@bull-board/api'",
   ]);
 });
 

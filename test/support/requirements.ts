@@ -34,7 +34,7 @@ const REQUIREMENTS = {
   'symbolic links': [() => !process.env.UNDER_WINE],
   root: [() => process.geteuid?.() === 0],
   namespaces: [runs('unshare', '--user', '--map-root-user', '--pid', '--fork', '--mount-proc', 'true')],
-  Redis: [runs('redis-server', '--version'), 'support/redis', 'process/soak', 'bench/'],
+  Redis: [runs('redis-server', '--version'), 'support/redis', 'process/soak', 'bench/', 'recipes/manual'],
   RabbitMQ: [() => existsSync(process.env.RABBITMQ_PROGRAMS ?? '/usr/lib/rabbitmq/bin'), 'support/rabbitmq', 'bench/'],
   beanstalkd: [runs('beanstalkd', '-v'), 'support/beanstalkd'],
   memcached: [runs('memcached', '-V'), 'support/memcached'],
@@ -45,6 +45,8 @@ const REQUIREMENTS = {
   Sidekiq: [runs('sh', '-c', 'command -v sidekiq'), 'recipes/workers'],
   Celery: [runs('/usr/bin/python3', '-c', 'import celery'), 'recipes/workers'],
   OpenSSL: [runs('openssl', 'version'), 'support/certificates'],
+  Chromium: [runs('chromium', '--version'), 'bull-board/browser'],
+  "Python's Prometheus client": [runs('/usr/bin/python3', '-c', 'import prometheus_client'), 'recipes/manual'],
   promtool: [runs('promtool', '--version'), 'metrics/'],
 };
 

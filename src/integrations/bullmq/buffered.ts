@@ -6,6 +6,7 @@ import type { Store } from '../../client/store.js';
 import { connectionOptionsOf } from '../../destinations/bullmq/client.js';
 import { type AnyQueue, bufferedQueues, bullmq } from '../../destinations/bullmq/destination.js';
 import { checkJob, type JobSpec, WHOLE_JOB_HEADERS } from '../../destinations/bullmq/job.js';
+import { STORE } from '../rules.js';
 
 export interface BufferedOptions extends ForwardOptions {
   /** The queue's name in the store. Default: BullMQ's prefix and name, such as `bull:emails`. */
@@ -14,7 +15,6 @@ export interface BufferedOptions extends ForwardOptions {
 
 const CLOSE_DRAIN_MS = 1000;
 
-const STORE = rule('an open store', (value) => typeof (value as Store | undefined)?.queue === 'function');
 const JOBS = rule('an array of { name, data, opts }', (value) => Array.isArray(value) && value.every(object.accepts));
 
 /** For each store, the server that each of its buffered queues goes to. */

@@ -1,0 +1,2 @@
+export { SpillwayAdapter, type SpillwayAdapterOptions } from './adapter.js';
+export { type ListQueuesOptions, listQueues } from './list-queues.js';
