@@ -2,7 +2,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { constants } from 'node:os';
-import { isSea } from 'node:sea';
 import { Worker } from 'node:worker_threads';
 import { performance } from '../base/clock.js';
 import { SpillwayError } from '../base/errors.js';
@@ -33,13 +32,13 @@ const windows = libc(
 let deadlineTimer: Buffer | undefined;
 
 function nodePath(): string {
-  // It would start the application again, which would start another.
-  if (isSea()) {
+  // It would start the application again, which would start another. Bun and Deno have no such module.
+  if (process.getBuiltinModule('node:sea')?.isSea()) {
     const message = 'Spillway runs its engine with the `node` program, so it cannot be part of a single executable.';
     throw new SpillwayError('ERR_UNSUPPORTED_PLATFORM', message);
   }
-  // An upgrade may have removed the program that is running.
-  if (existsSync(process.execPath)) return process.execPath;
+  // An upgrade may have removed the program that is running. Node's permission model may forbid a look.
+  if (process.permission || existsSync(process.execPath)) return process.execPath;
   return isLinux ? '/proc/self/exe' : 'node';
 }
 

@@ -46,7 +46,7 @@ class UnixSocket implements Endpoint {
   }
 
   async listen(server: Server, accept: (socket: Socket) => void): Promise<void> {
-    for (const name of readdirSync(this.#pathOf(''))) {
+    for (const name of readdirSync(this.#folderPath)) {
       if (DRAFT_PATTERN.test(name)) rmSync(this.#pathOf(name), { force: true }); // Its engine was killed.
     }
     // Node unlinks the bound path on close, when it may already be the next owner's.
@@ -62,11 +62,12 @@ class UnixSocket implements Endpoint {
   }
 
   #pathOf(name: string): string {
-    return `${isLinux ? `/proc/self/fd/${this.#folder.fd}` : this.#folderPath}/${name}`;
+    return join(this.#folderPath, name);
   }
 
-  /** A socket's path is silently cut, so a long one goes through a link, for as long as it takes to bind or connect. */
+  /** A socket's path is silently cut, so it goes through the folder's descriptor, or a link that lasts for one call. */
   #withShortPath<Result>(name: string, use: (path: string) => Result): Result {
+    if (isLinux) return use(`/proc/self/fd/${this.#folder.fd}/${name}`);
     const fits = (path: string): boolean => Buffer.byteLength(path) <= PATH_MAX_BYTES;
     if (fits(this.#pathOf(name))) return use(this.#pathOf(name));
     const parent = mkdtempSync(join(fits(join(tmpdir(), 'spillway-XXXXXX/to', name)) ? tmpdir() : '/tmp', 'spillway-'));

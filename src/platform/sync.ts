@@ -3,17 +3,29 @@ import { fsyncSync, renameSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { codeOf } from '../base/errors.js';
 import { isBusy, isForbidden } from './errno.js';
+import { libc, systemError } from './libc.js';
 import { withFile } from './open-file.js';
 import { isWindows } from './system.js';
 
 const IN_USE_TRIES = 200;
 const IN_USE_RETRY_MS = 10;
+/** More than a `uv_fs_t`. */
+const REQUEST_BYTES = 1024;
+
+const libuv = libc({ fsync: 'int uv_fs_fsync(uintptr_t, void *, int, uintptr_t)' });
 
 /** Whether a file that this process has open or mapped can be replaced. */
 export const canReplaceOpenFiles: boolean = !isWindows;
 
+/** Node's permission model has no flag for `fsync`. An application that allows addons and writing gets it as LMDB does. */
+function sync(fd: number): void {
+  if (!process.permission) return void fsyncSync(fd);
+  const result = libuv().fsync(0, Buffer.alloc(REQUEST_BYTES), fd, 0);
+  if (result < 0) throw systemError('fsync', -result);
+}
+
 export function syncFile(path: string): void {
-  withFile(path, isWindows ? 'update' : 'read', fsyncSync);
+  withFile(path, isWindows ? 'update' : 'read', sync);
 }
 
 /** For renaming or deleting. Windows refuses that while anyone reads the file, as a virus scanner does for a moment. */
@@ -38,7 +50,7 @@ export function replaceFile(draft: string, path: string): void {
 
 /** The names in the folder, and not the folder's own. */
 export function syncFolder(path: string): void {
-  if (!isWindows) withFile(path, 'folder', fsyncSync);
+  if (!isWindows) withFile(path, 'folder', sync);
 }
 
 /** Every name on the way to a folder, whoever has made it and however recently. `path` has no symbolic links. */

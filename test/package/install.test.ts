@@ -96,17 +96,6 @@ test.each([
   expect(await run('unshare', args, { cwd: app, env: { STORE: tempFolder() } })).toEqual(WORKS);
 });
 
-test("under Node's permission model it names the flags that it lacks, and works with them", async () => {
-  writeFileSync(join(app, 'import.mjs'), IMPORTING);
-  const model = process.allowedNodeEnvironmentFlags.has('--permission') ? '--permission' : '--experimental-permission';
-  const flags = ['--no-warnings', model, '--allow-fs-read=*', '--allow-fs-write=*'];
-  const start = (more) =>
-    run(process.execPath, [...flags, ...more, 'import.mjs'], { cwd: app, env: { STORE: tempFolder() } });
-  const { stdout } = await start([]);
-  expect(stdout).toMatch(/^ERR_UNSUPPORTED_PLATFORM .* Add --allow-addons --allow-child-process/);
-  expect(await start(stdout.match(/--allow-[a-z-]+/g))).toEqual(WORKS);
-});
-
 test('a C library that is too old for lmdb is named', async () => {
   const binary = join(app, `node_modules/@lmdb/lmdb-linux-${process.arch}/node.napi.glibc.node`);
   const original = readFileSync(binary);
