@@ -1,6 +1,6 @@
 /** The package in other people's frameworks and package managers. */
 import { spawn } from 'node:child_process';
-import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { writeFilesOf } from '../docs/support.js';
@@ -17,7 +17,7 @@ import { freePort } from '../support/ports.js';
 import { run } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
 
-const { scratch, tarball } = usePackage();
+const { scratch, source, tarball } = usePackage();
 
 function writeProject(name, files) {
   const project = join(scratch, name);
@@ -30,7 +30,7 @@ function writeProject(name, files) {
 
 /** A package manager's program, and the registry that npm uses. */
 async function manager(name, spec) {
-  const home = await install(join(scratch, `${name}-program`), spec);
+  const home = await install(join(mkdtempSync(join(scratch, name)), 'program'), spec);
   return [join(home, 'node_modules/.bin', name), (await succeed('npm', ['config', 'get', 'registry'], home)).trim()];
 }
 
@@ -74,5 +74,16 @@ test('pnpm 10', async () => {
   const [pnpm] = await manager('pnpm', 'pnpm@10');
   const project = writeProject('pnpm', { 'package.json': '{}', 'main.mjs': IMPORTING });
   await succeed(pnpm, ['add', tarball], project);
+  expect(await run(process.execPath, ['main.mjs'], { cwd: project, env: { STORE: tempFolder() } })).toEqual(WORKS);
+});
+
+test('pnpm 10 with a git URL says that the build must be allowed, and then works', async () => {
+  const [pnpm] = await manager('pnpm', 'pnpm@10');
+  const project = writeProject('pnpm from git', { 'package.json': '{}', 'main.mjs': IMPORTING });
+  const { code, stdout } = await run(pnpm, ['add', `git+file://${source}`], { cwd: project });
+  const [setting] = /^onlyBuiltDependencies:\n.*spillway.*/m.exec(stdout) ?? [stdout];
+  expect([code, setting]).toEqual([1, expect.stringMatching(/^onlyBuiltDependencies/)]);
+  writeFileSync(join(project, 'pnpm-workspace.yaml'), setting);
+  await succeed(pnpm, ['add', `git+file://${source}`], project);
   expect(await run(process.execPath, ['main.mjs'], { cwd: project, env: { STORE: tempFolder() } })).toEqual(WORKS);
 });

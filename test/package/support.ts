@@ -18,7 +18,7 @@ export const WORKS = { code: 0, stdout: 'hello\n', stderr: '' };
 export const NPM_INSTALL = ['install', '--prefer-offline', '--no-audit', '--no-fund'];
 
 export async function succeed(command, args, cwd, env = {}) {
-  const { code, stdout, stderr } = await run(command, args, { cwd, env });
+  const { code, stdout, stderr } = await run(command, args, { cwd, env, timeout: 1_700_000 });
   if (code !== 0) throw new Error(`${command} ${args.join(' ')} failed:\n${stdout}${stderr}`);
   return stdout;
 }

@@ -7,7 +7,7 @@ import { ownerPid } from '../support/owner.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { faultyBuild } from './builds.js';
-import { isRunning, repeat, startPeer, storedIn, times, unowned } from './support.js';
+import { isRunning, RACE_TIMEOUT_MS, repeat, startPeer, storedIn, times, unowned } from './support.js';
 
 const PRELUDE = `
   const { open } = await import('spillway');
@@ -54,7 +54,7 @@ describe.each(['main thread', 'worker'])('a script that pushes on its %s', (thre
         expect((await storedIn(path)).join()).toBe(range(count).join());
       });
     },
-    times(60_000),
+    RACE_TIMEOUT_MS,
   );
 
   test('and awaits flush prints its marker and exits', async () => {
@@ -111,7 +111,7 @@ test(
       expect(await storedIn(path)).toEqual([]);
     });
   },
-  times(60_000),
+  RACE_TIMEOUT_MS,
 );
 
 test("an 'exit' listener may push more than a lane holds, and may exit again", async () => {

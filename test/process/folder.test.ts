@@ -28,7 +28,8 @@ test.each([
   ['long', ['a'.repeat(200), 'b'.repeat(200), 'c'.repeat(200)]],
   ['non-ASCII', ['boîte d’envoi', '送信箱 📬']],
   ['odd', [IS_WINDOWS ? '-x #%41 $a' : '-x #?%41 "$a"\n', 'store.v2']],
-])('two stores at %s paths that differ only at the end stay apart', async (_, parts) => {
+])('two stores at %s paths that differ only at the end stay apart', async (kind, parts) => {
+  if (kind === 'long') need('long paths');
   const stem = join(tempFolder(), ...parts);
   const { store } = await openStore({ path: `${stem}1` });
   const worker = await startPeer('worker').open({ path: `${stem}2` });

@@ -7,7 +7,7 @@ import { tryHold } from '../../dist/platform/lock.js';
 import { freezeOwner } from '../support/freeze.js';
 import { need } from '../support/need.js';
 import { ownerPid, parentPid } from '../support/owner.js';
-import { IS_LINUX } from '../support/requirements.js';
+import { IS_LINUX, isMet } from '../support/requirements.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { control, laneCount, PEER, startPeer, valuesIn } from './support.js';
 
@@ -30,10 +30,9 @@ const sentBy = (peers) => Promise.all(peers.map((peer) => peer.run(({ sent }) =>
 const drain = (peer) => peer.run(({ queue }) => queue.resume().then(() => queue.onEmpty()));
 
 test('four cluster workers, one through a symlink, share one owner and one forwarder, and replace both', async () => {
-  need('symbolic links');
   const path = tempFolder();
-  const link = join(tempFolder(), 'link');
-  symlinkSync(path, link);
+  const link = isMet('symbolic links') ? join(tempFolder(), 'link') : path;
+  if (link !== path) symlinkSync(path, link);
   let peers = await Promise.all([link, path, path, path].map((each) => forkClusterWorker().open({ path: each })));
   await peers[0].run(({ queue }) => queue.pause());
   await Promise.all(peers.map((peer, index) => peer.run(pushAndForward, index)));

@@ -7,8 +7,11 @@ import { Worker } from 'node:worker_threads';
 import { open } from 'spillway';
 import { expect, onTestFinished } from 'vitest';
 import { ownerPid } from '../support/owner.js';
+import { SLOWNESS } from '../support/requirements.js';
 
 export { isRunning } from '../support/owner.js';
+
+const REPEAT = Number(process.env.REPEAT ?? 1);
 
 export const PEER = fileURLToPath(new URL('peer.mjs', import.meta.url));
 
@@ -86,5 +89,7 @@ export async function repeat(count, work) {
 
 /** How often to repeat a race. `REPEAT=100` multiplies every such count. */
 export function times(count) {
-  return count * Number(process.env.REPEAT ?? 1);
+  return Math.ceil((count * REPEAT) / SLOWNESS);
 }
+
+export const RACE_TIMEOUT_MS = 60_000 * REPEAT * SLOWNESS;

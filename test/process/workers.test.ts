@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { need } from '../support/need.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, tempFolder } from '../support/store.js';
-import { laneCount, startPeer, storedIn, times } from './support.js';
+import { laneCount, RACE_TIMEOUT_MS, startPeer, storedIn, times } from './support.js';
 
 test(
   'workers that alone open the store are terminated at any moment, with no hang and no loss',
@@ -21,7 +21,7 @@ test(
     // A lane is passed over while an engine is looking at it.
     expect(laneCount(path)).toBeLessThanOrEqual(7);
   },
-  times(60_000),
+  RACE_TIMEOUT_MS,
 );
 
 test.each([
@@ -46,20 +46,24 @@ test.for([
   ['its own engine', 15],
   ["another process's engine", 100],
   ['terminated workers', 12],
-])('cycles of open and close with %s leak nothing', { timeout: times(60_000) }, async ([mode, count], { annotate }) => {
-  need('Linux');
-  const path = tempFolder();
-  if (mode === "another process's engine") await openStore({ path });
-  const input = { path, mode, count: times(count) };
-  // Left to grow, the young generation alone adds over a hundred mappings.
-  const flags = ['--expose-gc', '--max-semi-space-size=1'];
-  const script = startScript(new URL('cycles.mjs', import.meta.url), input, { flags });
-  expect([await script.ended, script.stderr]).toEqual([{ code: 0, signal: null }, '']);
-  await annotate(script.lines.join('\n'));
-  const [before, after] = script.lines.map((line) => JSON.parse(line));
-  expect(after.storeMappings).toBe(0);
-  for (const name of ['descriptors', 'threads', 'listeners']) expect(after[name], name).toBe(before[name]);
-  // An engine that ended after its worker is collected by the next open, and a lane can be passed over once.
-  const slack = { children: 2, files: 1, mappings: 100, diskBytes: 5e6, heapBytes: 3e6, residentBytes: 100e6 };
-  for (const name of Object.keys(slack)) expect(after[name] - before[name], name).toBeLessThanOrEqual(slack[name]);
-});
+])(
+  'cycles of open and close with %s leak nothing',
+  { timeout: RACE_TIMEOUT_MS },
+  async ([mode, count], { annotate }) => {
+    need('Linux');
+    const path = tempFolder();
+    if (mode === "another process's engine") await openStore({ path });
+    const input = { path, mode, count: times(count) };
+    // Left to grow, the young generation alone adds over a hundred mappings.
+    const flags = ['--expose-gc', '--max-semi-space-size=1'];
+    const script = startScript(new URL('cycles.mjs', import.meta.url), input, { flags });
+    expect([await script.ended, script.stderr]).toEqual([{ code: 0, signal: null }, '']);
+    await annotate(script.lines.join('\n'));
+    const [before, after] = script.lines.map((line) => JSON.parse(line));
+    expect(after.storeMappings).toBe(0);
+    for (const name of ['descriptors', 'threads', 'listeners']) expect(after[name], name).toBe(before[name]);
+    // An engine that ended after its worker is collected by the next open, and a lane can be passed over once.
+    const slack = { children: 2, files: 1, mappings: 100, diskBytes: 5e6, heapBytes: 3e6, residentBytes: 100e6 };
+    for (const name of Object.keys(slack)) expect(after[name] - before[name], name).toBeLessThanOrEqual(slack[name]);
+  },
+);

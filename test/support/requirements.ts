@@ -7,6 +7,8 @@ import { ROOT } from './run.js';
 
 export const IS_LINUX = process.platform === 'linux';
 export const IS_WINDOWS = process.platform === 'win32';
+/** Under emulation, tests get so many times as long, and repeat their races that much less often. */
+export const SLOWNESS = Number(process.env.SLOWNESS ?? 1);
 export const MAY_SKIP = !(process.env.CI && IS_LINUX);
 
 const runs =
@@ -30,8 +32,8 @@ const REQUIREMENTS = {
     'platform/posix',
     ...BROKERS.map((name) => `support/${name}`),
   ],
-  // Wine reports success, and makes none.
   'symbolic links': [() => !process.env.UNDER_WINE],
+  'long paths': [() => !process.env.UNDER_WINE],
   root: [() => process.geteuid?.() === 0],
   namespaces: [runs('unshare', '--user', '--map-root-user', '--pid', '--fork', '--mount-proc', 'true')],
   Redis: [runs('redis-server', '--version'), 'support/redis', 'process/soak', 'bench/', 'recipes/manual'],

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Runs tests on Node for Windows x64, under Debian's Wine. Arguments go to Vitest.
+set -euo pipefail
+source "$(dirname "$0")/../matrix/beds.sh"
+
+# Wine for arm64 crashes Node, so an Arm machine emulates Wine for x64. The native libwine brings the libraries it calls.
+emulator=$([ "$(uname -m)" = x86_64 ] || echo box64)
+once "$cache/wine" debian trixie "$cache/wine" "
+  dpkg --add-architecture amd64
+  apt-get update -qq
+  apt-get install -y -qq --no-install-recommends $emulator libwine
+  cd /tmp
+  apt-get download -qq wine64:amd64 libwine:amd64 libz-mingw-w64 libgcc-s1:amd64 libunwind8:amd64
+  for package in *.deb; do dpkg -x \$package /; done
+  dpkg -e libwine_*.deb control
+  sh control/postinst configure
+  rm -r *.deb control"
+conda node-22.22.2-win-64 win-64 nodejs=22.22.2
+
+enter_copy win32 x64
+node test/windows/fit-lmdb-to-wine.mjs "$root"
+
+[ $# -gt 0 ] || set -- test/{ring,client,jobs,process,cli,demo,platform,windows}/
+vitest=(node_modules/vitest/vitest.mjs run --maxWorkers=1 "$@")
+# Node cannot use a Linux pipe or terminal through Wine, so its output goes by way of a file.
+: >output
+inside "$cache/wine" env -i HOME=/root LANG=C.UTF-8 PATH=/usr/bin XDG_RUNTIME_DIR=/tmp NO_COLOR=1 UNDER_WINE=1 SLOWNESS=4 \
+  BOX64_LOG=0 BOX64_NOBANNER=1 WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe=' \
+  WINESERVER=/usr/lib/wine/wineserver64 bash -c '
+    wine() { $0 /usr/lib/wine/"$@"; }
+    mkdir -p ~/.wine
+    wine wineserver64 -p
+    # Windows counts its starts here, and Wine does not.
+    wine wine64 reg add "HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters" \
+      /v BootId /t REG_DWORD /d 1 /f >/dev/null 2>&1
+    wine wine64 "$@" >>output 2>&1 </dev/null
+    status=$?
+    wine wineserver64 -k
+    exit $status' "${emulator:-env}" "$cache/node-22.22.2-win-64/node.exe" "${vitest[@]}" &
+tail -n +1 -f -s 0.2 --pid=$! output
+wait $!
