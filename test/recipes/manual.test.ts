@@ -65,6 +65,8 @@ test('the guide', async () => {
   await service.kill();
   service = await startService();
   await expect.poll(() => sh('spillway stats')).toMatch(/^emails +down +1 +0 +0 [\s\S]*ECONNREFUSED/m);
+  const headings = (output) => /^QUEUE .*/m.exec(output)[0].split(/ +/);
+  expect(headings(await sh('spillway stats'))).toEqual(headings(readFileSync(join(ROOT, 'docs/guide.md'), 'utf8')));
 
   redis = startRedis();
   await service.printed('emails is up');
