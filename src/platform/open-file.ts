@@ -6,7 +6,8 @@
  * second time, never learns of it. V8 stops a thread only where a JavaScript function or a loop's turn begins, so none
  * may come between the two C calls that open, or the two that close.
  *
- * Windows offers no such `close` for Node's descriptors, so there only the locks have hooks.
+ * Windows offers no such `close` for Node's descriptors, so there only the locks have hooks. Deno reads only
+ * descriptors that it has opened, and closes them all.
  */
 import { close, closeSync, constants, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { constants as system } from 'node:os';
@@ -33,7 +34,7 @@ const calls = libc({
   open: 'int open(const char *, int, ...)',
   close: 'int close(int)',
 });
-const isHooked = !isMainThread && !isWindows;
+const isHooked = !isMainThread && !isWindows && !process.versions.deno;
 let closeAddress: bigint | undefined;
 
 function openHooked(path: string, flags: number): number {

@@ -45,8 +45,8 @@ test('a value that cannot be encoded is refused, and nothing is stored', async (
   const cycle = {};
   cycle.self = cycle;
   const deep = range(100_000).reduce((inner) => [inner], []);
-  // From Node 25 on, JSON has no limit on depth.
-  const endless = { toJSON: () => endless.toJSON() };
+  // Later releases of V8 take JSON of any depth.
+  const endless = { toJSON: () => [endless.toJSON()] };
   const bad = {
     json: [undefined, () => {}, Symbol('s'), 1n, cycle, endless],
     msgpack: [undefined, () => {}, Symbol('s'), 2n ** 70n, cycle, deep],

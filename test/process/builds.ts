@@ -43,7 +43,7 @@ export function faultyBuild(...edits) {
       Rows.prototype.transact = function (work) {
         return transact.call(this, () => {
           work();
-          if (process.title !== 'spillway-engine' || !fs.existsSync(${JSON.stringify(fault)})) return;
+          if (!/engine.main[.]js$/.test(process.argv[1]) || !fs.existsSync(${JSON.stringify(fault)})) return;
           const source = fs.readFileSync(${JSON.stringify(fault)}, 'utf8');
           fs.rmSync(${JSON.stringify(fault)});
           eval(source);
