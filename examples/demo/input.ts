@@ -12,7 +12,7 @@ export function readLines(path: string): string[] {
   } catch (error) {
     const { code, message } = error as NodeJS.ErrnoException;
     if (code === 'ENOENT') throw new Error(`There is no file ${name}. Check the path.`);
-    if (code === 'ERR_ENCODING_INVALID_ENCODED_DATA') throw new Error(`${name} is not UTF-8 text. Save it as UTF-8.`);
+    if (error instanceof TypeError) throw new Error(`${name} is not UTF-8 text. Save it as UTF-8.`);
     throw new Error(`${name} cannot be read: ${message}`);
   }
   const lines = text.split(/\r\n?|\n/).map((line) => line.trim());

@@ -40,6 +40,7 @@ export const isMissing = isAnyOf('ENOENT');
 export const isNotFolder = isAnyOf('ENOTDIR');
 export const isAlreadyThere = isAnyOf('EEXIST');
 export const isForbidden = isAnyOf('EACCES', 'EPERM');
+export const isReadOnly = isAnyOf('EROFS');
 export const isBusy = isAnyOf('EBUSY');
 
 export function isBrokenPipe(error: unknown): boolean {

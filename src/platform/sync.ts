@@ -2,7 +2,7 @@
 import { fsyncSync, renameSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { codeOf } from '../base/errors.js';
-import { isBusy, isForbidden } from './errno.js';
+import { isBusy, isForbidden, isReadOnly } from './errno.js';
 import { libc, systemError } from './libc.js';
 import { withFile } from './open-file.js';
 import { isWindows } from './system.js';
@@ -60,8 +60,8 @@ export function syncAncestors(path: string): void {
     if (isWindows || parent === path || statSync(parent).dev !== statSync(path).dev) return;
     syncFolder(parent);
   } catch (error) {
-    // `open` makes no folder that it cannot read, nor any above one.
-    if (isForbidden(error) || codeOf(error) === 'ERR_ACCESS_DENIED') return;
+    // `open` makes no folder that it cannot read, nor any above one, nor any on macOS's sealed root.
+    if (isForbidden(error) || isReadOnly(error) || codeOf(error) === 'ERR_ACCESS_DENIED') return;
     throw error;
   }
   syncAncestors(parent);

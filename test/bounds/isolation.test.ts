@@ -1,6 +1,7 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { resume, suspend } from '../support/freeze.js';
 import { ownerPid } from '../support/owner.js';
 import { startScript } from '../support/script.js';
 import { openStore, range } from '../support/store.js';
@@ -115,12 +116,12 @@ test('threads count what the others have pushed before the engine does', async (
   const scripts = range(4).map(() => startScript(source, { path }));
   for (const script of scripts) await script.printed('ready');
   const owner = ownerPid(path);
-  process.kill(owner, 'SIGSTOP');
+  suspend(owner);
   try {
     for (const script of scripts) script.child.stdin.write('go');
     for (const script of scripts) await script.ended;
   } finally {
-    process.kill(owner, 'SIGCONT');
+    resume(owner);
   }
   const { usedBytes } = await store.stats();
   expect(usedBytes).toBeGreaterThan(2 * MiB - 1000);

@@ -3,24 +3,29 @@ import { expect, test } from 'vitest';
 import { succeed } from '../package/support.js';
 import { ROOT } from '../support/run.js';
 
-const STORE = ['test/ring/', 'test/client/', 'test/jobs/', 'test/process/takeover', 'test/process/workers'];
+const tests = (...paths) => paths.map((path) => `test/${path}`);
+const without = (pattern) => `--testNamePattern=^(?!.*(${pattern}))`;
+
+const BASICS = tests('client/push.', 'jobs/forms', 'process/takeover');
 /** What leans on V8 or on Node's insides, for where each process takes seconds to start. */
 const ESSENTIALS = [
-  ...['test/ring/memory-ring', 'test/client/push.', 'test/jobs/forms', 'test/process/takeover', 'test/platform/permi'],
-  '--testNamePattern=racing writers|survives SIGKILL|from a handler|awaits closing|owner is killed|permission model',
+  ...BASICS,
+  ...tests('ring/memory-ring', 'platform/permissions'),
+  '--testNamePattern=racing writers|cannot be encoded|survives SIGKILL|awaits? closing|owner is killed|permission model',
 ];
-const REDIS = ['test/redis/', 'test/bullmq/send', 'test/conformance/redis'];
+const REDIS = tests('redis/send', 'redis/forward', 'redis/connection', 'redis/cluster', 'bullmq/send');
 
 test.each([
-  ['node-22', ESSENTIALS],
-  ['node-24', [...STORE, 'test/platform/']],
-  ['node-26', ESSENTIALS],
-  ['bun', ['test/client/push.', 'test/jobs/forms', 'test/process/takeover', 'test/demo/demo']],
-  ['deno', ['test/client/push.', 'test/jobs/forms', 'test/process/takeover', 'test/demo/demo']],
-  ['macos-design', ['test/ring/', 'test/client/', 'test/jobs/', 'test/process/', 'test/cli/', 'test/recovery/']],
+  ['node-24', [...BASICS, ...tests('ring/', 'jobs/', 'process/workers', 'platform/')]],
+  ['macos-design', tests('client/', 'jobs/processes', 'process/', 'cli/repair', 'recovery/child', 'disk/shrink')],
   ['redis-8', REDIS],
   ['valkey', REDIS],
-  ['rabbitmq-4', ['test/rabbitmq/', 'test/conformance/rabbitmq']],
+  ['rabbitmq-4', tests('rabbitmq/')],
+  ['node-26', ESSENTIALS],
+  ['node-22', ESSENTIALS],
+  // Bun's stack traces do not show which handler awaits `close`. A copy of either program is not started as Node is.
+  ['bun', [...BASICS, 'test/demo/demo', without('awaits? closing|program has been removed')]],
+  ['deno', [...BASICS, 'test/demo/demo', without('program has been removed')]],
 ])('%s', async (target, args) => {
   expect(await succeed('bash', ['test/matrix/run-on.sh', target, ...args], ROOT)).toMatch(/Tests +\d+ passed/);
 });

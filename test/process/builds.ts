@@ -14,13 +14,15 @@ import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import { ROOT } from '../support/run.js';
 
+const UNUSED = /\.d\.ts$|dist.(bundle|cli|commonjs|destinations.\w+|integrations|testing)$/;
+
 /** `edits` holds `[file, pattern, replacement]`. Returns the copy's folder. */
 export function copyBuild(...edits) {
   // Inside the checkout, so that the copy finds its dependencies.
   mkdirSync(join(ROOT, 'build'), { recursive: true });
   const copy = mkdtempSync(join(ROOT, 'build', 'copy-'));
   onTestFinished(() => rmSync(copy, { recursive: true }));
-  cpSync(join(ROOT, 'dist'), copy, { recursive: true, filter: (file) => !file.endsWith('.d.ts') });
+  cpSync(join(ROOT, 'dist'), copy, { recursive: true, filter: (file) => !UNUSED.test(file) });
   for (const [file, pattern, replacement] of edits) {
     const source = readFileSync(join(copy, file), 'utf8');
     expect(source).toMatch(pattern);

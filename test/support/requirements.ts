@@ -28,7 +28,9 @@ const REQUIREMENTS = {
   'a POSIX system': [
     () => !IS_WINDOWS,
     'recovery/.*test',
+    'docs/',
     'examples/',
+    'recipes/',
     'platform/posix',
     ...BROKERS.map((name) => `support/${name}`),
   ],

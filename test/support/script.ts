@@ -7,7 +7,7 @@ import { expect, onTestFinished } from 'vitest';
 /** How a process ends that has sent itself SIGKILL. */
 export const SELF_KILLED = process.platform === 'win32' ? { code: 1, signal: null } : { code: null, signal: 'SIGKILL' };
 
-const AS_MODULE = process.versions.deno ? [] : ['--input-type=module'];
+const EVALUATE = process.versions.deno ? ['eval'] : ['--input-type=module', '-e'];
 const root = fileURLToPath(new URL('../..', import.meta.url));
 
 /**
@@ -15,7 +15,7 @@ const root = fileURLToPath(new URL('../..', import.meta.url));
  * 'spillway', and finds `input` in `JSON.parse(process.env.INPUT)`.
  */
 export function startScript(source, input = {}, { flags = [], prefix = [], env = {} } = {}) {
-  const program = source instanceof URL ? [fileURLToPath(source)] : [...AS_MODULE, '-e', source];
+  const program = source instanceof URL ? [fileURLToPath(source)] : [...EVALUATE, source];
   const [command, ...rest] = [...prefix, process.execPath, ...flags, ...program];
   const child = spawn(command, rest, { cwd: root, env: { ...process.env, ...env, INPUT: JSON.stringify(input) } });
   const lines = [];
