@@ -1,37 +1,48 @@
 /**
- * Writes dist/bundle, which is what applications load. Node takes half a millisecond for each module, so over a hundred
- * would be most of a process's start. Entries share chunks, so each class still exists once.
+ * Writes dist/bundle, which is what Node loads. It takes half a millisecond for each module, so over a hundred would be
+ * most of a process's start. Entries share chunks, so each class still exists once.
  */
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { basename } from 'node:path';
+import { basename, dirname } from 'node:path';
 import { build } from 'esbuild';
 
 const TARGET = 'dist/bundle';
-/** Paths from a module to a program that it starts, and the same from the bundle. */
-const PROGRAMS = [['new URL("child.js"', 'new URL("../testing/conformance/child.js"']];
+const { exports, bin } = JSON.parse(readFileSync('package.json', 'utf8'));
 
-const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
-const entryPoints = Object.values(exports).flatMap(({ import: files }) =>
-  files ? [{ in: files.types.replace('.d.ts', '.js'), out: basename(files.default, '.js') }] : [],
+/** `paths` turns the path from a module to a program that it starts into the same from the bundle. */
+async function bundle(options, paths = {}) {
+  const { outputFiles } = await build({
+    ...{ outdir: TARGET, bundle: true, splitting: true, packages: 'external', format: 'esm', platform: 'node' },
+    ...options,
+    write: false,
+  });
+  for (const { path, text } of outputFiles) {
+    // esbuild numbers each local `require`, and file tracers follow only that name.
+    let source = text.replaceAll(/\brequire\d+\b/g, 'require');
+    for (const [from, to] of Object.entries(paths)) source = source.replaceAll(`("${from}"`, `("${to}"`);
+    mkdirSync(dirname(path), { recursive: true });
+    writeFileSync(path, source, { mode: source.startsWith('#!') ? 0o755 : 0o644 });
+  }
+}
+
+const entryOf = (module, file) => ({ in: module, out: basename(file, '.js') });
+const libraries = Object.values(exports).flatMap(({ import: files }) =>
+  files ? [entryOf(files.types.replace('.d.ts', '.js'), files.default)] : [],
 );
-const { outputFiles } = await build({
-  entryPoints,
-  outdir: TARGET,
-  bundle: true,
-  splitting: true,
-  packages: 'external',
-  format: 'esm',
-  platform: 'node',
-  write: false,
-});
 
 rmSync(TARGET, { recursive: true, force: true });
-mkdirSync(TARGET);
-for (const { path, text } of outputFiles) {
-  // esbuild numbers each local `require`, and file tracers follow only that name.
-  const traceable = text.replaceAll(/\brequire\d+\b/g, 'require');
-  writeFileSync(
-    path,
-    PROGRAMS.reduce((source, [from, to]) => source.replace(from, to), traceable),
-  );
-}
+await bundle(
+  { entryPoints: [...libraries, entryOf('dist/cli/main.js', bin.spillway)] },
+  {
+    '../engine/main.js': './engine/main.js',
+    './child.js': './recovery/child.js',
+    'child.js': '../testing/conformance/child.js',
+  },
+);
+// These name each other by path, so they keep their places. The last would otherwise be left out as unused.
+const programs = ['engine/main', 'engine/engine', 'recovery/open', 'recovery/child', 'platform/traced-binaries'];
+await bundle({
+  entryPoints: programs.map((name) => `dist/${name}.js`),
+  outbase: 'dist',
+  chunkNames: 'recovery/[name]-[hash]',
+});

@@ -155,7 +155,7 @@ const forwardToRedis = intoRedis(async ({ queues: [queue] }, { redisUrl }) => {
   await readAll(queue, () => queue.forward(destination, UNPACED));
 });
 
-const CLI = fileURLToPath(new URL('../../../dist/cli/main.js', import.meta.url));
+const CLI = fileURLToPath(new URL('../../../dist/bundle/cli.js', import.meta.url));
 const outputPath = (wide: WideCase): string => `${wide.store.path}.out`;
 
 /** Runs a command on the live store. Its time includes starting Node. */

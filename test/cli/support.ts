@@ -8,7 +8,7 @@ import { need } from '../support/need.js';
 import { ROOT, run } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
 
-export const BIN = join(ROOT, 'dist/cli/main.js');
+export const BIN = join(ROOT, 'dist/bundle/cli.js');
 /** Anything but a line feed that could steer a terminal. */
 export const UNSAFE = /(?!\n)[\p{Cc}\p{Bidi_Control}]/u;
 

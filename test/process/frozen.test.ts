@@ -109,7 +109,7 @@ test('calls outwait owners that come and go, or are slow to start, for longer th
 });
 
 function startCommand(...args) {
-  const command = spawn(process.execPath, [join(ROOT, 'dist/cli/main.js'), ...args], { detached: true });
+  const command = spawn(process.execPath, [join(ROOT, 'dist/bundle/cli.js'), ...args], { detached: true });
   onTestFinished(() => void command.kill('SIGKILL'));
   return command;
 }

@@ -34,3 +34,4 @@ for (const [pattern, replacement] of EDITS) {
   source = source.replace(pattern, replacement);
 }
 writeFileSync(FILE, source);
+await import(`${process.argv[2]}/scripts/build-bundle.mjs`);
