@@ -19,7 +19,7 @@ const DEATH_RECHECK_MS = 5;
 export interface LoopListener {
   /** After each turn, and on waking. */
   beat(sleepMs: number): void;
-  /** After the first turn, and then after a turn now and then. */
+  /** After the first turn, and then now and then: after a turn, or before one that ends a sleep. */
   inspect(): void;
 }
 
@@ -86,6 +86,12 @@ export class Loop implements CallHandler {
     this.#isAsleep = isAsleep;
   }
 
+  #inspectIfDue(nowMs: number): void {
+    if (nowMs < this.#inspectAtMs) return;
+    this.#inspectAtMs = nowMs + INSPECT_EVERY_MS;
+    this.#listener.inspect();
+  }
+
   /** Returns how long it means to sleep, or 0 if it only rests. */
   #pause(engine: Engine, nowMs: number, restMs: number): number {
     const quietMs = nowMs - this.#activeAtMs;
@@ -105,17 +111,19 @@ export class Loop implements CallHandler {
     const engine = this.#engine;
     if (!engine) return;
     try {
-      if (this.#isAsleep) this.#listener.beat(0);
+      if (this.#isAsleep) {
+        this.#listener.beat(0);
+        // Or what woke it would be stored in a file that was deleted seconds ago.
+        this.#inspectIfDue(performance.now());
+      }
       this.#isAsleep = false;
       const startMs = performance.now();
       const hadUnread = engine.hasUnread();
-      if (hadUnread) engine.listen(false);
+      // Always: a thread rings once for each value, and this turn may take a push that has yet to be published.
+      engine.listen(false);
       const pace = engine.runTurn();
       const nowMs = performance.now();
-      if (nowMs >= this.#inspectAtMs) {
-        this.#inspectAtMs = nowMs + INSPECT_EVERY_MS;
-        this.#listener.inspect();
-      }
+      this.#inspectIfDue(nowMs);
       const restMs = Math.min(REST_MAX_MS, Math.max(REST_MIN_MS, Math.round((nowMs - startMs) * REST_FACTOR)));
       if (pace !== 'idle' || hadUnread) this.#activeAtMs = nowMs;
       if (hadUnread)

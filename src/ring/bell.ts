@@ -5,7 +5,8 @@
  *
  * S1  The engine raises the bell and then looks at the lanes; a push publishes and then reads the bell. One sees the other.
  * S2  That read is a plain one, which a processor may make a moment early. So the engine's first sleep is a short one.
- * S3  Each thread rings for itself, once for each value, so none depends on another that may be frozen.
+ * S3  Each thread rings for itself, once for each value, so none depends on another that may be frozen. Every turn
+ *     changes the value.
  * S4  A thread rings through its connection. While it has none that works, its lane says so, and the engine polls.
  */
 const [BELL, ENGINE] = [0, 1];

@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { readMarker } from '../../dist/wal/shutdown-marker.js';
@@ -7,11 +7,12 @@ import { ownerPid } from '../support/owner.js';
 import { IS_LINUX } from '../support/requirements.js';
 import { tempFolder } from '../support/store.js';
 import { copyBuild } from './builds.js';
-import { startPeer } from './support.js';
+import { startPeer, storedIn } from './support.js';
 
 /** Its engine sleeps for a minute at once, so nothing but being woken lets these tests pass. */
-const soundSleeper = () =>
+const soundSleeper = (...edits) =>
   copyBuild(
+    ...edits,
     ['engine/loop.js', /SLEEP_MAX_MS = [\d_]+/, 'SLEEP_MAX_MS = 60_000'],
     ['engine/loop.js', 'Math.max(REST_MAX_MS, quietMs)', 'SLEEP_MAX_MS'],
   );
@@ -68,6 +69,38 @@ test('an engine sleeps beside waiting readers, and each kind of push wakes it', 
     await peer.run(push);
     await stored(path, index + 1);
   }
+});
+
+test('a push wakes the engine although the one before came in the middle of a turn', async () => {
+  const path = tempFolder();
+  const stallOnce = `const fs = process.getBuiltinModule('node:fs');
+    if (fs.existsSync('${path}/stall')) {
+      fs.renameSync('${path}/stall', '${path}/stalled');
+      while (fs.existsSync('${path}/stalled')) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+    }`;
+  const build = soundSleeper(['engine/engine.js', 'runTurn() {', `runTurn() { ${stallOnce}`]);
+  const peer = await startPeer('process').open({ path, build });
+  await asleep(path);
+  writeFileSync(`${path}/stall`, '');
+  const asked = peer.run(({ store }) => store.stats());
+  await expect.poll(() => existsSync(`${path}/stalled`)).toBe(true);
+  await peer.run(({ queue }) => queue.push(1));
+  rmSync(`${path}/stalled`);
+  await asked;
+  await asleep(path);
+  await peer.run(({ queue }) => queue.push(2));
+  await stored(path, 2);
+});
+
+test('an engine that wakes puts nothing in a data file that was deleted while it slept', async () => {
+  const path = tempFolder();
+  const peer = await startPeer('process').open({ path, build: soundSleeper() });
+  await asleep(path);
+  rmSync(`${path}/data.mdb`);
+  await peer.run(({ queue }) => queue.push('later'));
+  await expect.poll(() => peer.events()).toContain('ERR_DAMAGED');
+  await peer.kill();
+  expect(await storedIn(path)).toEqual(['later']);
 });
 
 test('a thread that blocks after its push has woken the engine', async () => {
