@@ -1,7 +1,7 @@
 /** Reading a lane that nobody holds, which may have been through a power cut or worse. */
 import { existsSync } from 'node:fs';
 import { readWholeFile } from '../platform/open-file.js';
-import { restoreFlushed } from '../ring/journal.js';
+import { journaledCapacity, restoreFlushed } from '../ring/journal.js';
 import { CURSORS_BYTES, Lane } from '../ring/lane.js';
 import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
 import { impliedCapacity, laneIndexes, lanePath, lanesPath, statedCapacity, statedMark } from '../ring/lane-file.js';
@@ -34,7 +34,10 @@ export function knownLanes(folder: string, row: StoreRow): KnownLane[] {
 }
 
 export function capacityOf(folder: string, { index, exists }: KnownLane): number | undefined {
-  return exists ? (statedCapacity(folder, index) ?? impliedCapacity(folder, index)) : undefined;
+  if (!exists) return undefined;
+  const implied = impliedCapacity(folder, index);
+  // A lane's size is never synced, so a cut may leave a new one with only part of it.
+  return statedCapacity(folder, index) ?? (implied && (journaledCapacity(folder, index) ?? implied));
 }
 
 /** For a lane without a capacity: what is wrong, unless its making was merely cut short. */

@@ -19,7 +19,7 @@ import { CURSORS_BYTES, Lane } from './lane.js';
 import { LaneCursor, type LaneMark } from './lane-cursor.js';
 import { isCapacity, lanesPath } from './lane-file.js';
 import { FIRST_FREE_INDEX, readHeader } from './mapped-file.js';
-import { hasFlag, POINTER } from './record.js';
+import { hasFlag, MORE, POINTER } from './record.js';
 
 const MAGIC = 0x4e4a5053; // "SPJN"
 const CAPACITY_INDEX = FIRST_FREE_INDEX;
@@ -72,15 +72,27 @@ export function restoreFlushed(
   for (let mark = from; flushed.peek(); mark = flushed.mark) {
     const own = new LaneCursor(lane, mark, limit, salt);
     const ownTicket = own.peek() ? own.ticket : -1;
-    // A record that an earlier cut left unconfirmed in the journal must not take the place of its successor.
-    if (ownTicket > flushed.ticket) return;
-    if (ownTicket < flushed.ticket) {
+    const isOwnLater = ownTicket > flushed.ticket;
+    // A record that an earlier cut left unconfirmed in the journal must not take the place of its successor. But where
+    // the lane has a filler, that may be what the cut left, so both are kept.
+    if (isOwnLater && !(own.position > flushed.position && endsGroup(new LaneCursor(copy, mark, end, salt)))) return;
+    if (ownTicket !== flushed.ticket) {
       const offset = mark.position % lane.capacityBytes;
       lane.frames.copyFrom(copy.frames, offset, FILLER_BYTES, offset);
       lane.frames.copyFrom(copy.frames, flushed.offset, flushed.sizeBytes, flushed.offset);
     }
     flushed.advance();
+    if (isOwnLater && flushed.offset > 0) lane.writeFiller(flushed.position);
   }
+}
+
+/** Whether the rest of the next record's group is there. */
+function endsGroup(cursor: LaneCursor): boolean {
+  for (let isFirst = true; cursor.peek() && (isFirst || cursor.ticket === cursor.lastTicket + 1); isFirst = false) {
+    if (!hasFlag(cursor.lane.frames, cursor.offset, MORE)) return true;
+    cursor.advance();
+  }
+  return false;
 }
 
 /** The writing end, for the lane's holder. One write at a time, and none may be under way when it lets the lane go. */

@@ -53,6 +53,12 @@ export class Lane {
   lapOf(position: number): number {
     return Math.floor(position / this.capacityBytes) | 0;
   }
+
+  writeFiller(position: number): void {
+    const index = (position % this.capacityBytes) >> 2;
+    this.frames.words[index] = FILLER;
+    this.frames.words[index + 1] = this.lapOf(position);
+  }
 }
 
 /** The writing end. One thread at a time. */
@@ -86,10 +92,7 @@ export class LaneWriter {
     const toEndBytes = lane.capacityBytes - this.offset;
     if (sizeBytes <= toEndBytes) return sizeBytes <= freeBytes ? Math.min(toEndBytes, freeBytes) : 0;
     if (toEndBytes + sizeBytes > freeBytes) return 0;
-    if (toEndBytes > 0) {
-      lane.frames.words[this.offset >> 2] = FILLER;
-      lane.frames.words[(this.offset >> 2) + 1] = lane.lapOf(this.position);
-    }
+    if (toEndBytes > 0) lane.writeFiller(this.position);
     this.#fillerBytes = toEndBytes;
     this.position += toEndBytes;
     this.offset = 0;

@@ -37,6 +37,12 @@ function cutPower(folder, all, random) {
   }
 }
 
+async function journalAll({ producers: [producer] }) {
+  const journal = producer.newJournal();
+  await journal.write(producer.position);
+  await journal.close();
+}
+
 function pretendOtherBoot({ dataFile }) {
   dataFile.transact(() => {
     dataFile.rows.putJson(STORE_KEY, { ...dataFile.rows.getJson(STORE_KEY), boot: 'an earlier boot' });
@@ -149,9 +155,7 @@ test('a record that a cut left in the journal does not take the place of a later
   const pageSized = (number) => text(number, PAGE_BYTES - 40);
   let store = await SteppedStore.open(folder);
   for (const number of [0, 1]) store.push([pageSized(number)]);
-  const journal = store.producers[0].newJournal();
-  await journal.write(store.producers[0].position);
-  await journal.close();
+  await journalAll(store);
   store.abandon();
   // The cut came during that write: the lane keeps the first record, and the journal the second.
   overwrite(join(folder, 'lanes/0.lane'), 65_536 + PAGE_BYTES, Buffer.alloc(PAGE_BYTES));
@@ -162,5 +166,71 @@ test('a record that a cut left in the journal does not take the place of a later
   store.abandon();
   store = await SteppedStore.open(folder);
   expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([0, 2]);
+  store.abandon();
+});
+
+/** The lane has one page left before it wraps, and all before that has been delivered. */
+async function nearEndOfLane(folder) {
+  const store = await SteppedStore.open(folder);
+  for (const number of range(15)) store.push([text(number, PAGE_BYTES - 40)]);
+  store.deliver(15);
+  return store;
+}
+
+test.each([1, 2])(
+  'a filler that one cut left behind does not hide %i flushed records after the next',
+  async (count) => {
+    const folder = quickFolder();
+    const lane = join(folder, 'lanes/0.lane');
+    const lastPageAt = 2 * 65_536 - PAGE_BYTES;
+    let store = await nearEndOfLane(folder);
+    store.push([text(20, 5000)]);
+    store.abandon();
+    const withFiller = readFileSync(lane).subarray(lastPageAt);
+    overwrite(lane, 65_536, Buffer.alloc(PAGE_BYTES));
+    overwrite(lane, 65_536 - 256, Buffer.from(Int32Array.of(65_536 - PAGE_BYTES).buffer));
+
+    store = await SteppedStore.open(folder);
+    store.push(range(count, 21).map((number) => text(number, 1000)));
+    await journalAll(store);
+    store.push([text(30, 5000)]);
+    store.abandon();
+    overwrite(lane, lastPageAt, withFiller);
+
+    store = await SteppedStore.open(folder);
+    expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([...range(count, 21), 30]);
+    store.abandon();
+  },
+);
+
+test('a group that a cut tore in the journal does not take the place of a later filler', async () => {
+  const folder = quickFolder();
+  const lastPageAt = 65_536 - PAGE_BYTES;
+  let store = await nearEndOfLane(folder);
+  store.push([text(20, 1000)]);
+  store.push([text(21, 1000), text(22, 1000)]);
+  await journalAll(store);
+  store.abandon();
+  overwrite(join(folder, 'lanes/0.lane'), 65_536 + lastPageAt + 1040, Buffer.alloc(2080));
+  overwrite(join(folder, 'lanes/0.journal'), 4096 + lastPageAt + 2080, Buffer.alloc(1040));
+
+  store = await SteppedStore.open(folder);
+  store.push([text(30, 5000)]);
+  store.abandon();
+  store = await SteppedStore.open(folder);
+  expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([20, 30]);
+  store.abandon();
+});
+
+test('what was flushed outlives a cut that leaves a new lane blank and at part of its size', async () => {
+  const folder = quickFolder();
+  let store = await SteppedStore.open(folder, 1, 4 * 65_536);
+  store.push([text(0)]);
+  await journalAll(store);
+  store.abandon();
+  writeFileSync(join(folder, 'lanes/0.lane'), Buffer.alloc(2 * 65_536));
+
+  store = await SteppedStore.open(folder, 0);
+  expect(store.waiting().map(({ body }) => numberIn(body))).toEqual([0]);
   store.abandon();
 });
