@@ -14,7 +14,7 @@ import { Control, controlPath, hasControl } from '../ring/control.js';
 import { Intake } from '../ring/intake.js';
 import { journaledCapacity } from '../ring/journal.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
-import { LANE_MIN_BYTES, LaneFile, lanesPath, statedCapacity } from '../ring/lane-file.js';
+import { impliedCapacity, isDrained, LANE_MIN_BYTES, LaneFile, lanesPath, statedCapacity } from '../ring/lane-file.js';
 import { RECORD_HEADER_BYTES } from '../ring/record.js';
 import { sidePath } from '../ring/side-file.js';
 import type { StoreRow } from '../wal/schema.js';
@@ -96,7 +96,9 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
 }
 
 function resumeHeldLane(folder: string, { index, mark }: KnownLane): Recovered | undefined {
-  const capacityBytes = statedCapacity(folder, index);
+  // Without a header it is still being made, unless it has been written to.
+  const capacityBytes =
+    statedCapacity(folder, index) ?? (isDrained(folder, index) ? undefined : impliedCapacity(folder, index));
   if (capacityBytes === undefined) return undefined;
   const file = new LaneFile(folder, index, capacityBytes);
   return { file, mark: { ...mark, position: Math.max(mark.position, file.lane.head()) }, lastTicket: mark.ticket };

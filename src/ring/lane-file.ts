@@ -18,6 +18,7 @@ import { isHeld, tryHold } from '../platform/lock.js';
 import { type OpenFile, withFile } from '../platform/open-file.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
 import type { LaneMark } from './lane-cursor.js';
+import type { LaneLoads } from './lane-loads.js';
 import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from './mapped-file.js';
 
 export const LANES_MAX = 256;
@@ -110,7 +111,7 @@ export class LaneFile {
   }
 
   /** Takes a free lane of the wanted size, else makes one, else takes a free lane of any size. */
-  static acquire(folder: string, laneBytes: number): LaneFile {
+  static acquire(folder: string, laneBytes: number, loads: LaneLoads): LaneFile {
     const wantedBytes = Math.ceil(laneBytes / PAGE_BYTES) * PAGE_BYTES;
     for (const anySize of [false, true]) {
       for (let index = 0; index < LANES_MAX; index++) {
@@ -118,7 +119,10 @@ export class LaneFile {
         if (!lock) continue;
         let file: LaneFile | undefined;
         try {
-          const capacityBytes = statedCapacity(folder, index) ?? wantedBytes;
+          const statedBytes = statedCapacity(folder, index);
+          // The owner would go on reading the deleted file that this one replaces.
+          if (statedBytes === undefined && loads.isRead(index)) continue;
+          const capacityBytes = statedBytes ?? wantedBytes;
           if (capacityBytes !== wantedBytes && !anySize) continue;
           file = LaneFile.#mapWhole(folder, index, capacityBytes, lock);
         } finally {

@@ -2,7 +2,7 @@
  * What each lane holds that the store will have to keep, so that a thread can count the others' pushes before the
  * engine has taken them in. Threads tell it whenever they look at the limits.
  *
- *   | lanes in use: f64 | for each lane: end | kept bytes | bytes in side files | head |: f64
+ *   | lanes in use: f64 | for each lane: end | kept bytes | bytes in side files | head + 1, or 0 |: f64
  */
 import type { Region } from '../base/region.js';
 
@@ -29,7 +29,12 @@ export class LaneLoads {
 
   /** Owner only. */
   noteHead(lane: number, head: number): void {
-    this.#floats[lane * FIELDS + 3] = head;
+    this.#floats[lane * FIELDS + 3] = head + 1;
+  }
+
+  /** Whether the owner has opened that lane's file. */
+  isRead(lane: number): boolean {
+    return this.#floats[lane * FIELDS + 3] > 0;
   }
 
   /** Owner only, at its start: a power cut may have left anything here. */
@@ -42,7 +47,7 @@ export class LaneLoads {
     const end = Math.min(this.#laneCount[0] * FIELDS, floats.length);
     let keptBytes = 0;
     for (let at = 0; at < end; at += FIELDS) {
-      const unreadBytes = floats[at] - floats[at + 3];
+      const unreadBytes = floats[at] - Math.max(0, floats[at + 3] - 1);
       if (unreadBytes > 0 && at !== ownLane * FIELDS)
         keptBytes += Math.min(floats[at + 1], unreadBytes + floats[at + 2]);
     }

@@ -61,7 +61,7 @@ export class Producer {
   constructor(folder: string, laneBytes: number, nudge: (stalled: boolean) => void) {
     this.control = new Control(folder);
     try {
-      this.#file = LaneFile.acquire(folder, laneBytes);
+      this.#file = LaneFile.acquire(folder, laneBytes, this.control.loads);
     } catch (error) {
       this.control.close();
       throw error;

@@ -61,14 +61,41 @@ describe.each(Object.keys(DAMAGE))('pushes that are lost in %s', (kind) => {
   });
 });
 
-test('a flush that needs the owner fails if a new one cannot find the lane, and the next one works', async () => {
-  const harm = (path) => overwrite(join(path, 'lanes/1.lane'), 0, Buffer.alloc(4));
-  const { store, queue, frozen } = await harmed({ sizeBytes: 100_000, harm });
+const eraseMagic = (path) => overwrite(join(path, 'lanes/1.lane'), 0, Buffer.alloc(4));
+
+test('a new owner reads a lane that is in use although its header is damaged', async () => {
+  const { store, frozen } = await harmed({ sizeBytes: 100, harm: eraseMagic });
+  await store.flush();
   frozen.kill();
+  expect(await waitingIn(store)).toEqual([0, 1]);
+});
+
+test('a flush that needs the owner fails if a new one cannot find the lane, and the next one works', async () => {
+  const path = tempFolder();
+  await startPeer('process').open({ path });
+  const { store } = await openStore({ path, laneBytes: 65_536 });
+  const queue = store.queue('q', { codec: 'raw' });
+  eraseMagic(path);
+  freezeOwner(path).kill();
+  await store.stats();
+  queue.push(text(1, 100_000));
   await expect(store.flush()).rejects.toMatchObject(LOST);
   queue.push(text(2));
   await store.flush();
-  expect(await waitingIn(store)).toEqual([0, 1, 2]);
+  expect(await waitingIn(store)).toEqual([1, 2]);
+});
+
+test.each([0, 1])('a free lane that is deleted after %i pushes takes none of the next thread', async (count) => {
+  const path = tempFolder();
+  await startPeer('process').open({ path });
+  const earlier = (await openStore({ path })).store;
+  if (count) earlier.queue('q', { codec: 'raw' }).push(text(0));
+  await earlier.close();
+  rmSync(join(path, 'lanes/1.lane'));
+  const { store } = await openStore({ path });
+  store.queue('q', { codec: 'raw' }).push(text(count));
+  await store.flush();
+  expect(await waitingIn(store)).toEqual(range(count + 1));
 });
 
 test.each(['thaw', 'kill'])('damage to a lane after a flush loses nothing (%s)', async (end) => {
