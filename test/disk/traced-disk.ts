@@ -127,7 +127,8 @@ export class TracedDisk {
     const name = basename(newPath ?? path);
     const without = (entries, gone) => new Map([...entries].filter(([each]) => each !== gone));
     const enter = (entered, gone) => folder.change(name, (entries) => without(entries, gone).set(name, entered));
-    if (!folder) return false;
+    // A socket gets its first name from a call that is not traced.
+    if (!folder || (newPath && !inode)) return false;
     if (call.startsWith('mkdir')) enter(new Inode(new Map()));
     else if (call.startsWith('link')) enter(inode);
     else if (call.startsWith('rename')) enter(inode, basename(path));
