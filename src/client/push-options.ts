@@ -13,7 +13,7 @@ import {
   type Rule,
   rule,
 } from '../base/options.js';
-import { type Extras, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../ring/envelope.js';
+import { type Extras, formatLabels, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../ring/envelope.js';
 
 export interface PushOptions {
   /** Hold the message back for this long. */
@@ -108,7 +108,7 @@ function labelsOf({ name, headers, group, dedupeKey, dedupeMs, replace, attempts
     throw invalidOption(`${call}: ${replace ? 'replace' : 'dedupeMs'} needs a dedupeKey.`);
   }
   if ((name ?? headers ?? group ?? dedupeKey ?? attempts) === undefined) return '';
-  const labels = JSON.stringify({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts: attempts });
+  const labels = formatLabels({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts: attempts });
   if (labels.length * 3 > TEXT_MAX_BYTES && Buffer.byteLength(labels) > TEXT_MAX_BYTES) {
     throw invalidOption(
       `${call}: name and headers together must be at most ${TEXT_MAX_BYTES} bytes as JSON, keys included.`,

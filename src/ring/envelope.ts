@@ -39,6 +39,8 @@ const HAS_KEYS = 1 << 31;
 
 export type Labels = JobOptions & Readonly<{ name?: string; headers?: Headers }>;
 
+const KEYS_PATTERN =
+  /^\{(?:"group":("[^"\\]*(?:\\.[^"\\]*)*"),?)?(?:"dedupeKey":("[^"\\]*(?:\\.[^"\\]*)*"),?(?:"dedupeMs":([^,}]+),?)?("replace":true)?)?/;
 const NO_LABELS: Labels = {};
 
 export interface Extras {
@@ -161,6 +163,20 @@ export function labelsAt(region: Region, offset: number): string {
 export function parseLabelsAt(region: Region, offset: number): Labels {
   const labels = labelsAt(region, offset);
   return labels === '' ? NO_LABELS : JSON.parse(labels);
+}
+
+/** For a record that `hasKeys`. The two keys are as JSON. Parsing all of its labels would take several times as long. */
+export function keysAt(
+  region: Region,
+  offset: number,
+): { group?: string; dedupeKey?: string; dedupeMs: number; replace: boolean } {
+  const [, group, dedupeKey, dedupeMs = 0, replace] = KEYS_PATTERN.exec(labelsAt(region, offset)) ?? [];
+  return { group, dedupeKey, dedupeMs: Number(dedupeMs), replace: replace !== undefined };
+}
+
+/** In the order that `keysAt` reads. */
+export function formatLabels({ group, dedupeKey, dedupeMs, replace, maxAttempts, name, headers }: Labels): string {
+  return JSON.stringify({ group, dedupeKey, dedupeMs, replace, maxAttempts, name, headers });
 }
 
 export function failureAt(region: Region, offset: number): string {

@@ -3,18 +3,18 @@
  * the first is its key. A row holds a page of entries, under the lowest key that may stand in it. Entries with equal
  * keys share a page. Between commits, no page stays in memory.
  */
-import { Region } from '../base/region.js';
+import { countUpTo } from '../base/search.js';
 import type { Budget, WalContext } from './context.js';
-import { after, type Key } from './keys.js';
+import { after, type Key, NO_VALUE } from './keys.js';
+import { Page } from './page.js';
 
-/** With its header, a full page fills one of LMDB's. */
-const PAGE_FIELDS = 496;
 const OPEN_PAGES_MAX = 4096;
+/** Once a turn has read a page for so many entries, it lists all pages, which is cheaper than seeking each. */
+const ENTRIES_PER_SEEK = 2000;
+const SEEKS_MIN = 4;
 
 export type Entry = readonly number[];
 export type Count = { count: number };
-
-type Page = { readonly low: number; high: number; fields: number[]; storedBytes: number; isChanged: boolean };
 
 export class PagedMap {
   readonly #context: WalContext;
@@ -22,8 +22,10 @@ export class PagedMap {
   readonly #width: number;
   readonly #tally: Count;
   readonly #onDamage: () => void;
-  /** In order. */
+  /** The open pages in order, and where each starts. */
   #pages: Page[] = [];
+  #lows: number[] = [];
+  #storedLows: number[] | undefined;
   #last: Page | undefined;
 
   /** Keys must not be negative. After `onDamage`, entries are missing and `tally` is wrong. */
@@ -41,48 +43,57 @@ export class PagedMap {
   }
 
   get(key: number): number[] | undefined {
-    const { fields } = this.#pageOf(key);
-    const at = this.#seek(fields, key);
-    return fields[at] === key ? fields.slice(at, at + this.#width) : undefined;
+    const page = this.#pageOf(key);
+    const at = page.seek(key);
+    return page.hasAt(at, key) ? page.entryAt(at) : undefined;
+  }
+
+  getField(key: number, field: number): number | undefined {
+    const page = this.#pageOf(key);
+    const at = page.seek(key);
+    return page.hasAt(at, key) ? page.fields[at + field] : undefined;
+  }
+
+  /** If there is such an entry. */
+  setField(key: number, field: number, value: number): void {
+    const page = this.#pageOf(key);
+    const at = page.seek(key);
+    if (!page.hasAt(at, key)) return;
+    page.fields[at + field] = value;
+    page.isChanged = true;
   }
 
   getAll(key: number): Entry[] {
-    const { fields } = this.#pageOf(key);
+    const page = this.#pageOf(key);
     const entries: Entry[] = [];
-    for (let at = this.#seek(fields, key); fields[at] === key; at += this.#width) {
-      entries.push(fields.slice(at, at + this.#width));
-    }
+    for (let at = page.seek(key); page.hasAt(at, key); at += this.#width) entries.push(page.entryAt(at));
     return entries;
   }
 
   /** For a map whose keys are unique. */
   set(entry: Entry): void {
     const page = this.#pageOf(entry[0]);
-    const { fields } = page;
-    const at = this.#seek(fields, entry[0]);
-    if (fields[at] !== entry[0]) this.#insert(page, at, entry);
-    else for (let field = 1; field < entry.length; field++) fields[at + field] = entry[field];
-    page.isChanged = true;
+    const at = page.seek(entry[0]);
+    if (page.hasAt(at, entry[0])) page.write(at, entry);
+    else this.#insert(page, at, entry);
   }
 
   /** Beside any others with its key. */
   add(entry: Entry): void {
     const page = this.#pageOf(entry[0]);
-    this.#insert(page, this.#seek(page.fields, entry[0]), entry);
+    this.#insert(page, page.seek(entry[0]), entry);
   }
 
   /** Deletes the entries with this key, or those whose second field is also the given one. */
   delete(key: number, second?: number): void {
     const page = this.#pageOf(key);
-    const { fields } = page;
-    for (let at = this.#seek(fields, key); fields[at] === key; ) {
-      if (second !== undefined && fields[at + 1] !== second) {
+    for (let at = page.seek(key); page.hasAt(at, key); ) {
+      if (second !== undefined && page.fields[at + 1] !== second) {
         at += this.#width;
         continue;
       }
-      fields.splice(at, this.#width);
+      page.remove(at);
       this.#tally.count--;
-      page.isChanged = true;
     }
   }
 
@@ -90,19 +101,21 @@ export class PagedMap {
    * Offers entries in order from the page of `from` on, and deletes those that it is not told to keep. Returns where
    * to go on, if the budget ran out. `keeps` must not use this map.
    */
-  sweep(from: number, budget: Budget, keeps: (entry: Entry) => boolean): number | undefined {
+  sweep(from: number, budget: Budget, keeps: (fields: Float64Array, at: number) => boolean): number | undefined {
     for (let key = from; key < Infinity; ) {
       if (budget.isSpent) return key;
       const page = this.#pageOf(key);
-      const { fields } = page;
-      page.fields = [];
-      for (let at = 0; at < fields.length; at += this.#width) {
-        const entry = fields.slice(at, at + this.#width);
-        if (keeps(entry)) page.fields.push(...entry);
-        else this.#tally.count--;
+      const { length, fields } = page;
+      page.length = 0;
+      for (let at = 0; at < length; at += this.#width) {
+        if (keeps(fields, at)) {
+          for (let field = 0; field < this.#width; field++) fields[page.length++] = fields[at + field];
+        } else {
+          this.#tally.count--;
+        }
       }
-      page.isChanged ||= page.fields.length < fields.length;
-      budget.spend(fields.length * 8);
+      page.isChanged ||= page.length < length;
+      budget.spend(length * 8);
       key = page.high;
     }
     return undefined;
@@ -117,91 +130,64 @@ export class PagedMap {
 
   flush(): void {
     const { rows } = this.#context;
-    for (const { low, fields, storedBytes, isChanged } of this.#pages) {
-      if (!isChanged) continue;
-      const key = [...this.#prefix, low];
-      if (fields.length > 0) rows.replace(key, new Uint8Array(new Float64Array(fields).buffer), storedBytes);
-      else if (storedBytes > 0) rows.remove(key, storedBytes);
+    for (const page of this.#pages) {
+      if (!page.isChanged) continue;
+      const key = [...this.#prefix, page.low];
+      if (page.length > 0) rows.replace(key, page.bytes, page.storedBytes);
+      else if (page.storedBytes > 0) rows.remove(key, page.storedBytes);
     }
     this.#pages = [];
+    this.#lows = [];
+    this.#storedLows = undefined;
     this.#last = undefined;
   }
 
-  /** Where the first entry that is not below `key` starts. */
-  #seek(fields: readonly number[], key: number): number {
-    const width = this.#width;
-    let low = 0;
-    for (let high = fields.length / width; low < high; ) {
-      const middle = (low + high) >> 1;
-      if (fields[middle * width] < key) low = middle + 1;
-      else high = middle;
-    }
-    return low * width;
-  }
-
   #insert(page: Page, at: number, entry: Entry): void {
-    const { fields } = page;
-    const isLast = at === fields.length;
-    if (isLast) fields.push(...entry);
-    else fields.splice(at, 0, ...entry);
+    const upper = page.insert(at, entry);
     this.#tally.count++;
-    page.isChanged = true;
-    if (fields.length <= PAGE_FIELDS) return;
-    // Rising keys leave full pages behind them.
-    const low = isLast ? entry[0] : fields[((fields.length / this.#width) >> 1) * this.#width];
-    if (low === fields[0]) return;
-    const upper = {
-      low,
-      high: page.high,
-      fields: fields.splice(this.#seek(fields, low)),
-      storedBytes: 0,
-      isChanged: true,
-    };
-    page.high = low;
-    this.#pages.splice(this.#placeAbove(low), 0, upper);
+    if (upper) this.#open(upper);
   }
 
-  /** The place of the first open page that starts above `key`. */
-  #placeAbove(key: number): number {
-    let low = 0;
-    for (let high = this.#pages.length; low < high; ) {
-      const middle = (low + high) >> 1;
-      if (this.#pages[middle].low <= key) low = middle + 1;
-      else high = middle;
-    }
-    return low;
-  }
-
-  #pageOf(key: number): Page {
-    let page = this.#last;
-    if (page && page.low <= key && key < page.high) return page;
-    if (this.#pages.length >= OPEN_PAGES_MAX) this.flush();
-    const place = this.#placeAbove(key);
-    page = place > 0 ? this.#pages[place - 1] : undefined;
-    if (!page || key >= page.high) {
-      page = this.#load(key);
-      this.#pages.splice(place, 0, page);
-    }
-    this.#last = page;
+  #open(page: Page): Page {
+    const place = countUpTo(this.#lows, page.low);
+    this.#pages.splice(place, 0, page);
+    this.#lows.splice(place, 0, page.low);
     return page;
   }
 
-  #load(key: number): Page {
+  #pageOf(key: number): Page {
+    const last = this.#last;
+    if (last && last.low <= key && key < last.high) return last;
+    if (this.#pages.length >= OPEN_PAGES_MAX) this.flush();
+    const place = countUpTo(this.#lows, key);
+    this.#last = place > 0 && key < this.#pages[place - 1].high ? this.#pages[place - 1] : this.#open(this.#load(key));
+    return this.#last;
+  }
+
+  /** Where the stored page of a key starts, if there is one, and where the next does. */
+  #boundsOf(key: number): readonly [low: number | undefined, high: number | undefined] {
     const { rows } = this.#context;
-    const bound = after([...this.#prefix, key]);
-    const rowKey = rows.lastKey(this.#prefix, bound);
-    const high = rows.keys(bound, after(this.#prefix), 1)[0]?.at(-1) ?? Infinity;
-    const page: Page = { low: rowKey?.at(-1) ?? 0, high, fields: [], storedBytes: 0, isChanged: false };
-    if (!rowKey) return page;
-    const { bytes, intact } = rows.getListed(rowKey);
+    const prefix = this.#prefix;
+    if (this.#pages.length >= SEEKS_MIN + this.#tally.count / ENTRIES_PER_SEEK) {
+      this.#storedLows ??= Array.from(rows.allKeys(prefix), (rowKey) => rowKey[prefix.length]);
+      const place = countUpTo(this.#storedLows, key);
+      return [this.#storedLows[place - 1], this.#storedLows[place]];
+    }
+    const bound = after([...prefix, key]);
+    return [rows.lastKey(prefix, bound)?.at(-1), rows.keys(bound, after(prefix), 1)[0]?.at(-1)];
+  }
+
+  #load(key: number): Page {
+    const [low, high = Infinity] = this.#boundsOf(key);
+    if (low === undefined) return new Page(0, high, this.#width, NO_VALUE);
+    const rowKey = [...this.#prefix, low];
+    const { bytes, intact } = this.#context.rows.getListed(rowKey);
+    const page = new Page(low, high, this.#width, intact ? bytes : NO_VALUE);
     page.storedBytes = Math.max(1, bytes.length);
-    if (intact) {
-      const { floats } = Region.of(bytes);
-      for (let at = 0; at < floats.length; at++) page.fields.push(floats[at]);
-      // A salvage can pair a page with a later neighbour.
-      page.fields.length = this.#seek(page.fields, high);
-    } else {
-      page.isChanged = true;
+    // A salvage can pair a page with a later neighbour.
+    page.length = page.seek(high);
+    page.isChanged = !intact || page.length * 8 < bytes.length;
+    if (!intact) {
       this.#context.damaged(rowKey, bytes, 0);
       this.#onDamage();
     }

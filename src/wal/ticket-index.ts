@@ -7,7 +7,9 @@
  * loose    The others, such as those of scattered due times. A search goes through all of their keys.
  * mapped   Loose rows that have lasted: each of their tickets leads to the row's sequence, and that to its key.
  */
+
 import type { Region } from '../base/region.js';
+import { countUpTo } from '../base/search.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import type { Budget, WalContext } from './context.js';
 import { after, compareKeys, type Key, NO_VALUE, sequenceOf, tallyOf } from './keys.js';
@@ -46,13 +48,7 @@ function listingOf(key: Key, { region, offsets }: Records): Listing {
 
 /** The highest of the sorted `tickets` that is not above `limit`, or -1. */
 function highestUpTo(tickets: readonly number[], limit: number): number {
-  let low = 0;
-  for (let high = tickets.length; low < high; ) {
-    const middle = (low + high) >> 1;
-    if (tickets[middle] <= limit) low = middle + 1;
-    else high = middle;
-  }
-  return tickets[low - 1] ?? -1;
+  return tickets[countUpTo(tickets, limit) - 1] ?? -1;
 }
 
 export class TicketIndex {
@@ -121,7 +117,7 @@ export class TicketIndex {
     if (index.orderedCount > 0) this.#eachOrdered(tickets, consider);
     if (index.looseCount > 0) for (const key of rows.allKeys([Table.LOOSE, this.#queueKey])) consider(key.slice(3));
     for (const sequence of index.mappedCount > 0
-      ? new Set(tickets.map((ticket) => this.#tickets.get(ticket)?.[1]))
+      ? new Set(tickets.map((ticket) => this.#tickets.getField(ticket, 1)))
       : []) {
       const key = sequence === undefined ? undefined : rows.getJson<Key>(this.#mappedKey(sequence));
       if (key) found.push(key);
@@ -137,7 +133,8 @@ export class TicketIndex {
     const { rows } = this.#context;
     if (index.sweepFrom !== undefined || index.count > 2 * index.mappedCount) {
       const exists = new Map<number, boolean>();
-      index.sweepFrom = this.#tickets.sweep(index.sweepFrom ?? 0, budget, ([, sequence]) => {
+      index.sweepFrom = this.#tickets.sweep(index.sweepFrom ?? 0, budget, (fields, at) => {
+        const sequence = fields[at + 1];
         if (index.mappedCount > 0 && !exists.has(sequence)) exists.set(sequence, !!rows.get(this.#mappedKey(sequence)));
         return exists.get(sequence) === true;
       });

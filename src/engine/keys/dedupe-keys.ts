@@ -3,7 +3,7 @@
  * ran. Keys lie scattered, so an entry is not deleted when its job ends: it stops counting, and goes in a later pass.
  */
 import { Budget, type WalContext } from '../../wal/context.js';
-import { type Entry, PagedMap } from '../../wal/paged-map.js';
+import { PagedMap } from '../../wal/paged-map.js';
 import { DEDUPE_FIELDS, type KeysTally } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { KeyHash } from './hash.js';
@@ -57,8 +57,9 @@ export class DedupeKeys {
     const tally = this.#tally;
     if (tally.passFrom === undefined) Object.assign(tally, { endedCount: 0, passAt: undefined });
     const notBefore = nowMs + Math.max(PASS_EVERY_MS, Math.round(tally.dedupe.count * PASS_MS_PER_KEY));
-    tally.passFrom = this.#map.sweep(tally.passFrom ?? 0, budget, ([, ticket, , untilAt]: Entry) => {
-      if (tally.members.count > 0 && this.#members.has(ticket)) return true;
+    tally.passFrom = this.#map.sweep(tally.passFrom ?? 0, budget, (fields, at) => {
+      if (tally.members.count > 0 && this.#members.has(fields[at + 1])) return true;
+      const untilAt = fields[at + 3];
       if (untilAt > byMs) tally.passAt = Math.min(tally.passAt ?? Infinity, Math.max(untilAt, notBefore));
       return untilAt > byMs;
     });

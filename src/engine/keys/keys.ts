@@ -7,7 +7,7 @@
  * K3  A message absorbs a push with its key only if it has yet to start, so that some run begins after that push.
  */
 import type { Region } from '../../base/region.js';
-import { enqueuedAt, parseLabelsAt, priorityAt } from '../../ring/envelope.js';
+import { enqueuedAt, keysAt, priorityAt } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Budget } from '../../wal/context.js';
 import { PagedMap } from '../../wal/paged-map.js';
@@ -15,7 +15,7 @@ import type { KeysTally } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
 import { DedupeKeys } from './dedupe-keys.js';
-import { hashOf, type KeyHash } from './hash.js';
+import { groupHashOf, hashOf, type KeyHash } from './hash.js';
 import { Members } from './members.js';
 
 /** Whether a message is out with a reader, as the queue knows it. */
@@ -57,11 +57,11 @@ export class Keys {
 
   /** For a push. False if it is a duplicate. */
   admit(region: Region, offset: number): boolean {
-    const { group, dedupeKey, dedupeMs, replace } = parseLabelsAt(region, offset);
+    const { group, dedupeKey, dedupeMs, replace } = keysAt(region, offset);
     if (dedupeKey !== undefined) {
       const pushedAt = enqueuedAt(region, offset);
       const untilAt = dedupeMs ? pushedAt + dedupeMs : 0;
-      if (!this.#take(hashOf(dedupeKey), ticketAt(region, offset), pushedAt, untilAt, !!replace)) return false;
+      if (!this.#take(hashOf(dedupeKey), ticketAt(region, offset), pushedAt, untilAt, replace)) return false;
     }
     this.#join(region, offset, group, dedupeKey);
     return true;
@@ -69,7 +69,7 @@ export class Keys {
 
   /** For a message that is in the store already, and so is no duplicate: it joins the back of its group. */
   rejoin(region: Region, offset: number): void {
-    const { group, dedupeKey } = parseLabelsAt(region, offset);
+    const { group, dedupeKey } = keysAt(region, offset);
     const ticket = ticketAt(region, offset);
     if (dedupeKey !== undefined) {
       const key = hashOf(dedupeKey);
@@ -90,14 +90,14 @@ export class Keys {
     if (!departure?.hadDedupeKey) return;
     this.#tally.endedCount++;
     if (hasRun) return;
-    const { dedupeKey, dedupeMs, replace } = parseLabelsAt(region, offset);
+    const { dedupeKey, dedupeMs, replace } = keysAt(region, offset);
     // One that replaced another has taken over its time.
     if (dedupeKey !== undefined && (dedupeMs || replace)) this.dedupe.delete(hashOf(dedupeKey), ticket);
   }
 
   /** The ticket of the latest live message with this key. */
   latestOf(dedupeKey: string): number | undefined {
-    const live = this.dedupe.holdersOf(hashOf(dedupeKey)).filter(({ isLive }) => isLive);
+    const live = this.dedupe.holdersOf(hashOf(JSON.stringify(dedupeKey))).filter(({ isLive }) => isLive);
     return live.length === 0 ? undefined : Math.max(...live.map(({ ticket }) => ticket));
   }
 
@@ -106,8 +106,8 @@ export class Keys {
     const tickets = this.#unblocked;
     this.#unblocked = [];
     if (budget && this.#tally.unblocked.count > 0) {
-      this.#leftOver.sweep(0, budget, ([ticket]) => {
-        tickets.push(ticket);
+      this.#leftOver.sweep(0, budget, (fields, at) => {
+        tickets.push(fields[at]);
         budget.spend(0, 1 / 8);
         return false;
       });
@@ -133,7 +133,7 @@ export class Keys {
   }
 
   #join(region: Region, offset: number, group: string | undefined, dedupeKey: string | undefined): void {
-    const hash = group === undefined ? undefined : hashOf(`${priorityAt(region, offset)} ${group}`)[0];
+    const hash = group === undefined ? undefined : groupHashOf(group, priorityAt(region, offset));
     this.members.join(ticketAt(region, offset), hash, dedupeKey !== undefined);
   }
 

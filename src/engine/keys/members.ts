@@ -30,16 +30,16 @@ export class Members {
   }
 
   has(ticket: number): boolean {
-    return this.#members.get(ticket) !== undefined;
+    return this.#members.getField(ticket, 0) !== undefined;
   }
 
   isBlocked(ticket: number): boolean {
-    return (this.#members.get(ticket)?.[PREVIOUS] ?? NONE) !== NONE;
+    return (this.#members.getField(ticket, PREVIOUS) ?? NONE) !== NONE;
   }
 
   /** At the back of its group, if it has one. */
   join(ticket: number, group: number | undefined, hasDedupeKey: boolean): void {
-    const previous = group === undefined ? NONE : (this.#groups.get(group)?.[1] ?? NONE);
+    const previous = group === undefined ? NONE : (this.#groups.getField(group, 1) ?? NONE);
     if (group !== undefined) this.#groups.set([group, ticket]);
     this.#link(previous, NEXT, ticket);
     this.#members.set([ticket, group ?? NONE, previous, NONE, Number(hasDedupeKey)]);
@@ -70,9 +70,6 @@ export class Members {
   }
 
   #link(ticket: number, field: number, to: number): void {
-    const entry = ticket === NONE ? undefined : this.#members.get(ticket);
-    if (!entry) return;
-    entry[field] = to;
-    this.#members.set(entry);
+    if (ticket !== NONE) this.#members.setField(ticket, field, to);
   }
 }

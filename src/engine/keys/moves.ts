@@ -25,7 +25,7 @@ export function unpark(queue: QueueState, tickets: readonly number[], budget: Bu
   }
   for (const { block, index, region, offset } of blocks.flatMap((each) => findInBlock(each, wanted))) {
     backlog.finish(block, index);
-    queue.enqueue(region, offset, sizeAt(region, offset));
+    queue.enqueue(region, offset, sizeAt(region, offset), true);
     wanted.delete(ticketAt(region, offset));
   }
   if (isCutShort) keys.leaveOver(wanted);

@@ -110,11 +110,13 @@ export class QueueState extends StoredQueue {
     this.#nextDueAt = Math.min(this.#nextDueAt, wakeTimeOf(region, offset));
   }
 
-  enqueue(region: Region, offset: number, sizeBytes: number): void {
+  /** `hasTurn`: it is known to be the first of its group. */
+  enqueue(region: Region, offset: number, sizeBytes: number, hasTurn = false): void {
     let rank = PLAIN_RANK;
     if (hasExtras(region, offset)) {
       rank = rankOf(priorityAt(region, offset), crashesAt(region, offset) > 0 && dueAt(region, offset) === 0);
-      if (hasKeys(region, offset) && this.keys.members.isBlocked(ticketAt(region, offset))) rank = PARKED_RANK;
+      if (!hasTurn && hasKeys(region, offset) && this.keys.members.isBlocked(ticketAt(region, offset)))
+        rank = PARKED_RANK;
       // So that one that has already expired goes in this turn, before it can push a live one out.
       this.backlog.nextExpiryAt = Math.min(this.backlog.nextExpiryAt, expiresAt(region, offset));
     }
