@@ -22,6 +22,8 @@ export const MIXES = {
   halfExpiring: (random) => (random() < 0.5 ? undefined : { ttlMs: 1 + random() * 5000 }),
   scattered: (random) => ({ delayMs: 1 + random() * 30 * DAY_MS }),
   soon: (random) => ({ delayMs: 1 + random() * 4000, priority: Math.floor(random() * 3) }),
+  groups: (random) => ({ group: String(Math.floor(random() ** 4 * 50_000)) }),
+  keys: (random) => ({ dedupeKey: `${random()} ${random()}`, dedupeMs: 5000 }),
 };
 
 /** What a consumer does with each job. */

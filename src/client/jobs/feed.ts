@@ -197,7 +197,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
     const settings = { attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
     const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency, isPull };
-    const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort);
+    const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort && !this.#holdsUp);
     this.#taking = taking;
     taking.result.then((reply) => {
       if (!reply || this.#taking !== taking) return;

@@ -83,6 +83,10 @@ export class JobDispatch {
     this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
     const maxConcurrency = Math.min(...this.#leases.consumersOf(queue).map((each) => each.maxConcurrency));
     let count = Math.min(this.#share(consumer, request.count), allowedCount, maxConcurrency - queue.backlog.heldCount);
+    const { inLineCount, tally } = queue.backlog;
+    // Each half of the groups runs while the engine moves the other on.
+    if (tally.parkedCount && !request.linger)
+      count = Math.min(count, Math.max(request.concurrency, Math.ceil(inLineCount / 2)));
     if (request.linger && count > 0) count = countAfterLinger(queue, request.linger, count, this.#context.nowMs);
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();

@@ -252,7 +252,7 @@ export class JobLeases {
     const { block, index } = lease;
     const { queue } = lease.consumer;
     queue.backlog.hold(block, index);
-    if (hasKeys(block.region, block.offsets[index])) {
+    if (queue.row.keys?.dedupe.count && hasKeys(block.region, block.offsets[index])) {
       queue.offers ??= new Map();
       queue.offers.set(ticketOfLease(lease), new Offer(this.#board, lease.cell, lease.stamp));
     }

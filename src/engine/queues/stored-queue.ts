@@ -34,7 +34,7 @@ export abstract class StoredQueue implements Readers {
   changedAt = 0;
   usedAtMs = 0;
   consumerCount = 0;
-  /** By ticket, its leased jobs that have keys. */
+  /** By ticket, its leased jobs that may have a dedupe key. */
   offers: Map<number, Offer> | undefined;
   /** Set while calls wait for this queue to change. */
   onChange: (() => void) | undefined;
