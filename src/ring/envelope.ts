@@ -176,6 +176,11 @@ export function keysAt(
 
 /** In the order that `keysAt` reads. */
 export function formatLabels({ group, dedupeKey, dedupeMs, replace, maxAttempts, name, headers }: Labels): string {
+  // The commonest two, without the cost of an object.
+  if ((dedupeMs ?? replace ?? maxAttempts ?? name ?? headers) === undefined) {
+    if (dedupeKey === undefined) return `{"group":${JSON.stringify(group)}}`;
+    if (group === undefined) return `{"dedupeKey":${JSON.stringify(dedupeKey)}}`;
+  }
   return JSON.stringify({ group, dedupeKey, dedupeMs, replace, maxAttempts, name, headers });
 }
 

@@ -1,5 +1,5 @@
 import { setImmediate as nextLoopTurn } from 'node:timers/promises';
-import { performance, setImmediate } from '../../base/clock.js';
+import { performance } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
 import { type CloseOptions, closeTimeoutMs } from '../../base/options.js';
 import { Region } from '../../base/region.js';
@@ -15,6 +15,7 @@ import { RunningJob } from './job.js';
 import { CLOSE_TIMEOUT_MS, type JobSettings } from './options.js';
 import { RunningJobs } from './running-jobs.js';
 import { unlessAwaitedByHandler } from './self-close.js';
+import { Waker } from './waker.js';
 
 export interface Consumer extends AsyncDisposable {
   /** Starts no more jobs. Running ones go on, and prefetched ones go back for others. */
@@ -28,6 +29,7 @@ export interface Consumer extends AsyncDisposable {
 const PREFETCH_MS = 50;
 const PREFETCH_MAX = 4096;
 const GRANTS_MAX = 2;
+const LARGE_GRANT = 100;
 /** Handlers that never wait on I/O would otherwise keep the event loop to themselves. */
 const YIELD_EVERY_MS = 4;
 
@@ -52,9 +54,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
   #taking: BackgroundCall<Reply<'takeJobs'>> | undefined;
   #prefetchCount = 0;
   #cameShort = false;
-  /** Other jobs wait for these to end, and the engine has yet to be woken for the last that did. */
-  #holdsUp = false;
-  #isWakeDue = false;
+  readonly #waker = new Waker(() => this.#idle || this.#session.client.wake(false));
   #yieldAtMs = 0;
   #yielding: Promise<void> | undefined;
   #isPaused = false;
@@ -161,16 +161,8 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#hasCrashed = this.running.abandon(closersToo) || this.#hasCrashed;
   }
 
-  readonly #wake = (): void => {
-    this.#isWakeDue = false;
-    this.#session.client.wake(false);
-  };
-
   #noteEnd(): void {
-    if (this.#holdsUp && this.offeredCount === 0 && !this.#isWakeDue && !this.#idle) {
-      this.#isWakeDue = true;
-      setImmediate(this.#wake);
-    }
+    if (this.#waker.isNeeded && this.offeredCount === 0) this.#waker.request();
     if (!this.#idle) return;
     if (this.running.allAwaitClose) this.#othersEnded.resolve();
     if (this.running.count === 0) this.#idle.resolve();
@@ -197,13 +189,13 @@ export abstract class Feed<T> extends Closable implements Consumer {
     const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
     const settings = { attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
     const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency, isPull };
-    const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort && !this.#holdsUp);
+    const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort && !this.#waker.isNeeded);
     this.#taking = taking;
     taking.result.then((reply) => {
       if (!reply || this.#taking !== taking) return;
       this.#taking = undefined;
       this.#cameShort = reply.cells.length < count && reply.records.length < 2 ** 19;
-      this.#holdsUp = reply.holdsUp;
+      this.#waker.noteGrant(reply.holdsUp, reply.cells.length > Math.max(concurrency, LARGE_GRANT));
       this.running.readWallClock();
       this.#grants.push({
         region: Region.of(reply.records),

@@ -20,6 +20,8 @@ import { attemptsMaxOf, blameOf, CRASH, isGuilty } from './suspects.js';
 const STALE_OFFER_MS = 20;
 /** While others have equally urgent work to get on with, an offer may wait this long. */
 const OVERTAKEN_OFFER_MS = 250;
+/** Fewer groups than this are not worth a commit of their own. */
+const SPLIT_MIN = 100;
 const QUEUE_CELLS = CELL_COUNT / 2;
 
 /**
@@ -86,7 +88,7 @@ export class JobDispatch {
     const { inLineCount, tally } = queue.backlog;
     // Each half of the groups runs while the engine moves the other on.
     if (tally.parkedCount && !request.linger)
-      count = Math.min(count, Math.max(request.concurrency, Math.ceil(inLineCount / 2)));
+      count = Math.min(count, Math.max(request.concurrency, SPLIT_MIN, Math.ceil(inLineCount / 2)));
     if (request.linger && count > 0) count = countAfterLinger(queue, request.linger, count, this.#context.nowMs);
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
