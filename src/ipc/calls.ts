@@ -84,11 +84,13 @@ export interface Calls {
   };
   cancel: { request: OnQueue & { job: JobName }; reply: boolean };
   promote: { request: OnQueue & { id: string }; reply: boolean };
-  /** Replies once the job has ended. */
+  /** Replies once the job has ended. `askedMicroseconds` is 0 for a call that came straight after the push. */
   result: {
     request: OnQueue & { id: string; askedMicroseconds: number };
     reply: { value?: Uint8Array; failure?: Failure };
   };
+  /** A consumer's answer to the event `sought`. */
+  lateResult: { request: { ticket: number; value: Uint8Array | undefined }; reply: null };
   /** `template` is the record to push, with times that count from the tick. */
   schedule: { request: OnQueue & { name: string; when: When; template: Uint8Array }; reply: null };
   unschedule: { request: OnQueue & { name: string }; reply: boolean };
@@ -170,8 +172,9 @@ export type Answer<Name extends CallName> =
 export type EngineEvent =
   | { [Name in keyof EngineEvents]: { event: Name; detail: EngineEvents[Name] } }[keyof EngineEvents]
   | { event: 'error'; detail: PlainError }
-  /** For consumers only: a running job was cancelled. */
-  | { event: 'revoked'; detail: OnCell };
+  /** For consumers only: a running job was cancelled, or the value of one that has just ended is wanted. */
+  | { event: 'revoked'; detail: OnCell }
+  | { event: 'sought'; detail: { ticket: number } };
 
 /** A call as the engine gets it. */
 export interface Call {

@@ -104,6 +104,11 @@ describe('result', () => {
       }, { attempts: 2, backoff: { type: 'fixed', delayMs: 0 } });`,
       { path },
     );
+    await queue.result(queue.push(0));
+    // As if this thread were held up between the two calls.
+    const heldUp = queue.push(21);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+    expect(await queue.result(heldUp)).toEqual({ twice: 42 });
     let id: string;
     for (const n of range(100)) {
       id = queue.push(n);

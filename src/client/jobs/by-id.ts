@@ -44,10 +44,11 @@ export async function awaitResult(
   queue: DeclaredQueue,
   id: string,
   options: { signal?: AbortSignal },
+  isJustPushed: boolean,
 ): Promise<unknown> {
   checkValue('result', 'id', id, text);
   checkOptions('result', options, { signal: abortSignal });
-  const askedMicroseconds = steadyMicroseconds();
+  const askedMicroseconds = isJustPushed ? 0 : steadyMicroseconds();
   const ticket = ticketOf(id);
   if (ticket !== undefined && !handle.isClosed) handle.session.marks.add(queue.key, ticket, wallMs());
   const { value, failure } = await handle.call('result', { queue: queue.name, id, askedMicroseconds }, options.signal);

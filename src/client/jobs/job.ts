@@ -52,6 +52,7 @@ export interface Outcomes<T> {
 export interface Run {
   readonly cell: number;
   readonly stamp: number;
+  readonly ticket: number;
   readonly startedAtMs: number;
   /** The push's `attempts`, or else the consumer's. */
   attemptsMax: number;

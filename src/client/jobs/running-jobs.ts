@@ -6,11 +6,12 @@ import type { Region } from '../../base/region.js';
 import { callSync, captureContext } from '../../base/user-code.js';
 import { CellState } from '../../ipc/board.js';
 import { type EndListener, isWatched } from '../../platform/process-end.js';
-import { ticketOf } from '../../ring/id.js';
+import { ticketAt } from '../../ring/record.js';
 import { decodeAt } from '../codecs.js';
 import type { Session } from '../session.js';
 import { type Outcomes, type Run, RunningJob } from './job.js';
 import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
+import { RecentValues } from './recent-values.js';
 
 /** One consumer's jobs from start to outcome. Starting and finishing are writes to the board, and survive a kill. */
 export class RunningJobs<T> implements Outcomes<T>, EndListener {
@@ -28,6 +29,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
   /** What the board says of each of them. */
   #state: CellState = isWatched() ? CellState.EXCUSED : CellState.STARTED;
   #isStopRequested = false;
+  readonly #recent = new RecentValues();
   /** The system clock less the steady one, which spares each job a reading. */
   #wallOffsetMs = 0;
 
@@ -90,6 +92,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     const run: Run = {
       cell,
       stamp,
+      ticket: ticketAt(region, offset),
       startedAtMs: this.lastSeenMs,
       attemptsMax: this.#settings.attempts,
       slot: this.count,
@@ -111,22 +114,25 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     if (run.slot < 0 || run.overdue) return false;
     const { cell, stamp } = run;
     const { board, client } = this.#session;
-    const isAwaited = this.#isAwaited(job);
+    const isAwaited = this.#session.marks.has(this.#queueKey, run.ticket, this.#wallOffsetMs + this.lastSeenMs);
     if (isAwaited || (value !== undefined && this.#settings.keepResultsMs > 0)) {
       const encoded = this.inContext(this.#settings.encodeValue, value);
       if (run.slot < 0) return false; // The value's `toJSON` ended it.
       client.callInBackground('finishJob', { cell, stamp, value: encoded }, !isAwaited);
     } else {
       board.move(cell, stamp, this.#state, CellState.DONE);
+      this.#recent.add(run.ticket, value);
     }
     this.#end(run);
     return true;
   }
 
-  #isAwaited(job: RunningJob<T>): boolean {
-    const { marks } = this.#session;
-    if (!marks.hasQueue(this.#queueKey, this.#wallOffsetMs + this.lastSeenMs)) return false;
-    return marks.has(this.#queueKey, ticketOf(job.id) as number, wallMs());
+  /** If that job has just ended here. */
+  sendValue(ticket: number): void {
+    const found = this.#recent.find(ticket);
+    if (!found) return;
+    const value = this.inContext(this.#settings.encodeValue, found.value);
+    this.#session.client.callInBackground('lateResult', { ticket, value });
   }
 
   postpone(job: RunningJob<T>, delayMs: number): boolean {

@@ -6,7 +6,7 @@ import { ticketAt } from '../../ring/record.js';
 import { type Result, Results, resultBytesOf } from '../../wal/results.js';
 import { type QueueRow, type StoreRow, usedBytesOf } from '../../wal/schema.js';
 import type { Context } from '../context.js';
-import { unknownJobError, type Waiters } from './waiters.js';
+import type { Waiters } from './waiters.js';
 
 /** A queue's results leave at least the rest of its limit to its jobs. */
 const LIMIT_SHARE = 1 / 2;
@@ -39,7 +39,7 @@ export class Outcomes {
   complete(region: Region, offset: number, { keepMs, isReported, value }: Completion, storeBytes: number): void {
     const { nowMs, mayWrite } = this.#context;
     const ticket = ticketAt(region, offset);
-    this.#waiters.get(ticket)?.settle(isReported || keepMs > 0 ? { value } : unknownJobError());
+    this.#waiters.get(ticket)?.settle(isReported || keepMs > 0 ? { value } : undefined);
     if (!mayWrite || (keepMs === 0 && !(isReported && this.#waiters.isMarked(this.#queueKey, ticket)))) return;
     const times = {
       untilAt: nowMs + (keepMs || MARK_MS),

@@ -48,7 +48,8 @@ export class Waiter {
     this.#onChange = wake;
   }
 
-  settle(verdict: Verdict): void {
+  /** With none, its calls look for themselves. */
+  settle(verdict: Verdict | undefined): void {
     this.verdict = verdict;
     this.#onChange?.();
   }
