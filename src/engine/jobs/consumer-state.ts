@@ -1,3 +1,4 @@
+import type { Assignment } from '../../ipc/board.js';
 import type { Block } from '../../wal/block.js';
 import type { QueueState } from '../queues/queue-state.js';
 
@@ -34,6 +35,25 @@ export interface ConsumerState {
   hasCrashed: boolean;
   /** It has paused or closed, and is forgotten once its last job has ended. */
   left: boolean;
+}
+
+export function newConsumer(queue: QueueState, caller: Pick<Assignment, 'consumer' | 'holder' | 'pid'>): ConsumerState {
+  return {
+    id: caller.consumer,
+    holder: caller.holder,
+    pid: caller.pid,
+    queue,
+    leases: [],
+    concurrency: 1,
+    maxPerSecond: Infinity,
+    maxConcurrency: Infinity,
+    keepResultsMs: queue.row.keepResultsMs ?? 0,
+    expiryAt: Infinity,
+    lostGrantCount: 0,
+    heldBackAtMs: undefined,
+    hasCrashed: false,
+    left: true,
+  };
 }
 
 export function isAtWork({ left, leases }: ConsumerState): boolean {

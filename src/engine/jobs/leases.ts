@@ -11,7 +11,7 @@ import type { Catalog } from '../queues/catalog.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Completion } from '../results/outcomes.js';
-import type { ConsumerState, Lease } from './consumer-state.js';
+import { type ConsumerState, type Lease, newConsumer } from './consumer-state.js';
 import { Offer } from './offer.js';
 import { recoverCells, type UsedCell } from './recovered-cells.js';
 import { afterDeath, blameOf, CRASH, isLikelyCause, type Place } from './suspects.js';
@@ -66,22 +66,7 @@ export class JobLeases {
   consumer(queue: QueueState, caller: Pick<Assignment, 'consumer' | 'holder' | 'pid'>): ConsumerState {
     let consumer = this.known(queue, caller);
     if (!consumer) {
-      consumer = {
-        id: caller.consumer,
-        holder: caller.holder,
-        pid: caller.pid,
-        queue,
-        leases: [],
-        concurrency: 1,
-        maxPerSecond: Infinity,
-        maxConcurrency: Infinity,
-        keepResultsMs: queue.row.keepResultsMs ?? 0,
-        expiryAt: Infinity,
-        lostGrantCount: 0,
-        heldBackAtMs: undefined,
-        hasCrashed: false,
-        left: true,
-      };
+      consumer = newConsumer(queue, caller);
       this.#setConsumers(queue, [...this.consumersOf(queue), consumer]);
     }
     return consumer;
