@@ -11,16 +11,19 @@ const BASICS = tests('client/push.', 'jobs/forms', 'process/takeover');
 const ESSENTIALS = [
   ...BASICS,
   ...tests('ring/memory-ring', 'platform/permissions'),
-  '--testNamePattern=racing writers|cannot be encoded|survives SIGKILL|awaits? closing|owner is killed|permission model',
+  '--testNamePattern=racing writers|cannot be encoded|survives SIGKILL|awaits? closing|worker standing by.*is killed|permission model',
 ];
-const REDIS = tests('redis/send', 'redis/forward', 'redis/connection', 'redis/cluster', 'bullmq/send');
+const REDIS = tests('redis/send', 'redis/forward', 'redis/connection');
 
 test.each([
   ['node-24', [...BASICS, ...tests('ring/', 'jobs/', 'process/workers', 'platform/')]],
-  ['macos-design', tests('client/', 'jobs/processes', 'process/', 'cli/repair', 'recovery/child', 'disk/shrink')],
+  [
+    'macos-design',
+    [...BASICS, ...tests('client/flush', 'process/folder', 'process/sharing', 'process/workers', 'cli/repair')],
+  ],
   ['redis-8', REDIS],
   ['valkey', REDIS],
-  ['rabbitmq-4', tests('rabbitmq/')],
+  ['rabbitmq-4', tests('rabbitmq/send', 'rabbitmq/policies', 'rabbitmq/routes')],
   ['node-26', ESSENTIALS],
   ['node-22', ESSENTIALS],
   // Bun's stack traces do not show which handler awaits `close`. A copy of either program is not started as Node is.

@@ -8,10 +8,12 @@ import { Worker } from 'node:worker_threads';
 import { expect, onTestFinished, test } from 'vitest';
 import { deferred } from '../../dist/base/waiting.js';
 import { currentBoot } from '../../dist/platform/boot.js';
+import { hasMissedDeadline } from '../../dist/platform/child-process.js';
 import { Endpoint } from '../../dist/platform/endpoint.js';
 import { isOutOfSpace } from '../../dist/platform/errno.js';
 import { isHeld, tryHold } from '../../dist/platform/lock.js';
 import { control, PEER, storedIn, unowned } from '../process/support.js';
+import { startScript } from '../support/script.js';
 import { openStore, tempFolder } from '../support/store.js';
 
 const pipeOf = (bytes) => `\\\\.\\pipe\\spillway-${bytes.toString('hex', 0, 16)}`;
@@ -104,6 +106,16 @@ test('a data file that is garbage is salvaged, and kept', async () => {
   store.queue('q').push(1);
   await store.flush();
   expect(events.error).toMatchObject([{ code: 'ERR_DAMAGED', message: expect.stringContaining('A copy is kept') }]);
+});
+
+test('a process that stands still is ended at its deadline, as last renewed', async () => {
+  const script = startScript(`
+    import { renewDeadline } from './dist/platform/child-process.js';
+    renewDeadline(600_000);
+    renewDeadline(100);
+    for (;;);`);
+  const { code } = await script.ended;
+  expect(hasMissedDeadline({ exitCode: code }), script.stderr).toBe(true);
 });
 
 test("LMDB's number for a full disk is known, and an error without a code is not taken for it", () => {
