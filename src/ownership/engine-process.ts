@@ -33,7 +33,7 @@ export class EngineProcess {
     // Its last message may come after this event.
     child.on('exit', () => setImmediate(() => resolve(this.#failure ?? this.#explainEnd())));
     child.unref();
-    child.channel?.unref();
+    child.channel?.unref?.(); // Bun's has none.
   }
 
   get pid(): number | undefined {

@@ -21,8 +21,9 @@ import {
 import { isLinux, isMacOS, isWindows } from './system.js';
 
 const PROT_READ_WRITE = 3;
-const MAP_SHARED_FIXED = 0x01 | 0x10;
-const MAP_PRIVATE_FIXED_ANONYMOUS = 0x02 | 0x10 | (isMacOS ? 0x1000 : 0x20);
+const MAP_FIXED = 0x10;
+const MAP_SHARED = 0x01;
+const MAP_PRIVATE_ANONYMOUS = 0x02 | (isMacOS ? 0x1000 : 0x20);
 const MADV_POPULATE_WRITE = 23;
 
 const THIS_PROCESS = -1;
@@ -58,7 +59,7 @@ export function mapFile(fd: number, sizeBytes: number): Uint8Array<SharedArrayBu
 /** Leaves zeroed pages, so that views stay safe to touch. */
 export function unmapFile(memory: Uint8Array): void {
   if (isWindows) unmapOnWindows(memory);
-  else if (!replacePages(memory, MAP_PRIVATE_FIXED_ANONYMOUS, -1, 0)) throw systemError('mmap');
+  else if (!replacePages(memory, MAP_PRIVATE_ANONYMOUS, -1, 0)) throw systemError('mmap');
 }
 
 /** Takes the page faults now, not one every few pushes. Other systems, and Linux before 5.14, fault later. */
@@ -67,18 +68,23 @@ export function prefault(memory: Uint8Array): void {
 }
 
 export function mappableMemory(sizeBytes: number): Uint8Array<SharedArrayBuffer> {
-  return new Uint8Array(new SharedArrayBuffer(sizeBytes, { maxByteLength: sizeBytes }), 0, sizeBytes);
+  if (!process.versions.bun)
+    return new Uint8Array(new SharedArrayBuffer(sizeBytes, { maxByteLength: sizeBytes }), 0, sizeBytes);
+  // Bun reuses a freed buffer's pages, with whatever is mapped there. These addresses are never given back.
+  const address = posix().mmap(0, sizeBytes, PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS, -1, 0);
+  if (address === -1) throw systemError('mmap');
+  return new Uint8Array(memoryAt(address, sizeBytes) as unknown as SharedArrayBuffer);
 }
 
 /** Puts a part of the file behind `memory`, if that can be done. Not on Windows. */
 export function mapOver(memory: Uint8Array, fd: number, offset: number): boolean {
-  if (replacePages(memory, MAP_SHARED_FIXED, fd, offset)) return true;
+  if (replacePages(memory, MAP_SHARED, fd, offset)) return true;
   if (lastErrno() === constants.errno.EINVAL || lastErrno() === constants.errno.ENODEV) return false;
   throw systemError('mmap');
 }
 
 function replacePages(memory: Uint8Array, flags: number, fd: number, offset: number): boolean {
-  return posix().mmap(addressOf(memory), memory.length, PROT_READ_WRITE, flags, fd, offset) !== -1;
+  return posix().mmap(addressOf(memory), memory.length, PROT_READ_WRITE, flags | MAP_FIXED, fd, offset) !== -1;
 }
 
 const unreachableViews = new FinalizationRegistry<number>((address) => {

@@ -52,7 +52,7 @@ valkey) in_forky /usr/bin/valkey-server ;;
 bun)
   from_npm bun "@oven/bun-linux-${cpu/arm64/aarch64}@1.5.0"
   enter_copy linux "$cpu"
-  "$cache/bun/package/bin/bun" --bun "${vitest[@]}"
+  BUN_ENABLE_CRASH_REPORTING=0 "$cache/bun/package/bin/bun" --bun "${vitest[@]}"
   ;;
 deno)
   from_npm deno "@deno/linux-$cpu-glibc@2.9.10"
