@@ -28,7 +28,9 @@ const WARNINGS_MAX = 10;
 /** Passes events to the stores that listen for them. Trouble that no thread listens for is one process warning. */
 export class EventDispatcher {
   onChange: () => void = () => {};
-  readonly consumers = new Set<{ revoke(cell: number, stamp: number): void; sendValue(ticket: number): void }>();
+  onSought: (ticket: number, holder: number) => void = () => {};
+  /** For consumers, of a running job that was cancelled. */
+  readonly onRevoked = new Set<(cell: number, stamp: number) => void>();
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
   readonly #listeners = new Map<EventEmitter, InContext>();
   #recentWarnings: { kind: string; topic: string; atMs: number }[] = [];
@@ -65,11 +67,12 @@ export class EventDispatcher {
   }
 
   dispatch(frame: EventFrame): void {
-    if (frame.event === 'revoked' || frame.event === 'sought') {
-      for (const consumer of this.consumers) {
-        if (frame.event === 'revoked') consumer.revoke(frame.detail.cell, frame.detail.stamp);
-        else consumer.sendValue(frame.detail.ticket);
-      }
+    if (frame.event === 'revoked') {
+      for (const listener of this.onRevoked) listener(frame.detail.cell, frame.detail.stamp);
+      return;
+    }
+    if (frame.event === 'sought') {
+      this.onSought(frame.detail.ticket, frame.detail.holder);
       return;
     }
     if (this.#early) {

@@ -50,15 +50,11 @@ export type { ListOptions };
 
 const state = oneOf('waiting', 'delayed', 'dead');
 
-const RESOLVED = Promise.resolve();
-
 export class Queue<T = unknown> {
   readonly name: string;
   readonly codec: CodecName;
   readonly #handle: Handle;
   readonly #pusher: Pusher;
-  /** The first that it has pushed since this thread last let go. A `result` for one of those counts as made with it. */
-  #firstNewId: string | undefined;
 
   /** @internal Use `store.queue`. */
   constructor(handle: Handle, name: string, codec: CodecName) {
@@ -75,19 +71,17 @@ export class Queue<T = unknown> {
 
   /** Accepts a message and returns its id. From here it survives the death of this process. If it throws, nothing was stored. */
   push(value: T, options?: PushOptions): string {
-    return this.#noteNew(this.#pusher.push(value, options, true) as string);
+    return this.#pusher.push(value, options, true) as string;
   }
 
   /** Like `push`, but never waits, and returns `undefined` where there is no room. */
   tryPush(value: T, options?: PushOptions): string | undefined {
-    return this.#noteNew(this.#pusher.push(value, options, false));
+    return this.#pusher.push(value, options, false);
   }
 
   /** Accepts all of the messages or none. */
   pushMany(values: readonly T[], options?: PushOptions): string[] {
-    const ids = this.#pusher.pushMany(values, options);
-    this.#noteNew(ids[0]);
-    return ids;
+    return this.#pusher.pushMany(values, options);
   }
 
   /** Like `pushMany`, for bodies that are already encoded: they are stored unchecked. Each gets a new id. */
@@ -185,8 +179,7 @@ export class Queue<T = unknown> {
 
   /** Waits for a job, from any process. Resolves to what its handler returned, or rejects with its last error. */
   result<Result = unknown>(id: string, options: { signal?: AbortSignal } = {}): Promise<Result> {
-    const isJustPushed = this.#firstNewId !== undefined && id >= this.#firstNewId;
-    return awaitResult(this.#handle, this.#pusher.queue, id, options, isJustPushed) as Promise<Result>;
+    return awaitResult(this.#handle, this.#pusher.queue, id, options) as Promise<Result>;
   }
 
   /** Pushes `value` at each tick, once however many processes declare it. It is stored, and replaces one of its name. */
@@ -265,18 +258,6 @@ export class Queue<T = unknown> {
   history(): Promise<Outcome[]> {
     return this.#handle.call('history', { queue: this.name });
   }
-
-  #noteNew<Id extends string | undefined>(id: Id): Id {
-    if (this.#firstNewId === undefined) {
-      this.#firstNewId = id;
-      RESOLVED.then(this.#forgetNew);
-    }
-    return id;
-  }
-
-  readonly #forgetNew = (): void => {
-    this.#firstNewId = undefined;
-  };
 
   #addReader<Started extends Reader>(role: 'consumer' | 'forwarder', start: (ended: () => void) => Started): Started {
     const reader = this.#handle.addReader(this.name, role, start);

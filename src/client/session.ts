@@ -10,6 +10,7 @@ import { Producer } from '../ring/producer.js';
 import { EventDispatcher } from './events.js';
 import { Flusher } from './push/flusher.js';
 import { Limiter } from './push/limiter.js';
+import { RecentValues } from './recent-values.js';
 
 export class Session {
   readonly folder: string;
@@ -22,6 +23,9 @@ export class Session {
   readonly flusher: Flusher;
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
   readonly readers = new Map<string, number>();
+  readonly recentValues = new RecentValues();
+  /** The ticket counter when this thread's event loop was last seen to turn. */
+  loopTurnTicket = 0;
   #nextConsumer = 1;
 
   private constructor(folder: string, client: EngineClient, events: EventDispatcher, laneBytes: number) {
@@ -39,6 +43,13 @@ export class Session {
     client.onConnect.add(events.onChange);
     events.onChange();
     client.watchReach((canReach) => this.producer.setCanNudge(canReach));
+    client.onLoopTurn = () => {
+      this.loopTurnTicket = this.producer.control.nextTicket();
+    };
+    events.onSought = (ticket, holder) => {
+      if (holder === this.producer.holder)
+        client.callInBackground('lateResult', { ticket, ...this.recentValues.find(ticket) });
+    };
     client.onCutOff = () => this.producer.cutOff();
   }
 

@@ -130,7 +130,7 @@ export class Service {
     cancel: (request) => this.#byId.cancel(this.#touch(request), request.job),
     promote: (request) => this.#byId.promote(this.#touch(request), request.id),
     result: (request) => this.#byId.result(this.#touch(request), request),
-    lateResult: (request) => this.#byId.noteLateResult(request),
+    lateResult: (request) => this.catalog.waiters.recent.answer(request),
     schedule: (request) => this.#scheduler.declare(this.#touch(request), request),
     unschedule: (request) => {
       const { schedules } = this.#touch(request);

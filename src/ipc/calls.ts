@@ -90,7 +90,7 @@ export interface Calls {
     reply: { value?: Uint8Array; failure?: Failure };
   };
   /** A consumer's answer to the event `sought`. */
-  lateResult: { request: { ticket: number; value: Uint8Array | undefined }; reply: null };
+  lateResult: { request: { ticket: number; value?: Uint8Array | undefined; isLost: boolean }; reply: null };
   /** `template` is the record to push, with times that count from the tick. */
   schedule: { request: OnQueue & { name: string; when: When; template: Uint8Array }; reply: null };
   unschedule: { request: OnQueue & { name: string }; reply: boolean };
@@ -174,7 +174,7 @@ export type EngineEvent =
   | { event: 'error'; detail: PlainError }
   /** For consumers only: a running job was cancelled, or the value of one that has just ended is wanted. */
   | { event: 'revoked'; detail: OnCell }
-  | { event: 'sought'; detail: { ticket: number } };
+  | { event: 'sought'; detail: { ticket: number; holder: number } };
 
 /** A call as the engine gets it. */
 export interface Call {

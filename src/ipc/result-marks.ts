@@ -1,15 +1,13 @@
 /**
  * Which jobs somebody waits for, in the ring file. A caller marks its job before its call has gone anywhere, so a
- * consumer knows to send the handler's value, and sends no other. A mark is the time until
- * which it holds. Slots are shared, so a job counts as marked only if its queue is too.
+ * consumer knows to send the handler's value, and sends no other. A mark is the time until which it holds. Slots are
+ * shared, so a job counts as marked only if its queue is too.
  */
 import type { Region } from '../base/region.js';
 import { BOARD_BYTES } from './board.js';
 
 /** Long enough for a call to reach an engine, which then holds the mark, or to find the next one. */
 export const MARK_MS = 5000;
-/** How long the engine asks consumers for a value that was marked too late. */
-export const SEEK_MS = 2000;
 const QUEUE_SLOTS = 1024;
 const TICKET_SLOTS = 4096;
 

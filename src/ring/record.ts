@@ -39,6 +39,10 @@ export function nonceAt(region: Region, offset: number): Nonce {
   return [region.words[(offset >> 2) + 4], region.words[(offset >> 2) + 5]];
 }
 
+export function hasNonce({ words }: Region, offset: number, nonce: Nonce): boolean {
+  return words[(offset >> 2) + 4] === nonce[0] && words[(offset >> 2) + 5] === nonce[1];
+}
+
 /** Fills in the header of a record whose payload is in place. */
 export function writeRecordHeader(
   region: Region,

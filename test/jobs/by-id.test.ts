@@ -105,10 +105,6 @@ describe('result', () => {
       { path },
     );
     await queue.result(queue.push(0));
-    // As if this thread were held up between the two calls.
-    const heldUp = queue.push(21);
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
-    expect(await queue.result(heldUp)).toEqual({ twice: 42 });
     let id: string;
     for (const n of range(100)) {
       id = queue.push(n);
@@ -120,6 +116,54 @@ describe('result', () => {
     for (const _ of range(2))
       await expect(queue.result(failing)).rejects.toMatchObject({ name: 'RangeError', message: 'no', code: 'E_NO' });
     await expect(queue.result(queue.push('big'))).rejects.toMatchObject({ code: 'ERR_ENCODE' });
+  });
+
+  test('a caller that is held up just after any kind of push gets the outcome all the same', async () => {
+    const { store, queue, path } = await openJobs();
+    startScript(
+      `import { open } from 'spillway';
+      const store = await open(JSON.parse(process.env.INPUT));
+      store.queue('jobs').consume(({ data }) => (data === 'nothing' ? undefined : { twice: data * 2 }));
+      store.queue('out').forward({ name: 'none', async send() {} });`,
+      { path },
+    );
+    const out = store.queue('out');
+    await Promise.all([queue.result(queue.push(0)), out.result(out.push(0))]);
+    const ids = queue.pushMany(range(3000));
+    const [copy, forwarded] = store.fanOut([queue, out]).push(21);
+    const nothing = queue.push('nothing');
+    const [, duplicate] = queue.pushMany([1, 1], { dedupeKey: 'a' });
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 500);
+    const codeOf = (result) => result.catch(({ code }) => code);
+    const results = [out.result(forwarded), codeOf(out.result(copy))];
+    results.push(...[copy, nothing, duplicate, ...ids].map((id) => codeOf(queue.result(id))));
+    expect(await Promise.all(results)).toEqual([
+      ...[undefined, 'ERR_JOB_GONE', { twice: 42 }, undefined, 'ERR_JOB_GONE'],
+      ...range(3000).map((n) => ({ twice: n * 2 })),
+    ]);
+  });
+
+  test('a consumer keeps no large value alive', async () => {
+    const { queue, path } = await openJobs();
+    queue.pushMany(range(30));
+    const script = startScript(
+      `import { setFlagsFromString } from 'node:v8';
+      import { runInNewContext } from 'node:vm';
+      import { open } from 'spillway';
+      setFlagsFromString('--expose-gc');
+      const queue = (await open(JSON.parse(process.env.INPUT))).queue('jobs');
+      const values = [];
+      queue.consume(({ data }) => {
+        const rows = new Array(100_000).fill(data);
+        values.push(new WeakRef(rows));
+        return [rows, { rows }, new Map([[1, rows]])][data % 3];
+      });
+      await queue.onEmpty();
+      runInNewContext('gc')();
+      console.log(values.length, 'returned,', values.filter((value) => value.deref()).length, 'kept');`,
+      { path },
+    );
+    await script.printed('30 returned, 0 kept');
   });
 
   test('a wait ends with a cancel, an expiry, a replacement or its signal', async () => {

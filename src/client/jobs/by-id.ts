@@ -44,13 +44,15 @@ export async function awaitResult(
   queue: DeclaredQueue,
   id: string,
   options: { signal?: AbortSignal },
-  isJustPushed: boolean,
 ): Promise<unknown> {
   checkValue('result', 'id', id, text);
   checkOptions('result', options, { signal: abortSignal });
+  const { producer, marks, loopTurnTicket } = handle.session;
+  const ticket = ticketOf(id) ?? -1;
+  // It counts as made with the push, however long this thread was held up between the two.
+  const isJustPushed = ticket >= loopTurnTicket && producer.hasIssued(id);
   const askedMicroseconds = isJustPushed ? 0 : steadyMicroseconds();
-  const ticket = ticketOf(id);
-  if (ticket !== undefined && !handle.isClosed) handle.session.marks.add(queue.key, ticket, wallMs());
+  if (ticket >= 0 && !handle.isClosed) marks.add(queue.key, ticket, wallMs());
   const { value, failure } = await handle.call('result', { queue: queue.name, id, askedMicroseconds }, options.signal);
   if (failure) throw fromFailure(failure);
   return decodeValue(value);

@@ -70,7 +70,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#ended = ended;
     this.running = new RunningJobs(session, queueKeyOf(queue), settings, () => this.#noteEnd());
     this.#unwatch = onProcessEnd(this.running);
-    session.events.consumers.add(this.running);
+    session.events.onRevoked.add(this.running.revoke);
     session.client.onConnect.add(this.running.checkBoard);
   }
 
@@ -230,7 +230,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     if (this.running.count > 0) await settledWithin(this.#idle.promise, CLOSE_TIMEOUT_MS);
     this.#abandon(true);
     this.#unwatch();
-    this.#session.events.consumers.delete(this.running);
+    this.#session.events.onRevoked.delete(this.running.revoke);
     this.#session.client.onConnect.delete(this.running.checkBoard);
     if (this.#hasCrashed) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
     await this.#session.client.settled();

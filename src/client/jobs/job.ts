@@ -53,6 +53,8 @@ export interface Run {
   readonly cell: number;
   readonly stamp: number;
   readonly ticket: number;
+  /** Its pusher cannot be about to ask for its result, since this thread's event loop has turned since. */
+  readonly isOwnPush: boolean;
   readonly startedAtMs: number;
   /** The push's `attempts`, or else the consumer's. */
   attemptsMax: number;

@@ -8,10 +8,10 @@ import { CellState } from '../../ipc/board.js';
 import { type EndListener, isWatched } from '../../platform/process-end.js';
 import { ticketAt } from '../../ring/record.js';
 import { decodeAt } from '../codecs.js';
+import { KEEP_MS } from '../recent-values.js';
 import type { Session } from '../session.js';
 import { type Outcomes, type Run, RunningJob } from './job.js';
 import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
-import { RecentValues } from './recent-values.js';
 
 /** One consumer's jobs from start to outcome. Starting and finishing are writes to the board, and survive a kill. */
 export class RunningJobs<T> implements Outcomes<T>, EndListener {
@@ -29,7 +29,6 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
   /** What the board says of each of them. */
   #state: CellState = isWatched() ? CellState.EXCUSED : CellState.STARTED;
   #isStopRequested = false;
-  readonly #recent = new RecentValues();
   /** The system clock less the steady one, which spares each job a reading. */
   #wallOffsetMs = 0;
 
@@ -93,6 +92,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
       cell,
       stamp,
       ticket: ticketAt(region, offset),
+      isOwnPush: this.#session.producer.hasWritten(region, offset),
       startedAtMs: this.lastSeenMs,
       attemptsMax: this.#settings.attempts,
       slot: this.count,
@@ -116,24 +116,25 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     const { board, client } = this.#session;
     const isAwaited = this.#session.marks.has(this.#queueKey, run.ticket, this.#wallOffsetMs + this.lastSeenMs);
     if (isAwaited || (value !== undefined && this.#settings.keepResultsMs > 0)) {
-      const encoded = this.inContext(this.#settings.encodeValue, value);
+      const encoded = this.#encodeValue(value);
       if (run.slot < 0) return false; // The value's `toJSON` ended it.
       client.callInBackground('finishJob', { cell, stamp, value: encoded }, !isAwaited);
     } else {
+      if (value !== undefined && !run.isOwnPush) this.#keepValue(job, run.ticket, value);
+      if (run.slot < 0) return false; // One of the value's getters ended it.
       board.move(cell, stamp, this.#state, CellState.DONE);
-      this.#recent.add(run.ticket, value);
     }
     this.#end(run);
     return true;
   }
 
-  /** If that job has just ended here. */
-  sendValue(ticket: number): void {
-    const found = this.#recent.find(ticket);
-    if (!found) return;
-    const value = this.inContext(this.#settings.encodeValue, found.value);
-    this.#session.client.callInBackground('lateResult', { ticket, value });
+  #keepValue({ enqueuedAt }: RunningJob<T>, ticket: number, value: unknown): void {
+    const { recentValues } = this.#session;
+    if (this.#wallOffsetMs + this.lastSeenMs - enqueuedAt > KEEP_MS) recentValues.forget(ticket);
+    else recentValues.add(ticket, value, this.#encodeValue);
   }
+
+  readonly #encodeValue = (value: unknown): Uint8Array | undefined => this.inContext(this.#settings.encodeValue, value);
 
   postpone(job: RunningJob<T>, delayMs: number): boolean {
     const run = RunningJob.runOf(job);

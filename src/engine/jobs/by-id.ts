@@ -2,16 +2,16 @@
 
 import type { Failure } from '../../base/failure.js';
 import type { Answer, JobName, Request } from '../../ipc/calls.js';
-import { SEEK_MS } from '../../ipc/result-marks.js';
 import { failureAt } from '../../ring/envelope.js';
 import { idAt, ticketOf } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { RecordState } from '../../wal/block.js';
 import type { Result } from '../../wal/results.js';
-import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
+import { type Context, type NotYet, UntilChange } from '../context.js';
 import { type Found, findMessage } from '../queues/lookup.js';
 import type { QueueState } from '../queues/queue-state.js';
-import { unknownJobError, type Verdict, type Waiter, type Waiters } from '../results/waiters.js';
+import { unknownJobError, type Verdict } from '../results/verdicts.js';
+import type { Waiter, Waiters } from '../results/waiters.js';
 import type { JobLeases } from './leases.js';
 
 export class JobsById {
@@ -19,8 +19,6 @@ export class JobsById {
   readonly #leases: JobLeases;
   readonly #waiters: Waiters;
   readonly #waiterOf = new WeakMap<Request<'result'>, Waiter>();
-  /** By ticket, the values that consumers have been asked for, the oldest first. */
-  readonly #sought = new Map<number, { untilMs: number; verdict?: Verdict }>();
 
   constructor(context: Context, leases: JobLeases, waiters: Waiters) {
     this.#context = context;
@@ -70,8 +68,8 @@ export class JobsById {
       const result = this.#resultOf(queue, request.id);
       const isLate =
         result && result.finishedMicroseconds > 0 && request.askedMicroseconds > result.finishedMicroseconds;
-      if (!result && request.askedMicroseconds === 0 && queue.consumerCount > 0)
-        return this.#seek(ticketOf(request.id) ?? -1);
+      if (!result && request.askedMicroseconds === 0)
+        return this.#waiters.recent.seek(ticketOf(request.id) ?? -1, queue.key);
       return !result || isLate ? unknownJobError() : { value: result.value };
     }
     if (found.state === 'dead') {
@@ -81,26 +79,6 @@ export class JobsById {
     const waiter = this.#waiters.add(queue.key, ticketAt(found.region, found.offset));
     this.#waiterOf.set(request, waiter);
     return new UntilChange(waiter);
-  }
-
-  noteLateResult({ ticket, value }: Request<'lateResult'>): null {
-    const sought = this.#sought.get(ticket);
-    if (sought) sought.verdict = { value };
-    return null;
-  }
-
-  /** The job may have ended before its caller could mark it. Then its consumer still has the value. */
-  #seek(ticket: number): Verdict | NotYet {
-    const { steadyMs } = this.#context;
-    const sought = this.#sought.get(ticket);
-    if (sought) return sought.verdict ?? (steadyMs < sought.untilMs ? NOT_YET : unknownJobError());
-    for (const [other, { untilMs }] of this.#sought) {
-      if (untilMs + SEEK_MS > steadyMs) break;
-      this.#sought.delete(other);
-    }
-    this.#sought.set(ticket, { untilMs: steadyMs + SEEK_MS });
-    this.#context.emit({ event: 'sought', detail: { ticket } });
-    return NOT_YET;
   }
 
   /** A key names the latest of its messages that is waiting, delayed or active. */

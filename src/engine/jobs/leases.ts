@@ -264,7 +264,7 @@ export class JobLeases {
     leases.length = keptCount;
     this.#catalog.touch(queue);
     if (done.length > 0) Object.assign(consumer, { lostGrantCount: 0, heldBackAtMs: undefined });
-    const completion: Completion = { keepMs: consumer.keepResultsMs, isReported: false };
+    const completion: Completion = { keepMs: consumer.keepResultsMs, isReported: false, holder: consumer.holder };
     for (const { block, index } of done) queue.deliver(block, index, completion);
     for (const { block, index } of done.slice(-HISTORY_LENGTH)) {
       queue.history.record(block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);

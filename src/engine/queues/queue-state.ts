@@ -34,7 +34,8 @@ import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
 import { unpark } from '../keys/moves.js';
 import type { Completion } from '../results/outcomes.js';
-import { type Removal, removedError } from '../results/waiters.js';
+import { NO_HOLDER } from '../results/recent-ends.js';
+import { type Removal, removedError } from '../results/verdicts.js';
 import type { InSorted } from './lookup.js';
 import { StoredQueue } from './stored-queue.js';
 import { keepUp, upkeepAt } from './upkeep.js';
@@ -52,7 +53,7 @@ export function priorityOfRank(rank: number): number {
 }
 
 const PLAIN_RANK = rankOf(0, false);
-const FORWARDED: Completion = { keepMs: 0, isReported: true };
+const FORWARDED: Completion = { keepMs: 0, isReported: true, holder: NO_HOLDER };
 
 export class QueueState extends StoredQueue {
   /** The ticket counter when the queue was seen to be empty, if nothing has joined the line since. */
@@ -206,6 +207,7 @@ export class QueueState extends StoredQueue {
     totals.residenceMs += Math.max(0, this.context.nowMs - enqueuedAt(region, offset));
     this.backlog.finish(block, index);
     if (hasExtras(region, offset)) this.#leave(region, offset, true);
+    if (completion.holder !== undefined) this.waiters.recent.add(ticketAt(region, offset), this.key, completion.holder);
     if (completion.keepMs > 0 || this.waiters.mayAwait(this.key)) {
       this.outcomes.complete(region, offset, completion, this.#storeBytes);
     }

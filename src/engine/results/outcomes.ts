@@ -16,6 +16,8 @@ export interface Completion {
   /** False if the consumer saw nobody waiting, and so has not said what the handler returned. */
   readonly isReported: boolean;
   readonly value?: Uint8Array | undefined;
+  /** Whom to ask for the value afterwards. */
+  readonly holder?: number;
 }
 
 export class Outcomes {

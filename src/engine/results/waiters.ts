@@ -1,33 +1,8 @@
 /** The calls that wait for a job's outcome, and the marks by which consumers know to send it. */
-import { SpillwayError } from '../../base/errors.js';
-import type { DropReason } from '../../base/stats.js';
-import type { Reply } from '../../ipc/calls.js';
 import { MARK_MS, type ResultMarks } from '../../ipc/result-marks.js';
 import type { Context } from '../context.js';
-
-export type Verdict = Reply<'result'> | SpillwayError;
-
-export type Removal = DropReason | 'replaced';
-
-const REMOVALS: Record<Removal, string> = {
-  cancelled: 'The job was cancelled.',
-  expired: 'The job expired before it could run.',
-  overflow: "The job was dropped to make room, as overflow: 'drop-oldest' allows.",
-  purged: 'The job was purged.',
-  replaced: 'The job was replaced by a later one with its dedupeKey.',
-};
-
-export function removedError(reason: Removal): SpillwayError {
-  return new SpillwayError(reason === 'cancelled' ? 'ERR_JOB_CANCELLED' : 'ERR_JOB_GONE', REMOVALS[reason]);
-}
-
-export function unknownJobError(): SpillwayError {
-  return new SpillwayError(
-    'ERR_JOB_GONE',
-    'The queue has no such job and no outcome of it. It was a duplicate, was removed, or ended before this call: ' +
-      "to ask later, set the consumer's keepResultsMs.",
-  );
-}
+import { RecentEnds } from './recent-ends.js';
+import type { Verdict } from './verdicts.js';
 
 /** What the calls for one job are parked on. It lasts for as long as any is. */
 export class Waiter {
@@ -56,6 +31,7 @@ export class Waiter {
 }
 
 export class Waiters {
+  readonly recent: RecentEnds;
   readonly #context: Context;
   readonly #marks: ResultMarks;
   readonly #byTicket = new Map<number, Waiter>();
@@ -65,6 +41,7 @@ export class Waiters {
   constructor(context: Context, marks: ResultMarks) {
     this.#context = context;
     this.#marks = marks;
+    this.recent = new RecentEnds(context);
     // Whoever waited for the last engine is about to ask again.
     marks.endAllBy(context.nowMs + MARK_MS);
   }
