@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { Rig } from '../model/rig.js';
 import { range } from '../support/store.js';
 import { AT_ONCE, latch, openJobs } from './support.js';
 
@@ -75,6 +76,20 @@ describe('dedupeKey', () => {
     queue.push('again', { dedupeKey: 'long' });
     expect(dataOf(await queue.peek())).toEqual(['again']);
   });
+
+  test.each([{}, { dedupeMs: 60_000 }, { delayMs: 500 }])(
+    'a message that has expired absorbs nothing, even before it is dropped: %o',
+    async (options) => {
+      const rig = await Rig.start();
+      onTestFinished(() => rig.stop());
+      const client = rig.connect(1);
+      rig.push(client, 'jobs', 1, { dedupeKey: 'a', ttlMs: 1000, ...options });
+      rig.turn();
+      rig.wallMs += 1000;
+      const id = rig.push(client, 'jobs', 1, { dedupeKey: 'a' });
+      expect(rig.turn(['get', { queue: 'jobs', job: { id } }])).toMatchObject([{ state: 'waiting' }]);
+    },
+  );
 
   test('keys are per queue, also in a fan-out', async () => {
     const { store, queue } = await openJobs();

@@ -4,11 +4,11 @@ import { expect, test } from 'vitest';
 import { abandoned, spillwayJson } from '../cli/support.js';
 import { openStore, range } from '../support/store.js';
 
-/** Each group's first job is a pending retry, except in group 0. */
+/** Each group's first job is a pending retry, except in group 0, which has a delayed job further back. */
 async function fill(store) {
   const queue = store.queue('jobs');
   const done = queue.push('done', { dedupeKey: 'taken', dedupeMs: 600_000 });
-  for (const n of range(600)) queue.push(`job ${n}.`, { group: `g${n % 3}` });
+  for (const n of range(600)) queue.push(`job ${n}.`, { group: `g${n % 3}`, delayMs: n === 30 ? 500_000 : 0 });
   const jobs = queue.pull({ keepResultsMs: 600_000 });
   (await jobs.next()).value.ack('kept');
   await jobs.next();
@@ -45,7 +45,10 @@ test.each([
   for (const dedupeKey of ['taken', 'held']) queue.push('duplicate', { dedupeKey });
   expect(await queue.cancel({ dedupeKey: 'held' })).toBe(true);
   expect((await queue.stats()).totals.deduplicated).toBe(2);
-  expect(await queue.peek({ state: 'delayed' })).toMatchObject(range(2).map(() => ({ error: { message: 'again' } })));
+  expect(await queue.peek({ state: 'delayed' })).toMatchObject([
+    { data: 'job 30.' },
+    ...range(2).map(() => ({ error: { message: 'again' } })),
+  ]);
 
   const seen = { g0: [], g1: [], g2: [] };
   await queue.promoteDelayed();

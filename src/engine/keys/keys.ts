@@ -5,9 +5,10 @@
  *     reader reaches. A delayed one stays among the delayed, and is parked if it comes due before its turn.
  * K2  When a member becomes the first, it moves to the back of the line. That is how groups take turns.
  * K3  A message absorbs a push with its key only if it has yet to start, so that some run begins after that push.
+ *     One that had expired by then counts as gone, though it may have yet to be dropped.
  */
 import type { Region } from '../../base/region.js';
-import { enqueuedAt, keysAt, priorityAt } from '../../ring/envelope.js';
+import { enqueuedAt, expiresAt, keysAt, priorityAt } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Budget } from '../../wal/context.js';
 import { PagedMap } from '../../wal/paged-map.js';
@@ -23,6 +24,10 @@ export interface Readers {
   hasStarted(ticket: number): boolean;
   /** Makes sure that it does not start in this turn. False if it has. */
   withdraw(ticket: number): boolean;
+}
+
+function groupOf(region: Region, offset: number, group: string | undefined): number | undefined {
+  return group === undefined ? undefined : groupHashOf(group, priorityAt(region, offset));
 }
 
 export class Keys {
@@ -63,12 +68,13 @@ export class Keys {
       const untilAt = dedupeMs ? pushedAt + dedupeMs : 0;
       if (!this.#take(hashOf(dedupeKey), ticketAt(region, offset), pushedAt, untilAt, replace)) return false;
     }
-    this.#join(region, offset, group, dedupeKey);
+    const keyExpiresAt = dedupeKey === undefined ? undefined : expiresAt(region, offset);
+    this.members.join(ticketAt(region, offset), groupOf(region, offset, group), keyExpiresAt);
     return true;
   }
 
   /** For a message that is in the store already, and so is no duplicate: it joins the back of its group. */
-  rejoin(region: Region, offset: number): void {
+  rejoin(region: Region, offset: number, way: 'join' | 'enter' = 'join'): void {
     const { group, dedupeKey } = keysAt(region, offset);
     const ticket = ticketAt(region, offset);
     if (dedupeKey !== undefined) {
@@ -79,7 +85,8 @@ export class Keys {
         .some((holder) => holder.ticket === ticket || (holder.isLive && !this.#readers.hasStarted(holder.ticket)));
       if (!isHeld) this.dedupe.add(key, ticket, 0);
     }
-    this.#join(region, offset, group, dedupeKey);
+    const keyExpiresAt = dedupeKey === undefined ? undefined : expiresAt(region, offset);
+    this.members[way](ticket, groupOf(region, offset, group), keyExpiresAt);
   }
 
   /** A message that is removed without having had its runs gives up its key at once, whatever its `dedupeMs`. */
@@ -132,13 +139,13 @@ export class Keys {
     this.#leftOver.flush();
   }
 
-  #join(region: Region, offset: number, group: string | undefined, dedupeKey: string | undefined): void {
-    const hash = group === undefined ? undefined : groupHashOf(group, priorityAt(region, offset));
-    this.members.join(ticketAt(region, offset), hash, dedupeKey !== undefined);
-  }
-
   #take(key: KeyHash, ticket: number, pushedAt: number, ownUntilAt: number, replaces: boolean): boolean {
-    const holders = this.dedupe.holdersOf(key);
+    const holders = this.dedupe
+      .holdersOf(key)
+      .filter(
+        ({ ticket, isLive }) =>
+          !isLive || !this.members.hasExpired(ticket, pushedAt) || this.#readers.hasStarted(ticket),
+      );
     const waiting = holders.filter((holder) => holder.isLive && !this.#readers.hasStarted(holder.ticket)); // K3
     if (waiting.length > 0 && !replaces) return false;
     const replaced = waiting.filter((holder) => this.#readers.withdraw(holder.ticket));

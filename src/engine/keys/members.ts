@@ -2,7 +2,7 @@
  * One queue's live messages that have a group or a dedupe key. Each group is a list, linked by tickets, and only its
  * first member may run. Entries lie in ticket order, so jobs that end in about the order pushed touch few pages.
  */
-import type { WalContext } from '../../wal/context.js';
+import { Budget, type WalContext } from '../../wal/context.js';
 import { PagedMap } from '../../wal/paged-map.js';
 import { GROUP_FIELDS, type KeysTally, MEMBER_FIELDS } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
@@ -10,12 +10,23 @@ import { Table } from '../../wal/tables.js';
 const NONE = -1;
 const PREVIOUS = 2;
 const NEXT = 3;
+const DEDUPE = 4;
+/** In `previous`, until `linkEntered`. */
+const UNLINKED = -2;
+/** In `dedupe`, which is otherwise the time at which a member with a dedupe key expires. */
+const NO_KEY = 0;
+const NEVER_EXPIRES = 1;
+const LINK_STEP_BYTES = 2 ** 16;
+
+function dedupeFieldOf(keyExpiresAt: number | undefined): number {
+  return keyExpiresAt === Infinity ? NEVER_EXPIRES : (keyExpiresAt ?? NO_KEY);
+}
 
 /** `next` is the member that has become the first of its group. */
 export type Departure = Readonly<{ hadDedupeKey: boolean; next: number | undefined }>;
 
 export class Members {
-  /** `ticket, group, previous, next, has a dedupe key` */
+  /** `ticket, group, previous, next, dedupe` */
   readonly #members: PagedMap;
   /** `group, its last member` */
   readonly #groups: PagedMap;
@@ -37,18 +48,46 @@ export class Members {
     return (this.#members.getField(ticket, PREVIOUS) ?? NONE) !== NONE;
   }
 
-  /** At the back of its group, if it has one. */
-  join(ticket: number, group: number | undefined, hasDedupeKey: boolean): void {
-    const previous = group === undefined ? NONE : (this.#groups.getField(group, 1) ?? NONE);
-    if (group !== undefined) this.#groups.set([group, ticket]);
-    this.#link(previous, NEXT, ticket);
-    this.#members.set([ticket, group ?? NONE, previous, NONE, Number(hasDedupeKey)]);
+  hasExpired(ticket: number, byMs: number): boolean {
+    const expiresAt = this.#members.getField(ticket, DEDUPE) ?? NO_KEY;
+    return expiresAt > NEVER_EXPIRES && expiresAt <= byMs;
+  }
+
+  /** At the back of its group, if it has one. `keyExpiresAt` is its expiry, if it has a dedupe key. */
+  join(ticket: number, group: number | undefined, keyExpiresAt: number | undefined): void {
+    this.#append(ticket, group ?? NONE, dedupeFieldOf(keyExpiresAt));
+  }
+
+  /** Like `join`, in any order. Its place in its group is left to `linkEntered`. */
+  enter(ticket: number, group: number | undefined, keyExpiresAt: number | undefined): void {
+    this.#members.set([
+      ticket,
+      group ?? NONE,
+      group === undefined ? NONE : UNLINKED,
+      NONE,
+      dedupeFieldOf(keyExpiresAt),
+    ]);
+  }
+
+  /** In the order pushed. */
+  linkEntered(onFirst: (ticket: number) => void): void {
+    for (let from: number | undefined = 0; from !== undefined; ) {
+      const entered: Float64Array[] = [];
+      from = this.#members.sweep(from, new Budget(LINK_STEP_BYTES), (fields, at) => {
+        if (fields[at + PREVIOUS] === UNLINKED) entered.push(fields.slice(at, at + MEMBER_FIELDS));
+        return true;
+      });
+      for (const [ticket, group, , , dedupe] of entered) {
+        this.#append(ticket, group, dedupe);
+        if (!this.isBlocked(ticket)) onFirst(ticket);
+      }
+    }
   }
 
   leave(ticket: number): Departure | undefined {
     const entry = this.#members.get(ticket);
     if (!entry) return undefined;
-    const [, group, previous, next, hasDedupeKey] = entry;
+    const [, group, previous, next, dedupe] = entry;
     this.#members.delete(ticket);
     this.#link(previous, NEXT, next);
     this.#link(next, PREVIOUS, previous);
@@ -56,7 +95,7 @@ export class Members {
       if (previous === NONE) this.#groups.delete(group);
       else this.#groups.set([group, previous]);
     }
-    return { hadDedupeKey: hasDedupeKey === 1, next: previous === NONE && next !== NONE ? next : undefined };
+    return { hadDedupeKey: dedupe !== NO_KEY, next: previous === NONE && next !== NONE ? next : undefined };
   }
 
   clear(): void {
@@ -67,6 +106,13 @@ export class Members {
   flush(): void {
     this.#members.flush();
     this.#groups.flush();
+  }
+
+  #append(ticket: number, group: number, dedupe: number): void {
+    const previous = group === NONE ? NONE : (this.#groups.getField(group, 1) ?? NONE);
+    if (group !== NONE) this.#groups.set([group, ticket]);
+    this.#link(previous, NEXT, ticket);
+    this.#members.set([ticket, group, previous, NONE, dedupe]);
   }
 
   #link(ticket: number, field: number, to: number): void {

@@ -1,12 +1,11 @@
 /** Works out a queue's groups and dedupe keys afresh from its messages, after a salvage or damage. */
 import type { Region } from '../../base/region.js';
 import { attemptsAt, hasKeys } from '../../ring/envelope.js';
-import { ticketAt } from '../../ring/record.js';
 import { PARKED_RANK, RecordState } from '../../wal/block.js';
 import { LOST } from '../../wal/record-row.js';
 import type { QueueState } from '../queues/queue-state.js';
 
-/** In each group, whatever had its turn goes first, then the parked messages, then the delayed. */
+/** In each group, whatever had its turn goes first, and the rest follow in the order pushed. */
 export function relink(queue: QueueState): void {
   const { backlog, keys } = queue;
   const eachInBacklog = (from: number, below: number, visit: (region: Region, offset: number) => void): void => {
@@ -19,20 +18,14 @@ export function relink(queue: QueueState): void {
       backlog.flush(); // Lets go of the block.
     }
   };
-  const joinDelayed = (areRetries: boolean): void => {
-    queue.delayed.read([0, 0], (region, offset) => {
-      if (hasKeys(region, offset) && attemptsAt(region, offset) > 0 === areRetries) keys.rejoin(region, offset);
-      return true;
-    });
-  };
   keys.clear();
   eachInBacklog(0, PARKED_RANK, (region, offset) => keys.rejoin(region, offset));
-  joinDelayed(true);
-  eachInBacklog(PARKED_RANK, Infinity, (region, offset) => {
-    keys.rejoin(region, offset);
-    if (!keys.members.isBlocked(ticketAt(region, offset))) keys.leaveOver([ticketAt(region, offset)]);
+  queue.delayed.read([0, 0], (region, offset) => {
+    if (hasKeys(region, offset)) keys.rejoin(region, offset, attemptsAt(region, offset) > 0 ? 'join' : 'enter');
+    return true;
   });
-  joinDelayed(false);
+  eachInBacklog(PARKED_RANK, Infinity, (region, offset) => keys.rejoin(region, offset, 'enter'));
+  keys.members.linkEntered((ticket) => keys.leaveOver([ticket]));
   keys.dedupe.recount();
   queue.row.isUnlinked = undefined;
 }

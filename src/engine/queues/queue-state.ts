@@ -253,8 +253,9 @@ export class QueueState extends StoredQueue {
   }
 
   /** Stores a changed copy of a record as waiting or delayed. */
-  #placeChanged(region: Region, offset: number, changes: Partial<Extras>): void {
+  #placeChanged(region: Region, offset: number, changes: Partial<Extras>, rejoins = false): void {
     const copy = withExtras(region, offset, changes, this.context.rows.salt);
+    if (rejoins && hasKeys(copy, 0)) this.keys.rejoin(copy, 0);
     this.#place(copy, 0, copy.bytes.length);
   }
 
@@ -295,8 +296,8 @@ export class QueueState extends StoredQueue {
   /** Gives a delayed message or a dead letter that has been taken out its turn now; a dead letter starts afresh. */
   revive(state: 'delayed' | 'dead', region: Region, offset: number): void {
     const afresh = { attempts: 0, crashes: 0, uncounted: 0, expiresAt: 0, failure: '' };
-    if (state === 'dead' && hasKeys(region, offset)) this.keys.rejoin(region, offset);
-    if (hasExtras(region, offset)) this.#placeChanged(region, offset, state === 'dead' ? afresh : { dueAt: 0 });
+    if (hasExtras(region, offset))
+      this.#placeChanged(region, offset, state === 'dead' ? afresh : { dueAt: 0 }, state === 'dead');
     else this.#place(region, offset, sizeAt(region, offset));
   }
 
