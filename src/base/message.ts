@@ -34,3 +34,6 @@ export interface Message<T = unknown> {
   /** `enqueuedAt` plus `ttlMs`, if that was given. */
   readonly expiresAt: number | undefined;
 }
+
+/** A dedupe key whose job has ended, and whose `dedupeMs` have not. */
+export type TakenKey = readonly [firstHash: number, secondHash: number, untilAt: number];

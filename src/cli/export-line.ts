@@ -3,6 +3,7 @@
  * is UTF-8, else `base64`. The marker, whose value is the version of this form, tells such a line from a user's value.
  */
 import { isUtf8 } from 'node:buffer';
+import type { TakenKey } from '../base/message.js';
 import type { EncodedMessage, Schedule, ScheduleOptions, StoredMessage, When } from '../index.js';
 
 const MARKER = '$spillway';
@@ -12,18 +13,23 @@ const JOB_FIELDS = ['group', 'dedupeKey', 'dedupeMs', 'replace', 'maxAttempts'] 
 const RUN_FIELDS = ['failedAt', 'error', 'startedAt', 'pid', 'finishedAt'] as const;
 const OPTIONAL_FIELDS = [...JOB_FIELDS, ...RUN_FIELDS];
 const SCHEDULE_FIELDS = new Set([MARKER, 'schedule', 'when', 'options', 'nextAt', 'codec', ...BODY_FIELDS]);
+const KEY_FIELDS = new Set([MARKER, 'keyHash', 'untilAt']);
+const HASH_DIGITS = 13;
 const FIELDS = new Set([
-  ...[MARKER, 'codec', 'name', 'headers', 'priority', 'dueAt', 'expiresAt', ...JOB_FIELDS, ...BODY_FIELDS],
+  ...[MARKER, 'sharesKey', 'codec', 'name', 'headers', 'priority', 'dueAt', 'expiresAt', ...JOB_FIELDS, ...BODY_FIELDS],
   // For the reader only.
   ...['id', 'state', 'enqueuedAt', 'attempts', 'result', ...RUN_FIELDS],
 ]);
 
 /** A line that is a schedule has the body that it pushes. */
-export type Line = EncodedMessage & {
-  readonly schedule?: Readonly<{ name: string; when: When; options: ScheduleOptions }>;
-};
+export type Line =
+  | (EncodedMessage & {
+      readonly schedule?: Readonly<{ name: string; when: When; options: ScheduleOptions; nextAt: number | undefined }>;
+    })
+  | Readonly<{ takenKey: TakenKey }>;
 
-export function toExportLine(message: StoredMessage): string {
+/** `sharesKey`: an earlier line has its dedupe key, and would absorb it or be replaced by it. */
+export function toExportLine(message: StoredMessage, sharesKey = false): string {
   const { id, state, enqueuedAt, codec, name, headers, priority, dueAt, expiresAt, attempts } = message;
   let line = `{"${MARKER}":${VERSION},"id":"${id}","state":"${state}","enqueuedAt":${enqueuedAt},"codec":"${codec}"`;
   if (name !== undefined) line += `,"name":${JSON.stringify(name)}`;
@@ -32,6 +38,7 @@ export function toExportLine(message: StoredMessage): string {
   if (attempts > 0) line += `,"attempts":${attempts}`;
   for (const field of OPTIONAL_FIELDS)
     if (message[field] !== undefined) line += `,"${field}":${JSON.stringify(message[field])}`;
+  if (sharesKey) line += ',"sharesKey":true';
   if (message.result !== undefined)
     line += `,"result":${JSON.stringify(message.result, (_, value) => (typeof value === 'bigint' ? String(value) : value))}`;
   // Pushing a dead letter is a retry, which also clears its times.
@@ -45,6 +52,11 @@ export function toScheduleLine(schedule: Schedule): string {
   const { name, cron, timezone, everyMs, nextAt, options, codec } = schedule;
   const head = { [MARKER]: VERSION, schedule: name, when: { cron, timezone, everyMs }, nextAt, options, codec };
   return `${JSON.stringify(head).slice(0, -1)},${bodyField(schedule)}}`;
+}
+
+export function toKeyLine([first, second, untilAt]: TakenKey): string {
+  const keyHash = [first, second].map((hash) => hash.toString(16).padStart(HASH_DIGITS, '0')).join('');
+  return JSON.stringify({ [MARKER]: VERSION, keyHash, untilAt });
 }
 
 function bodyField({ codec, bytes, data }: StoredMessage | Schedule): string {
@@ -68,17 +80,26 @@ export function isExportLine(value: unknown): value is Record<string, unknown> {
 /** Checks the form of the line. The values of the options are left to `pushEncoded`'s own checks. */
 export function fromExportLine(line: Record<string, unknown>): Line {
   if (line[MARKER] !== VERSION) throw new Error(`${MARKER} is not ${VERSION}, the only form that this release reads.`);
+  const fields = 'keyHash' in line ? KEY_FIELDS : 'schedule' in line ? SCHEDULE_FIELDS : FIELDS;
   let bodies = 0;
   for (const field in line) {
-    if (!('schedule' in line ? SCHEDULE_FIELDS : FIELDS).has(field))
-      throw new Error(`An exported message has no field ${JSON.stringify(field.slice(0, 40))}.`);
+    if (!fields.has(field)) throw new Error(`An exported message has no field ${JSON.stringify(field.slice(0, 40))}.`);
     if (BODY_FIELDS.includes(field)) bodies++;
   }
+  if ('keyHash' in line) return { takenKey: takenKeyOf(line) };
   if (bodies !== 1) throw new Error('An exported message has exactly one of data, text and base64.');
   const bytes = bytesOf(line);
-  const { codec, name, headers, priority, dueAt, expiresAt, group, dedupeKey, dedupeMs, replace, maxAttempts } = line;
-  if ('schedule' in line)
-    return { bytes, codec, schedule: { name: line.schedule, when: line.when, options: line.options ?? {} } } as Line;
+  const { codec, name, headers, priority, dueAt, expiresAt, group, maxAttempts, sharesKey = false } = line;
+  if ('schedule' in line) {
+    const nextAt = line.nextAt === undefined ? undefined : timeOf('nextAt', line.nextAt);
+    return {
+      bytes,
+      codec,
+      schedule: { name: line.schedule, when: line.when, options: line.options ?? {}, nextAt },
+    } as Line;
+  }
+  if (typeof sharesKey !== 'boolean') throw new Error('sharesKey must be true or false.');
+  const { dedupeKey, dedupeMs, replace }: Record<string, unknown> = sharesKey ? {} : line;
   return {
     bytes,
     codec,
@@ -93,6 +114,18 @@ export function fromExportLine(line: Record<string, unknown>): Line {
     replace,
     maxAttempts,
   } as Line;
+}
+
+function timeOf(field: string, value: unknown): number {
+  if (typeof value === 'number' && value > 0 && value <= Number.MAX_SAFE_INTEGER) return value;
+  throw new Error(`${field} must be a number of milliseconds since 1970.`);
+}
+
+function takenKeyOf({ keyHash, untilAt }: Record<string, unknown>): TakenKey {
+  if (typeof keyHash !== 'string' || !/^[0-9a-f]{26}$/i.test(keyHash))
+    throw new Error('keyHash must be 26 hexadecimal digits, as export prints it.');
+  const [first, second] = [0, HASH_DIGITS].map((at) => Number.parseInt(keyHash.slice(at, at + HASH_DIGITS), 16));
+  return [first, second, timeOf('untilAt', untilAt)];
 }
 
 function bytesOf({ codec, data, text, base64 }: Record<string, unknown>): Buffer {

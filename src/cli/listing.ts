@@ -16,7 +16,7 @@ export function limitOf(args: Arguments): number {
 }
 
 export function formatOf(args: Arguments): (message: StoredMessage) => string {
-  return args.has('json') ? toExportLine : describe;
+  return args.has('json') ? (message) => toExportLine(message) : describe;
 }
 
 /** `total` is how many there are in all. */

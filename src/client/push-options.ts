@@ -136,8 +136,10 @@ export function extrasOfEncoded(message: EncodedMessage, nowMs: number): Extras 
   checkValue('pushEncoded', 'codec', codec, CODEC);
   if (dueAt !== nowMs) checkValue('pushEncoded', 'dueAt', dueAt, TIME);
   if (expiresAt !== undefined) checkValue('pushEncoded', 'expiresAt', expiresAt, TIME);
-  if ('delayMs' in message || 'ttlMs' in message) {
-    throw invalidOption('pushEncoded: give the times dueAt and expiresAt in place of delayMs and ttlMs.');
+  if ('delayMs' in message || 'ttlMs' in message || 'runAt' in message) {
+    throw invalidOption(
+      'pushEncoded: give the times dueAt and expiresAt in place of delayMs and ttlMs. dueAt stands for runAt too.',
+    );
   }
   const { group, dedupeKey, dedupeMs, replace, maxAttempts: attempts } = message;
   const given = [name, headers, group, dedupeKey, dedupeMs, replace, attempts];

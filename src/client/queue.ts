@@ -69,6 +69,11 @@ export class Queue<T = unknown> {
     return typeof queue === 'object' && queue && #pusher in queue ? queue.#pusher : undefined;
   }
 
+  /** @internal For the command, which moves what has no public form. */
+  static handleOf(queue: Queue): Handle {
+    return queue.#handle;
+  }
+
   /** Accepts a message and returns its id. From here it survives the death of this process. If it throws, nothing was stored. */
   push(value: T, options?: PushOptions): string {
     return this.#pusher.push(value, options, true) as string;
@@ -187,11 +192,6 @@ export class Queue<T = unknown> {
     const kind = kindOf(value, this.#pusher.kind);
     const schedule = scheduleOf(name, when, kind, encode(kind, value), options, this.#handle.maxMessageBytes);
     await this.#handle.call('schedule', { queue: this.name, ...schedule });
-  }
-
-  /** @internal For the command, whose bodies are encoded. */
-  static async putSchedule(queue: Queue, schedule: ReturnType<typeof scheduleOf>): Promise<void> {
-    await queue.#handle.call('schedule', { queue: queue.name, ...schedule });
   }
 
   /** Returns whether there was such a schedule. What it has pushed stays. */

@@ -1,4 +1,5 @@
 /** The calls on a queue that the engine does a step at a time. */
+import type { TakenKey } from '../base/message.js';
 import { boolean, integer, oneOf, rule } from '../base/options.js';
 import type { Cursor, ListedState, Reply, StoredState } from '../ipc/calls.js';
 import type { Handle } from './handle.js';
@@ -48,6 +49,14 @@ export async function* listPages<T>(
       if (left === 0) return;
       from = page.next;
     } while (from);
+  }
+}
+
+export async function* takenKeys(handle: Handle, queue: string): AsyncGenerator<TakenKey[], void> {
+  for (let from: number | undefined = 0; from !== undefined; ) {
+    const page: Reply<'takenKeys'> = await handle.call('takenKeys', { queue, from });
+    if (page.keys.length > 0) yield page.keys;
+    from = page.next;
   }
 }
 

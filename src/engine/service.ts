@@ -16,6 +16,7 @@ import { JobDispatch } from './jobs/dispatch.js';
 import { JobLeases } from './jobs/leases.js';
 import { failJob, finishJob, postponeJob } from './jobs/reports.js';
 import { removeReplaced } from './keys/moves.js';
+import { listTakenKeys, takeKeys } from './keys/taken-keys.js';
 import type { Monitor } from './monitor.js';
 import { list, retryDead, sweep } from './queues/browse.js';
 import type { Catalog } from './queues/catalog.js';
@@ -139,6 +140,8 @@ export class Service {
       return !!schedule;
     },
     schedules: ({ queue, from }) => this.#scheduler.list(this.catalog.byName(queue), from),
+    takenKeys: (request) => listTakenKeys(this.#touch(request), request.from, this.#context.nowMs),
+    takeKeys: (request) => takeKeys(this.#touch(request), request.keys, this.quotas),
     history: ({ queue }) => this.catalog.byName(queue).history.newestFirst(),
     verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {

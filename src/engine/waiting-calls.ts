@@ -16,6 +16,8 @@ const BEHIND_PUSHES = new Set<CallName>([
   'get',
   'cancel',
   'promote',
+  'takenKeys',
+  'takeKeys',
   'result',
 ]);
 /** Their callers would only ask again, so they wait out a failing disk. */

@@ -4,7 +4,7 @@
  */
 import type { PlainError } from '../base/errors.js';
 import type { Failure } from '../base/failure.js';
-import type { ForwarderState, When } from '../base/message.js';
+import type { ForwarderState, TakenKey, When } from '../base/message.js';
 import type { EngineEvents, Outcome, Overflow, QueueStats, StoreStats } from '../base/stats.js';
 
 export type StoredState = 'waiting' | 'delayed' | 'dead';
@@ -91,8 +91,14 @@ export interface Calls {
   };
   /** A consumer's answer to the event `sought`. */
   lateResult: { request: { ticket: number; value?: Uint8Array | undefined; isLost: boolean }; reply: null };
-  /** `template` is the record to push, with times that count from the tick. */
-  schedule: { request: OnQueue & { name: string; when: When; template: Uint8Array }; reply: null };
+  /** `template` is the record to push, with times that count from the tick. `firstAt` is for one that was exported. */
+  schedule: {
+    request: OnQueue & { name: string; when: When; template: Uint8Array; firstAt?: number | undefined };
+    reply: null;
+  };
+  /** A page of the dedupe keys that are taken although their job has ended, and the way back for them. */
+  takenKeys: { request: OnQueue & { from: number }; reply: { keys: TakenKey[]; next: number | undefined } };
+  takeKeys: { request: OnQueue & { keys: readonly TakenKey[] }; reply: null };
   unschedule: { request: OnQueue & { name: string }; reply: boolean };
   schedules: {
     request: OnQueue & { from: number };

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { openStore, tempFolder } from '../support/store.js';
 import { abandoned, parseLines, spillway, spillwayJson, tempFile, UNSAFE } from './support.js';
@@ -68,4 +69,35 @@ test("export and push carry keys, attempts, schedules and each group's order; re
   expect((await spillway(['remove', target, 'copy'])).code).toBe(2);
   expect((await spillway(['remove', target, 'copy', '--yes'])).code).toBe(0);
   expect(await store.stats()).toMatchObject({ usedBytes: 0, queueCount: 0 });
+});
+
+test('export and push lose no job to a shared key, and carry taken keys, next times and the order of a late job', async () => {
+  const { store, path } = await openStore();
+  const queue = store.queue('jobs');
+  const jobs = queue.pull();
+  queue.push('ran', { dedupeKey: 'digest', dedupeMs: 60_000 });
+  (await jobs.next()).value.ack();
+  queue.push('old', { dedupeKey: 'k', replace: true });
+  const { value: old } = await jobs.next();
+  queue.push('new', { dedupeKey: 'k', replace: true });
+  await queue.stats();
+  old.retry({ delayMs: 60_000 });
+  await jobs.close();
+  for (const n of [1, 2, 3]) queue.push(n, { group: 'g', delayMs: n === 2 ? 50 : 0 });
+  await queue.schedule('weekly', { everyMs: 7 * 86_400_000 }, 'tick');
+  await sleep(60);
+  const { stdout } = await spillway(['export', path, 'jobs']);
+  expect(await spillwayJson(['push', path, 'copy', tempFile(stdout)])).toMatchObject({ pushed: 5, takenKeys: 1 });
+
+  const copy = store.queue('copy');
+  copy.push('too soon', { dedupeKey: 'digest' });
+  expect((await copy.peek()).map(({ data }) => data).sort()).toEqual([1, 2, 3, 'new', 'old']);
+  expect(await copy.schedules()).toEqual(await queue.schedules());
+  await copy.promoteDelayed();
+  const seen = [];
+  copy.consume(({ data, group }) => group && seen.push(data));
+  await copy.onEmpty();
+  expect(seen).toEqual([1, 2, 3]);
+  const bad = await spillwayJson(['push', path, 'copy', tempFile('{"$spillway":1,"keyHash":"12","untilAt":1}')]);
+  expect(bad.error.message).toMatch('keyHash must be 26');
 });

@@ -117,3 +117,16 @@ test('a bad schedule is refused with its cause, and nothing is stored', async ()
   }
   expect(await queue.schedules()).toEqual([]);
 });
+
+test('declaring it again frees a schedule that ticked while the clock was a year ahead', async () => {
+  const { rig, declare, pushedCount } = await scheduledRig('2027-01-01T00:00Z', { cron: '* * * * *', timezone: 'UTC' });
+  const tickAfter = (stepMs) => {
+    rig.wallMs += stepMs;
+    declare();
+    return pushedCount();
+  };
+  const yearMs = 365 * 24 * 60 * MINUTE_MS;
+  expect([yearMs, -yearMs, MINUTE_MS].map(tickAfter)).toEqual([1, 1, 2]);
+  // A small correction repeats no tick.
+  expect([-1000, 1000, MINUTE_MS].map(tickAfter)).toEqual([2, 2, 3]);
+});

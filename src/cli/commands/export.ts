@@ -1,6 +1,9 @@
-import type { Queue, StoredMessage } from '../../index.js';
+import { Queue } from '../../client/queue.js';
+import { takenKeys } from '../../client/steps.js';
+import type { StoredMessage } from '../../index.js';
+import { queueKeyOf } from '../../ring/envelope.js';
 import { type Command, Exit } from '../command.js';
-import { toExportLine, toScheduleLine } from '../export-line.js';
+import { toExportLine, toKeyLine, toScheduleLine } from '../export-line.js';
 import { inGroupOrder } from '../group-order.js';
 import { note, print } from '../output.js';
 import { STATES, withQueue } from '../store.js';
@@ -14,24 +17,47 @@ export const exportCommand: Command = {
   operands: 'PATH QUEUE',
   about:
     'Print messages as JSON Lines, and leave them\nspillway push reads the lines back, with their codecs, options and exact bytes.',
-  flags: { 'state STATE': 'waiting, delayed or dead (default: waiting, then delayed, then schedules)' },
+  flags: { 'state STATE': 'waiting, delayed or dead (default: waiting, delayed, schedules, then taken keys)' },
   run(args) {
     const state = args.choice('state', STATES);
     return withQueue(args, async (queue, { dead }) => {
       let exported = 0;
+      const isRepeat = repeatedKeys();
       for await (const page of state ? queue.pages({ state }) : inGroupOrder(queue, undelivered(queue))) {
-        if (page.length > 0 && !(await print(page.map(toExportLine).join('\n')))) return Exit.ok;
+        if (
+          page.length > 0 &&
+          !(await print(page.map((message) => toExportLine(message, isRepeat(message))).join('\n')))
+        )
+          return Exit.ok;
         exported += page.length;
       }
       const schedules = state ? [] : await queue.schedules();
       for (const schedule of schedules) if (!(await print(toScheduleLine(schedule)))) return Exit.ok;
-      const also = schedules.length > 0 ? ` and ${counted(schedules.length, 'schedule')}` : '';
+      let keyCount = 0;
+      for await (const keys of state ? [] : takenKeys(Queue.handleOf(queue), queue.name)) {
+        if (!(await print(keys.map(toKeyLine).join('\n')))) return Exit.ok;
+        keyCount += keys.length;
+      }
+      let also = schedules.length > 0 ? ` and ${counted(schedules.length, 'schedule')}` : '';
+      if (keyCount > 0) also += ` and ${counted(keyCount, 'taken key')}`;
       const rest = !state && dead > 0 ? ` That leaves out ${counted(dead, 'dead letter')}: see --state dead.` : '';
       if (!args.has('json')) note(`Exported ${counted(exported, 'message')}${also}.${rest}`);
       return Exit.ok;
     });
   },
 };
+
+/** A running job, a retry or a dead letter can have the key of another message. */
+function repeatedKeys(): (message: StoredMessage) => boolean {
+  const seen = new Set<number>();
+  return ({ dedupeKey }) => {
+    if (dedupeKey === undefined) return false;
+    const hash = queueKeyOf(dedupeKey);
+    if (seen.has(hash)) return true;
+    if (seen.size < REMEMBERED_MAX) seen.add(hash);
+    return false;
+  };
+}
 
 /** A message that falls due meanwhile moves to where the walk has already been, so a second walk looks for those. */
 async function* undelivered(queue: Queue): AsyncGenerator<StoredMessage[]> {

@@ -1,5 +1,6 @@
 import { constants } from 'node:buffer';
 import { codeOf, messageOf } from '../../base/errors.js';
+import type { TakenKey } from '../../base/message.js';
 import { aligned } from '../../base/region.js';
 import { scheduleOf } from '../../client/jobs/schedules.js';
 import { DURATION_MAX_MS, extrasOfEncoded } from '../../client/push-options.js';
@@ -17,6 +18,8 @@ const MiB = 2 ** 20;
 const VALUE_FLAGS = ['codec', 'name', 'priority', 'delay-ms', 'ttl-ms'];
 /** JSON may spell one byte with six. */
 const ESCAPE_FACTOR = 6;
+const KEYS_PER_CALL = 1000;
+const TAKEN_KEY_BYTES = 32;
 
 export const push: Command = {
   operands: 'PATH QUEUE [FILE]',
@@ -58,9 +61,10 @@ The whole input is checked first: if a line is bad, or there is no room for it a
     } finally {
       await input?.close();
     }
-    const { pushed, expired, scheduled, form } = load;
-    await report(args, { pushed, expired, scheduled: scheduled || undefined, form }, [
+    const { pushed, expired, scheduled, keyCount, form } = load;
+    await report(args, { pushed, expired, scheduled: scheduled || undefined, takenKeys: keyCount || undefined, form }, [
       ...(scheduled > 0 ? [`Stored ${counted(scheduled, 'schedule')}.`] : []),
+      ...(keyCount > 0 ? [`Stored ${counted(keyCount, 'taken key')}.`] : []),
       pushed === 0
         ? 'The input holds no messages.'
         : `Pushed ${counted(pushed, form === 'export' ? 'exported message' : 'value')} to ${name}.`,
@@ -72,7 +76,8 @@ The whole input is checked first: if a line is bad, or there is no room for it a
 
 type Batch = Readonly<{
   messages: EncodedMessage[];
-  schedules: ReturnType<typeof scheduleOf>[];
+  schedules: (ReturnType<typeof scheduleOf> & { firstAt: number | undefined })[];
+  keys: TakenKey[];
   sizeBytes: number;
   lastLine: number;
 }>;
@@ -83,6 +88,7 @@ class Load {
   pushed = 0;
   expired = 0;
   scheduled = 0;
+  keyCount = 0;
   form: LineReader['form'];
   readonly #args: Arguments;
   readonly #fromLine: number;
@@ -128,23 +134,31 @@ class Load {
       const facts = `The messages need ${size(neededBytes)}, and the queue's own maxBytes leaves ${size(ownRoomBytes)}.`;
       throw new CommandError('ERR_STORE_FULL', `${facts} Split the input, or have the application raise that limit.`);
     }
+    const handle = Queue.handleOf(queue);
     const stop = stopSignal();
-    for await (const { messages, schedules, lastLine } of this.#batches(input, this.#newReader())) {
+    for await (const { messages, schedules, keys, lastLine } of this.#batches(input, this.#newReader())) {
       if (stop.aborted && messages.length > 0) throw new CommandError('ERR_INTERRUPTED', 'Interrupted.');
       // Storing one again does no harm, so they go first.
-      for (const schedule of schedules) await Queue.putSchedule(queue, schedule);
+      for (const schedule of schedules) await handle.call('schedule', { queue: name, ...schedule });
       this.scheduled += schedules.length;
       this.pushed += queue.pushEncoded(messages).length;
       this.#lastStoredLine = lastLine;
       const nowMs = Date.now();
       for (const { expiresAt = Infinity } of messages) if (expiresAt <= nowMs) this.expired++;
+      // After the messages, which they would otherwise absorb.
+      for (let start = 0; start < keys.length; start += KEYS_PER_CALL) {
+        const some = keys.slice(start, start + KEYS_PER_CALL);
+        await handle.call('takeKeys', { queue: name, keys: some });
+        this.keyCount += some.length;
+      }
     }
     await store.flush();
   }
 
   /** What a failure has left in the store. */
   outcome(): string {
-    if (this.pushed === 0) return this.scheduled === 0 ? 'Nothing was stored.' : 'No message was stored.';
+    if (this.pushed === 0)
+      return this.scheduled + this.keyCount === 0 ? 'Nothing was stored.' : 'No message was stored.';
     if (this.pushed === this.#total) return 'Every message was accepted, but they may not be on disk yet.';
     const stored = `Lines ${this.#fromLine} to ${this.#lastStoredLine} were stored (${counted(this.pushed, 'message')})`;
     return `${stored}, and no others. To go on, add --from-line ${this.#lastStoredLine + 1}.`;
@@ -160,20 +174,29 @@ class Load {
       const nowMs = Date.now();
       const messages: EncodedMessage[] = [];
       const schedules: Batch['schedules'] = [];
+      const keys: TakenKey[] = [];
       let sizeBytes = 0;
       for (const { number, bytes } of lines) {
         try {
           const message = number < this.#fromLine ? undefined : reader.read(bytes);
           if (!message) continue;
+          if ('takenKey' in message) {
+            keys.push(message.takenKey);
+            sizeBytes += TAKEN_KEY_BYTES;
+            continue;
+          }
           sizeBytes += this.#measure(message, nowMs);
           const { schedule, codec, bytes: body } = message;
           if (!schedule) messages.push(message);
-          else schedules.push(scheduleOf(schedule.name, schedule.when, Kind[codec], body, schedule.options, Infinity));
+          else {
+            const request = scheduleOf(schedule.name, schedule.when, Kind[codec], body, schedule.options, Infinity);
+            schedules.push({ ...request, firstAt: schedule.nextAt });
+          }
         } catch (error) {
           throw badLine(number, messageOf(error).replace(/^push\w*: /, ''));
         }
       }
-      if (lines.length > 0) yield { messages, schedules, sizeBytes, lastLine: lines[lines.length - 1].number };
+      if (lines.length > 0) yield { messages, schedules, keys, sizeBytes, lastLine: lines[lines.length - 1].number };
     }
   }
 

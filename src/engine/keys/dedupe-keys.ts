@@ -2,6 +2,8 @@
  * Which messages hold each of one queue's dedupe keys. A key has several holders when a job was pushed while another
  * ran. Keys lie scattered, so an entry is not deleted when its job ends: it stops counting, and goes in a later pass.
  */
+import type { TakenKey } from '../../base/message.js';
+import type { Reply } from '../../ipc/calls.js';
 import { Budget, type WalContext } from '../../wal/context.js';
 import { PagedMap } from '../../wal/paged-map.js';
 import { DEDUPE_FIELDS, type KeysTally } from '../../wal/schema.js';
@@ -12,6 +14,8 @@ import type { Members } from './members.js';
 /** A pass for the sake of time alone waits at least this long, and longer for each key that it would read. */
 const PASS_EVERY_MS = 1000;
 const PASS_MS_PER_KEY = 0.05;
+/** For a key that was taken in another queue. No message has it. */
+const NO_TICKET = Number.MAX_SAFE_INTEGER;
 
 /** `isLive`: it is waiting, delayed or active. `untilAt` is when its `dedupeMs` are over. */
 export type Holder = Readonly<{ ticket: number; isLive: boolean; untilAt: number }>;
@@ -50,6 +54,23 @@ export class DedupeKeys {
 
   delete([first]: KeyHash, ticket: number): void {
     this.#map.delete(first, ticket);
+  }
+
+  /** Those that only their `dedupeMs` still hold, as far as the budget goes. */
+  listTaken(from: number, nowMs: number, budget: Budget): Reply<'takenKeys'> {
+    const keys: TakenKey[] = [];
+    const next = this.#map.sweep(from, budget, (fields, at) => {
+      const untilAt = fields[at + 3];
+      if (untilAt > nowMs && !this.#members.has(fields[at + 1])) keys.push([fields[at], fields[at + 2], untilAt]);
+      return true;
+    });
+    return { keys, next };
+  }
+
+  addTaken([first, second, untilAt]: TakenKey): void {
+    if (this.holdersOf([first, second]).some((holder) => !holder.isLive && holder.untilAt >= untilAt)) return;
+    this.add([first, second], NO_TICKET, untilAt);
+    this.#tally.passAt = Math.min(this.#tally.passAt ?? Infinity, untilAt);
   }
 
   /** One step of deleting the entries that no longer count by `byMs`. True at the end of the pass. */

@@ -1,5 +1,5 @@
 /** The engine's side of `folder/quota.ts`: what counts against the limits, and what it tells the threads that push. */
-import { headroomOf, type QueueUse, type StoreUse } from '../../folder/quota.js';
+import { headroomOf, type QueueUse, roomInQueue, roomInStore, type StoreUse } from '../../folder/quota.js';
 import { CREDIT_BYTES, type LimitChanges } from '../../ring/control.js';
 import { type Fullest, QueueLimits, Reader, StoreLimits } from '../../ring/limit-table.js';
 import { after } from '../../wal/keys.js';
@@ -85,6 +85,15 @@ export class Quotas {
     const borrowedBytes = row.borrowed && row.borrowed[0] === this.#catalog.row.fullSince ? row.borrowed[1] : 0;
     const isDraining = this.#readerOf(queue) === Reader.DRAINING;
     return { maxBytes: row.maxBytes ?? Infinity, usedBytes, borrowedBytes, isDraining };
+  }
+
+  /** As for a push. What `isKept` cannot be dropped later, so it cannot count on making way for itself. */
+  hasRoom(queue: QueueState, sizeBytes: number, isKept: boolean): boolean {
+    this.#catalog.count(queue);
+    const store = this.storeUse();
+    const use = this.useOf(queue);
+    const roomBytes = Math.min(roomInStore(store, use), roomInQueue(store, use));
+    return sizeBytes <= roomBytes || (!isKept && this.mayDrop(queue));
   }
 
   /** What its retries and dead letters have added, less whatever has left it since, other than by overflowing. */

@@ -6,7 +6,6 @@ import { messageOf, SpillwayError } from '../../base/errors.js';
 import { invalidOption } from '../../base/options.js';
 import { Region } from '../../base/region.js';
 import { quote } from '../../base/text.js';
-import { roomInQueue, roomInStore } from '../../folder/quota.js';
 import type { Reply, Request } from '../../ipc/calls.js';
 import { bodyAt, dueAt, extrasAt, hasExtras, kindAt, newRecord } from '../../ring/envelope.js';
 import { lengthAt, type Nonce, writeRecordHeader } from '../../ring/record.js';
@@ -42,12 +41,16 @@ export class Scheduler {
   }
 
   /** One that is declared again with the same `when` keeps its next time, or restarts could put it off for ever. */
-  declare(queue: QueueState, { name, when, template }: Request<'schedule'>): null | SpillwayError {
+  declare(queue: QueueState, { name, when, template, firstAt }: Request<'schedule'>): null | SpillwayError {
     const { nowMs } = this.#context;
     const old = queue.schedules.get(name);
-    let nextAt = old && isDeepStrictEqual(old.when, when) ? old.nextAt : undefined;
+    const keptAt = old && isDeepStrictEqual(old.when, when) ? old.nextAt : firstAt;
+    let nextAt: number | undefined;
     try {
-      nextAt ??= nextTimeOf(when, nowMs, nowMs);
+      nextAt = nextTimeOf(when, nowMs, nowMs);
+      // A time beyond the tick after next comes from a clock that was far ahead, and has been put right.
+      if (keptAt !== undefined && !(nextAt && keptAt > nextAt && keptAt > (nextTimeOf(when, nextAt, nextAt) ?? nextAt)))
+        nextAt = keptAt;
     } catch (error) {
       return invalidOption(`schedule: cron cannot be read: ${messageOf(error).replace(/^Cron\w*: /, '')}`);
     }
@@ -55,7 +58,7 @@ export class Scheduler {
     const schedule = { name, when, nextAt, template: Buffer.from(template).toString('base64') };
     if (isDeepStrictEqual(schedule, old)) return null;
     const addedBytes = scheduleBytesOf(schedule) - (old ? scheduleBytesOf(old) : 0);
-    if (addedBytes > 0 && !this.#hasRoom(queue, addedBytes, true)) {
+    if (addedBytes > 0 && !this.#quotas.hasRoom(queue, addedBytes, true)) {
       return new SpillwayError('ERR_STORE_FULL', `There is no room for the schedule ${quote(name)}. Raise maxBytes.`);
     }
     queue.schedules.put(schedule, old);
@@ -108,7 +111,7 @@ export class Scheduler {
   #push(queue: QueueState, schedule: ScheduleRow): boolean {
     const { nowMs, rows } = this.#context;
     const template = Region.of(Buffer.from(schedule.template, 'base64'));
-    if (!this.#hasRoom(queue, template.bytes.length, dueAt(template, 0) > 0)) return false;
+    if (!this.#quotas.hasRoom(queue, template.bytes.length, dueAt(template, 0) > 0)) return false;
     const extras = hasExtras(template, 0) ? extrasAt(template, 0) : undefined;
     if (extras?.dueAt) extras.dueAt += nowMs;
     if (extras?.expiresAt) extras.expiresAt += nowMs;
@@ -119,14 +122,5 @@ export class Scheduler {
     this.#catalog.row.ticket = Math.max(this.#catalog.row.ticket, ticket + 1);
     queue.admit(record, 0, record.bytes.length);
     return true;
-  }
-
-  /** As for a push. What `isKept` cannot be dropped later, so it cannot count on making way for itself. */
-  #hasRoom(queue: QueueState, sizeBytes: number, isKept: boolean): boolean {
-    this.#catalog.count(queue);
-    const store = this.#quotas.storeUse();
-    const use = this.#quotas.useOf(queue);
-    const roomBytes = Math.min(roomInStore(store, use), roomInQueue(store, use));
-    return sizeBytes <= roomBytes || (!isKept && this.#quotas.mayDrop(queue));
   }
 }
