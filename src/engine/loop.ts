@@ -48,7 +48,7 @@ export class Loop implements CallHandler {
 
   submit(call: Call, lazy: boolean): void {
     this.#engine?.submit(call);
-    if (lazy) this.#stir();
+    if (lazy) this.stir();
     else this.wake();
   }
 
@@ -63,7 +63,7 @@ export class Loop implements CallHandler {
   disconnected(): void {
     const suspect = (): void => {
       this.#engine?.suspectDeath();
-      this.#stir();
+      this.stir();
     };
     suspect();
     setTimeout(suspect, DEATH_RECHECK_MS).unref();
@@ -74,8 +74,7 @@ export class Loop implements CallHandler {
     this.#ended.resolve();
   }
 
-  /** Sees to a turn soon, which others can share. */
-  #stir(): void {
+  stir(): void {
     this.#activeAtMs = performance.now();
     if (this.#isAsleep) this.#setTimer(REST_MIN_MS, false);
   }
@@ -125,7 +124,7 @@ export class Loop implements CallHandler {
       const nowMs = performance.now();
       this.#inspectIfDue(nowMs);
       const restMs = Math.min(REST_MAX_MS, Math.max(REST_MIN_MS, Math.round((nowMs - startMs) * REST_FACTOR)));
-      if (pace !== 'idle' || hadUnread) this.#activeAtMs = nowMs;
+      if (pace !== 'idle') this.#activeAtMs = nowMs;
       if (hadUnread)
         this.#restedAtMs = Math.min(Math.max(this.#restedAtMs, nowMs), nowMs + REST_CREDIT_MS * 2) + restMs;
       if (pace === 'busy') this.wake();

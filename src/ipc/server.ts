@@ -12,6 +12,8 @@ export interface CallHandler {
   submit(call: Call, lazy: boolean): void;
   cancel(call: Call): void;
   wake(): void;
+  /** Asks for a turn soon, which others can share. */
+  stir(): void;
   disconnected(): void;
   /** A client of higher rank has an engine ready. */
   resign(): void;
@@ -87,7 +89,11 @@ export class Server {
     const frames = new FrameReader<ClientFrame>((frame) => this.#receive(client, frame));
     this.#clients.add(client);
     socket.on('error', () => socket.destroy());
-    socket.on('data', (chunk: Buffer) => frames.read(chunk) || socket.destroy());
+    socket.on('data', (chunk: Buffer) => {
+      if (!frames.read(chunk)) socket.destroy();
+      // If its thread blocks with the rest unsent, it cannot wake the engine either.
+      else if (frames.isInsideFrame) this.#serving?.handler.stir();
+    });
     socket.on('close', () => {
       this.#clients.delete(client);
       for (const id of client.calls.keys()) this.#cancel(client, id);

@@ -40,6 +40,10 @@ export class FrameReader<Head> {
     this.#receive = receive;
   }
 
+  get isInsideFrame(): boolean {
+    return this.#target !== this.#prefix;
+  }
+
   /** False if the bytes are no frames, after which the connection is of no use. */
   read(chunk: Buffer, sizeBytes: number = chunk.length): boolean {
     for (let start = 0; start < sizeBytes; ) {
