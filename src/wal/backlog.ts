@@ -19,6 +19,8 @@ import { Table } from './tables.js';
 import type { TicketIndex } from './ticket-index.js';
 import { noteBlocksGone } from './tombstones.js';
 
+const KEYS_AHEAD_MAX = 32;
+
 export class Backlog {
   /** Waiting and held together. */
   readonly tally: BacklogTally;
@@ -38,6 +40,9 @@ export class Backlog {
   #fromRank = 0;
   #fromSequence = 0;
   #front: Block | undefined;
+  /** The keys that follow the front's, last first. A seek costs as much as dozens of steps. */
+  #keysAhead: Key[] = [];
+  #aheadCount = 1;
 
   constructor(context: WalContext, queueKey: number, tally: BacklogTally, index: TicketIndex) {
     this.#index = index;
@@ -45,6 +50,7 @@ export class Backlog {
     this.prefix = [Table.BLOCK, queueKey];
     this.tally = tally;
     this.#writer = new BlockWriter(context, queueKey, index, ([, , rank, sequence], expiryAt, addedWasteBytes) => {
+      this.#keysAhead = [];
       this.#addWaste(addedWasteBytes);
       this.#rewindTo(rank, sequence);
       this.nextExpiryAt = Math.min(this.nextExpiryAt, expiryAt);
@@ -85,8 +91,7 @@ export class Backlog {
     if (this.waitingCount === 0) return undefined;
     this.#writer.flush();
     while (!this.#front?.seekWaiting()) {
-      const block = this.blockFrom(this.#fromRank, this.#fromSequence + (this.#front ? 1 : 0));
-      if (!block) throw new SpillwayError('ERR_DAMAGED', 'A queue counts messages that cannot be found.');
+      const block = this.blockAt(this.#nextKey());
       this.#moveTo(block.rank, block.sequence);
       this.#front = block;
     }
@@ -101,17 +106,18 @@ export class Backlog {
 
   /** The first block at or after the given place. */
   blockFrom(rank: number, sequence: number): Block | undefined {
-    this.#writer.flush();
-    const from = [...this.prefix, rank, sequence];
-    const [key] = this.#context.rows.keys(from, after(this.prefix), 1);
-    // A damaged tree can lead backwards, and a walk through it would never end.
-    if (key && compareKeys(key, from) < 0) throw new SpillwayError('ERR_DAMAGED', 'The keys are out of order.');
+    const [key] = this.keysFrom(rank, sequence, 1);
     return key && this.blockAt(key);
   }
 
   keysFrom(rank: number, sequence: number, limit: number): Key[] {
     this.#writer.flush();
-    return this.#context.rows.keys([...this.prefix, rank, sequence], after(this.prefix), limit);
+    const from = [...this.prefix, rank, sequence];
+    const keys = this.#context.rows.keys(from, after(this.prefix), limit);
+    // A damaged tree can lead backwards, and a walk through it would never end.
+    if (keys.some((key, place) => compareKeys(key, keys[place - 1] ?? from) < 0))
+      throw new SpillwayError('ERR_DAMAGED', 'The keys are out of order.');
+    return keys;
   }
 
   blockAt(key: Key): Block {
@@ -247,6 +253,18 @@ export class Backlog {
       this.tally.bytes += left.bytes;
     }
     this.#moveTo(0, 0);
+  }
+
+  /** Of the block after the front, or of the first that may hold a waiting record. */
+  #nextKey(): Key {
+    if (!this.#front || this.#keysAhead.length === 0) {
+      this.#aheadCount = this.#front ? Math.min(KEYS_AHEAD_MAX, this.#aheadCount * 4) : 1;
+      const sequence = this.#fromSequence + (this.#front ? 1 : 0);
+      this.#keysAhead = this.keysFrom(this.#fromRank, sequence, this.#aheadCount).reverse();
+    }
+    const key = this.#keysAhead.pop();
+    if (!key) throw new SpillwayError('ERR_DAMAGED', 'A queue counts messages that cannot be found.');
+    return key;
   }
 
   #letGo(block: Block, index: number): void {

@@ -14,8 +14,10 @@ export class RecordBuffer {
   #sourceStart = 0;
   #sourceEnd = 0;
 
-  /** Valid until the next change. */
+  /** Valid until the next change. Records that were all neighbours are left in their source, which may be shared memory. */
   get bytes(): Buffer {
+    if (this.#source && this.#sourceEnd - this.#sourceStart === this.sizeBytes)
+      return this.#source.view(this.#sourceStart, this.#sourceEnd);
     return this.region.view(0, this.sizeBytes);
   }
 

@@ -27,11 +27,15 @@ const SEARCHED_MS = 10_000;
 
 type Records = Pick<RecordRow, 'region' | 'offsets'>;
 
-/** For records that lie end to end. */
+/** Of records that lie end to end, the two that matter here: those with the lowest and the highest ticket. */
 export function recordsIn(region: Region, start: number, end: number): Records {
-  const offsets: number[] = [];
-  for (let offset = start; offset < end; offset += sizeAt(region, offset)) offsets.push(offset);
-  return { region, offsets };
+  let [lowest, highest] = [start, start];
+  for (let offset = start; offset < end; offset += sizeAt(region, offset)) {
+    const ticket = ticketAt(region, offset);
+    if (ticket > ticketAt(region, highest)) highest = offset;
+    else if (ticket < ticketAt(region, lowest)) lowest = offset;
+  }
+  return { region, offsets: [lowest, highest] };
 }
 
 function listingOf(key: Key, { region, offsets }: Records): Listing {

@@ -27,7 +27,7 @@ export interface Consumer extends AsyncDisposable {
 
 /** Prefetch about this much work. It costs others nothing, since the engine can take back what has not started. */
 const PREFETCH_MS = 50;
-const PREFETCH_MAX = 4096;
+const PREFETCH_MAX = 8192;
 const GRANTS_MAX = 2;
 const LARGE_GRANT = 100;
 /** Handlers that never wait on I/O would otherwise keep the event loop to themselves. */

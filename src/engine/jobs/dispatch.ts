@@ -169,7 +169,7 @@ export class JobDispatch {
     const evenShare = Math.ceil(consumer.queue.backlog.waitingCount / this.#leases.consumersOf(consumer.queue).length);
     const freeSlots = consumer.concurrency - consumer.leases.length;
     const cellCount = cellsFor(consumer.queue.backlog.heldCount, freeCount);
-    return Math.min(wanted, cellCount, Math.max(freeSlots, Math.min(evenShare, Math.floor(cellCount / 4))));
+    return Math.min(wanted, cellCount, Math.max(freeSlots, Math.min(evenShare, Math.floor(cellCount / 2))));
   }
 
   /** One limit for the queue: the lowest that any of its consumers asks for. */
