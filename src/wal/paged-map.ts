@@ -12,6 +12,7 @@ const OPEN_PAGES_MAX = 4096;
 /** Once a turn has read a page for so many entries, it lists all pages, which is cheaper than seeking each. */
 const ENTRIES_PER_SEEK = 2000;
 const SEEKS_MIN = 4;
+const LOWS_AHEAD = 8;
 
 export type Entry = readonly number[];
 export type Count = { count: number };
@@ -26,6 +27,8 @@ export class PagedMap {
   #pages: Page[] = [];
   #lows: number[] = [];
   #storedLows: number[] | undefined;
+  /** Where the pages after the last that was sought start, since keys tend to rise. */
+  #lowsAhead: number[] = [];
   #last: Page | undefined;
 
   /** Keys must not be negative. After `onDamage`, entries are missing and `tally` is wrong. */
@@ -139,6 +142,7 @@ export class PagedMap {
     this.#pages = [];
     this.#lows = [];
     this.#storedLows = undefined;
+    this.#lowsAhead = [];
     this.#last = undefined;
   }
 
@@ -168,13 +172,17 @@ export class PagedMap {
   #boundsOf(key: number): readonly [low: number | undefined, high: number | undefined] {
     const { rows } = this.#context;
     const prefix = this.#prefix;
+    const ahead = countUpTo(this.#lowsAhead, key);
+    if (ahead > 0 && ahead < this.#lowsAhead.length) return [this.#lowsAhead[ahead - 1], this.#lowsAhead[ahead]];
     if (this.#pages.length >= SEEKS_MIN + this.#tally.count / ENTRIES_PER_SEEK) {
       this.#storedLows ??= Array.from(rows.allKeys(prefix), (rowKey) => rowKey[prefix.length]);
       const place = countUpTo(this.#storedLows, key);
       return [this.#storedLows[place - 1], this.#storedLows[place]];
     }
     const bound = after([...prefix, key]);
-    return [rows.lastKey(prefix, bound)?.at(-1), rows.keys(bound, after(prefix), 1)[0]?.at(-1)];
+    this.#lowsAhead = rows.keys(bound, after(prefix), LOWS_AHEAD).map((rowKey) => rowKey[prefix.length]);
+    if (this.#lowsAhead.length < LOWS_AHEAD) this.#lowsAhead.push(Infinity);
+    return [rows.lastKey(prefix, bound)?.at(-1), this.#lowsAhead[0]];
   }
 
   #load(key: number): Page {

@@ -2,7 +2,7 @@
  * Which of a queue's rows may hold a ticket. It costs an entry for each row, and one for each message only where
  * messages lie out of order and stay. A row is listed with its lowest and highest ticket, in one of four places:
  *
- * recent   The last few, in the queue's own row, so that a trickle writes nothing more.
+ * recent   The last few, in the queue's own row, so that rows which soon go write nothing more.
  * ordered  Rows that overlap no other of their table and rank. One seek finds the row of a ticket.
  * loose    The others, such as those of scattered due times. A search goes through all of their keys.
  * mapped   Loose rows that have lasted: each of their tickets leads to the row's sequence, and that to its key.
@@ -18,7 +18,7 @@ import { LOST, parseRecordRow, type RecordRow } from './record-row.js';
 import type { IndexTally, Listing, QueueRow } from './schema.js';
 import { Table } from './tables.js';
 
-const RECENT_MAX = 4;
+const RECENT_MAX = 16;
 const LOOSE_KEPT = 8;
 const LOOSE_MAX = 4096;
 /** Loose rows are mapped once no more have come for this long, or for a while after a search. */

@@ -23,10 +23,12 @@ export function unpark(queue: QueueState, tickets: readonly number[], budget: Bu
     blocks.push(backlog.blockAt(key));
     budget?.spend(tallyOf(key).bytes, 1 / 4);
   }
-  for (const { block, index, region, offset } of blocks.flatMap((each) => findInBlock(each, wanted))) {
-    backlog.finish(block, index);
-    queue.enqueue(region, offset, sizeAt(region, offset), true);
-    wanted.delete(ticketAt(region, offset));
+  for (const block of blocks) {
+    for (const { index, region, offset } of findInBlock(block, wanted)) {
+      backlog.finish(block, index);
+      queue.enqueue(region, offset, sizeAt(region, offset), true);
+      if (isCutShort) wanted.delete(ticketAt(region, offset));
+    }
   }
   if (isCutShort) keys.leaveOver(wanted);
 }
