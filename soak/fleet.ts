@@ -42,7 +42,8 @@ export class Fleet {
     const anyMember = this.#random(CREWS.length);
     const { member, seat } = WORKER_SEATS[this.#random(WORKER_SEATS.length)];
     if (choice < 4 && this.#killOwner()) return;
-    if (choice < 6) {
+    // A thread that is terminated in its first `open` can take its process with it (docs/guarantees.md).
+    if (choice < 6 || this.#opening.has(`${member} ${seat}`)) {
       this.kills.processes++;
       this.#start(anyMember);
     } else {

@@ -139,6 +139,11 @@ export function isAlive(pid: number): boolean {
   }
 }
 
+/** Binding a call aborts the process if a worker is terminated just then, so all binding belongs in its first `open`. */
+export function prepareToReap(): void {
+  posix();
+}
+
 /** Frees what is left of a child process that has ended. False if it is still running. */
 export function reap(pid: number): boolean {
   return isWindows ? !isAlive(pid) : posix().waitpid(pid, 0, WNOHANG) !== 0;

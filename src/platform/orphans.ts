@@ -6,7 +6,7 @@
 import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmdirSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { reap } from './child-process.js';
+import { prepareToReap, reap } from './child-process.js';
 import { isLinux, isWindows } from './system.js';
 
 /** All that a zombie keeps of its name, at most 15 characters. */
@@ -25,7 +25,9 @@ export function markAsWorkersEngine(): void {
 }
 
 export function reapOrphanedEngines(): void {
-  if (!isWindows) attempt(isLinux ? reapByName : reapListed);
+  if (isWindows) return;
+  prepareToReap();
+  attempt(isLinux ? reapByName : reapListed);
 }
 
 function orphansPath(parentPid: number): string {
