@@ -1,5 +1,5 @@
 import { setImmediate as nextLoopTurn } from 'node:timers/promises';
-import { performance } from '../../base/clock.js';
+import { performance, queueMicrotask } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
 import { type CloseOptions, closeTimeoutMs } from '../../base/options.js';
 import { Region } from '../../base/region.js';
@@ -176,6 +176,12 @@ export abstract class Feed<T> extends Closable implements Consumer {
       this.#yieldAtMs = performance.now() + YIELD_EVERY_MS;
     });
     return this.#yielding;
+  }
+
+  /** For a job that is about to run. While the queue is short, its start does not wait for a call that can. */
+  protected refillBehindJob(): void {
+    if (this.#cameShort && this.offeredCount === 0 && !this.#waker.isNeeded) queueMicrotask(() => this.refill());
+    else this.refill();
   }
 
   protected refill(): void {

@@ -115,14 +115,18 @@ export class HandlerFeed<T> extends Feed<T> {
 
   #startBatch(): RunningJob<T>[] | undefined {
     const first = this.startNext();
-    const jobs = first && [first];
-    while (jobs && jobs.length < this.#handling.batchSize) {
+    if (!first) {
+      this.refill();
+      return undefined;
+    }
+    const jobs = [first];
+    while (jobs.length < this.#handling.batchSize) {
       const job = this.startNext();
       if (!job) break;
       jobs.push(job);
     }
-    if (jobs) this.#busyCount++;
-    this.refill();
+    this.#busyCount++;
+    this.refillBehindJob();
     return jobs;
   }
 }
