@@ -15,6 +15,8 @@ export interface ScheduleRow {
   readonly name: string;
   readonly when: When;
   readonly nextAt: number;
+  /** When `nextAt` was worked out. */
+  readonly setAt?: number | undefined;
   /** In base64, the record to push. Its times count from the tick. */
   readonly template: string;
 }

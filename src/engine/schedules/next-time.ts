@@ -10,3 +10,10 @@ export function nextTimeOf(when: When, lastAt: number, nowMs: number): number | 
   const { Cron }: typeof Croner = require('croner');
   return new Cron(when.cron, { timezone: when.timezone }).nextRun(new Date(nowMs))?.getTime();
 }
+
+/** A `keptAt` beyond the tick after next comes from a clock that was far ahead, and has been put right. */
+export function keptOrNextTimeOf(when: When, keptAt: number | undefined, nowMs: number): number | undefined {
+  const nextAt = nextTimeOf(when, nowMs, nowMs);
+  if (keptAt === undefined || nextAt === undefined || keptAt <= nextAt) return keptAt ?? nextAt;
+  return keptAt <= (nextTimeOf(when, nextAt, nextAt) ?? nextAt) ? keptAt : nextAt;
+}

@@ -17,7 +17,7 @@ import { removeReplaced } from '../keys/moves.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Quotas } from '../queues/quotas.js';
-import { nextTimeOf } from './next-time.js';
+import { keptOrNextTimeOf, nextTimeOf } from './next-time.js';
 
 const FULL_RETRY_MS = 1000;
 const PAGE_BYTES = 2 ** 20;
@@ -44,19 +44,18 @@ export class Scheduler {
   declare(queue: QueueState, { name, when, template, firstAt }: Request<'schedule'>): null | SpillwayError {
     const { nowMs } = this.#context;
     const old = queue.schedules.get(name);
-    const keptAt = old && isDeepStrictEqual(old.when, when) ? old.nextAt : firstAt;
-    let nextAt: number | undefined;
+    const isSame = old !== undefined && isDeepStrictEqual(old.when, when);
+    const keptAt = isSame ? old.nextAt : firstAt;
+    let nextAt = keptAt;
     try {
-      nextAt = nextTimeOf(when, nowMs, nowMs);
-      // A time beyond the tick after next comes from a clock that was far ahead, and has been put right.
-      if (keptAt !== undefined && !(nextAt && keptAt > nextAt && keptAt > (nextTimeOf(when, nextAt, nextAt) ?? nextAt)))
-        nextAt = keptAt;
+      if (!isSame || (old.setAt ?? 0) > nowMs) nextAt = keptOrNextTimeOf(when, keptAt, nowMs);
     } catch (error) {
       return invalidOption(`schedule: cron cannot be read: ${messageOf(error).replace(/^Cron\w*: /, '')}`);
     }
     if (nextAt === undefined) return invalidOption('schedule: cron names no time that is still to come.');
-    const schedule = { name, when, nextAt, template: Buffer.from(template).toString('base64') };
-    if (isDeepStrictEqual(schedule, old)) return null;
+    const setAt = isSame && nextAt === keptAt ? old.setAt : nowMs;
+    const schedule = { name, when, nextAt, setAt, template: Buffer.from(template).toString('base64') };
+    if (isSame && nextAt === keptAt && schedule.template === old.template) return null;
     const addedBytes = scheduleBytesOf(schedule) - (old ? scheduleBytesOf(old) : 0);
     if (addedBytes > 0 && !this.#quotas.hasRoom(queue, addedBytes, true)) {
       return new SpillwayError('ERR_STORE_FULL', `There is no room for the schedule ${quote(name)}. Raise maxBytes.`);
@@ -89,7 +88,7 @@ export class Scheduler {
       }
       const nextAt = this.#nextTimeOf(schedule);
       if (nextAt === undefined) schedules.delete(schedule);
-      else schedules.put({ ...schedule, nextAt }, schedule);
+      else schedules.put({ ...schedule, nextAt, setAt: nowMs }, schedule);
       budget.spend(2 * schedule.template.length, 'cron' in schedule.when ? CRON_ROWS : 1);
     }
     schedules.findNext();
