@@ -91,6 +91,17 @@ describe('dedupeKey', () => {
     },
   );
 
+  test('a dead letter that is retried holds its key again, also beside a later message', async () => {
+    const { queue } = await openJobs();
+    await queue.bury([queue.push('dead', { dedupeKey: 'a' })]);
+    const later = queue.push('later', { dedupeKey: 'a' });
+    await queue.retryDead();
+    await queue.cancel(later);
+    queue.push('absorbed', { dedupeKey: 'a' });
+    expect(dataOf(await queue.peek())).toEqual(['dead']);
+    expect(await queue.cancel({ dedupeKey: 'a' })).toBe(true);
+  });
+
   test('keys are per queue, also in a fan-out', async () => {
     const { store, queue } = await openJobs();
     const other = store.queue('other');

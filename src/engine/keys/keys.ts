@@ -19,6 +19,9 @@ import { DedupeKeys } from './dedupe-keys.js';
 import { groupHashOf, hashOf, type KeyHash } from './hash.js';
 import { Members } from './members.js';
 
+/** Any number of dead letters may share a key, and each push with it reads all of its holders. */
+const HOLDERS_MAX = 32;
+
 /** Whether a message is out with a reader, as the queue knows it. */
 export interface Readers {
   hasStarted(ticket: number): boolean;
@@ -79,11 +82,10 @@ export class Keys {
     const ticket = ticketAt(region, offset);
     if (dedupeKey !== undefined) {
       const key = hashOf(dedupeKey);
-      // Any number of dead letters may share a key, and one holder that waits is enough.
-      const isHeld = this.dedupe
-        .holdersOf(key)
-        .some((holder) => holder.ticket === ticket || (holder.isLive && !this.#readers.hasStarted(holder.ticket)));
-      if (!isHeld) this.dedupe.add(key, ticket, 0);
+      const holders = this.dedupe.holdersOf(key);
+      const waitingCount = holders.filter((each) => each.isLive && !this.#readers.hasStarted(each.ticket)).length;
+      if (waitingCount < HOLDERS_MAX && !holders.some((each) => each.ticket === ticket))
+        this.dedupe.add(key, ticket, 0);
     }
     const keyExpiresAt = dedupeKey === undefined ? undefined : expiresAt(region, offset);
     this.members[way](ticket, groupOf(region, offset, group), keyExpiresAt);
