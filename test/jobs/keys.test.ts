@@ -82,9 +82,10 @@ describe('dedupeKey', () => {
     async (options) => {
       const rig = await Rig.start();
       onTestFinished(() => rig.stop());
-      const client = rig.connect(1);
-      rig.push(client, 'jobs', 1, { dedupeKey: 'a', ttlMs: 1000, ...options });
       rig.turn();
+      const client = rig.connect(1);
+      const first = rig.push(client, 'jobs', 1, { dedupeKey: 'a', ttlMs: 1000, ...options });
+      expect(rig.turn(['get', { queue: 'jobs', job: { id: first } }])[0].state).toBeDefined();
       rig.wallMs += 1000;
       const id = rig.push(client, 'jobs', 1, { dedupeKey: 'a' });
       expect(rig.turn(['get', { queue: 'jobs', job: { id } }])).toMatchObject([{ state: 'waiting' }]);

@@ -38,7 +38,7 @@ export const exportCommand: Command = {
         if (!(await print(keys.map(toKeyLine).join('\n')))) return Exit.ok;
         keyCount += keys.length;
       }
-      let also = schedules.length > 0 ? ` and ${counted(schedules.length, 'schedule')}` : '';
+      let also = schedules.length > 0 ? `${keyCount > 0 ? ',' : ' and'} ${counted(schedules.length, 'schedule')}` : '';
       if (keyCount > 0) also += ` and ${counted(keyCount, 'taken key')}`;
       const rest = !state && dead > 0 ? ` That leaves out ${counted(dead, 'dead letter')}: see --state dead.` : '';
       if (!args.has('json')) note(`Exported ${counted(exported, 'message')}${also}.${rest}`);
