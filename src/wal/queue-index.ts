@@ -44,6 +44,7 @@ export function sumsOf(row: QueueRow): Sums {
     droppingBytes: row.overflow === 'drop-oldest' ? row.backlog.bytes : 0,
     idleBytes: hasContents(row) ? 0 : IDLE_ROW_BYTES + 3 * (row.name?.length ?? 0),
     grownBytes: row.grownBytes ?? 0,
+    resultBytes: row.results?.bytes ?? 0,
   };
 }
 
@@ -58,6 +59,7 @@ export function addSums(to: Sums, part: Sums, sign: 1 | -1): void {
   to.droppingBytes += sign * part.droppingBytes;
   to.idleBytes += sign * part.idleBytes;
   to.grownBytes += sign * part.grownBytes;
+  to.resultBytes += sign * part.resultBytes;
 }
 
 /** The index entries of a queue that is not loaded. */

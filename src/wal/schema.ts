@@ -43,6 +43,7 @@ export interface Sums {
   /** What the rows of queues with no messages take. */
   idleBytes: number;
   grownBytes: number;
+  resultBytes: number;
 }
 
 /** Records of one rank, by address: those first written under `sequence`, from index `start` to just before `end`. */
@@ -178,7 +179,7 @@ export function newStoreRow(id: string): StoreRow {
 
 export function newSums(): Sums {
   const counts = { queueCount: 0, configuredCount: 0, backlogCount: 0, delayedCount: 0, deadCount: 0 };
-  return { ...counts, usedBytes: 0, followingBytes: 0, droppingBytes: 0, idleBytes: 0, grownBytes: 0 };
+  return { ...counts, usedBytes: 0, followingBytes: 0, droppingBytes: 0, idleBytes: 0, grownBytes: 0, resultBytes: 0 };
 }
 
 export function storedMarks({ lanes }: StoreRow): Map<number, LaneMark> {

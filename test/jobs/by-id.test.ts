@@ -222,6 +222,18 @@ describe('result', () => {
     expect(await queue.get(id)).toBeUndefined();
   });
 
+  test('the results of many queues leave a quarter of the store to messages', async () => {
+    const { store } = await openJobs({ maxBytes: 2 ** 20 });
+    for (const name of ['a', 'b', 'c']) {
+      const queue = store.queue(name);
+      const ids = queue.pushMany(range(60));
+      queue.consume(() => '.'.repeat(10_000), { keepResultsMs: 60_000 });
+      await queue.onEmpty();
+      expect((await queue.get(ids[59])).state).toBe('completed');
+    }
+    expect((await store.stats()).usageRatio).toBeLessThan(3 / 4);
+  });
+
   test('results take at most half of the limit, and the oldest make way', async () => {
     const { queue, stats } = await openJobs({ maxBytes: 2 ** 20 });
     const ids = queue.pushMany(range(300));

@@ -95,7 +95,7 @@ test("the data file's rows", () => {
     16 0001"
   `);
   expect(JSON.stringify(newStoreRow('ab'))).toMatchInlineSnapshot(
-    `"{"format":2,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"configuredCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0},"historyBytes":0}"`,
+    `"{"format":2,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"configuredCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0,"resultBytes":0},"historyBytes":0}"`,
   );
   expect(JSON.stringify(newQueueRow())).toMatchInlineSnapshot(
     `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"deduplicated":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,

@@ -209,7 +209,8 @@ export class QueueState extends StoredQueue {
     if (hasExtras(region, offset)) this.#leave(region, offset, true);
     if (completion.holder !== undefined) this.waiters.recent.add(ticketAt(region, offset), this.key, completion.holder);
     if (completion.keepMs > 0 || this.waiters.mayAwait(this.key)) {
-      this.outcomes.complete(region, offset, completion, this.#storeBytes);
+      const otherResultBytes = this.store.sums.resultBytes - this.counted.resultBytes;
+      this.outcomes.complete(region, offset, completion, { storeBytes: this.#storeBytes, otherResultBytes });
     }
   }
 

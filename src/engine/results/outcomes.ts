@@ -10,6 +10,12 @@ import type { Waiters } from './waiters.js';
 
 /** A queue's results leave at least the rest of its limit to its jobs. */
 const LIMIT_SHARE = 1 / 2;
+/** All results stay within this share of the store, and each queue's within a share of what the others leave of that. */
+const STORE_SHARE = 3 / 4;
+const LEFT_SHARE = LIMIT_SHARE / STORE_SHARE;
+
+/** What the store holds without the job, and how much of that is other queues' results. */
+type Held = Readonly<{ storeBytes: number; otherResultBytes: number }>;
 
 export interface Completion {
   readonly keepMs: number;
@@ -37,8 +43,7 @@ export class Outcomes {
     this.#waiters = waiters;
   }
 
-  /** `storeBytes` is what the store holds without the job. */
-  complete(region: Region, offset: number, { keepMs, isReported, value }: Completion, storeBytes: number): void {
+  complete(region: Region, offset: number, { keepMs, isReported, value }: Completion, held: Held): void {
     const { nowMs, mayWrite } = this.#context;
     const ticket = ticketAt(region, offset);
     this.#waiters.get(ticket)?.settle(isReported || keepMs > 0 ? { value } : undefined);
@@ -48,19 +53,22 @@ export class Outcomes {
       finishedAt: nowMs,
       finishedMicroseconds: keepMs > 0 ? 0 : steadyMicroseconds(),
     };
-    this.#keep({ ...times, region, offset, value }, storeBytes);
+    this.#keep({ ...times, region, offset, value }, held);
   }
 
   /** Older results make way for it, but no message does. */
-  #keep(result: Result, storeBytes: number): void {
+  #keep(result: Result, { storeBytes, otherResultBytes }: Held): void {
     const { maxBytes } = this.#store;
     const ownMaxBytes = Math.min(maxBytes, this.#queue.maxBytes ?? Infinity);
     const { bytes = 0, briefBytes = 0 } = this.#queue.results ?? {};
     const roomBytes = Math.min(maxBytes - storeBytes, ownMaxBytes - usedBytesOf(this.#queue));
     const sizeBytes = resultBytesOf(result);
+    const shareBytes = (maxBytes * STORE_SHARE - otherResultBytes) * LEFT_SHARE;
     const lackBytes = Math.max(
       bytes + briefBytes + sizeBytes - ownMaxBytes * LIMIT_SHARE,
-      result.finishedMicroseconds > 0 ? 0 : Math.min(sizeBytes, sizeBytes - roomBytes),
+      result.finishedMicroseconds > 0
+        ? 0
+        : Math.max(bytes + sizeBytes - shareBytes, Math.min(sizeBytes, sizeBytes - roomBytes)),
     );
     if (lackBytes <= 0 || this.results.evict(lackBytes)) this.results.add(result);
   }
