@@ -25,6 +25,8 @@ export interface Context extends WalContext {
   readonly mayWrite: boolean;
   /** The same for retries and dead letters, which also wait for the next turn once this one has made enough. */
   readonly mayMove: boolean;
+  /** The engine has had time to spare, so a reply now is worth more than one that shares its commit. */
+  readonly isWaking: boolean;
   noteMove(sizeBytes: number): void;
   /** For one purpose. On a full disk it is small, since a move needs room for both copies. */
   newBudget(): Budget;
@@ -45,5 +47,14 @@ export class UntilChange {
 
   constructor(queue: UntilChange['queue']) {
     this.queue = queue;
+  }
+}
+
+/** An answer that holds whether or not the turn commits, and so is sent at once. */
+export class AtOnce<Answer> {
+  readonly answer: Answer;
+
+  constructor(answer: Answer) {
+    this.answer = answer;
   }
 }

@@ -3,6 +3,7 @@
  *
  * E1  A turn is one transaction: take in the lanes, apply outcomes, move what is due, answer calls.
  * E2  Nothing that a turn decides is seen outside before it commits: not a reply, an event or free space in a lane.
+ *     The one exception is in jobs/early-start.ts.
  * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
  * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
  * E5  Moving a message takes room for a second copy. If that is what does not fit, turns go on without moves too.
@@ -106,9 +107,10 @@ export class Engine {
     return Math.max(1, Math.ceil(this.#wakeAt - this.#clock.wallMs()));
   }
 
-  runTurn(): Pace {
+  runTurn(isWaking = false): Pace {
     const turn = this.#turn;
     turn.begin(this.#clock);
+    turn.isWaking = isWaking && !this.#trouble;
     const checksLiveness = turn.steadyMs >= this.#livenessCheckAtMs;
     const takesIn = this.#budget.allows(turn.steadyMs, this.#hasRoom);
     if (!checksLiveness && !this.#hasWork(takesIn)) return 'idle';
@@ -172,6 +174,7 @@ export class Engine {
     const turn = this.#turn;
     const taken = takesIn ? this.#takeIn(catalog) : undefined;
     this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
+    service.jobs.restoreEarly(taken?.isCutShort === false);
     service.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();

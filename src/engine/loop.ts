@@ -31,6 +31,7 @@ export class Loop implements CallHandler {
   #timer: NodeJS.Timeout | undefined;
   #immediate: NodeJS.Immediate | undefined;
   #isAsleep = false;
+  #isListening = false;
   #activeAtMs = 0;
   #restedAtMs = 0;
   #inspectAtMs = 0;
@@ -95,6 +96,7 @@ export class Loop implements CallHandler {
   #pause(engine: Engine, nowMs: number, restMs: number): number {
     const quietMs = nowMs - this.#activeAtMs;
     const owesRest = this.#restedAtMs - nowMs > REST_CREDIT_MS;
+    this.#isListening = !owesRest;
     engine.listen(!owesRest);
     // Each sleep is as long as the quiet before it, so whatever follows closely on some work is seen soon.
     const sleepMs = owesRest ? 0 : Math.min(engine.maySleepMs(), Math.max(REST_MAX_MS, quietMs), SLEEP_MAX_MS);
@@ -115,12 +117,14 @@ export class Loop implements CallHandler {
         // Or what woke it would be stored in a file that was deleted seconds ago.
         this.#inspectIfDue(performance.now());
       }
+      const isWaking = this.#isListening;
+      this.#isListening = false;
       this.#isAsleep = false;
       const startMs = performance.now();
       const hadUnread = engine.hasUnread();
       // Always: a thread rings once for each value, and this turn may take a push that has yet to be published.
       engine.listen(false);
-      const pace = engine.runTurn();
+      const pace = engine.runTurn(isWaking);
       const nowMs = performance.now();
       this.#inspectIfDue(nowMs);
       const restMs = Math.min(REST_MAX_MS, Math.max(REST_MIN_MS, Math.round((nowMs - startMs) * REST_FACTOR)));

@@ -9,7 +9,7 @@ import type { Control } from '../ring/control.js';
 import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
 import { bury } from './batches/bury.js';
 import { BatchLeases } from './batches/leases.js';
-import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
+import { type AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
 import { JobsById } from './jobs/by-id.js';
 import { isAtWork, type Lease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
@@ -34,7 +34,10 @@ export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
 
 /** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
 type Handlers = {
-  [Name in CallName]: (request: Request<Name>, tickets: Tickets) => Answer<Name> | NotYet | UntilChange | SpillwayError;
+  [Name in CallName]: (
+    request: Request<Name>,
+    tickets: Tickets,
+  ) => Answer<Name> | AtOnce<Answer<Name>> | NotYet | UntilChange | SpillwayError;
 };
 
 export class Service {
@@ -201,7 +204,8 @@ export class Service {
   #endJob<Report extends Pick<Lease, 'cell' | 'stamp'>>(
     report: Report,
     apply: (lease: Lease, report: Report, nowMs: number) => void,
-  ): null {
+  ): null | NotYet {
+    if (this.jobs.awaitsIntake(report.cell)) return NOT_YET;
     const lease = this.jobs.take(report);
     if (lease) apply(lease, report, this.#context.nowMs);
     return null;

@@ -21,6 +21,7 @@ export class Turn implements Context {
   overheadBytes = 0;
   queuesPerTurn = Infinity;
   isWasteHarmless = true;
+  isWaking = false;
   catalog: Catalog | undefined;
   readonly #folder: string;
   readonly #dataFile: DataFile;

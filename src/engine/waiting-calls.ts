@@ -1,6 +1,6 @@
 import { fromPlainError, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import type { Call, CallName, Request } from '../ipc/calls.js';
-import { type Context, NOT_YET, UntilChange } from './context.js';
+import { AtOnce, type Context, NOT_YET, UntilChange } from './context.js';
 
 /** These see everything that was accepted before they were made. */
 const BEHIND_PUSHES = new Set<CallName>([
@@ -113,6 +113,7 @@ export class WaitingCalls {
       this.current = undefined;
       if (answer instanceof UntilChange) this.#park(waiting, answer.queue);
       else if (answer === NOT_YET) this.isAnyoneThrottled ||= call.name === 'takeJobs';
+      else if (answer instanceof AtOnce) this.#reply(call, answer.answer);
       else this.#context.afterCommit(() => this.#reply(call, answer));
     }
   }

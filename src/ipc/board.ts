@@ -8,6 +8,7 @@
  *   cell | stamp × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
  *          rank × 65536 + solo × 32768 + address's index: i32 | address's sequence: f64 | queue key: f64 |
  *
+ * With the rank `BY_TICKET`, the job's ticket stands in place of the sequence.
  * After the cells come their start times: the low 32 bits of the system clock, or 0.
  *
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
@@ -28,6 +29,7 @@ export type CellState = (typeof CellState)[keyof typeof CellState];
 
 export const CELL_COUNT = 32_768;
 export const STAMP_LIMIT = 2 ** 28;
+export const BY_TICKET = 1023;
 const CELL_WORDS = 10;
 const STARTS_INDEX = CELL_COUNT * CELL_WORDS;
 export const BOARD_BYTES: number = (STARTS_INDEX + CELL_COUNT) * 4;

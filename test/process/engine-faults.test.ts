@@ -72,9 +72,9 @@ test('a stalled engine ends by itself if the process that started it is gone', a
 });
 
 test('an engine that is only slow gets longer each time, until it is done', async () => {
-  const slowTurn = `runTurn() {
+  const slowTurn = `runTurn(isWaking = false) {
     if (this.#intake.hasUnread()) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3500);`;
-  const build = copyBuild(stallLimit(1000), ['engine/engine.js', 'runTurn() {', slowTurn]);
+  const build = copyBuild(stallLimit(1000), ['engine/engine.js', 'runTurn(isWaking = false) {', slowTurn]);
   const peer = await startPeer('process').open({ path: tempFolder(), build });
   await peer.run(({ store, queue }) => queue.push('slow') && store.stats());
   expect(await peer.events()).toEqual(['ERR_ENGINE']);
@@ -127,12 +127,12 @@ test('health stays true through takeovers', async () => {
 });
 
 test('a bug that ends every engine is reported with its stack, fails calls and health, and is retried ever less often', async () => {
-  const bug = `runTurn() {
+  const bug = `runTurn(isWaking = false) {
     const { SpillwayError } = errors;
     if (this.#intake.hasUnread()) throw new SpillwayError('ERR_INTERNAL', 'A bug.', { cause: new TypeError('planted') });`;
   const build = copyBuild(
     QUICK_VERDICT,
-    ['engine/engine.js', 'runTurn() {', bug],
+    ['engine/engine.js', 'runTurn(isWaking = false) {', bug],
     ['engine/engine.js', 'import ', "import * as errors from '../base/errors.js';\nimport "],
   );
   const path = tempFolder();

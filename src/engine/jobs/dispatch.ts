@@ -6,15 +6,18 @@ import type { Answer, Request } from '../../ipc/calls.js';
 import { crashesAt, expiresAt } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
-import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
+import { AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 import { Admission, type Verdict } from './admission.js';
 import type { ConsumerState, Lease } from './consumer-state.js';
+import { EARLY_JOBS_MAX, mayStartEarly } from './early-start.js';
 import type { JobLeases } from './leases.js';
 import { countAfterLinger } from './linger.js';
 import { attemptsMaxOf, blameOf, CRASH, isGuilty } from './suspects.js';
+
+type Grant = Answer<'takeJobs'>;
 
 /** An offer that a consumer with a free slot has not started by now is sitting on a blocked thread. */
 const STALE_OFFER_MS = 20;
@@ -66,7 +69,7 @@ export class JobDispatch {
     for (const consumer of this.#leases.busy) this.#preempt(consumer);
   }
 
-  take(queue: QueueState, request: Request<'takeJobs'>): Answer<'takeJobs'> | NotYet | UntilChange {
+  take(queue: QueueState, request: Request<'takeJobs'>): Grant | AtOnce<Grant> | NotYet | UntilChange {
     const consumer = this.#leases.consumer(queue, request);
     consumer.concurrency = request.concurrency;
     consumer.maxPerSecond = request.maxPerSecond;
@@ -96,6 +99,8 @@ export class JobDispatch {
     const passedOver: [Block, number][] = [];
     let stamp = 0;
     let lastPriority = Infinity;
+    // The time of a start under a rate limit has to be stored first.
+    let isEarly = this.#context.isWaking && bucket.perSecond === Infinity;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const block = queue.nextReady(false);
       // A less urgent job would be taken back at once for the suspect that waits.
@@ -111,7 +116,8 @@ export class JobDispatch {
         queue.backlog.hold(block, block.next);
         continue;
       }
-      const lease = this.#leases.offer(consumer, block, verdict === 'solo');
+      isEarly &&= cells.length < EARLY_JOBS_MAX && mayStartEarly(block.region, offset);
+      const lease = this.#leases.offer(consumer, block, verdict === 'solo', isEarly);
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
       if (cells.push(lease.cell) === 1) stamp = lease.stamp;
@@ -123,7 +129,9 @@ export class JobDispatch {
     bucket.spend(cells.length, this.#context.steadyMs);
     if (cells.length > 0) queue.row.limitedAt = bucket.perSecond < Infinity ? this.#context.nowMs : undefined;
     const holdsUp = maxConcurrency < Infinity || !!queue.row.backlog.parkedCount;
-    return cells.length === 0 ? NOT_YET : { records: records.finish(), cells, stamp, holdsUp };
+    if (cells.length === 0) return NOT_YET;
+    const grant = { records: records.finish(), cells, stamp, holdsUp };
+    return isEarly ? new AtOnce(grant) : grant;
   }
 
   #takeSettings(consumer: ConsumerState, { maxConcurrency = Infinity, keepResultsMs = 0 }: Request<'takeJobs'>): void {

@@ -1,7 +1,15 @@
 /** The jobs that are out with consumers: the engine's side of the board, and what each outcome does to the store. */
 
 import { randomInt } from 'node:crypto';
-import { type Assignment, type Board, CELL_COUNT, CellState, isRunning, STAMP_LIMIT } from '../../ipc/board.js';
+import {
+  type Assignment,
+  type Board,
+  BY_TICKET,
+  CELL_COUNT,
+  CellState,
+  isRunning,
+  STAMP_LIMIT,
+} from '../../ipc/board.js';
 import type { Run } from '../../ipc/calls.js';
 import { attemptsAt, hasKeys } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
@@ -12,6 +20,7 @@ import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Completion } from '../results/outcomes.js';
 import { type ConsumerState, type Lease, newConsumer } from './consumer-state.js';
+import { findEarlyJob } from './early-start.js';
 import { Offer } from './offer.js';
 import { recoverCells, type UsedCell } from './recovered-cells.js';
 import { afterDeath, blameOf, CRASH, isLikelyCause, type Place } from './suspects.js';
@@ -30,6 +39,8 @@ export class JobLeases {
   readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
   readonly #freeCells: number[];
   #spentCells: number[] = [];
+  /** Cells of jobs that started early, and that may still be in their lanes. */
+  #early: UsedCell[] = [];
   #nextStamp = randomInt(STAMP_LIMIT);
 
   /** Reads the leases back from the board. */
@@ -40,7 +51,21 @@ export class JobLeases {
     const { free, torn, used } = recoverCells(board);
     this.#freeCells = free;
     for (const cell of torn) this.#spend(cell);
-    for (const job of used) this.#restore(job);
+    for (const job of used) {
+      if (job.rank !== BY_TICKET) this.#restore(job);
+      else if (!this.#restoreByTicket(job)) this.#early.push(job);
+    }
+  }
+
+  /** After an intake, which `isWhole` if it has left nothing in the lanes. */
+  restoreEarly(isWhole: boolean): void {
+    if (this.#early.length === 0) return;
+    this.#early = this.#early.filter((job) => !this.#restoreByTicket(job));
+    if (isWhole) for (const { cell } of this.#early.splice(0)) this.#spend(cell);
+  }
+
+  awaitsIntake(cell: number): boolean {
+    return this.#early.some((job) => job.cell === cell);
   }
 
   get freeCount(): number {
@@ -73,19 +98,19 @@ export class JobLeases {
   }
 
   /** Offers the block's next waiting record. */
-  offer(consumer: ConsumerState, block: Block, solo: boolean): Lease {
+  offer(consumer: ConsumerState, block: Block, solo: boolean, isEarly: boolean): Lease {
     const { id, holder, pid, queue } = consumer;
     const { rank, next: index } = block;
     const cell = this.#freeCells.pop() as number;
     const stamp = this.#nextStamp;
     this.#nextStamp = (stamp + 1) % STAMP_LIMIT;
-    const sequence = block.sequenceAt(index);
+    const sequence = isEarly ? ticketAt(block.region, block.offsets[index]) : block.sequenceAt(index);
     const job = {
       holder,
       pid,
       consumer: id,
       queueKey: queue.key,
-      rank,
+      rank: isEarly ? BY_TICKET : rank,
       sequence,
       index: block.firstIndexAt(index),
       solo,
@@ -231,6 +256,16 @@ export class JobLeases {
       this.#hold({ cell, stamp, consumer: this.consumer(queue, job), block, index, solo, offeredAtMs: 0 });
     });
     if (!this.#byCell[cell]) this.#spend(cell);
+  }
+
+  #restoreByTicket(job: UsedCell): boolean {
+    const queue = this.#catalog.touch(this.#catalog.byKey(job.queueKey));
+    const place = findEarlyJob(queue, job.sequence);
+    if (!place) return false;
+    const { cell, stamp, solo } = job;
+    const { block, index } = place;
+    this.#hold({ cell, stamp, consumer: this.consumer(queue, job), block, index, solo, offeredAtMs: 0 });
+    return true;
   }
 
   #hold(lease: Lease): Lease {

@@ -1,0 +1,28 @@
+/**
+ * A job that wakes an idle engine may start before the commit that stores it, so that its start waits for no disk.
+ *
+ * If that commit fails, the job is still in its lane and will get another address. So its cell names it by its ticket,
+ * and the next turn that takes it in gives it its lease back. It runs once, as any other does.
+ */
+import type { Region } from '../../base/region.js';
+import { attemptsAt, crashesAt, dueAt, failureAt, hasKeys } from '../../ring/envelope.js';
+import { RecordState } from '../../wal/block.js';
+import { findMessage } from '../queues/lookup.js';
+import type { QueueState } from '../queues/queue-state.js';
+import type { Place } from './suspects.js';
+
+/** Finding a job by its ticket costs a seek. */
+export const EARLY_JOBS_MAX = 64;
+
+/** It is as it was pushed, and a second reading of its lane would put it in line again, which keys do not promise. */
+export function mayStartEarly(region: Region, offset: number): boolean {
+  const hasMoved = attemptsAt(region, offset) + crashesAt(region, offset) + dueAt(region, offset) > 0;
+  return !hasMoved && !hasKeys(region, offset) && failureAt(region, offset) === '';
+}
+
+/** Where such a job waits, unless it has yet to be taken in, or has had an outcome since. */
+export function findEarlyJob(queue: QueueState, ticket: number): Place | undefined {
+  const found = findMessage(queue, ticket);
+  if (found?.state !== 'waiting' || found.block.states[found.index] !== RecordState.WAITING) return undefined;
+  return mayStartEarly(found.region, found.offset) ? found : undefined;
+}
