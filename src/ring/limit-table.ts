@@ -133,11 +133,15 @@ export class LimitTable {
       if (slot >= 0) this.#keys[slot] = 0;
       return;
     }
-    if (slot < 0) slot = this.#leastNeededSlot(key);
+    if (slot < 0) {
+      slot = this.#leastNeededSlot(key);
+      this.#keys[slot] = 0;
+    }
     const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded, epoch } = limits;
     const flags = OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0) + epoch * EPOCH_UNIT;
-    this.#keys[slot] = key;
     this.#fields.set([usedBytes, backlogBytes, maxBytes, borrowedBytes, flags], slot * SLOT_FIELDS);
+    // Last, since a push does not wait long for an engine that is held up in here.
+    this.#keys[slot] = key;
   }
 
   /** The keys of the queues that `selects`. It reads every slot. */

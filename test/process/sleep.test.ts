@@ -78,7 +78,7 @@ test('a push wakes the engine although the one before came in the middle of a tu
       fs.renameSync('${path}/stall', '${path}/stalled');
       while (fs.existsSync('${path}/stalled')) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
     }`;
-  const build = soundSleeper(['engine/engine.js', 'runTurn() {', `runTurn() { ${stallOnce}`]);
+  const build = soundSleeper(['engine/engine.js', /runTurn\(.*\) \{/, `$& ${stallOnce}`]);
   const peer = await startPeer('process').open({ path, build });
   await asleep(path);
   writeFileSync(`${path}/stall`, '');
