@@ -60,6 +60,8 @@ export class WaitingCalls {
   readonly #calls = new Map<Call, Waiting>();
   readonly #ready = new Set<Waiting>();
   readonly #parked = new Map<Queue, Set<Waiting>>();
+  /** While `answer` runs: the calls that it goes through. */
+  #asking: Waiting[] | undefined;
   #arrivalCount = 0;
 
   constructor(context: Context) {
@@ -94,6 +96,7 @@ export class WaitingCalls {
 
   /** For a failed turn, whose queues are thrown away. */
   wakeAll(): void {
+    this.#asking = undefined;
     for (const queue of this.#parked.keys()) this.#wake(queue);
   }
 
@@ -103,7 +106,8 @@ export class WaitingCalls {
     this.isAnyoneThrottled = false;
     if (this.#ready.size === 0) return;
     const isHeldBack = movesAndFollowers(this.#context);
-    for (const waiting of [...this.#ready].sort((left, right) => left.arrival - right.arrival)) {
+    this.#asking = [...this.#ready].sort((left, right) => left.arrival - right.arrival);
+    for (const waiting of this.#asking) {
       const { call } = waiting;
       const isBehind = waiting.ticket > storedBelowTicket;
       if (isHeldBack(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
@@ -116,6 +120,7 @@ export class WaitingCalls {
       else if (answer instanceof AtOnce) this.#reply(call, answer.answer);
       else this.#context.afterCommit(() => this.#reply(call, answer));
     }
+    this.#asking = undefined;
   }
 
   /** Limits that have been asked for, so that nothing is dropped by those that they replace. */
@@ -150,7 +155,9 @@ export class WaitingCalls {
     for (const waiting of this.#parked.get(queue) ?? []) {
       waiting.parkedOn = undefined;
       this.#ready.add(waiting);
-      this.hasWoken = true;
+      // A job's result goes out with the commit of its outcome, and not after the next rest.
+      if (this.#asking && waiting.call.name === 'result') this.#asking.push(waiting);
+      else this.hasWoken = true;
     }
     this.#parked.delete(queue);
   }
