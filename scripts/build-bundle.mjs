@@ -19,6 +19,8 @@ async function bundle(options, paths = {}) {
   for (const { path, text } of outputFiles) {
     // esbuild numbers each local `require`, and file tracers follow only that name.
     let source = text.replaceAll(/\brequire\d+\b/g, 'require');
+    // It also makes a `var` of each constant and class, which V8 would then have to load at every use.
+    source = source.replaceAll(/^var (?=[A-Z]\w* = )/gm, 'const ');
     for (const [from, to] of Object.entries(paths)) source = source.replaceAll(`("${from}"`, `("${to}"`);
     mkdirSync(dirname(path), { recursive: true });
     writeFileSync(path, source, { mode: source.startsWith('#!') ? 0o755 : 0o644 });
