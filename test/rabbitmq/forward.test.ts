@@ -242,7 +242,8 @@ describe('refusals', () => {
     const { out } = await openOutbox();
     const id = out.push('x'.repeat(20_000));
     out.pushMany(range(600));
-    out.forward(rabbitmq({ url, queue }));
+    // It is given up once several batches have passed it. Without a ramp, two would hold all of these.
+    out.forward(rabbitmq({ url, queue }), { batchSize: 100 });
     await out.onEmpty();
     expect(await takeValues(queue)).toEqual(range(600));
     expect(await out.deadLetters()).toMatchObject([{ id, error: { message: expect.stringContaining('nacks it') } }]);
