@@ -1,12 +1,13 @@
 /** Records from the engine, as the objects that users see. */
 
 import type { Failure } from '../base/failure.js';
+import { InPlace, IS_JUST_BEFORE, WRITE_ID } from '../base/in-place.js';
 import type { Headers, JobOptions, Message } from '../base/message.js';
 import { Region } from '../base/region.js';
 import type { Run } from '../ipc/calls.js';
 import {
   attemptsAt,
-  bodyAt,
+  bodyStartAt,
   dueAt,
   enqueuedAt,
   expiresAt,
@@ -15,8 +16,8 @@ import {
   parseLabelsAt,
   priorityAt,
 } from '../ring/envelope.js';
-import { idAt } from '../ring/id.js';
-import { sizeAt, ticketAt } from '../ring/record.js';
+import { idAt, isNextAt, writeIdAt } from '../ring/id.js';
+import { lengthAt, sizeAt, ticketAt } from '../ring/record.js';
 import { codecAt, decodeAt } from './codecs.js';
 
 export type MessageState = 'waiting' | 'active' | 'delayed' | 'dead' | 'completed';
@@ -42,6 +43,7 @@ export interface DeadLetter<T = unknown> extends StoredMessage<T> {
   readonly failedAt: number;
 }
 
+const { regionOf } = InPlace;
 const UNDECODED = Symbol('undecoded');
 
 export function mapRecords<Result>(
@@ -57,20 +59,19 @@ export function mapRecords<Result>(
 }
 
 /** Reads each field from the record when asked, so that forwarding bytes decodes nothing. */
-export class RecordMessage<T> implements Message<T> {
-  readonly #region: Region;
+export class RecordMessage<T> extends InPlace implements Message<T> {
   readonly #offset: number;
   #data: T | typeof UNDECODED = UNDECODED;
   #labels: Labels | undefined;
 
   constructor(region: Region, offset: number) {
-    this.#region = region;
+    super(region, bodyStartAt(region, offset), offset + lengthAt(region, offset));
     this.#offset = offset;
   }
 
   static ticketOf(message: Message): number {
     const record = message as RecordMessage<unknown>;
-    return ticketAt(record.#region, record.#offset);
+    return ticketAt(regionOf(record), record.#offset);
   }
 
   static isDecoded(message: Message): boolean {
@@ -78,20 +79,16 @@ export class RecordMessage<T> implements Message<T> {
   }
 
   get id(): string {
-    return idAt(this.#region, this.#offset);
-  }
-
-  get bytes(): Buffer {
-    return bodyAt(this.#region, this.#offset);
+    return idAt(regionOf(this), this.#offset);
   }
 
   get data(): T {
-    if (this.#data === UNDECODED) this.#data = decodeAt(this.#region, this.#offset) as T;
+    if (this.#data === UNDECODED) this.#data = decodeAt(regionOf(this), this.#offset) as T;
     return this.#data;
   }
 
   get codec(): Message['codec'] {
-    return codecAt(this.#region, this.#offset);
+    return codecAt(regionOf(this), this.#offset);
   }
 
   get name(): string | undefined {
@@ -103,19 +100,19 @@ export class RecordMessage<T> implements Message<T> {
   }
 
   get priority(): number {
-    return priorityAt(this.#region, this.#offset);
+    return priorityAt(regionOf(this), this.#offset);
   }
 
   get enqueuedAt(): number {
-    return enqueuedAt(this.#region, this.#offset);
+    return enqueuedAt(regionOf(this), this.#offset);
   }
 
   get dueAt(): number {
-    return dueAt(this.#region, this.#offset) || this.enqueuedAt;
+    return dueAt(regionOf(this), this.#offset) || this.enqueuedAt;
   }
 
   get expiresAt(): number | undefined {
-    const at = expiresAt(this.#region, this.#offset);
+    const at = expiresAt(regionOf(this), this.#offset);
     return at === Infinity ? undefined : at;
   }
 
@@ -125,11 +122,19 @@ export class RecordMessage<T> implements Message<T> {
   }
 
   [Symbol.for('nodejs.util.inspect.custom')](): Message<T> {
-    return toStoredMessage<T>(this.#region, this.#offset, 'active');
+    return toStoredMessage<T>(regionOf(this), this.#offset, 'active');
+  }
+
+  [WRITE_ID](target: Uint8Array, start: number): void {
+    writeIdAt(regionOf(this), this.#offset, target, start);
+  }
+
+  [IS_JUST_BEFORE](other: RecordMessage<T>): boolean {
+    return regionOf(other) === regionOf(this) && isNextAt(regionOf(this), this.#offset, other.#offset);
   }
 
   #readLabels(): Labels {
-    this.#labels ??= parseLabelsAt(this.#region, this.#offset);
+    this.#labels ??= parseLabelsAt(regionOf(this), this.#offset);
     return this.#labels;
   }
 }

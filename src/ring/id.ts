@@ -1,9 +1,11 @@
 /** An id is the ticket in 11 base-32 digits, so that ids sort as tickets do, then a dash and the nonce in 14. */
 import type { Region } from '../base/region.js';
-import { type Nonce, ticketAt } from './record.js';
+import { hasNonce, type Nonce, nonceAt, ticketAt } from './record.js';
 
 const digits = (value: number, count: number): string => value.toString(32).padStart(count, '0');
 const LAST_DIGITS = Array.from({ length: 1024 }, (_, value) => digits(value, 2));
+const DIGIT_CODES = Uint8Array.from({ length: 32 }, (_, value) => digits(value, 1).charCodeAt(0));
+const DASH = 0x2d;
 const SUFFIXES_MAX = 256;
 const ID_PATTERN = /^([0-9a-v]{11})-([0-9a-v]{7})([0-9a-v]{7})$/;
 
@@ -35,6 +37,31 @@ export function idAt(region: Region, offset: number): string {
     suffixes.set(low, known);
   }
   return formatId(ticketAt(region, offset), known.suffix);
+}
+
+/** As `idAt`, in ASCII, without a string. */
+export function writeIdAt(region: Region, offset: number, target: Uint8Array, start: number): void {
+  const ticket = ticketAt(region, offset);
+  writeDigits(target, start, 5, Math.floor(ticket / 2 ** 30));
+  writeDigits(target, start + 5, 6, ticket);
+  target[start + 11] = DASH;
+  writeDigits(target, start + 12, 7, region.words[(offset >> 2) + 4]);
+  writeDigits(target, start + 19, 7, region.words[(offset >> 2) + 5]);
+}
+
+/** The last `count` digits of the low 32 bits. */
+function writeDigits(target: Uint8Array, start: number, count: number, value: number): void {
+  for (let index = count - 1, rest = value | 0; index >= 0; index--, rest >>>= 5) {
+    target[start + index] = DIGIT_CODES[rest & 31];
+  }
+}
+
+/** Whether the id at `nextOffset` is the one after that at `offset`. */
+export function isNextAt(region: Region, offset: number, nextOffset: number): boolean {
+  return (
+    ticketAt(region, nextOffset) === ticketAt(region, offset) + 1 &&
+    hasNonce(region, nextOffset, nonceAt(region, offset))
+  );
 }
 
 /** The ticket that an id was made from, which is unique within one store; `undefined` if it is no id. */

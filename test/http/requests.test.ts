@@ -67,13 +67,13 @@ test("functions make the URL, the headers and the body, and a message's text sta
 });
 
 test.each([
-  ['ndjson', 'application/x-ndjson', '1\n{"a":2}\n"two\\nlines\\",3"\n{"b":[4]}\n'],
-  ['array', 'application/json', '[1,{"a":2},"two\\nlines\\",3",{"b":[4]}]'],
+  ['ndjson', 'application/x-ndjson', '1\n{  "a": 2 }\n"two\\nlines\\",3"\n{"b":[4]}\n'],
+  ['array', 'application/json', '[1,{\r\n"a": 2\n},"two\\nlines\\",3",{"b":[4]}]'],
 ])('a batch as %s has one JSON value for each message, whatever its codec', async (batch, type, text) => {
   const { url, requests } = await startReceiver();
   const messages = [
     message(1),
-    message({ a: 2 }, { bytes: Buffer.from('{\n"a": 2\n}') }),
+    message({ a: 2 }, { bytes: Buffer.from('{\r\n"a": 2\n}') }),
     message('two\nlines",3', { codec: 'raw' }),
     message({ b: [4] }, { codec: 'msgpack', bytes: Buffer.from([0x81]) }),
   ];

@@ -2,8 +2,9 @@
 import { createHash } from 'node:crypto';
 import type { Message } from '../../base/message.js';
 import { callSync } from '../../base/user-code.js';
+import { areNeighbours, type Body, ByteWriter, roomFor } from '../byte-writer.js';
 import { toJson } from '../json.js';
-import { bodyOf, prepareEach } from '../prepare.js';
+import { prepareEach, toBody } from '../prepare.js';
 import { type Target, toTarget } from './head.js';
 import type { HttpOptions } from './options.js';
 
@@ -11,7 +12,7 @@ import type { HttpOptions } from './options.js';
 interface Run<T> {
   readonly target: Target;
   readonly messages: Message<T>[];
-  readonly items: Buffer[];
+  readonly items: Body[];
 }
 
 /** It keeps no object for each message: a prepared request lives long enough to make collecting those costly. */
@@ -23,7 +24,8 @@ export interface Request<T> {
   readonly idempotencyKey: string;
 }
 
-const NEWLINE = 0x0a;
+const LINE_ENDS = [0x0a, 0x0d];
+const SPACE = 0x20;
 const JSON_TYPE = 'application/json';
 const CONTENT_TYPES: Readonly<Record<Message['codec'], string>> = {
   json: JSON_TYPE,
@@ -45,7 +47,7 @@ export function toRequests<T>(
   prepareEach(messages, (message) => {
     const href = typeof url === 'string' ? url : String(callSync('url', url, message));
     if (last?.href !== href) last = { href, target: toTarget(href) };
-    const item = batch && !encode ? jsonLineOf(message) : bodyOf(message, encode);
+    const item = batch && !encode ? asJson(message) : toBody(message, encode);
     const run = runs.at(-1);
     if (run?.target === last.target && run.items.length < countMax) {
       run.messages.push(message);
@@ -63,29 +65,43 @@ export function idsOf({ messages }: Pick<Request<unknown>, 'messages'>): string[
 
 function toRequest<T>(run: Run<T>, { batch, encode }: HttpOptions<T>): Request<T> {
   const { target, messages, items } = run;
-  // Of every id: a receiver that took two different requests for one would drop messages.
-  const idempotencyKey =
-    messages.length === 1 ? messages[0].id : createHash('sha256').update(idsOf(run).join()).digest('hex');
-  const request = { target, messages, idempotencyKey };
-  if (batch === 'ndjson') return { ...request, contentType: 'application/x-ndjson', body: join(items, '', '\n', '\n') };
-  if (batch === 'array') return { ...request, contentType: JSON_TYPE, body: join(items, '[', ',', ']') };
-  return { ...request, contentType: encode ? JSON_TYPE : CONTENT_TYPES[messages[0].codec], body: items[0] };
+  const request = { target, messages, idempotencyKey: messages.length === 1 ? messages[0].id : hashOfIds(messages) };
+  if (batch === 'ndjson')
+    return { ...request, contentType: 'application/x-ndjson', body: join(items, '', '\n', '\n', !!encode) };
+  if (batch === 'array') return { ...request, contentType: JSON_TYPE, body: join(items, '[', ',', ']', true) };
+  return { ...request, contentType: encode ? JSON_TYPE : CONTENT_TYPES[messages[0].codec], body: items[0].bytes };
 }
 
-function jsonLineOf(message: Message): Buffer {
-  const bytes = message.codec === 'json' ? message.bytes : undefined;
-  return bytes && !bytes.includes(NEWLINE) ? bytes : Buffer.from(toJson(message.data));
+/** It stands for every id, since a receiver that took two different requests for one would drop messages. */
+function hashOfIds(messages: readonly Message[]): string {
+  const ranges: string[] = [];
+  for (let first = 0, last = 0; first < messages.length; first = ++last) {
+    while (last + 1 < messages.length && areNeighbours(messages[last], messages[last + 1])) last++;
+    ranges.push(last === first ? messages[first].id : `${messages[first].id}..${messages[last].id}`);
+  }
+  return createHash('sha256').update(ranges.join()).digest('hex');
+}
+
+function asJson(message: Message): Body {
+  return message.codec === 'json' ? message : { bytes: Buffer.from(toJson(message.data)) };
 }
 
 /** `separator` and `end` are one character each. */
-function join(items: readonly Buffer[], start: string, separator: string, end: string): Buffer {
-  const body = Buffer.allocUnsafe(items.reduce((sum, { length }) => sum + length + 1, start.length));
-  let offset = body.write(start);
-  for (const item of items) {
-    body.set(item, offset);
-    offset += item.length;
-    body[offset++] = separator.charCodeAt(0);
+function join(items: readonly Body[], start: string, separator: string, end: string, keepsLines: boolean): Buffer {
+  const writer = new ByteWriter(start.length + roomFor(items, 1));
+  const ends = new Uint32Array(items.length);
+  writer.addText(start);
+  for (let index = 0; index < items.length; index++) {
+    writer.addBody(items[index]);
+    ends[index] = writer.length;
+    writer.addByte(SPACE);
   }
-  body.write(end, offset - 1);
-  return body;
+  const { bytes } = writer;
+  // In JSON a line's end can only be spacing. One search of the whole is far quicker than one of each.
+  for (const lineEnd of keepsLines ? [] : LINE_ENDS) {
+    for (let at = bytes.indexOf(lineEnd); at >= 0; at = bytes.indexOf(lineEnd, at)) bytes[at] = SPACE;
+  }
+  for (const offset of ends) bytes[offset] = separator.charCodeAt(0);
+  bytes.write(end, bytes.length - 1);
+  return bytes;
 }

@@ -6,7 +6,7 @@ import { callable, checkOptions, either, object, required, rule, text } from '..
 import { callSync } from '../../base/user-code.js';
 import type { Destination } from '../contract.js';
 import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from '../redis/destination.js';
-import { type LaravelJob, payloadMaker } from './payload.js';
+import { type LaravelJob, type PayloadWriter, payloadWriter } from './payload.js';
 
 export type { LaravelJob } from './payload.js';
 
@@ -19,6 +19,7 @@ export interface LaravelOptions<T = unknown> extends Omit<RedisDestinationOption
   job: string | LaravelJob | ((message: Message<T>) => string | LaravelJob);
 }
 
+const PAYLOAD_FIELDS_BYTES = 160;
 const { key: _key, encode: _encode, ...REDIS_RULES } = COMMON_RULES;
 const RULES = {
   ...REDIS_RULES,
@@ -63,16 +64,22 @@ export function laravel<T = unknown>(options: LaravelOptions<T>): Destination<T>
   // On a Cluster, a queue's keys share a slot by a hash tag. Laravel 13 adds it; earlier ones need it in the name.
   const clusterKey = /\{[^}]+\}/.test(key) ? key : `${prefix}queues:{${queue}}`;
   const keyed = { ...redisOptions, key, clusterKey };
+  const writePayload: PayloadWriter<T> =
+    typeof job === 'function'
+      ? (writer, message) => payloadWriter(callSync('job', job, message))(writer, message)
+      : payloadWriter(job);
   const destination = redisDestination<T>(keyed, {
     call: 'laravel',
     lengthCommand: 'LLEN',
     batchSize: 4000,
     writeBlob: WRITE_BLOB,
-    body:
-      typeof job === 'function' ? (message) => payloadMaker(callSync('job', job, message))(message) : payloadMaker(job),
-    addValues(values, payload, { dueAt, enqueuedAt }) {
+    extraBytes: PAYLOAD_FIELDS_BYTES + (typeof job === 'string' ? 2 * job.length : 0),
+    addValues(blob, message) {
+      const { dueAt, enqueuedAt } = message;
       const isDelayed = dueAt > enqueuedAt && dueAt > wallMs();
-      values.push(isDelayed ? String(Math.ceil(dueAt / 1000)) : undefined, payload);
+      blob.addText(isDelayed ? String(Math.ceil(dueAt / 1000)) : undefined);
+      writePayload(blob.begin(), message);
+      blob.end();
     },
   });
   return { ...destination, sendEarly: true };

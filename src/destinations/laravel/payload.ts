@@ -2,7 +2,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Message } from '../../base/message.js';
 import { boolean, checkOptions, integer, required, rule } from '../../base/options.js';
-import { checkJsonData, harmlessJson, serializeJob } from './php.js';
+import type { ByteWriter } from '../byte-writer.js';
+import { checkJsonData, isHarmlessJson, serializeJob } from './php.js';
 
 /** A worker reads a job's limits from what was queued, and not from the properties of its class. */
 export interface LaravelJob {
@@ -35,8 +36,11 @@ const RULES = {
   failOnTimeout: boolean,
 };
 
-/** Checks the job, and returns what makes a message's payload. That throws for data that would not arrive unharmed. */
-export function payloadMaker(given: string | LaravelJob): (message: Message) => string {
+/** Throws for data that would not arrive unharmed. */
+export type PayloadWriter<T = unknown> = (writer: ByteWriter, message: Message<T>) => void;
+
+/** Checks the job. */
+export function payloadWriter(given: string | LaravelJob): PayloadWriter {
   const job = typeof given === 'string' ? { name: given } : given;
   checkOptions('laravel job', job, RULES);
   const { name, data: fixedData, maxTries, maxExceptions, backoffMs, timeoutMs, failOnTimeout } = job;
@@ -53,28 +57,38 @@ export function payloadMaker(given: string | LaravelJob): (message: Message) => 
     timeout: timeoutMs && Math.ceil(timeoutMs / 1000),
   }).slice(1, -1);
 
-  const middle = `",${fields},"data":`;
-  return (message) => {
-    let json = method && fixedData === undefined && message.codec === 'json' ? harmlessJson(message.bytes) : undefined;
-    if (json === undefined) {
+  const middle = Buffer.from(`",${fields},"data":`);
+  return (writer, message) => {
+    writer.addBytes(nextUuidField());
+    writer.addId(message);
+    writer.addBytes(middle);
+    if (method && fixedData === undefined && isHarmlessJson(message)) {
+      writer.addBody(message);
+    } else {
       const data = fixedData === undefined ? message.data : fixedData;
       if (method) checkJsonData(data);
-      json = JSON.stringify(method ? data : { commandName: className, command: serializeJob(className, data) });
+      const value = method ? data : { commandName: className, command: serializeJob(className, data) };
+      writer.addText(JSON.stringify(value) ?? 'null');
     }
-    return `${nextUuidField()}${message.id}${middle}${json ?? null}}`;
+    writer.addByte(CLOSING_BRACE);
   };
 }
 
-const UUID_ENDINGS = Array.from({ length: 256 }, (_, index) => `${index.toString(16).padStart(2, '0')}","id":"`);
-let uuidStart = '';
+const CLOSING_BRACE = 0x7d;
+const HEX_CODES = Buffer.from('0123456789abcdef');
+const UUID_START = '{"uuid":"';
+const uuidField = Buffer.from(`${UUID_START}${randomUUID()}","id":"`);
+const UUID_END = uuidField.indexOf('"', UUID_START.length);
 let uuidCount = 0;
 
 /**
  * The payload up to its id. The uuid is not the message's id, which may reach one application twice, while its table of
  * failed jobs takes each uuid once. The last byte counts up, since a whole new uuid costs a fifth of a job.
  */
-function nextUuidField(): string {
-  const index = uuidCount++ % UUID_ENDINGS.length;
-  if (index === 0) uuidStart = `{"uuid":"${randomUUID()}`.slice(0, -2);
-  return uuidStart + UUID_ENDINGS[index];
+function nextUuidField(): Buffer {
+  uuidCount = (uuidCount + 1) % 256;
+  if (uuidCount === 0) uuidField.write(randomUUID(), UUID_START.length);
+  uuidField[UUID_END - 2] = HEX_CODES[uuidCount >> 4];
+  uuidField[UUID_END - 1] = HEX_CODES[uuidCount & 15];
+  return uuidField;
 }

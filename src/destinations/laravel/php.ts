@@ -1,4 +1,6 @@
 /** Values as PHP's `serialize` writes them, and the limits of what reaches a Laravel worker unharmed. */
+import type { Message } from '../../base/message.js';
+import { sizeOf, textOf } from '../byte-writer.js';
 import { checkPlain } from '../json.js';
 
 /** PHP's `json_decode` stops at 512 levels, and the worker then takes the job again and again. */
@@ -7,18 +9,27 @@ const DEPTH_MAX = 500;
 const RETRY_INTEGER_MAX = 1e14 - 1;
 /** Laravel reads these properties as more jobs or classes to run, which a message's value must not be able to name. */
 const CODE_PROPERTIES = new Set(['chained', 'chainCatchCallbacks', 'middleware']);
-/** Spelled out, it runs many times as fast as with a count. */
-const FIFTEEN_DIGITS = new RegExp('\\d'.repeat(15));
-const LARGE_EXPONENT = /[eE][+\d]\d*\s*(?:[,\]}]|$)/;
+const GLANCE_MAX_BYTES = 65_536;
+const GLANCE_DEPTH = 4;
+/** No `\u`, which may be a lone surrogate, and no U+FFFD, which may stand for bytes that are not UTF-8. */
+const CHARACTERS = String.raw`[^"\\\x00-\x1f\ufffd]*`;
+const STRING = String.raw`"${CHARACTERS}(?:\\["\\/bfnrt]${CHARACTERS})*"`;
+const SCALAR = String.raw`${STRING}|-?(?:0|[1-9]\d{0,13})(?:\.\d{1,14})?|true|false|null`;
+const HARMLESS_JSON = new RegExp(`^${valuePattern(GLANCE_DEPTH)}$`);
 
-/** Stored JSON as it is, where a glance shows that it would pass `checkJsonData`. That spares writing it anew. */
-export function harmlessJson(bytes: Buffer): string | undefined {
-  if (bytes.length > 2 * DEPTH_MAX) return undefined;
-  const json = bytes.toString();
-  if (json.includes('\\u') || FIFTEEN_DIGITS.test(json) || LARGE_EXPONENT.test(json)) return undefined;
-  // `pushEncoded` takes any bytes, and these must be one value, not more fields of the job.
-  JSON.parse(json);
-  return json;
+function valuePattern(depth: number): string {
+  if (depth === 0) return `(?:${SCALAR})`;
+  const value = valuePattern(depth - 1);
+  const listOf = (item: string, end: string): string => `(?:${item}(?:,(?!${end})|(?=${end})))*${end}`;
+  return `(?:${SCALAR}|\\{${listOf(`${STRING}:${value}`, '\\}')}|\\[${listOf(value, '\\]')})`;
+}
+
+/**
+ * Whether a glance shows that the stored bytes would pass `checkJsonData`, which spares writing them anew. It is strict,
+ * since `pushEncoded` takes any bytes, and these must be one value, not more fields of the job.
+ */
+export function isHarmlessJson(message: Message): boolean {
+  return message.codec === 'json' && sizeOf(message) <= GLANCE_MAX_BYTES && HARMLESS_JSON.test(textOf(message));
 }
 
 /** A job object whose properties are those of `data`. */

@@ -3,6 +3,7 @@
  * All text is latin1, one character for each byte, so that values of any kind pass unchanged.
  */
 import { connect, type Socket } from 'node:net';
+import { type Body, ByteWriter, roomFor, sizeOf } from '../byte-writer.js';
 
 export type Address = Readonly<{ host?: string; port?: number; path?: string; username?: string; password?: string }>;
 
@@ -27,6 +28,8 @@ interface Call {
 }
 
 const CRLF = '\r\n';
+const NO_FLAGS_OR_EXPIRY = Buffer.from(' 0 0 ');
+const COMMAND_REST_BYTES = 32;
 export const STORED: Reply = { status: 'STORED' };
 const STORED_LINE = STORED.status + CRLF;
 /** Far above any line of the protocol: more means that something else is listening. */
@@ -50,7 +53,28 @@ export class MemcachedClient {
   /** Resolves to a reply for each command. It stays pending if the connection ends first. */
   ask(...commands: string[]): Promise<Reply[]> {
     this.socket.write(commands.join(CRLF) + CRLF, 'latin1');
-    return new Promise((resolve) => this.#calls.push({ replies: [], count: commands.length, resolve }));
+    return this.#await(commands.length);
+  }
+
+  /** As `ask`, with an `add` for each value, under the key and a number that counts up from `first`. */
+  addAll(key: string, first: number, values: readonly Body[]): Promise<Reply[]> {
+    const start = Buffer.from(`add ${key}`);
+    const writer = new ByteWriter(roomFor(values, start.length + COMMAND_REST_BYTES));
+    for (let index = 0; index < values.length; index++) {
+      writer.addBytes(start);
+      writer.addDigits(first + index);
+      writer.addBytes(NO_FLAGS_OR_EXPIRY);
+      writer.addDigits(sizeOf(values[index]));
+      endLine(writer);
+      writer.addBody(values[index]);
+      endLine(writer);
+    }
+    this.socket.write(writer.bytes);
+    return this.#await(values.length);
+  }
+
+  #await(count: number): Promise<Reply[]> {
+    return new Promise((resolve) => this.#calls.push({ replies: [], count, resolve }));
   }
 
   #read(text: string): void {
@@ -90,6 +114,11 @@ export class MemcachedClient {
     if (!call) this.#lifetime.abort('it sent a reply to no command');
     else if (call.replies.push(reply) === call.count) this.#calls.shift()?.resolve(call.replies);
   }
+}
+
+function endLine(writer: ByteWriter): void {
+  writer.addByte(CRLF.charCodeAt(0));
+  writer.addByte(CRLF.charCodeAt(1));
 }
 
 /** The part of a storing command that follows its key. */

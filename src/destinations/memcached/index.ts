@@ -13,9 +13,10 @@ import {
   rule,
   text,
 } from '../../base/options.js';
+import { type Body, sizeOf } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
-import { bodyOf, prepareEach } from '../prepare.js';
+import { prepareEach, toBody } from '../prepare.js';
 import { type Address, MemcachedClient } from './client.js';
 import { CounterQueue } from './queue.js';
 import { admit } from './server.js';
@@ -73,11 +74,11 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     },
     onIdle: ({ client }) => void client.socket.unref(),
   });
-  const prepared = new WeakMap<readonly Message<T>[], string[]>();
+  const prepared = new WeakMap<readonly Message<T>[], Body[]>();
 
-  function valuesOf(messages: readonly Message<T>[]): string[] {
-    const values: string[] = [];
-    prepareEach(messages, (message) => values.push(bodyOf(message, encode).toString('latin1')));
+  function valuesOf(messages: readonly Message<T>[]): Body[] {
+    const values: Body[] = [];
+    prepareEach(messages, (message) => values.push(toBody(message, encode)));
     return values;
   }
 
@@ -100,7 +101,7 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     async send(messages, { signal, confirm }) {
       const values = prepared.get(messages) ?? valuesOf(messages);
       await use(signal, async ({ queue, valueMaxBytes }, lifetime) => {
-        const tooLarge = messages.filter((_, index) => values[index].length > valueMaxBytes).map(({ id }) => id);
+        const tooLarge = messages.filter((_, index) => sizeOf(values[index]) > valueMaxBytes).map(({ id }) => id);
         if (tooLarge.length > 0) {
           const reason = `The message is above the ${valueMaxBytes} bytes that memcached takes. Raise its -I, then retry it.`;
           throw new RejectedError(tooLarge, reason);

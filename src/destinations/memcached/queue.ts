@@ -10,6 +10,7 @@
  * producers the repeats that a lost race costs, so it may expire under one that is slow.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Body } from '../byte-writer.js';
 import { BlockedError, UnreachableError } from '../contract.js';
 import { type MemcachedClient, type Reply, STORED, storing } from './client.js';
 import { isFull, refusal } from './server.js';
@@ -35,7 +36,7 @@ export class CounterQueue {
   }
 
   /** Appends a leading part of `values`, and resolves to its length. That is 0 after clearing what was in the way. */
-  async append(values: readonly string[], signal: AbortSignal): Promise<number> {
+  async append(values: readonly Body[], signal: AbortSignal): Promise<number> {
     const counters = await this.#lock(signal);
     const unlock = `delete ${this.#key}:lock`;
     let filled: { slotCount: number; areOurs: boolean };
@@ -85,18 +86,17 @@ export class CounterQueue {
   }
 
   /** Resolves to how many slots from `first` on are fit to be read: all with our values, or all with another's. */
-  async #fill(first: number, values: readonly string[]): Promise<{ slotCount: number; areOurs: boolean }> {
+  async #fill(first: number, values: readonly Body[]): Promise<{ slotCount: number; areOurs: boolean }> {
     const key = this.#key;
     // A try that broke off leaves values behind. If they are another batch's, they go first.
     const [leftover] = await this.#read(first, 1);
-    if (leftover !== undefined && leftover !== values[0]) {
+    if (leftover !== undefined && !holds(leftover, values[0])) {
       const held = await this.#read(first, COMMANDS_PER_WRITE);
       return { slotCount: [...held, undefined].indexOf(undefined), areOurs: false };
     }
     const writes: Promise<Reply[]>[] = [];
     for (let start = 0; start < values.length; start += COMMANDS_PER_WRITE) {
-      const add = (value: string, index: number): string => `add ${key}${first + start + index}${storing(value)}`;
-      writes.push(this.#client.ask(...values.slice(start, start + COMMANDS_PER_WRITE).map(add)));
+      writes.push(this.#client.addAll(key, first + start, values.slice(start, start + COMMANDS_PER_WRITE)));
     }
     // Read after the values are in: a consumer that gets to a slot later than this finds it filled.
     const [[counter], ...parts] = await Promise.all([this.#client.ask(`gets ${key}r`), ...writes]);
@@ -104,8 +104,8 @@ export class CounterQueue {
       throw new UnreachableError(`A consumer raised memcached's ${key}r past ${key}w while a batch was written.`);
     }
     const isWhole = parts.every((part) => part.every((reply) => reply === STORED));
-    const held = isWhole ? values : await this.#read(first, values.length);
-    const end = isWhole ? -1 : values.findIndex((value, index) => value !== held[index]);
+    const held = isWhole ? undefined : await this.#read(first, values.length);
+    const end = held ? values.findIndex((value, index) => !holds(held[index], value)) : -1;
     if (end === 0) throw refusal(parts[0][0]);
     return { slotCount: end < 0 ? values.length : end, areOurs: true };
   }
@@ -123,4 +123,8 @@ export class CounterQueue {
     if (/^\d{1,15} *$/.test(value)) return Number(value);
     throw new BlockedError(`memcached's ${this.#key}${counter} is not a counter. Delete it, or choose another key.`);
   }
+}
+
+function holds(slot: string | undefined, value: Body): boolean {
+  return slot === value.bytes.toString('latin1');
 }

@@ -3,11 +3,12 @@
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { callable, integer, type Rule, required, text } from '../../base/options.js';
+import { type Body, roomFor } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, UnreachableError } from '../contract.js';
-import { bodyOf, prepareEach } from '../prepare.js';
+import { prepareEach, toBody } from '../prepare.js';
 import { ADDRESS_RULES, type AddressOptions } from './address.js';
-import { toBlobs, type Value } from './blob.js';
+import { BlobWriter } from './blob.js';
 import { type KeyClient, redisDriver } from './driver.js';
 import { onceOnlyScript } from './script.js';
 import { toSendError } from './send-error.js';
@@ -35,10 +36,10 @@ export interface Shape<T> {
   readonly batchSize: number;
   /** Lua that stores the values of `blob` in `key`. */
   readonly writeBlob: string;
-  /** The body where there is no `encode`. Default: the message's bytes. */
-  body?(message: Message<T>): string | Uint8Array;
+  /** About how much a message adds to a blob besides its body. */
+  readonly extraBytes: number;
   /** Adds one, two or four values, the same number for each message. A throw rejects the message. */
-  addValues(values: Value[], body: string | Uint8Array, message: Message<T>): void;
+  addValues(blob: BlobWriter, message: Message<T>, body: Body): void;
 }
 
 /** After this long the batch is sent again, is skipped, and waits again. */
@@ -49,7 +50,7 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   const connector = new Connector(redisDriver(shape.call, options));
   const script = onceOnlyScript(shape.writeBlob);
   const { waitForReplicas = 0, encode } = options;
-  const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(toValues(messages, shape, encode));
+  const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(messages, shape, encode);
   const prepared = new WeakMap<readonly Message<T>[], Buffer[]>();
   const uploadedScript = onceOnlyScript(shape.writeBlob, true);
   const limit = new SizeLimit();
@@ -119,9 +120,12 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   });
 }
 
-function toValues<T>(messages: readonly Message<T>[], shape: Shape<T>, encode: Shape<T>['body']): Value[] {
-  const values: Value[] = [];
-  const body = (!encode && shape.body) || ((message: Message<T>) => bodyOf(message, encode));
-  prepareEach(messages, (message) => shape.addValues(values, body(message), message));
-  return values;
+function toBlobs<T>(
+  messages: readonly Message<T>[],
+  shape: Shape<T>,
+  encode: RedisDestinationOptions<T>['encode'],
+): Buffer[] {
+  const blob = new BlobWriter(roomFor(messages, shape.extraBytes));
+  prepareEach(messages, (message) => shape.addValues(blob, message, toBody(message, encode)));
+  return blob.finish();
 }

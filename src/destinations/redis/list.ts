@@ -1,5 +1,6 @@
 import { checkOptions, oneOf, required } from '../../base/options.js';
 import type { Destination } from '../contract.js';
+import { VALUE_HEADER_BYTES } from './blob.js';
 import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from './destination.js';
 
 export interface RedisListOptions<T = unknown> extends RedisDestinationOptions<T> {
@@ -15,6 +16,7 @@ export function redisList<T = unknown>(options: RedisListOptions<T>): Destinatio
     lengthCommand: 'LLEN',
     batchSize: 8000,
     writeBlob: `call('${options.command}', key, cmsgpack.unpack(blob))`,
-    addValues: (values, body) => values.push(body),
+    extraBytes: VALUE_HEADER_BYTES,
+    addValues: (blob, _, body) => blob.addBody(body),
   });
 }

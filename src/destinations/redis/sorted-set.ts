@@ -12,6 +12,7 @@ export interface RedisSortedSetOptions<T = unknown> extends RedisDestinationOpti
   sendEarly?: boolean;
 }
 
+const SCORE_AND_ID_BYTES = 72;
 const RULES = { ...COMMON_RULES, score: required(callable), sendEarly: boolean };
 
 /** Adds each message to a Redis sorted set, once. Equal members merge, so the default member is `{ id, data }`. */
@@ -23,28 +24,29 @@ export function redisSortedSet<T = unknown>(options: RedisSortedSetOptions<T>): 
     lengthCommand: 'ZCARD',
     batchSize: 2000,
     writeBlob: `call('ZADD', key, cmsgpack.unpack(blob))`,
-    body: toMember,
-    addValues(values, member, message) {
+    extraBytes: SCORE_AND_ID_BYTES,
+    addValues(blob, message, body) {
       const value = callSync('score', score, message);
       // Redis would refuse it half way through the batch.
       if (!Number.isFinite(value)) throw new TypeError('score must return a finite number.');
-      values.push(String(value), member);
+      blob.addText(String(value));
+      blob.addBody(options.encode ? body : { bytes: toMember(message) });
     },
   });
   return { ...destination, sendEarly };
 }
 
 /** The id comes first: Redis orders equal scores by member, and ids sort in the order of pushing. */
-function toMember({ id, bytes, codec }: Message): string | Uint8Array {
+function toMember({ id, bytes, codec }: Message): Buffer {
   switch (codec) {
     case 'json':
-      return `{"id":"${id}","data":${bytes.toString()}}`;
+      return Buffer.from(`{"id":"${id}","data":${bytes.toString()}}`);
     case 'msgpack':
       // The stored bytes take the place of the one-byte nil.
       return Buffer.concat([pack({ id, data: null }).subarray(0, -1), bytes]);
     case 'raw':
-      return JSON.stringify({ id, data: bytes.toString() });
+      return Buffer.from(JSON.stringify({ id, data: bytes.toString() }));
     case 'bytes':
-      return JSON.stringify({ id, data: bytes.toString('base64') });
+      return Buffer.from(JSON.stringify({ id, data: bytes.toString('base64') }));
   }
 }

@@ -1,5 +1,7 @@
+import { ID_LENGTH } from '../../base/in-place.js';
 import { checkOptions, integer } from '../../base/options.js';
 import type { Destination } from '../contract.js';
+import { VALUE_HEADER_BYTES } from './blob.js';
 import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from './destination.js';
 
 export interface RedisStreamOptions<T = unknown> extends RedisDestinationOptions<T> {
@@ -31,6 +33,14 @@ export function redisStream<T = unknown>(options: RedisStreamOptions<T>): Destin
     lengthCommand: 'XLEN',
     batchSize: 4000,
     writeBlob: writeBlob(options.maxLength),
-    addValues: (values, body, { id, name, headers }) => values.push(id, body, name, headers && JSON.stringify(headers)),
+    extraBytes: 2 * VALUE_HEADER_BYTES + ID_LENGTH + 2,
+    addValues(blob, message, body) {
+      const { name, headers } = message;
+      blob.begin().addId(message);
+      blob.end();
+      blob.addBody(body);
+      blob.addText(name);
+      blob.addText(headers && JSON.stringify(headers));
+    },
   });
 }
