@@ -9,7 +9,7 @@ export class RecordRuns {
   #start = 0;
   #end = 0;
 
-  append(region: Region, offset: number, sizeBytes: number): void {
+  append(region: Region, offset: number, sizeBytes: number, count = 1): void {
     if (region !== this.#region || offset !== this.#end) {
       this.finish();
       this.#region = region;
@@ -17,7 +17,7 @@ export class RecordRuns {
     }
     this.#end = offset + sizeBytes;
     this.sizeBytes += sizeBytes;
-    this.count++;
+    this.count += count;
   }
 
   finish(): Uint8Array[] {

@@ -12,14 +12,13 @@ import { sizeAt, ticketAt } from '../ring/record.js';
 import { Block, expiryKey, leftOf, PARKED_RANK, progressKey, RecordState } from './block.js';
 import { BlockWriter } from './block-writer.js';
 import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
+import { Front } from './front.js';
 import { after, compareKeys, type Key, NO_VALUE, type Tally, tallyOf } from './keys.js';
 import { isRepacked, LOST, parseRecordRow } from './record-row.js';
 import type { BacklogTally, Span } from './schema.js';
 import { Table } from './tables.js';
 import type { TicketIndex } from './ticket-index.js';
 import { noteBlocksGone } from './tombstones.js';
-
-const KEYS_AHEAD_MAX = 32;
 
 export class Backlog {
   /** Waiting and held together. */
@@ -36,13 +35,7 @@ export class Backlog {
   readonly #open = new Map<number, Block>();
   /** For each rank, the highest sequence that this flush has removed. */
   readonly #removed = new Map<number, number>();
-  /** No block before this rank and sequence has a waiting record. */
-  #fromRank = 0;
-  #fromSequence = 0;
-  #front: Block | undefined;
-  /** The keys that follow the front's, last first. A seek costs as much as dozens of steps. */
-  #keysAhead: Key[] = [];
-  #aheadCount = 1;
+  readonly #front = new Front(this);
 
   constructor(context: WalContext, queueKey: number, tally: BacklogTally, index: TicketIndex) {
     this.#index = index;
@@ -50,9 +43,9 @@ export class Backlog {
     this.prefix = [Table.BLOCK, queueKey];
     this.tally = tally;
     this.#writer = new BlockWriter(context, queueKey, index, ([, , rank, sequence], expiryAt, addedWasteBytes) => {
-      this.#keysAhead = [];
+      this.#front.forgetKeys();
       this.#addWaste(addedWasteBytes);
-      this.#rewindTo(rank, sequence);
+      this.#front.rewindTo(rank, sequence);
       this.nextExpiryAt = Math.min(this.nextExpiryAt, expiryAt);
     });
   }
@@ -79,7 +72,7 @@ export class Backlog {
   }
 
   append(rank: number, region: Region, offset: number, sizeBytes: number): void {
-    if (this.waitingCount === 0) this.#moveTo(Infinity, 0);
+    if (this.waitingCount === 0) this.#front.moveTo(Infinity, 0);
     if (rank === PARKED_RANK) this.#countParked(1);
     this.tally.count++;
     this.tally.bytes += sizeBytes;
@@ -90,18 +83,13 @@ export class Backlog {
   front(): Block | undefined {
     if (this.waitingCount === 0) return undefined;
     this.#writer.flush();
-    while (!this.#front?.seekWaiting()) {
-      const block = this.blockAt(this.#nextKey());
-      this.#moveTo(block.rank, block.sequence);
-      this.#front = block;
-    }
-    return this.#front;
+    return this.#front.find();
   }
 
   /** False if no waiting record has a lower rank. */
   mayWaitBefore(rank: number): boolean {
     this.#writer.flush();
-    return this.waitingCount > 0 && this.#fromRank < rank;
+    return this.waitingCount > 0 && this.#front.rank < rank;
   }
 
   /** The first block at or after the given place. */
@@ -159,13 +147,13 @@ export class Backlog {
       this.#open.delete(block.sequence);
       this.tally.bytes -= block.left.bytes;
     }
-    this.#front = undefined;
+    this.#front.letGo();
     if (!packed) return;
     this.#open.set(packed.sequence, packed);
     this.#index.add(packed.key, packed);
     this.tally.bytes += packed.left.bytes;
     this.nextExpiryAt = Math.min(this.nextExpiryAt, packed.expiryAt);
-    this.#rewindTo(packed.rank, packed.sequence);
+    this.#front.rewindTo(packed.rank, packed.sequence);
   }
 
   /** For each rank, its first record that `accepts`. */
@@ -186,12 +174,29 @@ export class Backlog {
     this.heldWithKeys.add(ticketAt(block.region, block.offsets[index]));
   }
 
+  /** For a block that `isWholly` waiting. */
+  holdAll(block: Block): void {
+    block.states.fill(RecordState.HELD);
+    block.next = block.heldCount = block.states.length;
+    this.heldCount += block.heldCount;
+  }
+
+  /** For a block that `isWholly` held. */
+  finishAll(block: Block): void {
+    this.heldCount -= block.heldCount;
+    this.tally.count -= block.left.count;
+    this.tally.bytes -= block.left.bytes;
+    block.heldCount = block.left.count = block.left.bytes = 0;
+    block.states.fill(RecordState.DONE);
+    block.changed = true;
+  }
+
   /** Puts a held record back in its place. */
   release(block: Block, index: number): void {
     block.states[index] = RecordState.WAITING;
     block.next = Math.min(block.next, index);
     this.#letGo(block, index);
-    this.#rewindTo(block.rank, block.sequence);
+    this.#front.rewindTo(block.rank, block.sequence);
   }
 
   /** Ends a waiting or held record. */
@@ -239,7 +244,7 @@ export class Backlog {
     }
     if (this.#removed.size > 0) noteBlocksGone(this.#context, this.prefix, this.tally, this.#removed);
     this.#removed.clear();
-    this.#front = undefined;
+    this.#front.letGo();
   }
 
   /** Rebuilds the tally from the keys, after damage. */
@@ -252,19 +257,7 @@ export class Backlog {
       this.tally.count += left.count;
       this.tally.bytes += left.bytes;
     }
-    this.#moveTo(0, 0);
-  }
-
-  /** Of the block after the front, or of the first that may hold a waiting record. */
-  #nextKey(): Key {
-    if (!this.#front || this.#keysAhead.length === 0) {
-      this.#aheadCount = this.#front ? Math.min(KEYS_AHEAD_MAX, this.#aheadCount * 4) : 1;
-      const sequence = this.#fromSequence + (this.#front ? 1 : 0);
-      this.#keysAhead = this.keysFrom(this.#fromRank, sequence, this.#aheadCount).reverse();
-    }
-    const key = this.#keysAhead.pop();
-    if (!key) throw new SpillwayError('ERR_DAMAGED', 'A queue counts messages that cannot be found.');
-    return key;
+    this.#front.moveTo(0, 0);
   }
 
   #letGo(block: Block, index: number): void {
@@ -275,17 +268,6 @@ export class Backlog {
 
   #countParked(count: number): void {
     this.tally.parkedCount = (this.tally.parkedCount ?? 0) + count || undefined;
-  }
-
-  #moveTo(rank: number, sequence: number): void {
-    this.#fromRank = rank;
-    this.#fromSequence = sequence;
-    this.#front = undefined;
-  }
-
-  #rewindTo(rank: number, sequence: number): void {
-    if (rank < this.#fromRank || (rank === this.#fromRank && sequence < this.#fromSequence))
-      this.#moveTo(rank, sequence);
   }
 
   #load(key: Key): Block {

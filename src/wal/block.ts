@@ -5,7 +5,7 @@
  *   progress row | bytes left: f64 | next expiry: f64 | one byte per record, 1 if it is done |
  */
 import { Region } from '../base/region.js';
-import { expiresAt } from '../ring/envelope.js';
+import { expiresAt, hasExtras } from '../ring/envelope.js';
 import { type Key, type Tally, tallyOf } from './keys.js';
 import { wasteOf } from './packing.js';
 import { type Addresses, isRepacked, LOST, type RecordRow } from './record-row.js';
@@ -47,6 +47,8 @@ export class Block {
   readonly offsets: number[];
   readonly states: Uint8Array;
   readonly left: Tally;
+  /** It is intact, and no record has extras, so all can be treated alike. */
+  readonly isPlain: boolean;
   hasProgressRow: boolean;
   /** The time in this block's EXPIRY key, or Infinity if it has none. */
   expiryAt: number;
@@ -58,7 +60,7 @@ export class Block {
   countedWasteBytes: number;
   readonly #addresses: Addresses | undefined;
 
-  constructor(key: Key, { region, offsets, addresses }: RecordRow, progress: Buffer | undefined) {
+  constructor(key: Key, { region, offsets, addresses, intact }: RecordRow, progress: Buffer | undefined) {
     this.key = key;
     this.rank = key[2];
     this.sequence = key[3];
@@ -66,6 +68,7 @@ export class Block {
     this.offsets = offsets;
     this.states = new Uint8Array(offsets.length);
     this.left = leftOf(key, progress);
+    this.isPlain = intact && !offsets.some((offset) => hasExtras(region, offset));
     this.hasProgressRow = progress !== undefined;
     if (progress) this.states.set(progress.subarray(PROGRESS_HEADER_BYTES).subarray(0, offsets.length));
     this.expiryAt = progress ? progress.readDoubleLE(8) : this.firstExpiry(-Infinity);
@@ -75,6 +78,13 @@ export class Block {
 
   get wasteBytes(): number {
     return wasteIn(this.key, this.left);
+  }
+
+  /** Whether it is plain, as first written, and has every record in that state. */
+  isWholly(state: typeof RecordState.WAITING | typeof RecordState.HELD): boolean {
+    const { length } = this.offsets;
+    const heldCount = state === RecordState.HELD ? length : 0;
+    return this.isPlain && !this.#addresses && this.left.count === length && this.heldCount === heldCount;
   }
 
   /** The two halves of the address of the record at `index`. */
@@ -111,7 +121,7 @@ export class Block {
   /** The earliest expiry later than `afterMs` among the records that are not done. */
   firstExpiry(afterMs: number): number {
     let first = Infinity;
-    for (let index = 0; index < this.offsets.length; index++) {
+    for (let index = 0; !this.isPlain && index < this.offsets.length; index++) {
       if (this.offsets[index] === LOST || this.states[index] === RecordState.DONE) continue;
       const at = expiresAt(this.region, this.offsets[index]);
       if (at < first && at > afterMs) first = at;

@@ -91,8 +91,9 @@ export class BatchLeases {
     const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
     if (!batch) return;
     const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, place]));
+    const spans = chosen || failures || retries ? batch.spans : this.#deliverWholeBlocks(queue, batch.spans);
     let leftCount = 0;
-    this.#each(queue, batch, RecordState.HELD, (block, index) => {
+    this.#each(queue, { spans }, RecordState.HELD, (block, index) => {
       const place = chosen ? chosen.get(ticketAt(block.region, block.offsets[index])) : 0;
       if (place === undefined) leftCount++;
       else if (failures) queue.bury(block, index, failures[place], 1);
@@ -112,6 +113,15 @@ export class BatchLeases {
       this.#each(queue, batch, RecordState.HELD, (block, index) => queue.release(block, index));
     }
     queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
+  }
+
+  /** Returns the spans that are left. */
+  #deliverWholeBlocks(queue: QueueState, spans: readonly Span[]): Span[] {
+    const { backlog } = this.#catalog.touch(queue);
+    return spans.filter(([rank, sequence, start, end]) => {
+      const block = backlog.locate(rank, sequence);
+      return !(block?.isWholly(RecordState.HELD) && end - start === block.heldCount && queue.deliverAll(block));
+    });
   }
 
   /** It uses no attempt and keeps only its last error, so however often it steps aside, it grows once. */
@@ -156,7 +166,14 @@ export class BatchLeases {
     while (records.count < count) {
       const block = queue.nextReady(sendEarly);
       if (!block) break;
-      const { region, next: index } = block;
+      const { region, next: index, left } = block;
+      const fitsWhole = records.count + left.count <= count && records.sizeBytes + left.bytes <= limitBytes;
+      if (fitsWhole && block.isWholly(RecordState.WAITING)) {
+        records.append(region, 0, left.bytes, left.count);
+        spans.push([block.rank, block.sequence, 0, left.count]);
+        queue.backlog.holdAll(block);
+        continue;
+      }
       const sizeBytes = sizeAt(region, block.offsets[index]);
       if (records.count > 0 && records.sizeBytes + sizeBytes > limitBytes) break;
       records.append(region, block.offsets[index], sizeBytes);
@@ -172,7 +189,12 @@ export class BatchLeases {
     return spans;
   }
 
-  #each(queue: QueueState, { spans }: BatchRow, state: number, visit: (block: Block, index: number) => void): void {
+  #each(
+    queue: QueueState,
+    { spans }: Pick<BatchRow, 'spans'>,
+    state: number,
+    visit: (block: Block, index: number) => void,
+  ): void {
     const { backlog } = this.#catalog.touch(queue);
     for (const span of spans) backlog.eachIn(span, state, visit);
   }

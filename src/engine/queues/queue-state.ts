@@ -199,12 +199,9 @@ export class QueueState extends StoredQueue {
   }
 
   deliver(block: Block, index: number, completion: Completion = FORWARDED): void {
-    const { totals } = this.row;
     const { region } = block;
     const offset = block.offsets[index];
-    totals.delivered++;
-    this.usage.failureStreak = 0;
-    totals.residenceMs += Math.max(0, this.context.nowMs - enqueuedAt(region, offset));
+    this.#countDelivered(1, this.#residenceMs(region, offset));
     this.backlog.finish(block, index);
     if (hasExtras(region, offset)) this.#leave(region, offset, true);
     if (completion.holder !== undefined) this.waiters.recent.add(ticketAt(region, offset), this.key, completion.holder);
@@ -212,6 +209,30 @@ export class QueueState extends StoredQueue {
       const otherResultBytes = this.store.sums.resultBytes - this.counted.resultBytes;
       this.outcomes.complete(region, offset, completion, { storeBytes: this.#storeBytes, otherResultBytes });
     }
+  }
+
+  /** As `deliver` from a forwarder, for a block that `isWholly` held. False if someone may await one's result. */
+  deliverAll(block: Block): boolean {
+    if (this.waiters.mayAwait(this.key)) return false;
+    const { region, offsets } = block;
+    let residenceMs = 0;
+    for (const offset of offsets) {
+      residenceMs += this.#residenceMs(region, offset);
+      this.waiters.recent.add(ticketAt(region, offset), this.key, NO_HOLDER);
+    }
+    this.#countDelivered(offsets.length, residenceMs);
+    this.backlog.finishAll(block);
+    return true;
+  }
+
+  #residenceMs(region: Region, offset: number): number {
+    return Math.max(0, this.context.nowMs - enqueuedAt(region, offset));
+  }
+
+  #countDelivered(count: number, residenceMs: number): void {
+    this.row.totals.delivered += count;
+    this.row.totals.residenceMs += residenceMs;
+    this.usage.failureStreak = 0;
   }
 
   drop(block: Block, index: number, reason: Removal): void {
