@@ -94,8 +94,7 @@ export class Producer {
   }
 
   /** Accepts the record at the reserved offset, and returns its id. */
-  publish(offset: number, length: number): string {
-    const ticket = this.control.takeTicket();
+  publish(offset: number, length: number, ticket: number): string {
     const sizeBytes = aligned(length);
     writeRecordHeader(this.frames, offset, length, ticket, this.#nonce, this.#salt);
     this.#creditBytes -= sizeBytes;

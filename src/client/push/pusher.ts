@@ -52,9 +52,11 @@ export class Pusher {
       const offset = producer.tryReserve(maxLength);
       const isDelayed = extras !== undefined && extras.dueAt !== 0;
       if (offset >= 0 && (this.#isCleared(isDelayed) || this.#clear(aligned(maxLength), isDelayed))) {
+        // Before the record is written, since an atomic addition waits for every earlier store to reach the cache.
+        const ticket = this.#control.takeTicket();
         const length = writeEnvelope(producer.frames, offset, queue.key, nowMs, kind, extras, body);
         if (isDelayed || !queue.dropsOldest) this.#unread.keptBytes += aligned(length);
-        return producer.publish(offset, length);
+        return producer.publish(offset, length, ticket);
       }
     }
     return pushGroup(this.handle, [queue], { kinds: [kind], bodies: [body], extras: [extras], nowMs }, insists)?.[0];
