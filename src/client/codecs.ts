@@ -1,6 +1,6 @@
 import { messageOf, SpillwayError } from '../base/errors.js';
 import type { Message } from '../base/message.js';
-import { lazyPackr } from '../base/msgpack.js';
+import { lazyPackr, packBorrowed } from '../base/msgpack.js';
 import type { Region } from '../base/region.js';
 import { bodyAt, bodyStartAt, Kind, kindAt } from '../ring/envelope.js';
 import { lengthAt } from '../ring/record.js';
@@ -12,13 +12,16 @@ export function codecAt(region: Region, offset: number): Message['codec'] {
   return CODEC_OF_KIND[kindAt(region, offset)];
 }
 
-/** May run the user's getters and `toJSON`, which may push: hold no space in the lane meanwhile. */
-export function encode(kind: Kind, value: unknown): string | Uint8Array {
+/**
+ * May run the user's getters and `toJSON`, which may push: hold no space in the lane meanwhile. With `borrows`,
+ * MessagePack is valid only until the next value is packed, by anyone.
+ */
+export function encode(kind: Kind, value: unknown, borrows = false): string | Uint8Array {
   let body: unknown;
   try {
     if (kind === Kind.json) body = JSON.stringify(value);
     else if (kind === Kind.bytes) return value as Uint8Array;
-    else if (kind === Kind.msgpack) body = isStorable(value) ? packr().pack(value) : undefined;
+    else if (kind === Kind.msgpack) body = pack(value, borrows);
     else body = typeof value === 'string' && value.isWellFormed() ? value : undefined;
   } catch (error) {
     throw encodeError(kind, messageOf(error), error);
@@ -28,8 +31,9 @@ export function encode(kind: Kind, value: unknown): string | Uint8Array {
   throw encodeError(kind, typeof value === 'string' ? 'it has a lone surrogate' : 'it is not a string or a Uint8Array');
 }
 
-function isStorable(value: unknown): boolean {
-  return value !== undefined && typeof value !== 'function';
+function pack(value: unknown, borrows: boolean): Uint8Array | undefined {
+  if (value === undefined || typeof value === 'function') return undefined;
+  return borrows ? packBorrowed(packr(), value) : packr().pack(value);
 }
 
 function encodeError(kind: Kind, reason: string, cause?: unknown): SpillwayError {

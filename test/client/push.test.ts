@@ -77,6 +77,21 @@ test.each(['json', 'msgpack'])('a getter may push while %s is encoding', async (
   expect(await dataOf(queue)).toEqual(['first', { inner: 1 }, { outer: 2 }]);
 });
 
+test('msgpack stays whole when the options pack, or the push goes the slow way', async () => {
+  const { store } = await openStore({ laneBytes: 65_536, maxWaitMs: 30_000 });
+  const queue = store.queue('q', { codec: 'msgpack' });
+  const other = store.queue('other', { codec: 'msgpack' });
+  const values = range(2000).map((index) => ({ index, text: 'x'.repeat(index % 500 === 7 ? 40_000 : index % 300) }));
+  const options = {
+    get priority() {
+      other.push({ inner: 'y'.repeat(100) });
+      return 0;
+    },
+  };
+  for (const value of values) queue.push(value, value.index % 3 === 1 ? options : undefined);
+  expect(await dataOf(queue)).toEqual(values);
+});
+
 test('messages of every size arrive whole and in order through a small lane', async () => {
   const { store } = await openStore({ laneBytes: 65_536, maxWaitMs: 30_000 });
   const queue = store.queue('q');

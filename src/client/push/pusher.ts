@@ -41,7 +41,9 @@ export class Pusher {
   /** Without `insists`, a lack of room is `undefined` and not an error, and is not waited out. */
   push(value: unknown, options: PushOptions | undefined, insists: boolean): string | undefined {
     const kind = kindOf(value, this.kind);
-    const body = encode(kind, value);
+    // Reading options may run the user's getters, which may pack. So may a wait for the engine.
+    const borrows = kind === Kind.msgpack && options === undefined;
+    const body = encode(kind, value, borrows);
     const nowMs = wallMs();
     const extras = options === undefined ? undefined : toExtras(options, nowMs);
     const maxBodyBytes = typeof body === 'string' ? body.length * 3 : body.length;
@@ -59,7 +61,8 @@ export class Pusher {
         return producer.publish(offset, length, ticket);
       }
     }
-    return pushGroup(this.handle, [queue], { kinds: [kind], bodies: [body], extras: [extras], nowMs }, insists)?.[0];
+    const bodies = [borrows ? Buffer.from(body) : body];
+    return pushGroup(this.handle, [queue], { kinds: [kind], bodies, extras: [extras], nowMs }, insists)?.[0];
   }
 
   pushMany(values: readonly unknown[], options: PushOptions | undefined): string[] {
