@@ -39,6 +39,8 @@ const HAS_KEYS = 1 << 31;
 
 export type Labels = JobOptions & Readonly<{ name?: string; headers?: Headers }>;
 
+type Utf8Writer = Buffer & { utf8Write(text: string, offset: number, maxBytes: number): number };
+
 const KEYS_PATTERN =
   /^\{(?:"group":("[^"\\]*(?:\\.[^"\\]*)*"),?)?(?:"dedupeKey":("[^"\\]*(?:\\.[^"\\]*)*"),?(?:"dedupeMs":([^,}]+),?)?("replace":true)?)?/;
 const NO_LABELS: Labels = {};
@@ -75,6 +77,11 @@ function textBytes(text: string): number {
   return text === '' ? 0 : Buffer.byteLength(text);
 }
 
+/** What `write` ends in on every runtime, without its checks of the arguments. */
+function writeText(bytes: Buffer, text: string, offset: number): number {
+  return (bytes as Utf8Writer).utf8Write(text, offset, bytes.length - offset);
+}
+
 /** Writes all but the record's own header, into space known to suffice. Returns the record's length. */
 export function writeEnvelope(
   region: Region,
@@ -89,15 +96,15 @@ export function writeEnvelope(
   region.floats[index + 3] = queueKey;
   region.floats[index + 4] = enqueuedAt * 16 + (extras ? kind + HAS_EXTRAS : kind);
   const headerBytes = extras ? writeExtras(region, offset, extras) : PLAIN_HEADER_BYTES;
-  if (typeof body === 'string') return headerBytes + region.bytes.write(body, offset + headerBytes);
+  if (typeof body === 'string') return headerBytes + writeText(region.bytes, body, offset + headerBytes);
   region.write(body, offset + headerBytes);
   return headerBytes + body.length;
 }
 
 function writeExtras({ bytes, words, floats }: Region, offset: number, extras: Extras): number {
   const start = offset + EXTRAS_HEADER_BYTES;
-  const labelsBytes = extras.labels === '' ? 0 : bytes.write(extras.labels, start);
-  const failureBytes = extras.failure === '' ? 0 : bytes.write(extras.failure, start + labelsBytes);
+  const labelsBytes = extras.labels === '' ? 0 : writeText(bytes, extras.labels, start);
+  const failureBytes = extras.failure === '' ? 0 : writeText(bytes, extras.failure, start + labelsBytes);
   const index = offset >> 2;
   floats[(offset >> 3) + 5] = extras.dueAt;
   floats[(offset >> 3) + 6] = extras.expiresAt;
