@@ -27,6 +27,9 @@ const CAPACITY_MIN_BYTES = 128;
 const CAPACITY_MAX_BYTES = 2 ** 30;
 const FIRST_SLEEP_MS = 0.1;
 const LATER_SLEEP_MS = 100;
+const LOOK_EVERY_MS = 0.001;
+/** For a clock that stands still, as a test's may. */
+const LOOK_SPINS_MAX = 32;
 const sharedBuffer = rule('a SharedArrayBuffer', (value) => value instanceof SharedArrayBuffer);
 
 function divide(call: string, buffer: SharedArrayBuffer, options: RingOptions): { header: Int32Array; lanes: Lane[] } {
@@ -119,6 +122,8 @@ export class RingReader {
   readonly #header: Int32Array;
   readonly #lanes: Lane[];
   #turn = 0;
+  /** 0 unless the last read caught up with a writer. */
+  #nextLookAtMs = 0;
 
   constructor(buffer: SharedArrayBuffer, options: RingOptions = {}) {
     ({ header: this.#header, lanes: this.#lanes } = divide('RingReader', buffer, options));
@@ -126,14 +131,17 @@ export class RingReader {
 
   /**
    * Hands up to `limit` messages to `visit` in place, as `bytes[start..end)`, and returns how many. The bytes are
-   * valid only during that call. A message on which `visit` throws counts as read.
+   * valid only during that call. A message on which `visit` throws counts as read. After a read that caught up with the
+   * writers, the next starts no sooner than a microsecond later.
    */
   read(visit: (bytes: Buffer, start: number, end: number) => void, limit: number = Infinity): number {
+    const lookedAtMs = this.#nextLookAtMs === 0 ? undefined : this.#letWritersLead();
     let count = 0;
     for (let left = this.#lanes.length; left > 0 && count < limit; left--) {
       this.#turn = (this.#turn + 1) % this.#lanes.length;
       count += readLane(this.#lanes[this.#turn], visit, limit - count);
     }
+    this.#nextLookAtMs = count > 0 && count < limit ? (lookedAtMs ?? performance.now()) + LOOK_EVERY_MS : 0;
     return count;
   }
 
@@ -162,6 +170,13 @@ export class RingReader {
       // Whoever woke us has cleared the flag, so the next sleep is a first one again.
       sleepMs = outcome === 'timed-out' ? LATER_SLEEP_MS : FIRST_SLEEP_MS;
     }
+  }
+
+  /** Each look at a lane takes cache lines from its writer, which a reader that spins would slow by a third or more. */
+  #letWritersLead(): number {
+    let nowMs = performance.now();
+    for (let left = LOOK_SPINS_MAX; left > 0 && nowMs < this.#nextLookAtMs; left--) nowMs = performance.now();
+    return nowMs;
   }
 }
 
