@@ -43,7 +43,8 @@ export type NotYet = typeof NOT_YET;
 
 /** The same, when nothing but a change to one queue can help. It is not asked again until then. */
 export class UntilChange {
-  readonly queue: { onChange: (() => void) | undefined };
+  /** With `isPrompt`, the call is asked again in the turn of the change, so that its reply shares that commit. */
+  readonly queue: { onChange: (() => void) | undefined; readonly isPrompt?: boolean };
 
   constructor(queue: UntilChange['queue']) {
     this.queue = queue;

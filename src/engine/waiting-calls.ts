@@ -155,8 +155,7 @@ export class WaitingCalls {
     for (const waiting of this.#parked.get(queue) ?? []) {
       waiting.parkedOn = undefined;
       this.#ready.add(waiting);
-      // A job's result goes out with the commit of its outcome, and not after the next rest.
-      if (this.#asking && waiting.call.name === 'result') this.#asking.push(waiting);
+      if (this.#asking && queue.isPrompt) this.#asking.push(waiting);
       else this.hasWoken = true;
     }
     this.#parked.delete(queue);

@@ -15,7 +15,7 @@ const FORGET_AFTER_MS = 10_000;
 export class RecentEnds {
   readonly #context: Context;
   /** `ticket, queue key, holder` of the last jobs that ended without a report, each in the slot of its ticket. */
-  readonly #ends = new Float64Array(SLOTS * FIELDS);
+  #ends: Float64Array | undefined;
   /** By ticket, the values that threads have been asked for, the least recent first. */
   readonly #sought = new Map<number, { askedAtMs: number; verdict?: Verdict }>();
 
@@ -25,6 +25,7 @@ export class RecentEnds {
 
   add(ticket: number, queueKey: number, holder: number): void {
     const at = (ticket & (SLOTS - 1)) * FIELDS;
+    this.#ends ??= new Float64Array(SLOTS * FIELDS);
     this.#ends[at] = ticket;
     this.#ends[at + 1] = queueKey;
     this.#ends[at + 2] = holder;
@@ -35,7 +36,7 @@ export class RecentEnds {
     const sought = this.#sought.get(ticket);
     if (sought?.verdict) return sought.verdict;
     const at = (ticket & (SLOTS - 1)) * FIELDS;
-    if (this.#ends[at] !== ticket || this.#ends[at + 1] !== queueKey) return unknownJobError();
+    if (this.#ends?.[at] !== ticket || this.#ends[at + 1] !== queueKey) return unknownJobError();
     const holder = this.#ends[at + 2];
     if (holder === NO_HOLDER) return {};
     if (!this.#context.isAlive(holder)) return unknownJobError();

@@ -6,6 +6,8 @@ import type { Verdict } from './verdicts.js';
 
 /** What the calls for one job are parked on. It lasts for as long as any is. */
 export class Waiter {
+  /** A result goes out with the commit of its outcome, and not after the next rest. */
+  readonly isPrompt = true;
   verdict: Verdict | undefined;
   #onChange: (() => void) | undefined;
   readonly #onEnd: () => void;
