@@ -174,7 +174,7 @@ export class Engine {
     const turn = this.#turn;
     const taken = takesIn ? this.#takeIn(catalog) : undefined;
     this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
-    service.jobs.restoreEarly(taken?.isCutShort === false);
+    service.jobs.restorer.afterIntake(taken?.isCutShort === false);
     service.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();

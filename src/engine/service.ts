@@ -15,6 +15,7 @@ import { isAtWork, type Lease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
 import { JobLeases } from './jobs/leases.js';
 import { failJob, finishJob, postponeJob } from './jobs/reports.js';
+import { runsOf } from './jobs/runs.js';
 import { removeReplaced } from './keys/moves.js';
 import { listTakenKeys, takeKeys } from './keys/taken-keys.js';
 import type { Monitor } from './monitor.js';
@@ -108,7 +109,7 @@ export class Service {
     },
     list: (request) => {
       const queue = this.catalog.touch(this.#lineOf(request));
-      return list(queue, request, this.jobs.runsOf(queue));
+      return list(queue, request, runsOf(this.jobs, queue, this.#context.nowMs));
     },
     sweep: (request) => {
       const queue = this.#touch(request);
@@ -205,7 +206,7 @@ export class Service {
     report: Report,
     apply: (lease: Lease, report: Report, nowMs: number) => void,
   ): null | NotYet {
-    if (this.jobs.awaitsIntake(report.cell)) return NOT_YET;
+    if (this.jobs.restorer.awaitsIntake(report.cell)) return NOT_YET;
     const lease = this.jobs.take(report);
     if (lease) apply(lease, report, this.#context.nowMs);
     return null;

@@ -13,6 +13,7 @@ import { Table } from '../wal/tables.js';
 import type { Context } from './context.js';
 import { isAtWork } from './jobs/consumer-state.js';
 import type { JobLeases } from './jobs/leases.js';
+import { activeCountOf } from './jobs/runs.js';
 import type { Monitor } from './monitor.js';
 import type { Catalog } from './queues/catalog.js';
 import type { QueueState } from './queues/queue-state.js';
@@ -100,7 +101,7 @@ export class StatsReader {
     const [pushedPerSecond, deliveredPerSecond] = queue ? this.#monitor.ratesOf(queue) : [0, 0];
     // Batches in doubt that no forwarder has taken up are held, but nobody is working on them.
     const isAbandoned = row.batches.length > 0 && !row.forwarder;
-    const active = !queue || isAbandoned ? 0 : queue.backlog.heldCount - this.#jobs.notRunning(queue).length;
+    const active = !queue || isAbandoned ? 0 : activeCountOf(this.#jobs, queue);
     const stats: QueueStats = {
       waiting: row.backlog.count - active,
       delayed: row.delayed.count,

@@ -72,6 +72,11 @@ export class Board {
     return Atomics.compareExchange(this.#words, cell * CELL_WORDS, expected, (stamp << 3) | to) === expected;
   }
 
+  /** Takes back an offer unless it has started. Returns the cell's state after that. */
+  withdraw(cell: number, stamp: number): CellState {
+    return this.move(cell, stamp, CellState.OFFERED, CellState.RETURNED) ? CellState.RETURNED : this.state(cell);
+  }
+
   noteStart(cell: number, nowMs: number): void {
     this.#words[STARTS_INDEX + cell] = nowMs;
   }

@@ -15,7 +15,7 @@ export type Run = Readonly<{ startedAt?: number; pid?: number }>;
 /** Where a walk through stored messages has got to. Opaque to the client. */
 export type Cursor = readonly number[];
 
-type OnCell = { cell: number; stamp: number };
+export type OnCell = { cell: number; stamp: number };
 type OnQueue = { queue: string };
 /** `holder` is the caller's tenancy of its lane: the caller lives for as long as that does. */
 type ByConsumer = OnQueue & { consumer: number; holder: number };

@@ -13,6 +13,7 @@ import type { QueueState } from '../queues/queue-state.js';
 import { unknownJobError, type Verdict } from '../results/verdicts.js';
 import type { Waiter, Waiters } from '../results/waiters.js';
 import type { JobLeases } from './leases.js';
+import { leaseAt, runOf } from './runs.js';
 
 export class JobsById {
   readonly #context: Context;
@@ -36,7 +37,9 @@ export class JobsById {
     }
     const records = [queue.dead.expand(found.region, found.offset, found.state === 'dead').bytes];
     const isHeld = found.state === 'waiting' && found.block.states[found.index] === RecordState.HELD;
-    const run = isHeld ? this.#leases.runOf(queue, found) : undefined;
+    const lease = isHeld ? leaseAt(this.#leases, queue, found) : undefined;
+    // Without a lease it is a forwarder's.
+    const run = lease ? runOf(this.#leases, lease, this.#context.nowMs) : isHeld ? {} : undefined;
     return { records, state: run ? 'active' : found.state, run };
   }
 
@@ -44,7 +47,8 @@ export class JobsById {
   cancel(queue: QueueState, job: JobName): boolean {
     let hasRemoved = false;
     for (let found = this.#find(queue, job); found; found = 'id' in job ? undefined : this.#find(queue, job)) {
-      if (found.state === 'waiting' && !this.#leases.revoke(queue, found)) continue;
+      const lease = found.state === 'waiting' ? leaseAt(this.#leases, queue, found) : undefined;
+      if (lease && !this.#leases.revoke(lease)) continue;
       if (found.state === 'waiting') queue.drop(found.block, found.index, 'cancelled');
       else queue.dropSorted(found, 'cancelled');
       hasRemoved = true;

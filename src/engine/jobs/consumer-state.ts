@@ -1,4 +1,5 @@
 import type { Assignment } from '../../ipc/board.js';
+import { ticketAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
 import type { QueueState } from '../queues/queue-state.js';
 
@@ -12,6 +13,10 @@ export interface Lease {
   /** It was to run alone, and has taken too long for that. */
   isAccompanied?: boolean;
   readonly offeredAtMs: number;
+}
+
+export function ticketOfLease({ block, index }: Lease): number {
+  return ticketAt(block.region, block.offsets[index]);
 }
 
 export interface ConsumerState {

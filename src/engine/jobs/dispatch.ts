@@ -117,7 +117,7 @@ export class JobDispatch {
         continue;
       }
       isEarly &&= cells.length < EARLY_JOBS_MAX && mayStartEarly(block.region, offset);
-      const lease = this.#leases.offer(consumer, block, verdict === 'solo', isEarly);
+      const lease = this.#leases.offer(consumer, { block, index: block.next }, verdict === 'solo', isEarly);
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
       if (cells.push(lease.cell) === 1) stamp = lease.stamp;

@@ -18,7 +18,6 @@ export class Offer {
   }
 
   withdraw(): boolean {
-    this.#board.move(this.#cell, this.#stamp, CellState.OFFERED, CellState.RETURNED);
-    return !this.hasStarted;
+    return this.#board.withdraw(this.#cell, this.#stamp) === CellState.RETURNED;
   }
 }

@@ -1,0 +1,34 @@
+/** Which of a queue's held messages are running. To users, a prefetched job is still waiting. */
+import { isRunning } from '../../ipc/board.js';
+import type { Run } from '../../ipc/calls.js';
+import { RecordState } from '../../wal/block.js';
+import type { QueueState } from '../queues/queue-state.js';
+import { type Lease, ticketOfLease } from './consumer-state.js';
+import type { JobLeases } from './leases.js';
+import type { Place } from './suspects.js';
+
+/** From the back, so that a consumer that is racing through its jobs is not seen running each of them. */
+function leasesOf(jobs: JobLeases, queue: QueueState): Lease[] {
+  return jobs.consumersOf(queue).flatMap(({ leases }) => leases.toReversed());
+}
+
+export function leaseAt(jobs: JobLeases, queue: QueueState, { block, index }: Place): Lease | undefined {
+  if (block.states[index] !== RecordState.HELD) return undefined;
+  return leasesOf(jobs, queue).find((lease) => lease.block === block && lease.index === index);
+}
+
+export function runOf({ board }: JobLeases, { cell, consumer: { pid } }: Lease, nowMs: number): Run | undefined {
+  return isRunning(board.state(cell)) ? { startedAt: board.startedAt(cell, nowMs), pid } : undefined;
+}
+
+/** By ticket. A held message without a lease is a forwarder's. */
+export function runsOf(jobs: JobLeases, queue: QueueState, nowMs: number): (ticket: number) => Run | undefined {
+  const runs = new Map(leasesOf(jobs, queue).map((lease) => [ticketOfLease(lease), runOf(jobs, lease, nowMs)]));
+  return (ticket) => (runs.has(ticket) ? runs.get(ticket) : {});
+}
+
+export function activeCountOf(jobs: JobLeases, queue: QueueState): number {
+  return (
+    queue.backlog.heldCount - leasesOf(jobs, queue).filter(({ cell }) => !isRunning(jobs.board.state(cell))).length
+  );
+}
