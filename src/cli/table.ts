@@ -1,10 +1,10 @@
-import stringWidth from 'string-width';
 import { printable } from '../base/text.js';
+import { textWidth } from './width.js';
 
 export const GAP = '  ';
 
 export function widthOf(cells: readonly string[]): number {
-  return cells.reduce((widest, cell) => Math.max(widest, stringWidth(cell)), 0);
+  return cells.reduce((widest, cell) => Math.max(widest, textWidth(cell)), 0);
 }
 
 /** Lines with aligned columns. */
@@ -14,7 +14,7 @@ export function table(rows: readonly (readonly string[])[], alignsRight: readonl
   return cells.map((row) =>
     row
       .map((cell, column) => {
-        const padding = ' '.repeat(widths[column] - stringWidth(cell));
+        const padding = ' '.repeat(widths[column] - textWidth(cell));
         return alignsRight[column] ? padding + cell : cell + padding;
       })
       .join(GAP)

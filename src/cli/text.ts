@@ -1,20 +1,23 @@
 /** Text and figures as people read them. */
-import stringWidth from 'string-width';
 import { printable } from '../base/text.js';
+import { isNarrow, textWidth } from './width.js';
 
 export { count, counted, duration, size } from '../base/figures.js';
 
-const graphemes = new Intl.Segmenter();
+/** Made at first use, since that loads ICU's rules. */
+let graphemes: Intl.Segmenter | undefined;
 
 /** Printable, and cut to a number of terminal columns. */
 export function clip(text: string, columns: number): string {
   // No text is worth measuring to its end: a body may have megabytes.
   const start = printable(text.length > columns * 16 ? `${text.slice(0, columns * 16)}…` : text);
-  if (stringWidth(start) <= columns) return start;
+  if (textWidth(start) <= columns) return start;
+  if (isNarrow(start)) return `${start.slice(0, Math.max(0, columns - 1))}…`;
+  graphemes ??= new Intl.Segmenter();
   let kept = '';
   let room = columns - 1;
   for (const { segment } of graphemes.segment(start)) {
-    room -= stringWidth(segment);
+    room -= textWidth(segment);
     if (room < 0) break;
     kept += segment;
   }
