@@ -1,6 +1,8 @@
 /** How commands get at a store and its queues. */
+import { readStats } from '../client/stats.js';
+import { Store } from '../client/store.js';
 import { identityPath } from '../folder/folder.js';
-import { type OpenOptions, open, type Queue, type QueueStats, type Store, type StoreStats } from '../index.js';
+import { type OpenOptions, open, type Queue, type QueueStats, type StoreStats } from '../index.js';
 import { actAsCommand } from '../ownership/rank.js';
 import { describeLockOut } from '../platform/file-owner.js';
 import { type Arguments, CommandError } from './command.js';
@@ -45,7 +47,9 @@ export function withQueue<Result>(
 ): Promise<Result> {
   const name = args.operands[1];
   return withStore(args, async (store) => {
-    const stats = knownQueue(await statsWith(store, [name]), name);
+    // Listing every queue takes long in a store of many. But one that is asked for by name is listed even if it is none.
+    const named = (await readStats(Store.handleOf(store), { names: [name], queueLimit: 1, idleLimit: 0 })).queues[name];
+    const stats = named.totals.pushed > 0 ? named : knownQueue(await statsWith(store, [name]), name);
     return work(store.queue(name), stats, store);
   });
 }

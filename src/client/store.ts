@@ -97,6 +97,11 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     this.#unwatch = handle.session.events.watch(this as EventEmitter);
   }
 
+  /** @internal For the command. */
+  static handleOf(store: Store): Handle {
+    return store.#handle;
+  }
+
   /** The queue of that name, which needs no creating. */
   queue<T = unknown>(name: string, options: QueueOptions = {}): Queue<T> {
     checkOptions('queue', options, QUEUE_RULES);
