@@ -2,7 +2,7 @@
  * A destination's one connection, made on first use. A failure or an abort drops it, so the next call starts afresh:
  * new credentials, the present master, a socket that is not half open. Nothing here retries; the forwarder does that.
  */
-import { addAbortListener } from 'node:events';
+import { addAbortListener, setMaxListeners } from 'node:events';
 import { clearTimeout, setTimeout } from '../base/clock.js';
 import { kindOf, messageOf } from '../base/errors.js';
 import { captureContext, type InContext } from '../base/user-code.js';
@@ -106,6 +106,8 @@ export class Connector<Given, Address, Client> {
     clearTimeout(last?.idleTimer);
     if (!this.#current || this.#current.lifetime.signal.aborted) {
       const lifetime = new AbortController();
+      // Each call listens, and any number of queues may forward to one destination.
+      setMaxListeners(Infinity, lifetime.signal);
       this.#current = { lifetime, ready: this.#connect(lifetime, inContext), callCount: 0 };
     }
     this.#current.callCount++;
