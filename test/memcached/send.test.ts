@@ -111,6 +111,18 @@ test('three producers lose and repeat nothing, and each keeps its order', async 
   expect(taken.toSorted((one, other) => Math.floor(one / 600) - Math.floor(other / 600))).toEqual(range(1800));
 });
 
+test('calls that share a destination take turns, and do not poll for the lock', async () => {
+  const server = await up();
+  const destination = to(server);
+  const warnings = [];
+  const onWarning = (warning) => warnings.push(warning);
+  process.on('warning', onWarning);
+  onTestFinished(() => void process.off('warning', onWarning));
+  await Promise.all(range(50).map((n) => send(destination, numbered(n, n + 1))));
+  expect(await server.takeValues('jobs')).toEqual(range(50));
+  expect(warnings).toEqual([]);
+});
+
 test('values that a broken try left unreadable are not stored twice', async () => {
   const server = await up();
   const proxy = await proxyTo(server);

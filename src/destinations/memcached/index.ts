@@ -1,5 +1,6 @@
 /** The memcached destination. */
 import { unescape as percentDecode } from 'node:querystring';
+import pLimit, { type LimitFunction } from 'p-limit';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import {
@@ -38,6 +39,8 @@ interface Session {
   readonly client: MemcachedClient;
   readonly queue: CounterQueue;
   readonly valueMaxBytes: number;
+  /** Queues that share the destination would otherwise poll for each other's lock. */
+  readonly inTurn: LimitFunction;
 }
 
 const BATCH_SIZE = 8000;
@@ -70,7 +73,7 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     async connect(address, lifetime) {
       const client = new MemcachedClient(address, lifetime);
       const valueMaxBytes = (await admit(client, address)) - key.length - SLOT_DIGITS_MAX;
-      return { client, valueMaxBytes, queue: new CounterQueue(client, key) };
+      return { client, valueMaxBytes, queue: new CounterQueue(client, key), inTurn: pLimit(1) };
     },
     onIdle: ({ client }) => void client.socket.unref(),
   });
@@ -100,14 +103,14 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     prepare: (messages) => void prepared.set(messages, valuesOf(messages)),
     async send(messages, { signal, confirm }) {
       const values = prepared.get(messages) ?? valuesOf(messages);
-      await use(signal, async ({ queue, valueMaxBytes }, lifetime) => {
+      await use(signal, async ({ queue, valueMaxBytes, inTurn }, lifetime) => {
         const tooLarge = messages.filter((_, index) => sizeOf(values[index]) > valueMaxBytes).map(({ id }) => id);
         if (tooLarge.length > 0) {
           const reason = `The message is above the ${valueMaxBytes} bytes that memcached takes. Raise its -I, then retry it.`;
           throw new RejectedError(tooLarge, reason);
         }
         for (let start = 0; start < values.length; ) {
-          const end = start + (await queue.append(values.slice(start), lifetime));
+          const end = start + (await inTurn(() => queue.append(values.slice(start), lifetime)));
           if (end > start && end < values.length) confirm(messages.slice(start, end).map(({ id }) => id));
           start = end;
         }
