@@ -101,6 +101,12 @@ export function writeEnvelope(
   return headerBytes + body.length;
 }
 
+/** The same message for another queue, without encoding its text again. The record's own header is yet to be written. */
+export function copyEnvelope(region: Region, from: number, length: number, offset: number, queueKey: number): void {
+  region.copyFrom(region, from, aligned(length), offset);
+  region.floats[(offset >> 3) + 3] = queueKey;
+}
+
 function writeExtras({ bytes, words, floats }: Region, offset: number, extras: Extras): number {
   const start = offset + EXTRAS_HEADER_BYTES;
   const labelsBytes = extras.labels === '' ? 0 : writeText(bytes, extras.labels, start);

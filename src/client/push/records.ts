@@ -4,7 +4,7 @@ import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { checkValue, rule } from '../../base/options.js';
 import { aligned } from '../../base/region.js';
-import { type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
+import { copyEnvelope, type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
 import type { Group, Refusal } from '../../ring/producer.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
@@ -36,7 +36,7 @@ export function encodeAll(codec: Kind, values: readonly unknown[], options: Push
   }
   const nowMs = wallMs();
   const extras = options === undefined ? undefined : toExtras(options, nowMs);
-  return { kinds, bodies, extras: new Array(bodies.length).fill(extras), nowMs };
+  return { kinds, bodies, extras: bodies.map(() => extras), nowMs };
 }
 
 export function tooLarge(what: string): SpillwayError {
@@ -59,6 +59,13 @@ export function sizesOf({ bodies, extras }: Encoded, maxMessageBytes: number): S
   return { lengths, sizeBytes, delayedBytes };
 }
 
+/** `Array.from` would take as long as writing the records. */
+function repeated(values: readonly number[], count: number): number[] {
+  const all: number[] = [];
+  for (let left = count; left > 0; left--) for (const value of values) all.push(value);
+  return all;
+}
+
 /** All of the records for the first queue, then for the next. Returns their ids in that order. */
 export function writeCopies(
   { session }: Handle,
@@ -68,14 +75,12 @@ export function writeCopies(
   maxWaitMs: number,
 ): string[] | Refusal {
   const group: Group = {
-    lengths:
-      queues.length === 1
-        ? lengths
-        : Array.from({ length: queues.length * lengths.length }, (_, at) => lengths[at % lengths.length]),
+    lengths: queues.length === 1 ? lengths : repeated(lengths, queues.length),
     fill: (place, region, offset) => {
       const index = place % lengths.length;
       const { key } = queues[(place - index) / lengths.length];
-      writeEnvelope(region, offset, key, nowMs, kinds[index], extras[index], bodies[index]);
+      if (place === index) writeEnvelope(region, offset, key, nowMs, kinds[index], extras[index], bodies[index]);
+      else copyEnvelope(region, offset - sizeBytes, lengths[index], offset, key);
     },
   };
   try {
