@@ -15,6 +15,8 @@ export class Page {
   #region: Region;
   fields: Float64Array;
   readonly #width: number;
+  /** Where the last search ended. The next is mostly for the same key or the one after it. */
+  #near = 0;
 
   constructor(low: number, high: number, width: number, bytes: Uint8Array) {
     this.low = low;
@@ -34,13 +36,21 @@ export class Page {
   seek(key: number): number {
     const { fields } = this;
     const width = this.#width;
+    const { length } = this;
+    let near = this.#near;
+    if (near < length && fields[near] < key) near += width;
+    if (near <= length && (near === length || fields[near] >= key) && (near === 0 || fields[near - width] < key)) {
+      this.#near = near;
+      return near;
+    }
     let low = 0;
-    for (let high = (this.length / width) | 0; low < high; ) {
+    for (let high = (length / width) | 0; low < high; ) {
       const middle = (low + high) >> 1;
       if (fields[middle * width] < key) low = middle + 1;
       else high = middle;
     }
-    return low * width;
+    this.#near = low * width;
+    return this.#near;
   }
 
   hasAt(at: number, key: number): boolean {

@@ -13,6 +13,7 @@ const OPEN_PAGES_MAX = 4096;
 const ENTRIES_PER_SEEK = 2000;
 const SEEKS_MIN = 4;
 const LOWS_AHEAD = 8;
+const SEEKS_KEPT = 4;
 
 export type Entry = readonly number[];
 export type Count = { count: number };
@@ -27,9 +28,11 @@ export class PagedMap {
   #pages: Page[] = [];
   #lows: number[] = [];
   #storedLows: number[] | undefined;
-  /** Where the pages after the last that was sought start, since keys tend to rise. */
-  #lowsAhead: number[] = [];
+  /** Where the pages after the last few that were sought start, since keys tend to rise. */
+  #lowsAhead: number[][] = [];
+  /** Two, since a linked entry and its neighbour are used by turns. */
   #last: Page | undefined;
+  #lastButOne: Page | undefined;
 
   /** Keys must not be negative. After `onDamage`, entries are missing and `tally` is wrong. */
   constructor(context: WalContext, prefix: Key, width: number, tally: Count, onDamage: () => void) {
@@ -144,6 +147,7 @@ export class PagedMap {
     this.#storedLows = undefined;
     this.#lowsAhead = [];
     this.#last = undefined;
+    this.#lastButOne = undefined;
   }
 
   #insert(page: Page, at: number, entry: Entry): void {
@@ -162,6 +166,9 @@ export class PagedMap {
   #pageOf(key: number): Page {
     const last = this.#last;
     if (last && last.low <= key && key < last.high) return last;
+    const other = this.#lastButOne;
+    if (other && other.low <= key && key < other.high) return other;
+    this.#lastButOne = last;
     if (this.#pages.length >= OPEN_PAGES_MAX) this.flush();
     const place = countUpTo(this.#lows, key);
     this.#last = place > 0 && key < this.#pages[place - 1].high ? this.#pages[place - 1] : this.#open(this.#load(key));
@@ -172,17 +179,20 @@ export class PagedMap {
   #boundsOf(key: number): readonly [low: number | undefined, high: number | undefined] {
     const { rows } = this.#context;
     const prefix = this.#prefix;
-    const ahead = countUpTo(this.#lowsAhead, key);
-    if (ahead > 0 && ahead < this.#lowsAhead.length) return [this.#lowsAhead[ahead - 1], this.#lowsAhead[ahead]];
+    for (const lows of this.#lowsAhead) {
+      const ahead = countUpTo(lows, key);
+      if (ahead > 0 && ahead < lows.length) return [lows[ahead - 1], lows[ahead]];
+    }
     if (this.#pages.length >= SEEKS_MIN + this.#tally.count / ENTRIES_PER_SEEK) {
       this.#storedLows ??= Array.from(rows.allKeys(prefix), (rowKey) => rowKey[prefix.length]);
       const place = countUpTo(this.#storedLows, key);
       return [this.#storedLows[place - 1], this.#storedLows[place]];
     }
     const bound = after([...prefix, key]);
-    this.#lowsAhead = rows.keys(bound, after(prefix), LOWS_AHEAD).map((rowKey) => rowKey[prefix.length]);
-    if (this.#lowsAhead.length < LOWS_AHEAD) this.#lowsAhead.push(Infinity);
-    return [rows.lastKey(prefix, bound)?.at(-1), this.#lowsAhead[0]];
+    const lows = rows.keys(bound, after(prefix), LOWS_AHEAD).map((rowKey) => rowKey[prefix.length]);
+    if (lows.length < LOWS_AHEAD) lows.push(Infinity);
+    if (this.#lowsAhead.push(lows) > SEEKS_KEPT) this.#lowsAhead.shift();
+    return [rows.lastKey(prefix, bound)?.at(-1), lows[0]];
   }
 
   #load(key: number): Page {
