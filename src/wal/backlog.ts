@@ -25,6 +25,8 @@ export class Backlog {
   readonly tally: BacklogTally;
   readonly prefix: Key;
   heldCount = 0;
+  /** Those of the held that are parked. They count as in line. */
+  heldParkedCount = 0;
   /** The tickets of the held records that have keys. */
   heldWithKeys: Set<number> | undefined;
   /** No block needs `expire` before this. */
@@ -52,7 +54,7 @@ export class Backlog {
 
   /** Waiting and held, without the parked. */
   get inLineCount(): number {
-    return this.tally.count - (this.tally.parkedCount ?? 0);
+    return this.tally.count - (this.tally.parkedCount ?? 0) + this.heldParkedCount;
   }
 
   /** Those that a reader could take. */
@@ -169,6 +171,7 @@ export class Backlog {
     block.states[index] = RecordState.HELD;
     block.heldCount++;
     this.heldCount++;
+    if (block.rank === PARKED_RANK) this.heldParkedCount++;
     if (!hasKeys(block.region, block.offsets[index])) return;
     this.heldWithKeys ??= new Set();
     this.heldWithKeys.add(ticketAt(block.region, block.offsets[index]));
@@ -202,7 +205,7 @@ export class Backlog {
   /** Ends a waiting or held record. */
   finish(block: Block, index: number): void {
     if (block.states[index] === RecordState.HELD) this.#letGo(block, index);
-    else if (block.rank === PARKED_RANK) this.#countParked(-1);
+    if (block.rank === PARKED_RANK) this.#countParked(-1);
     block.states[index] = RecordState.DONE;
     block.changed = true;
     block.left.count--;
@@ -263,6 +266,7 @@ export class Backlog {
   #letGo(block: Block, index: number): void {
     block.heldCount--;
     this.heldCount--;
+    if (block.rank === PARKED_RANK) this.heldParkedCount--;
     this.heldWithKeys?.delete(ticketAt(block.region, block.offsets[index]));
   }
 
