@@ -157,7 +157,7 @@ export class Service {
       return null;
     },
     takeJobs: (request) => {
-      const queue = this.#lineOf(request);
+      const queue = this.catalog.byName(request.queue);
       if (queue.row.forwarder) return modeConflict(queue, 'consumed', 'forwarder');
       if (queue.row.batches.length > 0) this.batches.putBack(queue, () => true);
       return this.dispatch.take(queue, request);

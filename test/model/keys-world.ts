@@ -7,6 +7,7 @@ import { scheduleOf } from '../../dist/client/jobs/schedules.js';
 import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
 import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
 import { Kind } from '../../dist/ring/envelope.js';
+import { PARKED_RANK } from '../../dist/wal/block.js';
 import { statsCall } from './rig.js';
 
 const queue = 'jobs';
@@ -67,10 +68,16 @@ export class KeysWorld {
     this.#call('flush', {});
   }
 
-  /** Takes what it can get, and starts `count` of its offers. */
-  work({ who, count }) {
+  /** Finishes `endCount` jobs, takes what it can get, and starts `count` of its offers. */
+  work({ who, count, endCount = 0 }) {
     const client = this.#clients[who];
     const { holder, pid, board } = client;
+    // Outcomes that the same turn finds let a group's next job be leased where it is parked.
+    const ended = client.running.splice(0, endCount);
+    for (const { cell, stamp } of ended) board.move(cell, stamp, CellState.STARTED, CellState.DONE);
+    for (const { message } of ended)
+      if (message.state === 'active')
+        Object.assign(message, { state: 'completed', keptUntil: this.#rig.wallMs + KEEP_MS });
     const settings = {
       attempts: 1000,
       maxPerSecond: Infinity,
@@ -87,6 +94,7 @@ export class KeysWorld {
       assert.equal(lease.message.state, 'waiting');
       assert.equal(this.#firstOf(lease.message), lease.message, 'only the first of a group runs');
       lease.message.state = 'active';
+      if (board.read(lease.cell).rank === PARKED_RANK) this.reached.add('ran while parked');
       client.running.push(lease);
     }
     assert.ok(this.#in('active').length <= MAX_CONCURRENCY);

@@ -3,10 +3,12 @@
 import { TokenBucket } from '../../base/token-bucket.js';
 import { CELL_COUNT } from '../../ipc/board.js';
 import type { Answer, Request } from '../../ipc/calls.js';
-import { crashesAt, expiresAt } from '../../ring/envelope.js';
+import { crashesAt, expiresAt, priorityAt } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
 import { AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
+import { takeHeads } from '../keys/heads.js';
+import { lineUp } from '../keys/moves.js';
 import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
@@ -15,7 +17,7 @@ import type { ConsumerState, Lease } from './consumer-state.js';
 import { EARLY_JOBS_MAX, mayStartEarly } from './early-start.js';
 import type { JobLeases } from './leases.js';
 import { countAfterLinger } from './linger.js';
-import { attemptsMaxOf, blameOf, CRASH, isGuilty } from './suspects.js';
+import { attemptsMaxOf, blameOf, CRASH, isGuilty, type Place } from './suspects.js';
 
 type Grant = Answer<'takeJobs'>;
 
@@ -44,12 +46,17 @@ function cellsFor(heldCount: number, freeCount: number): number {
   return Math.max(low - heldCount, heldCount === 0 ? Math.min(1, freeCount) : 0);
 }
 
-function priorityOf({ block }: Lease): number {
-  return priorityOfRank(block.rank);
+function priorityOf({ block, index }: Place): number {
+  return priorityAt(block.region, block.offsets[index]);
 }
 
 function expiryOf({ block, index }: Lease): number {
   return expiresAt(block.region, block.offsets[index]);
+}
+
+/** Groups have let these go in this turn, and they have yet to be lined up. */
+function unblockedCountOf(queue: QueueState): number {
+  return queue.row.keys ? queue.keys.unblockedCount : 0;
 }
 
 export class JobDispatch {
@@ -75,37 +82,50 @@ export class JobDispatch {
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
     this.#takeSettings(consumer, request);
-    if (queue.row.paused || queue.backlog.inLineCount === 0) return new UntilChange(queue);
+    if (queue.row.paused || queue.backlog.inLineCount + unblockedCountOf(queue) === 0) return new UntilChange(queue);
     const admission = new Admission(consumer, request, this.#leases.busy, this.#context.steadyMs);
     if (admission.isTaken()) return NOT_YET;
     const bucket = this.#bucket(queue);
     const allowedCount = Math.floor(bucket.available(this.#context.steadyMs));
     if (allowedCount < 1) return NOT_YET;
     this.#stealFor(consumer);
-    if (queue.backlog.waitingCount === 0) return NOT_YET;
+    if (queue.backlog.waitingCount + unblockedCountOf(queue) === 0) return NOT_YET;
 
     this.#catalog.touch(queue);
+    const last = consumer.leases.at(-1);
+    // Only the line is looked at for a batch that lingers, and for what overtakes an offer.
+    const heads = takeHeads(queue, this.#context, request.linger ? Infinity : last ? priorityOf(last) : -Infinity);
     this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
+    queue.unblock();
     const maxConcurrency = Math.min(...this.#leases.consumersOf(queue).map((each) => each.maxConcurrency));
-    let count = Math.min(this.#share(consumer, request.count), allowedCount, maxConcurrency - queue.backlog.heldCount);
-    const { inLineCount, tally } = queue.backlog;
-    // Each half of the groups runs while the engine moves the other on.
+    const { inLineCount, waitingCount, heldCount, tally } = queue.backlog;
+    const share = this.#share(consumer, request.count, waitingCount + heads.length);
+    let count = Math.min(share, allowedCount, maxConcurrency - heldCount);
+    // Each half of the groups runs while the engine moves the other on. Uneven halves cost less than moving heads.
+    const halfCount = Math.ceil((inLineCount + heads.length) * (heads.length > 0 ? 2 / 3 : 1 / 2));
     if (tally.parkedCount && !request.linger)
-      count = Math.min(count, Math.max(request.concurrency, SPLIT_MIN, Math.ceil(inLineCount / 2)));
+      count = Math.min(count, Math.max(request.concurrency, SPLIT_MIN, halfCount));
     if (request.linger && count > 0) count = countAfterLinger(queue, request.linger, count, this.#context.nowMs);
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
     const cells: number[] = [];
     const passedOver: [Block, number][] = [];
     let stamp = 0;
-    let lastPriority = Infinity;
+    const headPriority = heads.length > 0 ? priorityOf(heads[0]) : Infinity;
+    let lastPriority = headPriority;
+    let headCount = 0;
     // The time of a start under a rate limit has to be stored first.
     let isEarly = this.#context.isWaking && bucket.perSecond === Infinity;
+    // Or it could overtake a grant that waits for the commit.
+    isEarly &&= last?.offeredAtMs !== this.#context.steadyMs;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
-      const block = queue.nextReady(false);
-      // A less urgent job would be taken back at once for the suspect that waits.
-      if (!block || priorityOfRank(block.rank) > lastPriority) break;
-      const offset = block.offsets[block.next];
+      const front = queue.nextReady(false);
+      // A less urgent job would be taken back at once for the suspect or the head that waits.
+      const isInLine = front && priorityOfRank(front.rank) <= lastPriority;
+      if (!isInLine && (headCount === heads.length || lastPriority < headPriority)) break;
+      const place = isInLine ? { block: front, index: front.next } : heads[headCount++];
+      const { block } = place;
+      const offset = block.offsets[place.index];
       const hasCrashed = crashesAt(block.region, offset) > 0;
       const verdict = hasCrashed ? this.#judge(queue, block, request.attempts, admission) : 'ordinary';
       if (verdict === 'buried') continue;
@@ -117,13 +137,14 @@ export class JobDispatch {
         continue;
       }
       isEarly &&= cells.length < EARLY_JOBS_MAX && mayStartEarly(block.region, offset);
-      const lease = this.#leases.offer(consumer, { block, index: block.next }, verdict === 'solo', isEarly);
+      const lease = this.#leases.offer(consumer, place, verdict === 'solo', isEarly);
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
       if (cells.push(lease.cell) === 1) stamp = lease.stamp;
       if (lease.solo) break;
     }
     for (const [block, index] of passedOver) queue.backlog.release(block, index);
+    lineUp(queue, heads.slice(headCount));
     // It has got all that it asked for, so the suspects have not held it back.
     if (passedOver.length > 0 && cells.length === count) consumer.heldBackAtMs = undefined;
     bucket.spend(cells.length, this.#context.steadyMs);
@@ -172,9 +193,9 @@ export class JobDispatch {
   }
 
   /** No more than an even share of what waits, and prefetch never takes the queue's last cells. */
-  #share(consumer: ConsumerState, wanted: number): number {
+  #share(consumer: ConsumerState, wanted: number, waitingCount: number): number {
     const { freeCount } = this.#leases;
-    const evenShare = Math.ceil(consumer.queue.backlog.waitingCount / this.#leases.consumersOf(consumer.queue).length);
+    const evenShare = Math.ceil(waitingCount / this.#leases.consumersOf(consumer.queue).length);
     const freeSlots = consumer.concurrency - consumer.leases.length;
     const cellCount = cellsFor(consumer.queue.backlog.heldCount, freeCount);
     return Math.min(wanted, cellCount, Math.max(freeSlots, Math.min(evenShare, Math.floor(cellCount / 2))));
@@ -199,7 +220,7 @@ export class JobDispatch {
   /** Takes back what others have sat on for too long and, for an idle consumer, half of what they cannot start. */
   #stealFor(asker: ConsumerState): void {
     const { queue } = asker;
-    const isIdle = queue.backlog.waitingCount === 0;
+    const isIdle = queue.backlog.waitingCount + unblockedCountOf(queue) === 0;
     if (isIdle && asker.leases.length >= asker.concurrency) return;
     for (const other of this.#leases.consumersOf(queue)) {
       if (other === asker || !this.#leases.hasOffers(other)) continue;

@@ -4,7 +4,7 @@ import { type Assignment, type Board, BY_TICKET, CELL_COUNT, CellState, isRunnin
 import type { OnCell } from '../../ipc/calls.js';
 import { attemptsAt, hasKeys } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
-import type { Block } from '../../wal/block.js';
+import { type Block, PARKED_RANK, RecordState } from '../../wal/block.js';
 import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
@@ -89,6 +89,7 @@ export class JobLeases {
     const lease = { cell, stamp, consumer, block, index, solo, offeredAtMs: atMs };
     const { queue } = consumer;
     queue.backlog.hold(block, index);
+    if (block.rank === PARKED_RANK) queue.keys.leaveOver([ticketOfLease(lease)]);
     if (queue.row.keys?.dedupe.count && hasKeys(block.region, block.offsets[index])) {
       queue.offers ??= new Map();
       queue.offers.set(ticketOfLease(lease), new Offer(this.board, cell, stamp));
@@ -252,7 +253,10 @@ export class JobLeases {
 
   #end(lease: Lease): void {
     this.#byCell[lease.cell] = undefined;
-    lease.consumer.queue.offers?.delete(ticketOfLease(lease));
+    const { consumer, block, index } = lease;
+    consumer.queue.offers?.delete(ticketOfLease(lease));
+    if (block.rank === PARKED_RANK)
+      consumer.queue.keys.endParkedLease(ticketOfLease(lease), block.states[index] === RecordState.WAITING);
     this.#cells.spend(lease.cell);
   }
 }

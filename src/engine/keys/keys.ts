@@ -3,7 +3,8 @@
  *
  * K1  Only the first member of a group stands in line. The others are parked: in the backlog, under a rank that no
  *     reader reaches. A delayed one stays among the delayed, and is parked if it comes due before its turn.
- * K2  When a member becomes the first, it moves to the back of the line. That is how groups take turns.
+ * K2  When a member becomes the first, it moves to the back of the line. That is how groups take turns. If it is
+ *     handed out in that turn, it may stay where it is: see heads.ts.
  * K3  A message absorbs a push with its key only if it has yet to start, so that some run begins after that push.
  *     One that had expired by then counts as gone, though it may have yet to be dropped.
  */
@@ -63,6 +64,10 @@ export class Keys {
     return this.#unblocked.length > 0;
   }
 
+  get unblockedCount(): number {
+    return this.#unblocked.length;
+  }
+
   /** For a push. False if it is a duplicate. */
   admit(region: Region, offset: number): boolean {
     const { group, dedupeKey, dedupeMs, replace } = keysAt(region, offset);
@@ -110,12 +115,13 @@ export class Keys {
     return live.length === 0 ? undefined : Math.max(...live.map(({ ticket }) => ticket));
   }
 
-  /** In order, and with a budget also some that earlier turns left over. The caller moves them, or `leaveOver`. */
-  takeUnblocked(budget?: Budget): number[] {
+  /** In order, and with a budget also some that earlier turns left over and that are not `held`. The caller moves them. */
+  takeUnblocked(budget?: Budget, held?: ReadonlySet<number>): number[] {
     const tickets = this.#unblocked;
     this.#unblocked = [];
     if (budget && this.#tally.unblocked.count > 0) {
       this.#leftOver.sweep(0, budget, (fields, at) => {
+        if (held?.has(fields[at])) return true;
         tickets.push(fields[at]);
         budget.spend(0, 1 / 8);
         return false;
@@ -126,6 +132,12 @@ export class Keys {
 
   leaveOver(tickets: Iterable<number>): void {
     for (const ticket of tickets) this.#leftOver.set([ticket]);
+  }
+
+  /** The lease of a parked member has ended. One that `waits` again has to be lined up. */
+  endParkedLease(ticket: number, waits: boolean): void {
+    this.#leftOver.delete(ticket);
+    if (waits) this.#unblocked.push(ticket);
   }
 
   /** Forgets all that the messages can tell again. */

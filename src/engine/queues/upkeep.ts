@@ -6,16 +6,17 @@ import { unpark } from '../keys/moves.js';
 import { relink } from '../keys/relink.js';
 import type { QueueState } from './queue-state.js';
 
-export function upkeepAt({ row: { keys, results, isUnlinked }, index }: QueueState): number {
-  if (isUnlinked || keys?.unblocked.count) return 0;
+export function upkeepAt({ row: { keys, results, isUnlinked }, index, backlog }: QueueState): number {
+  if (isUnlinked || (keys && keys.unblocked.count > backlog.heldParkedCount)) return 0;
   return Math.min(index.wakeAt, results?.nextAt ?? Infinity, keys ? DedupeKeys.wakeAtOf(keys) : Infinity);
 }
 
 export function keepUp(queue: QueueState, context: Context, budget: Budget): void {
   const { nowMs } = context;
-  const { row } = queue;
+  const { row, backlog } = queue;
   if (row.isUnlinked) relink(queue);
-  if (row.keys?.unblocked.count) unpark(queue, queue.keys.takeUnblocked(budget), context.newBudget());
+  if (row.keys && row.keys.unblocked.count > backlog.heldParkedCount)
+    unpark(queue, queue.keys.takeUnblocked(budget, backlog.heldWithKeys), context.newBudget());
   if (row.results && row.results.nextAt <= nowMs) queue.outcomes.results.expire(nowMs, budget);
   if (row.keys && DedupeKeys.wakeAtOf(row.keys) <= nowMs) queue.keys.dedupe.pass(nowMs, nowMs, budget);
   queue.index.tidy(nowMs, budget);
