@@ -51,10 +51,15 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #ended: () => void;
   readonly #unwatch: () => void;
   #grants: Grant[] = [];
-  #taking: BackgroundCall<Reply<'takeJobs'>> | undefined;
+  readonly #takings = new Set<BackgroundCall<Reply<'takeJobs'>>>();
   #prefetchCount = 0;
   #cameShort = false;
-  readonly #waker = new Waker(() => this.#idle || this.#session.client.wake(false));
+  /** The size of the last grant, if that was large. */
+  #largeCount = 0;
+  readonly #waker = new Waker(
+    () => this.#idle || this.#session.client.wake(false),
+    () => this.#askAhead(),
+  );
   #yieldAtMs = 0;
   #yielding: Promise<void> | undefined;
   #isPaused = false;
@@ -97,8 +102,8 @@ export abstract class Feed<T> extends Closable implements Consumer {
   pause(): void {
     if (this.#isPaused) return;
     this.#isPaused = true;
-    this.#taking?.cancel();
-    this.#taking = undefined;
+    for (const taking of this.#takings) taking.cancel();
+    this.#takings.clear();
     this.#grants = [];
     this.offeredCount = 0;
     this.#session.client.callInBackground('leave', this.#caller);
@@ -185,23 +190,34 @@ export abstract class Feed<T> extends Closable implements Consumer {
   }
 
   protected refill(): void {
-    if (this.#taking || this.offeredCount > this.#prefetchCount / 2) return;
+    if (this.#takings.size > 0 || this.offeredCount > this.#prefetchCount / 2) return;
     if (this.#isPaused || this.#grants.length >= GRANTS_MAX) return;
     this.#updatePrefetch();
-    const { slotCount: concurrency, isPull } = this;
     const count = this.freeSlotCount + this.#prefetchCount - this.offeredCount;
-    if (count <= 0) return;
+    if (count > 0) this.#ask(count);
+  }
+
+  /** Beside a call that the engine is busy with, so that it can go straight on to the next turn. */
+  #askAhead(): boolean {
+    const count = 2 * this.#largeCount;
+    if (this.#takings.size !== 1 || this.offeredCount > 0 || count === 0 || count > this.#prefetchCount) return false;
+    this.#ask(count);
+    return true;
+  }
+
+  #ask(count: number): void {
+    const { slotCount: concurrency, isPull } = this;
     const { attempts, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs } = this.#settings;
     const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
     const settings = { attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
     const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency, isPull };
     const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort && !this.#waker.isNeeded);
-    this.#taking = taking;
+    this.#takings.add(taking);
     taking.result.then((reply) => {
-      if (!reply || this.#taking !== taking) return;
-      this.#taking = undefined;
+      if (!reply || !this.#takings.delete(taking)) return;
       this.#cameShort = reply.cells.length < count && reply.records.length < 2 ** 19;
-      this.#waker.noteGrant(reply.holdsUp, reply.cells.length > Math.max(concurrency, LARGE_GRANT));
+      this.#largeCount = reply.cells.length > Math.max(concurrency, LARGE_GRANT) ? reply.cells.length : 0;
+      this.#waker.noteGrant(reply.holdsUp, this.#largeCount > 0);
       this.running.readWallClock();
       this.#grants.push({
         region: Region.of(reply.records),

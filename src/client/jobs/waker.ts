@@ -11,12 +11,15 @@ export class Waker {
   /** The last grant holds up other jobs. */
   isNeeded = false;
   readonly #wake: () => void;
+  readonly #askAhead: () => boolean;
   #notBeforeMs = 0;
   #isDue = false;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(wake: () => void) {
+  /** `askAhead` returns whether it has made a call, which wakes the engine too. */
+  constructor(wake: () => void, askAhead: () => boolean) {
     this.#wake = wake;
+    this.#askAhead = askAhead;
   }
 
   /** After one that `isLarge`, the next is mostly on its way, and a turn before that is asked for would be wasted. */
@@ -33,10 +36,15 @@ export class Waker {
   request(): void {
     if (this.#isDue) return;
     this.#isDue = true;
-    const waitMs = this.#notBeforeMs - performance.now();
-    if (waitMs > 0) this.#timer = setTimeout(this.#fire, waitMs).unref();
-    else setImmediate(this.#fire);
+    setImmediate(this.#consider);
   }
+
+  readonly #consider = (): void => {
+    const waitMs = this.#notBeforeMs - performance.now();
+    if (this.#askAhead()) this.#isDue = false;
+    else if (waitMs > 0) this.#timer = setTimeout(this.#fire, waitMs).unref();
+    else this.#fire();
+  };
 
   readonly #fire = (): void => {
     this.#isDue = false;
