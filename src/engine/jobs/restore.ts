@@ -1,6 +1,6 @@
 /** After a crash or a failed commit, the board is the list of leases. */
-import { BY_TICKET, CellState } from '../../ipc/board.js';
-import { PARKED_RANK, RecordState } from '../../wal/block.js';
+import { BY_TICKET } from '../../ipc/board.js';
+import { RecordState } from '../../wal/block.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Cells } from './cells.js';
@@ -29,9 +29,7 @@ export class Restorer {
     this.#cells = cells;
     this.#leases = leases;
     for (const job of used) {
-      // Such an offer may be from a turn that failed, and then its job may not have its turn yet.
-      const isVoid = job.rank === PARKED_RANK && cells.board.state(job.cell) === CellState.RETURNED;
-      if (!isVoid && this.#restore(job)) continue;
+      if (this.#restore(job)) continue;
       if (job.rank === BY_TICKET) this.#early.push(job);
       else cells.spend(job.cell);
     }
