@@ -1,12 +1,12 @@
 /** Reading a lane that nobody holds, which may have been through a power cut or worse. */
 import { existsSync } from 'node:fs';
 import { readWholeFile } from '../platform/open-file.js';
+import { passGroup } from '../ring/group.js';
 import { journaledCapacity, restoreFlushed } from '../ring/journal.js';
 import { CURSORS_BYTES, Lane } from '../ring/lane.js';
 import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
 import { impliedCapacity, laneIndexes, lanePath, lanesPath, statedCapacity, statedMark } from '../ring/lane-file.js';
 import { PAGE_BYTES } from '../ring/mapped-file.js';
-import { hasFlag, MORE } from '../ring/record.js';
 import { type StoreRow, storedMarks } from '../wal/schema.js';
 
 export interface KnownLane {
@@ -69,13 +69,7 @@ export function walkLane(
   restoreFlushed(folder, index, lane, from, limit, salt);
   const cursor = new LaneCursor(lane, from, limit, salt);
   let end = from;
-  // A group's tickets are consecutive, so the start of one that an earlier cut left behind cannot join a later record.
-  for (let inGroup = false; cursor.peek() && (!inGroup || cursor.ticket === cursor.lastTicket + 1); ) {
-    inGroup = hasFlag(lane.frames, cursor.offset, MORE);
-    visit?.(cursor);
-    cursor.advance();
-    if (!inGroup) end = cursor.mark;
-  }
+  while (passGroup(cursor, visit)) end = cursor.mark;
   const tail = lane.tail(from.position);
   if (tail >= from.position && tail <= end.position) return { end, problem: undefined };
   const isBelievable = tail > end.position && tail <= limit;

@@ -15,11 +15,12 @@ import { join } from 'node:path';
 import { FORMAT_VERSION } from '../base/format.js';
 import { DurableFile } from '../platform/durable-file.js';
 import { readWholeFile } from '../platform/open-file.js';
+import { passGroup } from './group.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
 import { LaneCursor, type LaneMark } from './lane-cursor.js';
 import { isCapacity, lanesPath } from './lane-file.js';
 import { FIRST_FREE_INDEX, readHeader } from './mapped-file.js';
-import { hasFlag, MORE, POINTER } from './record.js';
+import { hasFlag, POINTER } from './record.js';
 
 const MAGIC = 0x4e4a5053; // "SPJN"
 const CAPACITY_INDEX = FIRST_FREE_INDEX;
@@ -75,7 +76,7 @@ export function restoreFlushed(
     const isOwnLater = ownTicket > flushed.ticket;
     // A record that an earlier cut left unconfirmed in the journal must not take the place of its successor. But where
     // the lane has a filler, that may be what the cut left, so both are kept.
-    if (isOwnLater && !(own.position > flushed.position && endsGroup(new LaneCursor(copy, mark, end, salt)))) return;
+    if (isOwnLater && !(own.position > flushed.position && passGroup(new LaneCursor(copy, mark, end, salt)))) return;
     if (ownTicket !== flushed.ticket) {
       const offset = mark.position % lane.capacityBytes;
       lane.frames.copyFrom(copy.frames, offset, FILLER_BYTES, offset);
@@ -84,15 +85,6 @@ export function restoreFlushed(
     flushed.advance();
     if (isOwnLater && flushed.offset > 0) lane.writeFiller(flushed.position);
   }
-}
-
-/** Whether the rest of the next record's group is there. */
-function endsGroup(cursor: LaneCursor): boolean {
-  for (let isFirst = true; cursor.peek() && (isFirst || cursor.ticket === cursor.lastTicket + 1); isFirst = false) {
-    if (!hasFlag(cursor.lane.frames, cursor.offset, MORE)) return true;
-    cursor.advance();
-  }
-  return false;
 }
 
 /** The writing end, for the lane's holder. One write at a time, and none may be under way when it lets the lane go. */
