@@ -3,9 +3,9 @@ import { constants } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { type FileIdentity, fileIdentity } from './file-identity.js';
 import { handOver } from './file-owner.js';
+import { PERMISSIONS } from './open-file.js';
 import { isLinux, isWindows } from './system.js';
 
-const PERMISSIONS = 0o600;
 /** It saves a trip through the thread pool. On macOS it would leave the bytes in the drive's cache. */
 const SYNCS_AS_IT_WRITES = isLinux;
 const FLAGS = constants.O_RDWR | constants.O_CREAT | (SYNCS_AS_IT_WRITES ? constants.O_DSYNC : 0);
@@ -28,7 +28,7 @@ export class DurableFile {
       handOver(path);
       // A write that grew the file would have to sync its size too.
       await handle.truncate(sizeBytes);
-      if (!isWindows) await Promise.all(folders.map(syncFolder));
+      if (!isWindows) await Promise.all(folders.map(syncFolderInBackground));
       return new DurableFile(path, handle);
     } catch (error) {
       await handle.close();
@@ -56,7 +56,8 @@ export class DurableFile {
   }
 }
 
-async function syncFolder(path: string): Promise<void> {
+/** Node's permission model refuses `fsync`, but not a handle's `sync`. */
+async function syncFolderInBackground(path: string): Promise<void> {
   const folder = await open(path);
   await folder.sync().finally(() => folder.close());
 }

@@ -18,7 +18,7 @@ import { isMacOS, isWindows } from './system.js';
 
 const { O_APPEND, O_CREAT, O_DIRECTORY, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY } = constants;
 const O_CLOEXEC = isMacOS ? 0x1000000 : 0x80000;
-const PERMISSIONS = 0o600;
+export const PERMISSIONS = 0o600;
 /** `grow`: made if it is missing, and a write can only add to its end; but Windows could not map or resize such a file. */
 const MODES = {
   read: O_RDONLY,
