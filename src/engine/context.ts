@@ -25,8 +25,11 @@ export interface Context extends WalContext {
   readonly mayWrite: boolean;
   /** The same for retries and dead letters, which also wait for the next turn once this one has made enough. */
   readonly mayMove: boolean;
-  /** The engine has had time to spare, so a reply now is worth more than one that shares its commit. */
-  readonly isWaking: boolean;
+  /**
+   * Jobs from this ticket on have come from the lanes in this turn. Infinity unless the engine has had time to spare
+   * and has only taken in the lanes, since a failed commit would not make its moves again as they were.
+   */
+  readonly earlyFromTicket: number;
   noteMove(sizeBytes: number): void;
   /** For one purpose. On a full disk it is small, since a move needs room for both copies. */
   newBudget(): Budget;

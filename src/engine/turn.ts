@@ -30,6 +30,7 @@ export class Turn implements Context {
   /** Asking the kernel costs three system calls, so an answer is kept until the next liveness check. */
   readonly #liveness = new Map<number, boolean>();
   #movedBytes = 0;
+  #firstNewTicket = Infinity;
   #events: EngineEvent[] = [];
   #effects: (() => void)[] = [];
 
@@ -57,6 +58,10 @@ export class Turn implements Context {
     return this.mayWrite && this.#movedBytes < this.turnBytes;
   }
 
+  get earlyFromTicket(): number {
+    return this.isWaking && this.#movedBytes === 0 ? this.#firstNewTicket : Infinity;
+  }
+
   noteMove(sizeBytes: number): void {
     this.#movedBytes += sizeBytes;
   }
@@ -80,6 +85,7 @@ export class Turn implements Context {
     this.nowMs = clock.wallMs();
     this.steadyMs = clock.steadyMs();
     this.#movedBytes = 0;
+    this.#firstNewTicket = this.catalog?.row.ticket ?? Infinity;
   }
 
   /** Events go first, so that whoever gets a reply has heard what led to it. Returns whether there was any effect. */

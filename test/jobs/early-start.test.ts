@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { copyBuild } from '../process/builds.js';
 import { startPeer } from '../process/support.js';
+import { ownerPid } from '../support/owner.js';
 import { tempFolder } from '../support/store.js';
 
 const FAULTS = {
@@ -27,25 +28,30 @@ test.each(Object.keys(FAULTS).flatMap((fault) => ['finished', 'failed', 'running
   'a job that started early runs once when its engine %s, and it has %s by then',
   async (fault, state) => {
     const [armed, resumed] = ['armed', 'resumed'].map((name) => join(tempFolder(), name));
+    const path = tempFolder();
     const peer = await startPeer('process').open({
-      path: tempFolder(),
+      path,
       build: buildThatStops(armed, resumed, FAULTS[fault]),
     });
     await peer.run((self, state) => {
       self.runs = [];
       const handle = async ({ data }) => {
-        self.runs.push(data);
+        if (data !== 'first') self.runs.push(data);
         if (data === 'early' && state === 'failed') throw new Error('no');
         if (data === 'early' && state === 'running') await new Promise((resolve) => Object.assign(self, { resolve }));
       };
       self.queue.consume(handle, { attempts: 1, concurrency: 2 });
+      // A queue's first push is two records, and the engine could wake for the first alone.
+      self.queue.push('first');
       return self.queue.onEmpty();
     }, state);
     await sleep(500);
+    const enginePid = ownerPid(path);
     writeFileSync(armed, '');
     await peer.run(({ queue }) => queue.push('early', { name: 'labelled' }));
     await expect.poll(() => peer.run(({ runs }) => runs)).toEqual(['early']);
     await expect.poll(() => existsSync(armed)).toBe(false);
+    expect(ownerPid(path)).toBe(enginePid);
     await peer.run(({ queue }) => queue.push('urgent', { priority: -1 }));
     writeFileSync(resumed, '');
 
@@ -56,6 +62,6 @@ test.each(Object.keys(FAULTS).flatMap((fault) => ['finished', 'failed', 'running
       return (await queue.stats()).totals;
     });
     expect(await peer.run(({ runs }) => runs)).toEqual(['early', 'urgent']);
-    expect(totals).toMatchObject(state === 'failed' ? { delivered: 1, dead: 1 } : { delivered: 2, dead: 0 });
+    expect(totals).toMatchObject(state === 'failed' ? { delivered: 2, dead: 1 } : { delivered: 3, dead: 0 });
   },
 );

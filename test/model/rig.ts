@@ -23,7 +23,10 @@ export class Rig {
   steadyMs = 0;
   /** How much the steady clock moves with each turn. */
   turnMs = 7;
+  /** Whether turns are those of an engine that has been idle. */
+  isWaking = false;
   errors = [];
+  revoked = [];
   engine;
   folder;
   #dataFile;
@@ -43,6 +46,7 @@ export class Rig {
     const clock = { wallMs: () => this.wallMs, steadyMs: () => this.steadyMs };
     this.engine = new Engine(this.folder, this.#dataFile, clock, ({ event, detail }) => {
       if (event === 'error') this.errors.push(detail);
+      if (event === 'revoked') this.revoked.push(detail.cell);
     });
   }
 
@@ -59,7 +63,7 @@ export class Rig {
     }));
     for (const call of calls) this.engine.submit(call);
     this.steadyMs += this.turnMs;
-    this.engine.runTurn();
+    this.engine.runTurn(this.isWaking);
     for (const call of calls) this.engine.cancel(call);
     return replies;
   }

@@ -81,7 +81,7 @@ export class JobDispatch {
     consumer.concurrency = request.concurrency;
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
-    this.#takeSettings(consumer, request);
+    const hasNewSettings = this.#takeSettings(consumer, request);
     if (queue.row.paused || queue.backlog.inLineCount + unblockedCountOf(queue) === 0) return new UntilChange(queue);
     const admission = new Admission(consumer, request, this.#leases.busy, this.#context.steadyMs);
     if (admission.isTaken()) return NOT_YET;
@@ -114,9 +114,8 @@ export class JobDispatch {
     const headPriority = heads.length > 0 ? priorityOf(heads[0]) : Infinity;
     let lastPriority = headPriority;
     let headCount = 0;
-    // The time of a start under a rate limit has to be stored first.
-    let isEarly = this.#context.isWaking && bucket.perSecond === Infinity;
-    // Or it could overtake a grant that waits for the commit.
+    // A limit needs its start stored first, and a result its setting. Nor may it overtake a grant that awaits the commit.
+    let isEarly = Math.min(bucket.perSecond, maxConcurrency) === Infinity && !hasNewSettings;
     isEarly &&= last?.offeredAtMs !== this.#context.steadyMs;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const front = queue.nextReady(false);
@@ -136,7 +135,7 @@ export class JobDispatch {
         queue.backlog.hold(block, block.next);
         continue;
       }
-      isEarly &&= cells.length < EARLY_JOBS_MAX && mayStartEarly(block.region, offset);
+      isEarly &&= cells.length < EARLY_JOBS_MAX && mayStartEarly(block.region, offset, this.#context.earlyFromTicket);
       const lease = this.#leases.offer(consumer, place, verdict === 'solo', isEarly);
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
@@ -155,16 +154,21 @@ export class JobDispatch {
     return isEarly ? new AtOnce(grant) : grant;
   }
 
-  #takeSettings(consumer: ConsumerState, { maxConcurrency = Infinity, keepResultsMs = 0 }: Request<'takeJobs'>): void {
+  /** Returns whether they change what is stored. */
+  #takeSettings(
+    consumer: ConsumerState,
+    { maxConcurrency = Infinity, keepResultsMs = 0 }: Request<'takeJobs'>,
+  ): boolean {
     const { queue } = consumer;
     const consumers = this.#leases.consumersOf(queue);
     // Prefetched jobs count towards the limit, so that none can start beyond it.
     if (maxConcurrency < consumer.maxConcurrency) for (const other of consumers) this.#leases.withdraw(other);
     consumer.maxConcurrency = maxConcurrency;
-    if (keepResultsMs === consumer.keepResultsMs) return;
+    if (keepResultsMs === consumer.keepResultsMs) return false;
     consumer.keepResultsMs = keepResultsMs;
     this.#catalog.touch(queue).row.keepResultsMs =
       Math.max(...consumers.map((each) => each.keepResultsMs)) || undefined;
+    return true;
   }
 
   leave(queue: QueueState, request: Request<'leave'>): void {

@@ -2,10 +2,12 @@
  * A job that wakes an idle engine may start before the commit that stores it, so that its start waits for no disk.
  *
  * If that commit fails, the job is still in its lane and will get another address. So its cell names it by its ticket,
- * and the next turn that takes it in gives it its lease back. It runs once, as any other does.
+ * and the next turn that takes it in gives it its lease back. It runs once, as any other does. That holds only for a job
+ * that this turn has read from a lane: a tick would be pushed again under another ticket, and a move would be undone.
  */
 import type { Region } from '../../base/region.js';
 import { attemptsAt, crashesAt, dueAt, failureAt, hasKeys } from '../../ring/envelope.js';
+import { ticketAt } from '../../ring/record.js';
 import { RecordState } from '../../wal/block.js';
 import { findMessage } from '../queues/lookup.js';
 import type { QueueState } from '../queues/queue-state.js';
@@ -15,7 +17,8 @@ import type { Place } from './suspects.js';
 export const EARLY_JOBS_MAX = 64;
 
 /** It is as it was pushed, and a second reading of its lane would put it in line again, which keys do not promise. */
-export function mayStartEarly(region: Region, offset: number): boolean {
+export function mayStartEarly(region: Region, offset: number, fromTicket: number): boolean {
+  if (ticketAt(region, offset) < fromTicket) return false;
   const hasMoved = attemptsAt(region, offset) + crashesAt(region, offset) + dueAt(region, offset) > 0;
   return !hasMoved && !hasKeys(region, offset) && failureAt(region, offset) === '';
 }
@@ -24,5 +27,5 @@ export function mayStartEarly(region: Region, offset: number): boolean {
 export function findEarlyJob(queue: QueueState, ticket: number): Place | undefined {
   const found = findMessage(queue, ticket);
   if (found?.state !== 'waiting' || found.block.states[found.index] !== RecordState.WAITING) return undefined;
-  return mayStartEarly(found.region, found.offset) ? found : undefined;
+  return mayStartEarly(found.region, found.offset, 0) ? found : undefined;
 }

@@ -36,7 +36,7 @@ export class JobLeases {
     const { free, torn, used } = recoverCells(board);
     this.#cells = new Cells(context, board, free);
     for (const cell of torn) this.#cells.spend(cell);
-    this.restorer = new Restorer(catalog, this.#cells, this, used);
+    this.restorer = new Restorer(context, catalog, this.#cells, this, used);
   }
 
   get freeCount(): number {

@@ -1,6 +1,7 @@
 /** After a crash or a failed commit, the board is the list of leases. */
-import { BY_TICKET } from '../../ipc/board.js';
+import { BY_TICKET, isRunning } from '../../ipc/board.js';
 import { RecordState } from '../../wal/block.js';
+import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Cells } from './cells.js';
@@ -18,20 +19,22 @@ function findByAddress({ backlog }: QueueState, { rank, sequence, index }: UsedC
 }
 
 export class Restorer {
+  readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #cells: Cells;
   readonly #leases: JobLeases;
   /** Cells of jobs that started early, and that may still be in their lanes. */
   #early: UsedCell[] = [];
 
-  constructor(catalog: Catalog, cells: Cells, leases: JobLeases, used: readonly UsedCell[]) {
+  constructor(context: Context, catalog: Catalog, cells: Cells, leases: JobLeases, used: readonly UsedCell[]) {
+    this.#context = context;
     this.#catalog = catalog;
     this.#cells = cells;
     this.#leases = leases;
     for (const job of used) {
       if (this.#restore(job)) continue;
       if (job.rank === BY_TICKET) this.#early.push(job);
-      else cells.spend(job.cell);
+      else this.#giveUp(job);
     }
   }
 
@@ -39,11 +42,17 @@ export class Restorer {
   afterIntake(isWhole: boolean): void {
     if (this.#early.length === 0) return;
     this.#early = this.#early.filter((job) => !this.#restore(job));
-    if (isWhole) for (const { cell } of this.#early.splice(0)) this.#cells.spend(cell);
+    if (isWhole) for (const job of this.#early.splice(0)) this.#giveUp(job);
   }
 
   awaitsIntake(cell: number): boolean {
     return this.#early.some((job) => job.cell === cell);
+  }
+
+  /** Its job may have been cancelled, and its consumer may have looked at the board already. */
+  #giveUp({ cell, stamp }: UsedCell): void {
+    if (isRunning(this.#cells.board.state(cell))) this.#context.emit({ event: 'revoked', detail: { cell, stamp } });
+    this.#cells.spend(cell);
   }
 
   #restore(job: UsedCell): boolean {

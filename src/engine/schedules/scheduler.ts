@@ -119,6 +119,7 @@ export class Scheduler {
     this.#nonce ??= [randomBytes(4).readInt32LE(), randomBytes(4).readInt32LE()];
     writeRecordHeader(record, 0, lengthAt(record, 0), ticket, this.#nonce, rows.salt);
     this.#catalog.row.ticket = Math.max(this.#catalog.row.ticket, ticket + 1);
+    this.#context.noteMove(record.bytes.length);
     queue.admit(record, 0, record.bytes.length);
     return true;
   }
