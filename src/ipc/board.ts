@@ -8,13 +8,15 @@
  *   cell | stamp × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
  *          rank × 65536 + solo × 32768 + address's index: i32 | address's sequence: f64 | queue key: f64 |
  *
- * With the rank `BY_TICKET`, the job's ticket stands in place of the sequence.
+ * With the rank `BY_TICKET`, the job's ticket stands in place of the sequence. A `CANCEL_NOTE` is no job: it
+ * has a group there, which waits for the cell that its index names.
  * After the cells come their start times: the low 32 bits of the system clock, or 0.
  *
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
  *                       └─ either side ─► RETURNED ◄─ consumer ─┘
  *
- * EXCUSED stands in for STARTED while the consumer expects to be stopped from outside.
+ * EXCUSED stands in for STARTED while the consumer expects to be stopped from outside. The engine moves a running
+ * job of a group to CANCELLED, and its consumer moves that to RETURNED once the handler has ended.
  *
  * B1  Every move is a compare-and-swap that includes the stamp, which is new for each offer. So the engine can take
  *     back a job that has not started, even from a blocked thread, and a stale consumer can change nothing.
@@ -24,17 +26,19 @@
 import { checksum } from '../base/checksum.js';
 import type { Region } from '../base/region.js';
 
-export const CellState = { FREE: 0, OFFERED: 1, STARTED: 2, DONE: 3, RETURNED: 4, EXCUSED: 5 } as const;
+export const CellState = { FREE: 0, OFFERED: 1, STARTED: 2, DONE: 3, RETURNED: 4, EXCUSED: 5, CANCELLED: 6 } as const;
 export type CellState = (typeof CellState)[keyof typeof CellState];
 
 export const CELL_COUNT = 32_768;
 export const STAMP_LIMIT = 2 ** 28;
 export const BY_TICKET = 1023;
+export const CANCEL_NOTE = 1022;
 const CELL_WORDS = 10;
 const STARTS_INDEX = CELL_COUNT * CELL_WORDS;
 export const BOARD_BYTES: number = (STARTS_INDEX + CELL_COUNT) * 4;
 const STATE_MASK = 7;
 const SOLO = 0x8000;
+const RUNNING = [CellState.STARTED, CellState.EXCUSED];
 
 export function isRunning(state: CellState): boolean {
   return state === CellState.STARTED || state === CellState.EXCUSED;
@@ -77,6 +81,16 @@ export class Board {
     return this.move(cell, stamp, CellState.OFFERED, CellState.RETURNED) ? CellState.RETURNED : this.state(cell);
   }
 
+  /** For a job that is running. */
+  cancel(cell: number, stamp: number): void {
+    RUNNING.some((from) => this.move(cell, stamp, from, CellState.CANCELLED));
+  }
+
+  /** For a cancelled job, which the engine may have yet to mark. */
+  release(cell: number, stamp: number): void {
+    [...RUNNING, CellState.CANCELLED].some((from) => this.move(cell, stamp, from, CellState.RETURNED));
+  }
+
   noteStart(cell: number, nowMs: number): void {
     this.#words[STARTS_INDEX + cell] = nowMs;
   }
@@ -87,9 +101,10 @@ export class Board {
     return low === 0 ? nowMs : nowMs - Math.max(0, (nowMs - low) | 0);
   }
 
-  /** Whether the cell is still this offer's. */
+  /** Whether the cell is still this offer's, and its job has not been cancelled. */
   holds(cell: number, stamp: number): boolean {
-    return this.state(cell) !== CellState.FREE && this.#words[cell * CELL_WORDS] >> 3 === stamp;
+    const state = this.state(cell);
+    return state !== CellState.FREE && state !== CellState.CANCELLED && this.#words[cell * CELL_WORDS] >> 3 === stamp;
   }
 
   offer(cell: number, stamp: number, job: Assignment): void {

@@ -18,6 +18,10 @@ const FAILURE = { name: 'Error', message: 'no' };
 const read = ({ records }) =>
   mapRecords(Buffer.concat(records), (region, at) => toStoredMessage(region, at, 'waiting'));
 
+function finish(board, { cell, stamp }) {
+  if (!board.move(cell, stamp, CellState.STARTED, CellState.DONE)) board.release(cell, stamp);
+}
+
 export class KeysWorld {
   reached = new Set();
   #rig;
@@ -74,7 +78,7 @@ export class KeysWorld {
     const { holder, pid, board } = client;
     // Outcomes that the same turn finds let a group's next job be leased where it is parked.
     const ended = client.running.splice(0, endCount);
-    for (const { cell, stamp } of ended) board.move(cell, stamp, CellState.STARTED, CellState.DONE);
+    for (const lease of ended) finish(board, lease);
     for (const { message } of ended)
       if (message.state === 'active')
         Object.assign(message, { state: 'completed', keptUntil: this.#rig.wallMs + KEEP_MS });
@@ -93,6 +97,10 @@ export class KeysWorld {
       if (!board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.STARTED)) continue;
       assert.equal(lease.message.state, 'waiting');
       assert.equal(this.#firstOf(lease.message), lease.message, 'only the first of a group runs');
+      const isOfGroup = ({ message }) =>
+        message.group === lease.message.group && message.priority === lease.message.priority;
+      const others = this.#clients.flatMap(({ running }) => running.filter(isOfGroup));
+      assert.ok(!lease.message.group || others.length === 0, 'a group waits for a cancelled handler');
       lease.message.state = 'active';
       if (board.read(lease.cell).rank === PARKED_RANK) this.reached.add('ran while parked');
       client.running.push(lease);
@@ -119,7 +127,7 @@ export class KeysWorld {
       bury: ['failJob', { cell, stamp, failure: FAILURE }, { state: 'dead', attempts }],
       postpone: ['postponeJob', { cell, stamp, delayMs: 1000 }, { state: 'delayed', dueAt: now + 1000 }],
     }[outcome];
-    if (outcome === 'done') board.move(cell, stamp, CellState.STARTED, CellState.DONE);
+    if (outcome === 'done') finish(board, lease);
     this.#call(name, request, () => message.state === 'active' && Object.assign(message, changes));
   }
 

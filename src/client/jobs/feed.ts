@@ -73,7 +73,13 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
     this.#ended = ended;
-    this.running = new RunningJobs(session, queueKeyOf(queue), settings, () => this.#noteEnd());
+    this.running = new RunningJobs(
+      session,
+      queueKeyOf(queue),
+      settings,
+      () => !this.isPull,
+      () => this.#noteEnd(),
+    );
     this.#unwatch = onProcessEnd(this.running);
     session.events.onRevoked.add(this.running.revoke);
     session.client.onConnect.add(this.running.checkBoard);
@@ -251,6 +257,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.giveUp();
     if (this.running.count > 0) await settledWithin(this.#idle.promise, CLOSE_TIMEOUT_MS);
     this.#abandon(true);
+    this.running.cancelled.endAll();
     this.#unwatch();
     this.#session.events.onRevoked.delete(this.running.revoke);
     this.#session.client.onConnect.delete(this.running.checkBoard);

@@ -5,11 +5,8 @@ import { deferred } from '../../base/waiting.js';
 import type { Session } from '../session.js';
 import { Feed } from './feed.js';
 import { RunningJob } from './job.js';
-import type { JobSettings } from './options.js';
+import { GRACE_MIN_MS, type JobSettings } from './options.js';
 import { awaitingJobs, Slot } from './self-close.js';
-
-/** A handler that ignores its timeout must not keep the slot for ever. It gets its time again, and at least this. */
-const GRACE_MIN_MS = 10_000;
 
 export interface Handling<T> {
   readonly concurrency: number;
@@ -81,6 +78,7 @@ export class HandlerFeed<T> extends Feed<T> {
       } catch (error) {
         for (const job of jobs) this.running.fail(job, error);
       }
+      for (const job of jobs) this.running.cancelled.end(RunningJob.runOf(job));
       this.#busyCount--;
       const turn = this.yieldIfDue();
       if (!turn) continue;

@@ -64,6 +64,8 @@ export interface JobSettings {
 
 /** Most service managers kill a process 30 s after they ask it to stop. */
 export const CLOSE_TIMEOUT_MS = 20_000;
+/** A handler that ignores its signal must not hold others up for ever. It gets its time again, and at least this. */
+export const GRACE_MIN_MS = 10_000;
 export const SLOTS_MAX = 10_000;
 export const retryDelay: Rule = number(0, DURATION_MAX_MS);
 export const PULL_RULES = {

@@ -10,8 +10,9 @@ import { ticketAt } from '../../ring/record.js';
 import { decodeAt } from '../codecs.js';
 import { KEEP_MS } from '../recent-values.js';
 import type { Session } from '../session.js';
+import { CancelledHandlers } from './cancelled-handlers.js';
 import { type Outcomes, type Run, RunningJob } from './job.js';
-import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
+import { defaultBackoffMs, GRACE_MIN_MS, type JobSettings, retryDelay } from './options.js';
 
 /** One consumer's jobs from start to outcome. Starting and finishing are writes to the board, and survive a kill. */
 export class RunningJobs<T> implements Outcomes<T>, EndListener {
@@ -21,6 +22,8 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
   lastSeenMs = 0;
   /** The context in which the consumer was started, for each call into the user's code. */
   readonly inContext = captureContext();
+  readonly cancelled: CancelledHandlers;
+  readonly #hasHandlers: () => boolean;
   readonly #session: Session;
   readonly #queueKey: number;
   readonly #settings: JobSettings;
@@ -32,7 +35,15 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
   /** The system clock less the steady one, which spares each job a reading. */
   #wallOffsetMs = 0;
 
-  constructor(session: Session, queueKey: number, settings: JobSettings, onEnd: () => void) {
+  constructor(
+    session: Session,
+    queueKey: number,
+    settings: JobSettings,
+    hasHandlers: () => boolean,
+    onEnd: () => void,
+  ) {
+    this.cancelled = new CancelledHandlers(session);
+    this.#hasHandlers = hasHandlers;
     this.#queueKey = queueKey;
     this.#session = session;
     this.#settings = settings;
@@ -69,7 +80,13 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
 
   #cancel(selects: (run: Run) => boolean): void {
     const jobs = this.#jobs.filter((job) => selects(RunningJob.runOf(job)));
-    for (const job of jobs) this.#end(RunningJob.runOf(job));
+    const { timeoutMs } = this.#settings;
+    for (const job of jobs) {
+      const run = RunningJob.runOf(job);
+      this.#end(run);
+      const leftMs = timeoutMs === undefined ? GRACE_MIN_MS : run.startedAtMs + timeoutMs - this.lastSeenMs;
+      if (job.group !== undefined) this.cancelled.add(run, this.#hasHandlers() ? leftMs : 0);
+    }
     for (const job of jobs) this.#abort(job, new SpillwayError('ERR_JOB_CANCELLED', 'The job was cancelled.'));
   }
 
@@ -113,7 +130,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     const run = RunningJob.runOf(job);
     if (run.slot < 0 || run.overdue) return false;
     const { cell, stamp } = run;
-    const { board, client } = this.#session;
+    const { client } = this.#session;
     const isAwaited = this.#session.marks.has(this.#queueKey, run.ticket, this.#wallOffsetMs + this.lastSeenMs);
     if (isAwaited || (value !== undefined && this.#settings.keepResultsMs > 0)) {
       const encoded = this.#encodeValue(value);
@@ -122,10 +139,16 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     } else {
       if (value !== undefined && !run.isOwnPush) this.#keepValue(job, run.ticket, value);
       if (run.slot < 0) return false; // One of the value's getters ended it.
-      board.move(cell, stamp, this.#state, CellState.DONE);
+      this.#leaveCell(run, CellState.DONE);
     }
     this.#end(run);
     return true;
+  }
+
+  /** It may have been cancelled a moment ago. */
+  #leaveCell({ cell, stamp }: Run, state: CellState): void {
+    const { board } = this.#session;
+    if (!board.move(cell, stamp, this.#state, state)) board.release(cell, stamp);
   }
 
   #keepValue({ enqueuedAt }: RunningJob<T>, ticket: number, value: unknown): void {
@@ -165,7 +188,7 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
     const jobs = this.#jobs.filter((job) => closersToo || !RunningJob.runOf(job).awaitsClose);
     const runs = jobs.map(RunningJob.runOf);
     for (const run of runs) {
-      this.#session.board.move(run.cell, run.stamp, this.#state, run.sawFault ? CellState.STARTED : CellState.RETURNED);
+      this.#leaveCell(run, run.sawFault ? CellState.STARTED : CellState.RETURNED);
       this.#end(run);
     }
     for (const job of jobs) this.#abort(job, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
@@ -197,11 +220,11 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
 
   /**
    * The outcome is fixed first, so that whatever the abort sets off cannot change it. With `waits`, a job that will be
-   * retried stays active until `failOverdue`.
+   * retried, or that has a group, stays active until `failOverdue`.
    */
   timeOut(job: RunningJob<T>, error: SpillwayError, waits: boolean): void {
     const run = RunningJob.runOf(job);
-    if (waits && job.attempt < run.attemptsMax) run.overdue = error;
+    if (waits && (job.attempt < run.attemptsMax || job.group !== undefined)) run.overdue = error;
     else this.fail(job, error);
     this.#abort(job, error);
   }

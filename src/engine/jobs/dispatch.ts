@@ -13,6 +13,7 @@ import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 import { Admission, type Verdict } from './admission.js';
+import { groupAt } from './cancelled-runs.js';
 import type { ConsumerState, Lease } from './consumer-state.js';
 import { EARLY_JOBS_MAX, mayStartEarly } from './early-start.js';
 import type { JobLeases } from './leases.js';
@@ -93,8 +94,10 @@ export class JobDispatch {
 
     this.#catalog.touch(queue);
     const last = consumer.leases.at(-1);
-    // Only the line is looked at for a batch that lingers, and for what overtakes an offer.
-    const heads = takeHeads(queue, this.#context, request.linger ? Infinity : last ? priorityOf(last) : -Infinity);
+    const waitingGroups = this.#leases.cancelled.groupsOf(queue.key);
+    // Lingering, passing over a group and overtaking an offer all go by the line.
+    const priorityMin = request.linger || waitingGroups ? Infinity : last ? priorityOf(last) : -Infinity;
+    const heads = takeHeads(queue, this.#context, priorityMin);
     this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
     queue.unblock();
     const maxConcurrency = Math.min(...this.#leases.consumersOf(queue).map((each) => each.maxConcurrency));
@@ -125,8 +128,9 @@ export class JobDispatch {
       const place = isInLine ? { block: front, index: front.next } : heads[headCount++];
       const { block } = place;
       const offset = block.offsets[place.index];
-      const hasCrashed = crashesAt(block.region, offset) > 0;
-      const verdict = hasCrashed ? this.#judge(queue, block, request.attempts, admission) : 'ordinary';
+      let verdict: Verdict | 'buried' = 'ordinary';
+      if (waitingGroups?.has(groupAt(queue, place))) verdict = 'elsewhere';
+      else if (crashesAt(block.region, offset) > 0) verdict = this.#judge(queue, block, request.attempts, admission);
       if (verdict === 'buried') continue;
       if (verdict === 'stop') break;
       if (verdict === 'later' || verdict === 'elsewhere') {
@@ -172,6 +176,7 @@ export class JobDispatch {
   }
 
   leave(queue: QueueState, request: Request<'leave'>): void {
+    if (request.hasCrashed) this.#leases.cancelled.endAllOf(request);
     const consumer = this.#leases.known(queue, request);
     if (!consumer) return;
     this.#leases.withdraw(consumer);

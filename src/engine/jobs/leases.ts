@@ -10,6 +10,7 @@ import type { Catalog } from '../queues/catalog.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Completion } from '../results/outcomes.js';
+import { CancelledRuns, groupAt } from './cancelled-runs.js';
 import { Cells } from './cells.js';
 import { type ConsumerState, type Lease, newConsumer, ticketOfLease } from './consumer-state.js';
 import { Offer } from './offer.js';
@@ -19,6 +20,7 @@ import { afterDeath, blameOf, CRASH, isLikelyCause, type Place } from './suspect
 
 export class JobLeases {
   readonly board: Board;
+  readonly cancelled: CancelledRuns;
   readonly restorer: Restorer;
   readonly #context: Context;
   readonly #catalog: Catalog;
@@ -36,6 +38,7 @@ export class JobLeases {
     const { free, torn, used } = recoverCells(board);
     this.#cells = new Cells(context, board, free);
     for (const cell of torn) this.#cells.spend(cell);
+    this.cancelled = new CancelledRuns(context, this.#cells);
     this.restorer = new Restorer(context, catalog, this.#cells, this, used);
   }
 
@@ -117,7 +120,11 @@ export class JobLeases {
       return false;
     }
     if (isRunning(state)) this.#context.emit({ event: 'revoked', detail: { cell, stamp } });
-    this.#remove(lease);
+    const { consumer } = lease;
+    const group = isRunning(state) && !consumer.hasCrashed ? groupAt(consumer.queue, lease) : undefined;
+    const holdsUp = group !== undefined && this.freeCount > 0;
+    this.#remove(lease, holdsUp);
+    if (holdsUp) this.cancelled.add(lease, group);
     return true;
   }
 
@@ -133,6 +140,7 @@ export class JobLeases {
 
   /** Applies what consumers have written on the board, and takes back the jobs of those that died. */
   collect(checksIdle: boolean): void {
+    this.cancelled.collect();
     const dead: ConsumerState[] = [];
     for (const consumer of this.busy) {
       // Death first, then the board: only then is what the board says final.
@@ -171,17 +179,20 @@ export class JobLeases {
   }
 
   /** Ends the lease that a consumer's call names, and returns it. A stale call gets none. */
-  take({ cell, stamp }: OnCell): Lease | undefined {
-    const lease = this.#byCell[cell];
-    if (lease?.stamp !== stamp) return undefined;
+  take(report: OnCell): Lease | undefined {
+    const lease = this.#byCell[report.cell];
+    if (lease?.stamp !== report.stamp) {
+      this.cancelled.endOn(report);
+      return undefined;
+    }
     this.#catalog.touch(lease.consumer.queue);
     this.#remove(lease);
     return lease;
   }
 
-  #remove(lease: Lease): void {
+  #remove(lease: Lease, keepsCell = false): void {
     const { consumer } = lease;
-    this.#end(lease);
+    this.#end(lease, keepsCell);
     // Jobs mostly end in the order offered, and an array gives up its first element without moving the rest.
     if (consumer.leases[0] === lease) consumer.leases.shift();
     else consumer.leases.splice(consumer.leases.indexOf(lease), 1);
@@ -251,12 +262,12 @@ export class JobLeases {
     this.#end(lease);
   }
 
-  #end(lease: Lease): void {
+  #end(lease: Lease, keepsCell = false): void {
     this.#byCell[lease.cell] = undefined;
     const { consumer, block, index } = lease;
     consumer.queue.offers?.delete(ticketOfLease(lease));
     if (block.rank === PARKED_RANK)
       consumer.queue.keys.endParkedLease(ticketOfLease(lease), block.states[index] === RecordState.WAITING);
-    this.#cells.spend(lease.cell);
+    if (!keepsCell) this.#cells.spend(lease.cell);
   }
 }

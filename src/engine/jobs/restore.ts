@@ -1,5 +1,5 @@
 /** After a crash or a failed commit, the board is the list of leases. */
-import { BY_TICKET, isRunning } from '../../ipc/board.js';
+import { BY_TICKET, CANCEL_NOTE, isRunning } from '../../ipc/board.js';
 import { RecordState } from '../../wal/block.js';
 import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
@@ -24,35 +24,45 @@ export class Restorer {
   readonly #cells: Cells;
   readonly #leases: JobLeases;
   /** Cells of jobs that started early, and that may still be in their lanes. */
-  #early: UsedCell[] = [];
+  #early: UsedCell[];
 
   constructor(context: Context, catalog: Catalog, cells: Cells, leases: JobLeases, used: readonly UsedCell[]) {
     this.#context = context;
     this.#catalog = catalog;
     this.#cells = cells;
     this.#leases = leases;
-    for (const job of used) {
-      if (this.#restore(job)) continue;
-      if (job.rank === BY_TICKET) this.#early.push(job);
-      else this.#giveUp(job);
+    const notes = used.filter(({ rank }) => rank === CANCEL_NOTE);
+    const gone = used.filter((job) => job.rank !== CANCEL_NOTE && !this.#restore(job));
+    this.#early = gone.filter(({ rank }) => rank === BY_TICKET);
+    const unclaimed = new Map(gone.filter(({ rank }) => rank !== BY_TICKET).map((job) => [job.cell, job]));
+    for (const job of unclaimed.values()) this.#tell(job);
+    for (const note of notes) {
+      // If its job is still there, the cancel did not commit.
+      const job = unclaimed.get(note.index);
+      if (job) leases.cancelled.keep(note, job.stamp);
+      else cells.spend(note.cell);
+      unclaimed.delete(note.index);
     }
+    for (const cell of unclaimed.keys()) cells.spend(cell);
   }
 
   /** An intake `isWhole` if it has left nothing in the lanes. */
   afterIntake(isWhole: boolean): void {
     if (this.#early.length === 0) return;
     this.#early = this.#early.filter((job) => !this.#restore(job));
-    if (isWhole) for (const job of this.#early.splice(0)) this.#giveUp(job);
+    for (const job of isWhole ? this.#early.splice(0) : []) {
+      this.#tell(job);
+      this.#cells.spend(job.cell);
+    }
   }
 
   awaitsIntake(cell: number): boolean {
     return this.#early.some((job) => job.cell === cell);
   }
 
-  /** Its job may have been cancelled, and its consumer may have looked at the board already. */
-  #giveUp({ cell, stamp }: UsedCell): void {
+  /** Its job is gone and may have been cancelled, and its consumer may have looked at the board already. */
+  #tell({ cell, stamp }: UsedCell): void {
     if (isRunning(this.#cells.board.state(cell))) this.#context.emit({ event: 'revoked', detail: { cell, stamp } });
-    this.#cells.spend(cell);
   }
 
   #restore(job: UsedCell): boolean {

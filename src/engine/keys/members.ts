@@ -8,6 +8,7 @@ import { GROUP_FIELDS, type KeysTally, MEMBER_FIELDS } from '../../wal/schema.js
 import { Table } from '../../wal/tables.js';
 
 const NONE = -1;
+const GROUP = 1;
 const PREVIOUS = 2;
 const NEXT = 3;
 const DEDUPE = 4;
@@ -46,6 +47,11 @@ export class Members {
 
   isBlocked(ticket: number): boolean {
     return (this.#members.getField(ticket, PREVIOUS) ?? NONE) !== NONE;
+  }
+
+  groupOf(ticket: number): number | undefined {
+    const group = this.#members.getField(ticket, GROUP);
+    return group === NONE ? undefined : group;
   }
 
   hasExpired(ticket: number, byMs: number): boolean {

@@ -1,0 +1,102 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from 'vitest';
+import { ownerPid } from '../support/owner.js';
+import { FAILURE, idsOf, queue, rigged } from './rigged.js';
+import { latch, openJobs } from './support.js';
+
+describe('a handler that runs on', () => {
+  /** The handler of `slow` ignores its signal, and ends with `end`. */
+  async function running(options) {
+    const opened = await openJobs();
+    const [started, aborted, end] = [latch(), latch(), latch()];
+    const seen = [];
+    const [id] = opened.queue.pushMany(['slow', 'next'], { group: 'g' });
+    const handle = async ({ data, signal }) => {
+      seen.push(data);
+      if (data !== 'slow') return;
+      signal.addEventListener('abort', aborted.open);
+      started.open();
+      await end.opened;
+    };
+    const consumer = opened.queue.consume(handle, { concurrency: 3, ...options });
+    await started.opened;
+    const expectHeldUp = async () => {
+      await aborted.opened;
+      await opened.queue.result(opened.queue.push('other', { group: 'h' }));
+      await sleep(50);
+      expect(seen).not.toContain('next');
+    };
+    return { ...opened, id, consumer, handle, seen, end: end.open, expectHeldUp };
+  }
+
+  test('holds up its group and no other after a cancel, also under the next engine', async () => {
+    const { queue, path, id, seen, end, expectHeldUp } = await running({ timeoutMs: 600_000 });
+    expect([await queue.cancel(id), await queue.get(id)]).toEqual([true, undefined]);
+    await expectHeldUp();
+    process.kill(ownerPid(path), 'SIGKILL');
+    await expectHeldUp();
+    end();
+    await expect.poll(() => seen).toContain('next');
+  });
+
+  test('does so only until its timeout', async () => {
+    const { queue, id, seen } = await running({ timeoutMs: 1000, attempts: 1 });
+    await queue.cancel(id);
+    await expect.poll(() => seen).toContain('next');
+  });
+
+  test('does so only until its consumer closes', async () => {
+    const { queue, id, consumer, handle, seen, expectHeldUp } = await running({ timeoutMs: 600_000 });
+    await queue.cancel(id);
+    await expectHeldUp();
+    await consumer.close();
+    queue.consume(handle);
+    await expect.poll(() => seen).toContain('next');
+  });
+
+  test('holds up its group after its last attempt has timed out', async () => {
+    const { queue, stats, end, expectHeldUp } = await running({ timeoutMs: 100, attempts: 1 });
+    await expectHeldUp();
+    end();
+    await queue.onEmpty();
+    expect(await stats()).toMatchObject({ dead: 1, totals: { delivered: 2 } });
+  });
+});
+
+test('a cancelled job of pull() lets its group go on', async () => {
+  const { queue } = await openJobs();
+  queue.pushMany([1, 2], { group: 'g' });
+  const jobs = queue.pull({ timeoutMs: 600_000 });
+  await queue.cancel((await jobs.next()).value.id);
+  expect((await jobs.next()).value.data).toBe(2);
+});
+
+describe.each(['none', 'before', 'after'])('with a death of the engine at the cancel: %s', (moment) => {
+  test.each([
+    ['lets go of it', ({ client }, { cell, stamp }) => client.board.release(cell, stamp)],
+    ['reports a failure', ({ rig }, job) => rig.turn(['failJob', { ...job, failure: FAILURE, retryInMs: 0 }])],
+    ['dies', ({ rig, client }) => rig.kill(client)],
+    [
+      'closes after a crash',
+      ({ rig, client: { holder } }) => rig.turn(['leave', { queue, consumer: 1, holder, hasCrashed: true }]),
+    ],
+  ])('a later push to the group waits until the consumer %s', async (_, letGo) => {
+    const world = await rigged();
+    const { rig, client } = world;
+    const other = rig.connect(2);
+    const cancel = ['cancel', { queue, job: { id: world.push({ group: 'g' }) } }];
+    const [job] = world.run();
+    if (moment !== 'none') {
+      rig.dieInTurn(moment, cancel);
+      rig.restart();
+    }
+    rig.turn(cancel);
+    expect(client.board.holds(job.cell, job.stamp)).toBe(false);
+    const id = world.push({ group: 'g' });
+    expect(world.take({}, other)).toEqual([]);
+    letGo(world, job);
+    expect(idsOf(world.take({}, other))).toEqual([id]);
+    rig.turn(['cancel', { queue, job: { id } }]);
+    expect([0, 1, 2, 3].map((cell) => other.board.state(cell))).toEqual([0, 0, 0, 0]);
+  });
+});
