@@ -27,6 +27,7 @@ const PROGRAMS: Partial<Record<Need, string>> = {
   // Debian's folder of servers, which has the package's name.
   postgres: '/usr/lib/postgresql',
   memcached: 'memcached',
+  kcat: 'kcat',
   wrk: 'wrk',
   'slow-sync': 'gcc',
 };

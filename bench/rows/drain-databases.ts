@@ -37,7 +37,7 @@ function postgres(directName: string, toParameter: (values: string[]) => unknown
   };
 }
 
-const POSTGRES = postgres('pg `unnest`, arrays', (values) => values);
+export const POSTGRES = postgres('pg `unnest`, arrays', (values) => values);
 /** `pg` does not make these, but sends them if it is given the bytes. */
 const POSTGRES_BINARY = postgres('pg `unnest`, binary arrays', (values) => toArrayParameter(values, 'text'));
 

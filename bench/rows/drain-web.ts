@@ -27,7 +27,7 @@ export async function receiver(): Promise<() => Promise<{ port: number; numbers:
   return async () => ({ port: (server.address() as AddressInfo).port, numbers: numbers.splice(0) });
 }
 
-const HTTP: Broker<string> = {
+export const HTTP: Broker<string> = {
   directName: '`node:http`, NDJSON requests',
   message: smsText,
   async open({ defer }) {
@@ -51,7 +51,7 @@ const HTTP: Broker<string> = {
 const JOB = 'App\\Jobs\\Sms@handle';
 const JOB_FIELDS = JSON.stringify({ displayName: JOB.split('@')[0], job: JOB, attempts: 0 }).slice(1, -1);
 
-const LARAVEL: Broker<string> = {
+export const LARAVEL: Broker<string> = {
   need: 'redis',
   directName: 'ioredis, one `RPUSH` of the jobs and one of their wake-ups, batches',
   message: smsText,
@@ -81,7 +81,7 @@ const LARAVEL: Broker<string> = {
   },
 };
 
-const MEMCACHED: Broker<string> = {
+export const MEMCACHED: Broker<string> = {
   need: 'memcached',
   directName: 'A bare socket, `set` pipelines',
   message: smsText,

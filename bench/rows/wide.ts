@@ -5,14 +5,17 @@ import { once } from 'node:events';
 import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { type CodecName, type PushOptions, type Queue, UnrecoverableError } from 'spillway';
+import { type CodecName, type Destination, type PushOptions, type Queue, UnrecoverableError } from 'spillway';
 import { listDestination } from '../contenders/brokers.js';
+import { openKafka } from '../contenders/kafka.js';
 import { KEY, openRedis } from '../contenders/peers.js';
 import { COLUMNS, type Column, consumeAll, neighbour, readAll, WideCase } from '../contenders/wide-case.js';
 import { rateOf } from '../harness/figures.js';
-import { checkCount, inBatches, listOf } from '../harness/messages.js';
+import { checkCount, type Holder, inBatches, inTurns, listOf } from '../harness/messages.js';
 import { startRemote } from '../harness/remote.js';
 import type { Context, Need, Round, Row } from '../harness/row.js';
+import { POSTGRES } from './drain-databases.js';
+import { HTTP, LARAVEL, MEMCACHED } from './drain-web.js';
 import { JOB_CALLS } from './wide-jobs.js';
 
 type SetUp = (wide: WideCase, context: Context, column: Column) => Promise<Round> | Round;
@@ -155,6 +158,43 @@ const forwardToRedis = intoRedis(async ({ queues: [queue] }, { redisUrl }) => {
   await readAll(queue, () => queue.forward(destination, UNPACED));
 });
 
+/** Every queue forwards to the one destination. */
+function forwardingTo(open: (context: Context) => Promise<Holder & { destination: Destination }>): SetUp {
+  return async (wide, context) => {
+    const far = await open(context);
+    const onEach = (work: (queue: Queue) => Promise<void>) => Promise.all(wide.queues.map(work));
+    for (const queue of wide.queues) queue.forward(far.destination, UNPACED);
+    const round = timed(
+      () => onEach((queue) => queue.pause()).then(() => wide.fill()),
+      () => onEach((queue) => queue.resume().then(() => queue.onEmpty())),
+      'none',
+    )(wide);
+    return async () => {
+      const figures = await round();
+      let count = 0;
+      await far.takeAll(() => count++);
+      checkCount('Messages that arrived', count, wide.count);
+      return figures;
+    };
+  };
+}
+
+/** Each message is one copy. With one queue, the second copy goes to a queue of its own. */
+const fanOut: SetUp = (wide) => {
+  const queues = wide.queues.length > 1 ? wide.queues : [wide.queues[0], wide.store.queue('copies')];
+  const all = wide.store.fanOut(queues);
+  return async () => {
+    const figures = await wide.perMessage(async () => {
+      await inTurns(wide.count / queues.length, () => all.push(wide.value));
+      await wide.store.flush();
+    });
+    for (const queue of queues) {
+      checkCount('Copies', await queue.purge({ state: 'waiting' }), Math.ceil(wide.count / queues.length));
+    }
+    return figures;
+  };
+};
+
 const CLI = fileURLToPath(new URL('../../../dist/bundle/cli.js', import.meta.url));
 const outputPath = (wide: WideCase): string => `${wide.store.path}.out`;
 
@@ -185,8 +225,36 @@ const drainCommand = intoRedis((wide, { redisUrl }) =>
   spillway(wide, 'drain', wide.queues[0].name, '--to', redisUrl, '--rpush', KEY, '--initial-per-second', '1000000000'),
 );
 
+/** Names the message in the middle of the first queue. */
+function commandById(command: 'get' | 'cancel'): SetUp {
+  return (wide) => async () => {
+    const ids: string[] = [];
+    await wide.each((queue) => ids.push(queue.push(wide.value)));
+    const id = ids[(wide.perQueue >> 1) * wide.queues.length];
+    const figures = await rateOf(1, () => spillway(wide, command, wide.queues[0].name, id));
+    if (command === 'cancel') wide.queues[0].push(wide.value);
+    await wide.clear('waiting');
+    return figures;
+  };
+}
+
+const historyCommand: SetUp = async (wide, context, column) => {
+  await dead(wide);
+  return perCall(1, () => spillway(wide, 'history', wide.queues[0].name))(wide, context, column);
+};
+
+const schedulesCommand: SetUp = async (wide, context, column) => {
+  const [queue] = wide.queues;
+  for (let index = 0; index < 10; index++) await queue.schedule(`s${index}`, { cron: '0 3 1 1 *' }, wide.value);
+  return perCall(1, () => spillway(wide, 'schedules', queue.name))(wide, context, column);
+};
+
+const removeCommand = timed(filled, (wide) => spillway(wide, 'remove', wide.queues[0].name, '--yes'), 'none');
+
 /** For work that takes one queue. */
 const columns = COLUMNS.filter(({ queueCount }) => !queueCount);
+/** For brokers that take no larger message by default. */
+const upTo1MB = COLUMNS.filter(({ name }) => name !== '4MB');
 
 export const WIDE_ROWS: readonly Row[] = [
   row('push', timed(nothing, filled, 'waiting')),
@@ -202,12 +270,18 @@ export const WIDE_ROWS: readonly Row[] = [
   row('push-ttl', pushing({ ttlMs: HOUR_MS })),
   row('push-headers', pushing({ name: 'sms', headers: { trace: '4bf92f3577b34da6', tenant: 7 } })),
   row('pushMany', timed(nothing, pushMany, 'waiting')),
+  row('fanOut', fanOut),
   row('consume', timed(filled, onAll(consumeAll), 'none')),
   row('consumeBatch', timed(filled, onAll(consumeBatches), 'none')),
   row('pull', timed(filled, onAll(pullAll), 'none')),
   row('consume-failing', timed(filled, failAll, 'dead')),
   row('forward', timed(filled, onAll(forwardAll), 'none')),
   row('forward-redis', forwardToRedis, { needs: ['redis'], columns }),
+  row('forward-http', forwardingTo(HTTP.open)),
+  row('forward-laravel', forwardingTo(LARAVEL.open), { needs: ['redis'] }),
+  row('forward-postgres', forwardingTo(POSTGRES.open), { needs: ['postgres'] }),
+  row('forward-memcached', forwardingTo(MEMCACHED.open), { needs: ['memcached'], columns: upTo1MB }),
+  row('forward-kafka', forwardingTo(openKafka), { needs: ['kcat'], columns: upTo1MB }),
   row(
     'peek-all',
     timed(
@@ -282,6 +356,11 @@ export const WIDE_ROWS: readonly Row[] = [
   row('cli-export', exportCommand, { columns }),
   row('cli-push', pushCommand, { columns }),
   row('cli-drain', drainCommand, { needs: ['redis'], columns }),
+  row('cli-get', commandById('get')),
+  row('cli-cancel', commandById('cancel')),
+  row('cli-history', historyCommand),
+  row('cli-schedules', schedulesCommand),
+  row('cli-remove', removeCommand, { columns }),
   row(
     'cli-verify',
     timed(filled, (wide) => spillway(wide, 'verify'), 'waiting'),

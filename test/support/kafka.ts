@@ -18,7 +18,7 @@ export async function startMockKafka(brokerCount = 1) {
   ];
   const child = spawn('kcat', args);
   const closed = once(child, 'close');
-  const announced = new Promise((resolve) => {
+  const announced = new Promise<string[]>((resolve) => {
     createInterface({ input: child.stderr }).on('line', (line) => {
       const found = /replaced with (\S+)/.exec(line);
       if (found) resolve(found[1].split(','));
@@ -29,7 +29,7 @@ export async function startMockKafka(brokerCount = 1) {
 }
 
 /** What `kcat` finds in a topic. Each partition's records are in order. */
-export async function recordsIn(brokers, topic) {
+export async function recordsIn(brokers: readonly string[], topic: string) {
   const args = ['-C', '-b', brokers.join(), '-t', topic, '-J', '-e', '-q', '-X', 'fetch.wait.max.ms=10'];
   const { code, stdout, stderr } = await run('kcat', args);
   if (code !== 0) throw new Error(stderr);

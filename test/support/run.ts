@@ -6,7 +6,11 @@ import { fileURLToPath } from 'node:url';
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
 /** Runs a program to its end, whatever its exit code. */
-export async function run(command, args, { input = '', cwd = ROOT, env = {}, timeout = 280_000 } = {}) {
+export async function run(
+  command: string,
+  args: readonly string[],
+  { input = '', cwd = ROOT, env = {}, timeout = 280_000 } = {},
+) {
   const child = spawn(command, args, { cwd, env: { ...process.env, ...env }, timeout, killSignal: 'SIGKILL' });
   // A program may end without reading its input.
   child.stdin.on('error', () => {}).end(input);
