@@ -8,13 +8,13 @@ import type { Run } from '../ipc/calls.js';
 import {
   attemptsAt,
   bodyStartAt,
-  dueAt,
   enqueuedAt,
   expiresAt,
   failureAt,
   type Labels,
   parseLabelsAt,
   priorityAt,
+  readyAt,
 } from '../ring/envelope.js';
 import { idAt, isNextAt, writeIdAt } from '../ring/id.js';
 import { lengthAt, sizeAt, ticketAt } from '../ring/record.js';
@@ -108,7 +108,7 @@ export class RecordMessage<T> extends InPlace implements Message<T> {
   }
 
   get dueAt(): number {
-    return dueAt(regionOf(this), this.#offset) || this.enqueuedAt;
+    return readyAt(regionOf(this), this.#offset);
   }
 
   get expiresAt(): number | undefined {

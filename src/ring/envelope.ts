@@ -142,6 +142,11 @@ export function dueAt(region: Region, offset: number): number {
   return hasExtras(region, offset) ? region.floats[(offset >> 3) + 5] : 0;
 }
 
+/** When it was due, or else pushed. */
+export function readyAt(region: Region, offset: number): number {
+  return dueAt(region, offset) || enqueuedAt(region, offset);
+}
+
 /** Infinity unless the message has a time to live. */
 export function expiresAt(region: Region, offset: number): number {
   return (hasExtras(region, offset) && region.floats[(offset >> 3) + 6]) || Infinity;

@@ -7,7 +7,7 @@
  *     and purge, until the next forwarder has sent it again under its first name.
  */
 import type { Answer, BatchName, Request, Retry } from '../../ipc/calls.js';
-import { dueAt, enqueuedAt } from '../../ring/envelope.js';
+import { dueAt, readyAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { BatchRow, Span } from '../../wal/schema.js';
@@ -152,8 +152,7 @@ export class BatchLeases {
     let untilMs = this.#lingersUntilMs.get(request);
     if (untilMs === undefined) {
       const { region, offsets, next } = this.#catalog.touch(queue).backlog.front() as Block;
-      const readyAt = dueAt(region, offsets[next]) || enqueuedAt(region, offsets[next]);
-      untilMs = steadyMs + lingerMs - Math.max(0, nowMs - readyAt);
+      untilMs = steadyMs + lingerMs - Math.max(0, nowMs - readyAt(region, offsets[next]));
       this.#lingersUntilMs.set(request, untilMs);
     }
     return steadyMs < untilMs;

@@ -1,5 +1,5 @@
 import type { Request } from '../../ipc/calls.js';
-import { dueAt, enqueuedAt } from '../../ring/envelope.js';
+import { readyAt } from '../../ring/envelope.js';
 import type { QueueState } from '../queues/queue-state.js';
 
 /**
@@ -15,7 +15,7 @@ export function countAfterLinger(
   const block = queue.backlog.front();
   if (!block) return 0;
   const { region, offsets, next } = block;
-  const waitedMs = nowMs - (dueAt(region, offsets[next]) || enqueuedAt(region, offsets[next]));
+  const waitedMs = nowMs - readyAt(region, offsets[next]);
   const readyCount = Math.min(count, queue.backlog.waitingCount);
   // A clock that was set back must not prolong the wait, and a limit that keeps batches short makes it pointless.
   const isOver = Math.abs(waitedMs) >= lingerMs || (count < batchSize && readyCount === count);
