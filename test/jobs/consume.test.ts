@@ -92,9 +92,8 @@ describe('running', () => {
       '--types',
       'node',
     ];
-    const { status, stdout } = spawnSync('node_modules/.bin/tsc', [...flags, 'test/jobs/fixtures/types.mts'], {
-      encoding: 'utf8',
-    });
+    const args = ['node_modules/typescript/bin/tsc', ...flags, 'test/jobs/fixtures/types.mts'];
+    const { status, stdout } = spawnSync(process.execPath, args, { encoding: 'utf8' });
     expect({ status, stdout }).toEqual({ status: 0, stdout: '' });
   });
 });

@@ -21,7 +21,7 @@ enter_copy win32 x64
 node test/windows/fit-lmdb-to-wine.mjs "$root"
 
 [ $# -gt 0 ] || set -- test/{ring,client,jobs,process,cli,demo,platform,windows}/
-vitest=(node_modules/vitest/vitest.mjs run --maxWorkers=1 "$@")
+vitest=(node_modules/vitest/vitest.mjs run --maxWorkers="$(nproc)" "$@")
 # Node cannot use a Linux pipe or terminal through Wine, so its output goes by way of a file.
 : >output
 inside "$cache/wine" env -i HOME=/root LANG=C.UTF-8 PATH=/usr/bin XDG_RUNTIME_DIR=/tmp NO_COLOR=1 UNDER_WINE=1 SLOWNESS=4 \
