@@ -100,3 +100,38 @@ describe.each(['none', 'before', 'after'])('with a death of the engine at the ca
     expect([0, 1, 2, 3].map((cell) => other.board.state(cell))).toEqual([0, 0, 0, 0]);
   });
 });
+
+describe('a job that waits for a cancelled handler', () => {
+  async function waiting(priority) {
+    const world = await rigged();
+    const [id, next] = [0, 1].map(() => world.push({ group: 'g', priority }));
+    const [job] = world.run();
+    world.rig.turn(['cancel', { queue, job: { id } }]);
+    const plain = world.push();
+    return {
+      ...world,
+      next,
+      plain,
+      offer: world.take()[0],
+      letGo: () => world.client.board.release(job.cell, job.stamp),
+    };
+  }
+
+  test('takes back no offer of a less urgent one', async () => {
+    const { rig, offer, start } = await waiting(-1);
+    rig.turn();
+    expect(start(offer)).toBe(true);
+  });
+
+  test('does take it back once the handler has ended', async () => {
+    const { take, letGo, next, plain } = await waiting(-1);
+    letGo();
+    expect(idsOf(take())).toEqual([next, plain]);
+  });
+
+  test('does not keep an idle consumer from the offers of a blocked one', async () => {
+    const { rig, take, plain } = await waiting(0);
+    rig.steadyMs += 50;
+    expect(idsOf(take({}, rig.connect(2)))).toEqual([plain]);
+  });
+});

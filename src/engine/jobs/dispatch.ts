@@ -193,12 +193,30 @@ export class JobDispatch {
       return;
     }
     // Offers stand in order of urgency, since this runs before each grant.
-    const urgency = this.#catalog.touch(queue).priorityAhead(priorityOf(leases[leases.length - 1]));
+    const urgency = this.#priorityAhead(queue, priorityOf(leases[leases.length - 1]));
     if (urgency !== undefined) this.#leases.withdraw(consumer, (lease) => priorityOf(lease) > urgency);
     const { nowMs } = this.#context;
     if (consumer.expiryAt > nowMs) return;
     this.#leases.withdraw(consumer, (lease) => expiryOf(lease) <= nowMs);
     consumer.expiryAt = Math.min(...leases.map(expiryOf).filter((at) => at > nowMs));
+  }
+
+  /** As the queue's, without the jobs that wait for a cancelled handler, since no consumer can be given those. */
+  #priorityAhead(queue: QueueState, priority: number): number | undefined {
+    const { backlog } = this.#catalog.touch(queue);
+    let ahead = queue.priorityAhead(priority);
+    const waitingGroups = ahead === undefined ? undefined : this.#leases.cancelled.groupsOf(queue.key);
+    if (!waitingGroups) return ahead;
+    const passedOver: Place[] = [];
+    for (; ahead !== undefined; ahead = queue.priorityAhead(priority)) {
+      const block = backlog.front() as Block;
+      const place = { block, index: block.next };
+      if (!waitingGroups.has(groupAt(queue, place))) break;
+      passedOver.push(place);
+      backlog.hold(block, place.index);
+    }
+    for (const { block, index } of passedOver) backlog.release(block, index);
+    return ahead;
   }
 
   /** No more than an even share of what waits, and prefetch never takes the queue's last cells. */
@@ -250,7 +268,7 @@ export class JobDispatch {
     const waitedMs = (this.#context.steadyMs - oldest.offeredAtMs) / 2 ** lostGrantCount;
     if (waitedMs <= STALE_OFFER_MS) return false;
     if (someoneIsIdle || waitedMs > OVERTAKEN_OFFER_MS) return true;
-    return this.#catalog.touch(queue).priorityAhead(priorityOf(oldest) + 1) === undefined;
+    return this.#priorityAhead(queue, priorityOf(oldest) + 1) === undefined;
   }
 
   /** Buries the block's next job if its deaths have used its attempts. */
