@@ -1,5 +1,8 @@
 import { expect, test } from 'vitest';
+import { Keys } from '../../dist/engine/keys/keys.js';
 import { PARKED_RANK } from '../../dist/wal/block.js';
+import { Budget, ROWS_PER_TURN } from '../../dist/wal/context.js';
+import { newKeysTally } from '../../dist/wal/schema.js';
 import { FAILURE, idsOf, queue, rigged } from './rigged.js';
 
 /** The second of a group's three jobs, offered where it is parked. */
@@ -76,4 +79,15 @@ test('one that is buried and retried in the turn that lets it go joins the back 
   world.run().forEach(world.finish);
   world.rig.turn(['bury', { queue, ids: [ids[1]], failure: FAILURE }], ['retryDead', { queue, ids: [ids[1]] }]);
   expect(drain(world)).toEqual([[ids[2]], [ids[1]]]);
+});
+
+test('a member that a turn had no time for is reached behind more pages of long runs than a turn reads', async () => {
+  const { rig } = await rigged();
+  const keys = new Keys({ rows: rig.rows }, 1, newKeysTally());
+  const tickets = Array.from({ length: 500 * (ROWS_PER_TURN + 20) }, (_, ticket) => ticket);
+  // About one in each page runs on.
+  const held = new Set(tickets.filter((ticket) => ticket % 500 === 0));
+  keys.leaveOver([...tickets, tickets.length]);
+  for (const ticket of tickets) if (!held.has(ticket)) keys.endParkedLease(ticket, false);
+  expect([0, 1].flatMap(() => keys.takeUnblocked(new Budget(2 ** 20), held))).toEqual([tickets.length]);
 });

@@ -45,6 +45,8 @@ export class Keys {
   /** Members that have become the first of their group: in this turn, and in turns that had no time for them. */
   #unblocked: number[] = [];
   readonly #leftOver: PagedMap;
+  /** Where the last sweep of those stopped. The held stay among them, and may use up a whole budget. */
+  #sweepFrom = 0;
 
   constructor(context: Context, queueKey: number, tally: KeysTally, readers: Readers, onDamage: () => void) {
     this.members = new Members(context, queueKey, tally, onDamage);
@@ -120,12 +122,13 @@ export class Keys {
     const tickets = this.#unblocked;
     this.#unblocked = [];
     if (budget && this.#tally.unblocked.count > 0) {
-      this.#leftOver.sweep(0, budget, (fields, at) => {
+      const next = this.#leftOver.sweep(this.#sweepFrom, budget, (fields, at) => {
         if (held?.has(fields[at])) return true;
         tickets.push(fields[at]);
         budget.spend(0, 1 / 8);
         return false;
       });
+      this.#sweepFrom = next ?? 0;
     }
     return tickets.sort((left, right) => left - right);
   }
