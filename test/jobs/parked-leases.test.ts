@@ -1,9 +1,11 @@
 import { expect, test } from 'vitest';
 import { Keys } from '../../dist/engine/keys/keys.js';
+import { queueKeyOf } from '../../dist/ring/envelope.js';
 import { PARKED_RANK } from '../../dist/wal/block.js';
 import { Budget, ROWS_PER_TURN } from '../../dist/wal/context.js';
 import { newKeysTally } from '../../dist/wal/schema.js';
-import { FAILURE, idsOf, queue, rigged } from './rigged.js';
+import { Table } from '../../dist/wal/tables.js';
+import { FAILURE, idsOf, jobsIn, queue, rigged } from './rigged.js';
 
 /** The second of a group's three jobs, offered where it is parked. */
 async function offered() {
@@ -90,4 +92,20 @@ test('a member that a turn had no time for is reached behind more pages of long 
   keys.leaveOver([...tickets, tickets.length]);
   for (const ticket of tickets) if (!held.has(ticket)) keys.endParkedLease(ticket, false);
   expect([0, 1].flatMap(() => keys.takeUnblocked(new Budget(2 ** 20), held))).toEqual([tickets.length]);
+});
+
+test('while it runs it stays ahead of an older letter that was retried, also through a salvage', async () => {
+  const world = await rigged();
+  const { rig, run } = world;
+  const ids = [0, 1].map(() => world.push({ group: 'g' }));
+  const [, grant] = rig.turn(['failJob', { ...run()[0], failure: FAILURE }], world.ask());
+  const [job] = jobsIn(grant).filter(world.start);
+  expect(world.client.board.read(job.cell).rank).toBe(PARKED_RANK);
+  rig.turn(['retryDead', { queue, ids: [ids[0]] }]);
+  const key = [Table.QUEUE, queueKeyOf(queue)];
+  rig.rows.transact(() => rig.rows.putJson(key, { ...rig.rows.getJson(key), isUnlinked: true }));
+  rig.restart();
+  expect([...run(), ...run()]).toEqual([]);
+  world.finish(job);
+  expect(drain(world)).toEqual([[ids[0]]]);
 });

@@ -1,10 +1,11 @@
 /** After a crash or a failed commit, the board is the list of leases. */
 import { BY_TICKET, CANCEL_NOTE, isRunning } from '../../ipc/board.js';
-import { RecordState } from '../../wal/block.js';
+import { PARKED_RANK, RecordState } from '../../wal/block.js';
 import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Cells } from './cells.js';
+import { ticketOfLease } from './consumer-state.js';
 import { findEarlyJob } from './early-start.js';
 import type { JobLeases } from './leases.js';
 import type { UsedCell } from './recovered-cells.js';
@@ -68,7 +69,11 @@ export class Restorer {
   #restore(job: UsedCell): boolean {
     const queue = this.#catalog.touch(this.#catalog.byKey(job.queueKey));
     const place = job.rank === BY_TICKET ? findEarlyJob(queue, job.sequence) : findByAddress(queue, job);
-    if (place) this.#leases.hold(this.#leases.consumer(queue, job), place, job, job.solo, 0);
-    return !!place;
+    if (!place) return false;
+    const lease = this.#leases.hold(this.#leases.consumer(queue, job), place, job, job.solo, 0);
+    const runsParked = job.rank === PARKED_RANK && isRunning(this.#cells.board.state(job.cell));
+    // After damage, its group was linked before anything showed that this job has the turn.
+    if (runsParked && queue.keys.members.isBlocked(ticketOfLease(lease))) queue.row.isUnlinked = true;
+    return true;
   }
 }
