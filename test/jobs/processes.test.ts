@@ -4,6 +4,7 @@ import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { dataPath } from '../../dist/folder/folder.js';
+import { RACE_TIMEOUT_MS, times } from '../process/support.js';
 import { need } from '../support/need.js';
 import { SELF_KILLED, startScript } from '../support/script.js';
 import { range, tempFolder } from '../support/store.js';
@@ -93,14 +94,15 @@ describe('a consumer that dies', () => {
     expect(numbersOf(place.starts().slice(2000))).toEqual([0, 1999]);
   });
 
-  test('at 50 random moments, while jobs time out, retry and die, leaves each job in one state', {
-    timeout: 240_000,
+  test('at random moments, while jobs time out, retry and die, leaves each job in one state', {
+    timeout: 4 * RACE_TIMEOUT_MS,
   }, async () => {
     const place = workplace();
     const kinds = [{}, { sleepMs: 2 }, { fails: 1 }, { fails: 99 }, { sleepMs: 60_000 }];
     const options = { concurrency: 6, timeoutMs: 25, backoff: { type: 'fixed', delayMs: 10 } };
     const pushed = [];
-    for (const [round, lifeMs] of fc.sample(fc.nat(60), { seed: 5, numRuns: 50, unbiased: true }).entries()) {
+    const numRuns = times(50);
+    for (const [round, lifeMs] of fc.sample(fc.nat(60), { seed: 5, numRuns, unbiased: true }).entries()) {
       // In turns, the consumer takes the engine with it or leaves it running.
       const { store, queue } = await openJobs({ path: place.path });
       for (const n of range(40, pushed.length)) pushed.push({ n, id: queue.push({ n, ...kinds[n % 5] }) });
@@ -122,8 +124,8 @@ describe('a consumer that dies', () => {
     expect(pushed.filter(({ n, id }) => n % 5 >= 3 && !dead.has(id))).toEqual([]);
     expect(letters.filter(({ attempts }) => attempts < 3)).toEqual([]);
     // Only a job that was running at a kill can have finished twice.
-    expect(place.ends().length - ended.size).toBeLessThanOrEqual(50);
-    const totals = { pushed: 2000, delivered: 2000 - dead.size, dead: dead.size, dropped: 0 };
+    expect(place.ends().length - ended.size).toBeLessThanOrEqual(numRuns);
+    const totals = { pushed: pushed.length, delivered: pushed.length - dead.size, dead: dead.size, dropped: 0 };
     expect(await stats()).toMatchObject({ waiting: 0, delayed: 0, active: 0, totals });
   });
 });
