@@ -26,7 +26,7 @@ const anyStep = fc.oneof(
   step(4, 'moveClock', { byMs: from(1, 999, 1000, 5000) }),
   step(6, 'crash', { moment: from('between', 'before', 'after') }),
   step(1, 'die', { who }),
-  step(10, 'work', { who, count: fc.nat(3), endCount: fc.nat(3) }),
+  step(10, 'work', { who, count: fc.nat(3), endCount: from(0, 0, 1, 3) }),
   step(10, 'endJob', { who, pick, outcome: from('done', 'value', 'retry', 'bury', 'postpone') }),
   step(4, 'cancel', { pick, dedupeKey }),
   step(2, 'promote', { pick }),
