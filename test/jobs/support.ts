@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { deferred } from '../../dist/base/waiting.js';
 import { startScript } from '../support/script.js';
@@ -17,17 +17,17 @@ export function latch() {
   return { opened: promise, open: resolve };
 }
 
-/** A store's path, and consumers for it in other processes (see fixtures/consumer.mjs) that share one log. */
+/** A store's path, and consumers for it in other processes (see fixtures/consumer.mjs) whose logs are read as one. */
 export function workplace() {
   const folder = tempFolder();
   const input = { path: join(folder, 'store'), log: join(folder, 'log'), release: join(folder, 'release') };
+  mkdirSync(input.log);
   const entries = () =>
-    existsSync(input.log)
-      ? readFileSync(input.log, 'utf8')
-          .split('\n')
-          .slice(0, -1)
-          .map((line) => JSON.parse(line))
-      : [];
+    readdirSync(input.log)
+      .flatMap((name) => readFileSync(join(input.log, name), 'utf8').split('\n').slice(0, -1))
+      .map((line) => JSON.parse(line))
+      .sort(([left], [right]) => left - right)
+      .map(([, entry]) => entry);
   return {
     ...input,
     input,
