@@ -2,12 +2,13 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { open } from 'spillway';
-import { onTestFinished } from 'vitest';
+import { onTestFinished, vi } from 'vitest';
 
 /** A folder that is removed when the test ends. */
 export function tempFolder() {
   const folder = mkdtempSync(join(tmpdir(), 'spillway-'));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 20 }));
+  // The engine of a process that was killed goes on for a moment, and on Windows its files cannot be deleted meanwhile.
+  onTestFinished(() => vi.waitFor(() => rmSync(folder, { recursive: true, force: true }), 20_000));
   return folder;
 }
 
