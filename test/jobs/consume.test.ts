@@ -2,6 +2,7 @@ import { spawnSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { UnrecoverableError } from 'spillway';
 import { describe, expect, test, vi } from 'vitest';
+import { need } from '../support/need.js';
 import { range } from '../support/store.js';
 import { AT_ONCE, ascending, latch, openJobs } from './support.js';
 
@@ -82,6 +83,7 @@ describe('running', () => {
   });
 
   test('types flow from the queue to its handlers', () => {
+    need("TypeScript's native compiler");
     const flags = [
       '--ignoreConfig',
       '--noEmit',

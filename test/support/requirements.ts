@@ -36,6 +36,7 @@ const REQUIREMENTS = {
   ],
   'symbolic links': [() => !process.env.UNDER_WINE],
   'long paths': [() => !process.env.UNDER_WINE],
+  "TypeScript's native compiler": [() => !process.env.UNDER_WINE],
   root: [() => process.geteuid?.() === 0],
   namespaces: [runs('unshare', '--user', '--map-root-user', '--pid', '--fork', '--mount-proc', 'true')],
   Redis: [runs('redis-server', '--version'), 'support/redis', 'process/soak', 'bench/', 'recipes/manual'],
