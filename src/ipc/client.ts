@@ -111,7 +111,8 @@ export class EngineClient {
     const waiting = new AbortController();
     let waitedMs = 0;
     const poll = setInterval(() => {
-      waitedMs += LATE_OWNER_POLL_MS;
+      // An owner that is not being asked may well sleep.
+      if (!this.#reconnector.awaitsSuccessor) waitedMs += LATE_OWNER_POLL_MS;
       try {
         if (isOwnerLate(this.#folder, waitedMs)) waiting.abort('late');
       } catch (error) {

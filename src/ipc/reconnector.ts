@@ -43,6 +43,7 @@ export class Reconnector {
   #isReady = false;
   #wasReady = false;
   #canReach = false;
+  #isSucceeding = false;
 
   constructor(folder: string, election: Election, listener: ReconnectorListener) {
     this.#folder = folder;
@@ -57,6 +58,11 @@ export class Reconnector {
 
   get wasReady(): boolean {
     return this.#wasReady;
+  }
+
+  /** Calls are held back for this thread's own engine, which is to replace one of an earlier release. */
+  get awaitsSuccessor(): boolean {
+    return this.#isSucceeding && !this.#isReady;
   }
 
   send(frame: ClientFrame): void {
@@ -124,6 +130,7 @@ export class Reconnector {
 
   #closed(): void {
     this.#connection = undefined;
+    this.#isSucceeding = false;
     this.#isReady = false;
     this.checkReach();
     this.#clearTimers();
@@ -146,6 +153,7 @@ export class Reconnector {
     this.#reconnectMs = RECONNECT_FIRST_MS;
     if (!outranks(ownRank(), welcome)) this.becomeReady();
     else if (isLater(RELEASE, welcome.release)) {
+      this.#isSucceeding = true;
       this.#after(SUCCESSION_MAX_MS, () => this.becomeReady());
       this.#succeed();
     } else {

@@ -54,6 +54,19 @@ test('an earlier release hands the folder to a later one, whose first call is an
   expect([await earlier.events(), await later.events()]).toEqual([[], []]);
 });
 
+test('a later release that is slow to start does not take a sleeping owner for a frozen one', async () => {
+  const path = tempFolder();
+  const sleepsLong = ['engine/loop.js', 'Math.max(REST_MAX_MS, quietMs)', 'SLEEP_MAX_MS'];
+  await startPeer('process').open({ path, build: copyBuild(asRelease('0.0.1'), WITHOUT_HISTORY, sleepsLong) });
+  const pause = 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500);';
+  const build = copyBuild(
+    ['engine/main.js', 'process.title =', `${pause} $&`],
+    ['ipc/reconnector.js', /SUCCESSION_MAX_MS = [\d_]+/, 'SUCCESSION_MAX_MS = 30_000'],
+  );
+  const later = await startPeer('process').open({ path, build });
+  expect(await later.run(askHistory)).toEqual([]);
+});
+
 test('a later release whose engine cannot start says so, and leaves the folder where it is', async () => {
   const path = tempFolder();
   const owner = await startPeer('process').open({ path });
