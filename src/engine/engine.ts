@@ -36,7 +36,7 @@ export type Pace = 'busy' | 'active' | 'idle';
 
 type Outcome = Readonly<{ taken: IntakeResult | undefined; limits: LimitChanges }>;
 
-const BUSY_BYTES = 2 ** 18;
+const BUSY_BYTES = 2 ** 20;
 const MOVE_RETRY_MS = 1000;
 const LIVENESS_CHECK_MS = 100;
 const SIDE_SWEEP_MS = 10_000;
@@ -215,6 +215,7 @@ export class Engine {
   #takeIn(catalog: Catalog): IntakeResult {
     const sink = new IntakeSink(this.#folder, this.#turn, catalog);
     const taken = this.#intake.read(sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
+    sink.flush();
     if (taken.marks.size > 0) catalog.recordMarks(taken.marks, taken.belowTicket);
     return taken;
   }

@@ -1,8 +1,18 @@
 import { toPlainError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { keepFile } from '../recovery/quarantine.js';
-import { bodyAt, type Declaration, hasKeys, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
+import {
+  bodyAt,
+  type Declaration,
+  hasKeys,
+  isPlainMessage,
+  Kind,
+  kindAt,
+  labelsAt,
+  queueKeyAt,
+} from '../ring/envelope.js';
 import type { RecordSink } from '../ring/intake.js';
+import type { Run } from '../wal/block-writer.js';
 import { turnBytesOf } from '../wal/disk-bound.js';
 import { PAGE_BYTES } from '../wal/row-format.js';
 import type { Context } from './context.js';
@@ -19,6 +29,8 @@ export class IntakeSink implements RecordSink {
   readonly #catalog: Catalog;
   readonly #loadedMax: number;
   #queue: QueueState | undefined;
+  /** The last records, while they are neighbours without extras, for one queue. */
+  #run: Run | undefined;
   #hasRefused = false;
   /** Scattered keys cost a page each, however small their messages. */
   #pageCount = 0;
@@ -32,8 +44,18 @@ export class IntakeSink implements RecordSink {
 
   accept(region: Region, offset: number, sizeBytes: number): void {
     const key = queueKeyAt(region, offset);
+    const isPlain = isPlainMessage(region, offset);
+    const run = this.#run;
+    if (isPlain && offset === run?.end && region === run.region && key === this.#queue?.key) {
+      run.end += sizeBytes;
+      run.count++;
+      return;
+    }
+    this.flush();
     const queue = this.#queue?.key === key ? this.#queue : this.#switchTo(key);
-    if (kindAt(region, offset) === Kind.declaration) {
+    if (isPlain) {
+      this.#run = { region, start: offset, end: offset + sizeBytes, count: 1 };
+    } else if (kindAt(region, offset) === Kind.declaration) {
       this.#declare(queue, bodyAt(region, offset).toString(), labelsAt(region, offset));
     } else if (hasKeys(region, offset)) {
       const { keys } = queue;
@@ -44,6 +66,12 @@ export class IntakeSink implements RecordSink {
     } else {
       queue.admit(region, offset, sizeBytes);
     }
+  }
+
+  /** Hands over what has been held back. */
+  flush(): void {
+    if (this.#run) this.#queue?.admitAll(this.#run);
+    this.#run = undefined;
   }
 
   damaged(path: string, position: number): void {

@@ -137,6 +137,11 @@ export function hasExtras(region: Region, offset: number): boolean {
   return (region.floats[(offset >> 3) + 4] & HAS_EXTRAS) !== 0;
 }
 
+/** No declaration, and without extras. */
+export function isPlainMessage(region: Region, offset: number): boolean {
+  return (region.floats[(offset >> 3) + 4] & (HAS_EXTRAS | KIND_MASK)) <= Kind.bytes;
+}
+
 /** 0 unless the message was delayed. */
 export function dueAt(region: Region, offset: number): number {
   return hasExtras(region, offset) ? region.floats[(offset >> 3) + 5] : 0;

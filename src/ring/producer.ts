@@ -121,7 +121,7 @@ export class Producer {
     if (this.#bell.value !== this.#seenBell) this.#ring();
 
     this.#creditBytes = Math.min(claimedBytes - writtenBytes, CREDIT_BYTES);
-    if (this.unreadBytes(this.head()) > writer.lane.capacityBytes / 8) this.#nudgeEngine();
+    if (this.unreadBytes(this.head()) > writer.lane.capacityBytes / 4) this.#nudgeEngine();
     return group.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
   }
 

@@ -10,7 +10,7 @@ import type { Region } from '../base/region.js';
 import { expiresAt, hasKeys } from '../ring/envelope.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { Block, expiryKey, leftOf, PARKED_RANK, progressKey, RecordState } from './block.js';
-import { BlockWriter } from './block-writer.js';
+import { BlockWriter, type Run } from './block-writer.js';
 import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { Front } from './front.js';
 import { after, compareKeys, type Key, NO_VALUE, type Tally, tallyOf } from './keys.js';
@@ -74,11 +74,13 @@ export class Backlog {
   }
 
   append(rank: number, region: Region, offset: number, sizeBytes: number): void {
-    if (this.waitingCount === 0) this.#front.moveTo(Infinity, 0);
-    if (rank === PARKED_RANK) this.#countParked(1);
-    this.tally.count++;
-    this.tally.bytes += sizeBytes;
+    this.#countNew(rank, 1, sizeBytes);
     this.#writer.append(rank, region, offset, sizeBytes);
+  }
+
+  appendAll(rank: number, run: Run): void {
+    this.#countNew(rank, run.count, run.end - run.start);
+    this.#writer.appendAll(rank, run);
   }
 
   /** The block whose `next` is the first waiting record. */
@@ -261,6 +263,13 @@ export class Backlog {
       this.tally.bytes += left.bytes;
     }
     this.#front.moveTo(0, 0);
+  }
+
+  #countNew(rank: number, count: number, sizeBytes: number): void {
+    if (this.waitingCount === 0) this.#front.moveTo(Infinity, 0);
+    if (rank === PARKED_RANK) this.#countParked(count);
+    this.tally.count += count;
+    this.tally.bytes += sizeBytes;
   }
 
   #letGo(block: Block, index: number): void {

@@ -1,15 +1,20 @@
 import { Region } from '../base/region.js';
 import { expiresAt } from '../ring/envelope.js';
+import { sizeAt } from '../ring/record.js';
 import { expiryKey } from './block.js';
 import type { WalContext } from './context.js';
 import { type Key, NO_VALUE, tallyOf } from './keys.js';
 import { endsBefore, LARGE_ROW_BYTES, wasteOf } from './packing.js';
 import { RecordBuffer } from './record-buffer.js';
+import { PART_BYTES } from './row-format.js';
 import { Table } from './tables.js';
 import { recordsIn, type TicketIndex } from './ticket-index.js';
 
 /** A trickle would make a block per commit, which drains slowly. Rewriting the last block is free up to a page. */
 const EXTEND_MAX_BYTES = 3968;
+
+/** Records without extras that lie end to end. */
+export type Run = { readonly region: Region; readonly start: number; end: number; count: number };
 
 type Draft = { readonly rank: number; readonly records: RecordBuffer; expiryAt: number };
 type OnWrite = (key: Key, expiryAt: number, addedWasteBytes: number) => void;
@@ -43,6 +48,19 @@ export class BlockWriter {
     }
     draft.records.append(region, offset, sizeBytes);
     if (expiryAt < draft.expiryAt) draft.expiryAt = expiryAt;
+  }
+
+  appendAll(rank: number, { region, start, end }: Run): void {
+    for (let offset = start; offset < end; ) {
+      this.append(rank, region, offset, sizeAt(region, offset));
+      offset += sizeAt(region, offset);
+      // No row ends within its first part, so as many as fit there go in at once.
+      const { records } = this.#current as Draft;
+      const [from, limit] = [offset, Math.min(end, offset + PART_BYTES - records.sizeBytes)];
+      let count = 0;
+      for (; offset < limit && offset + sizeAt(region, offset) <= limit; count++) offset += sizeAt(region, offset);
+      if (count > 0) records.append(region, from, offset - from, count);
+    }
   }
 
   flush(): void {

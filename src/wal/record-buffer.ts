@@ -26,7 +26,7 @@ export class RecordBuffer {
     return this.#copy(0);
   }
 
-  append(source: Region, offset: number, sizeBytes: number): void {
+  append(source: Region, offset: number, sizeBytes: number, count = 1): void {
     if (source !== this.#source || offset !== this.#sourceEnd) {
       if (this.#source) this.#copy(0);
       this.#source = source;
@@ -34,7 +34,7 @@ export class RecordBuffer {
     }
     this.#sourceEnd = offset + sizeBytes;
     this.sizeBytes += sizeBytes;
-    this.count++;
+    this.count += count;
   }
 
   /** Two words that are no record. */

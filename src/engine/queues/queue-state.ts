@@ -29,6 +29,7 @@ import {
 import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, PARKED_RANK } from '../../wal/block.js';
+import type { Run } from '../../wal/block-writer.js';
 import type { Budget } from '../../wal/context.js';
 import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
@@ -83,6 +84,14 @@ export class QueueState extends StoredQueue {
     this.usage.pushedBytes += sizeBytes;
     if (dueAt(region, offset) === 0) this.enqueue(region, offset, sizeBytes);
     else this.#delay(region, offset, sizeBytes);
+  }
+
+  /** As `admit`, for neighbouring records without extras. */
+  admitAll(run: Run): void {
+    this.row.totals.pushed += run.count;
+    this.usage.pushedBytes += run.end - run.start;
+    this.backlog.appendAll(PLAIN_RANK, run);
+    this.emptyAtTicket = undefined;
   }
 
   #admitKeys(region: Region, offset: number): boolean {
