@@ -1,5 +1,6 @@
 /** A count that processes share through the size of a file, which takes no room on a full disk. Races may miscount. */
-import { ftruncateSync, statSync, truncateSync } from 'node:fs';
+import { ftruncateSync, statSync } from 'node:fs';
+import { withFile } from './open-file.js';
 
 /** `stamp` changes with every write. */
 export function readLaunchCount(path: string): { count: number; stamp: number } {
@@ -8,7 +9,7 @@ export function readLaunchCount(path: string): { count: number; stamp: number } 
 }
 
 export function writeLaunchCount(path: string, count: number): void {
-  truncateSync(path, count);
+  withFile(path, 'update', (fd) => ftruncateSync(fd, count));
 }
 
 export function resetLaunchCount(fd: number): void {

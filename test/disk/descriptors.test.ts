@@ -28,6 +28,7 @@ test.for([
   ['pushes large messages', 8],
   ['opens and closes', 12],
   ['checks locks', 30],
+  ['counts launches', 30],
   ['verifies', 6],
 ])(
   'a worker whose descriptors Node does not track leaves none when it is terminated as it %s',
