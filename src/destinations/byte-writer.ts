@@ -8,7 +8,7 @@ export type Body = Readonly<{ bytes: Buffer }>;
 const { is: isInPlace, regionOf, bodyStartOf, bodyBytesOf } = InPlace;
 /** Up to here, a loop beats making a view to copy from. */
 const LOOP_MAX_BYTES = 256;
-const DIGITS_MAX = 16;
+const SPACE = 0x20;
 const ZERO = 0x30;
 
 export function sizeOf(body: Body): number {
@@ -18,6 +18,20 @@ export function sizeOf(body: Body): number {
 export function textOf(body: Body): string {
   if (!isInPlace(body)) return body.bytes.toString();
   return regionOf(body).bytes.toString(undefined, bodyStartOf(body), bodyStartOf(body) + bodyBytesOf(body));
+}
+
+/** Whether a byte is below the space, as none is in what `JSON.stringify` writes. */
+export function hasControlByte(body: Body): boolean {
+  if (!isInPlace(body)) return body.bytes.some((byte) => byte < SPACE);
+  const { bytes, words } = regionOf(body);
+  const end = bodyStartOf(body) + bodyBytesOf(body);
+  let at = bodyStartOf(body);
+  for (; at & 3 && at < end; at++) if (bytes[at] < SPACE) return true;
+  // Four at a time: only such a byte borrows, and so gains its top bit.
+  let borrows = 0;
+  for (; at + 4 <= end; at += 4) borrows |= (words[at >> 2] - 0x20202020) & ~words[at >> 2];
+  for (; at < end; at++) if (bytes[at] < SPACE) return true;
+  return (borrows & 0x80808080) !== 0;
 }
 
 /** Whether it is plain that the second's id is the next after the first's. */
@@ -71,7 +85,7 @@ export class ByteWriter {
   /** A safe integer from 0 up. */
   addDigits(value: number): void {
     let count = 1;
-    for (let limit = 10; limit <= value && count < DIGITS_MAX; limit *= 10) count++;
+    for (let limit = 10; limit <= value; limit *= 10) count++;
     const start = this.skip(count);
     for (let offset = start + count - 1, rest = value; offset >= start; offset--) {
       const tens = Math.floor(rest / 10);

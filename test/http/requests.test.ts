@@ -6,7 +6,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { makeCertificates } from '../support/certificates.js';
 import { failureOf, idsOf, message, numbered, send } from '../support/hand-made.js';
 import { startListener } from '../support/listener.js';
-import { tempFolder } from '../support/store.js';
+import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { startReceiver } from './support.js';
 
 function to(options) {
@@ -68,7 +68,7 @@ test("functions make the URL, the headers and the body, and a message's text sta
 
 test.each([
   ['ndjson', 'application/x-ndjson', '1\n{  "a": 2 }\n"two\\nlines\\",3"\n{"b":[4]}\n'],
-  ['array', 'application/json', '[1,{\r\n"a": 2\n},"two\\nlines\\",3",{"b":[4]}]'],
+  ['array', 'application/json', '[1,{  "a": 2 },"two\\nlines\\",3",{"b":[4]}]'],
 ])('a batch as %s has one JSON value for each message, whatever its codec', async (batch, type, text) => {
   const { url, requests } = await startReceiver();
   const messages = [
@@ -85,6 +85,24 @@ test.each([
   await send(destination, messages);
   expect(requests).toMatchObject([{ text, headers: { 'content-type': type } }]);
 });
+
+test.each(['ndjson', 'array'])(
+  'in a batch as %s, a line break outside valid JSON makes a dead letter',
+  async (batch) => {
+    const { url, requests } = await startReceiver();
+    const { store } = await openStore();
+    const queue = store.queue('q');
+    // At each place in a word of four bytes, and in the bytes after the last whole word.
+    const broken = range(11).map((count) => `"${'é'.repeat(count >> 1)}${'a'.repeat(count & 1)}\n"`);
+    const texts = [...broken, '"é\\n"', '[\r\n12345678901234567890]'];
+    queue.pushEncoded(texts.map((text) => ({ bytes: Buffer.from(text), codec: 'json' })));
+    queue.forward(http({ url, batch }), { initialPerSecond: Infinity });
+    await queue.onEmpty();
+    expect(await statsOf(store, 'q')).toMatchObject({ dead: broken.length });
+    const items = ['"é\\n"', '[  12345678901234567890]'];
+    expect(requests.map(({ text }) => text)).toEqual([batch === 'array' ? `[${items}]` : `${items.join('\n')}\n`]);
+  },
+);
 
 test('requests share an Idempotency-Key only if they hold the same messages, and a URL gets only its own', async () => {
   const { url, requests } = await startReceiver();

@@ -2,14 +2,14 @@
 import { createHash } from 'node:crypto';
 import type { Message } from '../../base/message.js';
 import { callSync } from '../../base/user-code.js';
-import { areNeighbours, type Body, ByteWriter, roomFor } from '../byte-writer.js';
+import { areNeighbours, type Body, ByteWriter, hasControlByte, roomFor, textOf } from '../byte-writer.js';
 import { toJson } from '../json.js';
 import { prepareEach, toBody } from '../prepare.js';
 import { type Target, toTarget } from './head.js';
 import type { HttpOptions } from './options.js';
 
 /** Neighbouring messages for one URL, and what each adds to the body. */
-interface Run<T> {
+interface Part<T> {
   readonly target: Target;
   readonly messages: Message<T>[];
   readonly items: Body[];
@@ -24,8 +24,6 @@ export interface Request<T> {
   readonly idempotencyKey: string;
 }
 
-const LINE_ENDS = [0x0a, 0x0d];
-const SPACE = 0x20;
 const JSON_TYPE = 'application/json';
 const CONTENT_TYPES: Readonly<Record<Message['codec'], string>> = {
   json: JSON_TYPE,
@@ -42,33 +40,32 @@ export function toRequests<T>(
 ): Request<T>[] {
   const { url, encode, batch } = options;
   const countMax = batch ? Math.ceil(messages.length / partCount) : 1;
-  const runs: Run<T>[] = [];
+  const parts: Part<T>[] = [];
   let last: { href: string; target: Target } | undefined;
   prepareEach(messages, (message) => {
     const href = typeof url === 'string' ? url : String(callSync('url', url, message));
     if (last?.href !== href) last = { href, target: toTarget(href) };
-    const item = batch && !encode ? asJson(message) : toBody(message, encode);
-    const run = runs.at(-1);
-    if (run?.target === last.target && run.items.length < countMax) {
-      run.messages.push(message);
-      run.items.push(item);
+    const item = batch && !encode ? asJsonLine(message) : toBody(message, encode);
+    const part = parts.at(-1);
+    if (part?.target === last.target && part.items.length < countMax) {
+      part.messages.push(message);
+      part.items.push(item);
     } else {
-      runs.push({ target: last.target, messages: [message], items: [item] });
+      parts.push({ target: last.target, messages: [message], items: [item] });
     }
   });
-  return runs.map((run) => toRequest(run, options));
+  return parts.map((part) => toRequest(part, options));
 }
 
 export function idsOf({ messages }: Pick<Request<unknown>, 'messages'>): string[] {
   return messages.map(({ id }) => id);
 }
 
-function toRequest<T>(run: Run<T>, { batch, encode }: HttpOptions<T>): Request<T> {
-  const { target, messages, items } = run;
+function toRequest<T>(part: Part<T>, { batch, encode }: HttpOptions<T>): Request<T> {
+  const { target, messages, items } = part;
   const request = { target, messages, idempotencyKey: messages.length === 1 ? messages[0].id : hashOfIds(messages) };
-  if (batch === 'ndjson')
-    return { ...request, contentType: 'application/x-ndjson', body: join(items, '', '\n', '\n', !!encode) };
-  if (batch === 'array') return { ...request, contentType: JSON_TYPE, body: join(items, '[', ',', ']', true) };
+  if (batch === 'ndjson') return { ...request, contentType: 'application/x-ndjson', body: join(items, '', '\n', '\n') };
+  if (batch === 'array') return { ...request, contentType: JSON_TYPE, body: join(items, '[', ',', ']') };
   return { ...request, contentType: encode ? JSON_TYPE : CONTENT_TYPES[messages[0].codec], body: items[0].bytes };
 }
 
@@ -82,26 +79,21 @@ function hashOfIds(messages: readonly Message[]): string {
   return createHash('sha256').update(ranges.join()).digest('hex');
 }
 
-function asJson(message: Message): Body {
-  return message.codec === 'json' ? message : { bytes: Buffer.from(toJson(message.data)) };
+function asJsonLine(message: Message): Body {
+  if (message.codec !== 'json') return { bytes: Buffer.from(toJson(message.data)) };
+  if (!hasControlByte(message)) return message;
+  // In valid JSON a line's end can only be spacing. Writing the value anew would round long numbers.
+  void message.data;
+  return { bytes: Buffer.from(textOf(message).replace(/[\r\n]/g, ' ')) };
 }
 
 /** `separator` and `end` are one character each. */
-function join(items: readonly Body[], start: string, separator: string, end: string, keepsLines: boolean): Buffer {
+function join(items: readonly Body[], start: string, separator: string, end: string): Buffer {
   const writer = new ByteWriter(start.length + roomFor(items, 1));
-  const ends = new Uint32Array(items.length);
   writer.addText(start);
   for (let index = 0; index < items.length; index++) {
     writer.addBody(items[index]);
-    ends[index] = writer.length;
-    writer.addByte(SPACE);
+    writer.addByte((index + 1 < items.length ? separator : end).charCodeAt(0));
   }
-  const { bytes } = writer;
-  // In JSON a line's end can only be spacing. One search of the whole is far quicker than one of each.
-  for (const lineEnd of keepsLines ? [] : LINE_ENDS) {
-    for (let at = bytes.indexOf(lineEnd); at >= 0; at = bytes.indexOf(lineEnd, at)) bytes[at] = SPACE;
-  }
-  for (const offset of ends) bytes[offset] = separator.charCodeAt(0);
-  bytes.write(end, bytes.length - 1);
-  return bytes;
+  return writer.bytes;
 }
