@@ -4,7 +4,7 @@ import type { Failure } from '../base/failure.js';
 import { InPlace, IS_JUST_BEFORE, WRITE_ID } from '../base/in-place.js';
 import type { Headers, JobOptions, Message } from '../base/message.js';
 import { Region } from '../base/region.js';
-import type { Run } from '../ipc/calls.js';
+import type { RunStart } from '../ipc/calls.js';
 import {
   attemptsAt,
   bodyStartAt,
@@ -143,7 +143,7 @@ export function toStoredMessage<T>(
   region: Region,
   offset: number,
   state: MessageState,
-  run?: Run,
+  run?: RunStart,
   maxDataBytes = Infinity,
 ): StoredMessage<T> {
   const record = new RecordMessage<T>(region, offset);

@@ -12,7 +12,7 @@ import {
   queueKeyAt,
 } from '../ring/envelope.js';
 import type { RecordSink } from '../ring/intake.js';
-import type { Run } from '../wal/block-writer.js';
+import type { RecordRun } from '../wal/block-writer.js';
 import { turnBytesOf } from '../wal/disk-bound.js';
 import { PAGE_BYTES } from '../wal/row-format.js';
 import type { Context } from './context.js';
@@ -30,7 +30,7 @@ export class IntakeSink implements RecordSink {
   readonly #loadedMax: number;
   #queue: QueueState | undefined;
   /** The last records, while they are neighbours without extras, for one queue. */
-  #run: Run | undefined;
+  #run: RecordRun | undefined;
   #hasRefused = false;
   /** Scattered keys cost a page each, however small their messages. */
   #pageCount = 0;

@@ -11,7 +11,7 @@ export type StoredState = 'waiting' | 'delayed' | 'dead';
 export type ListedState = StoredState | 'active';
 export type JobName = Readonly<{ id: string }> | Readonly<{ dedupeKey: string }>;
 /** Of an active message. A forwarder's has neither. */
-export type Run = Readonly<{ startedAt?: number; pid?: number }>;
+export type RunStart = Readonly<{ startedAt?: number; pid?: number }>;
 /** Where a walk through stored messages has got to. Opaque to the client. */
 export type Cursor = readonly number[];
 
@@ -49,7 +49,7 @@ export interface Calls {
       withoutActive?: boolean;
       from: Cursor | undefined;
     };
-    reply: { records: Uint8Array; active: number[]; runs: Run[]; next: Cursor | undefined; passedCount: number };
+    reply: { records: Uint8Array; active: number[]; runs: RunStart[]; next: Cursor | undefined; passedCount: number };
   };
   /** One step of a change to every message that was in a state when the first step began. */
   sweep: {
@@ -77,7 +77,7 @@ export interface Calls {
     reply: {
       records: Uint8Array;
       state?: ListedState | 'completed';
-      run?: Run;
+      run?: RunStart;
       finishedAt?: number;
       value?: Uint8Array;
     };

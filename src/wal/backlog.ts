@@ -10,7 +10,7 @@ import type { Region } from '../base/region.js';
 import { expiresAt, hasKeys } from '../ring/envelope.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { Block, expiryKey, leftOf, PARKED_RANK, progressKey, RecordState } from './block.js';
-import { BlockWriter, type Run } from './block-writer.js';
+import { BlockWriter, type RecordRun } from './block-writer.js';
 import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { Front } from './front.js';
 import { after, compareKeys, type Key, NO_VALUE, type Tally, tallyOf } from './keys.js';
@@ -78,7 +78,7 @@ export class Backlog {
     this.#writer.append(rank, region, offset, sizeBytes);
   }
 
-  appendAll(rank: number, run: Run): void {
+  appendAll(rank: number, run: RecordRun): void {
     this.#countNew(rank, run.count, run.end - run.start);
     this.#writer.appendAll(rank, run);
   }

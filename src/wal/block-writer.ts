@@ -14,7 +14,7 @@ import { recordsIn, type TicketIndex } from './ticket-index.js';
 const EXTEND_MAX_BYTES = 3968;
 
 /** Records without extras that lie end to end. */
-export type Run = { readonly region: Region; readonly start: number; end: number; count: number };
+export type RecordRun = { readonly region: Region; readonly start: number; end: number; count: number };
 
 type Draft = { readonly rank: number; readonly records: RecordBuffer; expiryAt: number };
 type OnWrite = (key: Key, expiryAt: number, addedWasteBytes: number) => void;
@@ -50,7 +50,7 @@ export class BlockWriter {
     if (expiryAt < draft.expiryAt) draft.expiryAt = expiryAt;
   }
 
-  appendAll(rank: number, { region, start, end }: Run): void {
+  appendAll(rank: number, { region, start, end }: RecordRun): void {
     for (let offset = start; offset < end; ) {
       this.append(rank, region, offset, sizeAt(region, offset));
       offset += sizeAt(region, offset);

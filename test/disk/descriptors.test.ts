@@ -27,13 +27,13 @@ test.for([
   ['forwards', 2],
   ['pushes large messages', 8],
   ['opens and closes', 12],
-  ['checks locks', 30],
-  ['counts launches', 30],
+  ['checks locks', 30, 0],
+  ['counts launches', 30, 0],
   ['verifies', 6],
 ])(
   'a worker whose descriptors Node does not track leaves none when it is terminated as it %s',
-  async ([work, count]) => {
-    const outcome = await outcomeOf('untracked-worker', { path: await storeOf(1), work, count });
+  async ([work, count, stepMs = 20]) => {
+    const outcome = await outcomeOf('untracked-worker', { path: await storeOf(1), work, count, stepMs });
     expect(outcome).toEqual({ leaked: [], remaining: 0 });
   },
 );

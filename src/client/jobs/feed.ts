@@ -48,6 +48,7 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #session: Session;
   readonly #caller: { queue: string; consumer: number; holder: number };
   readonly #settings: JobSettings;
+  readonly #isPull: boolean;
   readonly #ended: () => void;
   readonly #unwatch: () => void;
   #grants: Grant[] = [];
@@ -67,26 +68,20 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #othersEnded = deferred();
   #hasCrashed = false;
 
-  constructor(session: Session, queue: string, settings: JobSettings, ended: () => void) {
+  /** `isPull`: its caller decides how many jobs it holds. */
+  constructor(session: Session, queue: string, settings: JobSettings, ended: () => void, isPull: boolean) {
     super();
+    this.#isPull = isPull;
     this.#session = session;
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
     this.#ended = ended;
-    this.running = new RunningJobs(
-      session,
-      queueKeyOf(queue),
-      settings,
-      () => !this.isPull,
-      () => this.#noteEnd(),
-    );
+    this.running = new RunningJobs(session, queueKeyOf(queue), settings, isPull, () => this.#noteEnd());
     this.#unwatch = onProcessEnd(this.running);
     session.events.onRevoked.add(this.running.revoke);
     session.client.onConnect.add(this.running.checkBoard);
   }
 
-  /** Its caller decides how many jobs it holds. */
-  protected abstract get isPull(): boolean;
   /** How many jobs could be running now. */
   protected abstract get slotCount(): number;
   /** How many more could start now. */
@@ -212,11 +207,11 @@ export abstract class Feed<T> extends Closable implements Consumer {
   }
 
   #ask(count: number): void {
-    const { slotCount: concurrency, isPull } = this;
+    const concurrency = this.slotCount;
     const { attempts, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs } = this.#settings;
     const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
     const settings = { attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
-    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency, isPull };
+    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency, isPull: this.#isPull };
     const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort && !this.#waker.isNeeded);
     this.#takings.add(taking);
     taking.result.then((reply) => {

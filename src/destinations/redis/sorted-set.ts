@@ -2,7 +2,9 @@ import { pack } from 'msgpackr';
 import type { Message } from '../../base/message.js';
 import { boolean, callable, checkOptions, required } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
+import { textOf } from '../byte-writer.js';
 import type { Destination } from '../contract.js';
+import type { BlobWriter } from './blob.js';
 import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from './destination.js';
 
 export interface RedisSortedSetOptions<T = unknown> extends RedisDestinationOptions<T> {
@@ -30,23 +32,25 @@ export function redisSortedSet<T = unknown>(options: RedisSortedSetOptions<T>): 
       // Redis would refuse it half way through the batch.
       if (!Number.isFinite(value)) throw new TypeError('score must return a finite number.');
       blob.addText(String(value));
-      blob.addBody(options.encode ? body : { bytes: toMember(message) });
+      if (options.encode) blob.addBody(body);
+      else addMember(blob, message);
     },
   });
   return { ...destination, sendEarly };
 }
 
 /** The id comes first: Redis orders equal scores by member, and ids sort in the order of pushing. */
-function toMember({ id, bytes, codec }: Message): Buffer {
-  switch (codec) {
-    case 'json':
-      return Buffer.from(`{"id":"${id}","data":${bytes.toString()}}`);
-    case 'msgpack':
-      // The stored bytes take the place of the one-byte nil.
-      return Buffer.concat([pack({ id, data: null }).subarray(0, -1), bytes]);
-    case 'raw':
-      return Buffer.from(JSON.stringify({ id, data: bytes.toString() }));
-    case 'bytes':
-      return Buffer.from(JSON.stringify({ id, data: bytes.toString('base64') }));
+function addMember(blob: BlobWriter, message: Message): void {
+  const { id, codec } = message;
+  const writer = blob.begin();
+  if (codec === 'json') {
+    writer.addText(`{"id":"${id}","data":${textOf(message)}}`);
+  } else if (codec === 'msgpack') {
+    // The stored bytes take the place of the one-byte nil.
+    writer.addBytes(pack({ id, data: null }).subarray(0, -1));
+    writer.addBody(message);
+  } else {
+    writer.addText(JSON.stringify({ id, data: codec === 'raw' ? textOf(message) : message.bytes.toString('base64') }));
   }
+  blob.end();
 }

@@ -59,7 +59,7 @@ export class BatchLeases {
     const promotes = sendEarly && !this.#hasAside(queue);
     let batch = queue.row.batches.find((recorded) => !holding?.some((name) => isNamed(recorded, name)));
     if (batch) {
-      this.#each(queue, batch, RecordState.HELD, ({ region, offsets }, index) => {
+      this.#each(queue, batch.spans, RecordState.HELD, ({ region, offsets }, index) => {
         records.append(region, offsets[index], sizeAt(region, offsets[index]));
       });
       if (records.count === 0) {
@@ -91,9 +91,10 @@ export class BatchLeases {
     const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
     if (!batch) return;
     const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, place]));
-    const spans = chosen || failures || retries ? batch.spans : this.#deliverWholeBlocks(queue, batch.spans);
+    const isOneByOne = chosen || failures || retries || queue.mayBeAwaited;
+    const spans = isOneByOne ? batch.spans : this.#deliverWholeBlocks(queue, batch.spans);
     let leftCount = 0;
-    this.#each(queue, { spans }, RecordState.HELD, (block, index) => {
+    this.#each(queue, spans, RecordState.HELD, (block, index) => {
       const place = chosen ? chosen.get(ticketAt(block.region, block.offsets[index])) : 0;
       if (place === undefined) leftCount++;
       else if (failures) queue.bury(block, index, failures[place], 1);
@@ -110,7 +111,7 @@ export class BatchLeases {
 
   putBack(queue: QueueState, selects: (batch: BatchRow) => boolean): void {
     for (const batch of queue.row.batches.filter(selects)) {
-      this.#each(queue, batch, RecordState.HELD, (block, index) => queue.release(block, index));
+      this.#each(queue, batch.spans, RecordState.HELD, (block, index) => queue.release(block, index));
     }
     queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
   }
@@ -120,7 +121,9 @@ export class BatchLeases {
     const { backlog } = this.#catalog.touch(queue);
     return spans.filter(([rank, sequence, start, end]) => {
       const block = backlog.locate(rank, sequence);
-      return !(block?.isWholly(RecordState.HELD) && end - start === block.heldCount && queue.deliverAll(block));
+      if (!block?.isWholly(RecordState.HELD) || end - start !== block.heldCount) return true;
+      queue.deliverAll(block);
+      return false;
     });
   }
 
@@ -188,12 +191,7 @@ export class BatchLeases {
     return spans;
   }
 
-  #each(
-    queue: QueueState,
-    { spans }: Pick<BatchRow, 'spans'>,
-    state: number,
-    visit: (block: Block, index: number) => void,
-  ): void {
+  #each(queue: QueueState, spans: readonly Span[], state: number, visit: (block: Block, index: number) => void): void {
     const { backlog } = this.#catalog.touch(queue);
     for (const span of spans) backlog.eachIn(span, state, visit);
   }

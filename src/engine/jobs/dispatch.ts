@@ -10,6 +10,7 @@ import { AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from '../cont
 import { takeHeads } from '../keys/heads.js';
 import { lineUp } from '../keys/moves.js';
 import type { Catalog } from '../queues/catalog.js';
+import type { InBacklog } from '../queues/lookup.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 import { Admission, type Verdict } from './admission.js';
@@ -21,6 +22,15 @@ import { countAfterLinger } from './linger.js';
 import { attemptsMaxOf, blameOf, CRASH, isGuilty, type Place } from './suspects.js';
 
 type Grant = Answer<'takeJobs'>;
+type Order = Readonly<{
+  count: number;
+  attempts: number;
+  admission: Admission;
+  heads: InBacklog[];
+  waitingGroups: ReadonlySet<number | undefined> | undefined;
+  mayBeEarly: boolean;
+}>;
+type Offered = Readonly<{ records: RecordRuns; cells: number[]; stamp: number; isEarly: boolean }>;
 
 /** An offer that a consumer with a free slot has not started by now is sitting on a blocked thread. */
 const STALE_OFFER_MS = 20;
@@ -101,14 +111,35 @@ export class JobDispatch {
     this.#preempt(consumer); // An earlier call of this turn may have brought an urgent job back.
     queue.unblock();
     const maxConcurrency = Math.min(...this.#leases.consumersOf(queue).map((each) => each.maxConcurrency));
-    const { inLineCount, waitingCount, heldCount, tally } = queue.backlog;
-    const share = this.#share(consumer, request.count, waitingCount + heads.length);
-    let count = Math.min(share, allowedCount, maxConcurrency - heldCount);
+    const countMax = Math.min(allowedCount, maxConcurrency - queue.backlog.heldCount);
+    const count = this.#countFor(consumer, request, heads.length, countMax);
+    // A limit needs its start stored first, and a result its setting. Nor may it overtake a grant that awaits the commit.
+    const isUnlimited = Math.min(bucket.perSecond, maxConcurrency) === Infinity;
+    const mayBeEarly = isUnlimited && !hasNewSettings && last?.offeredAtMs !== this.#context.steadyMs;
+    const order = { count, attempts: request.attempts, admission, heads, waitingGroups, mayBeEarly };
+    const { records, cells, stamp, isEarly } = this.#offer(consumer, order);
+    bucket.spend(cells.length, this.#context.steadyMs);
+    if (cells.length === 0) return NOT_YET;
+    queue.row.limitedAt = bucket.perSecond < Infinity ? this.#context.nowMs : undefined;
+    const holdsUp = maxConcurrency < Infinity || !!queue.row.backlog.parkedCount;
+    const grant = { records: records.finish(), cells, stamp, holdsUp };
+    return isEarly ? new AtOnce(grant) : grant;
+  }
+
+  #countFor(consumer: ConsumerState, request: Request<'takeJobs'>, headCount: number, countMax: number): number {
+    const { queue } = consumer;
+    const { inLineCount, waitingCount, tally } = queue.backlog;
+    const count = Math.min(countMax, this.#share(consumer, request.count, waitingCount + headCount));
+    if (request.linger) return count > 0 ? countAfterLinger(queue, request.linger, count, this.#context.nowMs) : 0;
+    if (!tally.parkedCount) return count;
     // Each half of the groups runs while the engine moves the other on. Uneven halves cost less than moving heads.
-    const halfCount = Math.ceil((inLineCount + heads.length) * (heads.length > 0 ? 2 / 3 : 1 / 2));
-    if (tally.parkedCount && !request.linger)
-      count = Math.min(count, Math.max(request.concurrency, SPLIT_MIN, halfCount));
-    if (request.linger && count > 0) count = countAfterLinger(queue, request.linger, count, this.#context.nowMs);
+    const halfCount = Math.ceil((inLineCount + headCount) * (headCount > 0 ? 2 / 3 : 1 / 2));
+    return Math.min(count, Math.max(request.concurrency, SPLIT_MIN, halfCount));
+  }
+
+  /** Leases jobs from the line and the heads, most urgent first. The heads that are left join the line. */
+  #offer(consumer: ConsumerState, { count, attempts, admission, heads, waitingGroups, mayBeEarly }: Order): Offered {
+    const { queue } = consumer;
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
     const cells: number[] = [];
@@ -117,9 +148,7 @@ export class JobDispatch {
     const headPriority = heads.length > 0 ? priorityOf(heads[0]) : Infinity;
     let lastPriority = headPriority;
     let headCount = 0;
-    // A limit needs its start stored first, and a result its setting. Nor may it overtake a grant that awaits the commit.
-    let isEarly = Math.min(bucket.perSecond, maxConcurrency) === Infinity && !hasNewSettings;
-    isEarly &&= last?.offeredAtMs !== this.#context.steadyMs;
+    let isEarly = mayBeEarly;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const front = queue.nextReady(false);
       // A less urgent job would be taken back at once for the suspect or the head that waits.
@@ -130,7 +159,7 @@ export class JobDispatch {
       const offset = block.offsets[place.index];
       let verdict: Verdict | 'buried' = 'ordinary';
       if (waitingGroups?.has(groupAt(queue, place))) verdict = 'elsewhere';
-      else if (crashesAt(block.region, offset) > 0) verdict = this.#judge(queue, block, request.attempts, admission);
+      else if (crashesAt(block.region, offset) > 0) verdict = this.#judge(queue, block, attempts, admission);
       if (verdict === 'buried') continue;
       if (verdict === 'stop') break;
       if (verdict === 'later' || verdict === 'elsewhere') {
@@ -150,12 +179,7 @@ export class JobDispatch {
     lineUp(queue, heads.slice(headCount));
     // It has got all that it asked for, so the suspects have not held it back.
     if (passedOver.length > 0 && cells.length === count) consumer.heldBackAtMs = undefined;
-    bucket.spend(cells.length, this.#context.steadyMs);
-    if (cells.length > 0) queue.row.limitedAt = bucket.perSecond < Infinity ? this.#context.nowMs : undefined;
-    const holdsUp = maxConcurrency < Infinity || !!queue.row.backlog.parkedCount;
-    if (cells.length === 0) return NOT_YET;
-    const grant = { records: records.finish(), cells, stamp, holdsUp };
-    return isEarly ? new AtOnce(grant) : grant;
+    return { records, cells, stamp, isEarly };
   }
 
   /** Returns whether they change what is stored. */

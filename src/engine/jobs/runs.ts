@@ -1,6 +1,6 @@
 /** Which of a queue's held messages are running. To users, a prefetched job is still waiting. */
 import { isRunning } from '../../ipc/board.js';
-import type { Run } from '../../ipc/calls.js';
+import type { RunStart } from '../../ipc/calls.js';
 import { RecordState } from '../../wal/block.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { type Lease, ticketOfLease } from './consumer-state.js';
@@ -17,12 +17,12 @@ export function leaseAt(jobs: JobLeases, queue: QueueState, { block, index }: Pl
   return leasesOf(jobs, queue).find((lease) => lease.block === block && lease.index === index);
 }
 
-export function runOf({ board }: JobLeases, { cell, consumer: { pid } }: Lease, nowMs: number): Run | undefined {
+export function runOf({ board }: JobLeases, { cell, consumer: { pid } }: Lease, nowMs: number): RunStart | undefined {
   return isRunning(board.state(cell)) ? { startedAt: board.startedAt(cell, nowMs), pid } : undefined;
 }
 
 /** By ticket. A held message without a lease is a forwarder's. */
-export function runsOf(jobs: JobLeases, queue: QueueState, nowMs: number): (ticket: number) => Run | undefined {
+export function runsOf(jobs: JobLeases, queue: QueueState, nowMs: number): (ticket: number) => RunStart | undefined {
   const runs = new Map(leasesOf(jobs, queue).map((lease) => [ticketOfLease(lease), runOf(jobs, lease, nowMs)]));
   return (ticket) => (runs.has(ticket) ? runs.get(ticket) : {});
 }

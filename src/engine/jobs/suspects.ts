@@ -67,9 +67,9 @@ export function isGuilty(blame: Blame, attemptsMax: number): boolean {
 }
 
 /** S2. `running` is all that ran in its process, itself included. */
-export function isLikelyCause<Run extends Place & { solo: boolean; consumer: object }>(
-  run: Run,
-  running: readonly Run[],
+export function isLikelyCause<Job extends Place & { solo: boolean; consumer: object }>(
+  run: Job,
+  running: readonly Job[],
 ): boolean {
   if (running.length === 1) return true;
   if (!run.solo) return false;

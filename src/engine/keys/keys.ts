@@ -1,8 +1,8 @@
 /**
  * What groups and dedupe keys do to one queue's messages.
  *
- * K1  Only the first member of a group stands in line. The others are parked: in the backlog, under a rank that no
- *     reader reaches. A delayed one stays among the delayed, and is parked if it comes due before its turn.
+ * K1  Only the first member of a group stands in line. The others are parked: in the backlog, under a rank that the
+ *     line never reaches. A delayed one stays among the delayed, and is parked if it comes due before its turn.
  * K2  When a member becomes the first, it moves to the back of the line. That is how groups take turns. If it is
  *     handed out in that turn, it may stay where it is: see heads.ts.
  * K3  A message absorbs a push with its key only if it has yet to start, so that some run begins after that push.

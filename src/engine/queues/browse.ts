@@ -1,6 +1,6 @@
 /** Walks through a queue's stored messages, a bounded step per call: to list, purge or revive them. */
 import type { Region } from '../../base/region.js';
-import type { Answer, Cursor, Reply, Request, Run } from '../../ipc/calls.js';
+import type { Answer, Cursor, Reply, Request, RunStart } from '../../ipc/calls.js';
 import { failureAt } from '../../ring/envelope.js';
 import { idAt, ticketOf } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
@@ -21,10 +21,10 @@ const PAGE_BYTES = 2 ** 20;
 export function list(
   queue: QueueState,
   request: Request<'list'>,
-  runOf: (ticket: number) => Run | undefined,
+  runOf: (ticket: number) => RunStart | undefined,
 ): Answer<'list'> {
   const { state, limit, offset: skipCount = 0, withoutActive, from = [0, 0, 0] } = request;
-  const runAt = ({ region, offsets, states }: Block, index: number): Run | undefined =>
+  const runAt = ({ region, offsets, states }: Block, index: number): RunStart | undefined =>
     states[index] === RecordState.HELD ? runOf(ticketAt(region, offsets[index])) : undefined;
   const jumped = jump(queue, request, (block) =>
     withoutActive ? block.offsets.filter((_, index) => runAt(block, index)).length : 0,
@@ -34,7 +34,7 @@ export function list(
   const passes = (): boolean => passedCount < skipCount && ++passedCount > 0;
   const records = new RecordRuns();
   const active: number[] = [];
-  const runs: Run[] = [];
+  const runs: RunStart[] = [];
   const page = (next: Cursor | undefined): Answer<'list'> => ({
     records: records.finish(),
     active,

@@ -29,7 +29,7 @@ import {
 import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, PARKED_RANK } from '../../wal/block.js';
-import type { Run } from '../../wal/block-writer.js';
+import type { RecordRun } from '../../wal/block-writer.js';
 import type { Budget } from '../../wal/context.js';
 import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
@@ -87,7 +87,7 @@ export class QueueState extends StoredQueue {
   }
 
   /** As `admit`, for neighbouring records without extras. */
-  admitAll(run: Run): void {
+  admitAll(run: RecordRun): void {
     this.row.totals.pushed += run.count;
     this.usage.pushedBytes += run.end - run.start;
     this.backlog.appendAll(PLAIN_RANK, run);
@@ -220,9 +220,13 @@ export class QueueState extends StoredQueue {
     }
   }
 
-  /** As `deliver` from a forwarder, for a block that `isWholly` held. False if someone may await one's result. */
-  deliverAll(block: Block): boolean {
-    if (this.waiters.mayAwait(this.key)) return false;
+  /** Someone may wait for a result of this queue. */
+  get mayBeAwaited(): boolean {
+    return this.waiters.mayAwait(this.key);
+  }
+
+  /** As `deliver` from a forwarder, for a block that `isWholly` held, unless `mayBeAwaited`. */
+  deliverAll(block: Block): void {
     const { region, offsets } = block;
     let residenceMs = 0;
     for (const offset of offsets) {
@@ -231,7 +235,6 @@ export class QueueState extends StoredQueue {
     }
     this.#countDelivered(offsets.length, residenceMs);
     this.backlog.finishAll(block);
-    return true;
   }
 
   #residenceMs(region: Region, offset: number): number {
