@@ -30,7 +30,8 @@ async function start() {
     return mapRecords(Buffer.concat(reply.records), (region, offset, index) => {
       const move = (from, to) => board.move(reply.cells[index], (reply.stamp + index) % STAMP_LIMIT, from, to);
       const begin = () => move(CellState.OFFERED, CellState.STARTED);
-      return { id: idAt(region, offset), begin, run: () => begin() && move(CellState.STARTED, CellState.DONE) };
+      const finish = () => move(CellState.STARTED, CellState.DONE);
+      return { id: idAt(region, offset), begin, finish, run: () => begin() && finish() };
     });
   };
   const push = (count, options, bodyBytes = 5) =>
@@ -152,3 +153,28 @@ test.each([{ ttlMs: 1000 }, { delayMs: 1000 }])(
     expect([done.length, done.at(-1)]).toEqual([options.ttlMs ? 1 : 61, last]);
   },
 );
+
+test("an urgent suspect that waits for another queue's suspect takes no offer back until it can run", async () => {
+  const { rig, clients, take, push } = await start();
+  const [client] = clients;
+  const other = { queue: 'other', consumer: 2 };
+  const [urgent] = push(1, { priority: -1 });
+  rig.push(client, 'other', 5);
+  for (const _ of range(2)) {
+    for (const settings of [{}, other]) {
+      const doomed = rig.connect(3);
+      take(doomed, 1, settings)[0].begin();
+      rig.kill(doomed);
+    }
+  }
+  const [rival] = take(client, 1, other);
+  rival.begin();
+  const ids = push(4);
+  const offers = take(client, 4);
+  rig.turn();
+  expect(run(offers.slice(0, 2))).toEqual(ids.slice(0, 2));
+  rival.finish();
+  rig.turn();
+  expect(run(offers.slice(2))).toEqual([]);
+  expect(run(take(client, 4))).toEqual([urgent]);
+});

@@ -1,13 +1,26 @@
 import type { Request } from '../../ipc/calls.js';
 import type { Block } from '../../wal/block.js';
 import type { ConsumerState } from './consumer-state.js';
-import { blameOf, groupSizeOf, patienceMs, suspicionOf } from './suspects.js';
+import { blameOf, groupSizeOf, type Place, patienceMs, suspicionOf } from './suspects.js';
 
 /**
  * `solo`: hand it out as its process's prime suspect. `later`: go on with the jobs of its priority. `elsewhere`: go on
  * with any. `stop`: hand out no more.
  */
 export type Verdict = 'ordinary' | 'solo' | 'later' | 'elsewhere' | 'stop';
+
+/** Those that run a suspect alone in the process. */
+function rivalsIn(pid: number, busy: Iterable<ConsumerState>): ConsumerState[] {
+  return [...busy].filter((other) => other.pid === pid && other.leases[0]?.solo);
+}
+
+/** Whether the job has to run alone, while the consumer's process runs such a job of another queue. */
+export function mustRunElsewhere(place: Place, consumer: ConsumerState, busy: Iterable<ConsumerState>): boolean {
+  const { attempts, concurrency, pid, queue } = consumer;
+  const suspicion = suspicionOf(place, attempts);
+  if (suspicion === 0 || groupSizeOf(blameOf(place), suspicion, concurrency) > 1) return false;
+  return rivalsIn(pid, busy).some((other) => other.queue !== queue);
+}
 
 /** Applies the rules of `suspects.ts` to one request for jobs. */
 export class Admission {
@@ -38,7 +51,7 @@ export class Admission {
   /** For the block's next job, which has been through a death. */
   judge(block: Block): Verdict {
     const { attempts, concurrency, isPull } = this.#request;
-    const { leases, queue, pid } = this.#consumer;
+    const { leases, pid } = this.#consumer;
     const place = { block, index: block.next };
     const suspicion = suspicionOf(place, attempts);
     if (suspicion === 0) return 'ordinary';
@@ -48,10 +61,9 @@ export class Admission {
       const fits = !this.#hasSolo && (this.#counts[suspicion] ?? 0) < groupSize;
       return fits || this.#isOutOfPatience(suspicion) ? 'ordinary' : 'later';
     }
-    const rivals = [...this.#busy].filter((other) => other.pid === pid && other.leases[0]?.solo);
     // Another queue's suspect may run for long, and must not hold up this one's ordinary jobs.
-    if (rivals.some((other) => other.queue !== queue)) return 'elsewhere';
-    const isOnlySuspect = rivals.length === 0 && !this.#counts[1];
+    if (mustRunElsewhere(place, this.#consumer, this.#busy)) return 'elsewhere';
+    const isOnlySuspect = rivalsIn(pid, this.#busy).length === 0 && !this.#counts[1];
     if (isOnlySuspect && (isPull || leases.length === 0)) return 'solo';
     if (this.#isOutOfPatience(suspicion)) return 'ordinary';
     return isPull ? 'later' : 'stop';

@@ -27,6 +27,7 @@ export interface ConsumerState {
   /** In the order offered. */
   leases: Lease[];
   concurrency: number;
+  attempts: number;
   maxPerSecond: number;
   maxConcurrency: number;
   keepResultsMs: number;
@@ -50,6 +51,7 @@ export function newConsumer(queue: QueueState, caller: Pick<Assignment, 'consume
     queue,
     leases: [],
     concurrency: 1,
+    attempts: Infinity,
     maxPerSecond: Infinity,
     maxConcurrency: Infinity,
     keepResultsMs: queue.row.keepResultsMs ?? 0,

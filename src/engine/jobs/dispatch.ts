@@ -13,7 +13,7 @@ import type { Catalog } from '../queues/catalog.js';
 import type { InBacklog } from '../queues/lookup.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
-import { Admission, type Verdict } from './admission.js';
+import { Admission, mustRunElsewhere, type Verdict } from './admission.js';
 import { groupAt } from './cancelled-runs.js';
 import type { ConsumerState, Lease } from './consumer-state.js';
 import { EARLY_JOBS_MAX, mayStartEarly } from './early-start.js';
@@ -90,6 +90,7 @@ export class JobDispatch {
   take(queue: QueueState, request: Request<'takeJobs'>): Grant | AtOnce<Grant> | NotYet | UntilChange {
     const consumer = this.#leases.consumer(queue, request);
     consumer.concurrency = request.concurrency;
+    consumer.attempts = request.attempts;
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
     const hasNewSettings = this.#takeSettings(consumer, request);
@@ -217,7 +218,7 @@ export class JobDispatch {
       return;
     }
     // Offers stand in order of urgency, since this runs before each grant.
-    const urgency = this.#priorityAhead(queue, priorityOf(leases[leases.length - 1]));
+    const urgency = this.#priorityAhead(consumer, priorityOf(leases[leases.length - 1]));
     if (urgency !== undefined) this.#leases.withdraw(consumer, (lease) => priorityOf(lease) > urgency);
     const { nowMs } = this.#context;
     if (consumer.expiryAt > nowMs) return;
@@ -225,17 +226,18 @@ export class JobDispatch {
     consumer.expiryAt = Math.min(...leases.map(expiryOf).filter((at) => at > nowMs));
   }
 
-  /** As the queue's, without the jobs that wait for a cancelled handler, since no consumer can be given those. */
-  #priorityAhead(queue: QueueState, priority: number): number | undefined {
+  /** As the queue's, without what the consumer cannot be given: jobs behind a cancelled handler, and some suspects. */
+  #priorityAhead(consumer: ConsumerState, priority: number): number | undefined {
+    const { queue } = consumer;
     const { backlog } = this.#catalog.touch(queue);
     let ahead = queue.priorityAhead(priority);
-    const waitingGroups = ahead === undefined ? undefined : this.#leases.cancelled.groupsOf(queue.key);
-    if (!waitingGroups) return ahead;
+    if (ahead === undefined) return undefined;
+    const waitingGroups = this.#leases.cancelled.groupsOf(queue.key);
     const passedOver: Place[] = [];
     for (; ahead !== undefined; ahead = queue.priorityAhead(priority)) {
       const block = backlog.front() as Block;
       const place = { block, index: block.next };
-      if (!waitingGroups.has(groupAt(queue, place))) break;
+      if (!waitingGroups?.has(groupAt(queue, place)) && !mustRunElsewhere(place, consumer, this.#leases.busy)) break;
       passedOver.push(place);
       backlog.hold(block, place.index);
     }
@@ -275,7 +277,7 @@ export class JobDispatch {
     if (isIdle && asker.leases.length >= asker.concurrency) return;
     for (const other of this.#leases.consumersOf(queue)) {
       if (other === asker || !this.#leases.hasOffers(other)) continue;
-      if (this.#isSittingOnOffers(other, isIdle)) {
+      if (this.#isSittingOnOffers(other, asker, isIdle)) {
         other.lostGrantCount++;
         this.#leases.withdraw(other);
       } else if (isIdle) {
@@ -285,14 +287,14 @@ export class JobDispatch {
     }
   }
 
-  #isSittingOnOffers({ queue, leases, lostGrantCount }: ConsumerState, someoneIsIdle: boolean): boolean {
+  #isSittingOnOffers({ leases, lostGrantCount }: ConsumerState, asker: ConsumerState, someoneIsIdle: boolean): boolean {
     const oldest = leases.find((lease) => this.#leases.isOffered(lease));
     if (!oldest) return false;
     // Each loss doubles the time allowed, or two lagging threads could take a job from each other for ever.
     const waitedMs = (this.#context.steadyMs - oldest.offeredAtMs) / 2 ** lostGrantCount;
     if (waitedMs <= STALE_OFFER_MS) return false;
     if (someoneIsIdle || waitedMs > OVERTAKEN_OFFER_MS) return true;
-    return this.#priorityAhead(queue, priorityOf(oldest) + 1) === undefined;
+    return this.#priorityAhead(asker, priorityOf(oldest) + 1) === undefined;
   }
 
   /** Buries the block's next job if its deaths have used its attempts. */
