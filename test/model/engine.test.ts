@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { Rig } from './rig.js';
 import { RUNS, step, TIMEOUT } from './steps.js';
 import { World } from './world.js';
@@ -60,4 +60,17 @@ test('through any steps and crashes, each message is in one state and the broker
   });
   await fc.assert(property, RUNS);
   expect([...reached].sort()).toEqual(['dead', 'delivered', 'dropped', 'poison', 'resent']);
+});
+
+test('delayed messages that a call lines up in a queue past its limit are dropped at its next change', async () => {
+  const rig = await Rig.start();
+  onTestFinished(() => rig.stop());
+  const world = new World(rig, 60_000);
+  const delayed = { who: 0, queue: 'mail', priority: 0, delayMs: 1000, lifeMs: 0 };
+  world.push({ ...delayed, count: 1, bodyBytes: 17_000 });
+  world.push({ ...delayed, count: 5, bodyBytes: 5000 });
+  world.takeBatch({ who: 2, count: 1 });
+  world.push({ ...delayed, count: 3, bodyBytes: 17_000, who: 1 });
+  world.takeBatch({ who: 2, count: 1 });
+  expect(world.model.usedBytes('mail')).toBeLessThanOrEqual(60_000);
 });

@@ -65,6 +65,11 @@ export class Model {
     return sum(held, bytesOf) + sum(errors, ({ length }) => length + 128);
   }
 
+  /** Past its limit with something to drop, as when a call has lined messages up or put them back. */
+  isOverfull(queue) {
+    return this.usedBytes(queue) > this.#maxBytes + this.#grown[queue] && this.waiting(queue).length > 0;
+  }
+
   push(id, queue, bodyBytes, { priority, delayMs, ttlMs }) {
     const times = { dueAt: delayMs ? this.now + delayMs : 0, expiresAt: ttlMs ? this.now + ttlMs : Infinity };
     const isPlain = !priority && !delayMs && !ttlMs;

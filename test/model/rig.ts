@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { replaceWallClock } from '../../dist/base/clock.js';
 import { Handle } from '../../dist/client/handle.js';
+import { DeclaredQueue } from '../../dist/client/push/declared-queue.js';
 import { Limiter } from '../../dist/client/push/limiter.js';
 import { Pusher } from '../../dist/client/push/pusher.js';
 import { Engine } from '../../dist/engine/engine.js';
@@ -105,6 +106,7 @@ export class Rig {
     const pushers = new Map();
     client.pusherOf = (queue) =>
       pushers.get(queue) ?? pushers.set(queue, new Pusher(handle, queue, Kind.raw)).get(queue);
+    client.declare = (queue) => new DeclaredQueue(handle, queue).declare(0);
     this.#clients.add(client);
     return client;
   }

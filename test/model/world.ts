@@ -19,6 +19,8 @@ export class World {
   model;
   #rig;
   #clients;
+  /** Its lane always has room. */
+  #bystander;
   #epochCount = 0;
   /** Where the engine will die during the next call. */
   #doom;
@@ -31,6 +33,7 @@ export class World {
     rig.turn(['configure', { overflow: 'drop-oldest' }]);
     // The first two are threads of one process.
     this.#clients = [1, 1, 2].map((pid, index) => this.#connect(pid, index));
+    this.#bystander = rig.connect(3);
     for (const queue of QUEUES) this.#clients[0].pusherOf(queue).queue.configure({ maxBytes });
     rig.turn(['flush', {}]);
   }
@@ -267,6 +270,11 @@ export class World {
     return this.model.leased(({ state }) => state === 'offered');
   }
 
+  /** The engine leaves an overfull queue until something touches it, and the model does not know all that does. */
+  #touchOverfull() {
+    for (const queue of QUEUES) if (this.model.isOverfull(queue)) this.#bystander.declare(queue);
+  }
+
   #modelTurn(apply) {
     const { board } = this.#clients[0];
     this.model.turn(({ cell, stamp }) => board.state(cell) === CellState.OFFERED && board.read(cell).stamp === stamp);
@@ -280,12 +288,14 @@ export class World {
     if (this.#isEngineNew) this.model.restart();
     this.#isEngineNew = false;
     if (this.#doom) {
+      this.#touchOverfull();
       this.#rig.dieInTurn(this.#doom, [name, request]);
       if (this.#doom === 'after') this.#modelTurn(apply);
       this.#rig.restart();
       this.model.restart();
       this.#doom = undefined;
     }
+    this.#touchOverfull();
     const [reply] = this.#rig.turn([name, request]);
     const expected = this.#modelTurn(apply);
     onReply?.(reply, expected);
@@ -297,6 +307,7 @@ export class World {
     const { model } = this;
     const places = QUEUES.flatMap((queue) => ['waiting', 'delayed', 'dead'].map((state) => ({ queue, state })));
     const lists = places.map((place) => ['list', { ...place, limit: Infinity }]);
+    this.#touchOverfull();
     const [stats, ...pages] = this.#rig.turn(statsCall(...QUEUES), ...lists);
     this.#modelTurn(() => {});
     assert.deepEqual(this.#rig.errors, []);
