@@ -63,9 +63,12 @@ export class NamedPipe {
       socket.on('error', () => socket.destroy());
       socket.once('data', (chunk: Buffer) => {
         if (!startsWith(chunk, clientSecret)) return void socket.destroy();
+        // A write to a client that has gone ends the socket at once, and what that client sent must count.
+        socket.cork();
         socket.write(listenerSecret);
         accept(socket);
-        socket.unshift(chunk.subarray(FIELD_BYTES));
+        socket.emit('data', chunk.subarray(FIELD_BYTES));
+        socket.uncork();
       });
     });
     await once(server.listen({ path, exclusive: true }), 'listening');
