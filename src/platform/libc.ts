@@ -13,6 +13,7 @@ type Call = (...values: (number | bigint | string | Uint8Array)[]) => number;
 export const KERNEL = 'kernelbase.dll';
 
 let koffi: Koffi | undefined;
+const addresses = new Map<string, bigint>();
 const libraries = new Map<string | null, Library>();
 
 function load(): Koffi {
@@ -55,8 +56,11 @@ export function addressOf(memory: Uint8Array): bigint {
   return load().address(memory);
 }
 
+/** Looked up once: like binding, that aborts the process if a worker is terminated just then. */
 export function addressOfFunction(name: string, library: string | null = null): bigint {
-  return libraryOf(library).symbol(name);
+  const address = addresses.get(name) ?? libraryOf(library).symbol(name);
+  addresses.set(name, address);
+  return address;
 }
 
 /** The caller keeps the memory valid for as long as the result can be reached. */
@@ -93,6 +97,7 @@ const libuv = libc({
 
 /** The Windows handle behind one of Node's descriptors. */
 export function handleOf(fd: number): number {
+  kernel(); // Bound in the first `open`, and not at the first error.
   return libuv().handleOf(fd);
 }
 

@@ -35,13 +35,12 @@ const calls = libc({
   close: 'int close(int)',
 });
 const isHooked = !isMainThread && !isWindows && !process.versions.deno;
-let closeAddress: bigint | undefined;
 
 function openHooked(path: string, flags: number): number {
   const { open } = calls();
   const { addHook } = cleanupHooks();
   const environment = nodeEnvironment();
-  closeAddress ??= addressOfFunction('close');
+  const closeAddress = addressOfFunction('close');
   let fd: number;
   do fd = open(path, flags | O_CLOEXEC, 'unsigned int', PERMISSIONS);
   while (fd < 0 && lastErrno() === system.errno.EINTR);
@@ -53,7 +52,7 @@ function openHooked(path: string, flags: number): number {
 function closeHooked(fd: number): void {
   const { close } = calls();
   const { removeHook } = cleanupHooks();
-  removeHook(nodeEnvironment(), closeAddress as bigint, fd);
+  removeHook(nodeEnvironment(), addressOfFunction('close'), fd);
   close(fd);
 }
 
