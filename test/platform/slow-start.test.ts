@@ -6,7 +6,7 @@ import { startPeer } from '../process/support.js';
 import { tempFolder } from '../support/store.js';
 
 test('an engine that is slow to start, as under a virus scanner, is not joined by more from its thread', async () => {
-  const [build, log] = [copyBuild(), join(tempFolder(), 'log')];
+  const [build, path, log] = [copyBuild(), tempFolder(), join(tempFolder(), 'log')];
   appendFileSync(
     join(build, 'ownership/owner-lock.js'),
     `if (process.argv[1].endsWith('main.js')) {
@@ -14,7 +14,7 @@ test('an engine that is slow to start, as under a virus scanner, is not joined b
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1000);
     }`,
   );
-  const peer = await startPeer('process').open({ path: tempFolder(), build });
+  const peer = await startPeer('process').open({ path, build });
   await peer.run(({ store }) => store.stats());
   expect(readFileSync(log, 'utf8')).toBe('started ');
 });

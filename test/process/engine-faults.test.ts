@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { resume, suspend } from '../support/freeze.js';
 import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
-import { IS_LINUX, IS_WINDOWS } from '../support/requirements.js';
+import { IS_LINUX, IS_WINDOWS, SLOWNESS } from '../support/requirements.js';
 import { range, tempFolder } from '../support/store.js';
 import { copyBuild, faultyBuild } from './builds.js';
 import { isRunning, startPeer, storedIn } from './support.js';
@@ -73,9 +73,10 @@ test('a stalled engine ends by itself if the process that started it is gone', a
 
 test('an engine that is only slow gets longer each time, until it is done', async () => {
   const slowTurn = `runTurn(isWaking = false) {
-    if (this.#intake.hasUnread()) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3500);`;
-  const build = copyBuild(stallLimit(1000), ['engine/engine.js', 'runTurn(isWaking = false) {', slowTurn]);
-  const peer = await startPeer('process').open({ path: tempFolder(), build });
+    if (this.#intake.hasUnread()) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ${3500 * SLOWNESS});`;
+  const build = copyBuild(stallLimit(1000 * SLOWNESS), ['engine/engine.js', 'runTurn(isWaking = false) {', slowTurn]);
+  const path = tempFolder();
+  const peer = await startPeer('process').open({ path, build });
   await peer.run(({ store, queue }) => queue.push('slow') && store.stats());
   expect(await peer.events()).toEqual(['ERR_ENGINE']);
 });

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { readMarker } from '../../dist/wal/shutdown-marker.js';
 import { resume, suspend } from '../support/freeze.js';
+import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
 import { IS_LINUX } from '../support/requirements.js';
 import { tempFolder } from '../support/store.js';
@@ -74,9 +75,10 @@ test('an engine sleeps beside waiting readers, and each kind of push wakes it', 
 test('a push wakes the engine although the one before came in the middle of a turn', async () => {
   const path = tempFolder();
   const stallOnce = `const fs = process.getBuiltinModule('node:fs');
-    if (fs.existsSync('${path}/stall')) {
-      fs.renameSync('${path}/stall', '${path}/stalled');
-      while (fs.existsSync('${path}/stalled')) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+    const stall = ${JSON.stringify(`${path}/stall`)};
+    if (fs.existsSync(stall)) {
+      fs.renameSync(stall, stall + 'ed');
+      while (fs.existsSync(stall + 'ed')) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
     }`;
   const build = soundSleeper(['engine/engine.js', /runTurn\(.*\) \{/, `$& ${stallOnce}`]);
   const peer = await startPeer('process').open({ path, build });
@@ -93,6 +95,7 @@ test('a push wakes the engine although the one before came in the middle of a tu
 });
 
 test('an engine that wakes puts nothing in a data file that was deleted while it slept', async () => {
+  need('a POSIX system'); // Windows deletes no open file.
   const path = tempFolder();
   const peer = await startPeer('process').open({ path, build: soundSleeper() });
   await asleep(path);

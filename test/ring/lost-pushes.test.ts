@@ -6,6 +6,7 @@ import { startPeer } from '../process/support.js';
 import { quickFolder, SteppedStore } from '../recovery/stepped-store.js';
 import { keptIn, overwrite, spoil, text, waitingIn } from '../recovery/support.js';
 import { freezeOwner } from '../support/freeze.js';
+import { need } from '../support/need.js';
 import { openStore, range, tempFolder } from '../support/store.js';
 
 const LOST = { code: 'ERR_DAMAGED' };
@@ -86,6 +87,7 @@ test('a flush that needs the owner fails if a new one cannot find the lane, and 
 });
 
 test.each([0, 1])('a free lane that is deleted after %i pushes takes none of the next thread', async (count) => {
+  need('a POSIX system'); // Windows deletes no mapped file.
   const path = tempFolder();
   await startPeer('process').open({ path });
   const earlier = (await openStore({ path })).store;

@@ -18,8 +18,9 @@ once "$cache/wine" debian trixie "$cache/wine" "
 conda node-22.22.2-win-64 win-64 nodejs=22.22.2
 
 enter_copy win32 x64
-# An emulated engine takes seconds to start, so the two limits on a takeover are stretched.
+# An emulated engine takes seconds to start, so the limits on a takeover and on an exit are stretched.
 sed -i -E 's/^(const (FROZEN_MS|SUCCESSION_MAX_MS) = )[0-9]+/\120000/' dist/ipc/{watchdog,reconnector}.js
+sed -i -E 's/^(const EXIT_GRACE_MS = )[0-9]+/\18000/' dist/ownership/launcher.js
 node test/windows/fit-lmdb-to-wine.mjs "$root"
 
 SERVER_CRASHED=75
