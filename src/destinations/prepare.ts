@@ -23,14 +23,33 @@ export function bodyOf<T>(message: Message<T>, encode: Encode<T>): Buffer {
 }
 
 /** Calls `prepare` for every message before anything is sent, and rejects all those that it throws for. */
-export function prepareEach<T>(messages: readonly Message<T>[], prepare: (message: Message<T>) => void): void {
+export function prepareEach<T>(
+  messages: readonly Message<T>[],
+  prepare: (message: Message<T>, index: number) => void,
+): void {
   const reasons = new Map<string, string>();
-  for (const message of messages) {
+  for (let index = 0; index < messages.length; index++) {
     try {
-      prepare(message);
+      prepare(messages[index], index);
     } catch (error) {
-      reasons.set(message.id, messageOf(error));
+      reasons.set(messages[index].id, messageOf(error));
     }
   }
   if (reasons.size > 0) throw new RejectedError([...reasons.keys()], reasons, { nothingSent: true });
+}
+
+/** What `prepare` has made for the batches that are yet to be sent. */
+export class Prepared<T, Made> {
+  readonly #made = new WeakMap<readonly Message<T>[], Made>();
+
+  keep(messages: readonly Message<T>[], made: Made): void {
+    this.#made.set(messages, made);
+  }
+
+  /** Forgets it too. A weak entry outlives a minor collection, and each batch would then wait for a full one. */
+  take(messages: readonly Message<T>[]): Made | undefined {
+    const made = this.#made.get(messages);
+    this.#made.delete(messages);
+    return made;
+  }
 }

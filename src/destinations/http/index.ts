@@ -1,8 +1,8 @@
 /** The HTTP destination. */
-import type { Message } from '../../base/message.js';
 import { checkOptions } from '../../base/options.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
+import { Prepared } from '../prepare.js';
 import { HttpClient } from './client.js';
 import { toTarget } from './head.js';
 import { type HttpOptions, RULES } from './options.js';
@@ -30,13 +30,13 @@ export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
     toAddress: (address) => address,
     connect: async (_, { signal }) => new HttpClient(tls, signal),
   });
-  const prepared = new WeakMap<readonly Message<T>[], Request<T>[]>();
+  const prepared = new Prepared<T, Request<T>[]>();
 
   return connector.guard({
     batchSize: Math.min(BATCH_SIZE_MAX, concurrency * (batch ? MESSAGES_PER_REQUEST : REQUESTS_PER_BATCH)),
-    prepare: (messages) => void prepared.set(messages, toRequests(messages, options, concurrency)),
+    prepare: (messages) => prepared.keep(messages, toRequests(messages, options, concurrency)),
     async send(messages, context) {
-      const requests = prepared.get(messages) ?? toRequests(messages, options, concurrency);
+      const requests = prepared.take(messages) ?? toRequests(messages, options, concurrency);
       await connector.use(context.signal, (client, signal) => sender.sendAll(client, requests, { ...context, signal }));
     },
   });

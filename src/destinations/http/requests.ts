@@ -8,12 +8,8 @@ import { prepareEach, toBody } from '../prepare.js';
 import { type Target, toTarget } from './head.js';
 import type { HttpOptions } from './options.js';
 
-/** Neighbouring messages for one URL, and what each adds to the body. */
-interface Part<T> {
-  readonly target: Target;
-  readonly messages: Message<T>[];
-  readonly items: Body[];
-}
+/** Neighbouring messages for one URL: the first one's place in the batch, and where their body starts. */
+type Part = Readonly<{ target: Target; first: number; offset: number }>;
 
 /** It keeps no object for each message: a prepared request lives long enough to make collecting those costly. */
 export interface Request<T> {
@@ -25,6 +21,12 @@ export interface Request<T> {
 }
 
 const JSON_TYPE = 'application/json';
+const FRAME_ROOM_BYTES = 1024;
+const FRAMES = {
+  ndjson: { start: '', separator: 0x0a, end: '\n', contentType: 'application/x-ndjson' },
+  array: { start: '[', separator: 0x2c, end: ']', contentType: JSON_TYPE },
+  single: { start: '', separator: 0, end: '', contentType: undefined },
+};
 const CONTENT_TYPES: Readonly<Record<Message['codec'], string>> = {
   json: JSON_TYPE,
   msgpack: 'application/msgpack',
@@ -40,33 +42,41 @@ export function toRequests<T>(
 ): Request<T>[] {
   const { url, encode, batch } = options;
   const countMax = batch ? Math.ceil(messages.length / partCount) : 1;
-  const parts: Part<T>[] = [];
+  const { start, separator, end, contentType } = FRAMES[batch ?? 'single'];
+  const writer = new ByteWriter(roomFor(messages, 1) + FRAME_ROOM_BYTES);
+  const parts: Part[] = [];
+  let part: Part | undefined;
   let last: { href: string; target: Target } | undefined;
-  prepareEach(messages, (message) => {
+  prepareEach(messages, (message, index) => {
     const href = typeof url === 'string' ? url : String(callSync('url', url, message));
     if (last?.href !== href) last = { href, target: toTarget(href) };
     const item = batch && !encode ? asJsonLine(message) : toBody(message, encode);
-    const part = parts.at(-1);
-    if (part?.target === last.target && part.items.length < countMax) {
-      part.messages.push(message);
-      part.items.push(item);
+    if (part?.target === last.target && index - part.first < countMax) {
+      writer.addByte(separator);
     } else {
-      parts.push({ target: last.target, messages: [message], items: [item] });
+      if (part) writer.addText(end);
+      part = { target: last.target, first: index, offset: writer.length };
+      parts.push(part);
+      writer.addText(start);
     }
+    writer.addBody(item);
   });
-  return parts.map((part) => toRequest(part, options));
+  writer.addText(end);
+  const { bytes } = writer;
+  return parts.map(({ target, first, offset }, index) => {
+    const own = messages.slice(first, parts[index + 1]?.first);
+    return {
+      target,
+      messages: own,
+      body: bytes.subarray(offset, parts[index + 1]?.offset),
+      contentType: contentType ?? (encode ? JSON_TYPE : CONTENT_TYPES[own[0].codec]),
+      idempotencyKey: own.length === 1 ? own[0].id : hashOfIds(own),
+    };
+  });
 }
 
 export function idsOf({ messages }: Pick<Request<unknown>, 'messages'>): string[] {
   return messages.map(({ id }) => id);
-}
-
-function toRequest<T>(part: Part<T>, { batch, encode }: HttpOptions<T>): Request<T> {
-  const { target, messages, items } = part;
-  const request = { target, messages, idempotencyKey: messages.length === 1 ? messages[0].id : hashOfIds(messages) };
-  if (batch === 'ndjson') return { ...request, contentType: 'application/x-ndjson', body: join(items, '', '\n', '\n') };
-  if (batch === 'array') return { ...request, contentType: JSON_TYPE, body: join(items, '[', ',', ']') };
-  return { ...request, contentType: encode ? JSON_TYPE : CONTENT_TYPES[messages[0].codec], body: items[0].bytes };
 }
 
 /** It stands for every id, since a receiver that took two different requests for one would drop messages. */
@@ -85,15 +95,4 @@ function asJsonLine(message: Message): Body {
   // In valid JSON a line's end can only be spacing. Writing the value anew would round long numbers.
   void message.data;
   return { bytes: Buffer.from(textOf(message).replace(/[\r\n]/g, ' ')) };
-}
-
-/** `separator` and `end` are one character each. */
-function join(items: readonly Body[], start: string, separator: string, end: string): Buffer {
-  const writer = new ByteWriter(start.length + roomFor(items, 1));
-  writer.addText(start);
-  for (let index = 0; index < items.length; index++) {
-    writer.addBody(items[index]);
-    writer.addByte((index + 1 < items.length ? separator : end).charCodeAt(0));
-  }
-  return writer.bytes;
 }

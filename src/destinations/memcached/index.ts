@@ -17,7 +17,7 @@ import {
 import { type Body, sizeOf } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
-import { prepareEach, toBody } from '../prepare.js';
+import { Prepared, prepareEach, toBody } from '../prepare.js';
 import { type Address, MemcachedClient } from './client.js';
 import { CounterQueue } from './queue.js';
 import { admit } from './server.js';
@@ -77,7 +77,7 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     },
     onIdle: ({ client }) => void client.socket.unref(),
   });
-  const prepared = new WeakMap<readonly Message<T>[], Body[]>();
+  const prepared = new Prepared<T, Body[]>();
 
   function valuesOf(messages: readonly Message<T>[]): Body[] {
     const values: Body[] = [];
@@ -100,9 +100,9 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
 
   return connector.guard({
     batchSize: BATCH_SIZE,
-    prepare: (messages) => void prepared.set(messages, valuesOf(messages)),
+    prepare: (messages) => prepared.keep(messages, valuesOf(messages)),
     async send(messages, { signal, confirm }) {
-      const values = prepared.get(messages) ?? valuesOf(messages);
+      const values = prepared.take(messages) ?? valuesOf(messages);
       await use(signal, async ({ queue, valueMaxBytes, inTurn }, lifetime) => {
         const tooLarge = messages.filter((_, index) => sizeOf(values[index]) > valueMaxBytes).map(({ id }) => id);
         if (tooLarge.length > 0) {

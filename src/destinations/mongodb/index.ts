@@ -4,7 +4,7 @@ import type { Message } from '../../base/message.js';
 import { callable, checkOptions, either, object, required, rule, text } from '../../base/options.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
-import { prepareEach } from '../prepare.js';
+import { Prepared, prepareEach } from '../prepare.js';
 import { type Address, toAddress } from './address.js';
 import { type Entry, toEntry } from './document.js';
 import { insertById, insertOnce } from './insert.js';
@@ -41,7 +41,7 @@ const RULES = {
 export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T> {
   checkOptions('mongodb', options, RULES);
   const { url, connection = {}, database, collection, document } = options;
-  const prepared = new WeakMap<readonly Message<T>[], Entry[]>();
+  const prepared = new Prepared<T, Entry[]>();
   const connector = new Connector<MongoClientOptions, Address, Link>({
     call: 'mongodb',
     url,
@@ -61,10 +61,10 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
     onceOnly: true,
     batchSize: BATCH_SIZE,
 
-    prepare: (messages) => void prepared.set(messages, entriesOf(messages)),
+    prepare: (messages) => prepared.keep(messages, entriesOf(messages)),
 
     async send(messages, { signal, batch }) {
-      const entries = prepared.get(messages) ?? entriesOf(messages);
+      const entries = prepared.take(messages) ?? entriesOf(messages);
       let nothingSent = true;
       const insert = (link: Link, lifetime: AbortSignal): Promise<void> => {
         // Once the connection has ended, the forwarder may have been told that nothing was sent.

@@ -8,7 +8,7 @@ import { callSync } from '../../base/user-code.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
 import { Turns } from '../database.js';
-import { prepareEach } from '../prepare.js';
+import { Prepared, prepareEach } from '../prepare.js';
 import { CONNECTION_RULE, type PostgresConnection, toAddress, withTlsFiles } from './address.js';
 import { type Cell, toArrayParameter, toCell } from './cells.js';
 import { insertInParts } from './in-parts.js';
@@ -66,7 +66,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
   const readers: Column<T>[] = options.columns
     ? Object.entries(options.columns).map(([name, read]) => toReader(`columns.${name}`, read))
     : Object.values(DEFAULT_COLUMNS);
-  const prepared = new WeakMap<readonly Message<T>[], { table: Table; arrays: Buffer[] }>();
+  const prepared = new Prepared<T, { table: Table; arrays: Buffer[] }>();
   let lastTable: Table | undefined;
 
   const connector = new Connector<PostgresConnection, PostgresConnection, Link>({
@@ -99,7 +99,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
   }
 
   function arraysOf(messages: readonly Message<T>[], table: Table): Buffer[] {
-    const ready = prepared.get(messages);
+    const ready = prepared.take(messages);
     if (ready?.table === table) return ready.arrays;
     return cellsOf(messages, table).map((cells, index) => toArrayParameter(cells, table.types[index]));
   }
@@ -109,7 +109,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
     batchSize: BATCH_SIZE,
 
     prepare(messages) {
-      if (lastTable) prepared.set(messages, { table: lastTable, arrays: arraysOf(messages, lastTable) });
+      if (lastTable) prepared.keep(messages, { table: lastTable, arrays: arraysOf(messages, lastTable) });
     },
 
     async send(messages, { signal, batch }) {

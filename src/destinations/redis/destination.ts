@@ -6,7 +6,7 @@ import { callable, integer, type Rule, required, text } from '../../base/options
 import { type Body, roomFor } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, UnreachableError } from '../contract.js';
-import { prepareEach, toBody } from '../prepare.js';
+import { Prepared, prepareEach, toBody } from '../prepare.js';
 import { ADDRESS_RULES, type AddressOptions } from './address.js';
 import { BlobWriter } from './blob.js';
 import { type KeyClient, redisDriver } from './driver.js';
@@ -51,7 +51,7 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   const script = onceOnlyScript(shape.writeBlob);
   const { waitForReplicas = 0, encode } = options;
   const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(messages, shape, encode);
-  const prepared = new WeakMap<readonly Message<T>[], Buffer[]>();
+  const prepared = new Prepared<T, Buffer[]>();
   const uploadedScript = onceOnlyScript(shape.writeBlob, true);
   const limit = new SizeLimit();
 
@@ -71,10 +71,10 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
     onceOnly: true,
     batchSize: shape.batchSize,
 
-    prepare: (messages) => void prepared.set(messages, blobsOf(messages)),
+    prepare: (messages) => prepared.keep(messages, blobsOf(messages)),
 
     async send(messages, { signal, batch }) {
-      const blobs = prepared.get(messages) ?? blobsOf(messages);
+      const blobs = prepared.take(messages) ?? blobsOf(messages);
       const sizeBytes = blobs.reduce((sum, { length }) => sum + length, 0);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       let isSending = false;
