@@ -1,6 +1,6 @@
 import { Region } from '../base/region.js';
 import { expiresAt } from '../ring/envelope.js';
-import { sizeAt } from '../ring/record.js';
+import { sizeAt, ticketAt } from '../ring/record.js';
 import { expiryKey } from './block.js';
 import type { WalContext } from './context.js';
 import { type Key, NO_VALUE, tallyOf } from './keys.js';
@@ -8,15 +8,23 @@ import { endsBefore, LARGE_ROW_BYTES, wasteOf } from './packing.js';
 import { RecordBuffer } from './record-buffer.js';
 import { PART_BYTES } from './row-format.js';
 import { Table } from './tables.js';
-import { recordsIn, type TicketIndex } from './ticket-index.js';
+import { rangeIn, type TicketIndex, type TicketRange } from './ticket-index.js';
 
 /** A trickle would make a block per commit, which drains slowly. Rewriting the last block is free up to a page. */
 const EXTEND_MAX_BYTES = 3968;
+const EMPTY = { expiryAt: Infinity, lowest: Infinity, highest: -Infinity };
 
-/** Records without extras that lie end to end. */
+/** Records without extras that lie end to end, with rising tickets. */
 export type RecordRun = { readonly region: Region; readonly start: number; end: number; count: number };
 
-type Draft = { readonly rank: number; readonly records: RecordBuffer; expiryAt: number };
+type Draft = {
+  readonly rank: number;
+  readonly records: RecordBuffer;
+  expiryAt: number;
+  lowest: number;
+  highest: number;
+};
+type Contents = Readonly<{ records: Buffer; count: number; expiryAt: number; range: TicketRange }>;
 type OnWrite = (key: Key, expiryAt: number, addedWasteBytes: number) => void;
 type Written = Readonly<{ key: Key; expiryAt: number }>;
 
@@ -41,13 +49,21 @@ export class BlockWriter {
   append(rank: number, region: Region, offset: number, sizeBytes: number): void {
     const draft = this.#current?.rank === rank ? this.#current : this.#draft(rank);
     const expiryAt = expiresAt(region, offset);
+    const ticket = ticketAt(region, offset);
     if (endsBefore(draft.records.sizeBytes, sizeBytes)) this.#writeDraft(draft);
     if (sizeBytes > LARGE_ROW_BYTES) {
-      this.#write(rank, region.bytes.subarray(offset, offset + sizeBytes), 1, expiryAt);
+      this.#write(rank, {
+        records: region.view(offset, offset + sizeBytes),
+        count: 1,
+        expiryAt,
+        range: [ticket, ticket],
+      });
       return;
     }
     draft.records.append(region, offset, sizeBytes);
     if (expiryAt < draft.expiryAt) draft.expiryAt = expiryAt;
+    if (ticket < draft.lowest) draft.lowest = ticket;
+    if (ticket > draft.highest) draft.highest = ticket;
   }
 
   appendAll(rank: number, { region, start, end }: RecordRun): void {
@@ -55,11 +71,17 @@ export class BlockWriter {
       this.append(rank, region, offset, sizeAt(region, offset));
       offset += sizeAt(region, offset);
       // No row ends within its first part, so as many as fit there go in at once.
-      const { records } = this.#current as Draft;
-      const [from, limit] = [offset, Math.min(end, offset + PART_BYTES - records.sizeBytes)];
+      const draft = this.#current as Draft;
+      const [from, limit] = [offset, Math.min(end, offset + PART_BYTES - draft.records.sizeBytes)];
       let count = 0;
-      for (; offset < limit && offset + sizeAt(region, offset) <= limit; count++) offset += sizeAt(region, offset);
-      if (count > 0) records.append(region, from, offset - from, count);
+      let last = offset;
+      for (; offset < limit && offset + sizeAt(region, offset) <= limit; count++) {
+        last = offset;
+        offset += sizeAt(region, offset);
+      }
+      if (count === 0) continue;
+      draft.records.append(region, from, offset - from, count);
+      draft.highest = Math.max(draft.highest, ticketAt(region, last));
     }
   }
 
@@ -76,38 +98,45 @@ export class BlockWriter {
   }
 
   #draft(rank: number): Draft {
-    this.#current = this.#drafts.get(rank) ?? { rank, records: new RecordBuffer(), expiryAt: Infinity };
+    this.#current = this.#drafts.get(rank) ?? { rank, records: new RecordBuffer(), ...EMPTY };
     this.#drafts.set(rank, this.#current);
     return this.#current;
   }
 
   #writeDraft(draft: Draft): void {
-    if (draft.records.count === 0) return;
-    this.#write(draft.rank, draft.records.bytes, draft.records.count, draft.expiryAt);
-    draft.records.clear();
-    draft.expiryAt = Infinity;
+    const { rank, records, expiryAt, lowest, highest } = draft;
+    if (records.count === 0) return;
+    this.#write(rank, { records: records.bytes, count: records.count, expiryAt, range: [lowest, highest] });
+    records.clear();
+    Object.assign(draft, EMPTY);
   }
 
-  #write(rank: number, records: Buffer, count: number, expiryAt: number): void {
+  #write(rank: number, contents: Contents): void {
+    const { records, count, expiryAt, range } = contents;
     const { rows } = this.#context;
     const last = this.#extendable.get(rank);
     const row = last && tallyOf(last.key).bytes + records.length <= EXTEND_MAX_BYTES ? rows.get(last.key) : undefined;
-    if (last && row?.intact) {
-      rows.remove(last.key);
-      this.#index.remove(last.key, recordsIn(Region.of(row.bytes), 0, row.bytes.length));
-      if (last.expiryAt < Infinity) rows.remove(expiryKey(last.key, last.expiryAt));
-      const joined = Buffer.concat([row.bytes, records]);
-      const { count: lastCount, bytes: lastBytes } = tallyOf(last.key);
-      this.#put(rank, last.key[3], joined, lastCount + count, Math.min(last.expiryAt, expiryAt), wasteOf(lastBytes));
-    } else {
-      this.#put(rank, this.#context.nextSequence(), records, count, expiryAt, 0);
+    if (!last || !row?.intact) {
+      this.#put(rank, this.#context.nextSequence(), contents, 0);
+      return;
     }
+    const lastRange = rangeIn(Region.of(row.bytes), 0, row.bytes.length);
+    rows.remove(last.key);
+    this.#index.remove(last.key, lastRange);
+    if (last.expiryAt < Infinity) rows.remove(expiryKey(last.key, last.expiryAt));
+    const joined: Contents = {
+      records: Buffer.concat([row.bytes, records]),
+      count: tallyOf(last.key).count + count,
+      expiryAt: Math.min(last.expiryAt, expiryAt),
+      range: [Math.min(lastRange[0], range[0]), Math.max(lastRange[1], range[1])],
+    };
+    this.#put(rank, last.key[3], joined, wasteOf(row.bytes.length));
   }
 
-  #put(rank: number, sequence: number, records: Buffer, count: number, expiryAt: number, oldWasteBytes: number): void {
+  #put(rank: number, sequence: number, { records, count, expiryAt, range }: Contents, oldWasteBytes: number): void {
     const key = [Table.BLOCK, this.#queueKey, rank, sequence, count, records.length];
     this.#context.rows.put(key, records);
-    this.#index.add(key, recordsIn(Region.of(records), 0, records.length));
+    this.#index.add(key, range);
     if (expiryAt < Infinity) this.#context.rows.put(expiryKey(key, expiryAt), NO_VALUE);
     if (records.length < EXTEND_MAX_BYTES) this.#extendable.set(rank, { key, expiryAt });
     else this.#extendable.delete(rank);

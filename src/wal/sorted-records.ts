@@ -7,7 +7,7 @@ import { LOST, parseRecordRow, type RecordRow } from './record-row.js';
 import type { SortedTally } from './schema.js';
 import { firstPlaceOf, isFormat1, lastPlaceOf, mergeRows, type Place, SortedRow } from './sorted-reader.js';
 import { type OrderOf, SortedWriter } from './sorted-writer.js';
-import type { TicketIndex } from './ticket-index.js';
+import { rangeOf, type TicketIndex } from './ticket-index.js';
 import { noteSortedGone } from './tombstones.js';
 
 const FIRST_PLACE: Place = [0, 0];
@@ -198,7 +198,7 @@ export class SortedRecords {
     const { region, offsets, intact } = contents;
     const { count, bytes } = tallyOf(key);
     this.#context.rows.remove(key, bytes);
-    this.#index?.remove(key, contents);
+    this.#index?.remove(key, rangeOf(contents));
     if (!intact) this.#index?.distrust();
     this.#hasRemoved = true;
     this.tally.count -= count;

@@ -15,7 +15,7 @@ import { endsBefore, isWellPacked, LARGE_ROW_BYTES } from './packing.js';
 import { RecordBuffer } from './record-buffer.js';
 import type { SortedTally } from './schema.js';
 import { Table } from './tables.js';
-import { recordsIn, type TicketIndex } from './ticket-index.js';
+import { rangeIn, type TicketIndex } from './ticket-index.js';
 
 const RUN_ROWS = 64;
 
@@ -113,7 +113,7 @@ export class SortedWriter {
     const [firstTicket, lastTicket] = [ticketAt(region, start), ticketAt(region, lastOffset)];
     const key = [...this.#prefix, first, firstTicket, count, end - start, sequence, last, lastTicket];
     this.#context.rows.put(key, region.view(start, end));
-    this.#index?.add(key, recordsIn(region, start, end));
+    this.#index?.add(key, rangeIn(region, start, end));
     tally.highestOrder = Math.max(tally.highestOrder ?? last, last);
     tally.widestSpan = Math.max(tally.widestSpan ?? 0, last - first);
     return key;

@@ -25,20 +25,10 @@ const LOOSE_MAX = 4096;
 const QUIET_MS = 250;
 const SEARCHED_MS = 10_000;
 
-type Records = Pick<RecordRow, 'region' | 'offsets'>;
+/** The lowest and the highest ticket in a row. */
+export type TicketRange = readonly [lowest: number, highest: number];
 
-/** Of records that lie end to end, the two that matter here: those with the lowest and the highest ticket. */
-export function recordsIn(region: Region, start: number, end: number): Records {
-  let [lowest, highest] = [start, start];
-  for (let offset = start; offset < end; offset += sizeAt(region, offset)) {
-    const ticket = ticketAt(region, offset);
-    if (ticket > ticketAt(region, highest)) highest = offset;
-    else if (ticket < ticketAt(region, lowest)) lowest = offset;
-  }
-  return { region, offsets: [lowest, highest] };
-}
-
-function listingOf(key: Key, { region, offsets }: Records): Listing {
+export function rangeOf({ region, offsets }: Pick<RecordRow, 'region' | 'offsets'>): TicketRange {
   let lowest = Number.MAX_SAFE_INTEGER;
   let highest = 0;
   for (const offset of offsets) {
@@ -47,6 +37,17 @@ function listingOf(key: Key, { region, offsets }: Records): Listing {
     if (ticket < lowest) lowest = ticket;
     if (ticket > highest) highest = ticket;
   }
+  return [lowest, highest];
+}
+
+/** The same, for records that lie end to end. */
+export function rangeIn(region: Region, start: number, end: number): TicketRange {
+  const offsets: number[] = [];
+  for (let offset = start; offset < end; offset += sizeAt(region, offset)) offsets.push(offset);
+  return rangeOf({ region, offsets });
+}
+
+function listingOf(key: Key, [lowest, highest]: TicketRange): Listing {
   return [lowest, highest, key[0], ...key.slice(2)];
 }
 
@@ -84,18 +85,18 @@ export class TicketIndex {
     if (this.#queue.keys) this.#queue.isUnlinked = true;
   };
 
-  add(key: Key, records: Records): void {
+  add(key: Key, range: TicketRange): void {
     if (this.#queue.isUnlisted) return;
     const recent = this.#queue.recent ?? [];
     this.#queue.recent = recent;
-    if (recent.push(listingOf(key, records)) > RECENT_MAX) this.#store(recent.shift() as Listing);
+    if (recent.push(listingOf(key, range)) > RECENT_MAX) this.#store(recent.shift() as Listing);
   }
 
-  remove(key: Key, records: Records): void {
+  remove(key: Key, range: TicketRange): void {
     const { recent = [], index, isUnlisted } = this.#queue;
     if (isUnlisted) return;
     const { rows } = this.#context;
-    const listing = listingOf(key, records);
+    const listing = listingOf(key, range);
     const place = recent.findIndex((other) => compareKeys(other, listing) === 0);
     if (place >= 0) recent.splice(place, 1);
     else if (index && rows.remove(this.#orderedKey(listing))) index.orderedCount--;
@@ -236,7 +237,7 @@ export class TicketIndex {
     this.#clear();
     for (const table of [Table.BLOCK, Table.DELAYED, Table.DEAD]) {
       for (const key of rows.allKeys([table, this.#queueKey]))
-        this.add(key, parseRecordRow(key, rows.get(key), rows.salt));
+        this.add(key, rangeOf(parseRecordRow(key, rows.get(key), rows.salt)));
     }
   }
 
