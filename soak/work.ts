@@ -23,6 +23,11 @@ const LANE_BYTES = 65_536;
 /** Too large for such a lane, so it travels in a side file. */
 const LARGE_BYTES = 40_000;
 const PUSH_EVERY_MS = 10;
+/**
+ * No forwarder lives long enough to leave the ramp's first step. At the default they fall behind, and the backlog
+ * outgrows what a queue may hold in a full store while its broker is down.
+ */
+const RAMP_START_PER_SECOND = 50_000;
 const DAY_MS = 86_400_000;
 /** A killed engine is reported, and a lane can fill while nobody owns the folder. Anything else is a fault, such as a full store. */
 const EXPECTED_CODES = new Set(['ERR_ENGINE', 'ERR_RING_FULL']);
@@ -60,7 +65,7 @@ export class Work {
     store.on('error', (error) => this.#troubled(error));
     for (const event of ['down', 'dead', 'pressure'] as const) store.on(event, () => {});
     store.on('drop', ({ reason }) => reason === 'overflow' && this.#note({ is: 'full' }));
-    store.queue(MESSAGES).forward(lazyRedisList(setting.redisUrl));
+    store.queue(MESSAGES).forward(lazyRedisList(setting.redisUrl), { initialPerSecond: RAMP_START_PER_SECOND });
     store.queue<Task>(JOBS).consume((job) => this.#run(job), {
       concurrency: 8,
       attempts: 1000,
