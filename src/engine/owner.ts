@@ -1,6 +1,6 @@
 /** Runs an engine as its folder's owner: the lock, the socket, the files that must stay in place, and the way out. */
 import { createRequire } from 'node:module';
-import { installError, SpillwayError } from '../base/errors.js';
+import { installError, type PlainError, SpillwayError } from '../base/errors.js';
 import { dataPath, folderError, ownerLockPath, readIdentity } from '../folder/folder.js';
 import { PROTOCOL_VERSION } from '../ipc/handshake.js';
 import { Server } from '../ipc/server.js';
@@ -30,7 +30,8 @@ export interface OwnerListener {
 }
 
 /** Resolves when the engine has stopped, or at once if another has the folder. The process must then end. */
-export async function own({ folder, rank, isSuccessor }: Launch, listener: OwnerListener): Promise<void> {
+export async function own(launch: Launch, listener: OwnerListener): Promise<void> {
+  const { folder, rank, isSuccessor } = launch;
   try {
     if (isSuccessor) {
       await loadStorage();
@@ -42,7 +43,7 @@ export async function own({ folder, rank, isSuccessor }: Launch, listener: Owner
     const endpoint = new Endpoint(folder);
     await server.listen(endpoint);
     const ownership = new FolderWatch().pin(ownerLockPath(folder)).pin(endpoint.path);
-    noteCleanStop(folder, await runEngine(folder, lock.fd, server, ownership, listener));
+    noteCleanStop(folder, await runEngine(launch, lock.fd, server, ownership, listener));
     lock.release();
     server.close();
   } catch (error) {
@@ -63,7 +64,7 @@ async function loadStorage(): Promise<[typeof import('./engine.js'), typeof impo
 }
 
 async function runEngine(
-  folder: string,
+  { folder, followsCrash }: Launch,
   lockFd: number,
   server: Server,
   ownership: FolderWatch,
@@ -74,7 +75,8 @@ async function runEngine(
   let dataFile: Awaited<ReturnType<typeof openDataFile>> | undefined;
   let engine: Engine | undefined;
   try {
-    dataFile = await openDataFile(folder, (detail) => server.broadcast({ event: 'error', detail }), lockFd);
+    const report = (detail: PlainError): void => server.broadcast({ event: 'error', detail });
+    dataFile = await openDataFile(folder, report, lockFd, followsCrash ? 'crash' : 'start');
     engine = new Engine(folder, dataFile, clock, (event) => server.broadcast(event));
     const control = new Control(folder);
     const heartbeat = new HeartbeatWriter(folder, control, PROTOCOL_VERSION);

@@ -8,7 +8,14 @@ import { fileURLToPath } from 'node:url';
 import { performance, setImmediate } from '../base/clock.js';
 import { installError, messageOf, type PlainError } from '../base/errors.js';
 import { deferred } from '../base/waiting.js';
-import { blockUntilEnded, hasMissedDeadline, killAtOnce, resume, spawnDetached } from '../platform/child-process.js';
+import {
+  blockUntilEnded,
+  hasCrashed,
+  hasMissedDeadline,
+  killAtOnce,
+  resume,
+  spawnDetached,
+} from '../platform/child-process.js';
 import type { Launch, LaunchReport } from './launch.js';
 
 export class EngineProcess {
@@ -46,6 +53,10 @@ export class EngineProcess {
 
   get hasStalled(): boolean {
     return this.wasKilled || hasMissedDeadline(this.#child);
+  }
+
+  get hasCrashed(): boolean {
+    return hasCrashed(this.#child);
   }
 
   /** Asks it to store what the lanes hold, and end. Works while this thread is exiting. */

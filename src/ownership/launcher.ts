@@ -36,6 +36,7 @@ export class Launcher {
   readonly #onFailure: (failure: PlainError) => void;
   readonly #engines = new Set<EngineProcess>();
   #stallCount = 0;
+  #followsCrash = false;
 
   constructor(folder: string, onFailure: (failure: PlainError) => void) {
     this.#folder = folder;
@@ -58,6 +59,7 @@ export class Launcher {
       isFromWorker: !isMainThread,
       isSuccessor: onReady !== undefined,
       isReliedOn: this.isReliedOn,
+      followsCrash: this.#followsCrash,
       deadlineMs: this.#stallLimitMs * DEADLINE_FACTOR,
     };
     const engine = new EngineProcess(launch, onReady);
@@ -68,7 +70,9 @@ export class Launcher {
       this.#engines.delete(engine);
       threadsEngines.delete(engine);
       if (engine.hasStalled && !engine.wasKilled) this.#countStall(engine);
-      if (failure) this.#onFailure(failure);
+      if (!failure) return;
+      this.#followsCrash = engine.hasCrashed || engine.hasStalled;
+      this.#onFailure(failure);
     });
   }
 

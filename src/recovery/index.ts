@@ -95,7 +95,7 @@ async function verifyAtRest(folder: string, lockFd: number): Promise<VerifyRepor
 async function salvageAtRest(folder: string, lockFd: number): Promise<SalvageReport> {
   shutOutEarlierRelease(folder);
   const identityLoss = describeIdentityLoss(folder);
-  const { rebuilt, messageCount, lostCount, ...repaired } = await repair(folder, lockFd, true);
+  const { rebuilt, messageCount, lostCount, ...repaired } = await repair(folder, lockFd, 'request');
   const row = repaired.row as StoreRow;
   if (identityLoss.length > 0) writeIdentity(folder, row.id);
   const { problems: ringProblems, lostGroups } = verifyRing(folder, row);

@@ -3,13 +3,18 @@ import { fromPlainError, type PlainError } from '../base/errors.js';
 import { createDataFile, DataFile } from '../wal/data-file.js';
 import { describeFault, isFromLmdb, meansDamage } from '../wal/faults.js';
 import { ShutdownMarker } from '../wal/shutdown-marker.js';
-import { holdsStore, refuseNewerFiles, repair } from './repair.js';
+import { holdsStore, type Occasion, refuseNewerFiles, repair } from './repair.js';
 import { shutOutEarlierRelease } from './upgrade.js';
 
 type Report = (trouble: PlainError) => void;
 
 /** Only with the folder's lock, which `lockFd` holds. */
-export async function openDataFile(folder: string, report: Report, lockFd?: number): Promise<DataFile> {
+export async function openDataFile(
+  folder: string,
+  report: Report,
+  lockFd?: number,
+  occasion: Occasion = 'start',
+): Promise<DataFile> {
   let marker: ShutdownMarker | undefined;
   let dataFile: DataFile | undefined;
   let isFresh = true;
@@ -19,7 +24,7 @@ export async function openDataFile(folder: string, report: Report, lockFd?: numb
     let deathCount = 0;
     let markedCount: number | undefined;
     if (holdsStore(folder)) {
-      const repaired = await repair(folder, lockFd, false);
+      const repaired = await repair(folder, lockFd, occasion);
       if (repaired.problems.length > 0) report({ code: 'ERR_DAMAGED', message: repaired.problems.join(' ') });
       deathCount = repaired.deathCount;
       isFresh = repaired.rebuilt;
@@ -34,7 +39,7 @@ export async function openDataFile(folder: string, report: Report, lockFd?: numb
     if (meansDamage(error)) marker?.markDamaged();
     (dataFile ?? marker)?.close();
     // The marker hid the damage, and now the next try will repair it.
-    if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd);
+    if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd, occasion);
     throw isFromLmdb(error) ? fromPlainError(describeFault(folder, error)) : error;
   }
 }

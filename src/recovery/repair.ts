@@ -1,13 +1,16 @@
 /**
  * Decides how far a data file can be trusted, and replaces it if it is damaged. Nothing here loads LMDB.
  *
- *   the marker                                    what is done before the engine opens the file
+ *   the marker                                  what is done before the engine opens the file
  *   matches                                     nothing
  *   says that an engine died using the file     a check of bounded length
  *   is missing or broken; or says that one      a check of everything
  *     died reading, or two died in a row;
  *     or was made for another file
- *   says damaged, or three died in a row      that, and a fresh copy whatever it finds
+ *   says damaged; or three died in a row,       that, and a fresh copy whatever it finds
+ *     and a crash or a stall was seen
+ *
+ * Kills alone never lead to a copy: they say nothing about the file, and a copy may take the folder past its bound.
  */
 import { existsSync } from 'node:fs';
 import { codeOf, SpillwayError } from '../base/errors.js';
@@ -28,6 +31,9 @@ import type { Findings } from './tasks.js';
 /** A takeover waits for this. */
 const QUICK_CHECK_MS = 100;
 const PROBLEMS_QUOTED = 3;
+
+/** A `crash` is a start after one, or after a stall. On `request`, everything is read whatever the marker says. */
+export type Occasion = 'start' | 'crash' | 'request';
 
 export interface Repaired {
   /** Unless the marker made a check needless. */
@@ -74,13 +80,13 @@ export async function check(folder: string, lockFd: number | undefined, budgetMs
   return findings;
 }
 
-/** Only with the folder's lock. With `insists`, everything is read whatever the marker says. */
-export async function repair(folder: string, lockFd: number | undefined, insists: boolean): Promise<Repaired> {
+/** Only with the folder's lock. */
+export async function repair(folder: string, lockFd: number | undefined, occasion: Occasion): Promise<Repaired> {
   const marker = readMarker(folder);
   const deathCount = marker?.deathCount ?? 0;
   const untouched = { rebuilt: false, messageCount: marker?.messageCount ?? 0, lostCount: 0, problems: [], deathCount };
-  const wantsCopy = marker?.isMarkedDamaged || deathCount >= 3;
-  const isRoutine = marker && !insists && !wantsCopy && readIdentity(folder) !== undefined;
+  const wantsCopy = marker?.isMarkedDamaged || (deathCount >= 3 && occasion !== 'start');
+  const isRoutine = marker && occasion !== 'request' && !wantsCopy && readIdentity(folder) !== undefined;
   const file = dataStamp(folder);
   if (isRoutine && deathCount === 0 && matches(marker, file)) return untouched;
 

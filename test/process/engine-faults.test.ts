@@ -1,3 +1,5 @@
+import { statSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { resume, suspend } from '../support/freeze.js';
@@ -42,6 +44,30 @@ test.each([
   expect(await peer.ended).toEqual([7, null]);
   expect(await storedIn(path)).toEqual(['before', 'after']);
 });
+
+test.each([
+  ['SIGKILL', false],
+  ['SIGSEGV', true],
+])(
+  'after %s in three first transactions in a row, a file that looks sound is replaced: %s',
+  async (signal, isCopied) => {
+    need('a POSIX system');
+    const path = tempFolder();
+    const { build, plant } = faultyBuild();
+    const peer = await startPeer('process', IS_LINUX ? ['prlimit', '--core=0'] : []).open({ path, build });
+    await peer.run(({ store, queue }) => queue.push('kept') && store.stats());
+    const file = () => statSync(join(path, 'data.mdb')).ino;
+    const before = file();
+    const [fault, deaths] = ['fault', 'deaths'].map((name) => JSON.stringify(join(build, name)));
+    await plant(`
+    fs.appendFileSync(${deaths}, '.');
+    if (fs.statSync(${deaths}).size < 3) fs.writeFileSync(${fault}, source);
+    process.kill(process.pid, '${signal}');`);
+    await expect.poll(() => statSync(join(build, 'deaths')).size).toBe(3);
+    await expect.poll(() => peer.run(({ queue }) => queue.stats().catch(() => {}))).toMatchObject({ waiting: 1 });
+    expect(file() !== before).toBe(isCopied);
+  },
+);
 
 test('a thread that never yields replaces its stalled engine too', async () => {
   need('a POSIX system');
