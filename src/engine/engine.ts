@@ -107,6 +107,11 @@ export class Engine {
     return Math.max(1, Math.ceil(this.#wakeAt - this.#clock.wallMs()));
   }
 
+  /** No reply that it has given is still being written. */
+  repliesHaveGone(): void {
+    this.#dataFile.rows.buffers.recycle();
+  }
+
   runTurn(isWaking = false): Pace {
     const turn = this.#turn;
     turn.begin(this.#clock);

@@ -21,6 +21,8 @@ export interface LoopListener {
   beat(sleepMs: number): void;
   /** After the first turn, and then now and then: after a turn, or before one that ends a sleep. */
   inspect(): void;
+  /** Whether a reply has yet to be written to its socket. */
+  hasUnsent(): boolean;
 }
 
 export class Loop implements CallHandler {
@@ -124,6 +126,7 @@ export class Loop implements CallHandler {
       const hadUnread = engine.hasUnread();
       // Always: a thread rings once for each value, and this turn may take a push that has yet to be published.
       engine.listen(false);
+      if (!this.#listener.hasUnsent()) engine.repliesHaveGone();
       const pace = engine.runTurn(isWaking);
       const nowMs = performance.now();
       this.#inspectIfDue(nowMs);

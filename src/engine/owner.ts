@@ -84,6 +84,7 @@ async function runEngine(
     const storeId = readIdentity(folder) as string;
     const loop = new Loop(engine, {
       beat: (sleepMs) => heartbeat.beat(sleepMs),
+      hasUnsent: () => server.hasUnsent,
       inspect() {
         handOverChanges(folder, sinceMs);
         checkFiles();

@@ -1,6 +1,6 @@
 import type { Region } from '../base/region.js';
 
-/** Records on their way to a client, as views of the rows that hold them. A row in memory never changes. */
+/** Records on their way to a client, as views of the rows that hold them. A row stays as it is until they have been written. */
 export class RecordRuns {
   count = 0;
   sizeBytes = 0;

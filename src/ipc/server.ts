@@ -49,6 +49,11 @@ export class Server {
     this.#rank = rank;
   }
 
+  get hasUnsent(): boolean {
+    for (const { socket } of this.#clients) if (socket.writableLength > 0) return true;
+    return false;
+  }
+
   async listen(endpoint: Endpoint): Promise<void> {
     await endpoint.listen(this.#listener, (socket) => this.#accept(socket));
     // A client that could not be accepted tries again.

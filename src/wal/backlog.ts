@@ -245,7 +245,9 @@ export class Backlog {
     this.#writer.flush();
     for (const block of this.#open.values()) {
       if (block.changed) this.#save(block);
-      if (block.heldCount === 0) this.#open.delete(block.sequence);
+      if (block.heldCount > 0) continue;
+      this.#open.delete(block.sequence);
+      this.#context.rows.buffers.giveBack(block.region);
     }
     if (this.#removed.size > 0) noteBlocksGone(this.#context, this.prefix, this.tally, this.#removed);
     this.#removed.clear();

@@ -19,6 +19,7 @@ import { addressSpaceBytes } from '../platform/address-space.js';
 import { withFile } from '../platform/open-file.js';
 import { reserve } from '../platform/reserve.js';
 import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
+import { ReadBuffers } from './read-buffers.js';
 import {
   joinParts,
   PAGE_BYTES,
@@ -54,6 +55,7 @@ export class Rows {
   writtenBytes = 0;
   /** While set, it collects the key of every value that is put or removed. */
   changed: Map<string, Key> | undefined;
+  readonly buffers = new ReadBuffers();
   readonly #path: string;
   readonly #reading: Int32Array;
   readonly #scratch = Region.allocate(VALUE_MAX_BYTES); // W2
@@ -107,7 +109,7 @@ export class Rows {
     this.#reading[0] = 0;
     if (!borrowed) return undefined;
     const sizeBytes = Math.min(borrowed.length, VALUE_MAX_BYTES);
-    const region = isBrief ? this.#scratch : Region.allocate(sizeBytes);
+    const region = isBrief ? this.#scratch : this.buffers.take(sizeBytes);
     const value = region.view(0, sizeBytes);
     value.set(borrowed.subarray(0, value.length));
     const part = readValue(region, this.salt);
