@@ -3,6 +3,7 @@
  * All text is latin1, one character for each byte, so that values of any kind pass unchanged.
  */
 import { connect, type Socket } from 'node:net';
+import { setTimeout } from '../../base/clock.js';
 import { type Body, ByteWriter, roomFor, sizeOf } from '../byte-writer.js';
 
 export type Address = Readonly<{ host?: string; port?: number; path?: string; username?: string; password?: string }>;
@@ -34,6 +35,11 @@ export const STORED: Reply = { status: 'STORED' };
 const STORED_LINE = STORED.status + CRLF;
 /** Far above any line of the protocol: more means that something else is listening. */
 const LINE_MAX_BYTES = 64 * 1024;
+/** So many commands keep the server busy for longer than the rest. */
+const REST_OWED_MIN = 1500;
+const REST_MS = 1;
+/** Every connection of a thread reads into this, since each read is used up before the next. */
+const inbox = Buffer.allocUnsafeSlow(64 * 1024);
 
 export class MemcachedClient {
   readonly socket: Socket;
@@ -41,11 +47,12 @@ export class MemcachedClient {
   readonly #calls: Call[] = [];
   #items: Map<string, Item> | undefined;
   #unread = '';
+  #owedCount = 0;
 
   constructor({ host, port = 11211, path }: Address, lifetime: AbortController) {
     this.#lifetime = lifetime;
-    this.socket = connect({ host, port, path, noDelay: true, signal: lifetime.signal });
-    this.socket.on('data', (chunk) => this.#read(this.#unread + chunk.toString('latin1')));
+    const onread = { buffer: inbox, callback: (sizeBytes: number) => this.#receive(sizeBytes) };
+    this.socket = connect({ host, port, path, noDelay: true, signal: lifetime.signal, onread });
     this.socket.on('error', (error) => lifetime.abort(error));
     this.socket.on('close', () => lifetime.abort('the connection was closed'));
   }
@@ -74,7 +81,16 @@ export class MemcachedClient {
   }
 
   #await(count: number): Promise<Reply[]> {
+    this.#owedCount += count;
     return new Promise((resolve) => this.#calls.push({ replies: [], count, resolve }));
+  }
+
+  /** Returns whether to go on reading at once. The server replies to twenty commands at a time, and pays to wake us. */
+  #receive(sizeBytes: number): boolean {
+    this.#read(this.#unread + inbox.toString('latin1', 0, sizeBytes));
+    if (this.#owedCount < REST_OWED_MIN || sizeBytes === inbox.length) return true;
+    setTimeout(() => this.socket.resume(), REST_MS);
+    return false;
   }
 
   #read(text: string): void {
@@ -111,6 +127,7 @@ export class MemcachedClient {
 
   #answer(reply: Reply): void {
     const [call] = this.#calls;
+    this.#owedCount--;
     if (!call) this.#lifetime.abort('it sent a reply to no command');
     else if (call.replies.push(reply) === call.count) this.#calls.shift()?.resolve(call.replies);
   }
