@@ -155,7 +155,9 @@ export class WaitingCalls {
     for (const waiting of this.#parked.get(queue) ?? []) {
       waiting.parkedOn = undefined;
       this.#ready.add(waiting);
-      if (this.#asking && queue.isPrompt) this.#asking.push(waiting);
+      // The end of a drain goes out with its last commit.
+      const isPrompt = queue.isPrompt || waiting.call.name === 'empty';
+      if (this.#asking && isPrompt) this.#asking.push(waiting);
       else this.hasWoken = true;
     }
     this.#parked.delete(queue);

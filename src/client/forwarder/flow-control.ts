@@ -46,6 +46,7 @@ export class FlowControl {
   /** Calls that were taken for lost since one last ended in time. */
   #lostCount = 0;
   #isBehind = true;
+  #hadMore = false;
 
   constructor(settings: Required<ForwardOptions>, startedAt: number, nowMs: number) {
     this.pacer = new Pacer(settings.initialPerSecond, settings.maxPerSecond, nowMs);
@@ -66,6 +67,7 @@ export class FlowControl {
     return Math.min(TIMER_MAX_MS, Math.max(OVERTIME_MIN_MS, this.#settings.timeoutMs) * 2 ** this.#lostCount);
   }
 
+  /** Also just after the last batch of a backlog, whose end someone may be waiting for. */
   get isBehind(): boolean {
     return this.#isBehind;
   }
@@ -105,7 +107,8 @@ export class FlowControl {
   /** `wasKept`: its `more` dates from before the outage, so it cannot end the ramp. */
   delivered(batch: Batch<unknown>, wasKept: boolean, nowMs: number): void {
     this.#failureCount = 0;
-    this.#isBehind = batch.more;
+    this.#isBehind = batch.more || this.#hadMore;
+    this.#hadMore = batch.more;
     this.#lastDeliveredCount = batch.messages.length;
     this.#suspectLimit = this.#suspectLimit < this.#settings.batchSize ? this.#suspectLimit * 4 : Infinity;
     if (this.lastSendMs < this.#settings.timeoutMs / 4) {

@@ -1,3 +1,4 @@
+import { setImmediate } from '../../base/clock.js';
 import type { FlowControl } from './flow-control.js';
 import type { Batch, Source } from './source.js';
 
@@ -13,6 +14,7 @@ export class ReadAhead<T> {
   /** From the one that is being sent to the last that has arrived. */
   #held: Batch<T>[] = [];
   #taking: Promise<Batch<T> | undefined> | undefined;
+  #owesTake = false;
 
   constructor(source: Source<T>, flow: FlowControl, prepare: (batch: Batch<T>) => Promise<void>) {
     this.#source = source;
@@ -28,18 +30,27 @@ export class ReadAhead<T> {
   follow(batch: Batch<T>): void {
     const place = this.#held.indexOf(batch);
     this.#held = place < 0 ? [batch] : this.#held.slice(place);
-    this.#takeMore();
+    // Once the send is on its way. An engine that is woken first may take this thread's core.
+    this.#owesTake = true;
+    setImmediate(() => this.#takeIfOwed());
   }
 
   shift(): Promise<Batch<T> | undefined> | undefined {
+    this.#takeIfOwed();
     return this.#next.shift();
   }
 
-  /** For a source that is being rewound. */
+  /** For a source that is being rewound or given up. */
   clear(): void {
+    this.#owesTake = false;
     this.#next = [];
     this.#held = [];
     this.#taking = undefined;
+  }
+
+  #takeIfOwed(): void {
+    if (this.#owesTake) this.#takeMore();
+    this.#owesTake = false;
   }
 
   #takeMore(): void {

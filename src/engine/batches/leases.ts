@@ -150,7 +150,7 @@ export class BatchLeases {
     const { lingerMs, count } = request;
     const { waitingCount, tally } = queue.backlog;
     if (!lingerMs || waitingCount >= count) return false;
-    if ((tally.bytes * waitingCount) / tally.count >= this.#catalog.handOutBytes(queue)) return false;
+    if ((tally.bytes * waitingCount) / tally.count >= this.#catalog.handOutBytes(queue, waitingCount)) return false;
     const { nowMs, steadyMs } = this.#context;
     let untilMs = this.#lingersUntilMs.get(request);
     if (untilMs === undefined) {
@@ -162,22 +162,23 @@ export class BatchLeases {
   }
 
   #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordRuns): Span[] {
-    const limitBytes = this.#catalog.handOutBytes(queue);
+    const fits = (moreCount: number, moreBytes: number): boolean =>
+      records.count + moreCount <= count &&
+      records.sizeBytes + moreBytes <= this.#catalog.handOutBytes(queue, records.count + moreCount);
     const spans: Span[] = [];
     let span: Span | undefined;
     while (records.count < count) {
       const block = queue.nextReady(sendEarly);
       if (!block) break;
       const { region, next: index, left } = block;
-      const fitsWhole = records.count + left.count <= count && records.sizeBytes + left.bytes <= limitBytes;
-      if (fitsWhole && block.isWholly(RecordState.WAITING)) {
+      if (fits(left.count, left.bytes) && block.isWholly(RecordState.WAITING)) {
         records.append(region, 0, left.bytes, left.count);
         spans.push([block.rank, block.sequence, 0, left.count]);
         queue.backlog.holdAll(block);
         continue;
       }
       const sizeBytes = sizeAt(region, block.offsets[index]);
-      if (records.count > 0 && records.sizeBytes + sizeBytes > limitBytes) break;
+      if (records.count > 0 && !fits(1, sizeBytes)) break;
       records.append(region, block.offsets[index], sizeBytes);
       queue.backlog.hold(block, index);
       const sequence = block.sequenceAt(index);

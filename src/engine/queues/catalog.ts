@@ -23,6 +23,8 @@ import type { Waiters } from '../results/waiters.js';
 import { QueueState } from './queue-state.js';
 
 const HAND_OUT_BYTES = 2 ** 20;
+/** Of each record's header. The rest leaves room for a separator, so the bodies still fit a request of the same size. */
+const UNCOUNTED_BYTES = 32;
 const HAND_OUTS_PER_STORE = 8;
 
 export function readStoreRow(rows: Rows): StoreRow {
@@ -71,8 +73,9 @@ export class Catalog {
   }
 
   /** How much a reader gets at once. What is out cannot be dropped, so it must never fill a small store. */
-  handOutBytes({ row }: QueueState): number {
-    return Math.min(HAND_OUT_BYTES, Math.min(this.row.maxBytes, row.maxBytes ?? Infinity) / HAND_OUTS_PER_STORE);
+  handOutBytes({ row }: QueueState, recordCount = 0): number {
+    const limitBytes = HAND_OUT_BYTES + recordCount * UNCOUNTED_BYTES;
+    return Math.min(limitBytes, Math.min(this.row.maxBytes, row.maxBytes ?? Infinity) / HAND_OUTS_PER_STORE);
   }
 
   /** Every change to a queue goes through here first. */
