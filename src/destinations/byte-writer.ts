@@ -1,6 +1,7 @@
 /** Puts a request together in one buffer. A string or a view for each message would cost several times the copying. */
 import { ID_LENGTH, InPlace, IS_JUST_BEFORE, WRITE_ID } from '../base/in-place.js';
 import type { Region } from '../base/region.js';
+import { borrowBytes } from '../base/spare-bytes.js';
 
 /** A message, or what was made of one. */
 export type Body = Readonly<{ bytes: Buffer }>;
@@ -27,11 +28,19 @@ export function hasControlByte(body: Body): boolean {
   const end = bodyStartOf(body) + bodyBytesOf(body);
   let at = bodyStartOf(body);
   for (; at & 3 && at < end; at++) if (bytes[at] < SPACE) return true;
-  // Four at a time: only such a byte borrows, and so gains its top bit.
   let borrows = 0;
-  for (; at + 4 <= end; at += 4) borrows |= (words[at >> 2] - 0x20202020) & ~words[at >> 2];
+  for (; at + 16 <= end; at += 16) {
+    const index = at >> 2;
+    borrows |= borrowsIn(words[index]) | borrowsIn(words[index + 1]);
+    borrows |= borrowsIn(words[index + 2]) | borrowsIn(words[index + 3]);
+  }
   for (; at < end; at++) if (bytes[at] < SPACE) return true;
   return (borrows & 0x80808080) !== 0;
+}
+
+/** Four bytes at a time: only one below the space borrows, and so gains its top bit. */
+function borrowsIn(word: number): number {
+  return (word - 0x20202020) & ~word;
 }
 
 /** Whether it is plain that the second's id is the next after the first's. */
@@ -55,7 +64,7 @@ export class ByteWriter {
 
   /** It grows if it has to. */
   constructor(expectedBytes: number) {
-    this.#bytes = Buffer.allocUnsafe(expectedBytes);
+    this.#bytes = borrowBytes(expectedBytes);
     this.#view = viewOf(this.#bytes);
     this.#sourceView = this.#view;
   }

@@ -6,6 +6,7 @@
  */
 import type { Socket } from 'node:net';
 import { lazyPackr } from '../base/msgpack.js';
+import { borrowBytes } from '../base/spare-bytes.js';
 
 const PREFIX_BYTES = 8;
 /** msgpackr's flag for leaving room before the value. */
@@ -33,7 +34,7 @@ export function sendFrame(socket: Socket, head: unknown, records: readonly Uint8
 export class FrameReader<Head> {
   readonly #receive: (head: Head, records: Buffer) => void;
   readonly #prefix = Buffer.alloc(PREFIX_BYTES);
-  #target = this.#prefix;
+  #target: Buffer = this.#prefix;
   #filledBytes = 0;
 
   constructor(receive: (head: Head, records: Buffer) => void) {
@@ -63,7 +64,7 @@ export class FrameReader<Head> {
     let head: Head;
     try {
       if (body === this.#prefix) {
-        this.#target = Buffer.allocUnsafe(recordsBytes + body.readUInt32LE(0));
+        this.#target = borrowBytes(recordsBytes + body.readUInt32LE(0));
         return true;
       }
       head = packr().unpack(body.subarray(recordsBytes));

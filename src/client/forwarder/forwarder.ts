@@ -12,9 +12,11 @@ import { Closable } from '../../base/closable.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { type CloseOptions, closeTimeoutMs, TIMER_MAX_MS } from '../../base/options.js';
+import { giveBack } from '../../base/spare-bytes.js';
 import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
+import { keepsNoMessage } from '../../destinations/keeping.js';
 import { deliver } from './delivery.js';
 import { assess } from './failure.js';
 import { FlowControl } from './flow-control.js';
@@ -108,6 +110,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     await settledWithin(this.#running, timeoutMs);
     this.#lastCall?.abort(CLOSING);
     await this.#running;
+    this.#readAhead.clear();
     const closed = this.#inContext(async () => this.#destination.close?.());
     await Promise.all([this.#source.resign(this.#kept), settledWithin(closed, DESTINATION_CLOSE_MS)]);
   }
@@ -199,6 +202,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
       this.#failed = batch;
       throw error;
     }
+    if (keepsNoMessage(this.#destination)) giveBack(batch.records);
     const { wasHeldUp } = this.#flow;
     this.#flow.delivered(batch, batch === this.#kept, performance.now());
     this.#kept = undefined;

@@ -58,9 +58,9 @@ export class QueueSource<T> implements Source<T> {
     };
     const reply = await this.#wait(this.#client.callInBackground('takeBatch', request, lazy));
     if (!reply) return undefined;
-    const { epoch, number, more } = reply;
-    const messages = mapRecords(reply.records, (region, offset) => new RecordMessage<T>(region, offset));
-    return { epoch, number, messages, more, hasProgress: false, inDoubt: epoch !== this.#caller.epoch };
+    const { epoch, number, records, more } = reply;
+    const messages = mapRecords(records, (region, offset) => new RecordMessage<T>(region, offset));
+    return { epoch, number, records, messages, more, hasProgress: false, inDoubt: epoch !== this.#caller.epoch };
   }
 
   cancel(): void {

@@ -1,7 +1,9 @@
 /** The HTTP destination. */
 import { checkOptions } from '../../base/options.js';
+import { giveBack } from '../../base/spare-bytes.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
+import { keepingNoMessage } from '../keeping.js';
 import { Prepared } from '../prepare.js';
 import { HttpClient } from './client.js';
 import { toTarget } from './head.js';
@@ -13,7 +15,7 @@ export type { HttpHeaders, HttpOptions } from './options.js';
 
 /** For each of `concurrency`: requests of one message, or messages in one request. */
 const REQUESTS_PER_BATCH = 100;
-const MESSAGES_PER_REQUEST = 8000;
+const MESSAGES_PER_REQUEST = 10_000;
 const BATCH_SIZE_MAX = 100_000;
 
 /** Sends each message, or each batch, as one request. Any 2xx answer confirms it. */
@@ -32,12 +34,15 @@ export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
   });
   const prepared = new Prepared<T, Request<T>[]>();
 
-  return connector.guard({
+  const destination = connector.guard<T>({
     batchSize: Math.min(BATCH_SIZE_MAX, concurrency * (batch ? MESSAGES_PER_REQUEST : REQUESTS_PER_BATCH)),
     prepare: (messages) => prepared.keep(messages, toRequests(messages, options, concurrency)),
     async send(messages, context) {
       const requests = prepared.take(messages) ?? toRequests(messages, options, concurrency);
       await connector.use(context.signal, (client, signal) => sender.sendAll(client, requests, { ...context, signal }));
+      // The requests share one buffer, which a function for the headers has seen.
+      if (requests.length > 0 && typeof headers !== 'function') giveBack(requests[0].body);
     },
   });
+  return keepingNoMessage(destination, [url, headers, options.encode]);
 }
