@@ -11,7 +11,7 @@ export type Launch = Readonly<{
   isSuccessor: boolean;
   /** Its thread has not waited for it, so it stores the lanes even if it is asked to stop before it serves. */
   isReliedOn: boolean;
-  /** The last of this thread's engines to fail had crashed or stalled, as on a damaged file. It was not just killed. */
+  /** The last of this thread's engines to fail may have crashed or stalled, as on a damaged file, and not just been killed. */
   followsCrash: boolean;
   /** It ends if its event loop stands still for this long, in case the thread is not there to end it. */
   deadlineMs: number;

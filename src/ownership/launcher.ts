@@ -59,7 +59,8 @@ export class Launcher {
       isFromWorker: !isMainThread,
       isSuccessor: onReady !== undefined,
       isReliedOn: this.isReliedOn,
-      followsCrash: this.#followsCrash,
+      // A blocked thread has not heard how its engines ended.
+      followsCrash: this.#followsCrash || this.#engines.size > 1,
       deadlineMs: this.#stallLimitMs * DEADLINE_FACTOR,
     };
     const engine = new EngineProcess(launch, onReady);

@@ -8,7 +8,7 @@
  *     died reading, or two died in a row;
  *     or was made for another file
  *   says damaged; or three died in a row,       that, and a fresh copy whatever it finds
- *     and a crash or a stall was seen
+ *     and not plainly by kills
  *
  * Kills alone never lead to a copy: they say nothing about the file, and a copy may take the folder past its bound.
  */

@@ -69,6 +69,33 @@ test.each([
   },
 );
 
+test('a thread that never yields gets a file replaced on which its engines keep crashing', async () => {
+  need('a POSIX system');
+  const path = tempFolder();
+  const { build } = faultyBuild();
+  const peer = await startPeer('process', IS_LINUX ? ['prlimit', '--core=0'] : []).open({ path, build });
+  await peer.run(({ store, queue }) => queue.push('kept') && store.stats());
+  const [data, fault] = [join(path, 'data.mdb'), join(build, 'fault')];
+  const { ino } = statSync(data);
+  const source = `if (fs.statSync(${JSON.stringify(data)}).ino === ${ino}) {
+    fs.writeFileSync(${JSON.stringify(fault)}, source);
+    process.kill(process.pid, 'SIGSEGV');
+  }`;
+  const after = await peer.run(
+    ({ queue }, { data, ino, fault, source }) => {
+      const fs = process.getBuiltinModule('node:fs');
+      fs.writeFileSync(fault, source);
+      for (const untilMs = Date.now() + 20_000; Date.now() < untilMs && fs.statSync(data).ino === ino; ) {
+        queue.tryPush('x'.repeat(20_000));
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+      }
+      return fs.statSync(data).ino;
+    },
+    { data, ino, fault, source },
+  );
+  expect(after).not.toBe(ino);
+});
+
 test('a thread that never yields replaces its stalled engine too', async () => {
   need('a POSIX system');
   const path = tempFolder();
