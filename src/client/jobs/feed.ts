@@ -48,7 +48,6 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #session: Session;
   readonly #caller: { queue: string; consumer: number; holder: number };
   readonly #settings: JobSettings;
-  readonly #isPull: boolean;
   readonly #ended: () => void;
   readonly #unwatch: () => void;
   #grants: Grant[] = [];
@@ -68,15 +67,13 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #othersEnded = deferred();
   #hasCrashed = false;
 
-  /** `isPull`: its caller decides how many jobs it holds. */
-  constructor(session: Session, queue: string, settings: JobSettings, ended: () => void, isPull: boolean) {
+  constructor(session: Session, queue: string, settings: JobSettings, ended: () => void) {
     super();
-    this.#isPull = isPull;
     this.#session = session;
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
     this.#ended = ended;
-    this.running = new RunningJobs(session, queueKeyOf(queue), settings, isPull, () => this.#noteEnd());
+    this.running = new RunningJobs(session, queueKeyOf(queue), settings, () => this.#noteEnd());
     this.#unwatch = onProcessEnd(this.running);
     session.events.onRevoked.add(this.running.revoke);
     session.client.onConnect.add(this.running.checkBoard);
@@ -208,10 +205,10 @@ export abstract class Feed<T> extends Closable implements Consumer {
 
   #ask(count: number): void {
     const concurrency = this.slotCount;
-    const { attempts, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs } = this.#settings;
+    const { isPull, attempts, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs } = this.#settings;
     const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
-    const settings = { attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
-    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency, isPull: this.#isPull };
+    const settings = { isPull, attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
+    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency };
     const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort && !this.#waker.isNeeded);
     this.#takings.add(taking);
     taking.result.then((reply) => {

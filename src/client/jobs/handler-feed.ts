@@ -26,7 +26,7 @@ export class HandlerFeed<T> extends Feed<T> {
   #busyCount = 0;
 
   constructor(session: Session, queue: string, settings: JobSettings, handling: Handling<T>, ended: () => void) {
-    super(session, queue, settings, ended, false);
+    super(session, queue, settings, ended);
     this.#handling = handling;
     this.#limit = pLimit(handling.concurrency);
     this.#graceMs = settings.timeoutMs && Math.max(settings.timeoutMs, GRACE_MIN_MS);

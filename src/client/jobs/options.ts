@@ -51,6 +51,8 @@ export interface ConsumeBatchOptions extends ConsumeOptions {
 }
 
 export interface JobSettings {
+  /** Its caller decides how many jobs it holds. */
+  readonly isPull: boolean;
   readonly attempts: number;
   readonly timeoutMs: number | undefined;
   readonly maxPerSecond: number;
@@ -96,7 +98,8 @@ export function jobSettings(
   const { attempts = 3, backoff = defaultBackoffMs, timeoutMs, keepResultsMs = 0, lingerMs = 0 } = options;
   const { maxPerSecond = Infinity, maxConcurrency = Infinity } = options;
   const backoffMs = typeof backoff === 'function' ? backoff : backoffOf(`${call}: backoff`, backoff);
-  return { attempts, timeoutMs, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs, encodeValue, backoffMs };
+  const isPull = call === 'pull';
+  return { isPull, attempts, timeoutMs, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs, encodeValue, backoffMs };
 }
 
 function backoffOf(call: string, backoff: Exclude<Backoff, (...args: never) => unknown>): JobSettings['backoffMs'] {

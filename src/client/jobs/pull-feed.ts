@@ -1,8 +1,6 @@
 import { type Deferred, deferred } from '../../base/waiting.js';
-import type { Session } from '../session.js';
 import { type Consumer, Feed } from './feed.js';
 import type { HeldJob } from './job.js';
-import type { JobSettings } from './options.js';
 
 /** Leaving a `for await` over it closes it. */
 export interface JobStream<T> extends Consumer, AsyncIterableIterator<HeldJob<T>> {}
@@ -16,10 +14,6 @@ export class PullFeed<T> extends Feed<T> implements JobStream<T> {
   #change: Deferred<void> | undefined;
   #last: HeldJob<T> | undefined;
   #walkedAwayFrom: HeldJob<T> | undefined;
-
-  constructor(session: Session, queue: string, settings: JobSettings, ended: () => void) {
-    super(session, queue, settings, ended, true);
-  }
 
   protected get slotCount(): number {
     return this.running.count + this.#askingCount;

@@ -23,7 +23,6 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
   /** The context in which the consumer was started, for each call into the user's code. */
   readonly inContext = captureContext();
   readonly cancelled: CancelledHandlers;
-  readonly #isPull: boolean;
   readonly #session: Session;
   readonly #queueKey: number;
   readonly #settings: JobSettings;
@@ -35,9 +34,8 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
   /** The system clock less the steady one, which spares each job a reading. */
   #wallOffsetMs = 0;
 
-  constructor(session: Session, queueKey: number, settings: JobSettings, isPull: boolean, onEnd: () => void) {
+  constructor(session: Session, queueKey: number, settings: JobSettings, onEnd: () => void) {
     this.cancelled = new CancelledHandlers(session);
-    this.#isPull = isPull;
     this.#queueKey = queueKey;
     this.#session = session;
     this.#settings = settings;
@@ -74,12 +72,12 @@ export class RunningJobs<T> implements Outcomes<T>, EndListener {
 
   #cancel(selects: (run: Run) => boolean): void {
     const jobs = this.#jobs.filter((job) => selects(RunningJob.runOf(job)));
-    const { timeoutMs } = this.#settings;
+    const { timeoutMs, isPull } = this.#settings;
     for (const job of jobs) {
       const run = RunningJob.runOf(job);
       this.#end(run);
       const leftMs = timeoutMs === undefined ? GRACE_MIN_MS : run.startedAtMs + timeoutMs - this.lastSeenMs;
-      if (job.group !== undefined) this.cancelled.add(run, this.#isPull ? 0 : leftMs);
+      if (job.group !== undefined) this.cancelled.add(run, isPull ? 0 : leftMs);
     }
     for (const job of jobs) this.#abort(job, new SpillwayError('ERR_JOB_CANCELLED', 'The job was cancelled.'));
   }

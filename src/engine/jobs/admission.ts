@@ -1,4 +1,3 @@
-import type { Request } from '../../ipc/calls.js';
 import type { Block } from '../../wal/block.js';
 import type { ConsumerState } from './consumer-state.js';
 import { blameOf, groupSizeOf, type Place, patienceMs, suspicionOf } from './suspects.js';
@@ -25,7 +24,6 @@ export function mustRunElsewhere(place: Place, consumer: ConsumerState, busy: It
 /** Applies the rules of `suspects.ts` to one request for jobs. */
 export class Admission {
   readonly #consumer: ConsumerState;
-  readonly #request: Request<'takeJobs'>;
   readonly #busy: Iterable<ConsumerState>;
   readonly #steadyMs: number;
   /** How many of the consumer's first `#countedLength` leases have each suspicion or more. */
@@ -33,9 +31,8 @@ export class Admission {
   #countedLength = 0;
   #hasSolo = false;
 
-  constructor(consumer: ConsumerState, request: Request<'takeJobs'>, busy: Iterable<ConsumerState>, steadyMs: number) {
+  constructor(consumer: ConsumerState, busy: Iterable<ConsumerState>, steadyMs: number) {
     this.#consumer = consumer;
-    this.#request = request;
     this.#busy = busy;
     this.#steadyMs = steadyMs;
   }
@@ -43,15 +40,14 @@ export class Admission {
   /** Whether the consumer runs a job alone, and gets no other yet. */
   isTaken(): boolean {
     const [first] = this.#consumer.leases;
-    if (!first?.solo || first.isAccompanied || this.#request.isPull) return false;
-    first.isAccompanied = this.#isOutOfPatience(suspicionOf(first, this.#request.attempts));
+    if (!first?.solo || first.isAccompanied || this.#consumer.isPull) return false;
+    first.isAccompanied = this.#isOutOfPatience(suspicionOf(first, this.#consumer.attempts));
     return !first.isAccompanied;
   }
 
   /** For the block's next job, which has been through a death. */
   judge(block: Block): Verdict {
-    const { attempts, concurrency, isPull } = this.#request;
-    const { leases, pid } = this.#consumer;
+    const { attempts, concurrency, isPull, leases, pid } = this.#consumer;
     const place = { block, index: block.next };
     const suspicion = suspicionOf(place, attempts);
     if (suspicion === 0) return 'ordinary';
@@ -74,7 +70,7 @@ export class Admission {
     for (; this.#countedLength < leases.length; this.#countedLength++) {
       const lease = leases[this.#countedLength];
       this.#hasSolo ||= lease.solo && !lease.isAccompanied;
-      for (let suspicion = suspicionOf(lease, this.#request.attempts); suspicion > 0; suspicion--) {
+      for (let suspicion = suspicionOf(lease, this.#consumer.attempts); suspicion > 0; suspicion--) {
         this.#counts[suspicion] = (this.#counts[suspicion] ?? 0) + 1;
       }
     }
@@ -82,6 +78,6 @@ export class Admission {
 
   #isOutOfPatience(suspicion: number): boolean {
     this.#consumer.heldBackAtMs ??= this.#steadyMs;
-    return this.#steadyMs - this.#consumer.heldBackAtMs >= patienceMs(suspicion, this.#request.isPull === true);
+    return this.#steadyMs - this.#consumer.heldBackAtMs >= patienceMs(suspicion, this.#consumer.isPull);
   }
 }

@@ -28,6 +28,7 @@ export interface ConsumerState {
   leases: Lease[];
   concurrency: number;
   attempts: number;
+  isPull: boolean;
   maxPerSecond: number;
   maxConcurrency: number;
   keepResultsMs: number;
@@ -52,6 +53,7 @@ export function newConsumer(queue: QueueState, caller: Pick<Assignment, 'consume
     leases: [],
     concurrency: 1,
     attempts: Infinity,
+    isPull: false,
     maxPerSecond: Infinity,
     maxConcurrency: Infinity,
     keepResultsMs: queue.row.keepResultsMs ?? 0,

@@ -24,7 +24,6 @@ import { attemptsMaxOf, blameOf, CRASH, isGuilty, type Place } from './suspects.
 type Grant = Answer<'takeJobs'>;
 type Order = Readonly<{
   count: number;
-  attempts: number;
   admission: Admission;
   heads: InBacklog[];
   waitingGroups: ReadonlySet<number | undefined> | undefined;
@@ -91,11 +90,12 @@ export class JobDispatch {
     const consumer = this.#leases.consumer(queue, request);
     consumer.concurrency = request.concurrency;
     consumer.attempts = request.attempts;
+    consumer.isPull = request.isPull === true;
     consumer.maxPerSecond = request.maxPerSecond;
     consumer.left = false;
     const hasNewSettings = this.#takeSettings(consumer, request);
     if (queue.row.paused || queue.backlog.inLineCount + unblockedCountOf(queue) === 0) return new UntilChange(queue);
-    const admission = new Admission(consumer, request, this.#leases.busy, this.#context.steadyMs);
+    const admission = new Admission(consumer, this.#leases.busy, this.#context.steadyMs);
     if (admission.isTaken()) return NOT_YET;
     const bucket = this.#bucket(queue);
     const allowedCount = Math.floor(bucket.available(this.#context.steadyMs));
@@ -117,7 +117,7 @@ export class JobDispatch {
     // A limit needs its start stored first, and a result its setting. Nor may it overtake a grant that awaits the commit.
     const isUnlimited = Math.min(bucket.perSecond, maxConcurrency) === Infinity;
     const mayBeEarly = isUnlimited && !hasNewSettings && last?.offeredAtMs !== this.#context.steadyMs;
-    const order = { count, attempts: request.attempts, admission, heads, waitingGroups, mayBeEarly };
+    const order = { count, admission, heads, waitingGroups, mayBeEarly };
     const { records, cells, stamp, isEarly } = this.#offer(consumer, order);
     bucket.spend(cells.length, this.#context.steadyMs);
     if (cells.length === 0) return NOT_YET;
@@ -139,7 +139,7 @@ export class JobDispatch {
   }
 
   /** Leases jobs from the line and the heads, most urgent first. The heads that are left join the line. */
-  #offer(consumer: ConsumerState, { count, attempts, admission, heads, waitingGroups, mayBeEarly }: Order): Offered {
+  #offer(consumer: ConsumerState, { count, admission, heads, waitingGroups, mayBeEarly }: Order): Offered {
     const { queue } = consumer;
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
@@ -160,7 +160,7 @@ export class JobDispatch {
       const offset = block.offsets[place.index];
       let verdict: Verdict | 'buried' = 'ordinary';
       if (waitingGroups?.has(groupAt(queue, place))) verdict = 'elsewhere';
-      else if (crashesAt(block.region, offset) > 0) verdict = this.#judge(queue, block, attempts, admission);
+      else if (crashesAt(block.region, offset) > 0) verdict = this.#judge(consumer, block, admission);
       if (verdict === 'buried') continue;
       if (verdict === 'stop') break;
       if (verdict === 'later' || verdict === 'elsewhere') {
@@ -298,10 +298,10 @@ export class JobDispatch {
   }
 
   /** Buries the block's next job if its deaths have used its attempts. */
-  #judge(queue: QueueState, block: Block, attemptsMax: number, admission: Admission): Verdict | 'buried' {
+  #judge({ queue, attempts }: ConsumerState, block: Block, admission: Admission): Verdict | 'buried' {
     const place = { block, index: block.next };
     const blame = blameOf(place);
-    if (!isGuilty(blame, attemptsMaxOf(place, attemptsMax))) return admission.judge(block);
+    if (!isGuilty(blame, attemptsMaxOf(place, attempts))) return admission.judge(block);
     if (!this.#context.mayMove) return 'stop';
     queue.history.record(block, block.next, 'failed', blame.attempts, CRASH);
     queue.bury(block, block.next, CRASH, blame.attempts);
