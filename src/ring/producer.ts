@@ -59,7 +59,8 @@ export class Producer {
   #sideFiles: { position: number; sizeBytes: number }[] = [];
   #creditBytes = 0;
   #nudgedAtHead = -1;
-  #nudgedAtMs = 0;
+  /** Not 0: when a field of integers gets its first fraction, V8 throws the compiled `push` away. */
+  #nudgedAtMs = -Infinity;
   /** The head at which a wait last timed out. Until the head moves, waiting again would be pointless. */
   #stalledAtHead = -1;
   #isCutOff = false;
