@@ -2,7 +2,7 @@
  * One thread's writing end of a store's ring. It waits for no other producer, and an ordinary write makes no system call.
  *
  * The fast path spends credit: bytes that are known to fit the lane. Everything else (wrapping, waiting, groups, side
- * files) is `writeGroup`, which also renews the credit. The store's limits are for the caller to look at, once a credit.
+ * files) is `writeGroup`. The store's limits are for the caller to look at, once a credit.
  */
 import { getRandomValues } from 'node:crypto';
 import { performance } from '../base/clock.js';
@@ -94,6 +94,17 @@ export class Producer {
     return maxLength <= this.#creditBytes ? this.#writer.offset : -1;
   }
 
+  /** Leaves to `writeGroup` a wrap, which needs the exact size, and a nudge, which may overwrite a borrowed body. */
+  tryRenewCredit(maxLength: number): boolean {
+    const sizeBytes = aligned(maxLength);
+    const { lane, offset } = this.#writer;
+    if (sizeBytes > CREDIT_BYTES || offset + sizeBytes > lane.capacityBytes || this.#isCutOff) return false;
+    if (this.#isEngineBehind() && this.#isNudgeDue(this.head())) return false;
+    this.#endCredit();
+    this.#creditBytes = Math.min(this.#writer.claim(sizeBytes), CREDIT_BYTES);
+    return this.#creditBytes > 0;
+  }
+
   /** Accepts the record at the reserved offset, and returns its id. */
   publish(offset: number, length: number, ticket: number): string {
     const sizeBytes = aligned(length);
@@ -108,8 +119,7 @@ export class Producer {
   writeGroup(group: Group, sizeBytes: number, maxWaitMs: number): string[] | Refusal {
     const writer = this.#writer;
     const inLane = this.fitsLane(sizeBytes);
-    this.#creditBytes = 0;
-    this.creditNumber = (this.creditNumber + 1) & 0x3fffffff;
+    this.#endCredit();
     if (this.#isCutOff) return 'failing';
     const claimedBytes = this.#claim(inLane ? sizeBytes : POINTER_BYTES, !inLane, maxWaitMs);
     if (claimedBytes === 0) return this.refusal() ?? 'lane-full';
@@ -122,7 +132,7 @@ export class Producer {
     if (this.#bell.value !== this.#seenBell) this.#ring();
 
     this.#creditBytes = Math.min(claimedBytes - writtenBytes, CREDIT_BYTES);
-    if (this.unreadBytes(this.head()) > writer.lane.capacityBytes / 4) this.#nudgeEngine();
+    if (this.#isEngineBehind()) this.#nudgeEngine();
     return group.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
   }
 
@@ -230,6 +240,19 @@ export class Producer {
     this.control.close();
   }
 
+  #endCredit(): void {
+    this.#creditBytes = 0;
+    this.creditNumber = (this.creditNumber + 1) & 0x3fffffff;
+  }
+
+  #isEngineBehind(): boolean {
+    return this.unreadBytes(this.head()) > this.#writer.lane.capacityBytes / 4;
+  }
+
+  #isNudgeDue(head: number): boolean {
+    return head !== this.#nudgedAtHead || performance.now() - this.#nudgedAtMs >= NUDGE_EVERY_MS;
+  }
+
   #sideBytes(head: number): number {
     if (this.#sideFiles.length === 0) return 0;
     this.#sideFiles = this.#sideFiles.filter(({ position }) => position >= head);
@@ -262,8 +285,8 @@ export class Producer {
 
   #nudgeEngine(): void {
     const head = this.#writer.lane.head();
+    if (!this.#isNudgeDue(head)) return;
     const stalled = head === this.#nudgedAtHead;
-    if (stalled && performance.now() - this.#nudgedAtMs < NUDGE_EVERY_MS) return;
     this.#nudgedAtHead = head;
     this.#nudgedAtMs = performance.now();
     this.#nudge(stalled);

@@ -4,7 +4,7 @@ import { wallMs } from '../../base/clock.js';
 import { checkValue } from '../../base/options.js';
 import { aligned } from '../../base/region.js';
 import { type Control, CREDIT_BYTES } from '../../ring/control.js';
-import { headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
+import { type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
 import type { Producer } from '../../ring/producer.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
@@ -14,6 +14,10 @@ import { pushGroup } from './group.js';
 import type { Limiter } from './limiter.js';
 import { array, encodeAll, kindOf } from './records.js';
 import type { UnreadPushes } from './unread-pushes.js';
+
+type Body = string | Uint8Array;
+
+const NEVER_FITS = CREDIT_BYTES + 1;
 
 export class Pusher {
   readonly queue: DeclaredQueue;
@@ -42,27 +46,15 @@ export class Pusher {
   push(value: unknown, options: PushOptions | undefined, insists: boolean): string | undefined {
     const kind = kindOf(value, this.kind);
     // Reading options may run the user's getters, which may pack. So may a wait for the engine.
-    const borrows = kind === Kind.msgpack && options === undefined;
-    const body = encode(kind, value, borrows);
+    const body = encode(kind, value, options === undefined);
     const nowMs = wallMs();
     const extras = options === undefined ? undefined : toExtras(options, nowMs);
     const maxBodyBytes = typeof body === 'string' ? body.length * 3 : body.length;
-    const { queue } = this;
-    if (maxBodyBytes <= this.handle.fastMaxBytes) {
-      const producer = this.#producer;
-      const maxLength = headerBytesOf(extras) + maxBodyBytes;
-      const offset = producer.tryReserve(maxLength);
-      const isDelayed = extras !== undefined && extras.dueAt !== 0;
-      if (offset >= 0 && (this.#isCleared(isDelayed) || this.#clear(aligned(maxLength), isDelayed))) {
-        // Before the record is written, since an atomic addition waits for every earlier store to reach the cache.
-        const ticket = this.#control.takeTicket();
-        const length = writeEnvelope(producer.frames, offset, queue.key, nowMs, kind, extras, body);
-        if (isDelayed || !queue.dropsOldest) this.#unread.keptBytes += aligned(length);
-        return producer.publish(offset, length, ticket);
-      }
-    }
-    const bodies = [borrows ? Buffer.from(body) : body];
-    return pushGroup(this.handle, [queue], { kinds: [kind], bodies, extras: [extras], nowMs }, insists)?.[0];
+    const maxLength = maxBodyBytes <= this.handle.fastMaxBytes ? headerBytesOf(extras) + maxBodyBytes : NEVER_FITS;
+    return (
+      this.#tryWrite(kind, body, extras, nowMs, maxLength) ??
+      this.#pushSlowly(kind, body, extras, nowMs, maxLength, insists)
+    );
   }
 
   pushMany(values: readonly unknown[], options: PushOptions | undefined): string[] {
@@ -76,6 +68,36 @@ export class Pusher {
     const kinds = messages.map(({ codec }) => Kind[codec]);
     const bodies = messages.map(({ bytes }) => bytes);
     return pushGroup(this.handle, [this.queue], { kinds, bodies, extras, nowMs }, true) as string[];
+  }
+
+  #tryWrite(kind: Kind, body: Body, extras: Extras | undefined, nowMs: number, maxLength: number): string | undefined {
+    const { queue } = this;
+    const producer = this.#producer;
+    const offset = producer.tryReserve(maxLength);
+    const isDelayed = extras !== undefined && extras.dueAt !== 0;
+    if (offset < 0 || !(this.#isCleared(isDelayed) || this.#clear(aligned(maxLength), isDelayed))) return undefined;
+    // Before the record is written, since an atomic addition waits for every earlier store to reach the cache.
+    const ticket = this.#control.takeTicket();
+    const length = writeEnvelope(producer.frames, offset, queue.key, nowMs, kind, extras, body);
+    if (isDelayed || !queue.dropsOldest) this.#unread.keptBytes += aligned(length);
+    return producer.publish(offset, length, ticket);
+  }
+
+  /** Apart from `push`, which V8 would compile anew at the first use of each branch here. */
+  #pushSlowly(
+    kind: Kind,
+    body: Body,
+    extras: Extras | undefined,
+    nowMs: number,
+    maxLength: number,
+    insists: boolean,
+  ): string | undefined {
+    const producer = this.#producer;
+    const isRenewed = producer.tryReserve(maxLength) < 0 && producer.tryRenewCredit(maxLength);
+    const id = isRenewed ? this.#tryWrite(kind, body, extras, nowMs, maxLength) : undefined;
+    if (id !== undefined) return id;
+    const bodies = [kind === Kind.msgpack && extras === undefined ? Buffer.from(body) : body];
+    return pushGroup(this.handle, [this.queue], { kinds: [kind], bodies, extras: [extras], nowMs }, insists)?.[0];
   }
 
   #isCleared(isDelayed: boolean): boolean {
@@ -94,6 +116,8 @@ export class Pusher {
     this.#hasOwnLimit = this.#limiter.queue.maxBytes < Infinity;
     this.#clearedStamp = stamp;
     this.#clearedCredit = roomBytes >= CREDIT_BYTES && !this.#limiter.isBorrowing ? this.#producer.creditNumber : -1;
-    return sizeBytes <= roomBytes;
+    if (sizeBytes > roomBytes) return false;
+    this.handle.refusedBytes = 0;
+    return true;
   }
 }
