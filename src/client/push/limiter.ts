@@ -59,6 +59,11 @@ export class Limiter {
     return this.#roomGiven(queue, isDelayed, queue.dropsOldest ? delayedBytes : allBytes);
   }
 
+  /** Sets `roomyCredit`. */
+  lookAtStore(): void {
+    this.#look(undefined);
+  }
+
   isStored({ maxBytes, overflow }: GivenLimits): boolean {
     this.#look(undefined);
     const storedOverflow = this.store.dropsOldest ? 'drop-oldest' : 'reject';

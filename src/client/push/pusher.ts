@@ -94,6 +94,7 @@ export class Pusher {
   ): string | undefined {
     const producer = this.#producer;
     const isRenewed = producer.tryReserve(maxLength) < 0 && producer.tryRenewCredit(maxLength);
+    if (isRenewed && !this.#hasOwnLimit) this.#limiter.lookAtStore();
     const id = isRenewed ? this.#tryWrite(kind, body, extras, nowMs, maxLength) : undefined;
     if (id !== undefined) return id;
     const bodies = [kind === Kind.msgpack && extras === undefined ? Buffer.from(body) : body];
