@@ -5,6 +5,7 @@ export type Rule = Readonly<{ expected: string; accepts(value: unknown): boolean
 
 /** The longest delay that Node's timers take. */
 export const TIMER_MAX_MS = 2 ** 31 - 1;
+const SECRET_NAME = /pass(word|wd|phrase)?$|secret|token|api[_-]?key|authorization/i;
 
 export function rule(expected: string, accepts: (value: unknown) => boolean): Rule {
   return { expected, accepts };
@@ -70,7 +71,13 @@ export function checkGivenOptions(call: string, options: unknown, rules: Readonl
 }
 
 export function checkValue(call: string, name: string, value: unknown, { accepts, expected }: Rule): void {
-  if (!accepts(value)) throw invalidOption(`${call}: ${name} must be ${expected}, not ${describe(value)}.`);
+  if (accepts(value)) return;
+  const given = value && isSecretName(name) ? describeType(value) : describe(value);
+  throw invalidOption(`${call}: ${name} must be ${expected}, not ${given}.`);
+}
+
+export function isSecretName(name: string): boolean {
+  return SECRET_NAME.test(name);
 }
 
 function within(value: unknown, min: number, max: number): boolean {
@@ -83,6 +90,10 @@ function describe(value: unknown): string {
   if (value === null || value === undefined || typeof value === 'number' || typeof value === 'boolean') {
     return String(value);
   }
+  return describeType(value);
+}
+
+function describeType(value: unknown): string {
   return `the given ${Array.isArray(value) ? 'array' : typeof value}`;
 }
 

@@ -2,7 +2,7 @@
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { messageOf } from '../base/errors.js';
-import { object } from '../base/options.js';
+import { isSecretName, object } from '../base/options.js';
 import { hideCredentials } from '../destinations/secrets.js';
 import type { Destination, ForwardOptions } from '../index.js';
 import { type Arguments, CommandError, type Flags, usageError } from './command.js';
@@ -76,7 +76,8 @@ function optionsOf(args: Arguments): Record<string, unknown> {
   for (const pair of args.texts('option')) {
     const [, key, member, text] = /^([A-Za-z]+)(?:\.([^=]+))?=(.*)$/s.exec(pair) ?? [];
     if (!key) throw usageError('--option takes KEY=VALUE or KEY.MEMBER=VALUE.');
-    const value = parseOrKeep(text);
+    // A password is text, even if it is all digits.
+    const value = isSecretName(member ?? key) ? text : parseOrKeep(text);
     const others = object.accepts(options[key]) ? (options[key] as object) : {};
     options = { ...options, [key]: member === undefined ? value : { ...others, [member]: value } };
   }

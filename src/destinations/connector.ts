@@ -23,6 +23,8 @@ export interface Driver<Given, Address, Client> {
    * Call the user's functions through `inContext`.
    */
   connect(address: Address, lifetime: AbortController, inContext: InContext): Promise<Client>;
+  /** Calls share no socket, so the failure or abort of one is its own. `work` must let go when its signal aborts. */
+  readonly isolatesCalls?: boolean;
   /** For a client that does not abort `lifetime` when the server hangs up. */
   isOpen?(client: Client): boolean;
   /** No call uses the client now. Returns how long to keep it so, in milliseconds; by default for ever. */
@@ -35,6 +37,8 @@ interface Connection<Client> {
   client?: Client;
   /** More than one if several queues forward to one destination. */
   callCount: number;
+  /** One of those queues has closed it while another's call ran. */
+  isClosing?: boolean;
   idleTimer?: NodeJS.Timeout;
 }
 
@@ -61,7 +65,7 @@ export class Connector<Given, Address, Client> {
       send: (messages, context) => destination.send(messages, this.#secrets.guard(context)).catch(rethrow),
       depth: depth && ((context) => depth(context).catch(rethrow)),
       close: () => {
-        this.#current?.lifetime.abort(new Error('the destination was closed'));
+        if (this.#current) this.#close(this.#current);
         return destination.close?.();
       },
     };
@@ -78,7 +82,7 @@ export class Connector<Given, Address, Client> {
     signal.throwIfAborted();
     const inContext = captureContext();
     const connection = this.#acquire(inContext);
-    const { lifetime } = connection;
+    const lifetime = this.#driver.isolatesCalls ? newLifetime() : connection.lifetime;
     const onAbort = addAbortListener(signal, () => lifetime.abort(new Error('the wait was given up')));
     try {
       const client = connection.client ?? (await untilAborted(connection.ready, lifetime.signal));
@@ -105,9 +109,7 @@ export class Connector<Given, Address, Client> {
     }
     clearTimeout(last?.idleTimer);
     if (!this.#current || this.#current.lifetime.signal.aborted) {
-      const lifetime = new AbortController();
-      // Each call listens, and any number of queues may forward to one destination.
-      setMaxListeners(Infinity, lifetime.signal);
+      const lifetime = newLifetime();
       this.#current = { lifetime, ready: this.#connect(lifetime, inContext), callCount: 0 };
     }
     this.#current.callCount++;
@@ -116,9 +118,16 @@ export class Connector<Given, Address, Client> {
 
   #release(connection: Connection<Client>): void {
     const { client, lifetime } = connection;
-    if (--connection.callCount > 0 || !client || lifetime.signal.aborted) return;
+    connection.callCount--;
+    if (connection.isClosing) this.#close(connection);
+    if (connection.callCount > 0 || !client || lifetime.signal.aborted) return;
     const idleMs = this.#driver.onIdle?.(client);
     if (idleMs !== undefined) connection.idleTimer = setTimeout(() => lifetime.abort(), idleMs).unref();
+  }
+
+  #close(connection: Connection<Client>): void {
+    connection.isClosing = true;
+    if (connection.callCount === 0) connection.lifetime.abort(new Error('the destination was closed'));
   }
 
   async #connect(lifetime: AbortController, inContext: InContext): Promise<Client> {
@@ -147,6 +156,13 @@ export class Connector<Given, Address, Client> {
     this.#secrets.learn(address);
     return address;
   }
+}
+
+function newLifetime(): AbortController {
+  const lifetime = new AbortController();
+  // Each call or request listens, and any number of queues may forward to one destination.
+  setMaxListeners(Infinity, lifetime.signal);
+  return lifetime;
 }
 
 function untilAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {

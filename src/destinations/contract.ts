@@ -10,7 +10,10 @@ const REFUSED = 'The destination refused the message.';
 export interface RetryLaterOptions {
   /** Default 1,000; at least 50. */
   delayMs?: number | undefined;
-  /** Why. Its text shows as the forwarder's `lastError` and in the queue's history. */
+  /**
+   * Why. Its text shows as the forwarder's `lastError` and in the queue's history. An `UnreachableError` or a
+   * `BlockedError` also shows as `down` or `blocked` once nothing has been delivered for two seconds.
+   */
   error?: unknown;
 }
 

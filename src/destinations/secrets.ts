@@ -1,10 +1,10 @@
 /** Keeps credentials out of the text that a destination reports, which reaches stats, events, logs and dead letters. */
 import { unescape as percentDecode } from 'node:querystring';
 import { messageOf } from '../base/errors.js';
+import { isSecretName } from '../base/options.js';
 import { BlockedError, RejectedError, type SendContext, SendError, UnreachableError } from './contract.js';
 
 const HIDDEN = '***';
-const SECRET_NAME = /pass(word|wd|phrase)?$|secret|token|api[_-]?key|authorization/i;
 const URL_CREDENTIALS = /(?<=:\/\/)(?:[^\s/@:]{0,256}:\S{0,2048}|[^\s/@]{1,256})(?=@)/g;
 const LABELLED =
   /(?<=(?:password|passwd|secret|token|api[_-]?key)(?:=|": ?)|\bBearer )(?:"[^"]*"|'[^']*'|[^\s&,;"']+)/gi;
@@ -29,7 +29,7 @@ export class Secrets {
     if (typeof settings === 'object' && settings && !(settings instanceof Uint8Array)) {
       if (depth === DEPTH_MAX) return;
       for (const [key, value] of Object.entries(settings)) this.learn(value, key, depth + 1);
-    } else if (SECRET_NAME.test(name)) {
+    } else if (isSecretName(name)) {
       if (settings && typeof settings !== 'boolean') this.#add(String(settings));
     } else if (typeof settings === 'string' && URL.canParse(settings)) {
       const { password, searchParams } = new URL(settings);
@@ -49,7 +49,9 @@ export class Secrets {
       ...context,
       blocked: (reason) => context.blocked(this.hide(reason)),
       retryLater: (ids, options) => {
-        const error = options?.error === undefined ? undefined : this.hide(messageOf(options.error));
+        const given = options?.error;
+        if (given === undefined) return context.retryLater(ids, options);
+        const error = given instanceof SendError ? this.hideIn(given) : this.hide(messageOf(given));
         return context.retryLater(ids, { ...options, error });
       },
     };

@@ -1,5 +1,7 @@
 import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
 import { upRedis } from '../redis/support.js';
@@ -7,7 +9,7 @@ import { recordsIn, startMockKafka } from '../support/kafka.js';
 import { startMemcached } from '../support/memcached.js';
 import { freePort } from '../support/ports.js';
 import { startPostgres } from '../support/postgres.js';
-import { range } from '../support/store.js';
+import { range, tempFolder } from '../support/store.js';
 import { abandoned, spillwayJson } from './support.js';
 
 const VALUES = range(3).map((n) => ({ n }));
@@ -52,6 +54,15 @@ test('Laravel gets jobs, and a stream its limit', async () => {
   const client = server.client();
   expect((await client.lrange('app_queues:mail', 0, -1)).map((job) => JSON.parse(job).data)).toEqual(VALUES);
   expect(await client.xlen('log')).toBe(2);
+});
+
+test('a password of digits is text', async () => {
+  const users = join(tempFolder(), 'users');
+  writeFileSync(users, 'app:918273\n');
+  const server = await startMemcached(['-M', '-Y', users]);
+  onTestFinished(() => server.dispose());
+  const options = ['key=jobs', 'connection.username=app', 'connection.password=918273'];
+  expect(await drain(server.url, options)).toMatchObject(DONE);
 });
 
 test('memcached gets values', async () => {

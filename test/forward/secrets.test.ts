@@ -3,6 +3,8 @@ import { Queue } from 'bullmq';
 import { BlockedError, RejectedError } from 'spillway';
 import { beanstalkd } from 'spillway/beanstalkd';
 import { bullmq } from 'spillway/bullmq';
+import { memcached } from 'spillway/memcached';
+import { postgres } from 'spillway/postgres';
 import { rabbitmq } from 'spillway/rabbitmq';
 import { redisList } from 'spillway/redis';
 import { expect, onTestFinished, test } from 'vitest';
@@ -49,6 +51,15 @@ test.each([
   const reports = await reportsOf(create(() => JSON.parse(SECRET)));
   expect(reports).toContain('threw SyntaxError');
   expect(reports).not.toContain(SECRET);
+});
+
+test.each([
+  ['postgres', (connection) => postgres({ connection, table: 'jobs' })],
+  ['memcached', (connection) => memcached({ connection, key: 'jobs' })],
+])('%s does not quote a password that is given as a number', async (_, create) => {
+  const reports = await reportsOf(create(() => ({ password: 918273 })));
+  expect(reports).toContain('not the given number');
+  expect(reports).not.toContain('918273');
 });
 
 function bullmqTo(connection) {

@@ -27,3 +27,14 @@ export function assess(error: unknown, batch: Batch<unknown> | undefined, flow: 
   }
   return { state, reason, waitMs };
 }
+
+/** What to show after a batch that has not failed, but of which nothing was delivered: it has all stepped aside. */
+export function assessAside(
+  batch: Batch<unknown>,
+  state: ForwarderState,
+  flow: FlowControl,
+): ForwarderState | undefined {
+  const shown = batch.asideCode === 'ERR_BLOCKED' ? 'blocked' : batch.asideCode === 'ERR_UNREACHABLE' && 'down';
+  if (shown && (flow.allSteppedAside(performance.now()) || state === 'down')) return shown;
+  return state === 'blocked' ? state : undefined;
+}

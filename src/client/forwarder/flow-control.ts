@@ -19,6 +19,8 @@ const SHRINK_AFTER_FAILURES = 3;
 const PREFETCH_MAX_MS = 100;
 /** A message that has waited this long when forwarding starts is a backlog, and is ramped. */
 const BACKLOG_AGE_MS = 1000;
+/** Messages that step aside for a failure are an outage once nothing else has been delivered for this long. */
+const ASIDE_OUTAGE_MS = 2000;
 
 export function retryDelayMs(failureCount: number): number {
   return jittered(doubled(RETRY_FIRST_MS, failureCount, RETRY_MAX_MS));
@@ -45,6 +47,7 @@ export class FlowControl {
   #failureCount = 0;
   /** Calls that were taken for lost since one last ended in time. */
   #lostCount = 0;
+  #asideSinceMs: number | undefined;
   #isBehind = true;
   #hadMore = false;
 
@@ -107,6 +110,7 @@ export class FlowControl {
   /** `wasKept`: its `more` dates from before the outage, so it cannot end the ramp. */
   delivered(batch: Batch<unknown>, wasKept: boolean, nowMs: number): void {
     this.#failureCount = 0;
+    if (batch.hasProgress) this.#asideSinceMs = undefined;
     this.#isBehind = batch.more || this.#hadMore;
     this.#hadMore = batch.more;
     this.#lastDeliveredCount = batch.messages.length;
@@ -118,6 +122,14 @@ export class FlowControl {
     else if (batch.more || wasKept) this.pacer.succeeded(nowMs);
     else this.pacer.caughtUp();
     this.wasHeldUp = false;
+  }
+
+  /** A whole batch has stepped aside for a failure. True if that is an outage, so that what follows is ramped. */
+  allSteppedAside(nowMs: number): boolean {
+    this.#asideSinceMs ??= nowMs;
+    const isOutage = nowMs - this.#asideSinceMs >= ASIDE_OUTAGE_MS;
+    this.wasHeldUp ||= isOutage;
+    return isOutage;
   }
 
   callEnded({ timedOut, isLost, wasBlocked, idleMs }: TimedCall): void {
@@ -144,6 +156,7 @@ export class FlowControl {
   /** Returns the wait before the next try. Without progress it grows each time. */
   failed(hasProgress: boolean, retryAfterMs: number | undefined, nowMs: number): number {
     this.#isBehind = true;
+    if (hasProgress) this.#asideSinceMs = undefined;
     this.#failureCount = hasProgress ? 1 : this.#failureCount + 1;
     if (hasProgress && !this.wasHeldUp) this.pacer.succeeded(nowMs);
     else this.pacer.failed();

@@ -18,7 +18,7 @@ import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
 import { keepsNoMessage } from '../../destinations/keeping.js';
 import { deliver } from './delivery.js';
-import { assess } from './failure.js';
+import { assess, assessAside } from './failure.js';
 import { FlowControl } from './flow-control.js';
 import type { ForwardOptions } from './options.js';
 import { ReadAhead } from './read-ahead.js';
@@ -203,16 +203,16 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
       throw error;
     }
     if (keepsNoMessage(this.#destination)) giveBack(batch.records);
+    const isAside = batch.asideReason !== undefined && !batch.hasProgress;
+    const trouble = isAside ? assessAside(batch, this.#status.state, this.#flow) : undefined;
     const { wasHeldUp } = this.#flow;
     this.#flow.delivered(batch, batch === this.#kept, performance.now());
     this.#kept = undefined;
     // What was prefetched was taken at full speed.
     if (wasHeldUp) this.#rewind();
-    // Messages that step aside are no sign that it takes any.
-    const isStillBlocked = batch.asideReason !== undefined && !batch.hasProgress && this.#status.state === 'blocked';
     const isRecovering = this.#status.state !== 'live' || this.#flow.pacer.isRamping;
     const moving = batch.more && isRecovering ? 'catching-up' : 'live';
-    this.#status.set(isStillBlocked ? 'blocked' : moving, batch.asideReason || undefined);
+    this.#status.set(trouble ?? moving, batch.asideReason || undefined);
     return DONE;
   }
 

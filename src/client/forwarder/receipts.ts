@@ -1,5 +1,5 @@
 import { clearTimeout, setTimeout } from '../../base/clock.js';
-import { messageOf } from '../../base/errors.js';
+import { codeOf, messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { checkOptions, checkValue, idList, number, rule } from '../../base/options.js';
 import { type Deferred, deferred } from '../../base/waiting.js';
@@ -63,6 +63,7 @@ export class Receipts<T> {
     const delayMs = Math.min(DURATION_MAX_MS, Math.max(DELAY_MIN_MS, Math.ceil(options.delayMs ?? DELAY_DEFAULT_MS)));
     const retry = { delayMs, error: error?.slice(0, ERROR_CHARACTERS) };
     this.#batch.asideReason = error ?? this.#batch.asideReason ?? '';
+    this.#batch.asideCode = codeOf(options.error);
     this.#takeConfirmed();
     for (const message of this.#take(ids)) this.#retries.set(message, retry);
     this.#stored ??= deferred();

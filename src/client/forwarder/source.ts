@@ -14,6 +14,8 @@ export interface Batch<T> {
   hasProgress: boolean;
   /** Why some of it has stepped aside; empty if no reason was given. */
   asideReason?: string;
+  /** The code of the last error that some of it stepped aside for. */
+  asideCode?: unknown;
   /** Why the last try failed, if that was a bug in the destination. */
   blame?: string | undefined;
   /** More were waiting when it was taken. */

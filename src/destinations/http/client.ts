@@ -19,13 +19,11 @@ const EARLY_ANSWER_MS = 500;
 export class HttpClient {
   readonly #agent: Agent;
   readonly #tlsAgent: TlsAgent;
-  readonly #lifetime: AbortSignal;
 
   constructor(tls: ConnectionOptions, lifetime: AbortSignal) {
     const pooling = { keepAlive: true, timeout: IDLE_MS };
     this.#agent = new Agent(pooling);
     this.#tlsAgent = new TlsAgent({ ...tls, ...pooling });
-    this.#lifetime = lifetime;
     addAbortListener(lifetime, () => {
       this.#agent.destroy();
       this.#tlsAgent.destroy();
@@ -36,16 +34,24 @@ export class HttpClient {
    * A server that refuses a body for its size often hangs up while it is being written, and its answer is lost in the
    * write's error. `awaitsEarlyAnswer` holds a large body back for a moment, so that such an answer can be read.
    */
-  async exchange(options: RequestOptions, body: Buffer, awaitsEarlyAnswer: boolean): Promise<Answer> {
+  async exchange(
+    options: RequestOptions,
+    body: Buffer,
+    awaitsEarlyAnswer: boolean,
+    signal: AbortSignal,
+  ): Promise<Answer> {
     const agent = options.protocol === 'https:' ? this.#tlsAgent : this.#agent;
     for (let isFirst = true; ; isFirst = false) {
-      this.#lifetime.throwIfAborted();
+      signal.throwIfAborted();
       const outgoing = request({ ...options, agent });
+      const onAbort = addAbortListener(signal, () => outgoing.destroy());
       try {
         return await answerTo(outgoing, body, awaitsEarlyAnswer && body.length > LARGE_BODY_BYTES);
       } catch (error) {
         // A server may close an idle socket just as it is used again. That is no outage.
         if (!(isFirst && outgoing.reusedSocket && codeOf(error) === 'ECONNRESET')) throw error;
+      } finally {
+        onAbort[Symbol.dispose]();
       }
     }
   }

@@ -13,6 +13,7 @@ const TRY_LATER = new Set([408, 409, 425, 429]);
 /** One wrong header must not stop a queue for days. */
 const RETRY_AFTER_MAX_MS = 3_600_000;
 const CERTIFICATE_CODE = /CERT|UNABLE_TO_VERIFY/;
+const NO_CONNECTION = new Set(['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'EHOSTUNREACH', 'ENETUNREACH']);
 
 /** `headVaries` says whether the URL or the headers are made from the message. */
 export function refusalOf({ status, retryAfter }: Answer, ids: readonly string[], headVaries: boolean): SendError {
@@ -31,8 +32,10 @@ export function refusalOf({ status, retryAfter }: Answer, ids: readonly string[]
 export function networkFailureOf(error: unknown): SendError {
   const code = /^[A-Z][A-Z\d_]{2,60}$/.exec(String(codeOf(error)))?.[0] ?? 'the connection was closed';
   return CERTIFICATE_CODE.test(code)
-    ? new BlockedError(`TLS to the HTTP server failed: ${code}. Check the certificates and tls.ca.`)
-    : new UnreachableError(`The HTTP server cannot be reached: ${code}.`);
+    ? new BlockedError(`TLS to the HTTP server failed: ${code}. Check the certificates and tls.ca.`, {
+        nothingSent: true,
+      })
+    : new UnreachableError(`The HTTP server cannot be reached: ${code}.`, { nothingSent: NO_CONNECTION.has(code) });
 }
 
 /** `Retry-After` holds seconds or a date. */

@@ -30,6 +30,7 @@ export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
     // Only so that the secrets among them are known.
     connection: { url, headers, tls },
     toAddress: (address) => address,
+    isolatesCalls: true,
     connect: async (_, { signal }) => new HttpClient(tls, signal),
   });
   const prepared = new Prepared<T, Request<T>[]>();

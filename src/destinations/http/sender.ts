@@ -6,6 +6,7 @@ import { isolated } from '../../base/user-code.js';
 import { BlockedError, RejectedError, type SendContext, type SendError, UnreachableError } from '../contract.js';
 import type { HttpClient } from './client.js';
 import { networkFailureOf, refusalOf } from './failures.js';
+import { Halves } from './halves.js';
 import { toHeaders } from './head.js';
 import type { HttpOptions } from './options.js';
 import { idsOf, type Request, toRequests } from './requests.js';
@@ -24,6 +25,7 @@ export class Sender<T> {
   #limitBytes = Infinity;
   /** The first id of each recent request that got no answer. */
   readonly #unanswered = new Set<string>();
+  readonly #halves = new Halves();
 
   constructor(options: HttpOptions<T>) {
     this.#options = options;
@@ -39,12 +41,13 @@ export class Sender<T> {
     const sendInTurn = async (): Promise<void> => {
       while (left.length > 0 && failures.length === 0 && !context.signal.aborted && performance.now() < endAtMs) {
         const request = left.pop() as Request<T>;
-        if (request.body.length > this.#limitBytes && request.messages.length > 1) {
-          left.push(...toRequests(request.messages, this.#options, 2).reverse());
+        const parts = this.#partsOf(request);
+        if (parts) {
+          left.push(...parts.reverse());
           continue;
         }
         open.add(request);
-        const error = await this.#send(client, request);
+        const error = await this.#send(client, request, context.signal);
         open.delete(request);
         if (error && !this.#stepAside(request, error, context)) failures.push(error);
         // The last is confirmed by resolving, which costs nothing for each message.
@@ -64,17 +67,25 @@ export class Sender<T> {
     if (left.length > 0) throw new UnreachableError(SLOW, { retryAfterMs: 1 });
   }
 
+  /** The requests to send in its place, if it must not go as it is. */
+  #partsOf({ messages, body }: Request<T>): Request<T>[] | undefined {
+    const separated = this.#halves.separate(messages);
+    if (separated) return separated.flatMap((part) => toRequests(part, this.#options, 1));
+    return body.length > this.#limitBytes && messages.length > 1 ? toRequests(messages, this.#options, 2) : undefined;
+  }
+
   #stepAside(request: Request<T>, error: SendError, context: SendContext): boolean {
-    const { retryLaterMs, url } = this.#options;
+    const { retryLaterMs, url, batch } = this.#options;
     const retryAfterMs = retryAfterMsOf(error);
-    // With one URL, a Retry-After is meant for the other messages too.
-    const holdsAll = retryAfterMs > 0 && typeof url === 'string';
+    // With one URL, a Retry-After or a server that cannot be reached is the same for the other messages.
+    const holdsAll = (retryAfterMs > 0 || error.nothingSent) && typeof url === 'string';
     if (retryLaterMs === undefined || error instanceof RejectedError || holdsAll) return false;
+    if (batch && !error.nothingSent) this.#halves.remember(request.messages);
     void context.retryLater(idsOf(request), { delayMs: Math.max(retryLaterMs, retryAfterMs), error });
     return true;
   }
 
-  async #send(client: HttpClient, request: Request<T>): Promise<SendError | undefined> {
+  async #send(client: HttpClient, request: Request<T>, signal: AbortSignal): Promise<SendError | undefined> {
     const { target, messages, body, contentType, idempotencyKey } = request;
     const [{ id }] = messages;
     const { method = 'POST', url } = this.#options;
@@ -83,7 +94,7 @@ export class Sender<T> {
     const defaults = { 'content-type': contentType, 'idempotency-key': idempotencyKey, 'user-agent': 'spillway' };
     const headers = { ...defaults, ...given, 'content-length': body.length };
     try {
-      const answer = await client.exchange({ ...target, method, headers }, body, this.#unanswered.delete(id));
+      const answer = await client.exchange({ ...target, method, headers }, body, this.#unanswered.delete(id), signal);
       if (answer.status >= 200 && answer.status < 300) {
         this.#limitBytes *= LIMIT_GROWTH;
         return undefined;
