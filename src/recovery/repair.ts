@@ -10,7 +10,7 @@
  *   says damaged; or three died in a row,       that, and a fresh copy whatever it finds
  *     and not plainly by kills
  *
- * Kills alone never lead to a copy: they say nothing about the file, and a copy may take the folder past its bound.
+ * Deaths known to be kills lead to no copy: they say nothing about the file, and a copy may take the folder past its bound.
  */
 import { existsSync } from 'node:fs';
 import { codeOf, SpillwayError } from '../base/errors.js';

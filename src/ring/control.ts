@@ -171,13 +171,18 @@ export class Control {
     if (changes.isFirst) limits.clearQueues();
     moveHeads();
     limits.writeStore(changes.store);
-    for (const [key, queue] of changes.queues) limits.writeQueue(key, queue);
+    let { isUrgent } = changes;
+    for (const [key, queue] of changes.queues) {
+      // A thread may have taken the queue for one without a cap, and would not look again.
+      isUrgent ||= queue !== undefined && queue.maxBytes < Infinity && !limits.hasSlot(key);
+      limits.writeQueue(key, queue);
+    }
     if (changes.queues.size > 0 || changes.isUrgent) limits.writeFullest(changes.fullest);
     Atomics.store(this.#words, REVISION_INDEX, revision + 1);
     // An engine that died may have deleted a queue and not said so.
     const forgetsNames = changes.forgetsNames || changes.isFirst;
     if (forgetsNames) Atomics.add(this.#words, NAMES_INDEX, 1);
-    if (forgetsNames || changes.isUrgent || admission !== this.admission) this.setAdmission(admission);
+    if (forgetsNames || isUrgent || admission !== this.admission) this.setAdmission(admission);
   }
 
   /** Owner only. Holds until the next `publishLimits`. */

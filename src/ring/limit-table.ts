@@ -126,6 +126,10 @@ export class LimitTable {
     return slot >= 0;
   }
 
+  hasSlot(key: number): boolean {
+    return this.#slotOf(key) >= 0;
+  }
+
   /** With no `limits`, frees the queue's slot. */
   writeQueue(key: number, limits: QueueLimits | undefined): void {
     let slot = this.#slotOf(key);

@@ -98,7 +98,7 @@ export class Producer {
   tryRenewCredit(maxLength: number): boolean {
     const sizeBytes = aligned(maxLength);
     const { lane, offset } = this.#writer;
-    if (sizeBytes > CREDIT_BYTES || offset + sizeBytes > lane.capacityBytes || this.#isCutOff) return false;
+    if (sizeBytes > CREDIT_BYTES || offset + sizeBytes > lane.capacityBytes || this.refusal()) return false;
     if (this.#isEngineBehind() && this.#isNudgeDue(this.head())) return false;
     this.#endCredit();
     this.#creditBytes = Math.min(this.#writer.claim(sizeBytes), CREDIT_BYTES);

@@ -1,6 +1,7 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { queueKeyOf } from '../../src/ring/envelope.js';
 import { resume, suspend } from '../support/freeze.js';
 import { ownerPid } from '../support/owner.js';
 import { startScript } from '../support/script.js';
@@ -201,4 +202,27 @@ test('errors that would fill the store give way, and the letters stay', async ()
   const names = (await queue.deadLetters({ limit: Infinity })).map(({ error }) => error.name);
   expect([names.length, names[0], names.at(-1)]).toEqual([3000, 'Error', 'ErrorNotKept']);
   expect((await store.stats()).usageRatio).toBeLessThan(1);
+});
+
+test('a thread learns a cap that had no slot as soon as the engine has seen the queue', async () => {
+  // One more than the slots that they share.
+  const names = range(50_000)
+    .map((n) => `q${n}`)
+    .filter((name) => (queueKeyOf(name) & 0x3ff0) === 0)
+    .slice(0, 17);
+  const first = await openStore();
+  for (const name of names) first.store.queue(name, { maxBytes: 200_000 }).push(0);
+  await first.store.close();
+  const { store, path } = await openStore({ path: first.path });
+  expect(names).toHaveLength(17);
+  for (const queue of names.map((name) => store.queue(name))) {
+    await store.queue('other').peek();
+    queue.push(0);
+    queue.push(0);
+    await queue.peek();
+    suspend(ownerPid(path));
+    const acceptedCount = range(2000).filter(() => queue.tryPush(line)).length;
+    resume(ownerPid(path));
+    expect(acceptedCount * line.length).toBeLessThan(200_000);
+  }
 });

@@ -207,3 +207,15 @@ test.each([
   expect(await script.ended, script.stderr).toMatchObject({ code: 0 });
   expect(script.stderr.split('SpillwayWarning').length - 1).toBe(count);
 });
+
+test('a store is healthy again soon after a refusal, if smaller pushes are accepted', async () => {
+  const { store } = await openStore({ maxBytes: 3_000_000 });
+  const queue = store.queue('q');
+  queue.push(sized(1_500_000));
+  await store.stats();
+  queue.push(0);
+  expect(queue.tryPush(sized(2_000_000))).toBeUndefined();
+  expect(store.health().accepting).toBe(false);
+  for (const _ of range(80)) queue.push(sized(1024));
+  expect(store.health()).toEqual({ accepting: true });
+});

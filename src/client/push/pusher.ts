@@ -96,7 +96,10 @@ export class Pusher {
     const isRenewed = producer.tryReserve(maxLength) < 0 && producer.tryRenewCredit(maxLength);
     if (isRenewed && !this.#hasOwnLimit) this.#limiter.lookAtStore();
     const id = isRenewed ? this.#tryWrite(kind, body, extras, nowMs, maxLength) : undefined;
-    if (id !== undefined) return id;
+    if (id !== undefined) {
+      this.handle.refusedBytes = 0;
+      return id;
+    }
     const bodies = [kind === Kind.msgpack && extras === undefined ? Buffer.from(body) : body];
     return pushGroup(this.handle, [this.queue], { kinds: [kind], bodies, extras: [extras], nowMs }, insists)?.[0];
   }
@@ -117,8 +120,6 @@ export class Pusher {
     this.#hasOwnLimit = this.#limiter.queue.maxBytes < Infinity;
     this.#clearedStamp = stamp;
     this.#clearedCredit = roomBytes >= CREDIT_BYTES && !this.#limiter.isBorrowing ? this.#producer.creditNumber : -1;
-    if (sizeBytes > roomBytes) return false;
-    this.handle.refusedBytes = 0;
-    return true;
+    return sizeBytes <= roomBytes;
   }
 }
