@@ -16,7 +16,7 @@ import { currentBoot } from '../platform/boot.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
 import { Admission, type Control, type LimitChanges } from '../ring/control.js';
 import type { Intake, IntakeResult } from '../ring/intake.js';
-import { Reader } from '../ring/limit-table.js';
+import { ReaderState } from '../ring/limit-table.js';
 import type { DataFile } from '../wal/data-file.js';
 import { isStorageFault } from '../wal/faults.js';
 import { storedMarks } from '../wal/schema.js';
@@ -211,7 +211,7 @@ export class Engine {
     this.#intake.release({ marks });
     this.#service = new Service(this.#turn, catalog, this.#control, this.#monitor);
     // A reader with no job out has left no other trace, and may take a moment to find this engine.
-    for (const key of this.#control.limits.findQueues(({ reader }) => reader === Reader.DRAINING)) {
+    for (const key of this.#control.limits.findQueues(({ reader }) => reader === ReaderState.DRAINING)) {
       catalog.byKey(key).usage.readerAnnouncedAtMs = this.#turn.steadyMs;
     }
     return this.#service;

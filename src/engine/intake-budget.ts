@@ -28,7 +28,7 @@ export class IntakeBudget {
   }
 
   failed(steadyMs: number, writtenBytes: number): void {
-    // A group goes in whole, so the least that can be taken may still be large.
+    // A chain goes in whole, so the least that can be taken may still be large.
     if (this.bytes === MIN_BYTES) this.#resumeBytes = Math.max(RESUME_BYTES, writtenBytes);
     this.bytes = Math.max(MIN_BYTES, this.bytes / 8);
     this.pauseUntil(steadyMs + RETRY_MS);

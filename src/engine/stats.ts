@@ -7,7 +7,7 @@ import type { QueueStats } from '../base/stats.js';
 import type { Reply, Request } from '../ipc/calls.js';
 import { queueKeyOf } from '../ring/envelope.js';
 import { after, next } from '../wal/keys.js';
-import { Group, groupOf } from '../wal/queue-index.js';
+import { Category, categoryOf } from '../wal/queue-index.js';
 import { newQueueRow, type QueueRow, usedBytesOf } from '../wal/schema.js';
 import { Table } from '../wal/tables.js';
 import type { Context } from './context.js';
@@ -45,7 +45,7 @@ export class StatsReader {
     const list = (key: number, row: QueueRow | undefined): void => {
       const hasReader = !!catalog.loaded.get(key)?.hasReader;
       if (!row || listed.has(key) || leftCount <= 0) return;
-      if (!hasReader && groupOf(row) >= Group.LIMITED && (!wasUsed(row) || idleLeftCount-- <= 0)) return;
+      if (!hasReader && categoryOf(row) >= Category.LIMITED && (!wasUsed(row) || idleLeftCount-- <= 0)) return;
       leftCount--;
       listed.set(key, [row.name ?? `unnamed-${key}`, this.#statsOf(key, row)]);
     };
@@ -58,18 +58,18 @@ export class StatsReader {
     if (leftCount > 0) for (const { key, row } of this.#loadedSince(sinceSequence)) list(key, row);
     // Those that have changed since may have been on an earlier page, and must not use up this one.
     if (from) leftCount = queueLimit;
-    const end = idleLeftCount > 0 ? after([Table.BY_SIZE]) : [Table.BY_SIZE, Group.LIMITED];
+    const end = idleLeftCount > 0 ? after([Table.BY_SIZE]) : [Table.BY_SIZE, Category.LIMITED];
     // The first page is short, since it may well run into the idle queues.
     const pageCount = Math.min(from ? PAGE_QUEUES : FIRST_PAGE_QUEUES, leftCount);
     const entries = pageCount > 0 ? this.#context.rows.keys(start, end, pageCount) : [];
-    for (const [, group, , key] of entries)
-      if (group < Group.LIMITED || idleLeftCount > 0) list(key, catalog.rowOf(key));
+    for (const [, category, , key] of entries)
+      if (category < Category.LIMITED || idleLeftCount > 0) list(key, catalog.rowOf(key));
 
     catalog.updateSums();
     const { maxBytes, sums, sequence } = catalog.row;
     const { usedBytes, backlogCount, delayedCount, deadCount, queueCount } = sums;
     const last = entries.at(-1);
-    const hasMore = last && entries.length === pageCount && (last[1] < Group.LIMITED || idleLeftCount > 0);
+    const hasMore = last && entries.length === pageCount && (last[1] < Category.LIMITED || idleLeftCount > 0);
     return {
       usedBytes,
       maxBytes,
@@ -136,5 +136,5 @@ export class StatsReader {
 }
 
 function wasUsed(row: QueueRow): boolean {
-  return row.totals.pushed > 0 || groupOf(row) === Group.LIMITED;
+  return row.totals.pushed > 0 || categoryOf(row) === Category.LIMITED;
 }

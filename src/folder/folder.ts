@@ -60,10 +60,10 @@ function readIdentityFile(folder: string): { format: number; id: string } | unde
 }
 
 export function writeIdentity(folder: string, id: string): void {
-  const draft = `${identityPath(folder)}.new`;
-  writeWholeFile(draft, `${JSON.stringify({ format: FORMAT_VERSION, id })}\n`);
-  syncFile(draft);
-  replaceFile(draft, identityPath(folder));
+  const temp = `${identityPath(folder)}.new`;
+  writeWholeFile(temp, `${JSON.stringify({ format: FORMAT_VERSION, id })}\n`);
+  syncFile(temp);
+  replaceFile(temp, identityPath(folder));
   syncFolder(folder);
   syncAncestors(folder);
 }

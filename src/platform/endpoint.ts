@@ -21,7 +21,7 @@ export interface Endpoint {
 }
 
 const SOCKET_NAME = 'owner.sock';
-const DRAFT_PATTERN = /^[0-9a-f]{16}\.sock$/;
+const TEMP_PATTERN = /^[0-9a-f]{16}\.sock$/;
 /** Of a socket's path on macOS, without its final zero. */
 const PATH_MAX_BYTES = 103;
 
@@ -47,14 +47,14 @@ class UnixSocket implements Endpoint {
 
   async listen(server: Server, accept: (socket: Socket) => void): Promise<void> {
     for (const name of readdirSync(this.#folderPath)) {
-      if (DRAFT_PATTERN.test(name)) rmSync(this.#pathOf(name), { force: true }); // Its engine was killed.
+      if (TEMP_PATTERN.test(name)) rmSync(this.#pathOf(name), { force: true }); // Its engine was killed.
     }
     // Node unlinks the bound path on close, when it may already be the next owner's.
-    const draft = `${randomBytes(8).toString('hex')}.sock`;
-    this.#withShortPath(draft, (path) => server.on('connection', accept).listen({ path, exclusive: true }));
+    const temp = `${randomBytes(8).toString('hex')}.sock`;
+    this.#withShortPath(temp, (path) => server.on('connection', accept).listen({ path, exclusive: true }));
     await once(server, 'listening');
-    handOver(this.#pathOf(draft));
-    renameSync(this.#pathOf(draft), this.#pathOf(SOCKET_NAME));
+    handOver(this.#pathOf(temp));
+    renameSync(this.#pathOf(temp), this.#pathOf(SOCKET_NAME));
   }
 
   close(): void {

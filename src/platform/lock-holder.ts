@@ -5,7 +5,7 @@ import { isHeld } from './lock.js';
 import { readWholeFile, writeWholeFile } from './open-file.js';
 import { isLinux } from './system.js';
 
-type Holder = { pid: number; parentPid: number };
+type LockHolder = { pid: number; parentPid: number };
 
 export function noteLockHolder(path: string): void {
   try {
@@ -16,7 +16,7 @@ export function noteLockHolder(path: string): void {
 }
 
 /** As far as this process may know: one in another container is hidden. */
-export function findLockHolder(path: string): Holder | undefined {
+export function findLockHolder(path: string): LockHolder | undefined {
   try {
     return isLinux ? askKernel(path) : readNote(path);
   } catch {
@@ -24,12 +24,12 @@ export function findLockHolder(path: string): Holder | undefined {
   }
 }
 
-function readNote(path: string): Holder | undefined {
+function readNote(path: string): LockHolder | undefined {
   const [pid, parentPid] = readWholeFile(`${path}-holder`).toString().split(' ').map(Number);
   return pid > 0 && isAlive(pid) && isHeld(path, 'read') ? { pid, parentPid } : undefined;
 }
 
-function askKernel(path: string): Holder | undefined {
+function askKernel(path: string): LockHolder | undefined {
   const { dev, ino } = statSync(path, { bigint: true });
   const device = [(dev >> 8n) & 0xfffn, (dev & 0xffn) | ((dev >> 12n) & 0xfff00n)];
   const deviceName = device.map((part) => part.toString(16).padStart(2, '0')).join(':');

@@ -42,8 +42,8 @@ export function whenNotInUse(work: () => void): void {
 }
 
 /** Gives a file another's name, in the same folder. That lasts once the folder has been synced. */
-export function replaceFile(draft: string, path: string): void {
-  whenNotInUse(() => renameSync(draft, path));
+export function replaceFile(temp: string, path: string): void {
+  whenNotInUse(() => renameSync(temp, path));
   // A folder cannot be synced there, but NTFS then writes its journal, which holds the new name.
   if (isWindows) whenNotInUse(() => syncFile(path));
 }

@@ -21,7 +21,7 @@ import { recoverRing } from './replay.js';
 import type { SalvageReport, VerifyReport } from './reports.js';
 import { shutOutEarlierRelease } from './upgrade.js';
 import { verifyThroughOwner } from './verify-live.js';
-import { emptyLostGroup, verifyRing } from './verify-ring.js';
+import { emptyLostChain, verifyRing } from './verify-ring.js';
 
 export type { SalvageReport, VerifyReport };
 
@@ -98,11 +98,11 @@ async function salvageAtRest(folder: string, lockFd: number): Promise<SalvageRep
   const { rebuilt, messageCount, lostCount, ...repaired } = await repair(folder, lockFd, 'request');
   const row = repaired.row as StoreRow;
   if (identityLoss.length > 0) writeIdentity(folder, row.id);
-  const { problems: ringProblems, lostGroups } = verifyRing(folder, row);
+  const { problems: ringProblems, lostChains } = verifyRing(folder, row);
   const { control, intake } = recoverRing(folder, row, () => {});
   intake.close();
   control.close();
-  for (const group of lostGroups) emptyLostGroup(folder, group, saltOf(row.id));
+  for (const chain of lostChains) emptyLostChain(folder, chain, saltOf(row.id));
   const problems = [...identityLoss, ...repaired.problems, ...ringProblems];
   return { ok: lostCount === 0 && ringProblems.length === 0, rebuilt, messageCount, lostCount, problems };
 }

@@ -1,7 +1,7 @@
 /** Reading a lane that nobody holds, which may have been through a power cut or worse. */
 import { existsSync } from 'node:fs';
 import { readWholeFile } from '../platform/open-file.js';
-import { passGroup } from '../ring/group.js';
+import { passChain } from '../ring/chain.js';
 import { journaledCapacity, restoreFlushed } from '../ring/journal.js';
 import { CURSORS_BYTES, Lane } from '../ring/lane.js';
 import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
@@ -55,8 +55,8 @@ export function copyOfLane({ path }: KnownLane, capacityBytes: number): Lane {
 
 /**
  * Puts back what was flushed, follows the records after the mark up to the first gap, and returns the end of the last
- * whole group, with what is wrong if the lane's tail stands elsewhere. `visit` sees each record, including those of a
- * group that is cut short.
+ * whole chain, with what is wrong if the lane's tail stands elsewhere. `visit` sees each record, including those of a
+ * chain that is cut short.
  */
 export function walkLane(
   folder: string,
@@ -69,7 +69,7 @@ export function walkLane(
   restoreFlushed(folder, index, lane, from, limit, salt);
   const cursor = new LaneCursor(lane, from, limit, salt);
   let end = from;
-  while (passGroup(cursor, visit)) end = cursor.mark;
+  while (passChain(cursor, visit)) end = cursor.mark;
   const tail = lane.tail(from.position);
   if (tail >= from.position && tail <= end.position) return { end, problem: undefined };
   const isBelievable = tail > end.position && tail <= limit;

@@ -12,17 +12,17 @@ export function damagedPath(folder: string): string {
 /** The copy is durable on return, since what comes next does away with the original. */
 function keep(folder: string, name: string, write: (path: string) => void): string {
   const path = join(damagedPath(folder), name);
-  const draft = join(damagedPath(folder), 'draft');
+  const temp = join(damagedPath(folder), 'draft');
   try {
     mkdirSync(damagedPath(folder), { recursive: true, mode: 0o700 });
     syncFolder(folder);
-    rmSync(draft, { force: true });
+    rmSync(temp, { force: true });
     try {
-      write(draft);
-      syncFile(draft);
-      replaceFile(draft, path);
+      write(temp);
+      syncFile(temp);
+      replaceFile(temp, path);
     } finally {
-      rmSync(draft, { force: true });
+      rmSync(temp, { force: true });
     }
     syncFolder(damagedPath(folder));
     return keptAs(path);

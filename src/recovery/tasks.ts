@@ -62,7 +62,7 @@ export const tasks = {
     }
   },
 
-  /** Drafts a new file from the rows that LMDB lists. */
+  /** Writes a temporary file from the rows that LMDB lists. */
   copy({ folder }: { folder: string }): Rebuilt {
     const rows = new Rows(dataPath(folder));
     let scan: Scan | undefined;
@@ -83,7 +83,7 @@ export const tasks = {
     }
   },
 
-  /** Drafts a new file from the bytes of the old. With `needsProof`, a file that shows no sign of being ours is refused. */
+  /** Writes a temporary file from the bytes of the old. With `needsProof`, a file that shows no sign of being ours is refused. */
   scan({ folder, needsProof }: { folder: string; needsProof: boolean }): Rebuilt {
     const path = dataPath(folder);
     const id = readIdentity(folder) ?? firstStoreId(path) ?? newStoreId();

@@ -18,14 +18,14 @@ import { keepFile } from './quarantine.js';
 import { describeControlLoss } from './replay.js';
 
 /** A damaged side file, and where its pointer record stands in the lane's frames. */
-type LostGroup = Readonly<{ name: SideFileName; capacityBytes: number; offset: number }>;
+type LostChain = Readonly<{ name: SideFileName; capacityBytes: number; offset: number }>;
 
 /** Reads the records that are not yet in the data file, in lanes and side files. Changes nothing. */
 export function verifyRing(
   folder: string,
   row: StoreRow,
-): { messageCount: number; problems: string[]; lostGroups: LostGroup[] } {
-  const lostGroups: LostGroup[] = [];
+): { messageCount: number; problems: string[]; lostChains: LostChain[] } {
+  const lostChains: LostChain[] = [];
   const salt = saltOf(row.id);
   const problems = [describeControlLoss(folder, row)];
   let messageCount = 0;
@@ -45,18 +45,18 @@ export function verifyRing(
       const contents = readSideFile(folder, name, lane.frames.floats[(offset + RECORD_HEADER_BYTES) >> 3], salt);
       if (!contents) {
         problems.push(`${sideFilePath(folder, name)} is missing or damaged, and its messages are lost.`);
-        lostGroups.push({ name, capacityBytes, offset });
+        lostChains.push({ name, capacityBytes, offset });
       }
       for (let at = SIDE_HEADER_BYTES; contents && at < contents.bytes.length; at += sizeAt(contents, at))
         messageCount++;
     });
     problems.push(problem);
   }
-  return { messageCount, problems: problems.filter((problem) => problem !== undefined), lostGroups };
+  return { messageCount, problems: problems.filter((problem) => problem !== undefined), lostChains };
 }
 
-/** Only with the folder's lock. Sets the file aside, and leaves a sound group of no records in its place. */
-export function emptyLostGroup(folder: string, { name, capacityBytes, offset }: LostGroup, salt: number): void {
+/** Only with the folder's lock. Sets the file aside, and leaves a sound chain of no records in its place. */
+export function emptyLostChain(folder: string, { name, capacityBytes, offset }: LostChain, salt: number): void {
   if (existsSync(sideFilePath(folder, name))) keepFile(folder, sideFilePath(folder, name));
   writeSideFile(folder, name, Region.allocate(SIDE_HEADER_BYTES));
   const file = new LaneFile(folder, name.lane, capacityBytes);

@@ -27,7 +27,7 @@ export interface RecordSink {
   accept(region: Region, offset: number, sizeBytes: number): void;
   /** Accepted records in this file were unreadable and have been passed over. A reading that is repeated gives the same lane `position`. */
   damaged(path: string, position: number): void;
-  /** Ends the reading after the current group, as a spent budget does. */
+  /** Ends the reading after the current chain, as a spent budget does. */
   readonly hasEnough?: boolean;
 }
 
@@ -87,7 +87,7 @@ export class Intake {
     });
   }
 
-  /** Reads from the last released marks. Stops at the first whole group past `budgetBytes`. */
+  /** Reads from the last released marks. Stops at the first whole chain past `budgetBytes`. */
   read(sink: RecordSink, budgetBytes: number): IntakeResult {
     const counter = this.#control.nextTicket(); // I1
     const readings = this.#startReading();
@@ -106,15 +106,15 @@ export class Intake {
         break;
       }
       let more: boolean;
-      let inGroup: boolean;
+      let inChain: boolean;
       do {
-        inGroup = hasFlag(frames, cursor.offset, MORE);
+        inChain = hasFlag(frames, cursor.offset, MORE);
         if (hasFlag(frames, cursor.offset, POINTER)) sizeBytes += this.#readAside(reading, sink, sideFiles);
         else sink.accept(frames, cursor.offset, cursor.sizeBytes);
         sizeBytes += cursor.sizeBytes;
         cursor.advance();
         more = this.#peek(reading, counter, sink);
-      } while (more && (inGroup || (cursor.ticket < rivalTicket && sizeBytes < budgetBytes && !sink.hasEnough)));
+      } while (more && (inChain || (cursor.ticket < rivalTicket && sizeBytes < budgetBytes && !sink.hasEnough)));
       if (!more) waiting.shift();
     }
     const marks = new Map(readings.map(({ file, cursor }) => [file.index, cursor.mark]));
@@ -132,7 +132,7 @@ export class Intake {
     }
   }
 
-  /** Deletes the given side files, or else looks for any whose group was stored or whose writer died before publishing. */
+  /** Deletes the given side files, or else looks for any whose chain was stored or whose writer died before publishing. */
   removeSideFiles(names: readonly SideFileName[] = this.#spentSideFiles()): void {
     for (const name of names) removeSideFile(this.#folder, name);
   }

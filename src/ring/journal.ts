@@ -15,7 +15,7 @@ import { join } from 'node:path';
 import { FORMAT_VERSION } from '../base/format.js';
 import { DurableFile } from '../platform/durable-file.js';
 import { readWholeFile } from '../platform/open-file.js';
-import { passGroup } from './group.js';
+import { passChain } from './chain.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
 import { LaneCursor, type LaneMark } from './lane-cursor.js';
 import { isCapacity, lanesPath } from './lane-file.js';
@@ -76,7 +76,7 @@ export function restoreFlushed(
     const isOwnLater = ownTicket > flushed.ticket;
     // A record that an earlier cut left unconfirmed in the journal must not take the place of its successor. But where
     // the lane has a filler, that may be what the cut left, so both are kept.
-    if (isOwnLater && !(own.position > flushed.position && passGroup(new LaneCursor(copy, mark, end, salt)))) return;
+    if (isOwnLater && !(own.position > flushed.position && passChain(new LaneCursor(copy, mark, end, salt)))) return;
     if (ownTicket !== flushed.ticket) {
       const offset = mark.position % lane.capacityBytes;
       lane.frames.copyFrom(copy.frames, offset, FILLER_BYTES, offset);

@@ -23,8 +23,8 @@ const LOADED_FLAG = 16;
 const EPOCH_UNIT = 32;
 
 /** `stuck`: it is paused, its broker is away, or its jobs all fail. */
-export const Reader = { NONE: 0, DRAINING: 1, STUCK: 2 } as const;
-export type Reader = (typeof Reader)[keyof typeof Reader];
+export const ReaderState = { NONE: 0, DRAINING: 1, STUCK: 2 } as const;
+export type ReaderState = (typeof ReaderState)[keyof typeof ReaderState];
 
 export class StoreLimits {
   maxBytes = 0;
@@ -48,7 +48,7 @@ export class QueueLimits {
   /** How much it has grown since the store became full in `epoch`. */
   borrowedBytes = 0;
   epoch = 0;
-  reader: Reader = Reader.NONE;
+  reader: ReaderState = ReaderState.NONE;
   /** It is in the engine's memory, so its slot is the last to be given away. */
   isLoaded = false;
 }
@@ -121,7 +121,7 @@ export class LimitTable {
     into.maxBytes = slot < 0 ? Infinity : fields[at + 2];
     into.borrowedBytes = slot < 0 ? 0 : fields[at + 3];
     into.overflow = OVERFLOWS[flags & 3];
-    into.reader = ((flags >> 2) & 3) as Reader;
+    into.reader = ((flags >> 2) & 3) as ReaderState;
     into.epoch = Math.floor(flags / EPOCH_UNIT);
     return slot >= 0;
   }

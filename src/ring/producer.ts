@@ -1,8 +1,8 @@
 /**
  * One thread's writing end of a store's ring. It waits for no other producer, and an ordinary write makes no system call.
  *
- * The fast path spends credit: bytes that are known to fit the lane. Everything else (wrapping, waiting, groups, side
- * files) is `writeGroup`. The store's limits are for the caller to look at, once a credit.
+ * The fast path spends credit: bytes that are known to fit the lane. Everything else (wrapping, waiting, chains, side
+ * files) is `writeChain`. The store's limits are for the caller to look at, once a credit.
  */
 import { getRandomValues } from 'node:crypto';
 import { performance } from '../base/clock.js';
@@ -29,7 +29,7 @@ import { POINTER_BYTES, SIDE_HEADER_BYTES, writeSideFile } from './side-file.js'
 export type Refusal = 'disk-full' | 'failing' | 'lane-full';
 
 /** Records to publish together. `fill` writes one's payload and runs no user code. */
-export interface Group {
+export interface Chain {
   readonly lengths: readonly number[];
   fill(index: number, region: Region, offset: number): void;
 }
@@ -94,7 +94,7 @@ export class Producer {
     return maxLength <= this.#creditBytes ? this.#writer.offset : -1;
   }
 
-  /** Leaves to `writeGroup` a wrap, which needs the exact size, and a nudge, which may overwrite a borrowed body. */
+  /** Leaves to `writeChain` a wrap, which needs the exact size, and a nudge, which may overwrite a borrowed body. */
   tryRenewCredit(maxLength: number): boolean {
     const sizeBytes = aligned(maxLength);
     const { lane, offset } = this.#writer;
@@ -115,8 +115,8 @@ export class Producer {
     return formatId(ticket, this.#idSuffix);
   }
 
-  /** Accepts all of `group` and returns the ids, or none of it. `sizeBytes` is the sum of its aligned lengths. */
-  writeGroup(group: Group, sizeBytes: number, maxWaitMs: number): string[] | Refusal {
+  /** Accepts all of `chain` and returns the ids, or none of it. `sizeBytes` is the sum of its aligned lengths. */
+  writeChain(chain: Chain, sizeBytes: number, maxWaitMs: number): string[] | Refusal {
     const writer = this.#writer;
     const inLane = this.fitsLane(sizeBytes);
     this.#endCredit();
@@ -124,16 +124,16 @@ export class Producer {
     const claimedBytes = this.#claim(inLane ? sizeBytes : POINTER_BYTES, !inLane, maxWaitMs);
     if (claimedBytes === 0) return this.refusal() ?? 'lane-full';
 
-    const ticket = this.control.takeTickets(group.lengths.length);
-    if (inLane) this.#encodeGroup(group, this.frames, writer.offset, ticket);
-    else if (!this.#writeAside(group, sizeBytes, ticket)) return 'disk-full';
+    const ticket = this.control.takeTickets(chain.lengths.length);
+    if (inLane) this.#encodeChain(chain, this.frames, writer.offset, ticket);
+    else if (!this.#writeAside(chain, sizeBytes, ticket)) return 'disk-full';
     const writtenBytes = inLane ? sizeBytes : POINTER_BYTES;
     writer.publish(writtenBytes);
     if (this.#bell.value !== this.#seenBell) this.#ring();
 
     this.#creditBytes = Math.min(claimedBytes - writtenBytes, CREDIT_BYTES);
     if (this.#isEngineBehind()) this.#nudgeEngine();
-    return group.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
+    return chain.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
   }
 
   /** Whether this thread pushed the record. */
@@ -292,19 +292,19 @@ export class Producer {
     this.#nudge(stalled);
   }
 
-  #encodeGroup(group: Group, region: Region, start: number, ticket: number): void {
-    const { lengths } = group;
+  #encodeChain(chain: Chain, region: Region, start: number, ticket: number): void {
+    const { lengths } = chain;
     for (let index = 0, offset = start; index < lengths.length; offset += aligned(lengths[index++])) {
-      group.fill(index, region, offset);
+      chain.fill(index, region, offset);
       const word = index < lengths.length - 1 ? lengths[index] | MORE : lengths[index];
       writeRecordHeader(region, offset, word, ticket + index, this.#nonce, this.#salt);
     }
   }
 
-  #writeAside(group: Group, sizeBytes: number, ticket: number): boolean {
+  #writeAside(chain: Chain, sizeBytes: number, ticket: number): boolean {
     const { offset, position } = this.#writer;
     const contents = Region.of(Buffer.alloc(SIDE_HEADER_BYTES + sizeBytes));
-    this.#encodeGroup(group, contents, SIDE_HEADER_BYTES, ticket);
+    this.#encodeChain(chain, contents, SIDE_HEADER_BYTES, ticket);
     try {
       writeSideFile(this.#folder, { lane: this.#file.index, ticket }, contents);
     } catch (error) {

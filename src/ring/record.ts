@@ -11,9 +11,9 @@ import { aligned, type Region } from '../base/region.js';
 
 export const RECORD_HEADER_BYTES = 24;
 const LENGTH_MASK = (1 << 29) - 1;
-/** The next record belongs to the same all-or-nothing group. */
+/** The next record belongs to the same all-or-nothing chain. */
 export const MORE = 1 << 29;
-/** The payload says which side file holds the group. */
+/** The payload says which side file holds the chain. */
 export const POINTER = 1 << 30;
 
 /** Random for each opening of a store, which makes ids unique across copies of a folder. */

@@ -1,5 +1,5 @@
 /**
- * A group of records too large for a lane goes into a side file, and the lane gets a pointer record with the group's
+ * A chain of records too large for a lane goes into a side file, and the lane gets a pointer record with the chain's
  * first ticket.
  *
  *   side file       | magic: i32 | format version: i32 | records |
@@ -55,7 +55,7 @@ export function writeSideFile(folder: string, name: SideFileName, contents: Regi
   }
 }
 
-/** The file's contents if every record of the group is intact, else `undefined`. */
+/** The file's contents if every record of the chain is intact, else `undefined`. */
 export function readSideFile(folder: string, name: SideFileName, sizeBytes: number, salt: number): Region | undefined {
   let contents: Region;
   try {

@@ -17,7 +17,7 @@ const EMPTY = { expiryAt: Infinity, lowest: Infinity, highest: -Infinity };
 /** Records without extras that lie end to end, with rising tickets. */
 export type RecordRun = { readonly region: Region; readonly start: number; end: number; count: number };
 
-type Draft = {
+type OpenBlock = {
   readonly rank: number;
   readonly records: RecordBuffer;
   expiryAt: number;
@@ -34,10 +34,10 @@ export class BlockWriter {
   readonly #queueKey: number;
   readonly #index: TicketIndex;
   readonly #onWrite: OnWrite;
-  readonly #drafts = new Map<number, Draft>();
+  readonly #openBlocks = new Map<number, OpenBlock>();
   /** Each rank's last block, while it is small and nobody has read it. */
   readonly #extendable = new Map<number, Written>();
-  #current: Draft | undefined;
+  #current: OpenBlock | undefined;
 
   constructor(context: WalContext, queueKey: number, index: TicketIndex, onWrite: OnWrite) {
     this.#index = index;
@@ -47,10 +47,10 @@ export class BlockWriter {
   }
 
   append(rank: number, region: Region, offset: number, sizeBytes: number): void {
-    const draft = this.#current?.rank === rank ? this.#current : this.#draft(rank);
+    const block = this.#current?.rank === rank ? this.#current : this.#openBlock(rank);
     const expiryAt = expiresAt(region, offset);
     const ticket = ticketAt(region, offset);
-    if (endsBefore(draft.records.sizeBytes, sizeBytes)) this.#writeDraft(draft);
+    if (endsBefore(block.records.sizeBytes, sizeBytes)) this.#writeBlock(block);
     if (sizeBytes > LARGE_ROW_BYTES) {
       this.#write(rank, {
         records: region.view(offset, offset + sizeBytes),
@@ -60,10 +60,10 @@ export class BlockWriter {
       });
       return;
     }
-    draft.records.append(region, offset, sizeBytes);
-    if (expiryAt < draft.expiryAt) draft.expiryAt = expiryAt;
-    if (ticket < draft.lowest) draft.lowest = ticket;
-    if (ticket > draft.highest) draft.highest = ticket;
+    block.records.append(region, offset, sizeBytes);
+    if (expiryAt < block.expiryAt) block.expiryAt = expiryAt;
+    if (ticket < block.lowest) block.lowest = ticket;
+    if (ticket > block.highest) block.highest = ticket;
   }
 
   appendAll(rank: number, { region, start, end }: RecordRun): void {
@@ -71,8 +71,8 @@ export class BlockWriter {
       this.append(rank, region, offset, sizeAt(region, offset));
       offset += sizeAt(region, offset);
       // No row ends within its first part, so as many as fit there go in at once.
-      const draft = this.#current as Draft;
-      const [from, limit] = [offset, Math.min(end, offset + PART_BYTES - draft.records.sizeBytes)];
+      const block = this.#current as OpenBlock;
+      const [from, limit] = [offset, Math.min(end, offset + PART_BYTES - block.records.sizeBytes)];
       let count = 0;
       let last = offset;
       for (; offset < limit && offset + sizeAt(region, offset) <= limit; count++) {
@@ -80,15 +80,15 @@ export class BlockWriter {
         offset += sizeAt(region, offset);
       }
       if (count === 0) continue;
-      draft.records.append(region, from, offset - from, count);
-      draft.highest = Math.max(draft.highest, ticketAt(region, last));
+      block.records.append(region, from, offset - from, count);
+      block.highest = Math.max(block.highest, ticketAt(region, last));
     }
   }
 
   flush(): void {
     if (!this.#current) return;
-    for (const draft of this.#drafts.values()) this.#writeDraft(draft);
-    this.#drafts.clear();
+    for (const block of this.#openBlocks.values()) this.#writeBlock(block);
+    this.#openBlocks.clear();
     this.#current = undefined;
   }
 
@@ -97,18 +97,18 @@ export class BlockWriter {
     if (this.#extendable.get(key[2])?.key[3] === key[3]) this.#extendable.delete(key[2]);
   }
 
-  #draft(rank: number): Draft {
-    this.#current = this.#drafts.get(rank) ?? { rank, records: new RecordBuffer(), ...EMPTY };
-    this.#drafts.set(rank, this.#current);
+  #openBlock(rank: number): OpenBlock {
+    this.#current = this.#openBlocks.get(rank) ?? { rank, records: new RecordBuffer(), ...EMPTY };
+    this.#openBlocks.set(rank, this.#current);
     return this.#current;
   }
 
-  #writeDraft(draft: Draft): void {
-    const { rank, records, expiryAt, lowest, highest } = draft;
+  #writeBlock(block: OpenBlock): void {
+    const { rank, records, expiryAt, lowest, highest } = block;
     if (records.count === 0) return;
     this.#write(rank, { records: records.bytes, count: records.count, expiryAt, range: [lowest, highest] });
     records.clear();
-    Object.assign(draft, EMPTY);
+    Object.assign(block, EMPTY);
   }
 
   #write(rank: number, contents: Contents): void {

@@ -8,16 +8,16 @@ const WORTHWHILE_BYTES = 16 * 2 ** 20;
 const HOLD_FIRST_MS = 3000;
 const HOLD_MAX_MS = 600_000;
 
-export type Usage = Readonly<{ fileBytes: number; liveBytes: number; limitBytes: number }>;
+export type FileUsage = Readonly<{ fileBytes: number; liveBytes: number; limitBytes: number }>;
 
 /** Whether the file and a copy of it are within the limit together. A lower `maxBytes` may have left the file beyond it. */
-export function mayCopy({ fileBytes, liveBytes, limitBytes }: Usage): boolean {
+export function mayCopy({ fileBytes, liveBytes, limitBytes }: FileUsage): boolean {
   return (
     liveBytes <= fileBytes / 2 && (fileBytes > limitBytes || fileBytes + 1.5 * liveBytes + STEP_BYTES <= limitBytes)
   );
 }
 
-export function isMostlyEmpty(usage: Usage): boolean {
+export function isMostlyEmpty(usage: FileUsage): boolean {
   const { fileBytes, liveBytes, limitBytes } = usage;
   const isWorthwhile = liveBytes <= fileBytes / 4 && fileBytes - liveBytes >= WORTHWHILE_BYTES;
   return (isWorthwhile || fileBytes > limitBytes) && mayCopy(usage);
@@ -29,7 +29,7 @@ export class CompactionPolicy {
   #emptySinceMs: number | undefined;
   #lastAtMs = -Infinity;
 
-  isDue(usage: Usage, nowMs: number): boolean {
+  isDue(usage: FileUsage, nowMs: number): boolean {
     this.#emptySinceMs = isMostlyEmpty(usage) ? (this.#emptySinceMs ?? nowMs) : undefined;
     if (nowMs - this.#lastAtMs > 4 * HOLD_MAX_MS) this.#holdMs = HOLD_FIRST_MS;
     if (this.#emptySinceMs === undefined || nowMs - this.#emptySinceMs < this.#holdMs) return false;

@@ -8,7 +8,7 @@ import { isFileTooLarge } from '../platform/errno.js';
 import { fileStamp, mayStampChangeOnClose } from '../platform/file-identity.js';
 import { withFile } from '../platform/open-file.js';
 import { canReplaceOpenFiles } from '../platform/sync.js';
-import { Compaction, CompactionPolicy, isMostlyEmpty, mayCopy, type Usage } from './compaction.js';
+import { Compaction, CompactionPolicy, type FileUsage, isMostlyEmpty, mayCopy } from './compaction.js';
 import { dataLimitOf, isWorthMeasuring, RESERVE_BYTES, turnBytesOf } from './disk-bound.js';
 import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
 import { STORE_KEY } from './keys.js';
@@ -210,7 +210,7 @@ export class DataFile {
     return count;
   }
 
-  #usage(): Usage {
+  #usage(): FileUsage {
     const { liveBytes } = this.rows.measure();
     return { fileBytes: this.#space.stamp().sizeBytes, liveBytes, limitBytes: dataLimitOf(this.#maxBytes) };
   }

@@ -7,8 +7,8 @@ import type { Rows } from './rows.js';
 import { hasContents, hasOwnLimits, messageCountOf, type QueueRow, type Sums, usedBytesOf } from './schema.js';
 import { queueOf, Table } from './tables.js';
 
-/** The groups of the BY_SIZE index. The first three have contents. */
-export const Group = {
+/** The categories of the BY_SIZE index. The first three have contents. */
+export const Category = {
   /** None that is waiting, or its own `overflow` is `'reject'`. */
   KEEPING: 0,
   /** Some are waiting, and it follows the store's `overflow`. */
@@ -20,15 +20,15 @@ export const Group = {
   /** Nothing would be lost with it but its totals and history. */
   IDLE: 5,
 } as const;
-export type Group = (typeof Group)[keyof typeof Group];
+export type Category = (typeof Category)[keyof typeof Category];
 
 /** About what an idle queue's row and index entry take, beyond its name. */
 export const IDLE_ROW_BYTES = 800;
 
-export function groupOf(row: QueueRow): Group {
-  if (!hasContents(row)) return row.paused ? Group.PAUSED : hasOwnLimits(row) ? Group.LIMITED : Group.IDLE;
-  if (row.backlog.count === 0 || row.overflow === 'reject') return Group.KEEPING;
-  return row.overflow === undefined ? Group.FOLLOWING : Group.DROPPING;
+export function categoryOf(row: QueueRow): Category {
+  if (!hasContents(row)) return row.paused ? Category.PAUSED : hasOwnLimits(row) ? Category.LIMITED : Category.IDLE;
+  if (row.backlog.count === 0 || row.overflow === 'reject') return Category.KEEPING;
+  return row.overflow === undefined ? Category.FOLLOWING : Category.DROPPING;
 }
 
 /** One queue's part in the store's sums. */
@@ -65,7 +65,7 @@ export function addSums(to: Sums, part: Sums, sign: 1 | -1): void {
 /** The index entries of a queue that is not loaded. */
 export function entriesOf(queueKey: number, row: QueueRow): Key[] {
   // `0 -` keeps -0 out of the key.
-  const entries = [[Table.BY_SIZE, groupOf(row), 0 - usedBytesOf(row), queueKey]];
+  const entries = [[Table.BY_SIZE, categoryOf(row), 0 - usedBytesOf(row), queueKey]];
   if (row.wakeAt !== undefined) entries.push([Table.BY_WAKE, row.wakeAt, queueKey]);
   if (hasOwnLimits(row)) entries.push([Table.LIMITED, queueKey]);
   return entries;
@@ -84,9 +84,9 @@ export function loadedKey(queueKey: number): Key {
   return [Table.LOADED, queueKey];
 }
 
-/** The first `limit` entries of a group, the largest queue first. */
-export function largestIn(rows: Rows, group: Group, limit: number): Key[] {
-  return rows.keys([Table.BY_SIZE, group], after([Table.BY_SIZE, group]), limit);
+/** The first `limit` entries of a category, the largest queue first. */
+export function largestIn(rows: Rows, category: Category, limit: number): Key[] {
+  return rows.keys([Table.BY_SIZE, category], after([Table.BY_SIZE, category]), limit);
 }
 
 /** Stores a queue that no engine has seen in this form. One that holds messages is looked at as soon as an engine runs. */

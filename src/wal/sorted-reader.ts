@@ -6,7 +6,7 @@ import { LOST, type RecordRow } from './record-row.js';
 import type { OrderOf } from './sorted-writer.js';
 
 /** A record's place among sorted ones. */
-export type Place = readonly [order: number, ticket: number];
+export type SortKey = readonly [order: number, ticket: number];
 
 /** A row that is being read, and the record in view. */
 export class SortedRow {
@@ -48,11 +48,11 @@ export function isFormat1(key: Key): boolean {
   return key.length === 6;
 }
 
-export function firstPlaceOf(key: Key): Place {
+export function firstSortKeyOf(key: Key): SortKey {
   return [key[2], isFormat1(key) ? 0 : key[3]];
 }
 
-export function lastPlaceOf(key: Key): Place {
+export function lastSortKeyOf(key: Key): SortKey {
   return isFormat1(key) ? [key[2], Infinity] : [key[7], key[8]];
 }
 
@@ -62,10 +62,10 @@ export function lastPlaceOf(key: Key): Place {
  */
 export function mergeRows(
   keys: Iterator<Key>,
-  from: Place,
+  from: SortKey,
   read: (key: Key) => SortedRow,
   visit: (row: SortedRow) => boolean,
-): Place | undefined {
+): SortKey | undefined {
   const rows = new Heap<SortedRow>((left, right) => left.isBefore(right.order, right.ticket));
   let next: Key | undefined = keys.next().value;
   const isAhead = (row: SortedRow): boolean => !next || row.isBefore(next[2], isFormat1(next) ? Infinity : next[3]);

@@ -5,12 +5,12 @@ import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { after, compareKeys, type Key, tallyOf } from './keys.js';
 import { LOST, parseRecordRow, type RecordRow } from './record-row.js';
 import type { SortedTally } from './schema.js';
-import { firstPlaceOf, isFormat1, lastPlaceOf, mergeRows, type Place, SortedRow } from './sorted-reader.js';
+import { firstSortKeyOf, isFormat1, lastSortKeyOf, mergeRows, SortedRow, type SortKey } from './sorted-reader.js';
 import { type OrderOf, SortedWriter } from './sorted-writer.js';
 import { rangeOf, type TicketIndex } from './ticket-index.js';
 import { noteSortedGone } from './tombstones.js';
 
-const FIRST_PLACE: Place = [0, 0];
+const FIRST_PLACE: SortKey = [0, 0];
 
 /** The order of delayed messages: when one comes due, or expires before that. */
 export function wakeTimeOf(region: Region, offset: number): number {
@@ -18,7 +18,7 @@ export function wakeTimeOf(region: Region, offset: number): number {
 }
 
 export interface Selection {
-  readonly from?: Place;
+  readonly from?: SortKey;
   /** The highest order to look at. */
   readonly lastOrder?: number;
   /** Lets a row be passed over unread, by its first and last order. */
@@ -59,7 +59,7 @@ export class SortedRecords {
   }
 
   /** Shows records in order until `visit` returns false, and returns the place of that one. */
-  read(from: Place, visit: (region: Region, offset: number) => boolean): Place | undefined {
+  read(from: SortKey, visit: (region: Region, offset: number) => boolean): SortKey | undefined {
     const keys = this.#keys({ from });
     return mergeRows(keys, from, this.#readRow, ({ region, offset }) => visit(region, offset));
   }
@@ -68,20 +68,20 @@ export class SortedRecords {
    * The start of a later row, with at most `count` records between `from` and it, and how many there are. It reads only
    * the rows that reach across either place.
    */
-  jump(from: Place, count: number, keyLimit: number): { next: Place; passedCount: number } | undefined {
+  jump(from: SortKey, count: number, keyLimit: number): { next: SortKey; passedCount: number } | undefined {
     const keys: Key[] = [];
-    let next: Place | undefined;
+    let next: SortKey | undefined;
     let atMostCount = 0;
     for (const key of this.#keys({ from })) {
       if (atMostCount > count || (next && keys.length >= keyLimit)) break;
-      if (compareKeys(firstPlaceOf(key), from) > 0) next = firstPlaceOf(key);
+      if (compareKeys(firstSortKeyOf(key), from) > 0) next = firstSortKeyOf(key);
       atMostCount += tallyOf(key).count;
       keys.push(key);
     }
     if (!next) return undefined;
     let passedCount = 0;
     for (const key of keys) {
-      if (compareKeys(firstPlaceOf(key), from) >= 0 && compareKeys(lastPlaceOf(key), next) < 0) {
+      if (compareKeys(firstSortKeyOf(key), from) >= 0 && compareKeys(lastSortKeyOf(key), next) < 0) {
         passedCount += tallyOf(key).count;
         continue;
       }
@@ -92,7 +92,7 @@ export class SortedRecords {
   }
 
   /** Offers records in order, and removes those for which `takes` is true. Returns where to go on, if there is more. */
-  take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): Place | undefined {
+  take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): SortKey | undefined {
     const { from = FIRST_PLACE, lastOrder = Infinity, isUnordered } = selection;
     const taken = new Map<SortedRow, Set<number>>();
     const changing = (row: SortedRow): Set<number> => {
@@ -177,7 +177,7 @@ export class SortedRecords {
     this.#writer.flush();
     const start = [...this.#prefix, from[0] - (this.tally.widestSpan ?? 0)];
     for (const key of this.#context.rows.keysFrom(start, after([...this.#prefix, lastOrder]))) {
-      const last = lastPlaceOf(key);
+      const last = lastSortKeyOf(key);
       if (compareKeys(last, from) >= 0 && (mayHold?.(key[2], last[0]) ?? true)) yield key;
     }
   }
@@ -211,7 +211,7 @@ export class SortedRecords {
 }
 
 function countRow(tally: SortedTally, key: Key): void {
-  const [last] = lastPlaceOf(key);
+  const [last] = lastSortKeyOf(key);
   tally.count += tallyOf(key).count;
   tally.bytes += tallyOf(key).bytes;
   tally.highestOrder = Math.max(tally.highestOrder ?? last, last);

@@ -140,7 +140,7 @@ test('a push that is waiting for its lane stops waiting when the disk turns out 
     65_536,
     () => results.length === 64 && producer.control.setAdmission(Admission.DISK_FULL),
   );
-  while (results.length <= 64) results.push(producer.writeGroup({ lengths: [1024], fill() {} }, 1024, 20_000));
+  while (results.length <= 64) results.push(producer.writeChain({ lengths: [1024], fill() {} }, 1024, 20_000));
   expect(results.at(-1)).toBe('disk-full');
   expect(producer.isStalled()).toBe(false);
   producer.close();

@@ -64,7 +64,7 @@ export class SteppedStore {
     });
   }
 
-  /** One group. Returns its ids, or `undefined` if the lane is full. */
+  /** One chain. Returns its ids, or `undefined` if the lane is full. */
   push(bodies, queue = 'q', lane = 0, extras = undefined) {
     const headerBytes = writeEnvelope(
       Region.allocate(1024),
@@ -87,7 +87,7 @@ export class SteppedStore {
         bodies[index],
       );
     const sizeBytes = lengths.reduce((sum, length) => sum + aligned(length), 0);
-    const ids = this.producers[lane].writeGroup({ lengths, fill }, sizeBytes, 0);
+    const ids = this.producers[lane].writeChain({ lengths, fill }, sizeBytes, 0);
     return typeof ids === 'string' ? undefined : ids;
   }
 

@@ -31,7 +31,7 @@ function makeRing() {
           before(index);
           region.floats[(offset >> 3) + 3] = values[index];
         };
-        return producer.writeGroup({ lengths: values.map(() => length), fill }, values.length * length, maxWaitMs);
+        return producer.writeChain({ lengths: values.map(() => length), fill }, values.length * length, maxWaitMs);
       };
       opened.push(producer);
       return { write, close: () => producer.close() };
@@ -75,7 +75,7 @@ test('a producer stalled between its ticket and publishing blocks nobody, and it
   expect(ring.read()).toEqual([1, 2]);
 });
 
-test('a producer that dies mid-group leaves none of it, and the next holder carries on', () => {
+test('a producer that dies mid-chain leaves none of it, and the next holder carries on', () => {
   const ring = makeRing();
   const dying = ring.producer();
   dying.write([1]);
@@ -89,7 +89,7 @@ test('a producer that dies mid-group leaves none of it, and the next holder carr
   expect(readdirSync(join(ring.folder, 'lanes'))).toHaveLength(1);
 });
 
-test('a budget never splits a group', () => {
+test('a budget never splits a chain', () => {
   const ring = makeRing();
   const producer = ring.producer();
   producer.write(range(10));
@@ -108,7 +108,7 @@ test('a lane fills to its last byte, refuses at once after one wait, and resumes
   expect(ring.read()).toEqual([7]);
 });
 
-test('a group too large for the lane goes through a side file, in its place', () => {
+test('a chain too large for the lane goes through a side file, in its place', () => {
   const ring = makeRing();
   const producer = ring.producer();
   producer.write([0]);

@@ -41,7 +41,7 @@ export class UnrecoverableError extends SpillwayError {
   }
 }
 
-export interface Outcomes<T> {
+export interface JobReporter<T> {
   complete(job: RunningJob<T>, value?: unknown): boolean;
   postpone(job: RunningJob<T>, delayMs: number): boolean;
   /** `retryInMs`: `'never'` for a dead letter, `undefined` for the backoff. */
@@ -81,12 +81,12 @@ export class RunningJob<T> implements HeldJob<T> {
   readonly dedupeKey: string | undefined;
   readonly attempt: number;
   readonly enqueuedAt: number;
-  readonly #outcomes: Outcomes<T>;
+  readonly #reporter: JobReporter<T>;
   readonly #run: Run;
   /** Made on demand: it costs more than all the rest of an empty job. */
   #controller: AbortController | undefined;
 
-  constructor(region: Region, offset: number, data: T, run: Run, outcomes: Outcomes<T>) {
+  constructor(region: Region, offset: number, data: T, run: Run, reporter: JobReporter<T>) {
     const { name, headers, group, dedupeKey, maxAttempts } = parseLabelsAt(region, offset);
     this.id = idAt(region, offset);
     this.data = data;
@@ -98,7 +98,7 @@ export class RunningJob<T> implements HeldJob<T> {
     this.attempt = attemptsAt(region, offset) + 1;
     this.enqueuedAt = enqueuedAt(region, offset);
     this.#run = run;
-    this.#outcomes = outcomes;
+    this.#reporter = reporter;
   }
 
   static runOf(job: RunningJob<unknown>): Run {
@@ -116,23 +116,23 @@ export class RunningJob<T> implements HeldJob<T> {
   }
 
   ack(value?: unknown): boolean {
-    return this.#outcomes.complete(this, value);
+    return this.#reporter.complete(this, value);
   }
 
   /** Bound when asked for, since handlers take their job apart. */
   get postpone(): (delayMs: number) => boolean {
     return (delayMs) => {
       checkValue('postpone', 'delayMs', delayMs, retryDelay);
-      return this.#outcomes.postpone(this, Math.ceil(delayMs));
+      return this.#reporter.postpone(this, Math.ceil(delayMs));
     };
   }
 
   retry(options: { delayMs?: number; error?: unknown } = {}): boolean {
     checkOptions('retry', options, RETRY_RULES);
-    return this.#outcomes.fail(this, options.error ?? 'The consumer asked for a retry.', options.delayMs);
+    return this.#reporter.fail(this, options.error ?? 'The consumer asked for a retry.', options.delayMs);
   }
 
   bury(error: unknown = 'The consumer buried the job.'): boolean {
-    return this.#outcomes.fail(this, error, 'never');
+    return this.#reporter.fail(this, error, 'never');
   }
 }

@@ -11,11 +11,11 @@ import { decodeAt } from '../codecs.js';
 import { KEEP_MS } from '../recent-values.js';
 import type { Session } from '../session.js';
 import { CancelledHandlers } from './cancelled-handlers.js';
-import { type Outcomes, type Run, RunningJob } from './job.js';
+import { type JobReporter, type Run, RunningJob } from './job.js';
 import { defaultBackoffMs, GRACE_MIN_MS, type JobSettings, retryDelay } from './options.js';
 
 /** One consumer's jobs from start to outcome. Starting and finishing are writes to the board, and survive a kill. */
-export class RunningJobs<T> implements Outcomes<T>, EndListener {
+export class RunningJobs<T> implements JobReporter<T>, EndListener {
   /** Since the feed last cleared them. */
   readonly ended = { count: 0, busyMs: 0 };
   /** The clock at the last outcome or `readClock`. A job that starts right after another ends needs no new reading. */

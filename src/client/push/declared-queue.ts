@@ -1,5 +1,5 @@
 import { type Declaration, Kind, type QueueSettings, queueKeyOf } from '../../ring/envelope.js';
-import { Reader } from '../../ring/limit-table.js';
+import { ReaderState } from '../../ring/limit-table.js';
 import type { Refusal } from '../../ring/producer.js';
 import type { Handle } from '../handle.js';
 import { freshExtras } from '../push-options.js';
@@ -57,7 +57,7 @@ export class DeclaredQueue implements LimitedQueue {
   announceReader(): void {
     const { limiter } = this.#handle.session;
     limiter.roomFor(this, false, 0);
-    if (this.dropsOldest && limiter.queue.reader === Reader.NONE) this.#write({ isRead: true }, 0);
+    if (this.dropsOldest && limiter.queue.reader === ReaderState.NONE) this.#write({ isRead: true }, 0);
   }
 
   #write(details: Declaration | undefined, maxWaitMs: number): Refusal | undefined {

@@ -2,8 +2,8 @@ import { invalidOption } from '../../base/options.js';
 import type { Kind } from '../../ring/envelope.js';
 import type { Handle } from '../handle.js';
 import type { PushOptions } from '../push-options.js';
+import { pushChain } from './chain.js';
 import type { DeclaredQueue } from './declared-queue.js';
-import { pushGroup } from './group.js';
 import type { Pusher } from './pusher.js';
 import { encodeAll } from './records.js';
 
@@ -31,18 +31,18 @@ export class FanOut<T = unknown> {
 
   /** Returns the ids in the order of the queues. If it throws, nothing was stored. */
   push(value: T, options?: PushOptions): string[] {
-    return pushGroup(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), true) as string[];
+    return pushChain(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), true) as string[];
   }
 
   /** Like `push`, but never waits, and returns `undefined` where any of the queues has no room. */
   tryPush(value: T, options?: PushOptions): string[] | undefined {
-    return pushGroup(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), false);
+    return pushChain(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), false);
   }
 
   /** Returns, for each value, what `push` would. */
   pushMany(values: readonly T[], options?: PushOptions): string[][] {
     const encoded = encodeAll(this.#kind, values, options);
-    const ids = pushGroup(this.#handle, this.#queues, encoded, true) as string[];
+    const ids = pushChain(this.#handle, this.#queues, encoded, true) as string[];
     return encoded.bodies.map((_, index, { length }) => this.#queues.map((_, place) => ids[place * length + index]));
   }
 }

@@ -3,7 +3,7 @@ import type { Overflow } from '../../base/stats.js';
 import { roomInQueue, roomInStore } from '../../folder/quota.js';
 import { CREDIT_BYTES } from '../../ring/control.js';
 import type { QueueSettings } from '../../ring/envelope.js';
-import { type Fullest, QueueLimits, Reader, StoreLimits } from '../../ring/limit-table.js';
+import { type Fullest, QueueLimits, ReaderState, StoreLimits } from '../../ring/limit-table.js';
 import type { Producer } from '../../ring/producer.js';
 import { UnreadPushes } from './unread-pushes.js';
 
@@ -166,7 +166,8 @@ export class Limiter {
     queueUse.usedBytes = queue.usedBytes - ownDroppableBytes + unreadBytes;
     queueUse.borrowedBytes = (queue.epoch === store.epoch ? queue.borrowedBytes : 0) + unreadBytes;
     // A reader that has only just started here is not yet known to the engine.
-    queueUse.isDraining = queue.reader === Reader.DRAINING || (queue.reader === Reader.NONE && this.#hasReader(name));
+    queueUse.isDraining =
+      queue.reader === ReaderState.DRAINING || (queue.reader === ReaderState.NONE && this.#hasReader(name));
     const ownRoomBytes = roomInQueue(storeUse, queueUse);
     const storeRoomBytes = roomInStore(storeUse, queueUse);
     this.isOwnLimit = queue.maxBytes < store.maxBytes && ownRoomBytes <= storeRoomBytes;

@@ -9,8 +9,8 @@ import type { Producer } from '../../ring/producer.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
 import { type EncodedMessage, extrasOfEncoded, type PushOptions, toExtras } from '../push-options.js';
+import { pushChain } from './chain.js';
 import { DeclaredQueue } from './declared-queue.js';
-import { pushGroup } from './group.js';
 import type { Limiter } from './limiter.js';
 import { array, encodeAll, kindOf } from './records.js';
 import type { UnreadPushes } from './unread-pushes.js';
@@ -58,7 +58,7 @@ export class Pusher {
   }
 
   pushMany(values: readonly unknown[], options: PushOptions | undefined): string[] {
-    return pushGroup(this.handle, [this.queue], encodeAll(this.kind, values, options), true) as string[];
+    return pushChain(this.handle, [this.queue], encodeAll(this.kind, values, options), true) as string[];
   }
 
   pushEncoded(messages: readonly EncodedMessage[]): string[] {
@@ -67,7 +67,7 @@ export class Pusher {
     const extras = Array.from(messages, (message) => extrasOfEncoded(message, nowMs));
     const kinds = messages.map(({ codec }) => Kind[codec]);
     const bodies = messages.map(({ bytes }) => bytes);
-    return pushGroup(this.handle, [this.queue], { kinds, bodies, extras, nowMs }, true) as string[];
+    return pushChain(this.handle, [this.queue], { kinds, bodies, extras, nowMs }, true) as string[];
   }
 
   #tryWrite(kind: Kind, body: Body, extras: Extras | undefined, nowMs: number, maxLength: number): string | undefined {
@@ -101,7 +101,7 @@ export class Pusher {
       return id;
     }
     const bodies = [kind === Kind.msgpack && extras === undefined ? Buffer.from(body) : body];
-    return pushGroup(this.handle, [this.queue], { kinds: [kind], bodies, extras: [extras], nowMs }, insists)?.[0];
+    return pushChain(this.handle, [this.queue], { kinds: [kind], bodies, extras: [extras], nowMs }, insists)?.[0];
   }
 
   #isCleared(isDelayed: boolean): boolean {

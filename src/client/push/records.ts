@@ -1,11 +1,11 @@
-/** Encoded values on their way to the lane, and writing them there as one group. */
+/** Encoded values on their way to the lane, and writing them there as one chain. */
 import { isUint8Array } from 'node:util/types';
 import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { checkValue, rule } from '../../base/options.js';
 import { aligned } from '../../base/region.js';
 import { copyEnvelope, type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
-import type { Group, Refusal } from '../../ring/producer.js';
+import type { Chain, Refusal } from '../../ring/producer.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
 import { type PushOptions, toExtras } from '../push-options.js';
@@ -74,7 +74,7 @@ export function writeCopies(
   { lengths, sizeBytes }: Sizes,
   maxWaitMs: number,
 ): string[] | Refusal {
-  const group: Group = {
+  const chain: Chain = {
     lengths: queues.length === 1 ? lengths : repeated(lengths, queues.length),
     fill: (place, region, offset) => {
       const index = place % lengths.length;
@@ -84,7 +84,7 @@ export function writeCopies(
     },
   };
   try {
-    return session.producer.writeGroup(group, sizeBytes * queues.length, maxWaitMs);
+    return session.producer.writeChain(chain, sizeBytes * queues.length, maxWaitMs);
   } catch (error) {
     const message = `A large message could not be written to ${session.folder}: ${messageOf(error)}`;
     throw new SpillwayError('ERR_STORAGE', `${message}. Nothing was stored.`, { cause: error });

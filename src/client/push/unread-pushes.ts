@@ -46,7 +46,7 @@ export class UnreadPushes {
     return unreadBytes + newQueueCount * DECLARATION_BYTES;
   }
 
-  /** A group that has just gone to a side file. */
+  /** A chain that has just gone to a side file. */
   noteSideFile(queueKey: number, allBytes: number, delayedBytes: number): void {
     const head = this.#producer.head();
     this.#inSideFiles = this.#inSideFiles.filter(({ position }) => position > head);
@@ -63,10 +63,10 @@ export class UnreadPushes {
     this.#producer.visitUnread(this.#scannedTo, this.#count);
     this.#scannedTo = this.#producer.position;
     let { allBytes, delayedBytes } = this.#byQueue.get(queueKey) ?? NONE;
-    for (const group of this.#inSideFiles) {
-      if (group.queueKey !== queueKey || group.position <= head) continue;
-      allBytes += group.allBytes;
-      delayedBytes += group.delayedBytes;
+    for (const chain of this.#inSideFiles) {
+      if (chain.queueKey !== queueKey || chain.position <= head) continue;
+      allBytes += chain.allBytes;
+      delayedBytes += chain.delayedBytes;
     }
     return { allBytes, delayedBytes };
   }

@@ -13,18 +13,18 @@ import type { Catalog } from '../queues/catalog.js';
 import type { InBacklog } from '../queues/lookup.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
-import { Admission, mustRunElsewhere, type Verdict } from './admission.js';
 import { groupAt } from './cancelled-runs.js';
 import type { ConsumerState, Lease } from './consumer-state.js';
 import { EARLY_JOBS_MAX, mayStartEarly } from './early-start.js';
 import type { JobLeases } from './leases.js';
 import { countAfterLinger } from './linger.js';
+import { mustRunElsewhere, type Placement, Screening } from './screening.js';
 import { attemptsMaxOf, blameOf, CRASH, isGuilty, type Place } from './suspects.js';
 
 type Grant = Answer<'takeJobs'>;
 type Order = Readonly<{
   count: number;
-  admission: Admission;
+  screening: Screening;
   heads: InBacklog[];
   waitingGroups: ReadonlySet<number | undefined> | undefined;
   mayBeEarly: boolean;
@@ -95,8 +95,8 @@ export class JobDispatch {
     consumer.left = false;
     const hasNewSettings = this.#takeSettings(consumer, request);
     if (queue.row.paused || queue.backlog.inLineCount + unblockedCountOf(queue) === 0) return new UntilChange(queue);
-    const admission = new Admission(consumer, this.#leases.busy, this.#context.steadyMs);
-    if (admission.isTaken()) return NOT_YET;
+    const screening = new Screening(consumer, this.#leases.busy, this.#context.steadyMs);
+    if (screening.isTaken()) return NOT_YET;
     const bucket = this.#bucket(queue);
     const allowedCount = Math.floor(bucket.available(this.#context.steadyMs));
     if (allowedCount < 1) return NOT_YET;
@@ -117,7 +117,7 @@ export class JobDispatch {
     // A limit needs its start stored first, and a result its setting. Nor may it overtake a grant that awaits the commit.
     const isUnlimited = Math.min(bucket.perSecond, maxConcurrency) === Infinity;
     const mayBeEarly = isUnlimited && !hasNewSettings && last?.offeredAtMs !== this.#context.steadyMs;
-    const order = { count, admission, heads, waitingGroups, mayBeEarly };
+    const order = { count, screening, heads, waitingGroups, mayBeEarly };
     const { records, cells, stamp, isEarly } = this.#offer(consumer, order);
     bucket.spend(cells.length, this.#context.steadyMs);
     if (cells.length === 0) return NOT_YET;
@@ -139,7 +139,7 @@ export class JobDispatch {
   }
 
   /** Leases jobs from the line and the heads, most urgent first. The heads that are left join the line. */
-  #offer(consumer: ConsumerState, { count, admission, heads, waitingGroups, mayBeEarly }: Order): Offered {
+  #offer(consumer: ConsumerState, { count, screening, heads, waitingGroups, mayBeEarly }: Order): Offered {
     const { queue } = consumer;
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
@@ -158,19 +158,19 @@ export class JobDispatch {
       const place = isInLine ? { block: front, index: front.next } : heads[headCount++];
       const { block } = place;
       const offset = block.offsets[place.index];
-      let verdict: Verdict | 'buried' = 'ordinary';
-      if (waitingGroups?.has(groupAt(queue, place))) verdict = 'elsewhere';
-      else if (crashesAt(block.region, offset) > 0) verdict = this.#judge(consumer, block, admission);
-      if (verdict === 'buried') continue;
-      if (verdict === 'stop') break;
-      if (verdict === 'later' || verdict === 'elsewhere') {
-        if (verdict === 'later') lastPriority = priorityOfRank(block.rank);
+      let placement: Placement | 'buried' = 'ordinary';
+      if (waitingGroups?.has(groupAt(queue, place))) placement = 'elsewhere';
+      else if (crashesAt(block.region, offset) > 0) placement = this.#judge(consumer, block, screening);
+      if (placement === 'buried') continue;
+      if (placement === 'stop') break;
+      if (placement === 'later' || placement === 'elsewhere') {
+        if (placement === 'later') lastPriority = priorityOfRank(block.rank);
         passedOver.push([block, block.next]);
         queue.backlog.hold(block, block.next);
         continue;
       }
       isEarly &&= cells.length < EARLY_JOBS_MAX && mayStartEarly(block.region, offset, this.#context.earlyFromTicket);
-      const lease = this.#leases.offer(consumer, place, verdict === 'solo', isEarly);
+      const lease = this.#leases.offer(consumer, place, placement === 'solo', isEarly);
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(block.region, offset));
       records.append(block.region, offset, sizeAt(block.region, offset));
       if (cells.push(lease.cell) === 1) stamp = lease.stamp;
@@ -298,10 +298,10 @@ export class JobDispatch {
   }
 
   /** Buries the block's next job if its deaths have used its attempts. */
-  #judge({ queue, attempts }: ConsumerState, block: Block, admission: Admission): Verdict | 'buried' {
+  #judge({ queue, attempts }: ConsumerState, block: Block, screening: Screening): Placement | 'buried' {
     const place = { block, index: block.next };
     const blame = blameOf(place);
-    if (!isGuilty(blame, attemptsMaxOf(place, attempts))) return admission.judge(block);
+    if (!isGuilty(blame, attemptsMaxOf(place, attempts))) return screening.judge(block);
     if (!this.#context.mayMove) return 'stop';
     queue.history.record(block, block.next, 'failed', blame.attempts, CRASH);
     queue.bury(block, block.next, CRASH, blame.attempts);

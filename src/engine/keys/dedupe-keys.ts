@@ -18,7 +18,7 @@ const PASS_MS_PER_KEY = 0.05;
 const NO_TICKET = Number.MAX_SAFE_INTEGER;
 
 /** `isLive`: it is waiting, delayed or active. `untilAt` is when its `dedupeMs` are over. */
-export type Holder = Readonly<{ ticket: number; isLive: boolean; untilAt: number }>;
+export type KeyHolder = Readonly<{ ticket: number; isLive: boolean; untilAt: number }>;
 
 export class DedupeKeys {
   /** `first hash, ticket, second hash, untilAt` */
@@ -41,7 +41,7 @@ export class DedupeKeys {
     return this.#map.openCount;
   }
 
-  holdersOf([first, second]: KeyHash): Holder[] {
+  holdersOf([first, second]: KeyHash): KeyHolder[] {
     return this.#map
       .getAll(first)
       .filter((entry) => entry[2] === second)

@@ -6,7 +6,7 @@ import type { Budget } from '../../wal/context.js';
 import { growthLimitOf } from '../../wal/disk-bound.js';
 import { Failures } from '../../wal/failures.js';
 import type { QueueRow, StoreRow } from '../../wal/schema.js';
-import type { Place } from '../../wal/sorted-reader.js';
+import type { SortKey } from '../../wal/sorted-reader.js';
 import { type Selection, SortedRecords } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
 import type { TicketIndex } from '../../wal/ticket-index.js';
@@ -61,7 +61,7 @@ export class DeadLetters {
     return withExtras(region, offset, { failure: this.#failures.expand(stored) }, this.#context.rows.salt);
   }
 
-  take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): Place | undefined {
+  take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): SortKey | undefined {
     return this.records.take(selection, budget, (region, offset) => {
       const isTaken = takes(region, offset);
       if (isTaken) this.#failures.release(failureAt(region, offset));

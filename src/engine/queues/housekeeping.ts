@@ -3,7 +3,7 @@ import type { Block } from '../../wal/block.js';
 import { ROWS_PER_TURN } from '../../wal/context.js';
 import { historyLimitOf, idleLimitOf } from '../../wal/disk-bound.js';
 import { after, type Key, next } from '../../wal/keys.js';
-import { Group, groupOf } from '../../wal/queue-index.js';
+import { Category, categoryOf } from '../../wal/queue-index.js';
 import { needsRepack } from '../../wal/repack.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
@@ -32,7 +32,7 @@ export class Housekeeping {
   #pinnedCount = 0;
   /** Where the last round of forgetting stopped, so that each queue has its turn. */
   #historyFrom: Key = [Table.HISTORY];
-  #idleFrom: Key = [Table.BY_SIZE, Group.IDLE];
+  #idleFrom: Key = [Table.BY_SIZE, Category.IDLE];
 
   constructor(context: Context, catalog: Catalog) {
     this.#context = context;
@@ -137,14 +137,14 @@ export class Housekeeping {
   #forgetIdle(): void {
     const catalog = this.#catalog;
     const { sums, maxBytes } = catalog.row;
-    for (const entry of this.#nextKeys(this.#idleFrom, [Table.BY_SIZE, Group.IDLE])) {
+    for (const entry of this.#nextKeys(this.#idleFrom, [Table.BY_SIZE, Category.IDLE])) {
       // A little further than needed, since every thread has to declare its queues again each time.
       if (sums.idleBytes <= idleLimitOf(maxBytes) * 0.95) return;
       this.#idleFrom = next(entry);
       if (catalog.loaded.has(entry[3])) continue;
       this.#context.rows.remove(entry);
       const queue = catalog.byKey(entry[3]);
-      if (groupOf(queue.row) === Group.IDLE) catalog.delete(queue);
+      if (categoryOf(queue.row) === Category.IDLE) catalog.delete(queue);
       else catalog.flush(queue);
       this.isDue = true;
     }

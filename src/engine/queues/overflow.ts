@@ -8,7 +8,7 @@
  */
 import { Heap } from '../../base/heap.js';
 import { roomInStore } from '../../folder/quota.js';
-import { Group, largestIn } from '../../wal/queue-index.js';
+import { Category, largestIn } from '../../wal/queue-index.js';
 import type { Context } from '../context.js';
 import type { Catalog } from './catalog.js';
 import { OldestFirst } from './oldest-first.js';
@@ -95,11 +95,11 @@ export class OverflowPolicy {
       else keptWeight = Math.max(keptWeight, quotas.weightOf(queue));
     }
     const loadedWeight = candidates.first?.weight ?? 0;
-    for (const group of [Group.KEEPING, Group.FOLLOWING, Group.DROPPING]) {
-      const drops = group === Group.DROPPING || (group === Group.FOLLOWING && follows);
-      let entries = largestIn(rows, group, 1);
+    for (const category of [Category.KEEPING, Category.FOLLOWING, Category.DROPPING]) {
+      const drops = category === Category.DROPPING || (category === Category.FOLLOWING && follows);
+      let entries = largestIn(rows, category, 1);
       const isInReach = entries.length > 0 && -entries[0][2] > loadedWeight - sizeBytes;
-      if (drops && isInReach) entries = largestIn(rows, group, UNLOADED_PER_TURN);
+      if (drops && isInReach) entries = largestIn(rows, category, UNLOADED_PER_TURN);
       if (entries.length === UNLOADED_PER_TURN) unseenWeight = Math.max(unseenWeight, -entries[entries.length - 1][2]);
       for (const [, , negativeBytes, key] of entries) {
         if (catalog.loaded.has(key)) continue;

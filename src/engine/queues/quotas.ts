@@ -1,9 +1,9 @@
 /** The engine's side of `folder/quota.ts`: what counts against the limits, and what it tells the threads that push. */
 import { headroomOf, type QueueUse, roomInQueue, roomInStore, type StoreUse } from '../../folder/quota.js';
 import { CREDIT_BYTES, type LimitChanges } from '../../ring/control.js';
-import { type Fullest, QueueLimits, Reader, StoreLimits } from '../../ring/limit-table.js';
+import { type Fullest, QueueLimits, ReaderState, StoreLimits } from '../../ring/limit-table.js';
 import { after } from '../../wal/keys.js';
-import { Group, largestIn } from '../../wal/queue-index.js';
+import { Category, largestIn } from '../../wal/queue-index.js';
 import { hasOwnLimits, type QueueRow, usedBytesOf } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
@@ -45,12 +45,12 @@ export class Quotas {
   /** Whether it may drop for the sake of others. A burst in a queue that is being drained never does. */
   givesWay(queue: QueueState): boolean {
     const isBurst = queue.row.backlog.bytes <= headroomOf(this.#catalog.row.maxBytes) / 2;
-    return this.mayDrop(queue) && !(isBurst && this.#readerOf(queue) === Reader.DRAINING);
+    return this.mayDrop(queue) && !(isBurst && this.#readerOf(queue) === ReaderState.DRAINING);
   }
 
   /** How much it is to blame for a full store. One that is being drained will give its room back by itself. */
   weightOf(queue: QueueState): number {
-    if (this.#readerOf(queue) !== Reader.DRAINING) return queue.usedBytes;
+    if (this.#readerOf(queue) !== ReaderState.DRAINING) return queue.usedBytes;
     const isSpared = this.mayDrop(queue) && !this.givesWay(queue);
     const usedBytes = queue.usedBytes - (isSpared ? queue.row.backlog.bytes : 0);
     const [pushed, delivered] = this.#monitor.ratesOf(queue);
@@ -83,7 +83,7 @@ export class Quotas {
   useOf(queue: QueueState): QueueUse {
     const { usedBytes, row } = queue;
     const borrowedBytes = row.borrowed && row.borrowed[0] === this.#catalog.row.fullSince ? row.borrowed[1] : 0;
-    const isDraining = this.#readerOf(queue) === Reader.DRAINING;
+    const isDraining = this.#readerOf(queue) === ReaderState.DRAINING;
     return { maxBytes: row.maxBytes ?? Infinity, usedBytes, borrowedBytes, isDraining };
   }
 
@@ -153,11 +153,13 @@ export class Quotas {
     return { store, queues, fullest, isFirst: !told, isUrgent, forgetsNames };
   }
 
-  #readerOf(queue: QueueState): Reader {
-    if (queue.row.paused) return Reader.STUCK;
+  #readerOf(queue: QueueState): ReaderState {
+    if (queue.row.paused) return ReaderState.STUCK;
     const isAnnounced = this.#context.steadyMs - queue.usage.readerAnnouncedAtMs < ANNOUNCEMENT_MS;
-    if (!queue.hasReader && !isAnnounced) return Reader.NONE;
-    return queue.usage.failureStreak >= FAILURES_MAX || this.#monitor.isStuck(queue) ? Reader.STUCK : Reader.DRAINING;
+    if (!queue.hasReader && !isAnnounced) return ReaderState.NONE;
+    return queue.usage.failureStreak >= FAILURES_MAX || this.#monitor.isStuck(queue)
+      ? ReaderState.STUCK
+      : ReaderState.DRAINING;
   }
 
   /** Finds the fullest queue, and what the heaviest that drops would give up, as `OverflowPolicy` would judge it. */
@@ -176,10 +178,10 @@ export class Quotas {
       const weight = store.droppableBytes > 0 && usedBytes > 0 ? this.weightOf(queue) : 0;
       note(key, usedBytes, weight, this.givesWay(queue) ? row.backlog.bytes : undefined);
     }
-    for (const group of [Group.KEEPING, Group.FOLLOWING, Group.DROPPING]) {
-      const [entry] = largestIn(this.#context.rows, group, 1);
+    for (const category of [Category.KEEPING, Category.FOLLOWING, Category.DROPPING]) {
+      const [entry] = largestIn(this.#context.rows, category, 1);
       if (!entry) continue;
-      const drops = group === Group.DROPPING || (group === Group.FOLLOWING && store.dropsOldest);
+      const drops = category === Category.DROPPING || (category === Category.FOLLOWING && store.dropsOldest);
       note(entry[3], -entry[2], -entry[2], drops ? catalog.rowOf(entry[3])?.backlog.bytes : undefined);
     }
     store.rivalBytes = heaviest.weight;
@@ -194,8 +196,8 @@ export class Quotas {
     const { rows } = this.#context;
     const notableBytes = this.#catalog.row.maxBytes * NOTABLE_SHARE;
     const keys = rows.keys([Table.LIMITED], after([Table.LIMITED]), LIMITED_MAX).map((entry) => entry[1]);
-    for (const group of [Group.KEEPING, Group.FOLLOWING, Group.DROPPING]) {
-      const prefix = [Table.BY_SIZE, group];
+    for (const category of [Category.KEEPING, Category.FOLLOWING, Category.DROPPING]) {
+      const prefix = [Table.BY_SIZE, category];
       for (const entry of rows.keys(prefix, after([...prefix, -notableBytes]), 2 / NOTABLE_SHARE)) keys.push(entry[3]);
     }
     return new Map(keys.map((key) => [key, this.#limitsOfUnloaded(this.#catalog.rowOf(key))]));

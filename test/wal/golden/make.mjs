@@ -36,7 +36,7 @@ const producer = new Producer(path, 65_536, () => {});
 for (const body of ['in lane.', 's'.repeat(40_000)]) {
   const length = PLAIN_HEADER_BYTES + body.length;
   const fill = (_, region, offset) => writeEnvelope(region, offset, queueKeyOf('mixed'), 0, Kind.raw, undefined, body);
-  producer.writeGroup({ lengths: [length], fill }, length, 0);
+  producer.writeChain({ lengths: [length], fill }, length, 0);
 }
 producer.close();
 

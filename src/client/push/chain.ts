@@ -8,10 +8,10 @@ import type { Limiter } from './limiter.js';
 import { type Encoded, type Sizes, sizesOf, tooLarge, writeCopies } from './records.js';
 import { refusalError } from './refusals.js';
 
-const GROUP_MAX_BYTES = 2 ** 29;
+const CHAIN_MAX_BYTES = 2 ** 29;
 
 /** The ids, queue by queue. Without `insists`, a lack of room is `undefined` and not an error, and is not waited out. */
-export function pushGroup(
+export function pushChain(
   handle: Handle,
   queues: readonly DeclaredQueue[],
   encoded: Encoded,
@@ -47,7 +47,7 @@ function findFull(limiter: Limiter, queues: readonly DeclaredQueue[], sizes: Siz
   let earlierBytes = 0;
   for (const queue of queues) {
     const roomBytes = limiter.roomFor(queue, delayedBytes > 0, sizeBytes, earlierBytes);
-    checkSize(lengths.length * queues.length, sizeBytes * queues.length, GROUP_MAX_BYTES, 'one push takes');
+    checkSize(lengths.length * queues.length, sizeBytes * queues.length, CHAIN_MAX_BYTES, 'one push takes');
     checkSize(
       lengths.length * queues.length,
       sizeBytes * queues.length,

@@ -6,7 +6,7 @@ import { blameOf, groupSizeOf, type Place, patienceMs, suspicionOf } from './sus
  * `solo`: hand it out as its process's prime suspect. `later`: go on with the jobs of its priority. `elsewhere`: go on
  * with any. `stop`: hand out no more.
  */
-export type Verdict = 'ordinary' | 'solo' | 'later' | 'elsewhere' | 'stop';
+export type Placement = 'ordinary' | 'solo' | 'later' | 'elsewhere' | 'stop';
 
 /** Those that run a suspect alone in the process. */
 function rivalsIn(pid: number, busy: Iterable<ConsumerState>): ConsumerState[] {
@@ -22,7 +22,7 @@ export function mustRunElsewhere(place: Place, consumer: ConsumerState, busy: It
 }
 
 /** Applies the rules of `suspects.ts` to one request for jobs. */
-export class Admission {
+export class Screening {
   readonly #consumer: ConsumerState;
   readonly #busy: Iterable<ConsumerState>;
   readonly #steadyMs: number;
@@ -46,7 +46,7 @@ export class Admission {
   }
 
   /** For the block's next job, which has been through a death. */
-  judge(block: Block): Verdict {
+  judge(block: Block): Placement {
     const { attempts, concurrency, isPull, leases, pid } = this.#consumer;
     const place = { block, index: block.next };
     const suspicion = suspicionOf(place, attempts);

@@ -2,9 +2,9 @@
 import type { LaneCursor } from './lane-cursor.js';
 import { hasFlag, MORE } from './record.js';
 
-/** Moves past the rest of the next record's group, and returns whether all of that is there. */
-export function passGroup(cursor: LaneCursor, visit?: (cursor: LaneCursor) => void): boolean {
-  // A group's tickets are consecutive, so the start of one that an earlier cut left behind cannot join a later record.
+/** Moves past the rest of the next record's chain, and returns whether all of that is there. */
+export function passChain(cursor: LaneCursor, visit?: (cursor: LaneCursor) => void): boolean {
+  // A chain's tickets are consecutive, so the start of one that an earlier cut left behind cannot join a later record.
   for (let isFirst = true; cursor.peek() && (isFirst || cursor.ticket === cursor.lastTicket + 1); isFirst = false) {
     const isLast = !hasFlag(cursor.lane.frames, cursor.offset, MORE);
     visit?.(cursor);
