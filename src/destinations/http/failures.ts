@@ -13,7 +13,6 @@ const TRY_LATER = new Set([408, 409, 425, 429]);
 /** One wrong header must not stop a queue for days. */
 const RETRY_AFTER_MAX_MS = 3_600_000;
 const CERTIFICATE_CODE = /CERT|UNABLE_TO_VERIFY/;
-const NO_CONNECTION = new Set(['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'EHOSTUNREACH', 'ENETUNREACH']);
 
 /** `headVaries` says whether the URL or the headers are made from the message. */
 export function refusalOf({ status, retryAfter }: Answer, ids: readonly string[], headVaries: boolean): SendError {
@@ -35,7 +34,13 @@ export function networkFailureOf(error: unknown): SendError {
     ? new BlockedError(`TLS to the HTTP server failed: ${code}. Check the certificates and tls.ca.`, {
         nothingSent: true,
       })
-    : new UnreachableError(`The HTTP server cannot be reached: ${code}.`, { nothingSent: NO_CONNECTION.has(code) });
+    : new UnreachableError(`The HTTP server cannot be reached: ${code}.`, { nothingSent: isFromConnecting(error) });
+}
+
+/** A name with several addresses gives one error for all of them. */
+function isFromConnecting(error: unknown): boolean {
+  const { syscall, name } = (error ?? {}) as NodeJS.ErrnoException;
+  return syscall === 'connect' || syscall === 'getaddrinfo' || name === 'AggregateError';
 }
 
 /** `Retry-After` holds seconds or a date. */
