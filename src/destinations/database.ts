@@ -18,9 +18,3 @@ export class Turns {
     return true;
   }
 }
-
-/** UTF-8 would put U+FFFD in place of half a character, and say nothing. */
-export function wellFormed(text: string): string {
-  if (!text.isWellFormed()) throw new TypeError('A string holds a lone surrogate, which UTF-8 cannot store.');
-  return text;
-}

@@ -4,6 +4,7 @@ import type { Message } from '../base/message.js';
 import { callSync } from '../base/user-code.js';
 import type { Body } from './byte-writer.js';
 import { RejectedError } from './contract.js';
+import { toOwnBytes } from './utf8.js';
 
 type Encode<T> = ((message: Message<T>) => string | Uint8Array) | undefined;
 
@@ -14,8 +15,7 @@ export function toBody<T>(message: Message<T>, encode: Encode<T>): Body {
   if (typeof encoded !== 'string' && !(encoded instanceof Uint8Array)) {
     throw new TypeError('encode must return a string or a Uint8Array.');
   }
-  // A copy, since an encoder may reuse its buffer for the next message.
-  return { bytes: Buffer.from(encoded) };
+  return { bytes: toOwnBytes(encoded) };
 }
 
 export function bodyOf<T>(message: Message<T>, encode: Encode<T>): Buffer {

@@ -51,6 +51,26 @@ test('names the messages that BullMQ could not take, and adds none of the batch'
   expect(await queue.count()).toBe(0);
 });
 
+test('what JSON would alter is named, from any codec and from encode', async () => {
+  const queue = queueOn(await upRedis());
+  const values = [{ v: Number.NaN }, Buffer.from('a'), new Map([[1, 2]])];
+  const packed = values.map((data) => message(data, { codec: 'msgpack' }));
+  const plain = range(values.length).map((index) => message(index));
+  for (const [bad, encode] of [[packed], [plain, ({ data }) => values[data]]]) {
+    expect(await failureOf(sender(bullmq(queue, { encode }))(bad))).toMatchObject({
+      ids: bad.map(({ id }) => id),
+      message: expect.stringContaining('JSON has no form'),
+    });
+  }
+});
+
+test('encode may reuse its result', async () => {
+  const queue = queueOn(await upRedis());
+  const scratch = {};
+  await sender(bullmq(queue, { encode: ({ data }) => Object.assign(scratch, { data }) }))([message(1), message(2)]);
+  expect(await waitingData(queue)).toEqual([{ data: 1 }, { data: 2 }]);
+});
+
 test('a job whose parent is missing is rejected, though addBulk resolves', async () => {
   const queue = queueOn(await upRedis());
   const messages = [message(1), wholeJob(2, { parent: { id: 'gone', queue: queue.qualifiedName } }), message(3)];

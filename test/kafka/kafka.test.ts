@@ -90,6 +90,12 @@ test('a first broker that is down is passed over', async () => {
   expect(await valuesIn(mock.brokers, topic)).toEqual([1]);
 });
 
+test('a key that UTF-8 would alter is named', async () => {
+  const { fail } = batchesTo(kafka({ producer: clientOf(mock.brokers).producer, topic: 't', key: ({ data }) => data }));
+  const batch = [message('whole 😀'), message('half \ud83d')];
+  expect(await fail(batch)).toMatchObject({ code: 'ERR_REJECTED', ids: [batch[1].id] });
+});
+
 test('the sockets close with the destination', async () => {
   const { producer, sockets } = clientOf(mock.brokers);
   const destination = kafka({ producer, topic: newTopic() });

@@ -1,6 +1,8 @@
 /** One file, so that each server starts once: under emulation that is slow. */
+import { Binary, Double, Long } from 'mongodb';
 import { mongodb } from 'spillway/mongodb';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { abandoned, spillwayJson } from '../cli/support.js';
 import { batchesTo } from '../support/batches.js';
 import { conforms } from '../support/conformance.js';
 import { idsOf, message, numbered } from '../support/hand-made.js';
@@ -186,7 +188,14 @@ describe('any server', () => {
     const { to, stored, collection } = await collectionOn(lone);
     const { send, fail } = to({ document: ({ data }) => ({ value: data, absent: undefined }) });
     const of = (data) => message(0, { data });
-    const bad = [2n ** 63n, new Date(Number.NaN), new Set([1]), 'x'.repeat(2 ** 24)].map(of);
+    const bad = [
+      2n ** 63n,
+      new Date(Number.NaN),
+      new Set([1]),
+      'x'.repeat(2 ** 24),
+      new Float32Array(1),
+      new ArrayBuffer(1),
+    ].map(of);
     const good = of('x'.repeat(2 ** 23));
     expect(await fail([good, ...bad])).toMatchObject({ code: 'ERR_REJECTED', ids: idsOf(bad) });
     await send([good]);
@@ -194,6 +203,37 @@ describe('any server', () => {
     const destination = mongodb({ url: lone.url, collection });
     onTestFinished(() => destination.close());
     expect(await destination.depth({ signal: new AbortController().signal })).toBe(1);
+  });
+
+  test('document may reuse its buffers and objects', async () => {
+    const { to, stored } = await collectionOn(lone);
+    const [bytes, date, map, inner] = [Buffer.alloc(1), new Date(), new Map(), { list: [] }];
+    const own = new (class Own {})();
+    const typed = { binary: new Binary(bytes, 128), double: new Double(1), long: Long.fromInt(1), pattern: /a/i };
+    const document = ({ data }) => {
+      bytes[0] = inner.list[0] = own.n = date.setTime(data);
+      return { bytes, date, map: map.set('inner', inner), own, ...typed };
+    };
+    await to({ document }).send(numbered(0, 2));
+    const query = { double: { $type: 'double' }, long: { $type: 'long' } };
+    expect(await stored.find(query, { promoteBuffers: true }).toArray()).toMatchObject(
+      range(2).map((n) => ({
+        bytes: Buffer.of(n),
+        date: new Date(n),
+        map: { inner: { list: [n] } },
+        own: { n },
+        binary: Buffer.of(n),
+        pattern: /a/i,
+      })),
+    );
+  });
+
+  test('spillway drain --to delivers', async () => {
+    const { collection, read } = await collectionOn(replicaSet);
+    const path = await abandoned((store) => store.queue('q').pushMany(range(3)));
+    const flags = ['--to', replicaSet.url, '--option', `collection=${collection}`];
+    expect(await spillwayJson(['drain', path, 'q', ...flags])).toMatchObject({ code: 0, remaining: 0 });
+    expect(await read()).toEqual(range(3));
   });
 
   test('a time series, which would take repeats, blocks', async () => {

@@ -199,6 +199,20 @@ test('by default, data of any codec suits a jsonb column, and bytea gets the sto
   }
 });
 
+test.each([
+  ['the default column', 'id text, data jsonb', undefined],
+  ['a function', 'value text', DATA],
+  ['an array', 'value json[]', { value: ({ data }) => [data] }],
+])('what JSON would alter is named, in %s', async (_, definition, columns) => {
+  const values = [{ v: Number.NaN }, { b: Buffer.from('a') }, new Map([[1, 2]]), new Set([1]), new Float32Array(1)];
+  const bad = [...values, new ArrayBuffer(1), { at: new Date(Number.NaN) }, () => {}].map((data) => ({
+    ...message(0, { codec: 'msgpack' }),
+    data,
+  }));
+  const error = await (await tableOf(definition)).to({ columns }).fail([message({ fine: 1 }), ...bad]);
+  expect(error).toMatchObject({ code: 'ERR_REJECTED', ids: idsOf(bad), message: expect.stringContaining('JSON') });
+});
+
 describe("the server's state", () => {
   test.each([
     ['id text, data jsonb, owner text NOT NULL', {}, /value is missing.*"owner"/],

@@ -89,6 +89,19 @@ describe('what arrives', () => {
     expect(properties.contentType).toBeUndefined();
   });
 
+  test('properties may reuse its objects, arrays and buffers', async () => {
+    const queue = await newQueue();
+    const headers = { list: [], bytes: Buffer.alloc(1) };
+    const properties = ({ data }) => {
+      headers.n = headers.list[0] = headers.bytes[0] = data;
+      return { headers };
+    };
+    await send(destination({ queue, properties }), numbered(0, 2));
+    expect((await take(queue)).map((each) => each.properties.headers)).toEqual(
+      [0, 1].map((n) => ({ n, list: [n], bytes: Buffer.of(n) })),
+    );
+  });
+
   test.each([
     [undefined, [-9, -1, 2, 0]],
     [3, [-9, -1, 0, 2]],
@@ -386,6 +399,26 @@ describe('one message is refused', () => {
         ),
       },
       'not a promise',
+    ],
+    [
+      'amqplib would send a header as an empty table',
+      {
+        properties: onlyFor1(
+          () => ({ headers: { at: new Date() } }),
+          () => ({}),
+        ),
+      },
+      'AMQP has no form',
+    ],
+    [
+      'UTF-8 would alter the body',
+      {
+        encode: onlyFor1(
+          () => 'half \ud83d',
+          ({ bytes }) => bytes,
+        ),
+      },
+      'lone surrogate',
     ],
     [
       'amqplib cannot encode it',

@@ -16,6 +16,7 @@ import {
   text,
 } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
+import { toJson } from '../json.js';
 
 export interface JobSpec {
   name: string;
@@ -98,7 +99,9 @@ export function toJob<T>(
   encode?: (message: Message<T>) => unknown,
 ): Required<JobSpec> {
   const whole = message.headers?.bullmq === WHOLE_JOB_HEADERS.bullmq ? (message.data as JobSpec) : undefined;
-  const data = encode ? callSync('encode', encode, message) : whole ? whole.data : message.data;
+  const given = encode ? callSync('encode', encode, message) : whole ? whole.data : message.data;
+  // A whole job is converted as BullMQ's own `add` would have done it.
+  const data = encode || (!whole && message.codec !== 'json') ? throughJson(given) : given;
   const opts = { ...optionsOf(message), ...whole?.opts };
   // With the same id each time, BullMQ ignores a repeat for as long as it keeps the job.
   opts.jobId ||= message.id;
@@ -111,6 +114,11 @@ export function toJob<T>(
     opts.delay = Math.max(0, Math.ceil(message.enqueuedAt + delay - wallMs()));
   }
   return job;
+}
+
+/** Throws for what BullMQ would alter. A copy too, since BullMQ reads it when `encode` may have reused it. */
+function throughJson(data: unknown): unknown {
+  return data === undefined ? undefined : JSON.parse(toJson(data));
 }
 
 /** What was not asked for is left to the queue's default options. */

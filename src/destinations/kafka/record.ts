@@ -2,6 +2,7 @@
 import type { Message } from '../../base/message.js';
 import { callSync } from '../../base/user-code.js';
 import { bodyOf } from '../prepare.js';
+import { toOwnBytes } from '../utf8.js';
 
 export interface KafkaRecord {
   key: Buffer | null;
@@ -31,7 +32,7 @@ export function toRecord<T>(message: Message<T>, options: RecordOptions<T>): Kaf
   headers['message-id'] = message.id;
   if (message.name !== undefined) headers['message-name'] = message.name;
   const value = bodyOf(message, options.encode);
-  const record = { key: key === undefined || key === null ? null : Buffer.from(key), value, headers };
+  const record = { key: key === undefined || key === null ? null : toOwnBytes(key), value, headers };
   if (sizeOf(record) > RECORD_BYTES_MAX) throw new RangeError('The message is too large for Kafka: over 99 MiB.');
   return record;
 }

@@ -3,7 +3,8 @@ import { BSON, type Document } from 'mongodb';
 import type { Message } from '../../base/message.js';
 import { checkValue, rule } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
-import { wellFormed } from '../database.js';
+import { wellFormed } from '../utf8.js';
+import { deepCopy, isBinary, isPlainObject } from '../values.js';
 
 export interface Entry {
   readonly id: string;
@@ -15,8 +16,12 @@ const DEPTH_MAX = 180;
 /** More than any value takes, beside its text or bytes: type, index, length and terminator. */
 const FIELD_BYTES = 32;
 const UTF8_BYTES_MAX = 3;
+const BSON_SETTINGS = { ignoreUndefined: true };
 
-const plainObject = rule('a plain object', (value) => typeof value === 'object' && value !== null && isPlain(value));
+const plainObject = rule(
+  'a plain object',
+  (value) => typeof value === 'object' && value !== null && isPlainObject(value),
+);
 
 /** Throws if MongoDB cannot store it as it is. */
 export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => object) | undefined): Entry {
@@ -30,17 +35,16 @@ export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => 
   } else document = { _id: id, timestamp: new Date(message.dueAt), message: message.data };
 
   if (sizeAtMost(document, 1) > DOCUMENT_BYTES_MAX) {
-    const settings = { ignoreUndefined: true };
-    const isTooLarge = BSON.calculateObjectSize(document, settings) >= DOCUMENT_BYTES_MAX;
+    const isTooLarge = BSON.calculateObjectSize(document, BSON_SETTINGS) >= DOCUMENT_BYTES_MAX;
     if (isTooLarge) throw new RangeError("The document exceeds MongoDB's limit of 16 MiB.");
     try {
-      BSON.serialize(document, settings);
+      BSON.serialize(document, BSON_SETTINGS);
     } catch {
       // Its text may quote the data.
       throw new TypeError('The document holds a value that BSON cannot store, such as an object with a _bsontype.');
     }
   }
-  return { id, document };
+  return { id, document: make ? (deepCopy(document, copyInstance) as Document) : document };
 }
 
 /** `Infinity` where only the driver can tell. */
@@ -62,9 +66,10 @@ function sizeAtMost(value: unknown, depth: number): number {
     return sizeBytes;
   }
   if (value instanceof Set) throw new TypeError('MongoDB would store a Set as an empty object. Use an array.');
+  if (isBinary(value)) throw new TypeError('MongoDB would store these bytes as an object. Use a Buffer.');
   if (value instanceof BSON.BSONValue) return Infinity;
   const fields: Document = value instanceof Map ? Object.fromEntries(value) : value;
-  if (!isPlain(value) || '_bsontype' in value || 'toBSON' in value) sizeBytes = Infinity;
+  if (!isPlainObject(value) || '_bsontype' in value || 'toBSON' in value) sizeBytes = Infinity;
   for (const key in fields) {
     if (key.includes('\0')) throw new TypeError('A key holds a NUL, which MongoDB cannot store.');
     sizeBytes += sizeAtMost(key, depth) + sizeAtMost(fields[key], depth + 1);
@@ -72,7 +77,9 @@ function sizeAtMost(value: unknown, depth: number): number {
   return sizeBytes;
 }
 
-function isPlain(value: object): boolean {
-  const prototype = Object.getPrototypeOf(value);
-  return prototype === Object.prototype || prototype === null;
+function copyInstance(value: object): unknown {
+  if (value instanceof Date) return new Date(value);
+  // Through BSON it would become an object, which puts keys that are numbers first.
+  if (value instanceof Map) return new Map(Array.from(value, ([key, each]) => [key, deepCopy(each, copyInstance)]));
+  return BSON.deserialize(BSON.serialize({ value }, BSON_SETTINGS), { promoteValues: false, bsonRegExp: true }).value;
 }

@@ -1,5 +1,6 @@
 /** Values as PostgreSQL reads them. Each column of a batch travels as one array parameter, in the binary format. */
-import { wellFormed } from '../database.js';
+import { toJson } from '../json.js';
+import { wellFormed } from '../utf8.js';
 
 /** The text of a value, as a string or in UTF-8; for a `bytea` column, its bytes. */
 export type Cell = string | Uint8Array | null;
@@ -19,12 +20,6 @@ export function toCell(value: unknown, type: string): Cell {
   if (value instanceof Date) return value.toISOString();
   if (Array.isArray(value) && type.endsWith('[]')) return toArrayLiteral(value, type.slice(0, -2));
   return ['number', 'bigint', 'boolean'].includes(typeof value) ? String(value) : toJson(value);
-}
-
-function toJson(value: unknown): string {
-  const json = JSON.stringify(value);
-  if (json === undefined) throw new TypeError(`A ${typeof value} cannot be stored in a column.`);
-  return json;
 }
 
 function toArrayLiteral(values: readonly unknown[], type: string): string {

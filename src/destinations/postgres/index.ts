@@ -9,6 +9,7 @@ import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
 import { Turns } from '../database.js';
 import { Prepared, prepareEach } from '../prepare.js';
+import { toOwnBytes } from '../utf8.js';
 import { CONNECTION_RULE, type PostgresConnection, toAddress, withTlsFiles } from './address.js';
 import { type Cell, toArrayParameter, toCell } from './cells.js';
 import { insertInParts } from './in-parts.js';
@@ -148,8 +149,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
 function toReader<T>(name: string, read: (message: Message<T>) => unknown): Column<T> {
   return (message) => {
     const value = callSync(name, read, message);
-    // A copy, since the function may reuse its buffer for the next message.
-    return value instanceof Uint8Array ? Buffer.from(value) : value;
+    return value instanceof Uint8Array ? toOwnBytes(value) : value;
   };
 }
 

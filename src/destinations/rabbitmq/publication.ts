@@ -4,6 +4,7 @@ import type { Message } from '../../base/message.js';
 import { checkValue, object } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
 import { bodyOf } from '../prepare.js';
+import { deepCopy, isBinary } from '../values.js';
 import { queueTtlFor, TTL_DELAY_MAX_MS } from './delay-queues.js';
 import { type RabbitmqOptions, shortText } from './options.js';
 
@@ -73,10 +74,20 @@ function propertiesOf<T>(message: Message<T>, options: RabbitmqOptions<T>, now: 
 
   checkValue('rabbitmq', 'the result of properties', given, object);
   for (const [name, value] of Object.entries(given)) {
-    if (value !== undefined) (properties as Record<string, unknown>)[name] = value;
+    if (value !== undefined) (properties as Record<string, unknown>)[name] = deepCopy(value, toTable);
   }
-  if (given.headers && message.headers) properties.headers = { ...message.headers, ...given.headers };
+  if (given.headers && message.headers) properties.headers = { ...message.headers, ...properties.headers };
   return properties;
+}
+
+/** amqplib sends any object but an array or a Buffer as a table of its keys, inherited ones too. */
+function toTable(instance: object): unknown {
+  if (instance instanceof Date || instance instanceof Map || instance instanceof Set || isBinary(instance)) {
+    throw new TypeError('properties returned a Date, a Map, a Set or a typed array, which AMQP has no form for.');
+  }
+  const entries: [string, unknown][] = [];
+  for (const key in instance) entries.push([key, Reflect.get(instance, key)]);
+  return deepCopy(Object.fromEntries(entries), toTable);
 }
 
 function delay<T>(publication: Publication, options: RabbitmqOptions<T>, delayMs: number): void {
