@@ -1,10 +1,11 @@
 import { startBeanstalkd } from '../support/beanstalkd.js';
-import { conforms } from '../support/conformance.js';
+import { conforms, PROXY_LIMIT_BYTES } from '../support/conformance.js';
 
 conforms('beanstalkd', {
   module: 'spillway/beanstalkd',
   exportName: 'beanstalkd',
   poison: 'x'.repeat(70_000),
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   skip: { wrongPassword: 'beanstalkd has no passwords' },
   async target() {
     const server = await startBeanstalkd();

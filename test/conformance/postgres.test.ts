@@ -1,5 +1,5 @@
 import { afterAll } from 'vitest';
-import { conforms } from '../support/conformance.js';
+import { conforms, PROXY_LIMIT_BYTES } from '../support/conformance.js';
 import { startPostgres } from '../support/postgres.js';
 
 const server = await startPostgres();
@@ -10,6 +10,7 @@ conforms('postgres', {
   module: 'spillway/postgres',
   exportName: 'postgres',
   poison: 'jsonb cannot hold \0',
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   async target() {
     const table = `jobs_${++made}`;
     await server.query(`CREATE TABLE ${table} (place bigserial, id text, data jsonb)`);

@@ -1,5 +1,5 @@
 import { MAX_MESSAGE_BYTES, sharedBroker } from '../rabbitmq/broker.js';
-import { conforms } from '../support/conformance.js';
+import { conforms, PROXY_LIMIT_BYTES } from '../support/conformance.js';
 
 const { server, newQueue, takeValues } = await sharedBroker();
 
@@ -7,6 +7,7 @@ conforms('rabbitmq', {
   module: 'spillway/rabbitmq',
   exportName: 'rabbitmq',
   poison: 'x'.repeat(MAX_MESSAGE_BYTES),
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   async target() {
     const queue = await newQueue();
     return {

@@ -1,6 +1,7 @@
-import { afterAll } from 'vitest';
+import { conformanceTests } from 'spillway/testing';
+import { afterAll, expect, test } from 'vitest';
 import { queueOn } from '../bullmq/support.js';
-import { conforms } from '../support/conformance.js';
+import { conforms, PROXY_LIMIT_BYTES } from '../support/conformance.js';
 import { startRedis } from '../support/redis.js';
 
 const password = 'open-sesame';
@@ -33,6 +34,7 @@ conforms('redisList', {
   module: 'spillway/redis',
   exportName: 'redisList',
   poison,
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   target: keyTarget((key) => client.lrange(key, 0, -1), { command: 'RPUSH' }),
 });
 
@@ -40,6 +42,7 @@ conforms('redisStream', {
   module: 'spillway/redis',
   exportName: 'redisStream',
   poison,
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   target: keyTarget(async (key) => (await client.xrange(key, '-', '+')).map(([, fields]) => fields[3])),
 });
 
@@ -47,12 +50,13 @@ conforms('redisSortedSet', {
   module,
   exportName: 'sortedSet',
   poison,
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   target: keyTarget(async (key) =>
     (await client.zrange(key, 0, -1)).map((member) => JSON.stringify(JSON.parse(member).data)),
   ),
 });
 
-conforms('bullmq', {
+const bullmqWith = (connection) => ({
   module,
   exportName: 'bullmqQueue',
   poison: 'poison',
@@ -62,10 +66,19 @@ conforms('bullmq', {
       port: server.port,
       options: ({ host, port, wrongPassword = password }) => ({
         name,
-        connection: { host, port, password: wrongPassword },
+        connection: { host, port, password: wrongPassword, ...connection },
       }),
       read: async () =>
         (await queueOn(server, { name, connection: { password } }).getWaiting()).map(({ data }) => data),
     };
   },
+});
+
+conforms('bullmq', bullmqWith({}));
+
+// By default ioredis itself sends the cut commands again, all at once, and nothing can withdraw them.
+test("bullmq's batches shrink for a proxy, if its client does not send them again", async () => {
+  const description = { ...bullmqWith({ autoResendUnfulfilledCommands: false }), maxRequestBytes: PROXY_LIMIT_BYTES };
+  const { run } = conformanceTests(description).find(({ name }) => name.startsWith('the largest'));
+  await expect(run()).resolves.toBeUndefined();
 });

@@ -10,7 +10,7 @@ const describeWith = (fault) => ({
   async target() {
     const arrived = [];
     const server = createServer(async (request, response) => {
-      const values = await json(request);
+      const values = await json(request).catch(() => []);
       if (request.headers.authorization === 'right') arrived.push(...values);
       else response.statusCode = 401;
       response.end();
@@ -42,6 +42,17 @@ test.each([
   const { run } = conformanceTests(describeWith(fault)).find(({ name }) => name.startsWith(start));
   await expect(run()).rejects.toThrow(complaint);
 });
+
+test.each([
+  [100_000, /Waited for the queue to drain/, 1500],
+  [10_000_000, /No request exceeded/, undefined],
+])(
+  'a batch that never shrinks fails under a limit, and so does a limit that is not met (%i)',
+  async (maxRequestBytes, complaint, timeoutMs) => {
+    const tests = conformanceTests({ ...describeWith('claims to be once-only'), maxRequestBytes, timeoutMs });
+    await expect(tests.find(({ name }) => name.startsWith('the largest')).run()).rejects.toThrow(complaint);
+  },
+);
 
 test('a case is left out only with a reason, and a module that does not load is named', async () => {
   const description = describeWith('none');

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { startReceiver } from '../http/support.js';
 import { upRedis } from '../redis/support.js';
-import { conforms } from '../support/conformance.js';
+import { conforms, PROXY_LIMIT_BYTES } from '../support/conformance.js';
 import { startMemcached } from '../support/memcached.js';
 import { tempFolder } from '../support/store.js';
 
@@ -41,6 +41,7 @@ conforms('laravel', {
   module: 'spillway/laravel',
   exportName: 'laravel',
   poison: 'half \ud83d',
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   async target() {
     const server = await upRedis({ args: ['--requirepass', password, '--proto-max-bulk-len', '1mb'] });
     const redis = server.client({ password });
@@ -60,6 +61,7 @@ conforms('memcached', {
   module: 'spillway/memcached',
   exportName: 'memcached',
   poison: 'x'.repeat(1_100_000),
+  maxRequestBytes: PROXY_LIMIT_BYTES,
   async target() {
     const users = join(tempFolder(), 'users');
     writeFileSync(users, `ada:${password}\n`);

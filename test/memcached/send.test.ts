@@ -35,6 +35,21 @@ test('values of any bytes arrive as they are, in order, and are counted', async 
   );
 });
 
+test('after two cuts, a batch too large for a proxy goes in parts', async () => {
+  const server = await up();
+  const proxy = await proxyTo(server);
+  proxy.limitRequests(20_000);
+  const destination = to(proxy);
+  const batch = range(40).map((n) => message(String(n).padEnd(1000)));
+  for (const _ of range(2)) {
+    expect(await failureOf(send(destination, batch))).toMatchObject({ code: 'ERR_UNREACHABLE' });
+    // Spares the wait for it to expire.
+    await server.ask(['delete jobs:lock']);
+  }
+  await send(destination, batch);
+  expect(await server.takeValues('jobs')).toEqual(batch.map(({ data }) => data));
+});
+
 test.each([
   [[], /evicts.*-M/],
   [['-M', '-C'], /without -C/],

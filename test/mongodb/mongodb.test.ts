@@ -4,7 +4,7 @@ import { mongodb } from 'spillway/mongodb';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { abandoned, spillwayJson } from '../cli/support.js';
 import { batchesTo } from '../support/batches.js';
-import { conforms } from '../support/conformance.js';
+import { conforms, PROXY_LIMIT_BYTES } from '../support/conformance.js';
 import { idsOf, message, numbered } from '../support/hand-made.js';
 import { startMongodb } from '../support/mongodb.js';
 import { startProxy } from '../support/proxy.js';
@@ -37,20 +37,25 @@ async function proxyTo(server) {
 
 const nested = (depth) => range(depth).reduce((inner) => ({ inner }), 1);
 
-describe('on a replica set', () => {
-  conforms('mongodb', {
+const SERVERS = { 'a replica set': replicaSet, 'a lone server': lone };
+
+for (const [title, server] of Object.entries(SERVERS)) {
+  conforms(`mongodb on ${title}`, {
     module: 'spillway/mongodb',
     exportName: 'mongodb',
     poison: { poison: true },
+    maxRequestBytes: PROXY_LIMIT_BYTES,
     async target() {
-      const { collection, read } = await collectionOn(replicaSet, {
+      const { collection, read } = await collectionOn(server, {
         validator: { 'message.poison': { $exists: false } },
       });
-      const urlAt = ({ port, wrongPassword = replicaSet.password }) => replicaSet.urlAt(port, `app:${wrongPassword}`);
-      return { port: replicaSet.port, options: (address) => ({ url: urlAt(address), collection }), read };
+      const urlAt = ({ port, wrongPassword = server.password }) => server.urlAt(port, `app:${wrongPassword}`);
+      return { port: server.port, options: (address) => ({ url: urlAt(address), collection }), read };
     },
   });
+}
 
+describe('on a replica set', () => {
   test('a PHP consumer that deletes documents gets each message once and in order, through a lost commit', async () => {
     const { collection, stored } = await collectionOn(replicaSet);
     const proxy = await proxyTo(replicaSet);
@@ -138,7 +143,7 @@ describe('on a replica set', () => {
   });
 });
 
-for (const [title, server] of Object.entries({ 'a replica set': replicaSet, 'a lone server': lone })) {
+for (const [title, server] of Object.entries(SERVERS)) {
   describe(`${title} and awkward documents`, () => {
     test('each that is refused is a dead letter that quotes nothing, and the rest arrive once', async () => {
       const { collection, stored, read } = await collectionOn(server, {
@@ -167,6 +172,20 @@ for (const [title, server] of Object.entries({ 'a replica set': replicaSet, 'a l
       expect(idsOf(dead).sort()).toEqual(ids);
       expect(JSON.stringify(dead.map(({ error }) => error))).not.toContain('private');
       expect(await read()).toEqual(good);
+    });
+
+    test('a batch too large for a proxy goes in parts, and the right one of them is refused', async () => {
+      const { to, read } = await collectionOn(server, { validator: { message: { $ne: 'bad' } } });
+      const proxy = await proxyTo(server);
+      proxy.limitRequests(20_000);
+      const { send, fail } = to({ url: proxy.url });
+      // Their ids alone exceed the limit, so the search for repeats must go in parts too.
+      const batch = range(30).map((n) => message(n, { id: String(n).padEnd(900) }));
+      const bad = message('bad');
+      for (const _ of range(2)) expect(await fail([...batch, bad], 1)).toMatchObject({ code: 'ERR_UNREACHABLE' });
+      expect(await fail([...batch, bad], 1)).toMatchObject({ code: 'ERR_REJECTED', ids: [bad.id] });
+      for (const _ of range(2)) await send(batch, 1);
+      expect(await read()).toEqual(range(30));
     });
 
     test("a message that is there already is no fault, but the user's own _id may be taken", async () => {

@@ -54,6 +54,20 @@ describe('once only', () => {
     expect(taken).toEqual(range(200));
   });
 
+  test('a batch too large for a proxy goes in parts: wholly or not at all, and once', async () => {
+    const { to, read } = await tableOf('id text, data jsonb');
+    const proxy = await proxied();
+    proxy.limitRequests(20_000);
+    const { send, fail } = to({ url: proxy.url });
+    const batch = range(40).map((n) => message(String(n).padEnd(1000)));
+    const bad = message('\0');
+    for (const _ of range(2)) expect(await fail([...batch, bad], 1)).toMatchObject({ code: 'ERR_UNREACHABLE' });
+    expect(await fail([...batch, bad], 1)).toMatchObject({ code: 'ERR_REJECTED', ids: [bad.id] });
+    expect(await read()).toEqual([]);
+    for (const _ of range(2)) await send(batch, 1);
+    expect(await read()).toEqual(batch.map(({ data }) => data));
+  });
+
   test('repeats that race insert a batch once, and each table has its own mark', async () => {
     const tables = [await tableOf('id text, data jsonb'), await tableOf('id text, data jsonb')];
     await server.query('DROP TABLE IF EXISTS spillway_marks');

@@ -9,6 +9,7 @@ interface Link {
   readonly client: Socket;
   readonly server: Socket;
   losesReply: boolean;
+  requestBytes: number;
 }
 
 /** A loopback TCP proxy that breaks the network on demand. Call `close` at the end. */
@@ -25,6 +26,7 @@ export class TcpProxy {
   readonly #links = new Set<Link>();
   #mode: 'pass' | 'swallow' | 'stall' | 'refuse' = 'pass';
   #losesReplyTo: RequestTest | undefined;
+  #maxRequestBytes = Infinity;
 
   constructor(port: number, targetPort: number) {
     this.port = port;
@@ -54,6 +56,11 @@ export class TcpProxy {
     this.#losesReplyTo = test;
   }
 
+  /** Cuts a connection that sends more than this between two replies. */
+  limitRequests(maxBytes: number): void {
+    this.#maxRequestBytes = maxBytes;
+  }
+
   /** Nothing moves either way, with the sockets open. What was held back moves on at `restore`. */
   stall(): void {
     this.#mode = 'stall';
@@ -70,6 +77,7 @@ export class TcpProxy {
   restore(): void {
     this.#mode = 'pass';
     this.#losesReplyTo = undefined;
+    this.#maxRequestBytes = Infinity;
     for (const { client, server } of this.#links) {
       client.resume();
       server.resume();
@@ -88,12 +96,14 @@ export class TcpProxy {
       return;
     }
     const server = connect({ port: this.targetPort, host: LOOPBACK, noDelay: true }).on('error', () => {});
-    const link: Link = { client, server, losesReply: false };
+    const link: Link = { client, server, losesReply: false, requestBytes: 0 };
     this.accepted++;
     this.#links.add(link);
     client.on('data', (chunk: Buffer) => {
       link.losesReply ||= this.#losesReplyTo?.(chunk) ?? false;
-      server.write(chunk);
+      link.requestBytes += chunk.length;
+      if (link.requestBytes > this.#maxRequestBytes) this.#drop(link);
+      else server.write(chunk);
     });
     server.on('data', (chunk: Buffer) => this.#reply(link, chunk));
     client.on('close', () => server.end());
@@ -105,6 +115,7 @@ export class TcpProxy {
   }
 
   #reply(link: Link, chunk: Buffer): void {
+    link.requestBytes = 0;
     if (link.losesReply || this.#mode === 'swallow') this.swallowed++;
     else link.client.write(chunk);
     if (link.losesReply) this.#drop(link);

@@ -14,10 +14,11 @@ import {
   rule,
   text,
 } from '../../base/options.js';
-import { type Body, sizeOf } from '../byte-writer.js';
+import { type Body, roomFor, sizeOf } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
 import { Prepared, prepareEach, toBody } from '../prepare.js';
+import { partsWithin, SizeLimit } from '../size-limit.js';
 import { type Address, MemcachedClient } from './client.js';
 import { CounterQueue } from './queue.js';
 import { admit } from './server.js';
@@ -45,6 +46,8 @@ interface Session {
 
 const BATCH_SIZE = 8000;
 const SLOT_DIGITS_MAX = 16;
+/** About what the command that stores a value takes, beside the key. */
+const COMMAND_BYTES = 32;
 
 const RULES = {
   url: rule('a URL like memcached://host:11211', (value) => {
@@ -78,6 +81,9 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     onIdle: ({ client }) => void client.socket.unref(),
   });
   const prepared = new Prepared<T, Body[]>();
+  // The forwarder would soon try a larger batch again, and each cut leaves the queue locked for a second or two.
+  const limit = new SizeLimit();
+  const extraBytes = key.length + COMMAND_BYTES;
 
   function valuesOf(messages: readonly Message<T>[]): Body[] {
     const values: Body[] = [];
@@ -85,16 +91,20 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     return values;
   }
 
-  async function use<Result>(signal: AbortSignal, work: (session: Session, lifetime: AbortSignal) => Promise<Result>) {
+  async function use<Result>(
+    signal: AbortSignal,
+    work: (session: Session, lifetime: AbortSignal) => Promise<Result>,
+    onUnanswered?: () => void,
+  ) {
     try {
       return await connector.use(signal, (session, lifetime) => {
         session.client.socket.ref();
         return work(session, lifetime);
       });
     } catch (error) {
-      throw error instanceof SendError
-        ? error
-        : new UnreachableError(`memcached cannot be reached: ${messageOf(error)}`);
+      if (error instanceof SendError) throw error;
+      onUnanswered?.();
+      throw new UnreachableError(`memcached cannot be reached: ${messageOf(error)}`);
     }
   }
 
@@ -103,18 +113,25 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     prepare: (messages) => prepared.keep(messages, valuesOf(messages)),
     async send(messages, { signal, confirm }) {
       const values = prepared.take(messages) ?? valuesOf(messages);
-      await use(signal, async ({ queue, valueMaxBytes, inTurn }, lifetime) => {
+      let hasBegun = false;
+      const append = async ({ queue, valueMaxBytes, inTurn }: Session, lifetime: AbortSignal): Promise<void> => {
         const tooLarge = messages.filter((_, index) => sizeOf(values[index]) > valueMaxBytes).map(({ id }) => id);
         if (tooLarge.length > 0) {
           const reason = `The message is above the ${valueMaxBytes} bytes that memcached takes. Raise its -I, then retry it.`;
           throw new RejectedError(tooLarge, reason);
         }
-        for (let start = 0; start < values.length; ) {
-          const end = start + (await inTurn(() => queue.append(values.slice(start), lifetime)));
-          if (end > start && end < values.length) confirm(messages.slice(start, end).map(({ id }) => id));
-          start = end;
+        hasBegun = true;
+        const sizeAt = (index: number): number => sizeOf(values[index]) + extraBytes;
+        for (const [first, partEnd] of partsWithin(limit.maxBytes, values.length, sizeAt)) {
+          for (let start = first; start < partEnd; ) {
+            const end = start + (await inTurn(() => queue.append(values.slice(start, partEnd), lifetime)));
+            if (end > start && end < values.length) confirm(messages.slice(start, end).map(({ id }) => id));
+            start = end;
+          }
         }
-      });
+      };
+      await use(signal, append, () => hasBegun && limit.failed(roomFor(values, extraBytes)));
+      limit.succeeded();
     },
     depth: ({ signal }) => use(signal, ({ queue }) => queue.depth()),
   });

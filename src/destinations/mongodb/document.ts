@@ -35,7 +35,7 @@ export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => 
   } else document = { _id: id, timestamp: new Date(message.dueAt), message: message.data };
 
   if (sizeAtMost(document, 1) > DOCUMENT_BYTES_MAX) {
-    const isTooLarge = BSON.calculateObjectSize(document, BSON_SETTINGS) >= DOCUMENT_BYTES_MAX;
+    const isTooLarge = sizeOf(document) >= DOCUMENT_BYTES_MAX;
     if (isTooLarge) throw new RangeError("The document exceeds MongoDB's limit of 16 MiB.");
     try {
       BSON.serialize(document, BSON_SETTINGS);
@@ -45,6 +45,10 @@ export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => 
     }
   }
   return { id, document: make ? (deepCopy(document, copyInstance) as Document) : document };
+}
+
+export function sizeOf(document: Document): number {
+  return BSON.calculateObjectSize(document, BSON_SETTINGS);
 }
 
 /** `Infinity` where only the driver can tell. */

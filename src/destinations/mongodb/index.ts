@@ -5,11 +5,12 @@ import { callable, checkOptions, either, object, required, rule, text } from '..
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
 import { Prepared, prepareEach } from '../prepare.js';
+import { SizeLimit } from '../size-limit.js';
 import { type Address, toAddress } from './address.js';
-import { type Entry, toEntry } from './document.js';
+import { type Entry, sizeOf, toEntry } from './document.js';
 import { insertById, insertOnce } from './insert.js';
 import { connectLink, type Link } from './link.js';
-import { toSendError } from './send-error.js';
+import { isUnanswered, toSendError } from './send-error.js';
 
 export interface MongodbOptions<T = unknown> {
   /** `mongodb://user:password@host:27017/database`, or `mongodb+srv://…`. */
@@ -42,12 +43,13 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
   checkOptions('mongodb', options, RULES);
   const { url, connection = {}, database, collection, document } = options;
   const prepared = new Prepared<T, Entry[]>();
+  const limit = new SizeLimit();
   const connector = new Connector<MongoClientOptions, Address, Link>({
     call: 'mongodb',
     url,
     connection,
     toAddress: (given) => toAddress(url, given, database),
-    connect: (address, { signal }) => connectLink(address, collection, signal),
+    connect: (address, { signal }) => connectLink(address, collection, limit, signal),
     onIdle: () => IDLE_MS,
   });
 
@@ -66,6 +68,7 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
     async send(messages, { signal, batch }) {
       const entries = prepared.take(messages) ?? entriesOf(messages);
       let nothingSent = true;
+      let hasBegun = false;
       const insert = (link: Link, lifetime: AbortSignal): Promise<void> => {
         // Once the connection has ended, the forwarder may have been told that nothing was sent.
         const onSend = (): void => {
@@ -73,13 +76,17 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
           nothingSent = false;
         };
         lifetime.throwIfAborted();
+        hasBegun = true;
         if (link.marks) return insertOnce(link, link.marks, entries, batch, onSend);
         onSend();
         return insertById(link, entries);
       };
       try {
         await connector.use(signal, (link, lifetime) => link.turns.take(async () => insert(link, lifetime)));
+        limit.succeeded();
       } catch (error) {
+        if (hasBegun && isUnanswered(error))
+          limit.failed(entries.reduce((sum, each) => sum + sizeOf(each.document), 0));
         throw toSendError(error, nothingSent);
       }
     },

@@ -1,11 +1,12 @@
 /** The two ways to insert a batch: in a transaction with its mark, or, on a server that has none, by `_id` alone. */
-import type { Collection, Document, MongoBulkWriteError, WriteError } from 'mongodb';
+import type { Collection, Document, MongoBulkWriteError } from 'mongodb';
 import { performance } from '../../base/clock.js';
 import { RejectedError, type SendContext } from '../contract.js';
 import { SEARCH_MS } from '../database.js';
-import type { Entry } from './document.js';
+import { type Part, partsWithin } from '../size-limit.js';
+import { type Entry, sizeOf } from './document.js';
 import { type Link, type Mark, WRITE_CONCERN } from './link.js';
-import { DUPLICATE_KEY, faultsIn, reasonOf } from './send-error.js';
+import { DUPLICATE_KEY, type Fault, faultsIn, reasonOf } from './send-error.js';
 
 const TRANSACTION = { writeConcern: WRITE_CONCERN, readConcern: 'local', readPreference: 'primary' } as const;
 /** A transaction ends at its first refusal, so a search for more sends few documents at a time. */
@@ -13,20 +14,28 @@ const SEARCH_COUNT = 50;
 
 const documentsOf = (entries: readonly Entry[]) => entries.map(({ document }) => document as { _id: string });
 
+function partsOf({ limit }: Link, entries: readonly Entry[]): Part[] {
+  return partsWithin(limit.maxBytes, entries.length, (index) => sizeOf(entries[index].document));
+}
+
 export async function insertById(link: Link, entries: readonly Entry[]): Promise<void> {
-  try {
-    await link.collection.insertMany(documentsOf(entries), { ordered: false });
-  } catch (error) {
-    const faults = faultsIn(error);
-    if (faults.length === 0 || (error as MongoBulkWriteError).insertedCount + faults.length < entries.length)
-      throw error;
-    const repeats = await repeatsAmong(link, entries, faults);
-    const refused = faults.filter(({ index }) => !repeats.has(entries[index].id));
-    if (refused.length === 0) return;
-    const reasons = new Map(refused.map((fault) => [entries[fault.index].id, reasonOf(fault)]));
-    const delivered = entries.map(({ id }) => id).filter((id) => !reasons.has(id));
-    throw new RejectedError([...reasons.keys()], reasons, { delivered });
+  let faults: Fault[] = [];
+  for (const [start, end] of partsOf(link, entries)) {
+    try {
+      await link.collection.insertMany(documentsOf(entries.slice(start, end)), { ordered: false });
+    } catch (error) {
+      const own = faultsIn(error, start);
+      if (own.length === 0 || (error as MongoBulkWriteError).insertedCount + own.length < end - start) throw error;
+      faults = faults.concat(own);
+    }
   }
+  if (faults.length === 0) return;
+  const repeats = await repeatsAmong(link, entries, faults);
+  const refused = faults.filter(({ index }) => !repeats.has(entries[index].id));
+  if (refused.length === 0) return;
+  const reasons = new Map(refused.map((fault) => [entries[fault.index].id, reasonOf(fault)]));
+  const delivered = entries.map(({ id }) => id).filter((id) => !reasons.has(id));
+  throw new RejectedError([...reasons.keys()], reasons, { delivered });
 }
 
 /** `onCommit` is called at the point from which the batch may have been stored. */
@@ -68,19 +77,21 @@ async function takeOver({ client, session }: Link, marks: Collection<Mark>, _id:
   await marks.updateOne({ _id }, update, { upsert: true });
 }
 
-async function firstFault({ collection, session }: Link, entries: readonly Entry[]): Promise<WriteError | undefined> {
-  try {
-    if (entries.length > 0) await collection.insertMany(documentsOf(entries), { session });
-    return undefined;
-  } catch (error) {
-    const [fault] = faultsIn(error);
-    if (!fault) throw error;
-    return fault;
+async function firstFault(link: Link, entries: readonly Entry[]): Promise<Fault | undefined> {
+  for (const [start, end] of partsOf(link, entries)) {
+    try {
+      await link.collection.insertMany(documentsOf(entries.slice(start, end)), { session: link.session });
+    } catch (error) {
+      const [fault] = faultsIn(error, start);
+      if (!fault) throw error;
+      return fault;
+    }
   }
+  return undefined;
 }
 
 /** Looks for more culprits behind the first, in transactions that it aborts, so that each does not cost a whole batch. */
-async function rejectionFrom(link: Link, entries: readonly Entry[], first: WriteError): Promise<RejectedError> {
+async function rejectionFrom(link: Link, entries: readonly Entry[], first: Fault): Promise<RejectedError> {
   const reasons = new Map([[entries[first.index].id, reasonOf(first)]]);
   const deadlineMs = performance.now() + SEARCH_MS;
   for (let start = first.index + 1; start < entries.length && performance.now() < deadlineMs; ) {
@@ -94,13 +105,8 @@ async function rejectionFrom(link: Link, entries: readonly Entry[], first: Write
 }
 
 /** The messages that are stored already, under their own ids. A taken key may be another index's, or the user's `_id`. */
-async function repeatsAmong(
-  link: Link,
-  entries: readonly Entry[],
-  faults: readonly WriteError[],
-): Promise<Set<string>> {
+async function repeatsAmong(link: Link, entries: readonly Entry[], faults: readonly Fault[]): Promise<Set<string>> {
   const hasOwnId = ({ id, document }: Entry): boolean => document._id === id;
-  const ids = entries.filter(hasOwnId).map(({ id }) => id);
   const refused = faults.filter(
     ({ code, errmsg }) => code === DUPLICATE_KEY && /^[^{]* index: _id_ /.test(errmsg ?? ''),
   );
@@ -111,6 +117,13 @@ async function repeatsAmong(
       .filter(hasOwnId)
       .map(({ id }) => id),
   );
-  const stored = await link.collection.find({ _id: { $in: ids } }, { projection: { _id: 1 } }).toArray();
-  return new Set([...repeats, ...stored.map(({ _id }) => _id)]);
+  for (const [start, end] of partsOf(link, entries)) {
+    const ids = entries
+      .slice(start, end)
+      .filter(hasOwnId)
+      .map(({ id }) => id);
+    const stored = await link.collection.find({ _id: { $in: ids } }, { projection: { _id: 1 } }).toArray();
+    for (const { _id } of stored) repeats.add(_id);
+  }
+  return repeats;
 }

@@ -6,6 +6,7 @@ import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
 import { Turns } from '../database.js';
 import { MARK_LIFE_DAYS } from '../marks.js';
+import type { SizeLimit } from '../size-limit.js';
 import type { Address } from './address.js';
 
 /** The highest batch number applied for a collection and an epoch, and the session that last wrote for them. */
@@ -23,6 +24,8 @@ export interface Link {
   /** A server on its own has no transactions, and so no marks. */
   readonly marks: Collection<Mark> | undefined;
   readonly turns: Turns;
+  /** The destination's, which outlives each connection. */
+  readonly limit: SizeLimit;
 }
 
 /** Whatever the URL says: less would confirm a write that a failover or a crash can undo. */
@@ -30,7 +33,12 @@ export const WRITE_CONCERN = { w: 'majority', wtimeoutMS: 10_000 } as const;
 const GOODBYE_MS = 500;
 const DAY_SECONDS = 24 * 60 * 60;
 
-export async function connectLink(address: Address, name: string, lifetime: AbortSignal): Promise<Link> {
+export async function connectLink(
+  address: Address,
+  name: string,
+  limit: SizeLimit,
+  lifetime: AbortSignal,
+): Promise<Link> {
   const client = new MongoClient(address.url, address.options);
   const letGo = (): void => void (lifetime.aborted && close(client));
   addAbortListener(lifetime, letGo);
@@ -53,7 +61,14 @@ export async function connectLink(address: Address, name: string, lifetime: Abor
   const hasTransactions = hello.setName !== undefined || hello.msg === 'isdbgrid';
   const marks = hasTransactions ? database.collection<Mark>('spillway_marks') : undefined;
   await marks?.createIndex({ usedAt: 1 }, { expireAfterSeconds: MARK_LIFE_DAYS * DAY_SECONDS });
-  return { client, session: client.startSession(), collection: database.collection(name), marks, turns: new Turns() };
+  return {
+    client,
+    session: client.startSession(),
+    collection: database.collection(name),
+    marks,
+    turns: new Turns(),
+    limit,
+  };
 }
 
 /** `close` first aborts an open transaction, and so waits for a silent server. The driver has no public way round that. */

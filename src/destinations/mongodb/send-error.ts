@@ -3,6 +3,8 @@ import { MongoBulkWriteError, MongoServerError, type WriteError } from 'mongodb'
 import { messageOf } from '../../base/errors.js';
 import { BlockedError, SendError, UnreachableError } from '../contract.js';
 
+export type Fault = Pick<WriteError, 'index' | 'code' | 'errmsg'>;
+
 export const DUPLICATE_KEY = 11_000;
 
 const FAULTS: readonly (readonly [condition: string, codes: readonly number[]])[] = [
@@ -21,15 +23,15 @@ const PASSING = [
 ];
 const CLIENT_NEEDS_ACTION = /certificate|altnames|wire version|credentials/i;
 
-/** The documents that were refused for good. None if the error has any other cause. */
-export function faultsIn(error: unknown): readonly WriteError[] {
+/** The documents that were refused for good, counted from `start`. None if the error has any other cause. */
+export function faultsIn(error: unknown, start: number): Fault[] {
   if (!(error instanceof MongoBulkWriteError) || error.result.getWriteConcernError()) return [];
-  const faults = [error.writeErrors].flat();
+  const faults = [error.writeErrors].flat().map(({ index, code, errmsg }) => ({ index: start + index, code, errmsg }));
   return faults.every(({ code }) => conditionOf(code)) ? faults : [];
 }
 
 /** Without the server's own words, which quote the document. */
-export function reasonOf({ code }: WriteError): string {
+export function reasonOf({ code }: Fault): string {
   return `MongoDB refused the document: ${conditionOf(code)} (code ${code}).`;
 }
 
@@ -37,11 +39,20 @@ function conditionOf(code: number): string | undefined {
   return FAULTS.find(([, codes]) => codes.includes(code))?.[0];
 }
 
+/** The driver wraps a broken connection as a bulk write's error too, but with no number. */
+function isFromServer(error: unknown): error is MongoServerError & { code: number } {
+  return error instanceof MongoServerError && typeof error.code === 'number';
+}
+
+/** The connection ended with no word from the server. */
+export function isUnanswered(error: unknown): boolean {
+  return !(error instanceof SendError) && !isFromServer(error);
+}
+
 export function toSendError(error: unknown, nothingSent: boolean): SendError {
   if (error instanceof SendError) return error;
   const text = messageOf(error).replace(/\.$/, '');
-  // The driver wraps a broken connection as a bulk write's error too, but with no number.
-  if (!(error instanceof MongoServerError) || typeof error.code !== 'number') {
+  if (!isFromServer(error)) {
     return CLIENT_NEEDS_ACTION.test(text)
       ? new BlockedError(`MongoDB's TLS or login failed: ${text}.`, { nothingSent })
       : new UnreachableError(`MongoDB is unavailable: ${text}.`, { nothingSent });

@@ -37,10 +37,14 @@ function textOf(cell: string | Uint8Array): string {
   return typeof cell === 'string' ? cell : new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(cell);
 }
 
+export function sizeOfCell(cell: Cell): number {
+  return LENGTH_BYTES + (cell === null ? 0 : Buffer.byteLength(cell));
+}
+
 /** A `bytea[]` for a column of that type, and a `text[]` for any other. */
 export function toArrayParameter(cells: readonly Cell[], type: string): Buffer {
-  let sizeBytes = HEADER_BYTES + LENGTH_BYTES * cells.length;
-  for (const cell of cells) if (cell !== null) sizeBytes += Buffer.byteLength(cell);
+  let sizeBytes = HEADER_BYTES;
+  for (const cell of cells) sizeBytes += sizeOfCell(cell);
   const array = Buffer.allocUnsafe(sizeBytes);
   let offset = 0;
   for (const field of [1, 0, type === 'bytea' ? BYTEA_OID : TEXT_OID, cells.length, 1]) {

@@ -1,9 +1,10 @@
-/** The slow way to apply a batch, for when one statement has failed: PostgreSQL does not say which row it refused. */
+/** The slow way to apply a batch, for when one statement is too large, or has failed on a row that it does not name. */
 import type { Client } from 'pg';
 import { performance } from '../../base/clock.js';
 import { RejectedError } from '../contract.js';
 import { SEARCH_MS } from '../database.js';
-import { type Cell, toArrayParameter } from './cells.js';
+import { partsWithin } from '../size-limit.js';
+import { type Cell, sizeOfCell, toArrayParameter } from './cells.js';
 import { describe, isRowFault, isTimeout } from './send-error.js';
 import type { Table } from './table.js';
 
@@ -17,7 +18,13 @@ export interface Rows {
 const BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET CONSTRAINTS ALL IMMEDIATE";
 
 /** Inserts ever smaller parts in one transaction. It commits if every row went in, and otherwise names the refused. */
-export async function insertInParts(client: Client, table: Table, rows: Rows, mark: unknown[]): Promise<void> {
+export async function insertInParts(
+  client: Client,
+  table: Table,
+  rows: Rows,
+  mark: unknown[],
+  maxBytes: number,
+): Promise<void> {
   const insert = (start: number, end: number): Promise<unknown> =>
     client.query(
       table.insert,
@@ -31,7 +38,8 @@ export async function insertInParts(client: Client, table: Table, rows: Rows, ma
 
   const reasons = new Map<string, string>();
   const deadlineMs = performance.now() + SEARCH_MS;
-  const parts = isApplied ? [] : [[0, rows.ids.length]];
+  const sizeOfRow = (index: number): number => rows.cells.reduce((sum, column) => sum + sizeOfCell(column[index]), 0);
+  const parts = isApplied ? [] : partsWithin(maxBytes, rows.ids.length, sizeOfRow).reverse();
   for (let part = parts.pop(); part && (reasons.size === 0 || performance.now() < deadlineMs); part = parts.pop()) {
     const [start, end] = part;
     try {

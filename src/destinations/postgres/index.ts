@@ -9,11 +9,12 @@ import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
 import { Turns } from '../database.js';
 import { Prepared, prepareEach } from '../prepare.js';
+import { SizeLimit } from '../size-limit.js';
 import { toOwnBytes } from '../utf8.js';
 import { CONNECTION_RULE, type PostgresConnection, toAddress, withTlsFiles } from './address.js';
 import { type Cell, toArrayParameter, toCell } from './cells.js';
 import { insertInParts } from './in-parts.js';
-import { isRowFault, isTimeout, toSendError } from './send-error.js';
+import { isRowFault, isTimeout, isUnanswered, toSendError } from './send-error.js';
 import { openTable, type Table } from './table.js';
 
 export type { PostgresConnection };
@@ -68,6 +69,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
     ? Object.entries(options.columns).map(([name, read]) => toReader(`columns.${name}`, read))
     : Object.values(DEFAULT_COLUMNS);
   const prepared = new Prepared<T, { table: Table; arrays: Buffer[] }>();
+  const limit = new SizeLimit();
   let lastTable: Table | undefined;
 
   const connector = new Connector<PostgresConnection, PostgresConnection, Link>({
@@ -114,7 +116,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
     },
 
     async send(messages, { signal, batch }) {
-      let wasSent = false;
+      let sentBytes = 0;
       await use(signal, async (link) => {
         const { client, turns, table } = link;
         lastTable = table;
@@ -122,19 +124,25 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
         // The server goes on waiting for a lock after its client has left, so retries must not line up behind one.
         if (turns.isNew(batch.epoch)) await client.query(table.begin(batch.epoch));
         const mark = [table.name, batch.epoch, batch.number];
-        wasSent = true;
-        try {
-          await client.query(table.insertOnce, [...arrays, ...mark]);
-        } catch (error) {
-          if (!isRowFault(error, table) && !isTimeout(error)) throw error;
-          // A column may have been given a wider type since.
-          link.table = await openTable(client, tableName, columns);
-          const rows = { ids: messages.map(({ id }) => id), cells: cellsOf(messages, link.table) };
-          await insertInParts(client, link.table, rows, mark);
+        sentBytes = arrays.reduce((sum, { length }) => sum + length, 0);
+        const { maxBytes } = limit;
+        if (sentBytes <= maxBytes) {
+          try {
+            await client.query(table.insertOnce, [...arrays, ...mark]);
+            return;
+          } catch (error) {
+            if (!isRowFault(error, table) && !isTimeout(error)) throw error;
+          }
         }
+        // A column may have been given a wider type since.
+        link.table = await openTable(client, tableName, columns);
+        const rows = { ids: messages.map(({ id }) => id), cells: cellsOf(messages, link.table) };
+        await insertInParts(client, link.table, rows, mark, maxBytes);
       }).catch((error) => {
-        throw toSendError(error, wasSent);
+        if (sentBytes > 0 && isUnanswered(error)) limit.failed(sentBytes);
+        throw toSendError(error, sentBytes > 0);
       });
+      limit.succeeded();
     },
 
     depth: ({ signal }) =>

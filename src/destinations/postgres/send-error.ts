@@ -52,6 +52,11 @@ export function isTimeout(error: unknown): boolean {
   return fromServer(error)?.code === '57014';
 }
 
+/** The connection ended with no word from the server. */
+export function isUnanswered(error: unknown): boolean {
+  return !(error instanceof SendError) && !fromServer(error);
+}
+
 /** Without the server's own words, which quote the row. */
 export function describe(error: unknown): string {
   const { code = '', column, constraint } = error as DatabaseError;

@@ -9,12 +9,13 @@ import { Connector } from '../connector.js';
 import { BlockedError, type Destination, UnreachableError } from '../contract.js';
 import { keepingNoMessage } from '../keeping.js';
 import { Prepared, prepareEach, toBody } from '../prepare.js';
+import { SizeLimit } from '../size-limit.js';
 import { ADDRESS_RULES, type AddressOptions } from './address.js';
 import { BlobWriter } from './blob.js';
 import { type KeyClient, redisDriver } from './driver.js';
 import { onceOnlyScript } from './script.js';
 import { toSendError } from './send-error.js';
-import { SizeLimit, uploadParts } from './size-limit.js';
+import { checkSettings, uploadParts } from './size-limit.js';
 
 export interface RedisDestinationOptions<T = unknown> extends AddressOptions {
   key: string;
@@ -84,7 +85,7 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
       let isSending = false;
       try {
         await use(signal, async ({ redis, key, marks }) => {
-          await limit.check(redis, messages, sizeBytes, (message) => blobsOf([message])[0].length);
+          await checkSettings(redis, limit, messages, sizeBytes, (message) => blobsOf([message])[0].length);
           isSending = true;
           const { maxBytes } = limit;
           const parts = sizeBytes > maxBytes && (await uploadParts(redis, marks, batch.epoch, blobs, maxBytes));

@@ -4,61 +4,34 @@
  */
 import { randomBytes } from 'node:crypto';
 import type { Redis } from 'ioredis';
-import { performance, wallMs } from '../../base/clock.js';
+import { wallMs } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 import { prepareEach } from '../prepare.js';
+import type { SizeLimit } from '../size-limit.js';
 
 const SETTINGS = ['proto-max-bulk-len', 'client-query-buffer-limit'];
 /** Redis allows no lower value for either. */
 const SETTING_MIN_BYTES = 2 ** 20;
-const PART_MIN_BYTES = 16_384;
-/** The failures may have been the network's, so whole batches are tried again after this long. */
-const REMEMBER_MS = 600_000;
 
-/** How large a request the server takes, as far as its settings and its failures tell. */
-export class SizeLimit {
-  #maxBytes = Infinity;
-  #untilMs = 0;
-  #failureCount = 0;
-
-  get maxBytes(): number {
-    return this.#failureCount > 0 || performance.now() < this.#untilMs ? this.#maxBytes : Infinity;
-  }
-
-  succeeded(): void {
-    this.#failureCount = 0;
-  }
-
-  /** A batch of this size failed, with no reply that explains it. */
-  failed(sizeBytes: number): void {
-    this.#maxBytes = this.maxBytes;
-    if (++this.#failureCount > 1) this.#lowerTo(Math.min(sizeBytes, this.#maxBytes) / 4);
-  }
-
-  /** After a failure: reads the settings, and rejects the messages that exceed them alone, which a replica could not take. */
-  async check<T>(
-    client: Redis,
-    messages: readonly Message<T>[],
-    sizeBytes: number,
-    sizeOf: (message: Message<T>) => number,
-  ): Promise<void> {
-    if (this.#failureCount === 0 || sizeBytes < SETTING_MIN_BYTES) return;
-    for (const setting of SETTINGS) {
-      // Hosted servers and ACLs often forbid CONFIG.
-      const reply = await client.config('GET', setting).catch(() => []);
-      const limitBytes = Number(Object.values(reply as object).at(-1) ?? Infinity);
-      if (!(sizeBytes > limitBytes)) continue;
-      this.#lowerTo(limitBytes / 2);
-      prepareEach(messages, (message) => {
-        if (sizeOf(message) <= limitBytes) return;
-        throw new Error(`The message exceeds Redis's ${setting} of ${limitBytes} bytes. Raise that, then retry it.`);
-      });
-    }
-  }
-
-  #lowerTo(sizeBytes: number): void {
-    this.#maxBytes = Math.max(PART_MIN_BYTES, Math.floor(Math.min(sizeBytes, this.#maxBytes)));
-    this.#untilMs = performance.now() + REMEMBER_MS;
+/** After a failure: reads the settings, and rejects the messages that exceed them alone, which a replica could not take. */
+export async function checkSettings<T>(
+  client: Redis,
+  limit: SizeLimit,
+  messages: readonly Message<T>[],
+  sizeBytes: number,
+  sizeOf: (message: Message<T>) => number,
+): Promise<void> {
+  if (!limit.isFailing || sizeBytes < SETTING_MIN_BYTES) return;
+  for (const setting of SETTINGS) {
+    // Hosted servers and ACLs often forbid CONFIG.
+    const reply = await client.config('GET', setting).catch(() => []);
+    const limitBytes = Number(Object.values(reply as object).at(-1) ?? Infinity);
+    if (!(sizeBytes > limitBytes)) continue;
+    limit.lowerTo(limitBytes / 2);
+    prepareEach(messages, (message) => {
+      if (sizeOf(message) <= limitBytes) return;
+      throw new Error(`The message exceeds Redis's ${setting} of ${limitBytes} bytes. Raise that, then retry it.`);
+    });
   }
 }
 

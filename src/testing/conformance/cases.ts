@@ -19,6 +19,8 @@ type Case = Readonly<{ name: string; steps(trial: Trial, description: Destinatio
 
 /** More than a send with a handshake and a transaction has. */
 const LOST_REPLIES_MAX = 12;
+/** The largest message must pass on its own. */
+const REQUEST_MIN_BYTES = 20_000;
 
 const CASES: Readonly<Record<ConformanceCase, Case>> = {
   outage: {
@@ -86,11 +88,13 @@ const CASES: Readonly<Record<ConformanceCase, Case>> = {
 
   oversizedBatch: {
     name: 'the largest batch arrives',
-    async steps(trial) {
+    async steps(trial, { maxRequestBytes }) {
+      if (maxRequestBytes) trial.network.limitRequests(maxRequestBytes);
       trial.push(240, 10_000);
       trial.push(500);
       trial.start({ forward: { batchSize: 100_000 } });
       await trial.checkArrivals(true);
+      assert.ok(!maxRequestBytes || trial.network.hasCutRequest, 'No request exceeded maxRequestBytes. Lower it.');
     },
   },
 
@@ -121,6 +125,7 @@ const RULES = {
   execArgv: rule('an array', Array.isArray),
   target: required(callable),
   poison: rule('a value', () => true),
+  maxRequestBytes: integer(REQUEST_MIN_BYTES),
   ordered: boolean,
   skip: object,
   timeoutMs: integer(1),

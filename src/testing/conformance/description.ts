@@ -32,6 +32,8 @@ export interface DestinationDescription {
   target(): ConformanceTarget | Promise<ConformanceTarget>;
   /** A value that can be pushed, and that the destination can never deliver. */
   poison?: unknown;
+  /** In `oversizedBatch`, the proxy cuts a connection that sends more than this at once. Default: no limit. */
+  maxRequestBytes?: number;
   /** False if the destination does not promise to keep the order. */
   ordered?: boolean;
   /** The cases that cannot apply, each with the reason. */
