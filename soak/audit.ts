@@ -1,7 +1,7 @@
 /** Holds what arrived, and what is left in the store, against the journals. */
 
 import type { StoreStats } from 'spillway';
-import { CALLED } from './features.js';
+import { QUEUES_WITH_CANCELS } from './features/all.js';
 import type { Entry, Message, Plan } from './journal.js';
 import { FAILING, FLOOD } from './noise.js';
 
@@ -38,6 +38,7 @@ export function audit({ entries, arrived, stored }: Evidence): Findings {
   for (const entry of entries) {
     if (entry.is === 'pushed') for (const key of entry.keys) returnedAt.set(key, entry.returnedAt);
     else if (entry.is === 'trouble') troubles.push(entry.text);
+    else if (entry.is === 'hung') troubles.push(`A call hung in ${entry.title}.`);
     else if (entry.is === 'full') fullCount++;
     else if (entry.is === 'added' || entry.is === 'started' || entry.is === 'finished' || entry.is === 'outlived') {
       const trail = trailOf(entry.key);
@@ -62,7 +63,7 @@ export function auditBounds({ maxBytes, queues }: StoreStats, peakBytes: number,
   const boundBytes = 2 * maxBytes + 20 * 2 ** 20;
   if (peakBytes > boundBytes) troubles.push(`The folder took ${peakBytes} bytes, and may take ${boundBytes}.`);
   for (const [name, { dropped }] of Object.entries(queues)) {
-    if (dropped > 0 && ![FLOOD, FAILING, CALLED].includes(name))
+    if (dropped > 0 && ![FLOOD, FAILING, ...QUEUES_WITH_CANCELS].includes(name))
       troubles.push(`The queue ${name} had ${dropped} dropped.`);
   }
   if (fullCount === 0) troubles.push('The store was never full, so the run shows nothing about its limit.');

@@ -2,7 +2,8 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { EventEmitter, once } from 'node:events';
 import { ownerPid, parentPid } from '../test/support/owner.js';
-import type { Order } from './member.js';
+import { HANG_MS } from './features/exerciser.js';
+import type { Order, Seating } from './member.js';
 import type { Random } from './random.js';
 import type { Setting } from './work.js';
 
@@ -20,8 +21,10 @@ export class Fleet {
   readonly #random: Random;
   readonly #members: ChildProcess[] = [];
   readonly #news = new EventEmitter();
-  /** The seats whose thread has yet to open the store, and that thread's name. */
-  readonly #opening = new Map<string, string>();
+  /** The name of the thread in each seat. */
+  readonly #seated = new Map<string, string>();
+  /** The seats whose thread has yet to open the store, or to settle. */
+  readonly #awaited = new Set<string>();
   #threadCount = 0;
   #ownerKillCount = 0;
 
@@ -32,24 +35,35 @@ export class Fleet {
   }
 
   /** Resolves when every thread has the store open, and rejects if one hangs. */
-  async ready(): Promise<void> {
-    const signal = AbortSignal.timeout(OPEN_MAX_MS);
-    while (this.#opening.size > 0) await once(this.#news, 'ready', { signal });
+  async ready(timeoutMs = OPEN_MAX_MS): Promise<void> {
+    const signal = AbortSignal.timeout(timeoutMs);
+    while (this.#awaited.size > 0) await once(this.#news, 'ready', { signal });
   }
 
-  killOne(): void {
+  /** Resolves when every thread has seen the calls that it has made so far end, or has noted that they hang. */
+  async settle(): Promise<void> {
+    await this.ready();
+    for (const place of this.#seated.keys()) this.#awaited.add(place);
+    for (const child of this.#members) child.send('settle' satisfies Order);
+    await this.ready(2 * HANG_MS);
+  }
+
+  /** Returns whether every thread lives on, as when only an engine is killed. */
+  killOne(): boolean {
+    const threadCount = this.#threadCount;
     const choice = this.#random(10);
     const anyMember = this.#random(CREWS.length);
     const { member, seat } = WORKER_SEATS[this.#random(WORKER_SEATS.length)];
-    if (choice < 4 && this.#killOwner()) return;
+    if (choice < 4 && this.#killOwner()) return this.#threadCount === threadCount;
     // A thread that is terminated in its first `open` can take its process with it (docs/guarantees.md).
-    if (choice < 6 || this.#opening.has(`${member} ${seat}`)) {
+    if (choice < 6 || this.#awaited.has(`${member} ${seat}`)) {
       this.kills.processes++;
       this.#start(anyMember);
     } else {
       this.kills.threads++;
       this.#order(member, seat);
     }
+    return false;
   }
 
   async end(): Promise<void> {
@@ -82,7 +96,7 @@ export class Fleet {
     this.#members[member] = child;
     child.on('error', () => {}); // An order for a process that was killed before it could read.
     child.on('message', (name) => {
-      for (const [place, awaited] of this.#opening) if (awaited === name) this.#opening.delete(place);
+      for (const [place, seated] of this.#seated) if (seated === name) this.#awaited.delete(place);
       this.#news.emit('ready');
     });
     child.on('exit', (code, signal) => {
@@ -94,8 +108,9 @@ export class Fleet {
   }
 
   #order(member: number, seat: number): void {
-    const order: Order = { seat, name: `t${this.#threadCount++}`, setting: this.#setting };
-    this.#opening.set(`${member} ${seat}`, order.name);
+    const order: Seating = { seat, name: `t${this.#threadCount++}`, setting: this.#setting };
+    this.#seated.set(`${member} ${seat}`, order.name);
+    this.#awaited.add(`${member} ${seat}`);
     this.#members[member].send(order);
   }
 }

@@ -1,6 +1,6 @@
 /**
  * What each thread really did, kept apart from the store. An entry is one write, so it outlives a kill of its thread.
- * Times come from the monotonic clock, which all processes share.
+ * Times come from the monotonic clock, which all processes share, but `atMs` and `nextAt` from the system's, as a tick's do.
  */
 import { openSync, readdirSync, readFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
@@ -31,12 +31,26 @@ export type Entry =
   /** A queue that is at fault has had a push refused, or messages dropped, for lack of room. */
   | { is: 'full' }
   | { is: 'addedStep'; group: string; number: number }
-  /** A job of a group has started, or with `isLast` is about to end well. */
-  | { is: 'step'; group: string; number: number; at: number; isLast: boolean }
+  | { is: 'startedStep'; group: string; number: number; at: number }
+  /** Its handler is about to end, and without `isDone` in a way that makes it run again. */
+  | { is: 'endedStep'; group: string; number: number; at: number; startedAt: number; isDone: boolean }
   | { is: 'addedKey'; key: string; at: number }
-  | { is: 'ranKey'; key: string; at: number }
-  | { is: 'cancelled'; id: string }
-  | { is: 'answered' }
+  /** A job with the key has started, or is left at the end. With `soleId`, no other may ever have that key. */
+  | { is: 'metKey'; key: string; at: number; soleId?: string }
+  | { is: 'cancelled'; id: string; at: number }
+  /** A job that may be cancelled has started, or is left at the end. */
+  | { is: 'metJob'; id: string; at: number }
+  | { is: 'ranPastAttempts' }
+  | { is: 'backedOff'; waitMs: number }
+  | { is: 'listed'; name: string; nextAt: number }
+  | { is: 'tick'; name: string; id: string; atMs: number }
+  | { is: 'unscheduled'; name: string; atMs: number }
+  /** The kills are over, and each frequent schedule must tick once more. */
+  | { is: 'awaitedTicks'; atMs: number }
+  /** A use of a feature has ended well. */
+  | { is: 'exercised'; title: string }
+  /** It has not ended, although its thread has lived on. */
+  | { is: 'hung'; title: string }
   | { is: 'trouble'; text: string };
 
 export function nowMicros(): number {

@@ -5,11 +5,12 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
+import type { Redis } from 'ioredis';
 import type { Overflow, Store, StoreStats } from 'spillway';
 import { startProxy, type TcpProxy } from '../test/support/proxy.js';
 import { type RedisServer, startRedis } from '../test/support/redis.js';
 import { audit, auditBounds, type Evidence, isClean } from './audit.js';
-import { auditFeatures, drainFeatures, type Remains } from './features.js';
+import { auditFeatures } from './features/all.js';
 import { Fleet } from './fleet.js';
 import { watchFolderSize } from './folder-size.js';
 import { readJournals, type Task } from './journal.js';
@@ -21,6 +22,9 @@ const DRAIN_MAX_MS = 60_000;
 const REPORT_EVERY = 50;
 /** In every ten kills come one restart of Redis, one cut of its connections, and one spell of lost replies. */
 const FAULT_ROUND = 10;
+/** A longer row of kills can keep each new forwarder from sending, until the backlog passes its share of the store. */
+const DELIVERY_EVERY = 5;
+const DELIVERY_MAX_MS = 30_000;
 const KEPT_ONE_IN_MIN = 40;
 const OVERFLOWS: readonly Overflow[] = ['reject', 'drop-oldest'];
 
@@ -42,14 +46,29 @@ if (!OVERFLOWS.includes(overflow)) {
   process.exit(2);
 }
 
+async function nextDelivery(client: Redis): Promise<void> {
+  // A server that is still loading its file answers with an error.
+  const count = (): Promise<number | undefined> => client.llen(MESSAGES).catch(() => undefined);
+  let before: number | undefined;
+  for (const endMs = performance.now() + DELIVERY_MAX_MS; performance.now() < endMs; await sleep(5)) {
+    const now = await count();
+    before ??= now;
+    if (now !== undefined && now !== before) return;
+  }
+  throw new Error('Forwarding did not resume.');
+}
+
 async function torment(fleet: Fleet, redis: RedisServer, proxy: TcpProxy, random: Random): Promise<void> {
   const startMs = performance.now();
   let restarting = Promise.resolve();
+  const client = redis.client();
+  const repair = (): Promise<void> => restarting.then(() => proxy.restore());
+  const settle = (): Promise<void> => repair().then(() => fleet.settle());
   await fleet.ready();
   for (let kill = 1; kill <= killCount; kill++) {
     await sleep(random(40));
     proxy.restore();
-    fleet.killOne();
+    const haveAllSurvived = fleet.killOne();
     const fault = kill % FAULT_ROUND;
     if (fault === 2) proxy.cut();
     if (fault === 4) proxy.cutReplyTo((chunk) => chunk.includes('EVAL'));
@@ -59,10 +78,12 @@ async function torment(fleet: Fleet, redis: RedisServer, proxy: TcpProxy, random
     }
     // About half of the kills strike while others are still opening or taking over.
     await (random(2) === 0 ? sleep(random(120)) : fleet.ready());
+    // Threads die too young for a call that hangs to show otherwise.
+    if (haveAllSurvived && random(2) === 0) await settle();
+    if (kill % DELIVERY_EVERY === 0) await repair().then(() => nextDelivery(client));
     if (kill % REPORT_EVERY === 0) console.log(`${kill} kills, ${Math.round((performance.now() - startMs) / 1000)} s`);
   }
-  await restarting;
-  proxy.restore();
+  await settle();
 }
 
 async function storedJobs(store: Store, state: 'waiting' | 'delayed' | 'dead'): Promise<(Task & { state: string })[]> {
@@ -71,8 +92,8 @@ async function storedJobs(store: Store, state: 'waiting' | 'delayed' | 'dead'): 
 }
 
 /** Opens the folder cold, finishes what is due, and returns the jobs that are left. What will not drain shows as lost. */
-async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { stats: StoreStats; remains: Remains }> {
-  const { store } = await Work.start(setting, 'last');
+async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { stats: StoreStats }> {
+  const { store, features } = await Work.start(setting, 'last');
   for (const endMs = performance.now() + DRAIN_MAX_MS; performance.now() < endMs; await sleep(100)) {
     const parked = (await storedJobs(store, 'delayed')).filter(({ plan }) => plan === 'parked');
     const queues = await Promise.all([MESSAGES, JOBS].map((name) => store.queue(name).stats()));
@@ -80,10 +101,10 @@ async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { sta
       break;
   }
   const stored = await Promise.all((['waiting', 'delayed', 'dead'] as const).map((state) => storedJobs(store, state)));
-  const remains = await drainFeatures(store, AbortSignal.timeout(DRAIN_MAX_MS));
+  await features.drain();
   const stats = await store.stats();
   await store.close({ timeoutMs: 0 });
-  return { stored: stored.flat(), stats, remains };
+  return { stored: stored.flat(), stats };
 }
 
 const folder = mkdtempSync(join(tmpdir(), 'spillway-soak-'));
@@ -104,14 +125,13 @@ const fleet = new Fleet(setting, seeded(`${setting.seed} victims`));
 try {
   await torment(fleet, redis, proxy, seeded(`${setting.seed} timing`));
   await fleet.end();
-  const { stored, stats, remains } = await drain(setting);
+  const { stored, stats } = await drain(setting);
   const peakBytes = stopWatching();
   const arrived = (await redis.client().lrange(MESSAGES, 0, -1)).map((text) => JSON.parse(text));
   const findings = audit({ entries: readJournals(setting.journalsPath), arrived, stored });
   findings.troubles.push(...fleet.troubles, ...auditBounds(stats, peakBytes, findings.fullCount));
-  const { counts, faults } = auditFeatures(readJournals(setting.journalsPath), remains);
+  const { counts, faults } = auditFeatures(readJournals(setting.journalsPath));
   for (const [fault, count] of Object.entries(faults)) if (count > 0) findings.troubles.push(`${count} ${fault}`);
-  const features = { ...counts, ...faults };
 
   const { messages, jobs, troubles } = findings;
   const [flood, failing] = [FLOOD, FAILING].map((name) => {
@@ -124,17 +144,18 @@ try {
     'on disk at most': peakBytes,
     'times full': findings.fullCount,
   };
-  for (const [title, counts] of Object.entries({
+  for (const [title, figures] of Object.entries({
     killed: fleet.kills,
     messages,
     jobs,
-    features,
+    features: counts,
+    'feature faults': faults,
     flood,
     failing,
     store,
   })) {
     console.log(
-      `${title}: ${Object.entries(counts)
+      `${title}: ${Object.entries(figures)
         .map(([name, count]) => `${count} ${name}`)
         .join(', ')}`,
     );

@@ -1,12 +1,18 @@
 /** One process of the soak, or one of its worker threads. */
-import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads';
+import { isMainThread, type MessagePort, parentPort, Worker, workerData } from 'node:worker_threads';
 import { type Setting, Work } from './work.js';
 
-/** An order for a seat that is taken terminates the worker in it. Seat 0 is the main thread. */
-export type Order = { seat: number; name: string; setting: Setting };
+/** One for a seat that is taken terminates the worker in it. Seat 0 is the main thread. */
+export type Seating = { seat: number; name: string; setting: Setting };
+/** A thread answers each with its name, once it has carried it out. */
+export type Order = Seating | 'settle';
 
-async function work({ setting, name }: Order, ready: (name: string) => void): Promise<void> {
-  (await Work.start(setting, name)).keepPushing();
+type Inbox = { on(event: 'message', listener: (order: Order) => void): unknown };
+
+async function work({ setting, name }: Seating, orders: Inbox, ready: (name: string) => void): Promise<void> {
+  const started = await Work.start(setting, name);
+  started.keepPushing();
+  orders.on('message', (order) => order === 'settle' && started.features.settle().then(() => ready(name)));
   ready(name);
 }
 
@@ -15,10 +21,16 @@ if (isMainThread) {
   const ready = (name: string): unknown => process.send?.(name);
   process.on('disconnect', () => process.exit());
   process.on('message', (order: Order) => {
-    if (order.seat === 0) return work(order, ready);
-    workers.get(order.seat)?.terminate();
-    return workers.set(order.seat, new Worker(new URL(import.meta.url), { workerData: order }).on('message', ready));
+    if (order === 'settle') {
+      for (const worker of workers.values()) worker.postMessage(order);
+    } else if (order.seat === 0) {
+      work(order, process, ready);
+    } else {
+      workers.get(order.seat)?.terminate();
+      workers.set(order.seat, new Worker(new URL(import.meta.url), { workerData: order }).on('message', ready));
+    }
   });
 } else {
-  await work(workerData, (name) => parentPort?.postMessage(name));
+  const port = parentPort as MessagePort;
+  await work(workerData, port, (name) => port.postMessage(name));
 }

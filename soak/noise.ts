@@ -16,7 +16,8 @@ export async function fillStore(path: string, overflow: Overflow, random: Random
   const store = await open({ path, maxBytes: MAX_BYTES, overflow });
   for (const event of ['drop', 'pressure'] as const) store.on(event, () => {});
   for (let sizeBytes = 0; sizeBytes < MAX_BYTES; sizeBytes += BODY.length) {
-    const options = random(4) === 0 ? { ttlMs: 1 + random(600_000) } : {};
+    // With one attempt, there are dead letters before the whole queue has been tried once.
+    const options = [{ ttlMs: 1 + random(600_000) }, { attempts: 1 }][random(4)];
     store.queue(sizeBytes < MAX_BYTES * FAILING_SHARE ? FAILING : FLOOD).tryPush(BODY, options);
     // `tryPush` does not wait for room in the lane.
     if (sizeBytes % (FLUSH_EVERY * BODY.length) === 0) await store.stats();
@@ -36,7 +37,7 @@ export function pushNoise(store: Store, random: Random): boolean {
   }
 }
 
-/** Each job is tried twice, and dies of an error of its own. */
+/** Most jobs are tried twice, and each dies of an error of its own. */
 export function failJobs(store: Store): void {
   const fail = async ({ id }: { id: string }): Promise<never> => {
     await sleep(10);

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Destination, type Job, open, type SpillwayError, type Store, UnrecoverableError } from 'spillway';
-import { Features } from './features.js';
+import { Exerciser } from './features/exerciser.js';
 import { type Entry, type Message, nowMicros, openJournal, type Plan, type Task } from './journal.js';
 import { failJobs, pushNoise } from './noise.js';
 import { type Random, seeded } from './random.js';
@@ -48,11 +48,11 @@ function lazyRedisList(url: string): Destination {
 
 export class Work {
   readonly store: Store;
+  readonly features: Exerciser;
   readonly #name: string;
   readonly #note: (entry: Entry) => void;
   readonly #random: Random;
   readonly #keptOneIn: number;
-  readonly #features: Features;
   #nextNumber = 0;
 
   /** Forwards and consumes from now on. */
@@ -72,7 +72,9 @@ export class Work {
       backoff: { type: 'fixed', delayMs: 10 },
     });
     failJobs(store);
-    this.#features = new Features(store, name, this.#note, this.#random, (error) => this.#troubled(error));
+    this.features = new Exerciser({ store, name, note: this.#note, random: this.#random }, (error) =>
+      this.#troubled(error),
+    );
   }
 
   static async start(setting: Setting, name: string): Promise<Work> {
@@ -85,7 +87,7 @@ export class Work {
         if (!pushNoise(this.store, this.#random)) this.#note({ is: 'full' });
         this.#pushMessages();
         if (this.#random(2) === 0) this.#addJob();
-        this.#features.push();
+        this.features.step();
       } catch (error) {
         this.#troubled(error as SpillwayError);
       }
@@ -126,7 +128,7 @@ export class Work {
     return `${this.#name}:${this.#nextNumber++}`;
   }
 
-  #troubled({ code, message }: SpillwayError): void {
+  #troubled({ code, message }: Pick<SpillwayError, 'code' | 'message'>): void {
     if (!EXPECTED_CODES.has(code)) this.#note({ is: 'trouble', text: `${code}: ${message}` });
   }
 }

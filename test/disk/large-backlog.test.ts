@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { IMPORT_MEMORY } from '../support/memory.js';
 import { startScript } from '../support/script.js';
 import { tempFolder } from '../support/store.js';
 
@@ -18,16 +19,15 @@ const FILL = `
 `;
 
 const DRAIN = `
-  import { readFileSync } from 'node:fs';
+  ${IMPORT_MEMORY}
   import { open } from 'spillway';
-  const anonymousMiB = () => /RssAnon:\\s*(\\d+)/.exec(readFileSync('/proc/self/status', 'utf8'))[1] / 1024;
   const store = await open(JSON.parse(process.env.INPUT));
   const queue = store.queue('q');
   let inOrderCount = 0;
   let peakMiB = 0;
   const send = async (messages) => {
     for (const { bytes } of messages) if (bytes.readUInt32LE() === inOrderCount) inOrderCount++;
-    peakMiB = Math.max(peakMiB, anonymousMiB());
+    peakMiB = Math.max(peakMiB, anonymousBytes() / 2 ** 20);
   };
   queue.forward({ send }, { initialPerSecond: Infinity, batchSize: 5000 });
   await queue.onEmpty();
@@ -43,6 +43,6 @@ test('5 million stored messages, 500 MB, open and drain under a 64 MB heap limit
   expect(await drainer.ended, drainer.stderr).toMatchObject({ code: 0 });
   const { inOrderCount, peakMiB } = JSON.parse(drainer.lines[0]);
   expect(inOrderCount).toBe(COUNT);
-  // Both threads' heaps and all buffers. The mapped file is not in it.
+  // The heaps and buffers of the application and of its engine. The mapped file is not in it.
   expect(peakMiB).toBeLessThan(300);
 });

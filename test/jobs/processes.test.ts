@@ -5,6 +5,7 @@ import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { dataPath } from '../../dist/folder/folder.js';
 import { RACE_TIMEOUT_MS, times } from '../process/support.js';
+import { IMPORT_MEMORY } from '../support/memory.js';
 import { need } from '../support/need.js';
 import { SELF_KILLED, startScript } from '../support/script.js';
 import { range, tempFolder } from '../support/store.js';
@@ -232,19 +233,17 @@ describe('resources', () => {
   test('a million delayed jobs are not in memory, and do not stand in the way', async () => {
     need('Linux');
     const path = tempFolder();
-    const prelude = `import { readFileSync } from 'node:fs';
+    const prelude = `${IMPORT_MEMORY}
       import { open } from 'spillway';
       const store = await open({ path: JSON.parse(process.env.INPUT).path, maxWaitMs: 30_000 });
       const queue = store.queue('jobs');`;
-    // The whole process, so that the engine's thread is counted too.
     const measure = async () => {
       const script = startScript(
         `${prelude}
         queue.push('plain');
         const { data } = await new Promise((resolve) => queue.consume(resolve));
         const { delayed } = (await store.stats()).queues.jobs;
-        const kib = Number(/RssAnon:\\s*(\\d+)/.exec(readFileSync('/proc/self/status', 'utf8'))[1]);
-        console.log(JSON.stringify({ data, delayed, kib }));
+        console.log(JSON.stringify({ data, delayed, bytes: anonymousBytes() }));
         await store.close();`,
         { path },
       );
@@ -262,6 +261,6 @@ describe('resources', () => {
     expect(await filler.ended, filler.stderr).toEqual({ code: 0, signal: null });
     const full = await measure();
     expect(full).toMatchObject({ data: 'plain', delayed: 1_000_000 });
-    expect(full.kib - empty.kib).toBeLessThan(16_000);
+    expect(full.bytes - empty.bytes).toBeLessThan(16e6);
   });
 });

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { Rig } from './rig.js';
-import { RUNS, step, TIMEOUT } from './steps.js';
+import { delayForm, RUNS, step, TIMEOUT } from './steps.js';
 import { World } from './world.js';
 
 const from = fc.constantFrom;
@@ -10,6 +10,7 @@ const pick = fc.nat(5);
 const queue = from('jobs', 'mail');
 const count = fc.integer({ min: 1, max: 6 });
 const concurrency = from(1, 2, 3, 6);
+const linger = from(undefined, undefined, { batchSize: 2, lingerMs: 1000 }, { batchSize: 4, lingerMs: 1000 });
 
 const anyStep = fc.oneof(
   step(14, 'push', {
@@ -20,6 +21,8 @@ const anyStep = fc.oneof(
     bodyBytes: from(5, 5, 5, 300, 300, 5000, 17_000),
     priority: from(0, 0, 0, -1, 1),
     delayMs: from(0, 0, 0, 1000, 5000),
+    delayForm,
+    attempts: from(undefined, undefined, undefined, 1, 2, 5),
     lifeMs: from(0, 0, 0, 1000, 6000),
   }),
   step(4, 'moveClock', { byMs: from(999, 1, 1000, 5000, -3000) }),
@@ -30,9 +33,9 @@ const anyStep = fc.oneof(
   step(1, 'sweep', { queue, action: from('purge'), state: from('waiting', 'delayed', 'dead') }),
   step(1, 'sweep', { queue, action: from('revive'), state: from('delayed', 'dead') }),
   step(1, 'retryDead', { queue, pick }),
-  step(5, 'takeJobs', { who, count, concurrency }),
+  step(5, 'takeJobs', { who, count, concurrency, linger }),
   step(5, 'startJobs', { who, count }),
-  step(6, 'work', { who, count, concurrency }),
+  step(6, 'work', { who, count, concurrency, linger }),
   step(2, 'poison', { who, count, concurrency, runs: fc.integer({ min: 1, max: 4 }), withProcess: fc.boolean() }),
   step(12, 'endJob', { who, pick, outcome: from('done', 'done', 'returned', 'bury', 0, 2000) }),
   step(1, 'leave', { who }),
@@ -53,13 +56,22 @@ test('through any steps and crashes, each message is in one state and the broker
       world.drain();
       for (const { state, failure } of world.model.messages)
         reached.add(failure.includes('ConsumerDied') ? 'poison' : state);
+      for (const [how, count] of Object.entries(world.model.lingered)) if (count > 0) reached.add(`linger ${how}`);
       if (world.broker.skippedCount > 0) reached.add('resent');
     } finally {
       await rig.stop();
     }
   });
   await fc.assert(property, RUNS);
-  expect([...reached].sort()).toEqual(['dead', 'delivered', 'dropped', 'poison', 'resent']);
+  expect([...reached].sort()).toEqual([
+    'dead',
+    'delivered',
+    'dropped',
+    'linger held',
+    'linger over',
+    'poison',
+    'resent',
+  ]);
 });
 
 test('delayed messages that a call lines up in a queue past its limit are dropped at its next change', async () => {

@@ -3,20 +3,17 @@
  * which job is handed out, only which may be: it is told of each start, and checks that none is withheld for good.
  */
 import assert from 'node:assert/strict';
-import { scheduleOf } from '../../dist/client/jobs/schedules.js';
-import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
 import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
-import { Kind } from '../../dist/ring/envelope.js';
 import { PARKED_RANK } from '../../dist/wal/block.js';
-import { statsCall } from './rig.js';
+import { delayOptions, readMessages as read, statsCall } from './rig.js';
+import { TICKS, Ticks } from './ticks.js';
+import { WaitingResults } from './waiting-results.js';
 
 const queue = 'jobs';
-const KEEP_MS = 3000;
+export const SCHEDULE_NAMES = ['tick', 'tock'];
 const MAX_CONCURRENCY = 5;
 const LIVE = ['waiting', 'delayed', 'active'];
 const FAILURE = { name: 'Error', message: 'no' };
-const read = ({ records }) =>
-  mapRecords(Buffer.concat(records), (region, at) => toStoredMessage(region, at, 'waiting'));
 
 function finish(board, { cell, stamp }) {
   if (!board.move(cell, stamp, CellState.STARTED, CellState.DONE)) board.release(cell, stamp);
@@ -30,24 +27,27 @@ export class KeysWorld {
   #messages = [];
   #joinCount = 0;
   #deduplicatedCount = 0;
-  #schedule;
-  #tickCount = 0;
+  #ticks = new Ticks(this.reached);
+  #results;
+  #keepMs;
 
-  constructor(rig) {
+  constructor(rig, keepMs) {
+    this.#keepMs = keepMs;
+    this.#results = new WaitingResults(rig, queue, this.reached);
     this.#rig = rig;
     this.#clients = [1, 2].map((pid) => this.#connect(pid));
   }
 
   push({ count, bodyBytes, options }) {
-    const { dedupeKey, replace, dedupeMs, delayMs, lifeMs, ...rest } = options;
-    const given = { ...rest, delayMs, ttlMs: lifeMs ? delayMs + lifeMs : undefined };
-    if (dedupeKey) Object.assign(given, { dedupeKey, replace, dedupeMs });
+    const { dedupeKey, replace, dedupeMs, delayMs, delayForm, lifeMs, ...rest } = options;
     const now = this.#rig.wallMs;
+    const given = { ...rest, ...delayOptions(delayMs, now, delayForm), ttlMs: lifeMs ? delayMs + lifeMs : undefined };
+    if (dedupeKey) Object.assign(given, { dedupeKey, replace, dedupeMs });
     for (let made = 0; made < count; made++) {
       const id = this.#rig.push(this.#clients[0], queue, bodyBytes, given);
       const times = { dueAt: now + delayMs, expiresAt: now + (given.ttlMs ?? Infinity), pushedAt: now };
       const untilAt = given.dedupeMs ? now + dedupeMs : 0;
-      if (id) this.#messages.push({ id, ...given, ...times, untilAt, state: 'lane', attempts: 0 });
+      if (id) this.#messages.push({ id, ...given, ...times, delayMs, untilAt, state: 'lane', attempts: 0 });
     }
     this.#call('flush', {});
   }
@@ -77,19 +77,18 @@ export class KeysWorld {
     const client = this.#clients[who];
     const { holder, pid, board } = client;
     // Outcomes that the same turn finds let a group's next job be leased where it is parked.
-    const ended = client.running.splice(0, endCount);
+    const ended = client.running.filter(({ message }) => !this.#results.isWanted(client, message)).slice(0, endCount);
+    client.running = client.running.filter((lease) => !ended.includes(lease));
     for (const lease of ended) finish(board, lease);
-    for (const { message } of ended)
-      if (message.state === 'active')
-        Object.assign(message, { state: 'completed', keptUntil: this.#rig.wallMs + KEEP_MS });
+    for (const { message } of ended) if (message.state === 'active') Object.assign(message, this.#completion());
     const settings = {
       attempts: 1000,
       maxPerSecond: Infinity,
       maxConcurrency: MAX_CONCURRENCY,
-      keepResultsMs: KEEP_MS,
+      keepResultsMs: this.#keepMs,
     };
     const reply = this.#call('takeJobs', { queue, consumer: 1, holder, pid, count: 3, concurrency: 99, ...settings });
-    for (const [index, { id }] of (reply ? read(reply) : []).entries()) {
+    for (const [index, { id }] of read(reply).entries()) {
       const message = this.#messages.find((each) => each.id === id);
       client.offers.push({ message, cell: reply.cells[index], stamp: (reply.stamp + index) % STAMP_LIMIT });
     }
@@ -109,15 +108,17 @@ export class KeysWorld {
   }
 
   endJob({ who, pick, outcome }) {
-    const { running, board } = this.#clients[who];
+    const client = this.#clients[who];
+    const { running, board } = client;
     const [lease] = running.splice(pick % running.length, 1);
     if (!lease) return;
     const { cell, stamp, message } = lease;
     const now = this.#rig.wallMs;
     const attempts = message.attempts === undefined ? undefined : message.attempts + 1;
-    const completed = { state: 'completed', keptUntil: now + KEEP_MS };
+    const completed = this.#completion();
+    const isReported = outcome !== 'done' || this.#results.isWanted(client, message);
     const [name, request, changes] = {
-      done: ['flush', {}, completed],
+      done: isReported ? ['finishJob', { cell, stamp }, completed] : ['flush', {}, completed],
       value: ['finishJob', { cell, stamp, value: Uint8Array.of(pick) }, { ...completed, value: pick }],
       retry: [
         'failJob',
@@ -127,18 +128,25 @@ export class KeysWorld {
       bury: ['failJob', { cell, stamp, failure: FAILURE }, { state: 'dead', attempts }],
       postpone: ['postponeJob', { cell, stamp, delayMs: 1000 }, { state: 'delayed', dueAt: now + 1000 }],
     }[outcome];
-    if (outcome === 'done') finish(board, lease);
+    if (!isReported) finish(board, lease);
     this.#call(name, request, () => message.state === 'active' && Object.assign(message, changes));
   }
 
-  cancel({ pick, dedupeKey }) {
-    const { id = 'none' } = this.#messages.at(-1 - pick) ?? {};
+  cancel({ pick, state, dedupeKey }) {
+    const { id = 'none' } = this.#choose(state, pick) ?? {};
     const apply = () => {
       const chosen = dedupeKey ? this.#holders(dedupeKey) : this.#in(...LIVE, 'dead').filter((each) => each.id === id);
       for (const message of chosen) this.#remove(message, `cancelled while ${message.state}`);
       return chosen.length > 0;
     };
     this.#call('cancel', { queue, job: dedupeKey ? { dedupeKey } : { id } }, apply, true);
+  }
+
+  awaitResult({ pick, state }) {
+    const message = this.#choose(state, pick);
+    if (!message) return;
+    this.#results.ask(message);
+    this.#call('flush', {});
   }
 
   promote({ pick }) {
@@ -169,17 +177,13 @@ export class KeysWorld {
     this.#call('flush', {});
   }
 
-  schedule({ everyMs }) {
-    const request = everyMs ? scheduleOf('tick', { everyMs }, Kind.raw, 'x', {}, 100) : { name: 'tick' };
-    this.#call(everyMs ? 'schedule' : 'unschedule', { queue: 'ticks', ...request }, () => {
-      if (everyMs !== this.#schedule?.everyMs)
-        this.#schedule = everyMs && { everyMs, nextAt: this.#rig.wallMs + everyMs };
-    });
+  schedule(step) {
+    this.#call(...Ticks.callOf(step), () => this.#ticks.declare(step, this.#rig.wallMs), true);
   }
 
   /** One healthy consumer must be able to finish all that is left, and then nothing may stay behind. */
   drain() {
-    this.schedule({});
+    for (const name of SCHEDULE_NAMES) this.schedule({ name });
     for (const who of [0, 1]) this.die({ who });
     for (let round = 0; this.#in(...LIVE).length > 0; round++) {
       assert.ok(round < 1000, 'the queue drains');
@@ -192,7 +196,7 @@ export class KeysWorld {
     assert.equal(this.#rig.turn(statsCall(queue))[0].queues[0][1].usedBytes, 0);
     assert.deepEqual(this.#rig.verify().problems, []);
     const leftOver = [...this.#rig.rows.keysFrom([15])].filter(
-      (key) => key[1] !== this.#clients[0].pusherOf('ticks').queue.key,
+      (key) => key[1] !== this.#clients[0].pusherOf(TICKS).queue.key,
     );
     assert.deepEqual(leftOver, []);
   }
@@ -201,8 +205,18 @@ export class KeysWorld {
     return Object.assign(this.#rig.connect(pid), { offers: [], running: [] });
   }
 
+  #completion() {
+    return { state: 'completed', isDone: true, keptUntil: this.#rig.wallMs + this.#keepMs };
+  }
+
   #in(...states) {
     return this.#messages.filter(({ state }) => states.includes(state));
+  }
+
+  /** One in that state if there is any, or else a recent one. */
+  #choose(state, pick) {
+    const candidates = this.#in(state);
+    return candidates[pick % candidates.length] ?? this.#messages.at(-1 - pick);
   }
 
   #holders(dedupeKey) {
@@ -217,7 +231,7 @@ export class KeysWorld {
 
   #remove(message, how) {
     this.reached.add(how);
-    Object.assign(message, { state: 'gone', untilAt: message.state === 'dead' ? message.untilAt : 0 });
+    Object.assign(message, { state: 'gone', removal: how, untilAt: message.state === 'dead' ? message.untilAt : 0 });
   }
 
   #admit(message) {
@@ -246,10 +260,7 @@ export class KeysWorld {
     for (const message of this.#in('waiting', 'delayed'))
       if (message.expiresAt <= now) this.#remove(message, 'expired');
     for (const message of this.#in('completed')) if (message.keptUntil <= now) message.state = 'gone';
-    const schedule = this.#schedule;
-    if (!schedule || schedule.nextAt > now) return;
-    this.#tickCount++;
-    while (schedule.nextAt <= now) schedule.nextAt += schedule.everyMs;
+    this.#ticks.advance(now);
   }
 
   /** A call that had no reply is sent again to the next engine. */
@@ -265,6 +276,7 @@ export class KeysWorld {
     const expected = apply();
     if (comparesReply && doom !== 'after') assert.equal(reply, expected);
     this.#check();
+    this.#results.check(doom === 'after');
     return reply;
   }
 
@@ -273,8 +285,10 @@ export class KeysWorld {
     const recent = this.#messages.filter((message) => message.state !== 'gone' || !message.isSeenGone);
     const gets = recent.map(({ id }) => ['get', { queue, job: { id } }]);
     const byKey = ['a', 'b'].map((dedupeKey) => ['get', { queue, job: { dedupeKey } }]);
-    const [stats, first, second, ...replies] = this.#rig.turn(statsCall(queue, 'ticks'), ...byKey, ...gets);
+    const overviews = [statsCall(queue, TICKS), ['schedules', { queue: TICKS, from: 0 }]];
+    const [stats, schedules, first, second, ...replies] = this.#rig.turn(...overviews, ...byKey, ...gets);
     assert.deepEqual(this.#rig.errors, []);
+    this.#ticks.check(schedules);
     for (const [index, message] of recent.entries()) {
       const { state = 'gone', value } = replies[index];
       assert.equal(state, message.state, message.id);
@@ -294,7 +308,7 @@ export class KeysWorld {
       [
         ...['waiting', 'active', 'delayed', 'dead'].map((state) => this.#in(state).length),
         this.#deduplicatedCount,
-        this.#tickCount,
+        this.#ticks.count,
       ],
     );
   }

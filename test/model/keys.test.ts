@@ -1,12 +1,14 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { KeysWorld } from './keys-world.js';
+import { KeysWorld, SCHEDULE_NAMES } from './keys-world.js';
 import { Rig } from './rig.js';
-import { RUNS, step, TIMEOUT } from './steps.js';
+import { delayForm, RUNS, step, TIMEOUT } from './steps.js';
+import { TIMINGS } from './ticks.js';
 
 const from = fc.constantFrom;
 const who = fc.nat(1);
 const pick = fc.nat(5);
+const state = from('active', 'active', 'waiting', 'delayed', 'dead', 'completed', 'gone');
 const dedupeKey = from(undefined, undefined, 'a', 'b');
 
 const anyStep = fc.oneof(
@@ -17,6 +19,7 @@ const anyStep = fc.oneof(
       group: from(undefined, 'g', 'g', 'h'),
       priority: from(0, 0, 0, 1),
       delayMs: from(0, 0, 0, 1000, 5000),
+      delayForm,
       lifeMs: from(0, 0, 0, 0, 2000),
       dedupeKey,
       replace: fc.boolean(),
@@ -28,22 +31,24 @@ const anyStep = fc.oneof(
   step(1, 'die', { who }),
   step(10, 'work', { who, count: fc.nat(3), endCount: from(0, 0, 1, 3) }),
   step(10, 'endJob', { who, pick, outcome: from('done', 'value', 'retry', 'bury', 'postpone') }),
-  step(4, 'cancel', { pick, dedupeKey }),
+  step(4, 'cancel', { pick, state, dedupeKey }),
   step(2, 'promote', { pick }),
   step(2, 'retryDead'),
   step(1, 'purge', { state: from('waiting', 'delayed', 'dead') }),
-  step(2, 'schedule', { everyMs: from(undefined, 700, 700, 3000) }),
+  step(6, 'awaitResult', { pick, state }),
+  step(4, 'schedule', { name: from(...SCHEDULE_NAMES), timing: from(undefined, ...TIMINGS), value: from('x', 'y') }),
 );
 
 test(
-  'through any steps and crashes, groups keep order, keys absorb, ticks push once and each job can be found',
+  'through any steps and crashes, groups keep order, keys absorb, ticks push once, and each job and its result can be found',
   TIMEOUT,
   async () => {
     const reached = new Set();
-    const property = fc.asyncProperty(fc.array(anyStep, { maxLength: 100, size: 'max' }), async (sequence) => {
+    const steps = fc.array(anyStep, { maxLength: 110, size: 'max' });
+    const property = fc.asyncProperty(from(3000, 0), steps, async (keepMs, sequence) => {
       const rig = await Rig.start();
       try {
-        const world = new KeysWorld(rig);
+        const world = new KeysWorld(rig, keepMs);
         for (const each of sequence) world[each.kind](each);
         world.drain();
         for (const fact of world.reached) reached.add(fact);
@@ -62,6 +67,8 @@ test(
       'purged',
       'ran while parked',
       'replaced',
+      ...['ERR_JOB_CANCELLED', 'ERR_JOB_GONE', 'after a crash', 'done', 'failed: no'].map((got) => `result ${got}`),
+      ...['Asia/Kolkata', 'UTC', 'step'].map((zone) => `ticked in ${zone}`),
     ]);
   },
 );

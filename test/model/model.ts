@@ -5,14 +5,16 @@
 export const ATTEMPTS = 3;
 const DIED = { name: 'ConsumerDied', message: 'The thread or process ended while it was running this job.' };
 
+export const attemptsMaxOf = ({ maxAttempts }) => maxAttempts ?? ATTEMPTS;
 const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
 const isSuspect = (message) => message.crashes > 0 && message.dueAt === 0;
-const suspicionOf = ({ crashes, attempts, uncounted }) =>
-  crashes >= 2 ? crashes - 1 : Number(crashes > 0 && attempts + uncounted + 1 >= ATTEMPTS);
+const suspicionOf = ({ crashes, attempts, uncounted, maxAttempts }) =>
+  crashes >= 2 ? crashes - 1 : Number(crashes > 0 && attempts + uncounted + 1 >= attemptsMaxOf({ maxAttempts }));
 const rankOf = (message) => message.priority * 2 + (isSuspect(message) ? 0 : 1);
 const wakeAt = (message) => Math.min(message.dueAt, message.expiresAt);
-const bytesOf = ({ isPlain, bodyBytes, failure }) =>
-  Math.ceil(((isPlain ? 40 : 72) + bodyBytes + (failure ? 16 : 0)) / 8) * 8;
+const labelBytesOf = (maxAttempts) => (maxAttempts ? JSON.stringify({ maxAttempts }).length : 0);
+const bytesOf = ({ isPlain, bodyBytes, maxAttempts, failure }) =>
+  Math.ceil(((isPlain ? 40 : 72) + bodyBytes + labelBytesOf(maxAttempts) + (failure ? 16 : 0)) / 8) * 8;
 const QUEUES = ['jobs', 'mail'];
 const perQueue = () => ({ jobs: 0, mail: 0 });
 const ORDER = {
@@ -29,6 +31,8 @@ export class Model {
   retried = { jobs: 0, mail: 0 };
   buried = { jobs: 0, mail: 0 };
   paused = { jobs: false, mail: false };
+  /** How often jobs were held back for a fuller batch, and how often their wait was over. */
+  lingered = { held: 0, over: 0 };
   forwarder;
   batches = [];
   #hasEarly = false;
@@ -70,11 +74,21 @@ export class Model {
     return this.usedBytes(queue) > this.#maxBytes + this.#grown[queue] && this.waiting(queue).length > 0;
   }
 
-  push(id, queue, bodyBytes, { priority, delayMs, ttlMs }) {
+  push(id, queue, bodyBytes, { priority, delayMs, ttlMs, attempts: maxAttempts }) {
     const times = { dueAt: delayMs ? this.now + delayMs : 0, expiresAt: ttlMs ? this.now + ttlMs : Infinity };
-    const isPlain = !priority && !delayMs && !ttlMs;
-    const blame = { attempts: 0, crashes: 0, uncounted: 0, failure: '' };
-    this.messages.push({ id, queue, bodyBytes, priority, isPlain, state: 'lane', ...times, ...blame });
+    const isPlain = !priority && !delayMs && !ttlMs && !maxAttempts;
+    const blame = { attempts: 0, maxAttempts, crashes: 0, uncounted: 0, failure: '' };
+    this.messages.push({
+      id,
+      queue,
+      bodyBytes,
+      priority,
+      isPlain,
+      state: 'lane',
+      pushedAt: this.now,
+      ...times,
+      ...blame,
+    });
   }
 
   /** A new engine trusts no offer. */
@@ -107,19 +121,20 @@ export class Model {
     if (this.in('line', 'mail').length === 0) this.#hasEarly = false;
   }
 
-  takeJobs(client, { count, concurrency }) {
+  takeJobs(client, { count, concurrency, linger }) {
     this.#asking.add(client);
     const own = () => this.leased((lease) => lease.client === client);
     if (this.paused.jobs || own().some(({ lease }) => lease.solo)) return [];
     const sharers = new Set([...this.#asking, ...this.leased().map(({ lease }) => lease.client)]);
     const share = Math.max(concurrency - own().length, Math.ceil(this.waiting('jobs').length / sharers.size));
+    const grantCount = linger ? this.#afterLinger(Math.min(count, share), linger) : Math.min(count, share);
     const granted = [];
     let lastPriority = Infinity;
     for (const message of this.waiting('jobs')) {
-      if (granted.length === Math.min(count, share) || sum(granted, bytesOf) >= this.#handOutBytes) break;
+      if (granted.length === grantCount || sum(granted, bytesOf) >= this.#handOutBytes) break;
       if (message.priority > lastPriority) break;
       const { crashes, attempts, uncounted } = message;
-      if (crashes > 0 && attempts >= ATTEMPTS && uncounted === 0) {
+      if (crashes > 0 && attempts >= attemptsMaxOf(message) && uncounted === 0) {
         this.#bury(message, DIED, attempts);
         continue;
       }
@@ -206,6 +221,17 @@ export class Model {
 
   get #handOutBytes() {
     return Math.min(2 ** 20, this.#maxBytes / 8);
+  }
+
+  /** Full batches go at once. So does one that cannot get any fuller, or whose first job has waited long enough. */
+  #afterLinger(count, { batchSize, lingerMs }) {
+    const ready = this.waiting('jobs').slice(0, count);
+    if (ready.length >= batchSize) return ready.length - (ready.length % batchSize);
+    if (ready.length === 0 || ready.length === count) return ready.length;
+    // A clock that was set back that far ends the wait too.
+    const isOver = Math.abs(this.now - (ready[0].dueAt || ready[0].pushedAt)) >= lingerMs;
+    this.lingered[isOver ? 'over' : 'held']++;
+    return isOver ? ready.length : 0;
   }
 
   #collect() {

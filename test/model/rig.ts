@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { replaceWallClock } from '../../dist/base/clock.js';
 import { Handle } from '../../dist/client/handle.js';
+import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
 import { DeclaredQueue } from '../../dist/client/push/declared-queue.js';
 import { Limiter } from '../../dist/client/push/limiter.js';
 import { Pusher } from '../../dist/client/push/pusher.js';
@@ -19,6 +20,15 @@ const KILLED = Object.assign(new Error('killed'), { code: 'EKILLED' });
 
 export const statsCall = (...names) => ['stats', { names, queueLimit: 0, idleLimit: 0 }];
 
+export const readMessages = (reply) =>
+  reply ? mapRecords(Buffer.concat(reply.records), (region, offset) => toStoredMessage(region, offset, 'waiting')) : [];
+
+/** The options for a wait of `delayMs`, in one of the forms that say the same. No wait is a `runAt` in the past. */
+export function delayOptions(delayMs, now, form = 'delayMs') {
+  const runAt = now + (delayMs || -1000);
+  return { delayMs: { delayMs }, runAt: { runAt }, date: { runAt: new Date(runAt) } }[form];
+}
+
 export class Rig {
   wallMs = 1_700_000_000_000;
   steadyMs = 0;
@@ -32,6 +42,7 @@ export class Rig {
   folder;
   #dataFile;
   #clients = new Set();
+  #openCalls = new Set();
 
   static async start() {
     const rig = new Rig();
@@ -49,6 +60,23 @@ export class Rig {
       if (event === 'error') this.errors.push(detail);
       if (event === 'revoked') this.revoked.push(detail.cell);
     });
+    for (const send of this.#openCalls) send();
+  }
+
+  /** A call that waits through turns and, as over the link, is sent again to each new engine until it has an answer. */
+  keepAsking(name, request) {
+    const call = { reply: undefined, error: undefined, sendCount: 0 };
+    const answer = (field) => (value) => {
+      call[field] = value;
+      this.#openCalls.delete(send);
+    };
+    const send = () => {
+      call.sendCount++;
+      this.engine.submit({ name, request: { ...request }, reply: answer('reply'), fail: answer('error') });
+    };
+    this.#openCalls.add(send);
+    send();
+    return call;
   }
 
   /** Runs one turn and returns each call's reply. A call that has to wait is cancelled, and gives `undefined`. */

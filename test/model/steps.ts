@@ -10,6 +10,8 @@ export const RUNS = {
 };
 export const TIMEOUT = { timeout: 60_000 + numRuns * 1000 };
 
+export const delayForm = fc.constantFrom('delayMs', 'delayMs', 'runAt', 'date');
+
 export const step = (weight, kind, fields = {}) => ({
   weight,
   arbitrary: fc.record({ kind: fc.constant(kind), ...fields }),

@@ -1,18 +1,17 @@
 /** Three clients and a once-only broker, acting on the engine and the model alike. Each method is one kind of step. */
 import assert from 'node:assert/strict';
-import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
 import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
 import { ticketOf } from '../../dist/ring/id.js';
-import { ATTEMPTS, Model } from './model.js';
-import { statsCall } from './rig.js';
+import { ATTEMPTS, attemptsMaxOf, Model } from './model.js';
+import { delayOptions, readMessages as read, statsCall } from './rig.js';
 
 const QUEUES = ['jobs', 'mail'];
 const FAILURE = { name: 'Error', message: 'no' };
-const read = (reply) =>
-  reply ? mapRecords(Buffer.concat(reply.records), (region, offset) => toStoredMessage(region, offset, 'waiting')) : [];
 const idsOf = (messages) => messages.map(({ id }) => id);
 const described = (messages) =>
-  messages.map(({ id, attempts, priority }) => `${id} priority ${priority} attempts ${attempts}`);
+  messages.map(
+    ({ id, attempts, maxAttempts, priority }) => `${id} priority ${priority} attempts ${attempts} of ${maxAttempts}`,
+  );
 
 export class World {
   broker = { marks: new Map(), ids: [], skippedCount: 0 };
@@ -38,11 +37,12 @@ export class World {
     rig.turn(['flush', {}]);
   }
 
-  push({ who, queue, count, bodyBytes, priority, delayMs, lifeMs }) {
-    const options = { priority, delayMs, ttlMs: lifeMs ? delayMs + lifeMs : undefined };
+  push({ who, queue, count, bodyBytes, priority, delayMs, delayForm, lifeMs, attempts }) {
+    const options = { priority, attempts, ttlMs: lifeMs ? delayMs + lifeMs : undefined };
+    const delay = delayOptions(delayMs, this.#rig.wallMs, delayForm);
     for (let made = 0; made < count; made++) {
-      const id = this.#rig.push(this.#clients[who], queue, bodyBytes, options);
-      if (id) this.model.push(id, queue, bodyBytes, options);
+      const id = this.#rig.push(this.#clients[who], queue, bodyBytes, { ...options, ...delay });
+      if (id) this.model.push(id, queue, bodyBytes, { ...options, delayMs });
     }
   }
 
@@ -96,9 +96,16 @@ export class World {
     assert.deepEqual(reply, { count, rest: [] });
   }
 
-  takeJobs({ who, count, concurrency }) {
+  takeJobs({ who, count, concurrency, linger }) {
     const client = this.#clients[who];
-    const request = { ...this.#asConsumer(client), count, concurrency, attempts: ATTEMPTS, maxPerSecond: Infinity };
+    const request = {
+      ...this.#asConsumer(client),
+      count,
+      concurrency,
+      linger,
+      attempts: ATTEMPTS,
+      maxPerSecond: Infinity,
+    };
     this.#call(
       'takeJobs',
       request,
@@ -150,7 +157,8 @@ export class World {
       lease.state = outcome;
       return;
     }
-    const retryInMs = outcome === 'bury' || lease.message.attempts + 1 >= ATTEMPTS ? undefined : outcome;
+    const retryInMs =
+      outcome === 'bury' || lease.message.attempts + 1 >= attemptsMaxOf(lease.message) ? undefined : outcome;
     this.#call('failJob', { cell, stamp, failure: FAILURE, retryInMs }, () =>
       this.model.failJob(lease, FAILURE, retryInMs),
     );

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { audit, auditBounds, isClean } from '../../soak/audit.js';
-import { auditFeatures } from '../../soak/features.js';
+import { auditFeatures, EXERCISES } from '../../soak/features/all.js';
 import { run } from '../support/run.js';
 
 test.each(['reject', 'drop-oldest'])(
@@ -10,7 +10,7 @@ test.each(['reject', 'drop-oldest'])(
     const { code, stdout, stderr } = await run(process.execPath, ['build/soak/main.js', ...flags]);
     expect(code, stdout + stderr).toBe(0);
     expect(stdout).toMatch(/^messages: .* 0 lost, 0 repeated, 0 reordered$/m);
-    expect(stdout).toMatch(/^features: ([1-9]\d* [a-z ]+, ){5}0 out of order/m);
+    expect(stdout).toMatch(/^features: ([1-9]\d* [a-z ]+, ){15,}[1-9]\d* ticks$/im);
     expect(stdout).toMatch(/^failing: .* [1-9]\d* dead$/m);
   },
   120_000,
@@ -61,15 +61,29 @@ test('the audit counts each kind of fault in jobs, and allows a rerun only after
   expect(isClean(audit({ entries: [], arrived: [], stored: [] }))).toBe(false);
 });
 
-test('the audit counts each kind of fault in groups, keys, cancels and ticks', () => {
-  const step = (number, at, isLast) => ({ is: 'step', group: 'g', number, at, isLast });
-  const entries = [
-    ...[0, 1, 2].map((number) => ({ is: 'addedStep', group: 'g', number })),
-    ...[step(0, 1, false), step(1, 2, false), step(0, 3, true), step(1, 4, true)],
-    ...[1, 3].map((at) => ({ is: 'addedKey', key: 'k', at })),
-    { is: 'ranKey', key: 'k', at: 2 },
-    { is: 'cancelled', id: 'x' },
-  ];
-  const { faults } = auditFeatures(entries, { tickTimes: [0, 190, 200, 201, 400], uncancelledIds: ['x', 'y'] });
-  expect(Object.values(faults)).toEqual([1, 1, 1, 1, 1]);
+const step = (number, startedAt, at, group = 'g') => [
+  { is: 'startedStep', group, number, at: startedAt },
+  { is: 'endedStep', group, number, startedAt, at, isDone: true },
+];
+const tick = (id, atMs, name = 'secondly') => ({ is: 'tick', name, id, atMs });
+const metKey = (at, soleId) => ({ is: 'metKey', key: 'k', at, soleId });
+
+test.each([
+  ['out of order', [...step(0, 1, 3), ...step(1, 2, 4)]],
+  ['steps lost', [{ is: 'addedStep', group: 'g', number: 0 }]],
+  ['over maxConcurrency', [...'abcde'].flatMap((group) => step(0, 1, 2, group))],
+  ['keys lost', [metKey(1), { is: 'addedKey', key: 'k', at: 2 }]],
+  ['keys doubled', [metKey(1, 'x'), metKey(2, 'x'), metKey(3, 'y')]],
+  ['cancels undone', [{ is: 'cancelled', id: 'x', at: 2 }, ...[1, 3].map((at) => ({ is: 'metJob', id: 'x', at }))]],
+  ['runs past attempts', [{ is: 'ranPastAttempts' }]],
+  ['wrong backoffs', [5e7, 1000].map((waitMs) => ({ is: 'backedOff', waitMs }))],
+  ['ticks doubled', [tick('x', 1000), tick('x', 1000), tick('y', 1900), tick('z', 2000)]],
+  ['schedules out of step', [1000, 2500].map((nextAt) => ({ is: 'listed', name: 'secondly', nextAt }))],
+  ['ticks after unschedule', [tick('x', 1, 'a'), { is: 'unscheduled', name: 'a', atMs: 2 }, tick('y', 3, 'a')]],
+])('the audit of features counts one of %s', (fault, entries) => {
+  expect(auditFeatures(entries).faults).toEqual({ ...auditFeatures([]).faults, [fault]: 1 });
+});
+
+test('the audit of features fails a run in which nothing happened', () => {
+  expect(auditFeatures([]).faults).toMatchObject({ 'never exercised': EXERCISES.length, 'schedules stopped': 2 });
 });
