@@ -3,38 +3,61 @@
  * cannot make a batch in doubt smaller, so the destination learns the limit and sends the batch in parts.
  */
 import { performance } from '../base/clock.js';
+import type { SendContext } from './contract.js';
 
 const PART_MIN_BYTES = 16_384;
 /** The failures may have been the network's, so whole batches are tried again after this long. */
 const REMEMBER_MS = 600_000;
+const FAILING_MAX = 10_000;
+
+type Sending = Pick<SendContext, 'batch' | 'unblocked'>;
 
 /** How large a request gets through, as far as failures tell. */
 export class SizeLimit {
   #maxBytes = Infinity;
   #untilMs = 0;
-  #failureCount = 0;
+  /** The epochs whose last send went unanswered. Another queue's small batches say nothing about theirs. */
+  readonly #failing = new Set<string>();
+  readonly #sending = new Set<Sending>();
 
   get maxBytes(): number {
-    return this.isFailing || performance.now() < this.#untilMs ? this.#maxBytes : Infinity;
+    return performance.now() < this.#untilMs ? this.#maxBytes : Infinity;
   }
 
-  get isFailing(): boolean {
-    return this.#failureCount > 0;
+  isFailing({ batch }: Sending): boolean {
+    return this.#failing.has(batch.epoch);
   }
 
-  succeeded(): void {
-    this.#failureCount = 0;
+  /** Learns from one send. `unansweredBytes` gives the batch's size if no reply explains the error, and otherwise 0. */
+  async watch(context: Sending, send: () => Promise<void>, unansweredBytes: (error: unknown) => number): Promise<void> {
+    this.#sending.add(context);
+    try {
+      await send();
+      this.#failing.delete(context.batch.epoch);
+    } catch (error) {
+      const sizeBytes = unansweredBytes(error);
+      if (sizeBytes > PART_MIN_BYTES) this.#failed(context, sizeBytes);
+      throw error;
+    } finally {
+      this.#sending.delete(context);
+    }
   }
 
-  /** A batch of this size failed, with no reply that explains it. */
-  failed(sizeBytes: number): void {
-    this.#maxBytes = this.maxBytes;
-    if (++this.#failureCount > 1) this.lowerTo(Math.min(sizeBytes, this.#maxBytes) / 4);
+  /** Many parts take many round trips. So each restarts the deadline, also of the sends that wait their turn behind it. */
+  partAnswered(): void {
+    for (const context of this.#sending) context.unblocked();
   }
 
   lowerTo(sizeBytes: number): void {
-    this.#maxBytes = Math.max(PART_MIN_BYTES, Math.floor(Math.min(sizeBytes, this.#maxBytes)));
+    this.#maxBytes = Math.max(PART_MIN_BYTES, Math.floor(Math.min(sizeBytes, this.maxBytes)));
     this.#untilMs = performance.now() + REMEMBER_MS;
+  }
+
+  #failed(context: Sending, sizeBytes: number): void {
+    if (this.isFailing(context)) this.lowerTo(Math.min(sizeBytes, this.maxBytes) / 4);
+    // A forwarder that closes while it fails leaves its epoch behind.
+    if (this.#failing.size === FAILING_MAX) this.#failing.clear();
+    this.#failing.add(context.batch.epoch);
   }
 }
 

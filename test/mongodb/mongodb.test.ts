@@ -55,6 +55,20 @@ for (const [title, server] of Object.entries(SERVERS)) {
   });
 }
 
+test('a lone server confirms each part of a batch, so that a later failure does not repeat it', async () => {
+  const { to, read } = await collectionOn(lone);
+  const proxy = await proxyTo(lone);
+  const { fail } = to({ url: proxy.url });
+  const batch = range(40).map((n) => message(`value ${n}`.padEnd(1000)));
+  proxy.limitRequests(20_000);
+  for (const _ of range(2)) await fail(batch, 1);
+  proxy.cutReplyTo((chunk) => chunk.includes('value 39'));
+  const confirmed = [];
+  await fail(batch, 1, { confirm: (ids) => confirmed.push(...ids) });
+  expect(await read()).toHaveLength(40);
+  expect(confirmed).toEqual(idsOf(batch.slice(0, 30)));
+});
+
 describe('on a replica set', () => {
   test('a PHP consumer that deletes documents gets each message once and in order, through a lost commit', async () => {
     const { collection, stored } = await collectionOn(replicaSet);

@@ -1,6 +1,6 @@
 import pg from 'pg';
 import { postgres } from 'spillway/postgres';
-import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { batchesTo } from '../support/batches.js';
 import { idsOf, message, numbered } from '../support/hand-made.js';
 import { startPostgres } from '../support/postgres.js';
@@ -66,6 +66,43 @@ describe('once only', () => {
     expect(await read()).toEqual([]);
     for (const _ of range(2)) await send(batch, 1);
     expect(await read()).toEqual(batch.map(({ data }) => data));
+  });
+
+  test("another queue's small batches do not keep a large one from going in parts", async () => {
+    const { table, read } = await tableOf('id text, data jsonb');
+    const proxy = await proxied();
+    proxy.limitRequests(20_000);
+    const shared = postgres({ url: proxy.url, table });
+    const [large, small] = [batchesTo(shared), batchesTo(shared)];
+    const batch = range(40).map((n) => message(String(n).padEnd(1000)));
+    for (const n of range(2)) {
+      await large.fail(batch, 1);
+      await small.send([message(n)]);
+    }
+    const restarts = [0, 0];
+    const counting = (index) => ({ unblocked: () => restarts[index]++ });
+    await Promise.all([large.send(batch, 1, counting(0)), small.send([message(2)], 3, counting(1))]);
+    expect(await read()).toEqual([0, 1, ...batch.map(({ data }) => data), 2]);
+    // Each part restarts its deadline, and that of the send behind it.
+    expect(restarts).toEqual([3, 3]);
+  });
+
+  test('small batches that go unanswered do not divide the next large one', async () => {
+    const { to } = await tableOf('id text, data jsonb');
+    const proxy = await proxied();
+    const { send, fail } = to({ url: proxy.url });
+    for (const _ of range(2)) {
+      proxy.cutReplyTo((chunk) => chunk.includes('unanswered'));
+      await fail([message('unanswered')], 1);
+    }
+    proxy.restore();
+    const unblocked = vi.fn();
+    await send(
+      range(40).map((n) => message(String(n).padEnd(1000))),
+      2,
+      { unblocked },
+    );
+    expect(unblocked).not.toHaveBeenCalled();
   });
 
   test('repeats that race insert a batch once, and each table has its own mark', async () => {

@@ -80,6 +80,18 @@ test('under expires, a queue lives while it holds messages, also after a cut wit
   await expectOnTime(arrived, messages);
 });
 
+test('close ends a renewal that a silent broker holds up', async () => {
+  const proxy = await newProxy();
+  const to = delaying({ url: proxy.url, queue: await newQueue() });
+  await send(to, delayed(1, 3_600_000));
+  // On a connection that it has used before, a renewal may have nothing to say.
+  proxy.cut();
+  proxy.swallowReplies();
+  await expect.poll(() => proxy.swallowed, { timeout: 20_000 }).toBeGreaterThan(0);
+  await to.close();
+  await expect.poll(() => proxy.openConnections, { timeout: 5000 }).toBe(0);
+});
+
 test('under max-length, what does not fit is kept here and none comes early', async () => {
   const queue = await newQueue();
   await setPolicy(queue, { 'max-length': 2 });

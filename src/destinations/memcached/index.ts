@@ -91,27 +91,18 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     return values;
   }
 
-  async function use<Result>(
-    signal: AbortSignal,
-    work: (session: Session, lifetime: AbortSignal) => Promise<Result>,
-    onUnanswered?: () => void,
-  ) {
-    try {
-      return await connector.use(signal, (session, lifetime) => {
-        session.client.socket.ref();
-        return work(session, lifetime);
-      });
-    } catch (error) {
-      if (error instanceof SendError) throw error;
-      onUnanswered?.();
-      throw new UnreachableError(`memcached cannot be reached: ${messageOf(error)}`);
-    }
+  function use<Result>(signal: AbortSignal, work: (session: Session, lifetime: AbortSignal) => Promise<Result>) {
+    return connector.use(signal, (session, lifetime) => {
+      session.client.socket.ref();
+      return work(session, lifetime);
+    });
   }
 
   return connector.guard({
     batchSize: BATCH_SIZE,
     prepare: (messages) => prepared.keep(messages, valuesOf(messages)),
-    async send(messages, { signal, confirm }) {
+    async send(messages, context) {
+      const { signal, confirm } = context;
       const values = prepared.take(messages) ?? valuesOf(messages);
       let hasBegun = false;
       const append = async ({ queue, valueMaxBytes, inTurn }: Session, lifetime: AbortSignal): Promise<void> => {
@@ -130,11 +121,16 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
           }
         }
       };
-      await use(signal, append, () => hasBegun && limit.failed(roomFor(values, extraBytes)));
-      limit.succeeded();
+      const unansweredBytes = (error: unknown): number =>
+        hasBegun && !(error instanceof SendError) ? roomFor(values, extraBytes) : 0;
+      await limit.watch(context, () => use(signal, append), unansweredBytes).catch(throwAsSendError);
     },
-    depth: ({ signal }) => use(signal, ({ queue }) => queue.depth()),
+    depth: ({ signal }) => use(signal, ({ queue }) => queue.depth()).catch(throwAsSendError),
   });
+}
+
+function throwAsSendError(error: unknown): never {
+  throw error instanceof SendError ? error : new UnreachableError(`memcached cannot be reached: ${messageOf(error)}`);
 }
 
 function toAddress(url: string | undefined, given: Address): Address {

@@ -65,7 +65,8 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
 
     prepare: (messages) => prepared.keep(messages, entriesOf(messages)),
 
-    async send(messages, { signal, batch }) {
+    async send(messages, context) {
+      const { signal, batch, confirm } = context;
       const entries = prepared.take(messages) ?? entriesOf(messages);
       let nothingSent = true;
       let hasBegun = false;
@@ -79,14 +80,14 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
         hasBegun = true;
         if (link.marks) return insertOnce(link, link.marks, entries, batch, onSend);
         onSend();
-        return insertById(link, entries);
+        return insertById(link, entries, confirm);
       };
+      const inTurn = (link: Link, lifetime: AbortSignal) => link.turns.take(async () => insert(link, lifetime));
+      const unansweredBytes = (error: unknown): number =>
+        hasBegun && isUnanswered(error) ? entries.reduce((sum, each) => sum + sizeOf(each.document), 0) : 0;
       try {
-        await connector.use(signal, (link, lifetime) => link.turns.take(async () => insert(link, lifetime)));
-        limit.succeeded();
+        await limit.watch(context, () => connector.use(signal, inTurn), unansweredBytes);
       } catch (error) {
-        if (hasBegun && isUnanswered(error))
-          limit.failed(entries.reduce((sum, each) => sum + sizeOf(each.document), 0));
         throw toSendError(error, nothingSent);
       }
     },

@@ -14,20 +14,34 @@ const SEARCH_COUNT = 50;
 
 const documentsOf = (entries: readonly Entry[]) => entries.map(({ document }) => document as { _id: string });
 
-function partsOf({ limit }: Link, entries: readonly Entry[]): Part[] {
-  return partsWithin(limit.maxBytes, entries.length, (index) => sizeOf(entries[index].document));
+/** To go on to the next is to say that the server has answered the last. */
+function* partsOf({ limit }: Link, entries: readonly Entry[]): Generator<Part> {
+  for (const part of partsWithin(limit.maxBytes, entries.length, (index) => sizeOf(entries[index].document))) {
+    yield part;
+    if (limit.maxBytes < Infinity) limit.partAnswered();
+  }
 }
 
-export async function insertById(link: Link, entries: readonly Entry[]): Promise<void> {
+export async function insertById(
+  link: Link,
+  entries: readonly Entry[],
+  confirm: SendContext['confirm'],
+): Promise<void> {
   let faults: Fault[] = [];
   for (const [start, end] of partsOf(link, entries)) {
+    const part = entries.slice(start, end);
+    let own: Fault[] = [];
     try {
-      await link.collection.insertMany(documentsOf(entries.slice(start, end)), { ordered: false });
+      await link.collection.insertMany(documentsOf(part), { ordered: false });
     } catch (error) {
-      const own = faultsIn(error, start);
-      if (own.length === 0 || (error as MongoBulkWriteError).insertedCount + own.length < end - start) throw error;
+      own = faultsIn(error, start);
+      if (own.length === 0 || (error as MongoBulkWriteError).insertedCount + own.length < part.length) throw error;
       faults = faults.concat(own);
     }
+    if (part.length === entries.length) continue;
+    // If a later part fails, a repeat of these would clash on the user's own `_id`.
+    const refused = new Set(own.map(({ index }) => entries[index]));
+    confirm(part.filter((entry) => !refused.has(entry)).map(({ id }) => id));
   }
   if (faults.length === 0) return;
   const repeats = await repeatsAmong(link, entries, faults);

@@ -3,7 +3,7 @@ import type { Client } from 'pg';
 import { performance } from '../../base/clock.js';
 import { RejectedError } from '../contract.js';
 import { SEARCH_MS } from '../database.js';
-import { partsWithin } from '../size-limit.js';
+import { partsWithin, type SizeLimit } from '../size-limit.js';
 import { type Cell, sizeOfCell, toArrayParameter } from './cells.js';
 import { describe, isRowFault, isTimeout } from './send-error.js';
 import type { Table } from './table.js';
@@ -23,7 +23,7 @@ export async function insertInParts(
   table: Table,
   rows: Rows,
   mark: unknown[],
-  maxBytes: number,
+  limit: SizeLimit,
 ): Promise<void> {
   const insert = (start: number, end: number): Promise<unknown> =>
     client.query(
@@ -39,12 +39,13 @@ export async function insertInParts(
   const reasons = new Map<string, string>();
   const deadlineMs = performance.now() + SEARCH_MS;
   const sizeOfRow = (index: number): number => rows.cells.reduce((sum, column) => sum + sizeOfCell(column[index]), 0);
-  const parts = isApplied ? [] : partsWithin(maxBytes, rows.ids.length, sizeOfRow).reverse();
+  const parts = isApplied ? [] : partsWithin(limit.maxBytes, rows.ids.length, sizeOfRow).reverse();
   for (let part = parts.pop(); part && (reasons.size === 0 || performance.now() < deadlineMs); part = parts.pop()) {
     const [start, end] = part;
     try {
       await insert(start, end);
       await client.query('RELEASE part; SAVEPOINT part');
+      limit.partAnswered();
     } catch (error) {
       const isOneRow = end - start === 1;
       if (!isRowFault(error, table) && (isOneRow || !isTimeout(error))) throw error;

@@ -115,9 +115,10 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
       if (lastTable) prepared.keep(messages, { table: lastTable, arrays: arraysOf(messages, lastTable) });
     },
 
-    async send(messages, { signal, batch }) {
+    async send(messages, context) {
+      const { signal, batch } = context;
       let sentBytes = 0;
-      await use(signal, async (link) => {
+      const insert = async (link: Link): Promise<void> => {
         const { client, turns, table } = link;
         lastTable = table;
         const arrays = arraysOf(messages, table);
@@ -125,8 +126,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
         if (turns.isNew(batch.epoch)) await client.query(table.begin(batch.epoch));
         const mark = [table.name, batch.epoch, batch.number];
         sentBytes = arrays.reduce((sum, { length }) => sum + length, 0);
-        const { maxBytes } = limit;
-        if (sentBytes <= maxBytes) {
+        if (sentBytes <= limit.maxBytes) {
           try {
             await client.query(table.insertOnce, [...arrays, ...mark]);
             return;
@@ -137,12 +137,14 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
         // A column may have been given a wider type since.
         link.table = await openTable(client, tableName, columns);
         const rows = { ids: messages.map(({ id }) => id), cells: cellsOf(messages, link.table) };
-        await insertInParts(client, link.table, rows, mark, maxBytes);
-      }).catch((error) => {
-        if (sentBytes > 0 && isUnanswered(error)) limit.failed(sentBytes);
+        await insertInParts(client, link.table, rows, mark, limit);
+      };
+      const unansweredBytes = (error: unknown): number => (isUnanswered(error) ? sentBytes : 0);
+      try {
+        await limit.watch(context, () => use(signal, insert), unansweredBytes);
+      } catch (error) {
         throw toSendError(error, sentBytes > 0);
-      });
-      limit.succeeded();
+      }
     },
 
     depth: ({ signal }) =>

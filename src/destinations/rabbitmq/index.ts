@@ -3,6 +3,7 @@
  * It connects on first use, holds one connection, and leaves retries and deadlines to the forwarder.
  */
 import pLimit from 'p-limit';
+import { clearTimeout, setTimeout } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 import { Connector } from '../connector.js';
 import type { Destination, SendContext, SendError } from '../contract.js';
@@ -43,9 +44,10 @@ export function rabbitmq<T = unknown>(given: RabbitmqOptions<T>): Destination<T>
     connect: (address, lifetime, inContext) => AmqpClient.connect(address, clientOptions, lifetime, inContext),
   });
   // Its time limit starts with its turn, or it would drop the connection of a send that waits out an alarm.
-  const renewals = new Renewals((queues, isStopped) =>
-    inTurn(async () => {
-      if (!isStopped()) await connector.use(AbortSignal.timeout(RENEW_TIMEOUT_MS), (client) => client.renew(queues));
+  const renewals = new Renewals((queues, round) =>
+    inTurn(() => {
+      const timer = setTimeout(() => round.abort(), RENEW_TIMEOUT_MS).unref();
+      return connector.use(round.signal, (client) => client.renew(queues)).finally(() => clearTimeout(timer));
     }),
   );
 

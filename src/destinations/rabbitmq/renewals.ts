@@ -6,14 +6,15 @@ const RENEW_EVERY_MS = 5000;
 /** A due message stays in its delay queue until the target has taken it. */
 const MARGIN_MS = 60_000;
 
-/** `isStopped` tells a round that had to wait not to open a connection after `stop`. */
-type Renew = (queues: readonly DelayQueue[], isStopped: () => boolean) => Promise<void>;
+/** `stop` aborts the round, so that it neither opens a connection afterwards nor holds one open. */
+type Renew = (queues: readonly DelayQueue[], round: AbortController) => Promise<void>;
 
 /** Renews each delay queue for as long as it may hold one of our messages, also with nothing more to send. */
 export class Renewals {
   readonly #renew: Renew;
   readonly #busy = new Map<string, { queue: DelayQueue; untilMs: number }>();
   #timer: NodeJS.Timeout | undefined;
+  #round: AbortController | undefined;
 
   constructor(renew: Renew) {
     this.#renew = renew;
@@ -27,6 +28,7 @@ export class Renewals {
 
   stop(): void {
     this.#busy.clear();
+    this.#round?.abort();
     clearTimeout(this.#timer);
     this.#timer = undefined;
   }
@@ -39,10 +41,10 @@ export class Renewals {
     const timer = this.#timer;
     for (const [name, { untilMs }] of this.#busy) if (untilMs < performance.now()) this.#busy.delete(name);
     const queues = [...this.#busy.values()].map(({ queue }) => queue);
-    const isStopped = (): boolean => this.#timer !== timer;
+    this.#round = new AbortController();
     // The next round tries again, and the next send reports what is wrong.
-    if (queues.length > 0) await this.#renew(queues, isStopped).catch(() => {});
-    if (!isStopped()) this.#timer = undefined;
+    if (queues.length > 0) await this.#renew(queues, this.#round).catch(() => {});
+    if (this.#timer === timer) this.#timer = undefined;
     this.#schedule();
   }
 }

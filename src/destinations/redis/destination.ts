@@ -78,40 +78,45 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
 
     prepare: (messages) => prepared.keep(messages, blobsOf(messages)),
 
-    async send(messages, { signal, batch }) {
+    async send(messages, context) {
+      const { signal, batch } = context;
       const blobs = prepared.take(messages) ?? blobsOf(messages);
       const sizeBytes = blobs.reduce((sum, { length }) => sum + length, 0);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       let isSending = false;
-      try {
-        await use(signal, async ({ redis, key, marks }) => {
+      const apply = async ({ redis, key, marks }: KeyClient): Promise<void> => {
+        if (limit.isFailing(context)) {
           await checkSettings(redis, limit, messages, sizeBytes, (message) => blobsOf([message])[0].length);
-          isSending = true;
-          const { maxBytes } = limit;
-          const parts = sizeBytes > maxBytes && (await uploadParts(redis, marks, batch.epoch, blobs, maxBytes));
-          stage = 'sent';
-          // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
-          await redis.call('EVAL', [
-            parts ? uploadedScript : script,
-            2,
-            key,
-            marks,
-            batch.epoch,
-            batch.number,
-            ...(parts || blobs),
-          ]);
-          stage = 'applied';
-          isSending = false;
-          limit.succeeded();
-          if (blobs.length > 0) giveBack(blobs[0]);
-          if (waitForReplicas === 0) return;
-          const replicas = Number(await redis.wait(waitForReplicas, REPLICA_TIMEOUT_MS));
-          if (replicas < waitForReplicas) {
-            throw new UnreachableError(`Only ${replicas} of ${waitForReplicas} Redis replicas confirmed the batch.`);
-          }
-        });
+        }
+        isSending = true;
+        const { maxBytes } = limit;
+        const onPart = (): void => limit.partAnswered();
+        const parts = sizeBytes > maxBytes && (await uploadParts(redis, marks, batch.epoch, blobs, maxBytes, onPart));
+        stage = 'sent';
+        // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
+        await redis.call('EVAL', [
+          parts ? uploadedScript : script,
+          2,
+          key,
+          marks,
+          batch.epoch,
+          batch.number,
+          ...(parts || blobs),
+        ]);
+        stage = 'applied';
+        isSending = false;
+        if (blobs.length > 0) giveBack(blobs[0]);
+        if (waitForReplicas === 0) return;
+        const replicas = Number(await redis.wait(waitForReplicas, REPLICA_TIMEOUT_MS));
+        if (replicas < waitForReplicas) {
+          throw new UnreachableError(`Only ${replicas} of ${waitForReplicas} Redis replicas confirmed the batch.`);
+        }
+      };
+      const unansweredBytes = (error: unknown): number =>
+        isSending && !toSendError(error, 'sent').nothingSent ? sizeBytes : 0;
+      try {
+        await limit.watch(context, () => use(signal, apply), unansweredBytes);
       } catch (error) {
-        if (isSending && !toSendError(error, 'sent').nothingSent) limit.failed(sizeBytes);
         throw toSendError(error, stage);
       }
     },

@@ -21,7 +21,7 @@ export async function checkSettings<T>(
   sizeBytes: number,
   sizeOf: (message: Message<T>) => number,
 ): Promise<void> {
-  if (!limit.isFailing || sizeBytes < SETTING_MIN_BYTES) return;
+  if (sizeBytes < SETTING_MIN_BYTES) return;
   for (const setting of SETTINGS) {
     // Hosted servers and ACLs often forbid CONFIG.
     const reply = await client.config('GET', setting).catch(() => []);
@@ -42,6 +42,7 @@ export async function uploadParts(
   epoch: string,
   blobs: readonly Buffer[],
   partBytes: number,
+  onPart: () => void,
 ): Promise<(string | number)[]> {
   // A late part of an earlier try must not pass for one of this. The time lets one that is left over age like a mark.
   const suffix = ` ${randomBytes(8).toString('hex')} ${Math.floor(wallMs() / 1000)}`;
@@ -50,6 +51,7 @@ export async function uploadParts(
     for (let start = 0; start < blob.length; start += partBytes) {
       const part = Buffer.concat([blob.subarray(start, start + partBytes), Buffer.from(suffix)]);
       await client.hset(marks, `${epoch}:${++number}`, part);
+      onPart();
     }
   }
   return [suffix, ...blobs.map(({ length }) => Math.ceil(length / partBytes))];
