@@ -69,7 +69,8 @@ export const DATABASE_ROWS: Row[] = [
     title: 'Backlog to PostgreSQL',
     contenders: [
       forwarded(POSTGRES, ONCE, POSTGRES_COUNT),
-      ...[POSTGRES, POSTGRES_BINARY].map((broker) => aiming(direct(broker, 8000, POSTGRES_COUNT), beatenBy(0.9))),
+      aiming(direct(POSTGRES, 4000, POSTGRES_COUNT), beatenBy(0.9)),
+      aiming(direct(POSTGRES_BINARY, 8000, POSTGRES_COUNT), beatenBy(0.9)),
     ],
   },
 ];

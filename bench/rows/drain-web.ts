@@ -9,8 +9,12 @@ import { openMemcached, setCommand } from '../contenders/memcached.js';
 import { KEY, openRedis, PAGE } from '../contenders/peers.js';
 import { type Sms, smsText } from '../harness/messages.js';
 import { startRemote } from '../harness/remote.js';
-import type { Row } from '../harness/row.js';
+import { aiming, type Row } from '../harness/row.js';
+import { beatenBy } from '../harness/targets.js';
 import { AT_LEAST_ONCE, direct, drainRow, forwarded, ONCE } from './drain.js';
+
+const HTTP_COUNT = 200_000;
+const COUNT = 100_000;
 
 /** Parses every line before it answers. Each call gives up the numbers of the messages that it has had. */
 export async function receiver(): Promise<() => Promise<{ port: number; numbers: number[] }>> {
@@ -102,12 +106,16 @@ export const MEMCACHED: Broker<string> = {
   },
 };
 
-function row(id: string, title: string, broker: Broker<string>, guarantee: string, count: number): Row {
-  return drainRow(id, title, forwarded(broker, guarantee, count), direct(broker, 4000, count), 0.9);
-}
-
 export const WEB_DRAIN_ROWS: Row[] = [
-  row('http', 'an HTTP server, as NDJSON', HTTP, AT_LEAST_ONCE, 200_000),
-  row('laravel', 'Laravel, as string jobs', LARAVEL, ONCE, 100_000),
-  row('memcached', 'memcached', MEMCACHED, AT_LEAST_ONCE, 100_000),
+  {
+    id: 'drain-http',
+    title: 'Backlog to an HTTP server, as NDJSON',
+    contenders: [
+      forwarded(HTTP, AT_LEAST_ONCE, HTTP_COUNT),
+      // Requests of 1 MB, as Spillway's are, and of 3 MB, at which the peer is fastest.
+      ...[10_000, 32_000].map((batchSize) => aiming(direct(HTTP, batchSize, HTTP_COUNT), beatenBy(0.9))),
+    ],
+  },
+  drainRow('laravel', 'Laravel, as string jobs', forwarded(LARAVEL, ONCE, COUNT), direct(LARAVEL, 4000, COUNT), 0.9),
+  drainRow('memcached', 'memcached', forwarded(MEMCACHED, AT_LEAST_ONCE, COUNT), direct(MEMCACHED, 16_000, COUNT), 0.9),
 ];
