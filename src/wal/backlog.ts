@@ -17,7 +17,7 @@ import { after, compareKeys, type Key, NO_VALUE, type Tally, tallyOf } from './k
 import { isRepacked, LOST, parseRecordRow } from './record-row.js';
 import type { BacklogTally, Span } from './schema.js';
 import { Table } from './tables.js';
-import { rangeOf, type TicketIndex } from './ticket-index.js';
+import type { TicketIndex } from './ticket-index.js';
 import { noteBlocksGone } from './tombstones.js';
 
 export class Backlog {
@@ -154,7 +154,7 @@ export class Backlog {
     this.#front.letGo();
     if (!packed) return;
     this.#open.set(packed.sequence, packed);
-    this.#index.add(packed.key, rangeOf(packed));
+    this.#index.add(packed.key, packed.ticketRange);
     this.tally.bytes += packed.left.bytes;
     this.nextExpiryAt = Math.min(this.nextExpiryAt, packed.expiryAt);
     this.#front.rewindTo(packed.rank, packed.sequence);
@@ -335,7 +335,7 @@ export class Backlog {
   #remove(block: Block): void {
     const { rows } = this.#context;
     rows.remove(block.key, tallyOf(block.key).bytes);
-    this.#index.remove(block.key, rangeOf(block));
+    this.#index.remove(block.key, block.ticketRange);
     if (block.hasProgressRow) rows.remove(progressKey(block.key));
     if (block.expiryAt < Infinity) rows.remove(expiryKey(block.key, block.expiryAt));
   }

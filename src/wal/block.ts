@@ -5,11 +5,13 @@
  *   progress row | bytes left: f64 | next expiry: f64 | one byte per record, 1 if it is done |
  */
 import { Region } from '../base/region.js';
-import { expiresAt, hasExtras } from '../ring/envelope.js';
+import { enqueuedAt, expiresAt, hasExtras } from '../ring/envelope.js';
+import { ticketAt } from '../ring/record.js';
 import { type Key, type Tally, tallyOf } from './keys.js';
 import { wasteOf } from './packing.js';
 import { type Addresses, isRepacked, LOST, type RecordRow } from './record-row.js';
 import { Table } from './tables.js';
+import { rangeOf, type TicketRange } from './ticket-index.js';
 
 export const RecordState = { WAITING: 0, DONE: 1, HELD: 2 } as const;
 /** Above every priority's rank: the messages that wait for an earlier one of their group. */
@@ -39,6 +41,23 @@ export function wasteIn(blockKey: Key, left: Tally): number {
   return left.count === 0 ? 0 : wasteOf(whole.bytes, left.count === whole.count ? whole.bytes : left.bytes);
 }
 
+/** All that delivering a whole block needs of its records, which by then have left the processor's cache. */
+export type Summary = Readonly<{ firstTicket: number; hasTicketsInARow: boolean; enqueuedAtSum: number }>;
+
+/** `undefined` if any record has extras. */
+function summaryOf(region: Region, offsets: readonly number[]): Summary | undefined {
+  const firstTicket = ticketAt(region, offsets[0]);
+  let hasTicketsInARow = true;
+  let enqueuedAtSum = 0;
+  for (let index = 0; index < offsets.length; index++) {
+    const offset = offsets[index];
+    if (hasExtras(region, offset)) return undefined;
+    if (ticketAt(region, offset) !== firstTicket + index) hasTicketsInARow = false;
+    enqueuedAtSum += enqueuedAt(region, offset);
+  }
+  return { firstTicket, hasTicketsInARow, enqueuedAtSum };
+}
+
 export class Block {
   readonly key: Key;
   readonly rank: number;
@@ -47,8 +66,8 @@ export class Block {
   readonly offsets: number[];
   readonly states: Uint8Array;
   readonly left: Tally;
-  /** It is intact, and no record has extras, so all can be treated alike. */
-  readonly isPlain: boolean;
+  /** Only if it is plain: intact, and with no extras in any record, so that all can be treated alike. */
+  readonly summary: Summary | undefined;
   hasProgressRow: boolean;
   /** The time in this block's EXPIRY key, or Infinity if it has none. */
   expiryAt: number;
@@ -68,12 +87,21 @@ export class Block {
     this.offsets = offsets;
     this.states = new Uint8Array(offsets.length);
     this.left = leftOf(key, progress);
-    this.isPlain = intact && !offsets.some((offset) => hasExtras(region, offset));
+    this.summary = intact ? summaryOf(region, offsets) : undefined;
     this.hasProgressRow = progress !== undefined;
     if (progress) this.states.set(progress.subarray(PROGRESS_HEADER_BYTES).subarray(0, offsets.length));
     this.expiryAt = progress ? progress.readDoubleLE(8) : this.firstExpiry(-Infinity);
     this.#addresses = addresses;
     this.countedWasteBytes = this.wasteBytes;
+  }
+
+  get isPlain(): boolean {
+    return this.summary !== undefined;
+  }
+
+  get ticketRange(): TicketRange {
+    const { summary, offsets } = this;
+    return summary?.hasTicketsInARow ? [summary.firstTicket, summary.firstTicket + offsets.length - 1] : rangeOf(this);
   }
 
   get wasteBytes(): number {

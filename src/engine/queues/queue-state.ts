@@ -28,7 +28,7 @@ import {
 } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
-import { type Block, PARKED_RANK } from '../../wal/block.js';
+import { type Block, PARKED_RANK, type Summary } from '../../wal/block.js';
 import type { RecordRun } from '../../wal/block-writer.js';
 import type { Budget } from '../../wal/context.js';
 import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
@@ -210,7 +210,7 @@ export class QueueState extends StoredQueue {
   deliver(block: Block, index: number, completion: Completion = FORWARDED): void {
     const { region } = block;
     const offset = block.offsets[index];
-    this.#countDelivered(1, this.#residenceMs(region, offset));
+    this.#countDelivered(1, this.context.nowMs - enqueuedAt(region, offset));
     this.backlog.finish(block, index);
     if (hasExtras(region, offset)) this.#leave(region, offset, true);
     if (completion.holder !== undefined) this.waiters.recent.add(ticketAt(region, offset), this.key, completion.holder);
@@ -228,22 +228,18 @@ export class QueueState extends StoredQueue {
   /** As `deliver` from a forwarder, for a block that `isWholly` held, unless `mayBeAwaited`. */
   deliverAll(block: Block): void {
     const { region, offsets } = block;
-    let residenceMs = 0;
-    for (const offset of offsets) {
-      residenceMs += this.#residenceMs(region, offset);
-      this.waiters.recent.add(ticketAt(region, offset), this.key, NO_HOLDER);
+    const { firstTicket, hasTicketsInARow, enqueuedAtSum } = block.summary as Summary;
+    const { recent } = this.waiters;
+    for (let index = 0; index < offsets.length; index++) {
+      recent.add(hasTicketsInARow ? firstTicket + index : ticketAt(region, offsets[index]), this.key, NO_HOLDER);
     }
-    this.#countDelivered(offsets.length, residenceMs);
+    this.#countDelivered(offsets.length, offsets.length * this.context.nowMs - enqueuedAtSum);
     this.backlog.finishAll(block);
-  }
-
-  #residenceMs(region: Region, offset: number): number {
-    return Math.max(0, this.context.nowMs - enqueuedAt(region, offset));
   }
 
   #countDelivered(count: number, residenceMs: number): void {
     this.row.totals.delivered += count;
-    this.row.totals.residenceMs += residenceMs;
+    this.row.totals.residenceMs += Math.max(0, residenceMs);
     this.usage.failureStreak = 0;
   }
 
