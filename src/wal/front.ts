@@ -2,7 +2,7 @@ import { SpillwayError } from '../base/errors.js';
 import type { Block } from './block.js';
 import type { Key } from './keys.js';
 
-const KEYS_AHEAD_MAX = 64;
+const KEYS_AHEAD_MAX = 128;
 
 export interface Blocks {
   keysFrom(rank: number, sequence: number, limit: number): Key[];
@@ -57,9 +57,11 @@ export class Front {
 
   /** Of the block after its own, or of the first that may hold a waiting record. */
   #nextKey(): Key {
+    // A new walk is likely to be as long as the last.
+    const expectedCount = this.#block ? 8 * (this.#stepCount + 1) : this.#stepCount + (this.#stepCount >> 3) + 1;
     this.#stepCount = this.#block ? this.#stepCount + 1 : 0;
     if (!this.#block || this.#keysAhead.length === 0) {
-      const count = Math.min(KEYS_AHEAD_MAX, Math.max(1, 8 * this.#stepCount));
+      const count = Math.min(KEYS_AHEAD_MAX, expectedCount);
       this.#keysAhead = this.#blocks.keysFrom(this.rank, this.#sequence + (this.#block ? 1 : 0), count).reverse();
     }
     const key = this.#keysAhead.pop();

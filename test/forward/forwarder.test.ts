@@ -1,10 +1,14 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BlockedError, RejectedError, UnreachableError } from 'spillway';
 import { expect, test } from 'vitest';
 import { dataPath } from '../../dist/folder/folder.js';
-import { openStore, range, statsOf } from '../support/store.js';
+import { startScript } from '../support/script.js';
+import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { backlog, fast, never, sink } from './support.js';
+
+const SLEEPER = new Int32Array(new SharedArrayBuffer(4));
 
 test('a backlog and live traffic arrive once, in order', async () => {
   const { store, queue } = await backlog(50_000);
@@ -21,6 +25,37 @@ test('a backlog and live traffic arrive once, in order', async () => {
     usedBytes: 0,
     queues: { q: { totals: { delivered: 50_200 }, forwarder: { state: 'live' } } },
   });
+});
+
+test.each([1, 3])('1 in %i pushes, forwarded before their thread asks, have results and a wait', async (every) => {
+  const { store, path } = await openStore();
+  const [queue, other] = [store.queue('q'), store.queue('other')];
+  const done = join(tempFolder(), 'done');
+  const forwarder = startScript(
+    `import { writeFileSync } from 'node:fs';
+    import { setTimeout as sleep } from 'node:timers/promises';
+    import { open } from 'spillway';
+    const { path, done, count } = JSON.parse(process.env.INPUT);
+    const queue = (await open({ path })).queue('q');
+    console.log('open');
+    while ((await queue.stats()).waiting < count) await sleep(5);
+    await sleep(100);
+    queue.forward({ async send() {} }, { initialPerSecond: Infinity });
+    await queue.onEmpty();
+    writeFileSync(done, '');`,
+    { path, done, count: 6000 / every },
+  );
+  await forwarder.printed('open');
+  const startedAt = Date.now();
+  const ids = range(6000)
+    .map((n) => (n % every === 0 ? queue : other).push(n))
+    .filter((_, n) => n % every === 0);
+  while (!existsSync(done) && Date.now() < startedAt + 20_000) Atomics.wait(SLEEPER, 0, 0, 5);
+  expect(await Promise.all(ids.map((id) => queue.result(id)))).toEqual(ids.map(() => undefined));
+  const { delivered, residenceMs } = (await statsOf(store, 'q')).totals;
+  expect(delivered).toBe(ids.length);
+  expect(residenceMs / delivered).toBeGreaterThan(90);
+  expect(residenceMs / delivered).toBeLessThanOrEqual(Date.now() - startedAt);
 });
 
 test('an outage is reported once, keeps everything and uses no attempts', async () => {

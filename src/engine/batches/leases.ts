@@ -16,6 +16,9 @@ import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 
+/** A batch of so many blocks is as good as full without a part of the next. */
+const FULL_BLOCK_COUNT = 32;
+
 function isNamed(batch: BatchName, name: BatchName): boolean {
   return batch.number === name.number && batch.epoch === name.epoch;
 }
@@ -171,12 +174,15 @@ export class BatchLeases {
       const block = queue.nextReady(sendEarly);
       if (!block) break;
       const { region, next: index, left } = block;
-      if (fits(left.count, left.bytes) && block.isWholly(RecordState.WAITING)) {
+      const isWhole = block.isWholly(RecordState.WAITING);
+      if (isWhole && fits(left.count, left.bytes)) {
         records.append(region, 0, left.bytes, left.count);
         spans.push([block.rank, block.sequence, 0, left.count]);
         queue.backlog.holdAll(block);
         continue;
       }
+      // A block that is split goes one record at a time, twice. Only a count has to be met exactly.
+      if (isWhole && records.count + left.count <= count && records.sizeBytes >= FULL_BLOCK_COUNT * left.bytes) break;
       const sizeBytes = sizeAt(region, block.offsets[index]);
       if (records.count > 0 && !fits(1, sizeBytes)) break;
       records.append(region, block.offsets[index], sizeBytes);
