@@ -13,6 +13,7 @@ import { SizeLimit } from '../size-limit.js';
 import { ADDRESS_RULES, type AddressOptions } from './address.js';
 import { BlobWriter } from './blob.js';
 import { type KeyClient, redisDriver } from './driver.js';
+import { runScript } from './eval.js';
 import { onceOnlyScript } from './script.js';
 import { toSendError } from './send-error.js';
 import { checkSettings, uploadParts } from './size-limit.js';
@@ -94,15 +95,8 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
         const parts = sizeBytes > maxBytes && (await uploadParts(redis, marks, batch.epoch, blobs, maxBytes, onPart));
         stage = 'sent';
         // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
-        await redis.call('EVAL', [
-          parts ? uploadedScript : script,
-          2,
-          key,
-          marks,
-          batch.epoch,
-          batch.number,
-          ...(parts || blobs),
-        ]);
+        const values = [batch.epoch, batch.number, ...(parts || blobs)];
+        await runScript(redis, parts ? uploadedScript : script, [key, marks], values);
         stage = 'applied';
         isSending = false;
         if (blobs.length > 0) giveBack(blobs[0]);

@@ -1,0 +1,34 @@
+/** ioredis joins a command in a new buffer. For a batch, Redis would wait for that copy, and V8 collect it in full. */
+import type { Socket } from 'node:net';
+import { Command, type Redis } from 'ioredis';
+
+class UnjoinedCommand extends Command {
+  override toWritable(socket: Socket): string {
+    const pieces = [this.name, ...this.args].map((piece) => (piece instanceof Buffer ? piece : String(piece)));
+    let text = `*${pieces.length}\r\n`;
+    socket.cork();
+    for (const piece of pieces) {
+      text += `$${Buffer.byteLength(piece)}\r\n`;
+      if (typeof piece === 'string') {
+        text += `${piece}\r\n`;
+        continue;
+      }
+      socket.write(text);
+      socket.write(piece);
+      text = '\r\n';
+    }
+    socket.write(text);
+    socket.uncork();
+    return '';
+  }
+}
+
+/** The buffers among `values` must stay as they are until it resolves. */
+export async function runScript(
+  redis: Redis,
+  script: string,
+  keys: readonly string[],
+  values: readonly (string | number | Buffer)[],
+): Promise<void> {
+  await redis.sendCommand(new UnjoinedCommand('eval', [script, keys.length, ...keys, ...values]));
+}
