@@ -1,44 +1,29 @@
 import type { Region } from './region.js';
 
 export const ID_LENGTH = 26;
+export const ITSELF = Symbol('itself');
+export const REGION = Symbol('region');
+export const BODY_START = Symbol('body start');
+export const BODY_BYTES = Symbol('body bytes');
 export const WRITE_ID = Symbol('write id');
 export const IS_JUST_BEFORE = Symbol('is just before');
 
-/** A message that a destination can read where it lies, without a string or a Buffer for each. */
-export abstract class InPlace {
-  readonly #region: Region;
-  readonly #bodyStart: number;
-  readonly #bodyBytes: number;
-
-  constructor(region: Region, bodyStart: number, bodyEnd: number) {
-    this.#region = region;
-    this.#bodyStart = bodyStart;
-    this.#bodyBytes = bodyEnd - bodyStart;
-  }
-
-  /** False also for what a user has derived from one, which may have other bytes. */
-  static is(value: object): value is InPlace {
-    return #region in value;
-  }
-
-  static regionOf(message: InPlace): Region {
-    return message.#region;
-  }
-
-  static bodyStartOf(message: InPlace): number {
-    return message.#bodyStart;
-  }
-
-  static bodyBytesOf(message: InPlace): number {
-    return message.#bodyBytes;
-  }
-
-  get bytes(): Buffer {
-    return this.#region.view(this.#bodyStart, this.#bodyStart + this.#bodyBytes);
-  }
-
-  abstract [WRITE_ID](target: Uint8Array, start: number): void;
-
+/**
+ * A message that a destination can read where it lies, without a string or a Buffer for each. It is no base class, since
+ * calling one would treble the cost of making a message.
+ */
+export interface InPlace {
+  /** `undefined` if it is asked through an object that only inherits from it. */
+  readonly [ITSELF]: object | undefined;
+  readonly [REGION]: Region;
+  readonly [BODY_START]: number;
+  readonly [BODY_BYTES]: number;
+  [WRITE_ID](target: Uint8Array, start: number): void;
   /** True only if the other's id is the next after this one's. */
-  abstract [IS_JUST_BEFORE](other: InPlace): boolean;
+  [IS_JUST_BEFORE](other: InPlace): boolean;
+}
+
+/** False also for what a user has derived from one or wrapped around it, which may have other bytes. */
+export function isInPlace(value: object): value is InPlace {
+  return (value as Partial<InPlace>)[ITSELF] === value;
 }

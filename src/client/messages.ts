@@ -1,7 +1,7 @@
 /** Records from the engine, as the objects that users see. */
 
 import type { Failure } from '../base/failure.js';
-import { InPlace, IS_JUST_BEFORE, WRITE_ID } from '../base/in-place.js';
+import { BODY_BYTES, BODY_START, type InPlace, IS_JUST_BEFORE, ITSELF, REGION, WRITE_ID } from '../base/in-place.js';
 import type { Headers, JobOptions, Message } from '../base/message.js';
 import { Region } from '../base/region.js';
 import type { RunStart } from '../ipc/calls.js';
@@ -43,7 +43,6 @@ export interface DeadLetter<T = unknown> extends StoredMessage<T> {
   readonly failedAt: number;
 }
 
-const { regionOf } = InPlace;
 const UNDECODED = Symbol('undecoded');
 
 export function mapRecords<Result>(
@@ -59,19 +58,24 @@ export function mapRecords<Result>(
 }
 
 /** Reads each field from the record when asked, so that forwarding bytes decodes nothing. */
-export class RecordMessage<T> extends InPlace implements Message<T> {
+export class RecordMessage<T> implements Message<T>, InPlace {
+  readonly #region: Region;
   readonly #offset: number;
+  readonly #bodyStart: number;
+  readonly #bodyBytes: number;
   #data: T | typeof UNDECODED = UNDECODED;
   #labels: Labels | undefined;
 
   constructor(region: Region, offset: number) {
-    super(region, bodyStartAt(region, offset), offset + lengthAt(region, offset));
+    this.#region = region;
     this.#offset = offset;
+    this.#bodyStart = bodyStartAt(region, offset);
+    this.#bodyBytes = offset + lengthAt(region, offset) - this.#bodyStart;
   }
 
   static ticketOf(message: Message): number {
     const record = message as RecordMessage<unknown>;
-    return ticketAt(regionOf(record), record.#offset);
+    return ticketAt(record.#region, record.#offset);
   }
 
   static isDecoded(message: Message): boolean {
@@ -79,40 +83,44 @@ export class RecordMessage<T> extends InPlace implements Message<T> {
   }
 
   get id(): string {
-    return idAt(regionOf(this), this.#offset);
+    return idAt(this.#region, this.#offset);
   }
 
   get data(): T {
-    if (this.#data === UNDECODED) this.#data = decodeAt(regionOf(this), this.#offset) as T;
+    if (this.#data === UNDECODED) this.#data = decodeAt(this.#region, this.#offset) as T;
     return this.#data;
   }
 
+  get bytes(): Buffer {
+    return this.#region.view(this.#bodyStart, this.#bodyStart + this.#bodyBytes);
+  }
+
   get codec(): Message['codec'] {
-    return codecAt(regionOf(this), this.#offset);
+    return codecAt(this.#region, this.#offset);
   }
 
   get name(): string | undefined {
-    return this.#readLabels().name;
+    return RecordMessage.#labelsOf(this).name;
   }
 
   get headers(): Headers | undefined {
-    return this.#readLabels().headers;
+    return RecordMessage.#labelsOf(this).headers;
   }
 
   get priority(): number {
-    return priorityAt(regionOf(this), this.#offset);
+    return priorityAt(this.#region, this.#offset);
   }
 
   get enqueuedAt(): number {
-    return enqueuedAt(regionOf(this), this.#offset);
+    return enqueuedAt(this.#region, this.#offset);
   }
 
   get dueAt(): number {
-    return readyAt(regionOf(this), this.#offset);
+    return readyAt(this.#region, this.#offset);
   }
 
   get expiresAt(): number | undefined {
-    const at = expiresAt(regionOf(this), this.#offset);
+    const at = expiresAt(this.#region, this.#offset);
     return at === Infinity ? undefined : at;
   }
 
@@ -122,20 +130,37 @@ export class RecordMessage<T> extends InPlace implements Message<T> {
   }
 
   [Symbol.for('nodejs.util.inspect.custom')](): Message<T> {
-    return toStoredMessage<T>(regionOf(this), this.#offset, 'active');
+    return toStoredMessage<T>(this.#region, this.#offset, 'active');
+  }
+
+  get [ITSELF](): this | undefined {
+    return #region in this ? this : undefined;
+  }
+
+  get [REGION](): Region {
+    return this.#region;
+  }
+
+  get [BODY_START](): number {
+    return this.#bodyStart;
+  }
+
+  get [BODY_BYTES](): number {
+    return this.#bodyBytes;
   }
 
   [WRITE_ID](target: Uint8Array, start: number): void {
-    writeIdAt(regionOf(this), this.#offset, target, start);
+    writeIdAt(this.#region, this.#offset, target, start);
   }
 
   [IS_JUST_BEFORE](other: RecordMessage<T>): boolean {
-    return regionOf(other) === regionOf(this) && isNextAt(regionOf(this), this.#offset, other.#offset);
+    return other.#region === this.#region && isNextAt(this.#region, this.#offset, other.#offset);
   }
 
-  #readLabels(): Labels {
-    this.#labels ??= parseLabelsAt(regionOf(this), this.#offset);
-    return this.#labels;
+  /** Static, as a private method would add a field to each message. */
+  static #labelsOf(message: RecordMessage<unknown>): Labels {
+    message.#labels ??= parseLabelsAt(message.#region, message.#offset);
+    return message.#labels;
   }
 }
 

@@ -1,46 +1,23 @@
 /** Puts a request together in one buffer. A string or a view for each message would cost several times the copying. */
-import { ID_LENGTH, InPlace, IS_JUST_BEFORE, WRITE_ID } from '../base/in-place.js';
+import { BODY_BYTES, BODY_START, ID_LENGTH, IS_JUST_BEFORE, isInPlace, REGION, WRITE_ID } from '../base/in-place.js';
 import type { Region } from '../base/region.js';
 import { borrowBytes } from '../base/spare-bytes.js';
 
 /** A message, or what was made of one. */
 export type Body = Readonly<{ bytes: Buffer }>;
 
-const { is: isInPlace, regionOf, bodyStartOf, bodyBytesOf } = InPlace;
 /** Up to here, a loop beats making a view to copy from. */
 const LOOP_MAX_BYTES = 256;
-const SPACE = 0x20;
+const BYTE_LOOP_MAX_BYTES = 12;
 const ZERO = 0x30;
 
 export function sizeOf(body: Body): number {
-  return isInPlace(body) ? bodyBytesOf(body) : body.bytes.length;
+  return isInPlace(body) ? body[BODY_BYTES] : body.bytes.length;
 }
 
 export function textOf(body: Body): string {
   if (!isInPlace(body)) return body.bytes.toString();
-  return regionOf(body).bytes.toString(undefined, bodyStartOf(body), bodyStartOf(body) + bodyBytesOf(body));
-}
-
-/** Whether a byte is below the space, as none is in what `JSON.stringify` writes. */
-export function hasControlByte(body: Body): boolean {
-  if (!isInPlace(body)) return body.bytes.some((byte) => byte < SPACE);
-  const { bytes, words } = regionOf(body);
-  const end = bodyStartOf(body) + bodyBytesOf(body);
-  let at = bodyStartOf(body);
-  for (; at & 3 && at < end; at++) if (bytes[at] < SPACE) return true;
-  let borrows = 0;
-  for (; at + 16 <= end; at += 16) {
-    const index = at >> 2;
-    borrows |= borrowsIn(words[index]) | borrowsIn(words[index + 1]);
-    borrows |= borrowsIn(words[index + 2]) | borrowsIn(words[index + 3]);
-  }
-  for (; at < end; at++) if (bytes[at] < SPACE) return true;
-  return (borrows & 0x80808080) !== 0;
-}
-
-/** Four bytes at a time: only one below the space borrows, and so gains its top bit. */
-function borrowsIn(word: number): number {
-  return (word - 0x20202020) & ~word;
+  return body[REGION].bytes.toString(undefined, body[BODY_START], body[BODY_START] + body[BODY_BYTES]);
 }
 
 /** Whether it is plain that the second's id is the next after the first's. */
@@ -51,7 +28,7 @@ export function areNeighbours(first: object, second: object): boolean {
 /** Room for the bodies, and `extraBytes` beside each. */
 export function roomFor(bodies: readonly Body[], extraBytes: number): number {
   let sizeBytes = bodies.length * extraBytes;
-  for (const body of bodies) sizeBytes += sizeOf(body);
+  for (let index = 0; index < bodies.length; index++) sizeBytes += sizeOf(bodies[index]);
   return sizeBytes;
 }
 
@@ -81,7 +58,9 @@ export class ByteWriter {
 
   addBytes(bytes: Uint8Array): void {
     const offset = this.skip(bytes.length);
-    this.#bytes.set(bytes, offset);
+    const target = this.#bytes;
+    if (bytes.length > BYTE_LOOP_MAX_BYTES) target.set(bytes, offset);
+    else for (let index = 0; index < bytes.length; index++) target[offset + index] = bytes[index];
   }
 
   addText(text: string): void {
@@ -97,7 +76,7 @@ export class ByteWriter {
     for (let limit = 10; limit <= value; limit *= 10) count++;
     const start = this.skip(count);
     for (let offset = start + count - 1, rest = value; offset >= start; offset--) {
-      const tens = Math.floor(rest / 10);
+      const tens = rest < 2 ** 30 ? ((rest | 0) / 10) | 0 : Math.floor(rest / 10);
       this.#bytes[offset] = ZERO + (rest - tens * 10);
       rest = tens;
     }
@@ -113,8 +92,8 @@ export class ByteWriter {
   }
 
   addBody(body: Body): void {
-    if (isInPlace(body) && bodyBytesOf(body) >= 8 && bodyBytesOf(body) <= LOOP_MAX_BYTES) {
-      this.#addSmall(regionOf(body), bodyStartOf(body), bodyBytesOf(body));
+    if (isInPlace(body) && body[BODY_BYTES] >= 8 && body[BODY_BYTES] <= LOOP_MAX_BYTES) {
+      this.#addSmall(body[REGION], body[BODY_START], body[BODY_BYTES]);
     } else {
       this.addBytes(body.bytes);
     }
@@ -141,14 +120,18 @@ export class ByteWriter {
     const offset = this.skip(sizeBytes);
     const from = this.#sourceView;
     const to = this.#view;
+    const lastStep = sizeBytes - 8;
     // The last step overlaps the one before it.
-    for (let done = 0; done < sizeBytes; done += 8) {
-      const at = Math.min(done, sizeBytes - 8);
-      const eight = from.getFloat64(start + at, true);
-      // The bits of a NaN need not survive.
-      if (Number.isNaN(eight)) this.#bytes.set(region.view(start + at, start + at + 8), offset + at);
-      else to.setFloat64(offset + at, eight, true);
+    const last = from.getFloat64(start + lastStep, true);
+    let hasNaN = Number.isNaN(last);
+    to.setFloat64(offset + lastStep, last, true);
+    for (let done = 0; done < lastStep; done += 8) {
+      const eight = from.getFloat64(start + done, true);
+      if (Number.isNaN(eight)) hasNaN = true;
+      to.setFloat64(offset + done, eight, true);
     }
+    // The bits of a NaN need not survive.
+    if (hasNaN) this.#bytes.set(region.view(start, start + sizeBytes), offset);
   }
 
   #grow(usedBytes: number): void {

@@ -55,10 +55,33 @@ test('ids, bodies, text and numbers are written exactly, however little room the
 test("what is derived from a message is written with its own id and bytes, not the message's", () => {
   const [message] = stored([{ body: '"as it was stored"' }]);
   const derived = Object.create(message, { id: { value: 'mine' }, bytes: { value: Buffer.from(' and changed') } });
-  const writer = new ByteWriter(0);
-  writer.addId(derived);
-  writer.addBody(derived);
-  expect(String(writer.bytes)).toBe('mine and changed');
+  const wrapped = new Proxy(message, { get: (target, key) => (Object.hasOwn(derived, key) ? derived : target)[key] });
+  for (const each of [derived, wrapped]) {
+    const writer = new ByteWriter(0);
+    writer.addId(each);
+    writer.addBody(each);
+    expect(String(writer.bytes)).toBe('mine and changed');
+  }
+});
+
+test('the requests of a batch hold each value once, in order, at its own URL, however it was spaced', () => {
+  const entry = fc.record({ value: fc.jsonValue({ maxDepth: 2 }), spacing: fc.constantFrom('', '\t', '\r\n') });
+  const settings = fc.record({
+    batch: fc.constantFrom('ndjson', 'array'),
+    partCount: fc.integer({ min: 1, max: 5 }),
+    url: fc.constantFrom('http://127.0.0.1/', ({ bytes }) => `http://127.0.0.1/${bytes.length % 2}`),
+  });
+  const property = fc.property(fc.array(entry, { minLength: 1 }), settings, (entries, { batch, partCount, url }) => {
+    const messages = stored(entries.map(({ value, spacing }) => ({ body: JSON.stringify(value, null, spacing) })));
+    const arrivals = toRequests(messages, { url, batch }, partCount).flatMap(({ body, target, messages: own }) => {
+      const lines = String(body).split(/[\r\n]/);
+      const values = batch === 'array' ? JSON.parse(String(body)) : lines.slice(0, -1).map((line) => JSON.parse(line));
+      expect(values).toHaveLength(own.length);
+      return values.map((value) => [`http://127.0.0.1${target.path}`, value]);
+    });
+    expect(arrivals).toEqual(messages.map((each) => [typeof url === 'string' ? url : url(each), each.data]));
+  });
+  fc.assert(property, SEEDED);
 });
 
 test('each choice of stored messages has an Idempotency-Key of its own', () => {

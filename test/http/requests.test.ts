@@ -6,7 +6,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { makeCertificates } from '../support/certificates.js';
 import { failureOf, idsOf, message, numbered, send } from '../support/hand-made.js';
 import { startListener } from '../support/listener.js';
-import { openStore, range, statsOf, tempFolder } from '../support/store.js';
+import { openStore, statsOf, tempFolder } from '../support/store.js';
 import { startReceiver } from './support.js';
 
 function to(options) {
@@ -92,9 +92,8 @@ test.each(['ndjson', 'array'])(
     const { url, requests } = await startReceiver();
     const { store } = await openStore();
     const queue = store.queue('q');
-    // At each place in a word of four bytes, and in the bytes after the last whole word.
-    const broken = range(11).map((count) => `"${'é'.repeat(count >> 1)}${'a'.repeat(count & 1)}\n"`);
-    const texts = [...broken, '"é\\n"', '[\r\n12345678901234567890]'];
+    const broken = ['"a\n"', '"é\r"', '\n', '1\n2', '{"first":1}\n{"second":2}'];
+    const texts = [...broken.slice(1), '"é\\n"', '[\r\n12345678901234567890]', broken[0]];
     queue.pushEncoded(texts.map((text) => ({ bytes: Buffer.from(text), codec: 'json' })));
     queue.forward(http({ url, batch }), { initialPerSecond: Infinity });
     await queue.onEmpty();

@@ -2,14 +2,16 @@
 import { createHash } from 'node:crypto';
 import type { Message } from '../../base/message.js';
 import { callSync } from '../../base/user-code.js';
-import { areNeighbours, type Body, ByteWriter, hasControlByte, roomFor, textOf } from '../byte-writer.js';
+import { areNeighbours, type Body, ByteWriter, roomFor } from '../byte-writer.js';
 import { toJson } from '../json.js';
 import { prepareEach, toBody } from '../prepare.js';
 import { type Target, toTarget } from './head.js';
 import type { HttpOptions } from './options.js';
 
-/** Neighbouring messages for one URL: the first one's place in the batch, and where their body starts. */
-type Part = Readonly<{ target: Target; first: number; offset: number }>;
+/** What each message is sent as, and where to. */
+type Plan = Readonly<{ items: readonly Body[]; targetAt: (index: number) => Target }>;
+/** Neighbouring messages for one URL: their places in the batch, and where their body starts. */
+type Part = Readonly<{ first: number; end: number; offset: number }>;
 
 /** It keeps no object for each message: a prepared request lives long enough to make collecting those costly. */
 export interface Request<T> {
@@ -22,10 +24,11 @@ export interface Request<T> {
 
 const JSON_TYPE = 'application/json';
 const FRAME_ROOM_BYTES = 1024;
+const [LINE_FEED, RETURN, SPACE] = Buffer.from('\n\r ');
+/** Each item is followed by one byte: the separator, or the end. */
 const FRAMES = {
-  ndjson: { start: '', separator: 0x0a, end: '\n', contentType: 'application/x-ndjson' },
-  array: { start: '[', separator: 0x2c, end: ']', contentType: JSON_TYPE },
-  single: { start: '', separator: 0, end: '', contentType: undefined },
+  ndjson: { start: '', after: Buffer.from('\n\n'), contentType: 'application/x-ndjson' },
+  array: { start: '[', after: Buffer.from(',]'), contentType: JSON_TYPE },
 };
 const CONTENT_TYPES: Readonly<Record<Message['codec'], string>> = {
   json: JSON_TYPE,
@@ -41,35 +44,31 @@ export function toRequests<T>(
   partCount: number,
 ): Request<T>[] {
   const { url, encode, batch } = options;
-  const countMax = batch ? Math.ceil(messages.length / partCount) : 1;
-  const { start, separator, end, contentType } = FRAMES[batch ?? 'single'];
-  const writer = new ByteWriter(roomFor(messages, 1) + FRAME_ROOM_BYTES);
+  const { items, targetAt } = planOf(messages, options);
+  const countMax = batch ? Math.ceil(items.length / partCount) : 1;
+  const frame = batch && FRAMES[batch];
+  const writer = new ByteWriter(roomFor(items, 1) + FRAME_ROOM_BYTES);
+  const itemEnds = new Uint32Array(items.length);
   const parts: Part[] = [];
-  let part: Part | undefined;
-  let last: { href: string; target: Target } | undefined;
-  prepareEach(messages, (message, index) => {
-    const href = typeof url === 'string' ? url : String(callSync('url', url, message));
-    if (last?.href !== href) last = { href, target: toTarget(href) };
-    const item = batch && !encode ? asJsonLine(message) : toBody(message, encode);
-    if (part?.target === last.target && index - part.first < countMax) {
-      writer.addByte(separator);
-    } else {
-      if (part) writer.addText(end);
-      part = { target: last.target, first: index, offset: writer.length };
-      parts.push(part);
-      writer.addText(start);
-    }
-    writer.addBody(item);
-  });
-  writer.addText(end);
+  for (let first = 0, end = 0; first < items.length; first = end) {
+    const endMax = Math.min(items.length, first + countMax);
+    end = typeof url === 'string' ? endMax : first + 1;
+    while (end < endMax && targetAt(end) === targetAt(first)) end++;
+    parts.push({ first, end, offset: writer.length });
+    if (frame) writer.addText(frame.start);
+    if (frame) addSpaced(writer, items, first, end, itemEnds);
+    else writer.addBody(items[first]);
+  }
   const { bytes } = writer;
-  return parts.map(({ target, first, offset }, index) => {
-    const own = messages.slice(first, parts[index + 1]?.first);
+  if (batch && !encode) blankLineEnds(messages, bytes, itemEnds);
+  return parts.map(({ first, end, offset }, index) => {
+    const own = messages.slice(first, end);
+    if (frame) punctuate(bytes, itemEnds.subarray(first, end), frame.after);
     return {
-      target,
+      target: targetAt(first),
       messages: own,
       body: bytes.subarray(offset, parts[index + 1]?.offset),
-      contentType: contentType ?? (encode ? JSON_TYPE : CONTENT_TYPES[own[0].codec]),
+      contentType: frame?.contentType ?? (encode ? JSON_TYPE : CONTENT_TYPES[own[0].codec]),
       idempotencyKey: own.length === 1 ? own[0].id : hashOfIds(own),
     };
   });
@@ -89,10 +88,53 @@ function hashOfIds(messages: readonly Message[]): string {
   return createHash('sha256').update(ranges.join()).digest('hex');
 }
 
-function asJsonLine(message: Message): Body {
-  if (message.codec !== 'json') return { bytes: Buffer.from(toJson(message.data)) };
-  if (!hasControlByte(message)) return message;
-  // In valid JSON a line's end can only be spacing. Writing the value anew would round long numbers.
-  void message.data;
-  return { bytes: Buffer.from(textOf(message).replace(/[\r\n]/g, ' ')) };
+function planOf<T>(messages: readonly Message<T>[], { url, encode, batch }: HttpOptions<T>): Plan {
+  if (typeof url === 'string' && !encode && (!batch || messages.every(isJson))) {
+    const target = toTarget(url);
+    return { items: messages, targetAt: () => target };
+  }
+  const items: Body[] = [];
+  const targets: Target[] = [];
+  let last: { href: string; target: Target } | undefined;
+  prepareEach(messages, (message) => {
+    const href = typeof url === 'string' ? url : String(callSync('url', url, message));
+    if (last?.href !== href) last = { href, target: toTarget(href) };
+    targets.push(last.target);
+    const needsJson = batch && !encode && !isJson(message);
+    items.push(needsJson ? { bytes: Buffer.from(toJson(message.data)) } : toBody(message, encode));
+  });
+  return { items, targetAt: (index) => targets[index] };
+}
+
+function isJson({ codec }: Message): boolean {
+  return codec === 'json';
+}
+
+/** A space follows each item, to keep the place of its separator. */
+function addSpaced(writer: ByteWriter, items: readonly Body[], first: number, end: number, ends: Uint32Array): void {
+  for (let index = first; index < end; index++) {
+    writer.addBody(items[index]);
+    ends[index] = writer.length;
+    writer.addByte(SPACE);
+  }
+}
+
+function hasLineEnd(bytes: Buffer): boolean {
+  return bytes.includes(LINE_FEED) || bytes.includes(RETURN);
+}
+
+/** Before the separators are in, so that one search clears the whole batch. */
+function blankLineEnds(messages: readonly Message[], bytes: Buffer, ends: Uint32Array): void {
+  if (!hasLineEnd(bytes)) return;
+  prepareEach(messages, (message, index) => {
+    const item = bytes.subarray(ends[index - 1], ends[index]);
+    if (!hasLineEnd(item)) return;
+    // In valid JSON a line's end can only be spacing. Writing the value anew would round long numbers.
+    void message.data;
+    for (let at = 0; at < item.length; at++) if (item[at] === LINE_FEED || item[at] === RETURN) item[at] = SPACE;
+  });
+}
+
+function punctuate(bytes: Buffer, ends: Uint32Array, [separator, end]: Buffer): void {
+  for (let index = 0; index < ends.length; index++) bytes[ends[index]] = index + 1 < ends.length ? separator : end;
 }
