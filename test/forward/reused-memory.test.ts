@@ -1,14 +1,17 @@
 import { http } from 'spillway/http';
 import { laravel } from 'spillway/laravel';
+import { memcached } from 'spillway/memcached';
 import { redisList, redisSortedSet } from 'spillway/redis';
 import { afterAll, expect, test } from 'vitest';
 import { startReceiver } from '../http/support.js';
+import { startMemcached } from '../support/memcached.js';
 import { startRedis } from '../support/redis.js';
 import { openStore, range } from '../support/store.js';
 import { fast } from './support.js';
 
 const redis = await startRedis();
-afterAll(() => redis.dispose());
+const cache = await startMemcached();
+afterAll(() => Promise.all([redis.dispose(), cache.dispose()]));
 const { url } = redis;
 
 /** Enough for many large batches, each of which could be given the memory of an earlier one. */
@@ -42,6 +45,7 @@ test.each([
   ["a list's encode", (keep) => redisList({ url, key: 'c', command: 'RPUSH', encode: (each) => keep(each, 'x') })],
   ["a sorted set's score", (keep) => redisSortedSet({ url, key: 'd', score: (each) => keep(each, 1) })],
   ["Laravel's job", (keep) => laravel({ url, prefix: '', job: (each) => keep(each, 'Job@handle') })],
+  ["memcached's encode", (keep) => memcached({ url: cache.url, key: 'e', encode: (each) => keep(each, 'x') })],
   ["HTTP's url", (keep, hook) => http({ url: (each) => keep(each, hook), batch: 'array' })],
   ["HTTP's encode", (keep, hook) => http({ url: hook, batch: 'array', encode: (each) => keep(each, '1') })],
   ["HTTP's headers", (keep, hook) => http({ url: hook, batch: 'array', headers: (each) => keep(each, {}) })],
@@ -68,9 +72,10 @@ test('queues that drain at once, through refusals, each deliver their own messag
   let answerCount = 0;
   const receivers = [await startReceiver(), await startReceiver(() => (++answerCount % 3 === 0 ? 503 : 204))];
   const list = redisList({ url, key: 'own', command: 'RPUSH' });
-  await drain(list, ...receivers.map((receiver) => http({ url: receiver.url, batch: 'array', concurrency: 1 })));
+  const hooks = receivers.map((receiver) => http({ url: receiver.url, batch: 'array', concurrency: 1 }));
+  await drain(list, memcached({ url: cache.url, key: 'own' }), ...hooks);
   const listed = (await redis.client().lrange('own', 0, -1)).map((text) => JSON.parse(text));
-  const arrivals = [listed, ...receivers.map((receiver) => receiver.numbers())];
+  const arrivals = [listed, await cache.takeValues('own'), ...receivers.map((receiver) => receiver.numbers())];
   expect(arrivals.map((values) => [values.length, wrongIn(values)])).toEqual(arrivals.map(() => [COUNT, 0]));
 });
 

@@ -4,6 +4,7 @@
  */
 import { connect, type Socket } from 'node:net';
 import { setTimeout } from '../../base/clock.js';
+import { giveBack } from '../../base/spare-bytes.js';
 import { type Body, ByteWriter, roomFor, sizeOf } from '../byte-writer.js';
 
 export type Address = Readonly<{ host?: string; port?: number; path?: string; username?: string; password?: string }>;
@@ -31,6 +32,8 @@ interface Call {
 const CRLF = '\r\n';
 const NO_FLAGS_OR_EXPIRY = Buffer.from(' 0 0 ');
 const COMMAND_REST_BYTES = 32;
+/** The server works on one write while the next is put together. */
+const COMMANDS_PER_WRITE = 250;
 export const STORED: Reply = { status: 'STORED' };
 const STORED_LINE = STORED.status + CRLF;
 /** Far above any line of the protocol: more means that something else is listening. */
@@ -64,20 +67,18 @@ export class MemcachedClient {
   }
 
   /** As `ask`, with an `add` for each value, under the key and a number that counts up from `first`. */
-  addAll(key: string, first: number, values: readonly Body[]): Promise<Reply[]> {
+  async addAll(key: string, first: number, values: readonly Body[]): Promise<Reply[]> {
     const start = Buffer.from(`add ${key}`);
     const writer = new ByteWriter(roomFor(values, start.length + COMMAND_REST_BYTES));
-    for (let index = 0; index < values.length; index++) {
-      writer.addBytes(start);
-      writer.addDigits(first + index);
-      writer.addBytes(NO_FLAGS_OR_EXPIRY);
-      writer.addDigits(sizeOf(values[index]));
-      endLine(writer);
-      writer.addBody(values[index]);
-      endLine(writer);
+    for (let from = 0; from < values.length; from += COMMANDS_PER_WRITE) {
+      const offset = writer.length;
+      const end = Math.min(values.length, from + COMMANDS_PER_WRITE);
+      for (let index = from; index < end; index++) writeAdd(writer, start, first + index, values[index]);
+      this.socket.write(writer.bytes.subarray(offset));
     }
-    this.socket.write(writer.bytes);
-    return this.#await(values.length);
+    const replies = await this.#await(values.length);
+    if (this.socket.writableLength === 0) giveBack(writer.bytes);
+    return replies;
   }
 
   #await(count: number): Promise<Reply[]> {
@@ -131,6 +132,16 @@ export class MemcachedClient {
     if (!call) this.#lifetime.abort('it sent a reply to no command');
     else if (call.replies.push(reply) === call.count) this.#calls.shift()?.resolve(call.replies);
   }
+}
+
+function writeAdd(writer: ByteWriter, start: Buffer, slot: number, value: Body): void {
+  writer.addBytes(start);
+  writer.addDigits(slot);
+  writer.addBytes(NO_FLAGS_OR_EXPIRY);
+  writer.addDigits(sizeOf(value));
+  endLine(writer);
+  writer.addBody(value);
+  endLine(writer);
 }
 
 function endLine(writer: ByteWriter): void {

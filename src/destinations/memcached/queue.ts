@@ -18,8 +18,7 @@ import { isFull, refusal } from './server.js';
 /** memcached's clock ticks in seconds, so this is between one and two. */
 const LOCK_SECONDS = 2;
 const LOCK_POLL_MS = 5;
-/** The server works on one write while the next is put together. */
-const COMMANDS_PER_WRITE = 250;
+const LEFTOVERS_PER_TRY = 250;
 
 export class CounterQueue {
   readonly #client: MemcachedClient;
@@ -91,22 +90,19 @@ export class CounterQueue {
     // A try that broke off leaves values behind. If they are another batch's, they go first.
     const [leftover] = await this.#read(first, 1);
     if (leftover !== undefined && !holds(leftover, values[0])) {
-      const held = await this.#read(first, COMMANDS_PER_WRITE);
+      const held = await this.#read(first, LEFTOVERS_PER_TRY);
       return { slotCount: [...held, undefined].indexOf(undefined), areOurs: false };
     }
-    const writes: Promise<Reply[]>[] = [];
-    for (let start = 0; start < values.length; start += COMMANDS_PER_WRITE) {
-      writes.push(this.#client.addAll(key, first + start, values.slice(start, start + COMMANDS_PER_WRITE)));
-    }
+    const adding = this.#client.addAll(key, first, values);
     // Read after the values are in: a consumer that gets to a slot later than this finds it filled.
-    const [[counter], ...parts] = await Promise.all([this.#client.ask(`gets ${key}r`), ...writes]);
+    const [[counter], replies] = await Promise.all([this.#client.ask(`gets ${key}r`), adding]);
     if (this.#count(counter, 'r') >= first) {
       throw new UnreachableError(`A consumer raised memcached's ${key}r past ${key}w while a batch was written.`);
     }
-    const isWhole = parts.every((part) => part.every((reply) => reply === STORED));
+    const isWhole = replies.every((reply) => reply === STORED);
     const held = isWhole ? undefined : await this.#read(first, values.length);
     const end = held ? values.findIndex((value, index) => !holds(held[index], value)) : -1;
-    if (end === 0) throw refusal(parts[0][0]);
+    if (end === 0) throw refusal(replies[0]);
     return { slotCount: end < 0 ? values.length : end, areOurs: true };
   }
 
