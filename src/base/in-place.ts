@@ -1,7 +1,6 @@
 import type { Region } from './region.js';
 
 export const ID_LENGTH = 26;
-export const ITSELF = Symbol('itself');
 export const REGION = Symbol('region');
 export const BODY_START = Symbol('body start');
 export const BODY_BYTES = Symbol('body bytes');
@@ -13,8 +12,6 @@ export const IS_JUST_BEFORE = Symbol('is just before');
  * calling one would treble the cost of making a message.
  */
 export interface InPlace {
-  /** `undefined` if it is asked through an object that only inherits from it. */
-  readonly [ITSELF]: object | undefined;
   readonly [REGION]: Region;
   readonly [BODY_START]: number;
   readonly [BODY_BYTES]: number;
@@ -23,7 +20,14 @@ export interface InPlace {
   [IS_JUST_BEFORE](other: InPlace): boolean;
 }
 
+let hasBrand = (_: object): boolean => false;
+
+/** For the one class of such messages. Only it can test for a private field, which no wrapper can imitate. */
+export function setInPlaceBrand(test: (value: object) => boolean): void {
+  hasBrand = test;
+}
+
 /** False also for what a user has derived from one or wrapped around it, which may have other bytes. */
 export function isInPlace(value: object): value is InPlace {
-  return (value as Partial<InPlace>)[ITSELF] === value;
+  return hasBrand(value);
 }

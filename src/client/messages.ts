@@ -1,7 +1,15 @@
 /** Records from the engine, as the objects that users see. */
 
 import type { Failure } from '../base/failure.js';
-import { BODY_BYTES, BODY_START, type InPlace, IS_JUST_BEFORE, ITSELF, REGION, WRITE_ID } from '../base/in-place.js';
+import {
+  BODY_BYTES,
+  BODY_START,
+  type InPlace,
+  IS_JUST_BEFORE,
+  REGION,
+  setInPlaceBrand,
+  WRITE_ID,
+} from '../base/in-place.js';
 import type { Headers, JobOptions, Message } from '../base/message.js';
 import { Region } from '../base/region.js';
 import type { RunStart } from '../ipc/calls.js';
@@ -65,6 +73,10 @@ export class RecordMessage<T> implements Message<T>, InPlace {
   readonly #bodyBytes: number;
   #data: T | typeof UNDECODED = UNDECODED;
   #labels: Labels | undefined;
+
+  static {
+    setInPlaceBrand((value) => #region in value);
+  }
 
   constructor(region: Region, offset: number) {
     this.#region = region;
@@ -131,10 +143,6 @@ export class RecordMessage<T> implements Message<T>, InPlace {
 
   [Symbol.for('nodejs.util.inspect.custom')](): Message<T> {
     return toStoredMessage<T>(this.#region, this.#offset, 'active');
-  }
-
-  get [ITSELF](): this | undefined {
-    return #region in this ? this : undefined;
   }
 
   get [REGION](): Region {

@@ -55,7 +55,12 @@ test('ids, bodies, text and numbers are written exactly, however little room the
 test("what is derived from a message is written with its own id and bytes, not the message's", () => {
   const [message] = stored([{ body: '"as it was stored"' }]);
   const derived = Object.create(message, { id: { value: 'mine' }, bytes: { value: Buffer.from(' and changed') } });
-  const wrapped = new Proxy(message, { get: (target, key) => (Object.hasOwn(derived, key) ? derived : target)[key] });
+  const wrapped = new Proxy(message, {
+    get(target, key, receiver) {
+      const value = (Object.hasOwn(derived, key) ? derived : target)[key];
+      return value === target ? receiver : value;
+    },
+  });
   for (const each of [derived, wrapped]) {
     const writer = new ByteWriter(0);
     writer.addId(each);

@@ -6,7 +6,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { makeCertificates } from '../support/certificates.js';
 import { failureOf, idsOf, message, numbered, send } from '../support/hand-made.js';
 import { startListener } from '../support/listener.js';
-import { openStore, statsOf, tempFolder } from '../support/store.js';
+import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { startReceiver } from './support.js';
 
 function to(options) {
@@ -87,12 +87,14 @@ test.each([
 });
 
 test.each(['ndjson', 'array'])(
-  'in a batch as %s, a line break outside valid JSON makes a dead letter',
+  'in a batch as %s, a control byte outside valid JSON makes a dead letter',
   async (batch) => {
     const { url, requests } = await startReceiver();
     const { store } = await openStore();
     const queue = store.queue('q');
-    const broken = ['"a\n"', '"é\r"', '\n', '1\n2', '{"first":1}\n{"second":2}'];
+    // At each place in the 32 bytes that are checked together, and in those that are left over.
+    const placed = range(67).map((count) => `"${'é'.repeat(count >> 1)}${'a'.repeat(count & 1)}\n"`);
+    const broken = [...placed, '"\r"', '"a\tb"', '{"a":1\0', '{"first":1}\n{"second":2}'];
     const texts = [...broken.slice(1), '"é\\n"', '[\r\n12345678901234567890]', broken[0]];
     queue.pushEncoded(texts.map((text) => ({ bytes: Buffer.from(text), codec: 'json' })));
     queue.forward(http({ url, batch }), { initialPerSecond: Infinity });

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import type { Message } from '../../base/message.js';
 import { callSync } from '../../base/user-code.js';
 import { areNeighbours, type Body, ByteWriter, roomFor } from '../byte-writer.js';
-import { toJson } from '../json.js';
+import { hasControlByte, toJson } from '../json.js';
 import { prepareEach, toBody } from '../prepare.js';
 import { type Target, toTarget } from './head.js';
 import type { HttpOptions } from './options.js';
@@ -119,16 +119,12 @@ function addSpaced(writer: ByteWriter, items: readonly Body[], first: number, en
   }
 }
 
-function hasLineEnd(bytes: Buffer): boolean {
-  return bytes.includes(LINE_FEED) || bytes.includes(RETURN);
-}
-
-/** Before the separators are in, so that one search clears the whole batch. */
+/** Before the separators are in, so that one pass clears the whole batch. */
 function blankLineEnds(messages: readonly Message[], bytes: Buffer, ends: Uint32Array): void {
-  if (!hasLineEnd(bytes)) return;
+  if (!hasControlByte(bytes)) return;
   prepareEach(messages, (message, index) => {
     const item = bytes.subarray(ends[index - 1], ends[index]);
-    if (!hasLineEnd(item)) return;
+    if (!hasControlByte(item)) return;
     // In valid JSON a line's end can only be spacing. Writing the value anew would round long numbers.
     void message.data;
     for (let at = 0; at < item.length; at++) if (item[at] === LINE_FEED || item[at] === RETURN) item[at] = SPACE;
