@@ -59,7 +59,7 @@ export interface BatchRow {
 
 interface Emptied extends Tally {
   /** A tombstone: every row with a lower sequence is gone. */
-  emptiedAt?: number;
+  emptiedAt?: number | undefined;
 }
 
 export interface BacklogTally extends Emptied {
@@ -68,7 +68,7 @@ export interface BacklogTally extends Emptied {
   /** Tombstones by rank: every block up to the first sequence is gone, except the stragglers that follow it. */
   gone?: Record<number, [through: number, ...stragglers: number[]]> | undefined;
   /** What repacking could save, counted since the last pass began. */
-  wasteBytes?: number;
+  wasteBytes?: number | undefined;
   /** The rank and sequence that a pass has reached. */
   repackFrom?: number[] | undefined;
 }
@@ -189,7 +189,7 @@ export function storedMarks({ lanes }: StoreRow): Map<number, LaneMark> {
 export function newQueueRow(): QueueRow {
   return {
     name: null,
-    backlog: { count: 0, bytes: 0 },
+    backlog: newBacklogTally(),
     delayed: { count: 0, bytes: 0 },
     dead: { count: 0, bytes: 0 },
     totals: { pushed: 0, delivered: 0, retried: 0, dead: 0, dropped: 0, deduplicated: 0, residenceMs: 0 },
@@ -213,6 +213,18 @@ export function newQueueRow(): QueueRow {
     results: undefined,
     schedules: undefined,
     keepResultsMs: undefined,
+  };
+}
+
+export function newBacklogTally(): BacklogTally {
+  return {
+    count: 0,
+    bytes: 0,
+    emptiedAt: undefined,
+    parkedCount: undefined,
+    gone: undefined,
+    wasteBytes: undefined,
+    repackFrom: undefined,
   };
 }
 

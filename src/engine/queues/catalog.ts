@@ -15,7 +15,15 @@ import { idleLimitOf } from '../../wal/disk-bound.js';
 import { after, NO_VALUE, STORE_KEY } from '../../wal/keys.js';
 import { addSums, entriesOf, findEntriesOf, IDLE_ROW_BYTES, loadedKey, sumsOf } from '../../wal/queue-index.js';
 import type { Rows } from '../../wal/rows.js';
-import { hasOwnLimits, messageCountIn, newQueueRow, newSums, type QueueRow, type StoreRow } from '../../wal/schema.js';
+import {
+  hasOwnLimits,
+  messageCountIn,
+  newBacklogTally,
+  newQueueRow,
+  newSums,
+  type QueueRow,
+  type StoreRow,
+} from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
 import { relink } from '../keys/relink.js';
@@ -204,6 +212,7 @@ export class Catalog {
     const rowKey = [Table.QUEUE, key];
     const row = context.rows.getJson<QueueRow>(rowKey);
     const whole = Object.assign(newQueueRow(), row ?? { name: name ?? this.formerNames.get(key)?.name ?? null });
+    whole.backlog = Object.assign(newBacklogTally(), whole.backlog);
     const queue = new QueueState(context, this.row, key, whole, row !== undefined, this.waiters);
     this.loaded.set(key, queue);
     if (row === undefined && this.#hasRecords(key)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
