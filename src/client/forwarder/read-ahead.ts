@@ -15,6 +15,7 @@ export class ReadAhead<T> {
   #held: Batch<T>[] = [];
   #taking: Promise<Batch<T> | undefined> | undefined;
   #owesTake = false;
+  #isNextPrepared = false;
 
   constructor(source: Source<T>, flow: FlowControl, prepare: (batch: Batch<T>) => Promise<void>) {
     this.#source = source;
@@ -30,9 +31,13 @@ export class ReadAhead<T> {
   follow(batch: Batch<T>): void {
     const place = this.#held.indexOf(batch);
     this.#held = place < 0 ? [batch] : this.#held.slice(place);
+    this.#isNextPrepared = false;
     // Once the send is on its way. An engine that is woken first may take this thread's core.
     this.#owesTake = true;
-    setImmediate(() => this.#takeIfOwed());
+    setImmediate(() => {
+      this.#takeIfOwed();
+      this.#prepareNext();
+    });
   }
 
   shift(): Promise<Batch<T> | undefined> | undefined {
@@ -59,15 +64,23 @@ export class ReadAhead<T> {
     const taking = this.#source.take(this.#flow.fill, this.#held, false);
     this.#taking = taking;
     this.#next.push(taking);
-    // `send` meets the same fault again, and reports it.
+    // Whoever shifts it hears of a failure.
     taking.then((batch) => (this.#taking === taking ? this.#arrived(batch) : undefined)).catch(() => {});
   }
 
-  #arrived(batch: Batch<T> | undefined): Promise<void> | undefined {
+  #arrived(batch: Batch<T> | undefined): void {
     this.#taking = undefined;
-    if (!batch) return undefined;
+    if (!batch) return;
     this.#held.push(batch);
     this.#takeMore();
-    return this.#prepare(batch);
+    this.#prepareNext();
+  }
+
+  /** The one after it arrives about when the broker answers, and preparing it then would hold up the next send. */
+  #prepareNext(): void {
+    if (this.#isNextPrepared || this.#held.length < 2) return;
+    this.#isNextPrepared = true;
+    // `send` meets the same fault again, and reports it.
+    this.#prepare(this.#held[1]).catch(() => {});
   }
 }
