@@ -116,6 +116,13 @@ export const WEB_DRAIN_ROWS: Row[] = [
       ...[10_000, 32_000].map((batchSize) => aiming(direct(HTTP, batchSize, HTTP_COUNT), beatenBy(0.9))),
     ],
   },
+  drainRow(
+    'http-tuned',
+    'an HTTP server, both with larger requests',
+    forwarded(HTTP, AT_LEAST_ONCE, HTTP_COUNT, [], { batchBytes: 1_500_000, batchSize: 32_000 }),
+    direct(HTTP, 32_000, HTTP_COUNT),
+    0.9,
+  ),
   drainRow('laravel', 'Laravel, as string jobs', forwarded(LARAVEL, ONCE, COUNT), direct(LARAVEL, 4000, COUNT), 0.9),
   drainRow('memcached', 'memcached', forwarded(MEMCACHED, AT_LEAST_ONCE, COUNT), direct(MEMCACHED, 16_000, COUNT), 0.9),
 ];

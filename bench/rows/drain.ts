@@ -1,6 +1,7 @@
 /** Getting a backlog out to a broker. */
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { ForwardOptions } from 'spillway';
 import { startProxy } from '../../test/support/proxy.js';
 import { type Broker, BULLMQ, LIST, listDestination, RABBITMQ, STREAM } from '../contenders/brokers.js';
 import { openRedisList } from '../contenders/peers.js';
@@ -24,9 +25,16 @@ async function timeDrain(holder: Holder, count: number, drain: () => Promise<unk
   return { ...figures, loopP99: delays.percentile(99) / 1e6 };
 }
 
-export function forwarded<T>(broker: Broker<T>, guarantee: string, count: number, ...targets: Target[]): Contender {
+export function forwarded<T>(
+  broker: Broker<T>,
+  guarantee: string,
+  count: number,
+  targets: Target[] = [],
+  options: ForwardOptions = {},
+): Contender {
+  const settings = Object.entries(options).map(([name, value]) => `\`${name}\` ${value.toLocaleString('en-US')}`);
   return {
-    name: 'Spillway `forward`',
+    name: ['Spillway `forward`', ...settings].join(', '),
     guarantee,
     count,
     targets,
@@ -35,7 +43,7 @@ export function forwarded<T>(broker: Broker<T>, guarantee: string, count: number
       const far = await broker.open(context);
       const opened = await openQueue(context);
       const { queue } = opened;
-      queue.forward(far.destination, { initialPerSecond: Infinity });
+      queue.forward(far.destination, { initialPerSecond: Infinity, ...options });
       return async () => {
         await queue.pause();
         await fill(opened, context.count);
@@ -101,12 +109,18 @@ export function drainRow(id: string, broker: string, ours: Contender, peer: Cont
 }
 
 export const DRAIN_ROWS: Row[] = [
-  drainRow('list', 'a Redis list', forwarded(LIST, ONCE, 300_000, RESPONSIVE), direct(LIST, 100, 100_000), 4),
-  drainRow('stream', 'a Redis stream', forwarded(STREAM, ONCE, 150_000, RESPONSIVE), direct(STREAM, 100, 60_000), 2.5),
+  drainRow('list', 'a Redis list', forwarded(LIST, ONCE, 300_000, [RESPONSIVE]), direct(LIST, 100, 100_000), 4),
+  drainRow(
+    'stream',
+    'a Redis stream',
+    forwarded(STREAM, ONCE, 150_000, [RESPONSIVE]),
+    direct(STREAM, 100, 60_000),
+    2.5,
+  ),
   drainRow(
     'rabbitmq',
     'RabbitMQ',
-    forwarded(RABBITMQ, AT_LEAST_ONCE, 15_000, RESPONSIVE),
+    forwarded(RABBITMQ, AT_LEAST_ONCE, 15_000, [RESPONSIVE]),
     direct(RABBITMQ, 1000, 15_000),
     0.9,
   ),

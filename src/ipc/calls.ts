@@ -149,6 +149,8 @@ export interface Calls {
       /** The batch that the caller is sending meanwhile. */
       holding?: readonly BatchName[] | undefined;
       count: number;
+      /** The most that their bodies may hold. */
+      bodyBytes?: number;
       onceOnly: boolean;
       sendEarly: boolean;
       /** How long a message may wait for the batch to fill. */

@@ -129,6 +129,18 @@ test('a message that steps aside for the longest delay is due at a time that a D
   expect(new Date(dueAt).getTime()).toBe(dueAt);
 });
 
+test('batchBytes ends a wait for a full batch, lets a larger message go alone, and has bounds', async () => {
+  const { queue } = await backlog(0);
+  const destination = sink();
+  for (const batchBytes of [1023, 2 ** 23 + 1, 2048.5, '4096']) {
+    expect(() => queue.forward(destination, { batchBytes })).toThrow(/batchBytes must be an integer from 1024/);
+  }
+  queue.forward(destination, { lingerMs: 3_600_000, batchBytes: 2048 });
+  queue.pushMany([900, 900, 5000].map((length) => 'x'.repeat(length)));
+  await queue.onEmpty();
+  expect(destination.calls.map(({ data }) => data.map(({ length }) => length))).toEqual([[900, 900], [5000]]);
+});
+
 test('lingerMs gathers a batch, but not past its time, a full batch or a closing store', async () => {
   const { store, queue } = await backlog(0);
   const destination = sink();

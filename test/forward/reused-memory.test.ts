@@ -19,12 +19,14 @@ const COUNT = 20_000;
 const valueAt = (n) => ({ n, text: String(n).padEnd(400, '.') });
 const wrongIn = (values) => range(COUNT).filter((n) => JSON.stringify(values[n]) !== JSON.stringify(valueAt(n))).length;
 
-async function drain(...destinations) {
+const drain = (...destinations) => drainWith({}, destinations);
+
+async function drainWith(options, destinations) {
   const { store } = await openStore();
   const queues = destinations.map((_, index) => store.queue(`q${index}`));
   for (const queue of queues) for (const n of range(COUNT)) queue.push(valueAt(n));
   await store.stats();
-  for (const [index, queue] of queues.entries()) queue.forward(destinations[index], fast);
+  for (const [index, queue] of queues.entries()) queue.forward(destinations[index], { ...fast, ...options });
   await Promise.all(queues.map((queue) => queue.onEmpty()));
 }
 
@@ -79,15 +81,29 @@ test('queues that drain at once, through refusals, each deliver their own messag
   expect(arrivals.map((values) => [values.length, wrongIn(values)])).toEqual(arrivals.map(() => [COUNT, 0]));
 });
 
-test('a request of small messages stays within 1 MiB', async () => {
-  const receiver = await startReceiver();
-  const { store } = await openStore();
-  const queue = store.queue('q');
-  for (const n of range(40_000)) queue.push(String(n).padEnd(118, '.'));
-  await store.stats();
-  queue.forward(http({ url: receiver.url, batch: 'array' }), fast);
-  await queue.onEmpty();
-  const largest = Math.max(...receiver.requests.map(({ bytes }) => bytes.length));
-  expect(largest).toBeLessThanOrEqual(2 ** 20);
-  expect(largest).toBeGreaterThan(0.9 * 2 ** 20);
+test('the largest batches arrive whole', async () => {
+  const list = redisList({ url, key: 'large', command: 'RPUSH' });
+  await drainWith({ batchBytes: 2 ** 23, batchSize: 100_000 }, [list, memcached({ url: cache.url, key: 'large' })]);
+  const listed = (await redis.client().lrange('large', 0, -1)).map((text) => JSON.parse(text));
+  for (const values of [listed, await cache.takeValues('large')]) {
+    expect([values.length, wrongIn(values)]).toEqual([COUNT, 0]);
+  }
 });
+
+test.each([undefined, 10_000, 3 * 2 ** 20])(
+  'requests fill a batchBytes of %s, and stay within it',
+  async (batchBytes) => {
+    const receiver = await startReceiver();
+    const { store } = await openStore();
+    const queue = store.queue('q');
+    const values = range(40_000).map((n) => String(n).padEnd(118, '.'));
+    for (const value of values) queue.push(value);
+    await store.stats();
+    queue.forward(http({ url: receiver.url, batch: 'array' }), { ...fast, batchBytes, batchSize: 100_000 });
+    await queue.onEmpty();
+    const largest = Math.max(...receiver.requests.map(({ bytes }) => bytes.length));
+    expect(largest).toBeLessThanOrEqual(batchBytes ?? 2 ** 20);
+    expect(largest).toBeGreaterThan(0.9 * (batchBytes ?? 2 ** 20));
+    expect(receiver.requests.flatMap(({ text }) => JSON.parse(text)).join() === values.join()).toBe(true);
+  },
+);

@@ -62,7 +62,7 @@ export class FlowControl {
   /** What to take next. */
   get fill(): Fill {
     const count = Math.min(this.#batchLimit, this.#suspectLimit, this.pacer.burst, this.#remoteRoom);
-    return { count, lingerMs: this.isHurried ? 0 : this.#settings.lingerMs };
+    return { count, bodyBytes: this.#settings.batchBytes, lingerMs: this.isHurried ? 0 : this.#settings.lingerMs };
   }
 
   /** It doubles, so that calls which are only slow soon run one at a time, and one that hangs stops nothing for ever. */

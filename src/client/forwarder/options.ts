@@ -12,7 +12,9 @@ import {
 import type { Destination } from '../../destinations/contract.js';
 
 export interface ForwardOptions {
-  /** The most messages in one `send`. Default: the destination's choice, else 1,000. A batch also ends at 1 MiB. */
+  /** A batch ends before its stored bodies pass this: from 1 KiB to 8 MiB, by default 1 MiB. A larger message goes alone. */
+  batchBytes?: number;
+  /** The most messages in one `send`. Default: the destination's choice, else 1,000. */
   batchSize?: number;
   /** Where the ramp after an outage starts; it doubles each second. Default 2,000; `Infinity` for no ramp. */
   initialPerSecond?: number;
@@ -33,6 +35,7 @@ export function forwardSettings<T>(destination: Destination<T>, options: Forward
   checkValue('forward', 'destination.send', destination.send, callable);
   checkValue('forward', 'destination.batchSize', destination.batchSize ?? 1, batchSize);
   checkOptions('forward', options, {
+    batchBytes: integer(2 ** 10, 2 ** 23),
     batchSize,
     initialPerSecond: rate,
     lingerMs: number(0, TIMER_MAX_MS),
@@ -44,6 +47,7 @@ export function forwardSettings<T>(destination: Destination<T>, options: Forward
     throw invalidOption('forward: maxRemoteDepth needs a destination that can tell its depth, and this one cannot.');
   }
   return {
+    batchBytes: options.batchBytes ?? 2 ** 20,
     batchSize: options.batchSize ?? destination.batchSize ?? 1000,
     initialPerSecond: options.initialPerSecond ?? 2000,
     lingerMs: options.lingerMs ?? 0,

@@ -22,8 +22,8 @@ export interface Batch<T> {
   readonly more: boolean;
 }
 
-/** The most messages for a batch, and how long the first may wait for the rest. `isRepeat`: it asks for one in doubt. */
-export type Fill = Readonly<{ count: number; lingerMs: number; isRepeat?: boolean }>;
+/** The limits of a batch, and how long its first message may wait for the rest. `isRepeat`: it asks for one in doubt. */
+export type Fill = Readonly<{ count: number; bodyBytes: number; lingerMs: number; isRepeat?: boolean }>;
 
 export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;
 

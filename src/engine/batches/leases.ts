@@ -150,10 +150,11 @@ export class BatchLeases {
 
   /** The wait counts from when the first message was ready, so a backlog and a repeat go at once. */
   #lingers(queue: QueueState, request: Request<'takeBatch'>): boolean {
-    const { lingerMs, count } = request;
+    const { lingerMs, count, bodyBytes } = request;
     const { waitingCount, tally } = queue.backlog;
     if (!lingerMs || waitingCount >= count) return false;
-    if ((tally.bytes * waitingCount) / tally.count >= this.#catalog.handOutBytes(queue, waitingCount)) return false;
+    const fullBytes = this.#catalog.handOutBytes(queue, waitingCount, bodyBytes);
+    if ((tally.bytes * waitingCount) / tally.count >= fullBytes) return false;
     const { nowMs, steadyMs } = this.#context;
     let untilMs = this.#lingersUntilMs.get(request);
     if (untilMs === undefined) {
@@ -164,10 +165,10 @@ export class BatchLeases {
     return steadyMs < untilMs;
   }
 
-  #fill(queue: QueueState, { count, sendEarly }: Request<'takeBatch'>, records: RecordRuns): Span[] {
+  #fill(queue: QueueState, { count, bodyBytes, sendEarly }: Request<'takeBatch'>, records: RecordRuns): Span[] {
     const fits = (moreCount: number, moreBytes: number): boolean =>
       records.count + moreCount <= count &&
-      records.sizeBytes + moreBytes <= this.#catalog.handOutBytes(queue, records.count + moreCount);
+      records.sizeBytes + moreBytes <= this.#catalog.handOutBytes(queue, records.count + moreCount, bodyBytes);
     const spans: Span[] = [];
     let span: Span | undefined;
     while (records.count < count) {

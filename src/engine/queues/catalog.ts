@@ -81,8 +81,8 @@ export class Catalog {
   }
 
   /** How much a reader gets at once. What is out cannot be dropped, so it must never fill a small store. */
-  handOutBytes({ row }: QueueState, recordCount = 0): number {
-    const limitBytes = HAND_OUT_BYTES + recordCount * UNCOUNTED_BYTES;
+  handOutBytes({ row }: QueueState, recordCount = 0, bodyBytes = HAND_OUT_BYTES): number {
+    const limitBytes = bodyBytes + recordCount * UNCOUNTED_BYTES;
     return Math.min(limitBytes, Math.min(this.row.maxBytes, row.maxBytes ?? Infinity) / HAND_OUTS_PER_STORE);
   }
 
