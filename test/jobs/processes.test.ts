@@ -3,7 +3,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { dataPath } from '../../dist/folder/folder.js';
+import { dataPath, readIdentity, saltOf } from '../../dist/folder/folder.js';
+import { queueKeyOf } from '../../dist/ring/envelope.js';
+import { Rows } from '../../dist/wal/rows.js';
+import { Table } from '../../dist/wal/tables.js';
 import { RACE_TIMEOUT_MS, times } from '../process/support.js';
 import { IMPORT_MEMORY } from '../support/memory.js';
 import { need } from '../support/need.js';
@@ -13,6 +16,15 @@ import { AT_ONCE, ascending, CONSUMER, latch, numbersOf, openJobs, workplace } f
 
 const jobs = (count, fieldsOf = () => ({})) => range(count).map((n) => ({ n, ...fieldsOf(n) }));
 const runsOf = (entries, n) => entries.filter((entry) => entry.n === n);
+
+/** Of a closed store: how many rows of scattered due times the engine has not indexed. It leaves up to eight. */
+function looseRowCount(path) {
+  const rows = new Rows(dataPath(path));
+  rows.salt = saltOf(readIdentity(path));
+  const { index } = rows.getJson([Table.QUEUE, queueKeyOf('jobs')]);
+  rows.close();
+  return index.looseCount;
+}
 
 function startThread(place, settings) {
   const thread = new Worker(CONSUMER, { workerData: { ...place.input, ...settings }, stdout: true });
@@ -259,6 +271,11 @@ describe('resources', () => {
       { flags: ['--max-old-space-size=48'] },
     );
     expect(await filler.ended, filler.stderr).toEqual({ code: 0, signal: null });
+    // Indexing takes working memory, the same for any backlog, and would begin before or after the measure by chance.
+    do {
+      const indexer = startScript(`${prelude} await queue.stats(); setTimeout(() => store.close(), 1500);`, { path });
+      expect(await indexer.ended, indexer.stderr).toEqual({ code: 0, signal: null });
+    } while (looseRowCount(path) > 8);
     const full = await measure();
     expect(full).toMatchObject({ data: 'plain', delayed: 1_000_000 });
     expect(full.bytes - empty.bytes).toBeLessThan(16e6);
