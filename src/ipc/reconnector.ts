@@ -10,7 +10,7 @@ import { Endpoint } from '../platform/endpoint.js';
 import { reapOrphanedEngines } from '../platform/orphans.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import type { ClientFrame } from './frames.js';
-import type { Welcome } from './handshake.js';
+import { HELLO_ID, type Welcome } from './handshake.js';
 
 const RECONNECT_FIRST_MS = 2;
 const RECONNECT_MAX_MS = 25;
@@ -20,6 +20,11 @@ const SUCCEED_COMMAND_AFTER_MS = 1000;
 const SUCCEED_RETRY_MS = 100;
 /** An earlier release would ignore the fields that it does not know, so calls wait this long for it to resign. */
 const SUCCESSION_MAX_MS = 3000;
+/**
+ * Follows the calls that are sent again after an engine has failed. Any answer to it shows that the new engine has
+ * survived them. Its welcome does not, since one of those calls may be what crashes every engine.
+ */
+const PROBE = { id: HELLO_ID - 1, name: 'flush', request: {}, lazy: false } as const;
 
 export interface ReconnectorListener extends Omit<ConnectionListener, 'onWelcome' | 'onClose'> {
   /** False ends the reconnecting for good. */
@@ -92,6 +97,7 @@ export class Reconnector {
     if (this.#isReady || !this.#connection) return;
     this.#isReady = true;
     this.#listener.onReady();
+    if (this.#election.hasStreak) this.#connection?.send(PROBE);
     this.checkReach();
   }
 
@@ -123,6 +129,10 @@ export class Reconnector {
     this.#connection = new Connection(this.#folder, this.#endpoint, this.#wasReady, {
       ...this.#listener,
       onWelcome: (welcome) => this.#welcomed(welcome),
+      onAnswer: (frame, records) => {
+        if (frame.id === PROBE.id) this.#election.endStreak();
+        else this.#listener.onAnswer(frame, records);
+      },
       onRefusal: (error) => this.#refused(error),
       onClose: () => this.#closed(),
     });

@@ -19,7 +19,7 @@ const RELAUNCH_FIRST_MS = 50;
 const WAIT_MAX_MS = 2000;
 const FAILURE_MEMORY_MS = 10_000;
 
-/** `streak` counts this failure and those that came shortly before it. */
+/** `streak` counts this thread's engines that have failed since any engine last served it. */
 type OnFailure = (failure: PlainError, streak: number) => void;
 
 export class Election {
@@ -29,7 +29,9 @@ export class Election {
   readonly #onFailure: OnFailure;
   #launchAtMs = 0;
   #lastLaunch = { stamp: 0, seenAtMs: 0 };
-  #failureCount = 0;
+  #streak = 0;
+  /** Slows the launches down, also of engines that serve for a moment before they fail. */
+  #recentFailureCount = 0;
   #failedAtMs = 0;
   #hasYielded = true;
 
@@ -38,6 +40,14 @@ export class Election {
     this.#lockPath = ownerLockPath(folder);
     this.#onFailure = onFailure;
     this.launcher = new Launcher(folder, (failure) => this.#failed(failure));
+  }
+
+  get hasStreak(): boolean {
+    return this.#streak > 0;
+  }
+
+  endStreak(): void {
+    this.#streak = 0;
   }
 
   /** Synchronous, so that a thread that is blocked in `push` can still take over. */
@@ -90,9 +100,9 @@ export class Election {
 
   #failed(failure: PlainError): void {
     const nowMs = performance.now();
-    this.#failureCount = nowMs - this.#failedAtMs < FAILURE_MEMORY_MS ? this.#failureCount + 1 : 1;
+    this.#recentFailureCount = nowMs - this.#failedAtMs < FAILURE_MEMORY_MS ? this.#recentFailureCount + 1 : 1;
     this.#failedAtMs = nowMs;
-    this.#holdOff(this.#failureCount);
-    this.#onFailure(failure, this.#failureCount);
+    this.#holdOff(this.#recentFailureCount);
+    this.#onFailure(failure, ++this.#streak);
   }
 }
