@@ -31,7 +31,7 @@ export interface OwnerListener {
 
 /** Resolves when the engine has stopped, or at once if another has the folder. The process must then end. */
 export async function own(launch: Launch, listener: OwnerListener): Promise<void> {
-  const { folder, rank, isSuccessor } = launch;
+  const { folder, precedence, isSuccessor } = launch;
   try {
     if (isSuccessor) {
       await loadStorage();
@@ -39,7 +39,7 @@ export async function own(launch: Launch, listener: OwnerListener): Promise<void
     }
     const lock = await takeOwnerLock(folder, isSuccessor ? SUCCESSOR_WAIT_MS : 0);
     if (!lock) return;
-    const server = new Server(folder, rank);
+    const server = new Server(folder, precedence);
     const endpoint = new Endpoint(folder);
     await server.listen(endpoint);
     const ownership = new FolderWatch().pin(ownerLockPath(folder)).pin(endpoint.path);

@@ -1,7 +1,7 @@
 /** One socket to one engine, from the handshake on. Everything that talks to an owner does it through this. */
 import type { Socket } from 'node:net';
 import type { PlainError } from '../base/errors.js';
-import { ownRank } from '../ownership/rank.js';
+import { ownPrecedence } from '../ownership/precedence.js';
 import type { Endpoint } from '../platform/endpoint.js';
 import { type AnswerFrame, type ClientFrame, type EngineFrame, type EventFrame, hasField } from './frames.js';
 import { HELLO_ID, incompatibleOwner, PROTOCOL_VERSION, type Welcome } from './handshake.js';
@@ -38,7 +38,11 @@ export class Connection {
     };
     this.#socket = endpoint.connect({ buffer: inbox, callback }).unref();
     this.#socket.on('error', () => {}).on('close', () => listener.onClose());
-    this.send({ id: HELLO_ID, name: 'hello', request: { ...ownRank(), protocol: PROTOCOL_VERSION, isReturning } });
+    this.send({
+      id: HELLO_ID,
+      name: 'hello',
+      request: { ...ownPrecedence(), protocol: PROTOCOL_VERSION, isReturning },
+    });
   }
 
   /** Nothing waits to be written, so the next frame goes out at once, even if the event loop then stands still. */

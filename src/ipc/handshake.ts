@@ -9,15 +9,15 @@
  * shape of the `hello` frame and of an error in answer to it never changes.
  */
 import type { PlainError } from '../base/errors.js';
-import type { Rank } from '../ownership/rank.js';
+import type { Precedence } from '../ownership/precedence.js';
 
 export const PROTOCOL_VERSION = 2;
 export const HELLO_ID = 0;
 
 /** `isReturning`: the client has been connected to an earlier owner. */
-export type Hello = Rank & { protocol: number; isReturning: boolean };
+export type Hello = Precedence & { protocol: number; isReturning: boolean };
 /** Sent once the engine has recovered the ring. */
-export type Welcome = Rank & { storeId: string };
+export type Welcome = Precedence & { storeId: string };
 
 /** For a client, from an engine of another protocol version. */
 export function incompatibleOwner(folder: string, ownerIs: 'an earlier' | 'a later'): PlainError {

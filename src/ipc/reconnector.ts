@@ -5,7 +5,7 @@ import { type PlainError, toPlainError } from '../base/errors.js';
 import { RELEASE } from '../base/release.js';
 import { folderError, readIdentity } from '../folder/folder.js';
 import type { Election } from '../ownership/election.js';
-import { isLater, outranks, ownRank } from '../ownership/rank.js';
+import { isLater, ownPrecedence, precedes } from '../ownership/precedence.js';
 import { Endpoint } from '../platform/endpoint.js';
 import { reapOrphanedEngines } from '../platform/orphans.js';
 import { Connection, type ConnectionListener } from './connection.js';
@@ -161,7 +161,7 @@ export class Reconnector {
     }
     reapOrphanedEngines();
     this.#reconnectMs = RECONNECT_FIRST_MS;
-    if (!outranks(ownRank(), welcome)) this.becomeReady();
+    if (!precedes(ownPrecedence(), welcome)) this.becomeReady();
     else if (isLater(RELEASE, welcome.release)) {
       this.#isSucceeding = true;
       this.#after(SUCCESSION_MAX_MS, () => this.becomeReady());

@@ -1,7 +1,7 @@
 /** The owner's socket. It listens from the start, so that clients can tell a long recovery from a frozen owner. */
 import { createServer, type Server as Listener, type Socket } from 'node:net';
 import { performance } from '../base/clock.js';
-import { outranks, type Rank } from '../ownership/rank.js';
+import { type Precedence, precedes } from '../ownership/precedence.js';
 import type { Endpoint } from '../platform/endpoint.js';
 import type { Call, EngineEvent } from './calls.js';
 import { type CallFrame, type ClientFrame, type EngineFrame, hasField, type Subscription } from './frames.js';
@@ -15,7 +15,7 @@ export interface CallHandler {
   /** Asks for a turn soon, which others can share. */
   stir(): void;
   disconnected(): void;
-  /** A client of higher rank has an engine ready. */
+  /** A client of higher precedence has an engine ready. */
   resign(): void;
 }
 
@@ -35,7 +35,7 @@ const RETURN_MS = 2000;
 
 export class Server {
   readonly #folder: string;
-  readonly #rank: Rank;
+  readonly #precedence: Precedence;
   readonly #listener: Listener = createServer();
   readonly #clients = new Set<Client>();
   /** Such as what recovery found: for the first client, and for those that return after a takeover. */
@@ -44,9 +44,9 @@ export class Server {
   #hasHadClient = false;
   #serving: { storeId: string; handler: CallHandler } | undefined;
 
-  constructor(folder: string, rank: Rank) {
+  constructor(folder: string, precedence: Precedence) {
     this.#folder = folder;
-    this.#rank = rank;
+    this.#precedence = precedence;
   }
 
   get hasUnsent(): boolean {
@@ -110,7 +110,7 @@ export class Server {
     const handler = this.#serving?.handler;
     if (frame === 'ping') send(client.socket, 'pong');
     else if (frame === 'wake') handler?.wake();
-    else if (frame === 'resign') client.hello && outranks(client.hello, this.#rank) && handler?.resign();
+    else if (frame === 'resign') client.hello && precedes(client.hello, this.#precedence) && handler?.resign();
     else if (hasField(frame, 'cancel')) this.#cancel(client, frame.cancel);
     else if (hasField(frame, 'listens')) client.subscription = frame;
     else if (!hasField(frame, 'request') || !hasField(frame, 'name')) return;
@@ -136,7 +136,7 @@ export class Server {
 
   #welcome({ socket, hello }: Client): void {
     if (hello && this.#serving)
-      send(socket, { id: HELLO_ID, reply: { ...this.#rank, storeId: this.#serving.storeId } });
+      send(socket, { id: HELLO_ID, reply: { ...this.#precedence, storeId: this.#serving.storeId } });
   }
 
   #submit({ socket, calls }: Client, { id, name, request, lazy }: CallFrame, handler: CallHandler): void {

@@ -1,11 +1,11 @@
 /** What passes between a thread and the engine that it has started. */
 import type { PlainError } from '../base/errors.js';
-import type { Rank } from './rank.js';
+import type { Precedence } from './precedence.js';
 
 /** The engine's one argument, as JSON. */
 export type Launch = Readonly<{
   folder: string;
-  rank: Rank;
+  precedence: Precedence;
   isFromWorker: boolean;
   /** It gets ready, says so, and waits for the present owner to resign. */
   isSuccessor: boolean;

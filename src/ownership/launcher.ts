@@ -6,7 +6,7 @@ import type { PlainError } from '../base/errors.js';
 import { settledWithin } from '../base/waiting.js';
 import { reapOrphanedEngines } from '../platform/orphans.js';
 import { EngineProcess } from './engine-process.js';
-import { ownRank } from './rank.js';
+import { ownPrecedence } from './precedence.js';
 
 /** How long an engine may take to store the lanes' last records. */
 const EXIT_GRACE_MS = 2000;
@@ -55,7 +55,7 @@ export class Launcher {
     reapOrphanedEngines();
     const launch = {
       folder: this.#folder,
-      rank: ownRank(),
+      precedence: ownPrecedence(),
       isFromWorker: !isMainThread,
       isSuccessor: onReady !== undefined,
       isReliedOn: this.isReliedOn,

@@ -6,7 +6,7 @@ import { open } from 'spillway';
 import { expect, onTestFinished, test } from 'vitest';
 import { RELEASE } from '../../dist/base/release.js';
 import { FrameReader, sendFrame } from '../../dist/ipc/wire.js';
-import { isLater } from '../../dist/ownership/rank.js';
+import { isLater } from '../../dist/ownership/precedence.js';
 import { tryHold } from '../../dist/platform/lock.js';
 import { verify } from '../../dist/recovery/index.js';
 import { need } from '../support/need.js';
