@@ -9,6 +9,20 @@ groups:
         annotations:
           summary: The store refuses pushes. It is full, or its disk is full or stalled.
 
+      # Also catches a queue at its own limit, and refusals that begin and end between two scrapes.
+      - alert: SpillwayRefusedMessages
+        expr: increase(spillway_buffer_refused_total[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Pushes were refused for lack of room. spillway_refused_total shows the queues.
+
+      - alert: SpillwayEngineNotAnswering
+        expr: spillway_engine_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The engine does not answer, so the queues have no figures. Its disk may have stalled.
+
       - alert: SpillwayNearlyFull
         expr: spillway_buffer_usage_ratio > 0.8
         for: 5m
@@ -37,6 +51,16 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The destination of {{ $labels.queue }} needs someone to act. `spillway stats` shows why.
+
+      - alert: SpillwayNoReader
+        expr: >
+          spillway_messages{state="waiting"} > 0
+          unless ignoring (state) (spillway_queue_consumers > 0 or spillway_queue_paused == 1)
+          unless ignoring (state) spillway_forwarder_state
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} has waiting messages, and no consumer or forwarder."
 
       - alert: SpillwayMessagesAreOld
         expr: spillway_oldest_age_seconds > 900

@@ -17,6 +17,11 @@ export interface QueueTotals {
   residenceMs: number;
 }
 
+export interface RefusalTotals {
+  /** Messages whose push was refused for lack of room, in all threads and processes. */
+  refused: number;
+}
+
 export interface QueueStats {
   waiting: number;
   delayed: number;
@@ -35,7 +40,7 @@ export interface QueueStats {
   /** Its own limits, where it has them. */
   maxBytes?: number;
   overflow?: Overflow;
-  totals: QueueTotals;
+  totals: QueueTotals & RefusalTotals;
   /** Over the last few seconds. */
   pushedPerSecond: number;
   deliveredPerSecond: number;
@@ -51,6 +56,8 @@ export interface StoreStats {
   /** Of all queues, listed or not. Here `waiting` includes active messages. */
   queueCount: number;
   messages: { waiting: number; delayed: number; dead: number };
+  /** Also of queues that have never stored a message. */
+  totals: RefusalTotals;
   queues: Record<string, QueueStats>;
 }
 

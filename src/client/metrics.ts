@@ -1,18 +1,44 @@
 /** A store's figures in the Prometheus text format, or in OpenMetrics. */
 import type { ForwarderState } from '../base/message.js';
 import type { QueueStats, StoreStats } from '../base/stats.js';
+import type { Request } from '../ipc/calls.js';
+import { StoreLimits } from '../ring/limit-table.js';
+import type { Handle } from './handle.js';
+import { readStats } from './stats.js';
 
 export type MetricsFormat = 'prometheus' | 'openmetrics';
 
 type Sample = Readonly<{ value: number; suffix?: string; state?: string }>;
 type Type = 'gauge' | 'counter' | 'summary';
-type Metric<Source> = readonly [name: string, type: Type, help: string, read: (source: Source) => number | Sample[]];
+type Metric<Source> = readonly [
+  name: string,
+  type: Type,
+  help: string,
+  read: (source: Source) => number | Sample[] | undefined,
+];
+/** `stats` without the engine, or with nothing at all in a closed store. */
+type Figures = Partial<StoreStats> & { isEngineUp: boolean };
+
+/** Well within the time that Prometheus gives a scrape. */
+const ENGINE_TIMEOUT_MS = 1500;
 
 const MESSAGE_STATES = ['waiting', 'delayed', 'active', 'dead'] as const;
 const FORWARDER_STATES: readonly ForwarderState[] = ['live', 'catching-up', 'down', 'blocked', 'paused'];
 
-const STORE_METRICS: readonly Metric<StoreStats & { accepting: boolean }>[] = [
+const STORE_METRICS: readonly Metric<Figures & { accepting: boolean }>[] = [
   ['accepting', 'gauge', 'Whether a push would be accepted now.', (store) => Number(store.accepting)],
+  [
+    'engine_up',
+    'gauge',
+    'Whether the engine answered. Queues have series only if it did.',
+    (store) => Number(store.isEngineUp),
+  ],
+  [
+    'buffer_refused_total',
+    'counter',
+    'Messages refused for lack of room, in all queues.',
+    (store) => store.totals?.refused,
+  ],
   ['buffer_usage_ratio', 'gauge', 'The share of maxBytes that is in use.', (store) => store.usageRatio],
   ['buffer_used_bytes', 'gauge', 'The size of all stored messages.', (store) => store.usedBytes],
   ['buffer_max_bytes', 'gauge', 'The cap on stored messages.', (store) => store.maxBytes],
@@ -20,14 +46,14 @@ const STORE_METRICS: readonly Metric<StoreStats & { accepting: boolean }>[] = [
     'buffer_messages',
     'gauge',
     'The messages of all queues, listed or not; waiting includes active.',
-    ({ messages }) => Object.entries(messages).map(([state, value]) => ({ state, value })),
+    ({ messages }) => Object.entries(messages ?? {}).map(([state, value]) => ({ state, value })),
   ],
   ['queues', 'gauge', 'How many queues the store knows, listed or not.', (store) => store.queueCount],
   [
     'buffer_full_in_seconds',
     'gauge',
     'When the store will be full at its growth of the last few seconds; +Inf if it is not growing.',
-    (store) => (store.fullInMs ?? Infinity) / 1000,
+    ({ fullInMs }) => (fullInMs === undefined ? undefined : (fullInMs ?? Infinity) / 1000),
   ],
 ];
 
@@ -70,6 +96,7 @@ const QUEUE_METRICS: readonly Metric<QueueStats>[] = [
     ],
   ],
   ['pushed_total', 'counter', 'Messages accepted.', ({ totals }) => totals.pushed],
+  ['refused_total', 'counter', 'Messages refused for lack of room.', ({ totals }) => totals.refused],
   ['delivered_total', 'counter', 'Messages confirmed by a broker or a handler.', ({ totals }) => totals.delivered],
   ['retried_total', 'counter', 'Failed runs of jobs that were given another.', ({ totals }) => totals.retried],
   ['dead_total', 'counter', 'Messages that became dead letters.', ({ totals }) => totals.dead],
@@ -82,13 +109,28 @@ const QUEUE_METRICS: readonly Metric<QueueStats>[] = [
   ['deduplicated_total', 'counter', 'Messages discarded for their dedupe key.', ({ totals }) => totals.deduplicated],
 ];
 
-export function formatMetrics(stats: StoreStats, accepting: boolean, format: MetricsFormat): string {
+/** Never rejects and never waits long, since the figures matter most when the store is in trouble. */
+export async function readMetrics(handle: Handle, request: Omit<Request<'stats'>, 'from'>): Promise<Figures> {
+  const { client, producer } = handle.session;
+  const isWorthAsking = !handle.isClosed && !client.watchdog.describeStall();
+  const stats = isWorthAsking && (await readStats(handle, request, ENGINE_TIMEOUT_MS).catch(() => undefined));
+  if (stats) return { ...stats, isEngineUp: true };
+  if (handle.isClosed) return { isEngineUp: false };
+  // What the engine published in the ring after its last commit.
+  const limits = new StoreLimits();
+  producer.control.limits.readStore(limits);
+  const { usedBytes, maxBytes } = limits;
+  const totals = { refused: producer.control.refusals.total };
+  return { usedBytes, maxBytes, usageRatio: usedBytes / maxBytes, totals, isEngineUp: false };
+}
+
+export function formatMetrics(figures: Figures, accepting: boolean, format: MetricsFormat): string {
   // Names hold no control characters, so these are the only two to escape.
-  const queues = Object.entries(stats.queues).map(
+  const queues = Object.entries(figures.queues ?? {}).map(
     ([name, queue]) => [`queue="${name.replace(/["\\]/g, '\\$&')}"`, queue] as const,
   );
   return [
-    ...STORE_METRICS.map((metric) => formatFamily(metric, [['', { ...stats, accepting }]], format)),
+    ...STORE_METRICS.map((metric) => formatFamily(metric, [['', { ...figures, accepting }]], format)),
     ...QUEUE_METRICS.map((metric) => formatFamily(metric, queues, format)),
     format === 'openmetrics' ? '# EOF\n' : '',
   ].join('');
@@ -103,7 +145,7 @@ function formatFamily<Source>(
   const family = format === 'openmetrics' ? name.replace(/_total$/, '') : name;
   let text = `# HELP spillway_${family} ${help}\n# TYPE spillway_${family} ${type}\n`;
   for (const [label, source] of sources) {
-    const reading = read(source);
+    const reading = read(source) ?? [];
     const samples: Sample[] = typeof reading === 'number' ? [{ value: reading }] : reading;
     for (const { value, suffix = '', state } of samples) {
       const labels = [label, state && `state="${state}"`].filter(Boolean).join();

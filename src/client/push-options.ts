@@ -38,6 +38,8 @@ export interface PushOptions {
   dedupeMs?: number;
 }
 
+export type PushManyOptions<T> = PushOptions | ((value: T, index: number) => PushOptions | undefined);
+
 /** A body as it is to be stored. Any message from `peek`, `pages` or a destination is one. Times are absolute. */
 export interface EncodedMessage
   extends Pick<Message, 'codec'>,
@@ -108,8 +110,13 @@ function labelsOf({ name, headers, group, dedupeKey, dedupeMs, replace, attempts
     throw invalidOption(`${call}: ${replace ? 'replace' : 'dedupeMs'} needs a dedupeKey.`);
   }
   if ((name ?? headers ?? group ?? dedupeKey ?? attempts) === undefined) return '';
-  const labels = formatLabels({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts: attempts });
-  if (labels.length * 3 > TEXT_MAX_BYTES && Buffer.byteLength(labels) > TEXT_MAX_BYTES) {
+  // Measured first, since headers that share one large string could fill the heap as JSON.
+  let characters = 0;
+  for (const header in headers) characters += (headers[header] as string | undefined)?.length ?? 0;
+  const labels =
+    characters <= TEXT_MAX_BYTES &&
+    formatLabels({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts: attempts });
+  if (!labels || (labels.length * 3 > TEXT_MAX_BYTES && Buffer.byteLength(labels) > TEXT_MAX_BYTES)) {
     throw invalidOption(
       `${call}: name and headers together must be at most ${TEXT_MAX_BYTES} bytes as JSON, keys included.`,
     );

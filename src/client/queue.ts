@@ -42,7 +42,8 @@ import { encodeValue } from './jobs/value.js';
 import type { DeadLetter, StoredMessage } from './messages.js';
 import { Pusher } from './push/pusher.js';
 import { kindOf } from './push/records.js';
-import type { EncodedMessage, PushOptions } from './push-options.js';
+import type { EncodedMessage, PushManyOptions, PushOptions } from './push-options.js';
+import { readStats } from './stats.js';
 import * as steps from './steps.js';
 import { LIST_RULES, type ListOptions } from './steps.js';
 
@@ -84,8 +85,8 @@ export class Queue<T = unknown> {
     return this.#pusher.push(value, options, false);
   }
 
-  /** Accepts all of the messages or none. */
-  pushMany(values: readonly T[], options?: PushOptions): string[] {
+  /** Accepts all of the messages or none. `options` holds for all, or is a function that gives each its own. */
+  pushMany(values: readonly T[], options?: PushManyOptions<T>): string[] {
     return this.#pusher.pushMany(values, options);
   }
 
@@ -241,17 +242,13 @@ export class Queue<T = unknown> {
     if (this.#handle.session.readers.has(this.name)) throw hasReaderError(this.name);
     await steps.remove(this.#handle, this.name);
     this.#pusher.queue.settings = undefined;
+    this.#handle.session.producer.control.refusals.reset(this.#pusher.queue.key);
   }
 
   /** This queue's figures alone. */
   async stats(): Promise<QueueStats> {
-    const { queues } = await this.#handle.call('stats', {
-      names: [this.name],
-      queueLimit: 0,
-      idleLimit: 0,
-      from: undefined,
-    });
-    return queues[0][1];
+    const { queues } = await readStats(this.#handle, { names: [this.name], queueLimit: 1, idleLimit: 0 });
+    return queues[this.name];
   }
 
   /** The last 100 job outcomes, newest first. */

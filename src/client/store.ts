@@ -18,7 +18,7 @@ import { closedError } from '../ipc/errors.js';
 import { checkEventName, type StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
 import { unlessAwaitedByHandler } from './jobs/self-close.js';
-import { formatMetrics, type MetricsFormat } from './metrics.js';
+import { formatMetrics, type MetricsFormat, readMetrics } from './metrics.js';
 import { FanOut } from './push/fan-out.js';
 import type { Pusher } from './push/pusher.js';
 import { describeRefusal } from './push/refusals.js';
@@ -154,15 +154,15 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return readStats(this.#handle, { names, queueLimit: maxQueues, idleLimit: IDLE_LISTED, allUpTo });
   }
 
-  /** The figures of `stats` and `health` in the Prometheus text format. */
+  /** The figures of `stats` and `health` in the Prometheus text format. If the engine does not answer, it has fewer. */
   async metrics(options: MetricsOptions = {}): Promise<string> {
     checkOptions('metrics', options, { maxQueues: atLeast(0), format: oneOf('prometheus', 'openmetrics') });
     const { maxQueues = 1000, format = 'prometheus' } = options;
     // Idle queues have series only while there are few: a changing sample of many would fill the monitoring system.
     const allUpTo = Math.floor(maxQueues / 10);
     const names = this.#queues.size <= allUpTo ? [...this.#queues.keys()] : [];
-    const stats = await readStats(this.#handle, { names, queueLimit: maxQueues, idleLimit: 0, allUpTo });
-    return formatMetrics(stats, this.health().accepting, format);
+    const figures = await readMetrics(this.#handle, { names, queueLimit: maxQueues, idleLimit: 0, allUpTo });
+    return formatMetrics(figures, this.health().accepting, format);
   }
 
   /** Whether a push would be accepted and stored now. A broker outage is not unhealthy. */

@@ -1,6 +1,6 @@
 /**
- * A page of the store's figures. The first has the named queues and those that are loaded; the others follow from
- * their index, the larger first, without being loaded. A queue may stand in several pages, but is missed by none.
+ * Reads the store's figures a page at a time. The first page has the queues that were asked for by name and those in
+ * memory. The rest come from the index by size, the larger first. A queue may be on several pages, but none is missed.
  */
 
 import type { QueueStats } from '../base/stats.js';
@@ -77,6 +77,8 @@ export class StatsReader {
       fullInMs: this.#monitor.fullInMs(usedBytes, maxBytes),
       queueCount,
       messages: { waiting: backlogCount, delayed: delayedCount, dead: deadCount },
+      // The engine never sees a refused push. The caller fills in this count, and each queue's, from the ring.
+      totals: { refused: 0 },
       queues: [...listed.values()],
       next: hasMore ? [sequence, idleLeftCount, ...next(last)] : undefined,
     };
@@ -113,7 +115,7 @@ export class StatsReader {
       paused: row.paused,
       consumers: queue ? this.#jobs.consumersOf(queue).filter(isAtWork).length : 0,
       schedules: row.schedules?.count ?? 0,
-      totals: { ...row.totals },
+      totals: { ...row.totals } as QueueStats['totals'],
       pushedPerSecond,
       deliveredPerSecond,
     };

@@ -7,6 +7,7 @@
  *   384   revision: i32 | lanes made: i32
  *   2048  the summary of the limits
  *   4096  the lanes' loads
+ *   16384 the counts of refused messages
  *   65536 spare pages, for the layer above; then the limits of each queue
  */
 import { join } from 'node:path';
@@ -22,6 +23,7 @@ import {
   SUMMARY_BYTES,
 } from './limit-table.js';
 import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader, VERSION_INDEX } from './mapped-file.js';
+import { RefusalCounts } from './refusal-counts.js';
 
 const MAGIC = 0x47525053; // "SPRG"
 const SALT_INDEX = FIRST_FREE_INDEX;
@@ -36,6 +38,7 @@ const LANES_MADE_INDEX = REVISION_INDEX + 1;
 const SUMMARY_OFFSET = 2048;
 const LOADS_OFFSET = 4096;
 const LOADS_BYTES = 8 + 256 * 32;
+const REFUSALS_OFFSET = 16_384;
 const SPARE_BYTES = 23 * PAGE_BYTES;
 const FILE_BYTES = PAGE_BYTES + SPARE_BYTES + SLOTS_BYTES;
 const REVISION_SPINS = 10_000;
@@ -90,13 +93,14 @@ export class Control {
   readonly spare: Region;
   readonly limits: LimitTable;
   readonly loads: LaneLoads;
+  readonly refusals: RefusalCounts;
   readonly #file: MappedFile;
   readonly #words: Int32Array;
   readonly #ticket: BigInt64Array;
 
   /** Only the owner passes `salt`, and only the owner may find the file missing or blank. */
   constructor(folder: string, salt?: number) {
-    hasControl(folder);
+    const isIntact = hasControl(folder);
     this.#file = new MappedFile(controlPath(folder), FILE_BYTES);
     const { buffer } = this.#file;
     this.#words = new Region(buffer, 0, PAGE_BYTES).words;
@@ -106,7 +110,9 @@ export class Control {
     const slots = new Region(buffer, PAGE_BYTES + SPARE_BYTES, SLOTS_BYTES);
     this.limits = new LimitTable(new Region(buffer, SUMMARY_OFFSET, SUMMARY_BYTES), slots);
     this.loads = new LaneLoads(new Region(buffer, LOADS_OFFSET, LOADS_BYTES));
+    this.refusals = new RefusalCounts(buffer, REFUSALS_OFFSET);
     if (salt === undefined) return;
+    if (!isIntact) this.refusals.clear();
     this.loads.clear();
     this.#words[SALT_INDEX] = salt;
     this.#file.stamp(MAGIC);

@@ -1,3 +1,4 @@
+import { Store } from '../../client/store.js';
 import { type Command, Exit } from '../command.js';
 import { print, write } from '../output.js';
 import { withStore } from '../store.js';
@@ -8,6 +9,8 @@ export const metrics: Command = {
   flags: {},
   run: (args) =>
     withStore(args, async (store) => {
+      // `metrics` would not wait long for an engine that this command has only just started.
+      await Store.handleOf(store).session.client.settled();
       const text = await store.metrics();
       // An escape would change a label for Prometheus, so only a terminal gets them.
       if (args.has('json')) await print(JSON.stringify({ metrics: text }));

@@ -1,11 +1,14 @@
+import { wallMs } from '../../base/clock.js';
 import { invalidOption } from '../../base/options.js';
 import type { Kind } from '../../ring/envelope.js';
+import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
-import type { PushOptions } from '../push-options.js';
+import { type PushManyOptions, type PushOptions, toExtras } from '../push-options.js';
 import { pushChain } from './chain.js';
+import { encodeAll } from './collect.js';
 import type { DeclaredQueue } from './declared-queue.js';
 import type { Pusher } from './pusher.js';
-import { encodeAll } from './records.js';
+import { kindOf } from './records.js';
 
 /** Pushes one copy to each of several queues, all or nothing. Each copy has an id of its own. */
 export class FanOut<T = unknown> {
@@ -31,18 +34,26 @@ export class FanOut<T = unknown> {
 
   /** Returns the ids in the order of the queues. If it throws, nothing was stored. */
   push(value: T, options?: PushOptions): string[] {
-    return pushChain(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), true) as string[];
+    return this.#pushOne(value, options, true) as string[];
   }
 
   /** Like `push`, but never waits, and returns `undefined` where any of the queues has no room. */
   tryPush(value: T, options?: PushOptions): string[] | undefined {
-    return pushChain(this.#handle, this.#queues, encodeAll(this.#kind, [value], options), false);
+    return this.#pushOne(value, options, false);
   }
 
   /** Returns, for each value, what `push` would. */
-  pushMany(values: readonly T[], options?: PushOptions): string[][] {
-    const encoded = encodeAll(this.#kind, values, options);
+  pushMany(values: readonly T[], options?: PushManyOptions<T>): string[][] {
+    const encoded = encodeAll(this.#handle, this.#queues, this.#kind, values, options);
     const ids = pushChain(this.#handle, this.#queues, encoded, true) as string[];
     return encoded.bodies.map((_, index, { length }) => this.#queues.map((_, place) => ids[place * length + index]));
+  }
+
+  #pushOne(value: T, options: PushOptions | undefined, throwIfFull: boolean): string[] | undefined {
+    const kind = kindOf(value, this.#kind);
+    const bodies = [encode(kind, value)];
+    const nowMs = wallMs();
+    const extras = [options === undefined ? undefined : toExtras(options, nowMs)];
+    return pushChain(this.#handle, this.#queues, { kinds: [kind], bodies, extras, nowMs }, throwIfFull);
   }
 }

@@ -1,18 +1,18 @@
-/** From a value to an accepted record: encode first, then look at the limits if that is due, then touch the lane. */
+/** Turns a value into an accepted record: encodes it, checks the limits when that is due, and writes it to the lane. */
 
 import { wallMs } from '../../base/clock.js';
-import { checkValue } from '../../base/options.js';
 import { aligned } from '../../base/region.js';
 import { type Control, CREDIT_BYTES } from '../../ring/control.js';
 import { type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
 import type { Producer } from '../../ring/producer.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
-import { type EncodedMessage, extrasOfEncoded, type PushOptions, toExtras } from '../push-options.js';
+import { type EncodedMessage, type PushManyOptions, type PushOptions, toExtras } from '../push-options.js';
 import { pushChain } from './chain.js';
+import { collectEncoded, encodeAll } from './collect.js';
 import { DeclaredQueue } from './declared-queue.js';
 import type { Limiter } from './limiter.js';
-import { array, encodeAll, kindOf } from './records.js';
+import { kindOf } from './records.js';
 import type { UnreadPushes } from './unread-pushes.js';
 
 type Body = string | Uint8Array;
@@ -42,10 +42,10 @@ export class Pusher {
     this.#unread = this.#limiter.unread;
   }
 
-  /** Without `insists`, a lack of room is `undefined` and not an error, and is not waited out. */
-  push(value: unknown, options: PushOptions | undefined, insists: boolean): string | undefined {
+  /** Without `throwIfFull`, it never waits for room, and returns `undefined` if there is none. */
+  push(value: unknown, options: PushOptions | undefined, throwIfFull: boolean): string | undefined {
     const kind = kindOf(value, this.kind);
-    // Reading options may run the user's getters, which may pack. So may a wait for the engine.
+    // Borrow MessagePack's shared buffer only if there are no options: their getters could push, and overwrite it.
     const body = encode(kind, value, options === undefined);
     const nowMs = wallMs();
     const extras = options === undefined ? undefined : toExtras(options, nowMs);
@@ -53,21 +53,18 @@ export class Pusher {
     const maxLength = maxBodyBytes <= this.handle.fastMaxBytes ? headerBytesOf(extras) + maxBodyBytes : NEVER_FITS;
     return (
       this.#tryWrite(kind, body, extras, nowMs, maxLength) ??
-      this.#pushSlowly(kind, body, extras, nowMs, maxLength, insists)
+      this.#pushSlowly(kind, body, extras, nowMs, maxLength, throwIfFull)
     );
   }
 
-  pushMany(values: readonly unknown[], options: PushOptions | undefined): string[] {
-    return pushChain(this.handle, [this.queue], encodeAll(this.kind, values, options), true) as string[];
+  pushMany<T>(values: readonly T[], options: PushManyOptions<T> | undefined): string[] {
+    const { handle, queue, kind } = this;
+    return pushChain(handle, [queue], encodeAll(handle, [queue], kind, values, options), true) as string[];
   }
 
   pushEncoded(messages: readonly EncodedMessage[]): string[] {
-    checkValue('pushEncoded', 'messages', messages, array);
-    const nowMs = wallMs();
-    const extras = Array.from(messages, (message) => extrasOfEncoded(message, nowMs));
-    const kinds = messages.map(({ codec }) => Kind[codec]);
-    const bodies = messages.map(({ bytes }) => bytes);
-    return pushChain(this.handle, [this.queue], { kinds, bodies, extras, nowMs }, true) as string[];
+    const { handle, queue } = this;
+    return pushChain(handle, [queue], collectEncoded(handle, [queue], messages), true) as string[];
   }
 
   #tryWrite(kind: Kind, body: Body, extras: Extras | undefined, nowMs: number, maxLength: number): string | undefined {
@@ -83,14 +80,14 @@ export class Pusher {
     return producer.publish(offset, length, ticket);
   }
 
-  /** Apart from `push`, which V8 would compile anew at the first use of each branch here. */
+  /** Kept out of `push`, or V8 would recompile that whenever one of these branches first runs. */
   #pushSlowly(
     kind: Kind,
     body: Body,
     extras: Extras | undefined,
     nowMs: number,
     maxLength: number,
-    insists: boolean,
+    throwIfFull: boolean,
   ): string | undefined {
     const producer = this.#producer;
     const isRenewed = producer.tryReserve(maxLength) < 0 && producer.tryRenewCredit(maxLength);
@@ -101,7 +98,7 @@ export class Pusher {
       return id;
     }
     const bodies = [kind === Kind.msgpack && extras === undefined ? Buffer.from(body) : body];
-    return pushChain(this.handle, [this.queue], { kinds: [kind], bodies, extras: [extras], nowMs }, insists)?.[0];
+    return pushChain(this.handle, [this.queue], { kinds: [kind], bodies, extras: [extras], nowMs }, throwIfFull)?.[0];
   }
 
   #isCleared(isDelayed: boolean): boolean {

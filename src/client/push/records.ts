@@ -1,16 +1,10 @@
 /** Encoded values on their way to the lane, and writing them there as one chain. */
 import { isUint8Array } from 'node:util/types';
-import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
-import { checkValue, rule } from '../../base/options.js';
 import { aligned } from '../../base/region.js';
 import { copyEnvelope, type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
 import type { Chain, Refusal } from '../../ring/producer.js';
-import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
-import { type PushOptions, toExtras } from '../push-options.js';
-
-export const array = rule('an array', Array.isArray);
 
 export interface Encoded {
   readonly kinds: readonly Kind[];
@@ -19,24 +13,11 @@ export interface Encoded {
   readonly nowMs: number;
 }
 
-/** The size of one copy of each, and how much of that is delayed. */
+/** Each record's length, the bytes that all take in one queue, and how many of those bytes are delayed. */
 export type Sizes = Readonly<{ lengths: number[]; sizeBytes: number; delayedBytes: number }>;
 
 export function kindOf(value: unknown, codec: Kind): Kind {
   return ArrayBuffer.isView(value) && isUint8Array(value) ? Kind.bytes : codec;
-}
-
-export function encodeAll(codec: Kind, values: readonly unknown[], options: PushOptions | undefined): Encoded {
-  checkValue('pushMany', 'values', values, array);
-  const kinds: Kind[] = [];
-  const bodies: (string | Uint8Array)[] = [];
-  for (const value of values) {
-    kinds.push(kindOf(value, codec));
-    bodies.push(encode(kinds[bodies.length], value));
-  }
-  const nowMs = wallMs();
-  const extras = options === undefined ? undefined : toExtras(options, nowMs);
-  return { kinds, bodies, extras: bodies.map(() => extras), nowMs };
 }
 
 export function tooLarge(what: string): SpillwayError {
@@ -66,7 +47,7 @@ function repeated(values: readonly number[], count: number): number[] {
   return all;
 }
 
-/** All of the records for the first queue, then for the next. Returns their ids in that order. */
+/** Writes all of the records for the first queue, then for the next. Returns their ids in that order. */
 export function writeCopies(
   { session }: Handle,
   queues: readonly Readonly<{ key: number }>[],

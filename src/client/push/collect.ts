@@ -1,0 +1,102 @@
+/** Gathers the messages of one all-or-nothing push, and gives up as soon as they could never be stored. */
+import { isPromise } from 'node:util/types';
+import { wallMs } from '../../base/clock.js';
+import { checkValue, invalidOption, rule } from '../../base/options.js';
+import { closedError } from '../../ipc/errors.js';
+import { type Extras, headerBytesOf, Kind } from '../../ring/envelope.js';
+import { encode } from '../codecs.js';
+import type { Handle } from '../handle.js';
+import { type EncodedMessage, extrasOfEncoded, type PushManyOptions, toExtras } from '../push-options.js';
+import { checkFits } from './chain.js';
+import type { DeclaredQueue } from './declared-queue.js';
+import { type Encoded, kindOf } from './records.js';
+
+const ARRAY = rule('an array', Array.isArray);
+const HEADER_MIN_BYTES = headerBytesOf(undefined);
+/** Once a push is this large, its long texts are kept as buffers, which do not count against the heap's limit. */
+const ON_HEAP_MAX_BYTES = 16 * 2 ** 20;
+const LONG_TEXT_CHARACTERS = 256;
+
+class Collector implements Encoded {
+  readonly kinds: Kind[] = [];
+  readonly bodies: (string | Uint8Array)[] = [];
+  readonly extras: (Extras | undefined)[] = [];
+  readonly nowMs = wallMs();
+  readonly #handle: Handle;
+  readonly #queues: readonly DeclaredQueue[];
+  /** Counts a character as one byte, which is cheap and never too much. `pushChain` takes the exact size. */
+  #atLeastBytes = 0;
+  /** 0 until the limits have been looked at. */
+  #limitBytes = 0;
+
+  constructor(handle: Handle, queues: readonly DeclaredQueue[]) {
+    if (handle.isClosed) throw closedError();
+    this.#handle = handle;
+    this.#queues = queues;
+  }
+
+  add(kind: Kind, given: string | Uint8Array, extras: Extras | undefined): void {
+    const isLongText = typeof given === 'string' && given.length >= LONG_TEXT_CHARACTERS;
+    const body = isLongText && this.#atLeastBytes > ON_HEAP_MAX_BYTES ? Buffer.from(given) : given;
+    this.kinds.push(kind);
+    this.bodies.push(body);
+    this.extras.push(extras);
+    this.#atLeastBytes += HEADER_MIN_BYTES + body.length + (extras?.labels.length ?? 0);
+    if (this.#atLeastBytes > this.#limitBytes || body.length > this.#handle.maxMessageBytes)
+      this.#limitBytes = checkFits(this.#handle, this.#queues, this);
+  }
+}
+
+export function encodeAll<T>(
+  handle: Handle,
+  queues: readonly DeclaredQueue[],
+  codec: Kind,
+  values: readonly T[],
+  options: PushManyOptions<T> | undefined,
+): Encoded {
+  checkValue('pushMany', 'values', values, ARRAY);
+  const collector = new Collector(handle, queues);
+  const extrasOf = extrasReader(options, values.length, collector.nowMs);
+  for (let index = 0; index < values.length; index++) {
+    const value = values[index];
+    const kind = kindOf(value, codec);
+    collector.add(kind, encode(kind, value), extrasOf(value, index));
+  }
+  return collector;
+}
+
+function extrasReader<T>(
+  options: PushManyOptions<T> | undefined,
+  count: number,
+  nowMs: number,
+): (value: T, index: number) => Extras | undefined {
+  if (typeof options === 'function') {
+    return (value, index) => {
+      const own = options(value, index);
+      if (isPromise(own)) throw invalidOption('pushMany: the function must return options, not a promise.');
+      return own === undefined ? undefined : toExtras(own, nowMs, `pushMany, value ${index}`);
+    };
+  }
+  const shared = options === undefined ? undefined : toExtras(options, nowMs);
+  if (count > 1 && options?.dedupeKey !== undefined) {
+    throw invalidOption(
+      `pushMany: with one dedupeKey for all ${count} values, only one would be kept. ` +
+        'Give each its own: pushMany(values, (value) => ({ dedupeKey: … })).',
+    );
+  }
+  return () => shared;
+}
+
+export function collectEncoded(
+  handle: Handle,
+  queues: readonly DeclaredQueue[],
+  messages: readonly EncodedMessage[],
+): Encoded {
+  checkValue('pushEncoded', 'messages', messages, ARRAY);
+  const collector = new Collector(handle, queues);
+  for (const message of messages) {
+    const extras = extrasOfEncoded(message, collector.nowMs);
+    collector.add(Kind[message.codec], message.bytes, extras);
+  }
+  return collector;
+}
