@@ -4,7 +4,7 @@ import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 import { isMissing, isOutOfDescriptors, isOutOfMemory, isOutOfSpace } from '../platform/errno.js';
 import { readWholeFile, writeWholeFile } from '../platform/open-file.js';
-import { replaceFile, syncAncestors, syncFile, syncFolder } from '../platform/sync.js';
+import { replaceFile, syncAncestors, syncFolder } from '../platform/sync.js';
 
 export function identityPath(folder: string): string {
   return join(folder, 'spillway.json');
@@ -62,7 +62,6 @@ function readIdentityFile(folder: string): { format: number; id: string } | unde
 export function writeIdentity(folder: string, id: string): void {
   const temp = `${identityPath(folder)}.new`;
   writeWholeFile(temp, `${JSON.stringify({ format: FORMAT_VERSION, id })}\n`);
-  syncFile(temp);
   replaceFile(temp, identityPath(folder));
   syncFolder(folder);
   syncAncestors(folder);

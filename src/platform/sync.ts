@@ -4,8 +4,8 @@ import { dirname } from 'node:path';
 import { codeOf } from '../base/errors.js';
 import { isBusy, isForbidden, isReadOnly } from './errno.js';
 import { libc, systemError } from './libc.js';
-import { withFile } from './open-file.js';
-import { isWindows } from './system.js';
+import { OpenFile, withFile } from './open-file.js';
+import { isLinux, isWindows } from './system.js';
 
 const IN_USE_TRIES = 200;
 const IN_USE_RETRY_MS = 10;
@@ -28,6 +28,31 @@ export function syncFile(path: string): void {
   withFile(path, isWindows ? 'update' : 'read', sync);
 }
 
+/**
+ * Makes LMDB's last commit to a file durable. On Linux it is already. On macOS LMDB writes the page that completes a
+ * commit with `O_DSYNC` alone, and on Windows every page with write-through alone. Both may stop at the drive's cache.
+ */
+export class CommitSyncer {
+  readonly #path: string;
+  #file: OpenFile | undefined;
+
+  constructor(path: string) {
+    this.#path = path;
+  }
+
+  sync(): void {
+    if (isLinux) return;
+    this.#file ??= new OpenFile(this.#path, 'update');
+    sync(this.#file.fd);
+  }
+
+  /** A later `sync` opens whichever file then has the name. */
+  close(): void {
+    this.#file?.close();
+    this.#file = undefined;
+  }
+}
+
 /** For renaming or deleting. Windows refuses that while anyone reads the file, as a virus scanner does for a moment. */
 export function whenNotInUse(work: () => void): void {
   for (let tries = 1; ; tries++) {
@@ -41,8 +66,9 @@ export function whenNotInUse(work: () => void): void {
   }
 }
 
-/** Gives a file another's name, in the same folder. That lasts once the folder has been synced. */
+/** Syncs a file and gives it another's name, in the same folder. The name lasts once the folder has been synced. */
 export function replaceFile(temp: string, path: string): void {
+  whenNotInUse(() => syncFile(temp));
   whenNotInUse(() => renameSync(temp, path));
   // A folder cannot be synced there, but NTFS then writes its journal, which holds the new name.
   if (isWindows) whenNotInUse(() => syncFile(path));

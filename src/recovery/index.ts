@@ -15,6 +15,7 @@ import {
 import { unresponsiveError } from '../ipc/errors.js';
 import { handOverChanges } from '../platform/file-owner.js';
 import { tryHold } from '../platform/lock.js';
+import { syncFile } from '../platform/sync.js';
 import { newStoreRow, type StoreRow } from '../wal/schema.js';
 import { check, holdsStore, refuseNewerFiles, repair } from './repair.js';
 import { recoverRing } from './replay.js';
@@ -99,6 +100,7 @@ async function salvageAtRest(folder: string, lockFd: number): Promise<SalvageRep
   const row = repaired.row as StoreRow;
   if (identityLoss.length > 0) writeIdentity(folder, row.id);
   const { problems: ringProblems, lostChains } = verifyRing(folder, row);
+  syncFile(dataPath(folder)); // Its engine may have died between a commit and its sync, and lanes are freed next.
   const { control, intake } = recoverRing(folder, row, () => {});
   intake.close();
   control.close();

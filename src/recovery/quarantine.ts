@@ -3,7 +3,7 @@ import { copyFileSync, existsSync, linkSync, mkdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { messageOf } from '../base/errors.js';
 import { writeWholeFile } from '../platform/open-file.js';
-import { replaceFile, syncFile, syncFolder } from '../platform/sync.js';
+import { replaceFile, syncFolder } from '../platform/sync.js';
 
 export function damagedPath(folder: string): string {
   return join(folder, 'damaged');
@@ -19,7 +19,6 @@ function keep(folder: string, name: string, write: (path: string) => void): stri
     rmSync(temp, { force: true });
     try {
       write(temp);
-      syncFile(temp);
       replaceFile(temp, path);
     } finally {
       rmSync(temp, { force: true });

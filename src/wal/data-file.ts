@@ -7,7 +7,7 @@ import { dataPath, readIdentity, saltOf, writeIdentity } from '../folder/folder.
 import { isFileTooLarge } from '../platform/errno.js';
 import { fileStamp, mayStampChangeOnClose } from '../platform/file-identity.js';
 import { withFile } from '../platform/open-file.js';
-import { canReplaceOpenFiles } from '../platform/sync.js';
+import { CommitSyncer, canReplaceOpenFiles } from '../platform/sync.js';
 import { Compaction, CompactionPolicy, type FileUsage, isMostlyEmpty, mayCopy } from './compaction.js';
 import { dataLimitOf, isWorthMeasuring, RESERVE_BYTES, turnBytesOf } from './disk-bound.js';
 import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
@@ -40,6 +40,7 @@ export class DataFile {
   readonly #folder: string;
   readonly #marker: ShutdownMarker;
   readonly #policy = new CompactionPolicy();
+  readonly #syncer: CommitSyncer;
   #space: Space;
   #compaction: Compaction | undefined;
   #lookAtMs = 0;
@@ -49,6 +50,7 @@ export class DataFile {
   constructor(folder: string, marker: ShutdownMarker) {
     this.#folder = folder;
     this.#marker = marker;
+    this.#syncer = new CommitSyncer(dataPath(folder));
     this.rows = new Rows(dataPath(folder), marker.reading);
     try {
       this.#space = new Space(dataPath(folder), this.rows);
@@ -61,6 +63,7 @@ export class DataFile {
   /** Before the first transaction. A file that was not checked must hold the messages that its marker counted. */
   start(markedCount: number | undefined): void {
     this.#change(() => {
+      this.#syncer.sync(); // The last engine may have died between a commit and its sync.
       let row = this.rows.getJson<StoreRow>(STORE_KEY);
       const knownId = readIdentity(this.#folder);
       if (!row || row.id !== (knownId ?? row.id)) throw new SpillwayError('ERR_DAMAGED', "The store's row is wrong.");
@@ -101,7 +104,7 @@ export class DataFile {
     let messageCount = 0;
     this.#marker.guard(() => {
       try {
-        rows.transact(() => {
+        this.#commit(() => {
           const outcome = work();
           messageCount = outcome.messageCount;
           if (!this.#space.claim(rows.writtenBytes, dataLimitOf(this.#maxBytes)) && outcome.hasAdded)
@@ -123,7 +126,7 @@ export class DataFile {
     if (rows.writtenBytes <= Math.max(this.#maxBytes / 4, 4 * turnBytesOf(this.#maxBytes))) return;
     this.#change(() => {
       try {
-        rows.transact(() => rows.copyPart(rows, STORE_KEY));
+        this.#commit(() => rows.copyPart(rows, STORE_KEY));
         this.#marker.noteCommit(rows.commit);
       } catch {
         // The next turn meets the same fault, and reports it.
@@ -144,6 +147,8 @@ export class DataFile {
       const message = `${dataPath(this.#folder)} is damaged, so the engine is restarting to salvage it.`;
       throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
     }
+    // The commit may have happened and only its sync failed. The engine would then free the lanes that it emptied.
+    this.#syncer.sync();
     // A failed write of its header leaves LMDB unusable until it is opened again, and looks like any other.
     if (isFromLmdb(error)) this.#change(() => this.rows.reopen());
     return mayMeanFull(error) && !canGrow() ? diskFull(this.#folder) : describeFault(this.#folder, error);
@@ -170,9 +175,15 @@ export class DataFile {
   close(): void {
     if (this.#compaction) this.#abandonCompaction();
     this.rows.close();
+    this.#syncer.close();
     this.#space.close();
     if (mayStampChangeOnClose) this.#marker.renew(fileStamp(dataPath(this.#folder)));
     this.#marker.close();
+  }
+
+  #commit(work: () => void): void {
+    this.rows.transact(work);
+    if (this.rows.writeCount > 0) this.#syncer.sync();
   }
 
   #change<Result>(work: () => Result): Result {
@@ -193,7 +204,7 @@ export class DataFile {
 
   #migrate(stored: StoreRow): StoreRow {
     let row = stored;
-    this.rows.transact(() => {
+    this.#commit(() => {
       row = migrateStep(this.rows, stored);
       this.#space.claim(this.rows.writtenBytes);
     });
@@ -246,6 +257,7 @@ export class DataFile {
   }
 
   #adoptCopy(): void {
+    this.#syncer.close();
     if (canReplaceOpenFiles) installTempFile(this.#folder);
     else this.#installWhileClosed();
     this.rows.reopen();
