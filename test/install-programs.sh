@@ -28,6 +28,7 @@ need python3-celery /usr/bin/python3 -c 'import celery'
 need python3-redis /usr/bin/python3 -c 'import redis'
 need php-amqplib test -f /usr/share/php/PhpAmqpLib/autoload.php
 need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
+need pgbouncer env PATH="$PATH:/usr/sbin" pgbouncer --version
 need kcat command -v kcat
 need php-mongodb php -r 'exit(extension_loaded("mongodb") ? 0 : 1);'
 [ "$(uname -m)" = x86_64 ] || need qemu-user command -v qemu-x86_64

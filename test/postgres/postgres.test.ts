@@ -1,3 +1,4 @@
+import { readFileSync, writeFileSync } from 'node:fs';
 import pg from 'pg';
 import { postgres } from 'spillway/postgres';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
@@ -309,6 +310,54 @@ describe("the server's state", () => {
   });
 });
 
+describe('a column that is altered while forwarding', () => {
+  const moment = new Date('2024-05-06T07:08:09Z');
+  const CHANGES = [
+    ['real', 'numeric(12, 2)', 1_234_567.89, '1234567.89'],
+    ['date', 'timestamptz', moment, moment],
+    ['jsonb', 'text', 'word', 'word'],
+    ['text', 'jsonb', '123', '123'],
+    ['text', 'integer', 7, 7],
+    ['jsonb', 'float8', Infinity, Infinity],
+    ['real[]', 'float8[]', [1_234_567.89], [1_234_567.89]],
+  ];
+
+  test.each(CHANGES)('from %s to %s gets the value as it now takes it', async (before, after, data, stored) => {
+    const { table, to, read } = await tableOf(`value ${before}`);
+    const { send } = to({ columns: DATA });
+    await send([message(null)]);
+    await server.query(`ALTER TABLE ${table} ALTER value TYPE ${after} USING NULL`);
+    await send([message(data)]);
+    expect(await read('value')).toEqual([null, stored]);
+  });
+
+  test('is noticed by a batch that was waiting for the change to commit', async () => {
+    const { table, to, read } = await tableOf('value real');
+    const options = '-c default_transaction_isolation=repeatable\\ read';
+    const { send } = to({ columns: DATA, connection: { options } });
+    await send([message(null)]);
+    const migration = new pg.Client(url);
+    await migration.connect();
+    onTestFinished(() => migration.end());
+    await migration.query(`BEGIN; ALTER TABLE ${table} ALTER value TYPE numeric(12, 2)`);
+    const sent = send([message(1_234_567.89)]);
+    await expect.poll(() => server.query('SELECT FROM pg_locks WHERE NOT granted')).toHaveLength(1);
+    await migration.query('COMMIT');
+    await sent;
+    expect(await read('value')).toEqual([null, '1234567.89']);
+  });
+});
+
+test("onConflict: 'ignore' counts a row that is there as delivered, and still names other bad rows", async () => {
+  const { to, read } = await tableOf("value int UNIQUE CHECK (value >= 0), note text DEFAULT 'none'");
+  const columns = { ...DATA, note: ({ data }) => (data === 4 ? undefined : 'given') };
+  const { send, fail } = to({ columns, onConflict: 'ignore' });
+  for (const values of [[1], [1, 2, 2], [2, 4, 4]]) await send(values.map((value) => message(value)));
+  const bad = message(-1);
+  expect(await fail([message(1), bad])).toMatchObject({ code: 'ERR_REJECTED', ids: [bad.id] });
+  expect(await read('value')).toEqual([1, 2, 4]);
+});
+
 describe('the connection', () => {
   const { ca, caFile } = server.certificates;
   const SECURE = 'id text, data jsonb, secure boolean DEFAULT is_secure()';
@@ -320,6 +369,9 @@ describe('the connection', () => {
     ['?sslmode=no-verify', {}],
     ['?sslmode=prefer', { ssl: { ca } }],
     ['', { ssl: { ca } }],
+    ['?sslmode=require&channel_binding=require', { ssl: { ca } }],
+    ['?sslmode=no-verify&channel_binding=prefer', {}],
+    ['?ssl=true', { ssl: { ca } }],
   ])('has TLS where a setting asks for it (%#)', async (query, connection) => {
     await server.query(`CREATE OR REPLACE FUNCTION is_secure() RETURNS boolean
       RETURN (SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid())`);
@@ -328,14 +380,71 @@ describe('the connection', () => {
     expect(await read('secure')).toEqual([true]);
   });
 
-  test('is blocked by a certificate that nobody vouches for', async () => {
-    const error = await (await tableOf()).to({ url: `${url}?sslmode=require` }).fail(numbered(0, 1));
+  test.each([
+    'sslmode=require',
+    'sslmode=require&uselibpqcompat=true',
+    'channel_binding=require',
+    'ssl=true',
+    'sslaccept=strict',
+    'sslnegotiation=direct',
+  ])('with %s is blocked by a certificate that nobody vouches for', async (query) => {
+    const error = await (await tableOf()).to({ url: `${url}?${query}` }).fail(numbered(0, 1));
     expect(error).toMatchObject({ code: 'ERR_BLOCKED', message: expect.stringContaining('certificate') });
+  });
+
+  test.each(['password', 'trust'])('with channel_binding=require is blocked by a login by %s', async (method) => {
+    const [{ hba_file: file }] = await server.query('SHOW hba_file');
+    const user = `by_${method}`;
+    writeFileSync(file, `host all ${user} all ${method}\n${readFileSync(file)}`);
+    await server.query(`CREATE USER ${user} SUPERUSER PASSWORD 'right'`);
+    await server.crash();
+    await server.start();
+    const { to, read } = await tableOf();
+    // Had the password been sent, the server's refusal would be the reason.
+    const login = `${server.urlAt(server.port, `${user}:wrong`)}?sslmode=no-verify&channel_binding=require`;
+    const error = await to({ url: login }).fail(numbered(0, 1));
+    expect(error).toMatchObject({ code: 'ERR_BLOCKED', message: expect.stringContaining('channel_binding') });
+    expect(await read()).toEqual([]);
+  });
+
+  test.each([
+    `${url}?connect_timeout=10`,
+    `${url}?pgbouncer=true&connection_limit=1&pool_timeout=0&supa=base-pooler.x`,
+    `${url}?schema=public&target_session_attrs=read-write&ssl=false`,
+    `postgres://postgres:${server.password}@/postgres?host=${server.folder}&port=${server.port}`,
+    `postgresql:///?host=${server.folder}&port=${server.port}&dbname=postgres&user=postgres&password=${server.password}`,
+  ])('is made from a URL as providers print it (%#)', async (printed) => {
+    const { to, read } = await tableOf();
+    await to({ url: printed }).send(numbered(0, 1));
+    expect(await read()).toEqual([0]);
+  });
+
+  test("takes the URL's schema for a table that names none", async () => {
+    const { table, to, read } = await tableOf();
+    await server.query(`CREATE SCHEMA "Ten.ant"; CREATE TABLE "Ten.ant".${table} (id text, data jsonb)`);
+    await to({ url: `${url}?schema=Ten.ant` }).send([message(1)]);
+    await to({ url: `${url}?schema=Ten.ant`, table: `public.${table}` }).send([message(2)]);
+    expect([await server.query(`SELECT data FROM "Ten.ant".${table}`), await read()]).toEqual([[{ data: 1 }], [2]]);
+  });
+
+  test('is given up after connect_timeout', async () => {
+    const proxy = await proxied();
+    proxy.swallowReplies();
+    const error = await (await tableOf()).to({ url: `${proxy.url}?connect_timeout=1` }).fail(numbered(0, 1));
+    expect(error).toMatchObject({ code: 'ERR_UNREACHABLE', nothingSent: true });
   });
 
   test.each([
     { url: `${url}?tls=true` },
     { url: `${url}?sslmode=required` },
+    { url: `${url}?sslmode=disable&channel_binding=require` },
+    { url: `${url}?channel_binding=require`, connection: { ssl: false } },
+    { url: `${url}?channel_binding=required` },
+    { url: `${url}?sslmode=require&ssl=false` },
+    { url: `${url}?sslmode=no-verify&sslaccept=strict` },
+    { url: `${url}?gssencmode=require` },
+    { url: `${url}?connect_timeout=soon` },
+    { url, onConflict: 'update' },
     { url: `${url}?sslmode=disable&sslmode=require` },
     { url: `${url}?sslmode=disable`, connection: { ssl: true } },
     { url: `${url}?sslmode=require`, connection: { ssl: false } },

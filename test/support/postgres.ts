@@ -10,7 +10,8 @@ import { freePort, LOOPBACK } from './ports.js';
 
 const DEBIAN_FOLDER = '/usr/lib/postgresql';
 /** PostgreSQL refuses to run as root. */
-const AS_USER = process.getuid?.() === 0 ? 'setpriv --reuid=nobody --regid=nogroup --clear-groups'.split(' ') : [];
+export const AS_USER =
+  process.getuid?.() === 0 ? 'setpriv --reuid=nobody --regid=nogroup --clear-groups'.split(' ') : [];
 
 /** Debian keeps these off the PATH. */
 function program(name: string): string {
@@ -25,23 +26,24 @@ export class PostgresServer {
   readonly url: string;
   /** Set if it offers TLS. */
   readonly certificates: ReturnType<typeof makeCertificates> | undefined;
-  readonly #folder = mkdtempSync(join(tmpdir(), 'spillway-postgres-'));
+  /** Holds its Unix socket too. */
+  readonly folder = mkdtempSync(join(tmpdir(), 'spillway-postgres-'));
   readonly #daemon: Daemon;
   readonly #pool: pg.Pool;
 
   constructor(port: number, tls: boolean) {
     this.port = port;
     this.url = this.urlAt(port);
-    const [data, passwordFile] = ['data', 'password'].map((name) => join(this.#folder, name));
+    const [data, passwordFile] = ['data', 'password'].map((name) => join(this.folder, name));
     writeFileSync(passwordFile, this.password);
-    this.certificates = tls ? makeCertificates(this.#folder) : undefined;
-    if (AS_USER.length > 0) execFileSync('chown', ['-R', 'nobody', this.#folder]);
+    this.certificates = tls ? makeCertificates(this.folder) : undefined;
+    if (AS_USER.length > 0) execFileSync('chown', ['-R', 'nobody', this.folder]);
     const flags = ['-A', 'scram-sha-256', '-U', 'postgres', '--pwfile', passwordFile, '-E', 'UTF8', '--locale=C', '-N'];
     const [command, ...args] = [...AS_USER, program('initdb'), ...flags, '-D', data];
-    execFileSync(command, args, { cwd: this.#folder, stdio: 'pipe' });
+    execFileSync(command, args, { cwd: this.folder, stdio: 'pipe' });
     const { certFile, keyFile } = this.certificates ?? {};
     const secure = tls ? ['-l', `--ssl_cert_file=${certFile}`, `--ssl_key_file=${keyFile}`] : [];
-    const listen = ['-h', LOOPBACK, '-p', String(port), '-k', ''];
+    const listen = ['-h', LOOPBACK, '-p', String(port), '-k', this.folder];
     this.#daemon = new Daemon(port, [...AS_USER, program('postgres'), '-D', data, ...listen, ...secure]);
     this.#pool = new pg.Pool({ connectionString: this.url }).on('error', () => {});
   }
@@ -75,7 +77,7 @@ export class PostgresServer {
   async dispose(): Promise<void> {
     await this.#pool.end();
     await this.crash();
-    rmSync(this.#folder, { recursive: true, force: true });
+    rmSync(this.folder, { recursive: true, force: true });
   }
 }
 

@@ -44,6 +44,7 @@ const REQUIREMENTS = {
   beanstalkd: [runs('beanstalkd', '-v'), 'support/beanstalkd'],
   memcached: [runs('memcached', '-V'), 'support/memcached'],
   PostgreSQL: [() => existsSync('/usr/lib/postgresql') || runs('initdb', '-V')(), 'support/postgres'],
+  PgBouncer: [runs('sh', '-c', 'PATH="$PATH:/usr/sbin" pgbouncer --version'), 'support/pgbouncer'],
   kcat: [runs('kcat', '-V'), 'support/kafka'],
   MongoDB: [() => existsSync(MONGOD), 'support/mongodb'],
   'PHP with Laravel': [hasPhp, 'laravel/worker', 'recipes/php', 'mongodb/'],

@@ -1,20 +1,19 @@
 /** The PostgreSQL destination. */
-import { addAbortListener } from 'node:events';
-import type { Socket } from 'node:net';
-import pg from 'pg';
+import type { Client } from 'pg';
 import type { Message } from '../../base/message.js';
-import { checkOptions, invalidOption, object, required, rule, text } from '../../base/options.js';
+import { checkOptions, invalidOption, object, oneOf, required, rule, text } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
 import { Connector } from '../connector.js';
-import type { Destination } from '../contract.js';
+import { type Destination, RejectedError } from '../contract.js';
 import { Turns } from '../database.js';
 import { Prepared, prepareEach } from '../prepare.js';
 import { SizeLimit } from '../size-limit.js';
 import { toOwnBytes } from '../utf8.js';
-import { CONNECTION_RULE, type PostgresConnection, toAddress, withTlsFiles } from './address.js';
-import { type Cell, toArrayParameter, toCell } from './cells.js';
+import { type Address, CONNECTION_RULE, type PostgresConnection, toAddress } from './address.js';
+import { type Cell, sizeOfCell, toArrayParameter, toCell } from './cells.js';
+import { connectClient, socketOf } from './client.js';
 import { insertInParts } from './in-parts.js';
-import { isRowFault, isTimeout, isUnanswered, toSendError } from './send-error.js';
+import { isRowFault, isTimeout, isTypeMismatch, isUnanswered, toSendError } from './send-error.js';
 import { openTable, type Table } from './table.js';
 
 export type { PostgresConnection };
@@ -28,18 +27,20 @@ export interface PostgresOptions<T = unknown> {
   table: string;
   /** A function for each column. If one throws, that message becomes a dead letter. Default: `id` and `data`. */
   columns?: Readonly<Record<string, (message: Message<T>) => unknown>>;
+  /** `'ignore'`: a row whose key is taken counts as delivered. By default its message becomes a dead letter. */
+  onConflict?: 'ignore';
 }
 
 interface Link {
-  readonly client: pg.Client;
+  readonly client: Client;
   readonly turns: Turns;
   table: Table;
+  readTable(): Promise<Table>;
 }
 
 type Column<T> = (message: Message<T>, type: string) => unknown;
 
 const BATCH_SIZE = 8000;
-const KEEP_ALIVE_MS = 10_000;
 
 const RULES = {
   url: text,
@@ -51,6 +52,7 @@ const RULES = {
     const functions = object.accepts(value) ? Object.values(value as object) : [];
     return functions.length > 0 && functions.every((each) => typeof each === 'function');
   }),
+  onConflict: oneOf('ignore'),
 };
 
 const DEFAULT_COLUMNS: Readonly<Record<string, Column<unknown>>> = {
@@ -62,7 +64,7 @@ const DEFAULT_COLUMNS: Readonly<Record<string, Column<unknown>>> = {
 /** Inserts a row for each message, once. */
 export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<T> {
   checkOptions('postgres', options, RULES);
-  const { url, connection, table: tableName } = options;
+  const { url, connection, table: tableName, onConflict } = options;
   if (url === undefined && connection === undefined) throw invalidOption('postgres: give url or connection.');
   const columns = Object.keys(options.columns ?? DEFAULT_COLUMNS);
   const readers: Column<T>[] = options.columns
@@ -72,14 +74,16 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
   const limit = new SizeLimit();
   let lastTable: Table | undefined;
 
-  const connector = new Connector<PostgresConnection, PostgresConnection, Link>({
+  const connector = new Connector<PostgresConnection, Address, Link>({
     call: 'postgres',
     url,
     connection: connection ?? {},
     toAddress: (given) => toAddress(url, given),
     async connect(address, lifetime) {
-      const client = await connectClient(await withTlsFiles(address, url), lifetime);
-      return { client, turns: new Turns(), table: await openTable(client, tableName, columns) };
+      const client = await connectClient(address, lifetime);
+      const path = address.schema && !tableName.includes('.') ? [address.schema, tableName] : tableName.split('.');
+      const readTable = (): Promise<Table> => openTable(client, path, columns, onConflict);
+      return { client, turns: new Turns(), table: await readTable(), readTable };
     },
     onIdle: ({ client }) => void socketOf(client).unref(),
   });
@@ -121,22 +125,21 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
       const insert = async (link: Link): Promise<void> => {
         const { client, turns, table } = link;
         lastTable = table;
-        const arrays = arraysOf(messages, table);
         // The server goes on waiting for a lock after its client has left, so retries must not line up behind one.
         if (turns.isNew(batch.epoch)) await client.query(table.begin(batch.epoch));
         const mark = [table.name, batch.epoch, batch.number];
-        sentBytes = arrays.reduce((sum, { length }) => sum + length, 0);
-        if (sentBytes <= limit.maxBytes) {
-          try {
-            await client.query(table.insertOnce, [...arrays, ...mark]);
-            return;
-          } catch (error) {
-            if (!isRowFault(error, table) && !isTimeout(error)) throw error;
-          }
+        try {
+          const arrays = arraysOf(messages, table);
+          sentBytes = arrays.reduce((sum, { length }) => sum + length, 0);
+          if (sentBytes <= limit.maxBytes) return void (await client.query(table.insertOnce, [...arrays, ...mark]));
+        } catch (error) {
+          const isRefusal = error instanceof RejectedError || isRowFault(error, table) || isTypeMismatch(error);
+          if (!isRefusal && !isTimeout(error)) throw error;
         }
-        // A column may have been given a wider type since.
-        link.table = await openTable(client, tableName, columns);
+        // The table may have been altered, and a message is refused only by the table as it is now.
+        link.table = await link.readTable();
         const rows = { ids: messages.map(({ id }) => id), cells: cellsOf(messages, link.table) };
+        sentBytes = rows.cells.flat().reduce((sum, cell) => sum + sizeOfCell(cell), 0);
         await insertInParts(client, link.table, rows, mark, limit);
       };
       const unansweredBytes = (error: unknown): number => (isUnanswered(error) ? sentBytes : 0);
@@ -161,20 +164,4 @@ function toReader<T>(name: string, read: (message: Message<T>) => unknown): Colu
     const value = callSync(name, read, message);
     return value instanceof Uint8Array ? toOwnBytes(value) : value;
   };
-}
-
-async function connectClient(address: PostgresConnection, lifetime: AbortController): Promise<pg.Client> {
-  lifetime.signal.throwIfAborted();
-  // Older versions of pg check the certificate of an IP address against "localhost".
-  const ssl = address.ssl && { host: address.host, ...Object(address.ssl) };
-  const client = new pg.Client({ ...address, ssl, keepAlive: true, keepAliveInitialDelayMillis: KEEP_ALIVE_MS });
-  client.on('error', (error) => lifetime.abort(error));
-  addAbortListener(lifetime.signal, () => socketOf(client).destroy());
-  await client.connect();
-  return client;
-}
-
-/** Asked for each time, since TLS replaces it. */
-function socketOf(client: pg.Client): Socket {
-  return client.connection.stream as Socket;
 }

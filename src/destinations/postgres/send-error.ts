@@ -6,7 +6,9 @@ import { BlockedError, SendError, UnreachableError } from '../contract.js';
 import type { Table } from './table.js';
 
 /** Connection, rollback, resources, locks, shutdown and cancellation, I/O. */
-const PASSING = /^(08(?!P01)|40|53|55P03|57|58)/;
+const PASSING = /^(08|40|53|55P03|57|58)/;
+/** PgBouncer gives the code 08P01 to all of its errors. These need someone to act, and the others are outages. */
+const POOLER_NEEDS_ACTION = /authentication failed|no such|unsupported|required|not allowed|login rejected/;
 /** Classes whose text names objects and settings. Any other may quote a row. */
 const SAFE_TO_SHOW = /^(08|0A|25|28|3D|3F|40|42|53|55|57|58)/;
 /** Data (but for a sequence that has run out), constraints, a view's check, a value's size or depth, and RAISE. */
@@ -52,6 +54,11 @@ export function isTimeout(error: unknown): boolean {
   return fromServer(error)?.code === '57014';
 }
 
+/** A column no longer takes the type that the statement was made for. */
+export function isTypeMismatch(error: unknown): boolean {
+  return fromServer(error)?.code === '42804';
+}
+
 /** The connection ended with no word from the server. */
 export function isUnanswered(error: unknown): boolean {
   return !(error instanceof SendError) && !fromServer(error);
@@ -72,8 +79,8 @@ export function describe(error: unknown): string {
 export function toSendError(error: unknown, wasSent: boolean): SendError {
   if (error instanceof SendError) return error;
   const failure = fromServer(error);
-  // A FATAL error may come after the commit.
-  const options = { nothingSent: !wasSent || failure?.severity === 'ERROR' };
+  // A FATAL error, or a pooler's report of a lost connection, may come after the commit.
+  const options = { nothingSent: !wasSent || (failure?.severity === 'ERROR' && !failure.code.startsWith('08')) };
   const text = messageOf(error).replace(/\.$/, '');
   if (!failure) {
     return CLIENT_NEEDS_ACTION.test(`${codeOf(error)} ${text}`)
@@ -83,7 +90,7 @@ export function toSendError(error: unknown, wasSent: boolean): SendError {
   const { code, where } = failure;
   const isSafe = SAFE_TO_SHOW.test(code) && (where === undefined || code === '55P03' || code === '57014');
   const reason = isSafe ? `${text} (SQLSTATE ${code})` : describe(failure);
-  return PASSING.test(code)
+  return PASSING.test(code) && !(code === '08P01' && POOLER_NEEDS_ACTION.test(text))
     ? new UnreachableError(`PostgreSQL is unavailable: ${reason}.`, options)
     : new BlockedError(`PostgreSQL refused: ${reason}.`, options);
 }

@@ -28,34 +28,45 @@ export interface Table {
 }
 
 const LOCK_TIMEOUT = "SET LOCAL lock_timeout = '2s'";
+/** Evaluating this has the transaction synced at its commit. It ends with it, so a pooler's other clients see nothing. */
+const SYNC_COMMIT = `set_config('synchronous_commit',
+  coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)`;
 /** Bits of `pg_trigger.tgtype`. */
 const BEFORE_INSERT_ROW = 7;
 
 /** A cast to `varchar(5)`, or to a domain over it, would cut a longer text short. So these are the bare base types. */
 const DESCRIBE = `
-  WITH RECURSIVE base (name, type, has_default) AS (
-    SELECT attname, atttypid, atthasdef FROM pg_attribute
+  WITH RECURSIVE base (name, declared, type, has_default) AS (
+    SELECT attname, atttypid, atttypid, atthasdef FROM pg_attribute
     WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped
-    UNION ALL SELECT name, typbasetype, has_default FROM base JOIN pg_type ON oid = type WHERE typtype = 'd')
-  SELECT name::text, format_type(type, -1) AS type, relname::text AS relation, relnamespace::regnamespace::text AS schema,
+    UNION ALL SELECT name, declared, typbasetype, has_default FROM base JOIN pg_type ON oid = type WHERE typtype = 'd')
+  SELECT name::text, declared::text, format_type(type, -1) AS type,
+    relname::text AS relation, relnamespace::regnamespace::text AS schema,
     (SELECT 'yes' FROM pg_class marks WHERE (marks.relnamespace, marks.relname) = (own.relnamespace, 'spillway_marks')) AS marked,
     (SELECT 'yes' WHERE has_default OR EXISTS (
       SELECT FROM pg_trigger WHERE tgrelid = own.oid AND tgtype & ${BEFORE_INSERT_ROW} = ${BEFORE_INSERT_ROW})) AS filled
   FROM base JOIN pg_type ON pg_type.oid = type, pg_class own WHERE typtype <> 'd' AND own.oid = $1::text::regclass`;
 
-type Described = Record<'name' | 'type' | 'relation' | 'schema', string> & Record<'marked' | 'filled', 'yes' | null>;
+type Described = Record<'name' | 'declared' | 'type' | 'relation' | 'schema', string> &
+  Record<'marked' | 'filled', 'yes' | null>;
 
 const identifier = (name: string): string => `"${name.replaceAll('"', '""')}"`;
 
 /** Looks the table up, and creates the marks' table if it is missing. */
-export async function openTable(client: Client, table: string, columns: readonly string[]): Promise<Table> {
-  const { rows } = await client.query<Described>(DESCRIBE, [table.split('.').map(identifier).join('.')]);
-  const types = columns.map((column) => {
+export async function openTable(
+  client: Client,
+  path: readonly string[],
+  columns: readonly string[],
+  onConflict: 'ignore' | undefined,
+): Promise<Table> {
+  const { rows } = await client.query<Described>(DESCRIBE, [path.map(identifier).join('.')]);
+  const described = columns.map((column) => {
     const found = rows.find(({ name }) => name === column);
-    if (found) return found.type;
-    const problem = `The PostgreSQL table ${quote(table)} has no column ${quote(column)}.`;
+    if (found) return found;
+    const problem = `The PostgreSQL table ${quote(path.join('.'))} has no column ${quote(column)}.`;
     throw new BlockedError(`${problem} Add it, or name the table's own in columns.`, { nothingSent: true });
   });
+  const types = described.map(({ type }) => type);
   const [{ relation, schema, marked }] = rows;
   const target = `${schema}.${identifier(relation)}`;
   const marks = `${schema}.spillway_marks`;
@@ -66,27 +77,32 @@ export async function openTable(client: Client, table: string, columns: readonly
         target text, epoch text, number bigint NOT NULL, used_at timestamptz NOT NULL, PRIMARY KEY (target, epoch))`);
   }
 
-  const select = (arrayAt: (index: number) => string): string => {
-    const values = types.map(
-      (type, index) => `unnest(${arrayAt(index)}::${type === 'bytea' ? type : 'text'}[])::${type}`,
-    );
-    return `INSERT INTO ${target} (${columns.map(identifier).join(', ')}) SELECT ${values.join(', ')}`;
-  };
+  const into = `INSERT INTO ${target} (${columns.map(identifier).join(', ')})`;
+  const orIgnore = onConflict ? 'ON CONFLICT DO NOTHING' : '';
+  // A cast to a column's former type would round or cut its values. So the statement fails, as if for a bad row, if a
+  // type has changed. The server works that out once it has the table's lock, which keeps further changes out.
+  const sameTypes = described.map(
+    ({ name, declared }) => `pg_typeof((NULL::${target}).${identifier(name)})::oid = '${declared}'`,
+  );
+  const isUnaltered = `CASE WHEN ${sameTypes.join(' AND ')} THEN 'true' ELSE 'a column was altered' END::boolean`;
+  const arrays = types.map((type, index) => `unnest($${index + 1}::${type === 'bytea' ? type : 'text'}[])::${type}`);
+  const insertIf = (condition: string): string =>
+    `${into} SELECT ${arrays.join(', ')} WHERE ${isUnaltered} AND ${condition} ${orIgnore}`;
   const mark = (...values: string[]): string => `
-    INSERT INTO ${marks} AS old (target, epoch, number, used_at) VALUES (${values.join(', ')}, now())
+    INSERT INTO ${marks} AS old (target, epoch, number, used_at) SELECT ${values.join(', ')}, now() FROM ${SYNC_COMMIT}
     ON CONFLICT (target, epoch) DO UPDATE SET number = excluded.number, used_at = excluded.used_at
     WHERE old.number < excluded.number RETURNING 1`;
-  const markAfter = (count: number): string => mark(`$${count + 1}`, `$${count + 2}`, `$${count + 3}`);
-  const insert = select((index) => `$${index + 1}`);
+  const markAfter = (count: number): string =>
+    mark(`$${count + 1}::text`, `$${count + 2}::text`, `$${count + 3}::bigint`);
   return {
     name: relation,
     types,
     unfilled: rows.filter(({ name, filled }) => !filled && !columns.includes(name)).map(({ name }) => name),
     count: `SELECT count(*) FROM ${target}`,
-    insert,
+    insert: insertIf('true'),
     mark: markAfter(0),
-    insertOnce: `WITH mark AS (${markAfter(types.length)}) ${insert} WHERE EXISTS (SELECT FROM mark)`,
-    begin: (epoch) => `${LOCK_TIMEOUT}; EXPLAIN ${select(() => 'NULL')};
+    insertOnce: `WITH mark AS (${markAfter(types.length)}) ${insertIf('EXISTS (SELECT FROM mark)')}`,
+    begin: (epoch) => `${LOCK_TIMEOUT}; EXPLAIN ${into} SELECT ${columns.map(() => 'NULL').join(', ')};
       ${mark(client.escapeLiteral(relation), client.escapeLiteral(epoch), '-1')};
       DELETE FROM ${marks} WHERE (target, epoch) IN (
         SELECT target, epoch FROM ${marks} WHERE used_at < now() - interval '${MARK_LIFE_DAYS} days'
