@@ -2,7 +2,8 @@
 import { join } from 'node:path';
 import { codeOf, messageOf, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
-import { isMissing, isOutOfDescriptors, isOutOfMemory, isOutOfSpace } from '../platform/errno.js';
+import { isForbidden, isMissing, isOutOfDescriptors, isOutOfMemory, isOutOfSpace } from '../platform/errno.js';
+import { describeLockOut } from '../platform/file-owner.js';
 import { readWholeFile, writeWholeFile } from '../platform/open-file.js';
 import { replaceFile, syncAncestors, syncFolder } from '../platform/sync.js';
 
@@ -26,10 +27,18 @@ const UNUSABLE = ['ERR_INVALID_PATH', 'It must be a folder on a local disk that 
 /** Explains an error of the system that was met while opening a store. Any other is returned as it is. */
 export function folderError(error: unknown, path: string): unknown {
   if (error instanceof SpillwayError || typeof codeOf(error) !== 'string') return error;
+  const lockOut = isForbidden(error) && describeLockOut(identityPath(path));
+  if (lockOut) return new SpillwayError('ERR_INVALID_PATH', lockOut, { cause: error });
   const isExhausted = isOutOfDescriptors(error) || isOutOfMemory(error);
   const [verdict, remedy] = isOutOfSpace(error) ? FULL : isExhausted ? EXHAUSTED : UNUSABLE;
   const message = `The store in ${JSON.stringify(path)} cannot be opened: ${messageOf(error)}. ${remedy}`;
   return new SpillwayError(verdict, message, { cause: error });
+}
+
+/** Before anything is written to the folder. */
+export function refuseOtherUser(folder: string): void {
+  const lockOut = describeLockOut(identityPath(folder));
+  if (lockOut) throw new SpillwayError('ERR_INVALID_PATH', lockOut);
 }
 
 /** The seed of a store's checksums. */

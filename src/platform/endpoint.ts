@@ -5,7 +5,7 @@ import { mkdtempSync, readdirSync, renameSync, rmdirSync, rmSync, symlinkSync, u
 import { connect, type OnReadOpts, type Server, Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { handOver } from './file-owner.js';
+import { handOver, SOCKET_NAME } from './file-owner.js';
 import { NamedPipe } from './named-pipe.js';
 import { OpenFile } from './open-file.js';
 import { isLinux, isWindows } from './system.js';
@@ -20,7 +20,6 @@ export interface Endpoint {
   close(): void;
 }
 
-const SOCKET_NAME = 'owner.sock';
 const TEMP_PATTERN = /^[0-9a-f]{16}\.sock$/;
 /** Of a socket's path on macOS, without its final zero. */
 const PATH_MAX_BYTES = 103;

@@ -2,10 +2,14 @@
  * A store is its user's alone. An operator may run as root in the application's folder, and what root makes there must
  * stay the application's to use.
  */
-import { existsSync, lchownSync, lstatSync, mkdirSync, readdirSync, statSync } from 'node:fs';
+import { lchownSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, rmdirSync, statSync } from 'node:fs';
 import { dirname, join, toNamespacedPath } from 'node:path';
+import { isForbidden } from './errno.js';
 import { KERNEL, libc, windowsError } from './libc.js';
 import { isWindows } from './system.js';
+
+/** Each engine makes it anew, and leaves it behind. */
+export const SOCKET_NAME = 'owner.sock';
 
 const THIS_PROCESS_TOKEN = -4;
 const TOKEN_USER = 1;
@@ -76,17 +80,42 @@ export function handOverChanges(folder: string, sinceMs: number): void {
 }
 
 /**
- * Where the folder is root's, as on a mount point, what root makes stays root's. If that would lock out the user whom
- * the store's `file` belongs to, says so and what to do.
+ * The files that this process makes are private, and would lock out the user who owns the store's `file`. If so, says
+ * why it may not use the store, and what to do.
  */
 export function describeLockOut(file: string): string | undefined {
-  if (process.geteuid?.() !== 0 || !existsSync(file)) return undefined;
-  const { uid, gid } = statSync(file);
-  if (uid === 0 || statSync(dirname(file)).uid !== 0) return undefined;
+  const [folder, user] = [dirname(file), currentUser()];
+  const owner = ownerOf(file, folder);
+  if (user === undefined || owner === undefined || owner === user) return undefined;
+  // Up to 0.2.0, a store could pass to a new user through its group. That user's engine was then the last to listen.
+  if (user !== 0 && ownerOf(join(folder, SOCKET_NAME)) === user) return undefined;
+  if (ownerOf(folder) === owner && (user === 0 || ownerOfNewFiles(folder) === owner)) return undefined;
   return (
-    `The store belongs to user ${uid}, whom files made by root would lock out. Run this as that user: ` +
-    `setpriv --reuid ${uid} --regid ${gid} --clear-groups spillway …`
+    `The store in ${JSON.stringify(folder)} belongs to user ${owner}, and this process runs as user ${user}, whose files ` +
+    `would lock that user out. Run it as user ${owner}, as with sudo -u '#${owner}' or setpriv --reuid ${owner}. ` +
+    'To change the user for good, stop all who have the store open, then chown -R its folder or copy it as the new user.'
   );
+}
+
+/** If this user may not look into `folder`, its owner is taken to own `path` too. */
+function ownerOf(path: string, folder?: string): number | undefined {
+  try {
+    return statSync(path).uid;
+  } catch (error) {
+    return folder && isForbidden(error) ? ownerOf(folder) : undefined;
+  }
+}
+
+/** Some filesystems, such as exFAT or a folder that a virtual machine shares, show one owner whoever made the file. */
+function ownerOfNewFiles(folder: string): number | undefined {
+  try {
+    const sample = mkdtempSync(join(folder, 'sample-'));
+    const owner = ownerOf(sample);
+    rmdirSync(sample);
+    return owner;
+  } catch {
+    return undefined;
+  }
 }
 
 /** `undefined` on Windows. */

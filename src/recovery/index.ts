@@ -9,6 +9,7 @@ import {
   identityPath,
   ownerLockPath,
   readIdentity,
+  refuseOtherUser,
   saltOf,
   writeIdentity,
 } from '../folder/folder.js';
@@ -51,6 +52,7 @@ export async function salvage(path: string): Promise<SalvageReport> {
 
 function storeIn(path: string): string {
   const folder = resolve(path);
+  refuseOtherUser(folder);
   if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory() || !holdsStore(folder)) {
     throw new SpillwayError('ERR_NO_STORE', `There is no store in ${JSON.stringify(path)}. Check the path.`);
   }
