@@ -8,11 +8,12 @@ import type { Message } from '../base/message.js';
 const REFUSED = 'The destination refused the message.';
 
 export interface RetryLaterOptions {
-  /** Default 1,000; at least 50. */
+  /** At least 50. By default a second, doubled with each attempt that the message has used, up to an hour. */
   delayMs?: number | undefined;
   /**
    * Why. Its text shows as the forwarder's `lastError` and in the queue's history. An `UnreachableError` or a
-   * `BlockedError` also shows as `down` or `blocked` once nothing has been delivered for two seconds.
+   * `BlockedError` also shows as `down` or `blocked` once nothing has been delivered for two seconds. The delay is at
+   * least its `retryAfterMs`.
    */
   error?: unknown;
 }
@@ -33,9 +34,10 @@ export interface SendContext {
   /** These are delivered, whatever happens to the rest. A `send` that then fails has made progress, and is no outage. */
   confirm(ids: readonly string[]): void;
   /**
-   * These were not delivered. They leave the batch to wait as delayed messages, and the queue goes on. Resolves once
-   * that is stored, which a once-only destination must await before it applies the rest. Throws if `inDoubt`.
-   * With `onceOnly` it rejects if this send has been given up meanwhile; apply nothing then.
+   * These were not delivered. They leave the batch to wait as delayed messages, and the queue goes on. One that has
+   * used its attempts becomes a dead letter instead. Resolves once that is stored, which a once-only destination must
+   * await before it applies the rest. Throws if `inDoubt`. With `onceOnly` it rejects if this send has been given up
+   * meanwhile; apply nothing then.
    */
   retryLater(ids: readonly string[], options?: RetryLaterOptions): Promise<void>;
   /** The broker has told us to wait. Shows the forwarder as blocked and suspends the deadline until `unblocked`. */
@@ -104,6 +106,12 @@ export class UnreachableError extends SendError {
   }
 }
 
+/** How long the broker has asked us to wait, if the error says so. */
+export function retryAfterMsOf(error: unknown): number | undefined {
+  const retryAfterMs = (error as UnreachableError | undefined)?.retryAfterMs;
+  return typeof retryAfterMs === 'number' && retryAfterMs > 0 ? retryAfterMs : undefined;
+}
+
 /** The broker answers, but someone must act: a password, a key of the wrong type. Everything is kept and tried again. */
 export class BlockedError extends SendError {
   override name = 'BlockedError';
@@ -115,8 +123,8 @@ export class BlockedError extends SendError {
 
 /**
  * The messages named by `ids` can never be sent, and become dead letters. The others are sent again, except those in
- * `delivered`. With no ids, the forwarder finds the culprit by sending ever smaller parts of the batch; an `onceOnly`
- * destination must name them.
+ * `delivered`. After five in a row with nothing delivered, the setup is suspected and the rest are kept. With no ids,
+ * the forwarder finds the culprit by sending ever smaller parts of the batch; an `onceOnly` destination must name them.
  */
 export class RejectedError extends SendError {
   override name = 'RejectedError';

@@ -20,7 +20,7 @@ test.each(['confirm', 'delivered'])('a failure after progress by %s is no outage
   queue.forward({ send }, fast);
   await queue.onEmpty();
   expect([got, events.down]).toEqual([range(500), []]);
-  expect((await queue.stats()).forwarder.lastError).toBe('429');
+  expect((await queue.stats()).forwarder.lastError).toBeNull();
 });
 
 test('what is confirmed or set aside during a send stays so through a kill', async () => {
@@ -43,17 +43,18 @@ test('what is confirmed or set aside during a send stays so through a kill', asy
   const destination = sink();
   queue.forward(destination);
   await expect.poll(() => destination.got).toEqual([2, 3]);
-  expect(await queue.peek({ state: 'delayed' })).toMatchObject([{ data: 1, attempts: 0 }]);
+  expect(await queue.peek({ state: 'delayed' })).toMatchObject([{ data: 1, attempts: 1 }]);
 });
 
 test.each([false, true])('a message steps aside for its delay and grows once (sendEarly: %s)', async (sendEarly) => {
   const { queue, ids, events } = await backlog(5);
-  const [got, triedAt, sizes] = [[], [], new Set()];
+  const [got, triedAt, sizes, errors] = [[], [], new Set(), []];
   const send = async (messages, { retryLater }) => {
     for (const { id, data } of messages) {
       if (data !== 1 || triedAt.push(Date.now()) > 4) got.push(data);
       else {
         if (triedAt.length > 2) sizes.add((await queue.stats()).usedBytes);
+        errors.push((await queue.stats()).forwarder.lastError);
         retryLater([id], { delayMs: 150, error: new Error('busy, token=hunter2') });
       }
     }
@@ -62,10 +63,8 @@ test.each([false, true])('a message steps aside for its delay and grows once (se
   await queue.onEmpty();
   expect([got, events.down, sizes.size]).toEqual([[0, 2, 3, 4, 1], [], 1]);
   for (const n of range(4)) expect(triedAt[n + 1] - triedAt[n]).toBeGreaterThanOrEqual(145);
-  expect(await queue.stats()).toMatchObject({
-    totals: { delivered: 5, retried: 4 },
-    forwarder: { lastError: 'busy, token=***' },
-  });
+  expect(await queue.stats()).toMatchObject({ totals: { delivered: 5, retried: 4 } });
+  expect(errors).toContain('busy, token=***');
   expect((await queue.history())[0]).toMatchObject({ id: ids[1], outcome: 'retried', error: 'busy, token=***' });
 });
 

@@ -18,10 +18,16 @@ export function isBug(error: unknown): boolean {
 export function blame(error: unknown, messages: readonly Message[]): string {
   const { stack = messageOf(error) } = toFailure(error);
   const suspect = suspectOf(error, messages);
-  const range = `one of the ${messages.length} messages from ${messages[0].id} to ${messages.at(-1)?.id}`;
-  const which = messages.length === 1 ? `message ${suspect}` : suspect ? `${range}, probably ${suspect}` : range;
+  const which = describeSuspects(messages) + (suspect && messages.length > 1 ? `, probably ${suspect}` : '');
   const remedy = `To set it aside: spillway dead PATH QUEUE --bury ${suspect ?? 'ID'}`;
   return `send threw on ${which}: ${messageOf(error)}\n${remedy}\n${hideCredentials(stack).slice(0, STACK_CHARACTERS)}`;
+}
+
+export function describeSuspects(messages: readonly Message[]): string {
+  const [{ id }] = messages;
+  return messages.length === 1
+    ? `message ${id}`
+    : `one of the ${messages.length} messages from ${id} to ${messages.at(-1)?.id}`;
 }
 
 /** A once-only batch cannot be split. But code that stops part of the way stops at the data that it read last. */

@@ -2,8 +2,8 @@ import { performance } from '../../base/clock.js';
 import { codeOf } from '../../base/errors.js';
 import { reasonOf } from '../../base/failure.js';
 import type { ForwarderState } from '../../base/message.js';
-import type { SendErrorOptions } from '../../destinations/contract.js';
-import { retryAfterMsOf } from './delivery.js';
+import { retryAfterMsOf, type SendErrorOptions } from '../../destinations/contract.js';
+import { describeSuspects } from './blame.js';
 import type { FlowControl } from './flow-control.js';
 import type { Batch } from './source.js';
 
@@ -22,8 +22,8 @@ export function assess(error: unknown, batch: Batch<unknown> | undefined, flow: 
   const isExplained = state !== 'down' || retryAfterMs !== undefined || (error as SendErrorOptions)?.nothingSent;
   if (batch && batch.messages.length > 0 && !isExplained) {
     flow.suspect(batch.messages.length);
-    const isUnclassified = code === undefined && !batch.blame;
-    if (isUnclassified && flow.isStuck && batch.messages.length === 1) reason += ` (message ${batch.messages[0].id})`;
+    if (flow.isStuck && !batch.blame && !reason.includes(batch.messages[0].id))
+      reason += ` (${describeSuspects(batch.messages)})`;
   }
   return { state, reason, waitMs };
 }

@@ -17,6 +17,7 @@ import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
 import { keepsNoMessage } from '../../destinations/keeping.js';
+import { Culprits } from './culprits.js';
 import { deliver } from './delivery.js';
 import { assess, assessAside } from './failure.js';
 import { FlowControl } from './flow-control.js';
@@ -49,6 +50,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   readonly #flow: FlowControl;
   readonly #readAhead: ReadAhead<T>;
   readonly #status: StatusReporter;
+  readonly #culprits = new Culprits();
   /** The context in which `forward` was called, for each call into the destination. */
   readonly #inContext = captureContext();
   readonly #running: Promise<void>;
@@ -155,6 +157,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     const waitMs = this.#flow.resumeAtMs - performance.now();
     if (waitMs > 0) return this.#sleep(waitMs).then(() => DONE);
     const batch = await (this.#kept ? this.#takeAgain(this.#kept) : this.#nextBatch());
+    if (batch?.messages.length === 0) throw this.#culprits.endRound();
     return batch ? { name: 'taken', batch } : DONE;
   }
 
@@ -171,7 +174,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     const prefetched = this.#readAhead.shift();
     if (prefetched) return prefetched;
     await this.#pace(this.#flow.fill.count, () => this.#intent === 'run');
-    return this.#intent === 'run' ? this.#source.take(this.#flow.fill, [], !this.#flow.isBehind) : undefined;
+    if (this.#intent !== 'run') return undefined;
+    return this.#source.take(this.#culprits.narrow(this.#flow.fill), [], !this.#flow.isBehind);
   }
 
   /** Puts the batch back if it does not fit. */
@@ -193,14 +197,22 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   async #deliver(batch: Batch<T>): Promise<StateEnd<T>> {
     if (this.#flow.startsBacklog(batch, wallMs())) this.#status.set('catching-up');
-    this.#readAhead.follow(batch);
+    const culprits = this.#culprits;
+    if (!culprits.isSearching) this.#readAhead.follow(batch);
     const onceOnly = this.#destination.onceOnly === true;
+    const delivery = { source: this.#source, culprits, onceOnly, attempts: this.#settings.attempts };
+    let isSettled: boolean;
     try {
-      await deliver(batch, this.#source, onceOnly, (messages, receipts) => this.#send(batch, messages, receipts));
+      isSettled = await deliver(batch, delivery, (messages, receipts) => this.#send(batch, messages, receipts));
     } catch (error) {
       this.#kept = onceOnly && batch.inDoubt && batch.messages.length > 0 ? batch : undefined;
       this.#failed = batch;
       throw error;
+    }
+    if (!isSettled) {
+      this.#rewind();
+      if (culprits.isRoundOver) throw culprits.endRound();
+      if (culprits.isSearching) return DONE;
     }
     if (keepsNoMessage(this.#destination)) giveBack(batch.records);
     const isAside = batch.asideReason !== undefined && !batch.hasProgress;
@@ -248,6 +260,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   async #backOff(error: unknown): Promise<StateEnd<T>> {
     this.#rewind();
+    this.#culprits.startRound();
     const { state, reason, waitMs } = assess(error, this.#failed, this.#flow);
     this.#failed = undefined;
     this.#status.set(state, reason);

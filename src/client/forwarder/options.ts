@@ -10,8 +10,11 @@ import {
   TIMER_MAX_MS,
 } from '../../base/options.js';
 import type { Destination } from '../../destinations/contract.js';
+import { attempts } from '../push-options.js';
 
 export interface ForwardOptions {
+  /** How often a message that steps aside is tried before it becomes a dead letter, unless its push says. Default 30. */
+  attempts?: number;
   /** A batch ends before its stored bodies pass this: from 1 KiB to 8 MiB, by default 1 MiB. A larger message goes alone. */
   batchBytes?: number;
   /** The most messages in one `send`. Default: the destination's choice, else 1,000. */
@@ -35,6 +38,7 @@ export function forwardSettings<T>(destination: Destination<T>, options: Forward
   checkValue('forward', 'destination.send', destination.send, callable);
   checkValue('forward', 'destination.batchSize', destination.batchSize ?? 1, batchSize);
   checkOptions('forward', options, {
+    attempts,
     batchBytes: integer(2 ** 10, 2 ** 23),
     batchSize,
     initialPerSecond: rate,
@@ -47,6 +51,7 @@ export function forwardSettings<T>(destination: Destination<T>, options: Forward
     throw invalidOption('forward: maxRemoteDepth needs a destination that can tell its depth, and this one cannot.');
   }
   return {
+    attempts: options.attempts ?? 30,
     batchBytes: options.batchBytes ?? 2 ** 20,
     batchSize: options.batchSize ?? destination.batchSize ?? 1000,
     initialPerSecond: options.initialPerSecond ?? 2000,

@@ -3,15 +3,15 @@ import { codeOf, messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { checkOptions, checkValue, idList, number, rule } from '../../base/options.js';
 import { type Deferred, deferred } from '../../base/waiting.js';
-import { BlockedError, type RetryLaterOptions, UnreachableError } from '../../destinations/contract.js';
+import { BlockedError, type RetryLaterOptions, retryAfterMsOf, UnreachableError } from '../../destinations/contract.js';
 import { hideCredentials } from '../../destinations/secrets.js';
-import type { Retry } from '../../ipc/calls.js';
+import type { StepAside } from '../../ipc/batch-calls.js';
 import { DURATION_MAX_MS } from '../push-options.js';
+import type { Culprits } from './culprits.js';
 import type { Batch, Source } from './source.js';
 
 /** Each call to the engine walks the whole batch, so receipts are gathered for this long. */
 const GATHER_MS = 10;
-const DELAY_DEFAULT_MS = 1000;
 /** Or a message that always steps aside would keep the disk busy. */
 const DELAY_MIN_MS = 50;
 const ERROR_CHARACTERS = 200;
@@ -20,33 +20,39 @@ const IN_DOUBT =
   'retryLater was called for a once-only batch that may have arrived. While context.inDoubt is true, send it whole.';
 const GIVEN_UP = 'This send has ended or was given up, so it must not apply its batch.';
 
+/** What stays the same for all of a forwarder's batches. */
+export interface Delivery<T> {
+  readonly source: Pick<Source<T>, 'settle'>;
+  readonly culprits: Culprits;
+  readonly onceOnly: boolean;
+  readonly attempts: number;
+}
+
 /** What one `send` says of single messages. The first word on a message stands, and other ids are ignored. */
 export class Receipts<T> {
   readonly #batch: Batch<T>;
   readonly #messages: readonly Message<T>[];
-  readonly #source: Pick<Source<T>, 'settle'>;
-  readonly #onceOnly: boolean;
+  readonly #delivery: Delivery<T>;
   /** Those with no receipt. Made only when needed, since ids cost time. */
   #open: Map<string, Message<T>> | undefined;
   #confirmedIds: string[] = [];
   #confirmed: Message<T>[] = [];
-  readonly #retries = new Map<Message<T>, Retry>();
+  readonly #retries = new Map<Message<T>, StepAside>();
   #stored: Deferred<void> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #refusal: Error | undefined;
   #isOver = false;
 
-  constructor(batch: Batch<T>, messages: readonly Message<T>[], source: Pick<Source<T>, 'settle'>, onceOnly: boolean) {
+  constructor(batch: Batch<T>, messages: readonly Message<T>[], delivery: Delivery<T>) {
     this.#batch = batch;
     this.#messages = messages;
-    this.#source = source;
-    this.#onceOnly = onceOnly;
+    this.#delivery = delivery;
   }
 
   confirm(ids: readonly string[]): void {
     checkValue('confirm', 'ids', ids, idList);
     if (this.#isOver) return;
-    for (const id of ids) this.#confirmedIds.push(id);
+    this.#confirm(ids);
     this.#timer ??= setTimeout(() => this.#store(), GATHER_MS);
   }
 
@@ -55,20 +61,32 @@ export class Receipts<T> {
     checkOptions('retryLater', options, RETRY_RULES);
     if (ids.length === 0) return Promise.resolve();
     if (this.#isOver) return this.#unlessOver(Promise.resolve());
-    if (this.#onceOnly && this.#batch.inDoubt) {
+    if (this.#delivery.onceOnly && this.#batch.inDoubt) {
       this.#refusal = new BlockedError(IN_DOUBT);
       throw this.#refusal;
     }
     const error = options.error === undefined ? undefined : hideCredentials(messageOf(options.error));
-    const delayMs = Math.min(DURATION_MAX_MS, Math.max(DELAY_MIN_MS, Math.ceil(options.delayMs ?? DELAY_DEFAULT_MS)));
-    const retry = { delayMs, error: error?.slice(0, ERROR_CHARACTERS) };
+    const waitMs = Math.max(DELAY_MIN_MS, options.delayMs ?? 0, retryAfterMsOf(options.error) ?? 0);
+    const retry = {
+      delayMs: Math.min(DURATION_MAX_MS, Math.ceil(waitMs)),
+      backsOff: options.delayMs === undefined,
+      error: error?.slice(0, ERROR_CHARACTERS),
+    };
+    const code = codeOf(options.error);
+    const isOutage = code === 'ERR_UNREACHABLE';
+    const { culprits, attempts } = this.#delivery;
     this.#batch.asideReason = error ?? this.#batch.asideReason ?? '';
-    this.#batch.asideCode = codeOf(options.error);
     this.#takeConfirmed();
-    for (const message of this.#take(ids)) this.#retries.set(message, retry);
+    for (const message of this.#take(ids)) {
+      const fault = culprits.faultOf(message, culprits.deliveryCount, isOutage);
+      if (fault !== 'proven') this.#batch.asideCode = code;
+      // Of several that could not be sent together, any one may be the cause.
+      const usesAttempt = fault !== 'unknown' && !(isOutage && ids.length > 1);
+      this.#retries.set(message, usesAttempt ? { ...retry, attemptsMax: attempts } : retry);
+    }
     this.#stored ??= deferred();
     const { promise } = this.#stored;
-    if (this.#onceOnly) this.#store();
+    if (this.#delivery.onceOnly) this.#store();
     else this.#timer ??= setTimeout(() => this.#store(), GATHER_MS);
     return this.#unlessOver(promise);
   }
@@ -77,7 +95,10 @@ export class Receipts<T> {
   succeeded(): void {
     if (this.#refusal) throw this.#refusal;
     this.#isOver = true;
-    this.#batch.hasProgress ||= this.#confirmedIds.length > 0 || (this.#open?.size ?? 1) > 0;
+    if ((this.#open?.size ?? 1) > 0) {
+      this.#batch.hasProgress = true;
+      this.#delivery.culprits.delivered();
+    }
     this.#confirmedIds = [];
     this.#store();
   }
@@ -85,14 +106,14 @@ export class Receipts<T> {
   /** `send` has failed. Returns the messages with no receipt. */
   failed(delivered: unknown): readonly Message<T>[] {
     this.#isOver = true;
-    if (Array.isArray(delivered)) this.#confirmedIds = this.#confirmedIds.concat(delivered);
+    if (Array.isArray(delivered)) this.#confirm(delivered);
     this.#store();
     return this.#open ? [...this.#open.values()] : this.#messages;
   }
 
   /** A once-only send that was given up must not apply the rest: the whole batch may be sent again, and be skipped. */
   #unlessOver(stored: Promise<void>): Promise<void> {
-    if (!this.#onceOnly) return stored;
+    if (!this.#delivery.onceOnly) return stored;
     const checked = stored.then(() => {
       if (this.#isOver) throw new UnreachableError(GIVEN_UP);
     });
@@ -112,6 +133,11 @@ export class Receipts<T> {
     return taken;
   }
 
+  #confirm(ids: readonly string[]): void {
+    for (const id of ids) this.#confirmedIds.push(id);
+    if (ids.length > 0) this.#delivery.culprits.delivered();
+  }
+
   #takeConfirmed(): void {
     for (const message of this.#take(this.#confirmedIds)) this.#confirmed.push(message);
     this.#confirmedIds = [];
@@ -123,14 +149,14 @@ export class Receipts<T> {
     this.#takeConfirmed();
     if (this.#confirmed.length > 0) {
       this.#batch.hasProgress = true;
-      void this.#source.settle(this.#batch, this.#confirmed);
+      void this.#delivery.source.settle(this.#batch, this.#confirmed);
       this.#confirmed = [];
     }
     const stored = this.#stored;
     if (!stored) return;
     this.#stored = undefined;
     const retries = [...this.#retries.values()];
-    void this.#source.settle(this.#batch, [...this.#retries.keys()], { retries }).then(() => stored.resolve());
+    void this.#delivery.source.settle(this.#batch, [...this.#retries.keys()], { retries }).then(() => stored.resolve());
     this.#retries.clear();
   }
 }

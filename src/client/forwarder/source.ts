@@ -1,4 +1,5 @@
 import type { ForwarderState, Message } from '../../base/message.js';
+import type { PassOver } from '../../ipc/batch-calls.js';
 import type { Undelivered } from '../../ipc/calls.js';
 
 export interface Batch<T> {
@@ -14,7 +15,7 @@ export interface Batch<T> {
   hasProgress: boolean;
   /** Why some of it has stepped aside; empty if no reason was given. */
   asideReason?: string;
-  /** The code of the last error that some of it stepped aside for. */
+  /** The code of the last error that some of it stepped aside for, unless that is known to be the message's own fault. */
   asideCode?: unknown;
   /** Why the last try failed, if that was a bug in the destination. */
   blame?: string | undefined;
@@ -23,7 +24,7 @@ export interface Batch<T> {
 }
 
 /** The limits of a batch, and how long its first message may wait for the rest. `isRepeat`: it asks for one in doubt. */
-export type Fill = Readonly<{ count: number; bodyBytes: number; lingerMs: number; isRepeat?: boolean }>;
+export type Fill = Readonly<{ count: number; bodyBytes: number; lingerMs: number; isRepeat?: boolean }> & PassOver;
 
 export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;
 

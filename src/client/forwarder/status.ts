@@ -20,9 +20,10 @@ export class StatusReporter {
     return this.#status.state;
   }
 
+  /** Only a present error is shown, so a state with no `reason` clears the last. */
   set(state: ForwarderState, reason?: string): void {
     const before = this.#status;
-    const lastError = reason === undefined ? before.lastError : hideCredentials(reason).slice(0, REASON_MAX);
+    const lastError = reason === undefined ? null : hideCredentials(reason).slice(0, REASON_MAX);
     if (state === before.state && lastError === before.lastError) return;
     this.#status = { state, lastError };
     this.#report(eventFor(before.state, state));
@@ -34,7 +35,7 @@ export class StatusReporter {
   }
 
   #report(event?: 'down' | 'blocked' | 'up'): void {
-    this.#source.report(this.#isPaused ? { ...this.#status, state: 'paused' } : this.#status, event);
+    this.#source.report(this.#isPaused ? { state: 'paused', lastError: null } : this.#status, event);
   }
 }
 

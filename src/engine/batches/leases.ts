@@ -6,8 +6,10 @@
  * F3  A once-only batch whose forwarder has gone may or may not have arrived. It stays held, out of reach of expiry
  *     and purge, until the next forwarder has sent it again under its first name.
  */
-import type { Answer, BatchName, Request, Retry } from '../../ipc/calls.js';
-import { dueAt, readyAt } from '../../ring/envelope.js';
+import { doubled } from '../../base/backoff.js';
+import type { PassOver, StepAside } from '../../ipc/batch-calls.js';
+import type { Answer, BatchName, Request } from '../../ipc/calls.js';
+import { attemptsAt, dueAt, parseLabelsAt, readyAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { BatchRow, Span } from '../../wal/schema.js';
@@ -18,6 +20,11 @@ import { RecordRuns } from '../record-runs.js';
 
 /** A batch of so many blocks is as good as full without a part of the next. */
 const FULL_BLOCK_COUNT = 32;
+const BACKOFF_FIRST_MS = 1000;
+const BACKOFF_MAX_MS = 3_600_000;
+const OUT_OF_ATTEMPTS = 'The message stepped aside until it had no attempts left.';
+
+type Take = Request<'takeBatch'> & PassOver;
 
 function isNamed(batch: BatchName, name: BatchName): boolean {
   return batch.number === name.number && batch.epoch === name.epoch;
@@ -51,7 +58,7 @@ export class BatchLeases {
     return queue.row.forwarder.epoch === epoch ? null : new UntilChange(queue);
   }
 
-  take(queue: QueueState, request: Request<'takeBatch'>): Answer<'takeBatch'> | NotYet | UntilChange {
+  take(queue: QueueState, request: Take): Answer<'takeBatch'> | NotYet | UntilChange {
     const claimed = this.claim(queue, request);
     if (claimed !== null) return claimed;
     if (queue.row.paused && !(request.isRepeat && queue.row.batches.length > 0)) return new UntilChange(queue);
@@ -81,8 +88,9 @@ export class BatchLeases {
         onceOnly,
         spans: this.#fill(this.#catalog.touch(queue), { ...request, sendEarly }, records),
       };
-      if (records.count === 0) return NOT_YET;
-      queue.row.batches.push(batch); // F1
+      if (records.count > 0)
+        queue.row.batches.push(batch); // F1
+      else if (!request.except) return NOT_YET;
     }
     const more =
       queue.backlog.waitingCount > 0 || batch !== queue.row.batches.at(-1) || (promotes && queue.row.delayed.count > 0);
@@ -100,7 +108,7 @@ export class BatchLeases {
     this.#each(queue, spans, RecordState.HELD, (block, index) => {
       const place = chosen ? chosen.get(ticketAt(block.region, block.offsets[index])) : 0;
       if (place === undefined) leftCount++;
-      else if (failures) queue.bury(block, index, failures[place], 1);
+      else if (failures) queue.bury(block, index, failures[place], attemptsAt(block.region, block.offsets[index]) + 1);
       else if (retries) this.#stepAside(queue, block, index, retries[place]);
       else queue.deliver(block, index);
     });
@@ -130,14 +138,30 @@ export class BatchLeases {
     });
   }
 
-  /** It uses no attempt and keeps only its last error, so however often it steps aside, it grows once. */
-  #stepAside(queue: QueueState, block: Block, index: number, retry: Retry): void {
-    const until = this.#context.nowMs + retry.delayMs;
-    const failure = retry.error === undefined ? undefined : { name: 'Error', message: retry.error };
-    queue.history.record(block, index, 'retried', 1, failure);
+  /** It keeps only its last error, so however often it steps aside, it grows once. */
+  #stepAside(
+    queue: QueueState,
+    block: Block,
+    index: number,
+    { delayMs, backsOff, error, attemptsMax }: StepAside,
+  ): void {
+    const { region } = block;
+    const offset = block.offsets[index];
+    const usedCount = attemptsAt(region, offset);
+    // A first try counts whoever was at fault, but only the message's own fault can make it the last.
+    const attempts = attemptsMax === undefined ? Math.max(1, usedCount) : usedCount + 1;
+    const isLast = attemptsMax !== undefined && attempts >= (parseLabelsAt(region, offset).maxAttempts ?? attemptsMax);
+    const failure = error === undefined ? undefined : { name: 'Error', message: error };
+    queue.history.record(block, index, isLast ? 'failed' : 'retried', attempts, failure);
+    if (isLast) {
+      queue.bury(block, index, failure ?? { name: 'Error', message: OUT_OF_ATTEMPTS }, attempts);
+      return;
+    }
+    const backoffMs = backsOff ? doubled(BACKOFF_FIRST_MS, attempts, BACKOFF_MAX_MS) : 0;
+    const until = this.#context.nowMs + Math.max(delayMs, backoffMs);
     queue.row.asideUntil = Math.max(queue.row.asideUntil ?? 0, until);
-    // One that was sent early keeps its own time.
-    queue.retry(block, index, { dueAt: Math.max(until, dueAt(block.region, block.offsets[index])) }, failure);
+    // One that was handed over before it was due keeps its own time.
+    queue.retry(block, index, { attempts, dueAt: Math.max(until, dueAt(region, offset)) }, failure);
   }
 
   #hasAside(queue: QueueState): boolean {
@@ -165,17 +189,25 @@ export class BatchLeases {
     return steadyMs < untilMs;
   }
 
-  #fill(queue: QueueState, { count, bodyBytes, sendEarly }: Request<'takeBatch'>, records: RecordRuns): Span[] {
+  #fill(queue: QueueState, { count, bodyBytes, sendEarly, except }: Take, records: RecordRuns): Span[] {
     const fits = (moreCount: number, moreBytes: number): boolean =>
       records.count + moreCount <= count &&
       records.sizeBytes + moreBytes <= this.#catalog.handOutBytes(queue, records.count + moreCount, bodyBytes);
     const spans: Span[] = [];
+    const unwanted = except && new Set(except);
+    const passed: [Block, number][] = [];
     let span: Span | undefined;
     while (records.count < count) {
       const block = queue.nextReady(sendEarly);
       if (!block) break;
       const { region, next: index, left } = block;
-      const isWhole = block.isWholly(RecordState.WAITING);
+      if (unwanted?.has(ticketAt(region, block.offsets[index]))) {
+        // Held for the moment, so that `nextReady` goes on to the next.
+        queue.backlog.hold(block, index);
+        passed.push([block, index]);
+        continue;
+      }
+      const isWhole = !unwanted && block.isWholly(RecordState.WAITING);
       if (isWhole && fits(left.count, left.bytes)) {
         records.append(region, 0, left.bytes, left.count);
         spans.push([block.rank, block.sequence, 0, left.count]);
@@ -196,6 +228,7 @@ export class BatchLeases {
       }
       span[3]++;
     }
+    for (const [block, index] of passed) queue.backlog.release(block, index);
     return spans;
   }
 

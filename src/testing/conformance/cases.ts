@@ -19,6 +19,8 @@ type Case = Readonly<{ name: string; steps(trial: Trial, description: Destinatio
 
 /** More than a send with a handshake and a transaction has. */
 const LOST_REPLIES_MAX = 12;
+/** More than the forwarder buries with nothing delivered. */
+const REFUSED_COUNT = 12;
 /** The largest message must pass on its own. */
 const REQUEST_MIN_BYTES = 20_000;
 
@@ -86,6 +88,17 @@ const CASES: Readonly<Record<ConformanceCase, Case>> = {
     },
   },
 
+  refusals: {
+    name: 'a run of refusals blocks and buries only a few, until a message behind them arrives',
+    async steps(trial, { poison }) {
+      const ids = Array.from({ length: REFUSED_COUNT }, () => trial.queue.push(poison));
+      trial.start();
+      await expectFailure(trial, 'blocked', 'none had been delivered');
+      trial.push(10);
+      await trial.checkArrivals(true, ids);
+    },
+  },
+
   oversizedBatch: {
     name: 'the largest batch arrives',
     async steps(trial, { maxRequestBytes }) {
@@ -140,11 +153,12 @@ export function conformanceTests(description: DestinationDescription): Conforman
   if (description.poison === undefined && !skip.poison) {
     throw invalidOption('conformanceTests: give poison, or the reason why there is none as skip.poison.');
   }
+  const reasons = { ...skip, refusals: skip.refusals ?? skip.poison };
   return keys.map((key) => ({
     name: CASES[key].name,
-    skip: skip[key],
+    skip: reasons[key],
     async run() {
-      if (!skip[key]) await Trial.run(description, (trial) => CASES[key].steps(trial, description));
+      if (!reasons[key]) await Trial.run(description, (trial) => CASES[key].steps(trial, description));
     },
   }));
 }

@@ -1,6 +1,7 @@
 /** What the conformance suite must be told about a destination. */
 
-export type ConformanceCase = 'outage' | 'kill' | 'lostReply' | 'poison' | 'oversizedBatch' | 'wrongPassword';
+export type ConformanceCase =
+  'outage' | 'kill' | 'lostReply' | 'poison' | 'refusals' | 'oversizedBatch' | 'wrongPassword';
 
 /** Where the destination is to connect: a proxy before the server, which breaks the network. */
 export interface ConformanceAddress {

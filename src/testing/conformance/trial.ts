@@ -136,10 +136,11 @@ export class Trial {
   async checkArrivals(mayRepeat: boolean, deadIds: readonly string[] = []): Promise<void> {
     await this.drained();
     const dead = await this.queue.deadLetters();
+    const { length: count } = deadIds;
+    const expected = ['no dead letter', 'the poison message as the one dead letter'][count] ?? `${count} dead letters`;
     assert.ok(
-      String(dead.map(({ id }) => id)) === String(deadIds),
-      `Expected ${deadIds.length === 0 ? 'no dead letter' : 'the poison message as the one dead letter'}, ` +
-        `but there are ${dead.length}. ${dead.at(-1)?.error.message ?? ''}`,
+      String(dead.map(({ id }) => id).sort()) === String(deadIds.toSorted()),
+      `Expected ${expected}, ` + `but there are ${dead.length}. ${dead.at(-1)?.error.message ?? ''}`,
     );
     const arrived = (await this.#target.read()) as Value[];
     const altered = arrived.findIndex((value) => !value?.text || this.#pushed[value.n]?.text !== value.text);

@@ -1,0 +1,117 @@
+/**
+ * Whether a message fails through its own fault, or the setup's. Only a delivery can tell.
+ *
+ * The first five messages to fail after a delivery are taken to be at fault. Any other is at fault once something has been
+ * delivered since it first failed. Until then a refused message is spared: it keeps its place in the queue, and the
+ * forwarder searches for a message that the destination takes. Each round of that search tries the oldest message alone,
+ * so that a mended setup gets everything in order, and then those that have not been refused yet.
+ */
+import type { Message } from '../../base/message.js';
+import { sizeOf } from '../../destinations/byte-writer.js';
+import { BlockedError } from '../../destinations/contract.js';
+import { RecordMessage } from '../messages.js';
+import type { Fill } from './source.js';
+
+const PRESUMED_MAX = 5;
+/** The refused sends that end a round. They double from one round to the next. */
+const ROUND_FIRST = 5;
+const ROUND_MAX = 160;
+/** The search goes no deeper, since the engine reads past every spared message for each batch. */
+const SPARED_MAX = 10_000;
+const SPARED_MAX_BYTES = 2 ** 27;
+/** Forgetting a failure costs only another try. */
+const FAILURES_MAX = 100_000;
+
+/** `presumed`: it is one of the first five. `proven`: something has been delivered since it failed. */
+export type Fault = 'proven' | 'presumed' | 'unknown';
+
+export class Culprits {
+  /** Rises with each delivery. */
+  deliveryCount = 0;
+  /** By ticket, each message's first failure. */
+  readonly #failures = new Map<number, Readonly<{ deliveryCount: number; isPresumed: boolean }>>();
+  /** By ticket, the size of each spared message, the one that was tried longest ago first. */
+  readonly #spared = new Map<number, number>();
+  #sparedBytes = 0;
+  #presumedCount = 0;
+  #refusedSends = 0;
+  #roundSends = ROUND_FIRST;
+  #reason = '';
+
+  get isSearching(): boolean {
+    return this.#spared.size > 0;
+  }
+
+  get isRoundOver(): boolean {
+    return this.#refusedSends >= this.#roundSends || this.#isFull;
+  }
+
+  get #isFull(): boolean {
+    return this.#spared.size >= SPARED_MAX || this.#sparedBytes >= SPARED_MAX_BYTES;
+  }
+
+  /** What to take in place of `fill`. */
+  narrow(fill: Fill): Fill {
+    if (!this.isSearching) return fill;
+    return {
+      ...fill,
+      lingerMs: 0,
+      ...(this.#refusedSends === 0 ? { count: 1 } : { except: [...this.#spared.keys()] }),
+    };
+  }
+
+  delivered(): void {
+    this.deliveryCount++;
+    this.#presumedCount = 0;
+    if (!this.isSearching) return;
+    // The oldest message went through, so it was the setup that had failed.
+    if (this.#refusedSends === 0) for (const ticket of this.#spared.keys()) this.#failures.delete(ticket);
+    this.#spared.clear();
+    this.#sparedBytes = this.#refusedSends = 0;
+    this.#roundSends = ROUND_FIRST;
+  }
+
+  /** Notes a failure that came when `deliveryCount` was as given. In an outage no message is presumed to be at fault. */
+  faultOf(message: Message, deliveryCount: number, isOutage = false): Fault {
+    const ticket = RecordMessage.ticketOf(message);
+    let first = this.#failures.get(ticket);
+    if (!first) {
+      if (this.#failures.size >= FAILURES_MAX) this.#failures.clear();
+      first = { deliveryCount, isPresumed: !isOutage && this.#presumedCount++ < PRESUMED_MAX };
+      this.#failures.set(ticket, first);
+    }
+    return first.deliveryCount < this.deliveryCount ? 'proven' : first.isPresumed ? 'presumed' : 'unknown';
+  }
+
+  /** If the dead letter is retried, it is judged afresh. */
+  buried(message: Message): void {
+    this.#failures.delete(RecordMessage.ticketOf(message));
+  }
+
+  /** The messages that one send refused, and whose fault is unknown. */
+  spare(messages: readonly Message[], reason: string): void {
+    this.#refusedSends++;
+    this.#reason = reason;
+    for (const message of messages) {
+      const ticket = RecordMessage.ticketOf(message);
+      if (!this.#spared.has(ticket)) this.#sparedBytes += sizeOf(message);
+      this.#spared.set(ticket, sizeOf(message));
+    }
+  }
+
+  /** After any wait the setup may have been mended, so the oldest message goes first again. */
+  startRound(): void {
+    this.#refusedSends = 0;
+  }
+
+  /** Returns what to report. The next round tries one spared message again, in case only the oldest is at fault. */
+  endRound(): BlockedError {
+    this.#roundSends = Math.min(ROUND_MAX, 2 * this.#roundSends);
+    for (const [ticket, sizeBytes] of this.#spared) {
+      this.#spared.delete(ticket);
+      this.#sparedBytes -= sizeBytes;
+      if (!this.#isFull) break;
+    }
+    return new BlockedError(`Every message is refused, so they are kept. Check the setup. ${this.#reason}`);
+  }
+}
