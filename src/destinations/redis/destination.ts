@@ -86,7 +86,7 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       let isSending = false;
       const apply = async ({ redis, key, marks }: KeyClient): Promise<void> => {
-        if (limit.isFailing(context)) {
+        if (limit.isFailing(context) || sizeBytes > limit.maxBytes) {
           await checkSettings(redis, limit, messages, sizeBytes, (message) => blobsOf([message])[0].length);
         }
         isSending = true;
