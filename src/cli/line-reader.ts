@@ -1,5 +1,6 @@
 /** Turns the lines of a file into messages. A file holds either JSON values or exported messages, never both. */
 import { messageOf } from '../base/errors.js';
+import { hasRoundedNumber, roundingError } from '../base/exact-json.js';
 import { encode } from '../client/codecs.js';
 import type { CodecName, EncodedMessage } from '../index.js';
 import { Kind } from '../ring/envelope.js';
@@ -36,6 +37,7 @@ export class LineReader {
     if (isExport !== (this.form === 'export')) {
       throw new Error('The file mixes exported messages and plain values. Push each kind on its own.');
     }
+    if (isExport && hasRoundedNumber(text)) throw roundingError();
     if (isExport) return fromExportLine(value);
     this.hasReadArray ||= Array.isArray(value);
     const { codec, name, priority, dueAt, expiresAt } = this.#options;
@@ -67,6 +69,7 @@ function parse(text: string): unknown {
 function encodeValue(codec: CodecName, text: string, value: unknown): Buffer {
   if (codec === 'json') return Buffer.from(text);
   if (codec === 'msgpack') JSON.stringify(value, refuseRounded);
+  if (codec === 'msgpack' && hasRoundedNumber(text)) throw roundingError();
   return Buffer.from(encode(Kind[codec], value));
 }
 

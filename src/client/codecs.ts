@@ -41,13 +41,13 @@ function encodeError(kind: Kind, reason: string, cause?: unknown): SpillwayError
   return new SpillwayError('ERR_ENCODE', message, cause === undefined ? undefined : { cause });
 }
 
-export function decodeAt(region: Region, offset: number): unknown {
+export function decodeAt(region: Region, offset: number, parseJson: (text: string) => unknown = JSON.parse): unknown {
   const kind = kindAt(region, offset);
   try {
     if (kind === Kind.bytes) return Buffer.from(bodyAt(region, offset));
     if (kind === Kind.msgpack) return packr().unpack(bodyAt(region, offset));
     const text = region.bytes.toString('utf8', bodyStartAt(region, offset), offset + lengthAt(region, offset));
-    return kind === Kind.json ? JSON.parse(text) : text;
+    return kind === Kind.json ? parseJson(text) : text;
   } catch (error) {
     const message = `The message cannot be decoded as ${CODEC_OF_KIND[kind]}: ${messageOf(error)}`;
     throw new SpillwayError('ERR_DECODE', message, { cause: error });

@@ -1,5 +1,6 @@
 /** Records from the engine, as the objects that users see. */
 
+import { parseExact } from '../base/exact-json.js';
 import type { Failure } from '../base/failure.js';
 import {
   BODY_BYTES,
@@ -98,8 +99,9 @@ export class RecordMessage<T> implements Message<T>, InPlace {
     return idAt(this.#region, this.#offset);
   }
 
+  /** A destination encodes this again, so no number in it is rounded. */
   get data(): T {
-    if (this.#data === UNDECODED) this.#data = decodeAt(this.#region, this.#offset) as T;
+    if (this.#data === UNDECODED) this.#data = decodeAt(this.#region, this.#offset, parseExact) as T;
     return this.#data;
   }
 
@@ -117,6 +119,26 @@ export class RecordMessage<T> implements Message<T>, InPlace {
 
   get headers(): Headers | undefined {
     return RecordMessage.#labelsOf(this).headers;
+  }
+
+  get group(): string | undefined {
+    return RecordMessage.#labelsOf(this).group;
+  }
+
+  get dedupeKey(): string | undefined {
+    return RecordMessage.#labelsOf(this).dedupeKey;
+  }
+
+  get dedupeMs(): number | undefined {
+    return RecordMessage.#labelsOf(this).dedupeMs;
+  }
+
+  get replace(): boolean | undefined {
+    return RecordMessage.#labelsOf(this).replace;
+  }
+
+  get maxAttempts(): number | undefined {
+    return RecordMessage.#labelsOf(this).maxAttempts;
   }
 
   get priority(): number {
@@ -183,7 +205,7 @@ export function toStoredMessage<T>(
   const { id, bytes, codec, name, headers, priority, enqueuedAt, dueAt, expiresAt } = record;
   let data: T | undefined;
   try {
-    if (bytes.length <= maxDataBytes) data = record.data;
+    if (bytes.length <= maxDataBytes) data = decodeAt(region, offset) as T;
   } catch {
     // Looking at a queue must work whatever is in it.
   }

@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import pg from 'pg';
 import { postgres } from 'spillway/postgres';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { spillway } from '../cli/support.js';
 import { batchesTo } from '../support/batches.js';
 import { idsOf, message, numbered } from '../support/hand-made.js';
 import { startPostgres } from '../support/postgres.js';
@@ -308,6 +309,26 @@ describe("the server's state", () => {
     await batchesTo(destination).send(numbered(1, 3));
     expect(await destination.depth({ signal: new AbortController().signal })).toBe(3);
   });
+});
+
+test('a long number from spillway push reaches a mapped column exactly, or its message is a dead letter', async () => {
+  const { table, read } = await tableOf('account bigint, amount numeric');
+  const { store } = await openStore();
+  const input = [
+    '{"account":1234567890123456789,"amount":0.1,"unread":0.1234567890123456789}',
+    '{"account":1,"amount":12345678901234567.89}',
+    '{"account":-9007199254740993,"amount":123456789012345678901234567890}',
+  ].join('\n');
+  expect(await spillway(['push', store.path, 'q'], { input })).toMatchObject({ code: 0 });
+  const queue = store.queue('q');
+  const columns = { account: ({ data }) => data.account, amount: ({ data }) => data.amount };
+  queue.forward(postgres({ url, table, columns }));
+  await queue.onEmpty();
+  expect(await read("account || ' ' || amount")).toEqual([
+    '1234567890123456789 0.1',
+    '-9007199254740993 123456789012345678901234567890',
+  ]);
+  expect(await queue.deadLetters()).toMatchObject([{ error: { message: expect.stringContaining('round') } }]);
 });
 
 describe('a column that is altered while forwarding', () => {
