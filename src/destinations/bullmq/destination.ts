@@ -1,11 +1,12 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Job, Queue } from 'bullmq';
-import type { Message } from '../../base/message.js';
+import type { JobOptions, Message } from '../../base/message.js';
 import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
 import { type Destination, RejectedError } from '../contract.js';
 import { prepareEach } from '../prepare.js';
 import { clientOf, QueueClient } from './client.js';
 import { checkJob, type JobSpec, toJob } from './job.js';
+import { freeKey } from './keys.js';
 
 export interface BullmqOptions<T = unknown> {
   /** The job's data, in place of the message's value. If it throws, that message becomes a dead letter. */
@@ -72,10 +73,9 @@ class JobAdder<T> {
     const mayRepeatNext = this.#mayRepeat && (await this.#removeHalfAdded(jobs));
     this.#mayRepeat = true;
     const added = await this.#addInParts(jobs);
+    await this.#addInParts(await this.#wronglyDiscarded(messages, jobs, added));
     this.#mayRepeat = mayRepeatNext;
 
-    // A skipped job leaves the list of ids short, and no id can then be matched to its job.
-    if (added.some(({ id }) => id === undefined)) throw new Error('BullMQ added only part of the batch');
     // A refusal comes as a negative number in place of the id.
     const refused = messages.filter((_, index) => typeof added[index].id === 'number');
     if (refused.length === 0) return;
@@ -97,7 +97,29 @@ class JobAdder<T> {
       await nextTurn();
     }
     await Promise.allSettled(parts);
-    return (await Promise.all(parts)).flat();
+    const added = (await Promise.all(parts)).flat();
+    // A skipped job leaves the list of ids short, and no id can then be matched to its job.
+    if (added.some(({ id }) => id === undefined)) throw new Error('BullMQ added only part of the batch');
+    return added;
+  }
+
+  /** For a job that it discards as a duplicate, BullMQ returns the id of the job that holds the key. */
+  async #wronglyDiscarded(
+    messages: readonly (Message<T> & JobOptions)[],
+    jobs: readonly Required<JobSpec>[],
+    added: readonly Job[],
+  ): Promise<Required<JobSpec>[]> {
+    // Of the messages with one key, the first stands, unless a later one replaces it.
+    const standing = new Map<string, number>();
+    messages.forEach(({ dedupeKey }, index) => {
+      if (dedupeKey !== undefined && (messages[index].replace || !standing.has(dedupeKey)))
+        standing.set(dedupeKey, index);
+    });
+    const discarded = [...standing.values()].filter((index) => added[index].id !== jobs[index].opts.jobId);
+    const isFreed = await Promise.all(
+      discarded.map((index) => freeKey(this.#queue, messages[index], `${added[index].id}`)),
+    );
+    return discarded.filter((_, place) => isFreed[place]).map((index) => jobs[index]);
   }
 
   /**

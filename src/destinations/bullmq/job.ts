@@ -2,7 +2,8 @@
 import { Job, type JobsOptions, PRIORITY_LIMIT, type Queue } from 'bullmq';
 import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
-import type { Message } from '../../base/message.js';
+import { hasRoundedNumber, roundingError } from '../../base/exact-json.js';
+import type { JobOptions, Message } from '../../base/message.js';
 import {
   boolean,
   checkOptions,
@@ -16,7 +17,9 @@ import {
   text,
 } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
+import { textOf } from '../byte-writer.js';
 import { toJson } from '../json.js';
+import { deduplicationOf } from './keys.js';
 
 export interface JobSpec {
   name: string;
@@ -24,7 +27,7 @@ export interface JobSpec {
   opts?: JobsOptions;
 }
 
-/** Marks a message whose value is a whole `JobSpec`. A stored format. */
+/** The headers of a message whose value is a whole `JobSpec`. They are stored, so they must not change. */
 export const WHOLE_JOB_HEADERS = { bullmq: 'job' } as const;
 
 const finite = rule('a finite number', Number.isFinite);
@@ -98,6 +101,8 @@ export function toJob<T>(
   message: Message<T>,
   encode?: (message: Message<T>) => unknown,
 ): Required<JobSpec> {
+  // BullMQ takes a value, and has no way to take JSON text as it is.
+  if (!encode && message.codec === 'json' && hasRoundedNumber(textOf(message))) throw roundingError();
   const whole = message.headers?.bullmq === WHOLE_JOB_HEADERS.bullmq ? (message.data as JobSpec) : undefined;
   const given = encode ? callSync('encode', encode, message) : whole ? whole.data : message.data;
   // A whole job is converted as BullMQ's own `add` would have done it.
@@ -122,8 +127,12 @@ function throughJson(data: unknown): unknown {
 }
 
 /** What was not asked for is left to the queue's default options. */
-function optionsOf({ priority, enqueuedAt, dueAt }: Message): JobsOptions {
+function optionsOf(message: Message & JobOptions): JobsOptions {
+  const { priority, enqueuedAt, dueAt, maxAttempts } = message;
   const opts: JobsOptions = {};
+  const deduplication = deduplicationOf(message);
+  if (deduplication) opts.deduplication = deduplication;
+  if (maxAttempts !== undefined) opts.attempts = maxAttempts;
   // In BullMQ nothing goes ahead of priority 0.
   if (priority !== 0) opts.priority = Math.max(0, priority);
   if (dueAt > enqueuedAt) opts.delay = dueAt - enqueuedAt;

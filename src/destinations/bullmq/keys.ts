@@ -1,0 +1,31 @@
+/**
+ * A push's `dedupeKey` as BullMQ's deduplication. BullMQ discards more than a push asks for: a running job absorbs new
+ * ones too, and `replace` gives way to any job that is not delayed. So a job that it has discarded may be added again.
+ */
+import type { JobsOptions, Queue } from 'bullmq';
+import { wallMs } from '../../base/clock.js';
+import type { JobOptions, Message } from '../../base/message.js';
+
+const NOT_STARTED = ['waiting', 'prioritized', 'delayed', 'waiting-children'];
+
+export function deduplicationOf(message: Message & JobOptions): JobsOptions['deduplication'] {
+  const { dedupeKey: id } = message;
+  if (id === undefined) return undefined;
+  const ttl = message.dedupeMs && Math.ceil(message.enqueuedAt + message.dedupeMs - wallMs());
+  return ttl && ttl > 0 ? { id, ttl } : { id };
+}
+
+/**
+ * BullMQ has discarded `message` in favour of the job `holderId`. Returns whether the message should run all the same,
+ * having freed the key for it.
+ */
+export async function freeKey(queue: Queue, message: JobOptions, holderId: string): Promise<boolean> {
+  if (NOT_STARTED.includes(await queue.getJobState(holderId))) {
+    if (!message.replace) return false;
+    if (await queue.remove(holderId)) return true;
+  }
+  const holder = await queue.getJob(holderId);
+  // A key with a `ttl` stays taken until that is over.
+  if (!holder?.opts.deduplication?.ttl) await holder?.removeDeduplicationKey();
+  return true;
+}
