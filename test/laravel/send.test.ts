@@ -28,14 +28,38 @@ test.each(['', ':notify', ':delayed'])('a wrong type at the key "%s" stores no p
   expect(new Set((await redis.lrange(KEY, 0, -1)).map((payload) => JSON.parse(payload).uuid)).size).toBe(300);
 });
 
-test.each(['default', '{default}'])('on a Cluster, the queue %s has its keys under one hash tag', async (queue) => {
+async function upCluster() {
   const server = await upRedis({ config: ['cluster-enabled yes', `cluster-port ${await freePort()}`] });
   const redis = server.client();
   await redis.call('CLUSTER', 'ADDSLOTSRANGE', 0, 16_383);
   await expect.poll(() => redis.cluster('INFO')).toContain('cluster_state:ok');
-  const connection = () => ({ cluster: [{ host: server.host, port: server.port }] });
-  await sender(laravel({ connection, queue, ...JOB }))(mixed());
-  expect(await countsOf(redis, 'queues:{default}')).toEqual([300, 300, 1200]);
+  return { redis, connection: { cluster: [{ host: server.host, port: server.port }] } };
+}
+
+test.each([
+  [{ queue: 'default' }, 'queues:{default}'],
+  [{ queue: '{default}' }, 'queues:{default}'],
+  [{ prefix: '{shop}_', queue: '{default}' }, '{shop}_queues:{default}'],
+  [{ prefix: '{shop}_', addsBraces: true }, '{shop}_queues:{default}'],
+  [{ prefix: '{shop}_', addsBraces: false }, '{shop}_queues:default'],
+])('on a Cluster, %j has its keys under %s', async (options, key) => {
+  const { redis, connection } = await upCluster();
+  await sender(laravel({ connection: () => connection, ...JOB, ...options }))(mixed());
+  expect(await countsOf(redis, key)).toEqual([300, 300, 1200]);
+});
+
+test('a hash tag in the prefix alone is refused on a Cluster, where the key depends on the version', async () => {
+  const { redis, connection } = await upCluster();
+  const options = { ...JOB, prefix: '{shop}_' };
+  expect(() => laravel({ connection, ...options })).toThrow(/addsBraces/);
+  expect(await failureOf(sender(laravel({ connection: () => connection, ...options }))([message(1)]))).toMatchObject({
+    code: 'ERR_BLOCKED',
+    message: expect.stringContaining('addsBraces'),
+  });
+  expect(await redis.keys('*')).toEqual([]);
+  const lone = await upRedis();
+  await sender(laravel({ url: lone.url, ...options }))([message(1)]);
+  expect(await lone.client().llen('{shop}_queues:default')).toBe(1);
 });
 
 test("a job's limits are queued in Laravel's units, and its data may be given", async () => {

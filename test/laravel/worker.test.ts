@@ -77,19 +77,20 @@ test('what Laravel would drop, loop on, round or run as code is a dead letter, a
     [{ to: nested(600) }, 'object', 'nested more than 500'],
     [{ id: 123_456_789_012_345 }, undefined, 'would round'],
     [{ chained: ['O:8:"stdClass":0:{}'] }, 'object', "Laravel's own"],
+    [{ job: 'plumber' }, 'object', "Laravel's own"],
     [{ '\0*\0chained': [] }, 'object', 'NUL'],
     [['no properties'], 'object', 'must be an object'],
     [Buffer.from([255]), undefined, 'holds bytes'],
     [{}, 'Send":0:{}', "PHP class's full name"],
   ];
   for (const [data, name] of cases) queue.push(data, { name });
-  const encoded = ['1,"job":"Other"', '1e999'];
+  const encoded = ['1,"job":"Other"', '1e999', '[1234567890123456789]', '[0.12345678901234567891]'];
   queue.pushEncoded(encoded.map((text) => ({ codec: 'json', bytes: Buffer.from(text) })));
   queue.push('last');
   const lines = work();
   await expect.poll(() => ranIn(lines)).toEqual(['last']);
   const reasons = (await queue.deadLetters()).map(({ error }) => error.message);
-  const expected = [...cases.map(([, , reason]) => reason), 'JSON', 'JSON has no form'];
+  const expected = [...cases.map(([, , reason]) => reason), 'JSON', 'would round', 'would round', 'would round'];
   expect(reasons).toEqual(expected.map((reason) => expect.stringContaining(reason)));
 });
 
@@ -124,4 +125,14 @@ test('a job that fails is tried as often as asked, is recorded, and can be retri
   await expect.poll(async () => (await artisan('queue:failed')).stdout.match(/App\\Jobs\\Flaky/g)).toHaveLength(2);
   expect(await artisan('queue:retry', 'all')).toMatchObject({ code: 0 });
   await expect.poll(() => ranIn(lines).sort()).toEqual([...tries, ...tries].sort());
+});
+
+test("an object job gets a long number exactly, and the push's attempts override the job's", async () => {
+  const { queue, artisan, work } = await setUp({ job: { name: 'App\\Jobs\\Flaky', maxTries: 1, backoffMs: 0 } });
+  const accounts = ['1234567890123456789', '1234567890123456800'];
+  const bodies = accounts.map((account) => Buffer.from(`{"account":${account}}`));
+  queue.pushEncoded(bodies.map((bytes) => ({ codec: 'json', bytes, maxAttempts: 3 })));
+  const lines = work();
+  await expect.poll(async () => (await artisan('queue:failed')).stdout.match(/App\\Jobs\\Flaky/g)).toHaveLength(2);
+  expect(ranIn(lines).sort()).toEqual(accounts.flatMap((account) => [1, 2, 3].map((attempt) => [account, attempt])));
 });

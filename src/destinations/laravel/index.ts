@@ -2,7 +2,17 @@
 
 import { wallMs } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
-import { callable, checkOptions, either, object, required, rule, text } from '../../base/options.js';
+import {
+  boolean,
+  callable,
+  checkOptions,
+  either,
+  invalidOption,
+  object,
+  required,
+  rule,
+  text,
+} from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
 import type { Destination } from '../contract.js';
 import { COMMON_RULES, type RedisDestinationOptions, redisDestination } from '../redis/destination.js';
@@ -15,11 +25,17 @@ export interface LaravelOptions<T = unknown> extends Omit<RedisDestinationOption
   prefix: string;
   /** Default: `'default'`. */
   queue?: string;
+  /**
+   * Whether the application puts the queue's name in braces on a Cluster, as Laravel does from 13.5. Required there if
+   * `prefix` has a hash tag and `queue` has none.
+   */
+  addsBraces?: boolean;
   /** A string stands for `{ name }`. If a function throws, that message becomes a dead letter. */
   job: string | LaravelJob | ((message: Message<T>) => string | LaravelJob);
 }
 
 const PAYLOAD_FIELDS_BYTES = 160;
+const HASH_TAG = /^[^{]*\{[^}]+\}/;
 const { key: _key, encode: _encode, ...REDIS_RULES } = COMMON_RULES;
 const RULES = {
   ...REDIS_RULES,
@@ -27,6 +43,7 @@ const RULES = {
     rule("the application's database.redis.options.prefix, or '' for none", (value) => typeof value === 'string'),
   ),
   queue: text,
+  addsBraces: boolean,
   job: required(either(text, object, callable)),
 };
 
@@ -59,10 +76,19 @@ const WRITE_BLOB = `
 /** Queues a job for `artisan queue:work` for each message, once. */
 export function laravel<T = unknown>(options: LaravelOptions<T>): Destination<T> {
   checkOptions('laravel', options, RULES);
-  const { prefix, queue = 'default', job, ...redisOptions } = options;
+  const { prefix, queue = 'default', addsBraces, job, ...redisOptions } = options;
   const key = `${prefix}queues:${queue}`;
-  // On a Cluster, a queue's keys share a slot by a hash tag. Laravel 13 adds it; earlier ones need it in the name.
-  const clusterKey = /\{[^}]+\}/.test(key) ? key : `${prefix}queues:{${queue}}`;
+  // On a Cluster, a queue's keys must share a slot, by a hash tag. Before 13.5, Laravel works there only if it is given one.
+  const clusterKey = (): string => {
+    if (HASH_TAG.test(queue)) return key;
+    if (addsBraces === undefined && HASH_TAG.test(prefix)) {
+      throw invalidOption(
+        "laravel: on a Cluster, with a hash tag in prefix, the key depends on Laravel's version. " +
+          'Set addsBraces to true for 13.5 or later, and to false for an earlier one.',
+      );
+    }
+    return addsBraces === false ? key : `${prefix}queues:{${queue}}`;
+  };
   const keyed = { ...redisOptions, key, clusterKey };
   const writePayload: PayloadWriter<T> =
     typeof job === 'function'

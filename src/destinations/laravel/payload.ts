@@ -1,6 +1,6 @@
 /** A job as Laravel's Redis queue stores it. */
 import { randomUUID } from 'node:crypto';
-import type { Message } from '../../base/message.js';
+import type { JobOptions, Message } from '../../base/message.js';
 import { boolean, checkOptions, integer, required, rule } from '../../base/options.js';
 import type { ByteWriter } from '../byte-writer.js';
 import { checkJsonData, isHarmlessJson, serializeJob } from './php.js';
@@ -45,7 +45,7 @@ export function payloadWriter(given: string | LaravelJob): PayloadWriter {
   checkOptions('laravel job', job, RULES);
   const { name, data: fixedData, maxTries, maxExceptions, backoffMs, timeoutMs, failOnTimeout } = job;
   const [className, method] = name.split('@');
-  const fields = JSON.stringify({
+  const fields = {
     displayName: className,
     job: method ? name : OBJECT_HANDLER,
     // Laravel's script adds to it after taking the job off the queue, and loses a job that has none.
@@ -55,13 +55,15 @@ export function payloadWriter(given: string | LaravelJob): PayloadWriter {
     failOnTimeout,
     backoff: backoffMs && Math.ceil(backoffMs / 1000),
     timeout: timeoutMs && Math.ceil(timeoutMs / 1000),
-  }).slice(1, -1);
+  };
 
-  const middle = Buffer.from(`",${fields},"data":`);
-  return (writer, message) => {
+  const middleOf = (all: object): Buffer => Buffer.from(`",${JSON.stringify(all).slice(1, -1)},"data":`);
+  const middle = middleOf(fields);
+  return (writer, message: Message & JobOptions) => {
+    const { maxAttempts } = message;
     writer.addBytes(nextUuidField());
     writer.addId(message);
-    writer.addBytes(middle);
+    writer.addBytes(maxAttempts === undefined ? middle : middleOf({ ...fields, maxTries: maxAttempts }));
     if (method && fixedData === undefined && isHarmlessJson(message)) {
       writer.addBody(message);
     } else {

@@ -7,8 +7,11 @@ import { checkPlain } from '../json.js';
 const DEPTH_MAX = 500;
 /** Redis's JSON keeps 14 digits, and Laravel passes each job through it for a retry. */
 const RETRY_INTEGER_MAX = 1e14 - 1;
-/** Laravel reads these properties as more jobs or classes to run, which a message's value must not be able to name. */
-const CODE_PROPERTIES = new Set(['chained', 'chainCatchCallbacks', 'middleware']);
+/**
+ * Laravel overwrites `job` before it calls the handler. It reads the others as more jobs or classes to run, which a
+ * message's value must not be able to name.
+ */
+const OWN_PROPERTIES = new Set(['job', 'chained', 'chainCatchCallbacks', 'middleware']);
 const GLANCE_MAX_BYTES = 65_536;
 const GLANCE_DEPTH = 4;
 /** No `\u`, which may be a lone surrogate, and no U+FFFD, which may stand for bytes that are not UTF-8. */
@@ -41,7 +44,7 @@ export function serializeJob(className: string, data: unknown): string {
   const entries = entriesOf(properties as object);
   let members = '';
   for (const [name, value] of entries) {
-    if (CODE_PROPERTIES.has(name)) throw new TypeError(`The property ${name} is Laravel's own. Rename it.`);
+    if (OWN_PROPERTIES.has(name)) throw new TypeError(`The property ${name} is Laravel's own. Rename it.`);
     if (name.includes('\0')) throw new TypeError("A property's name cannot hold a NUL.");
     const serialized = serialize(value, 1);
     // As public, protected and private: SerializesModels looks under one of these names only, and we cannot know which.
@@ -53,7 +56,7 @@ export function serializeJob(className: string, data: unknown): string {
 /** Throws unless a string job's `data` is the same for the worker, also on a retry. */
 export function checkJsonData(given: unknown, depth = 0): void {
   const value = plain(given, depth);
-  if (typeof value === 'number' && Math.abs(value) > RETRY_INTEGER_MAX && Number.isInteger(value)) {
+  if ((typeof value === 'bigint' || Number.isInteger(value)) && Math.abs(Number(value)) > RETRY_INTEGER_MAX) {
     throw new RangeError('Laravel would round an integer of over 14 digits. Send it as a string, or in an object job.');
   }
   if (typeof value !== 'object' || value === null) return;
@@ -72,7 +75,7 @@ function serialize(given: unknown, depth: number): string {
     case 'boolean':
       return `b:${Number(value)};`;
     case 'number':
-      return Number.isSafeInteger(value) ? `i:${value};` : `d:${value};`;
+      return Number.isInteger(value) && Math.abs(value) < 2 ** 63 ? `i:${value};` : `d:${value};`;
     case 'bigint':
       if (BigInt.asIntN(64, value) !== value) throw new RangeError("A BigInt does not fit PHP's 64-bit integer.");
       return `i:${value};`;

@@ -14,10 +14,16 @@ export interface KeyClient extends Keys {
   readonly inCluster: boolean;
 }
 
+interface KeyOptions extends AddressOptions {
+  key: string;
+  /** The key on a Cluster, if it differs. A throw refuses the address. */
+  clusterKey?(): string;
+}
+
 export function redisDriver(
   call: string,
-  { url, connection = {}, key: unprefixedKey, clusterKey }: AddressOptions & { key: string; clusterKey?: string },
-): Driver<RedisConnection, Address, KeyClient> {
+  { url, connection = {}, key: unprefixedKey, clusterKey }: KeyOptions,
+): Driver<RedisConnection, Address & { key: string }, KeyClient> {
   const fromUrl = url === undefined ? undefined : parseUrl(call, url);
   const clusterMap = new ClusterMap();
   let lastKeys: Keys | undefined;
@@ -25,10 +31,13 @@ export function redisDriver(
     call,
     url,
     connection,
-    toAddress: (given) => toAddress(call, fromUrl, given),
+    toAddress(given) {
+      const address = toAddress(call, fromUrl, given);
+      const key = (address.cluster && clusterKey?.()) || unprefixedKey;
+      return { ...address, key: (address.options.keyPrefix ?? '') + key };
+    },
 
-    async connect({ options, cluster }, { signal }) {
-      const key = (options.keyPrefix ?? '') + ((cluster && clusterKey) || unprefixedKey);
+    async connect({ options, cluster, key }, { signal }) {
       const keys = lastKeys?.key === key ? lastKeys : keysFor(key);
       lastKeys = keys;
       const master = cluster && (await clusterMap.findMaster(slotOf(key), cluster, options, signal));
