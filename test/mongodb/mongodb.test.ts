@@ -1,5 +1,5 @@
 /** One file, so that each server starts once: under emulation that is slow. */
-import { Binary, Double, Long } from 'mongodb';
+import { Binary, BSON, Double, Long } from 'mongodb';
 import { mongodb } from 'spillway/mongodb';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { abandoned, spillwayJson } from '../cli/support.js';
@@ -8,6 +8,7 @@ import { conforms, PROXY_LIMIT_BYTES } from '../support/conformance.js';
 import { idsOf, message, numbered } from '../support/hand-made.js';
 import { startMongodb } from '../support/mongodb.js';
 import { startProxy } from '../support/proxy.js';
+import { pushJson } from '../support/push-json.js';
 import { run } from '../support/run.js';
 import { startScript } from '../support/script.js';
 import { openStore, range } from '../support/store.js';
@@ -95,7 +96,10 @@ describe('on a replica set', () => {
     expect([...first, ...(await consume())]).toEqual(values);
   });
 
-  test('a transaction that was left open does not hold up the next process', async () => {
+  test.each([
+    ['', {}],
+    [', also with a strict serverApi', { serverApi: { version: '1', strict: true } }],
+  ])('a transaction that was left open does not hold up the next process%s', async (_, connection) => {
     const { to, read } = await collectionOn(replicaSet);
     const proxy = await proxyTo(replicaSet);
     const batch = numbered(0, 3);
@@ -104,13 +108,25 @@ describe('on a replica set', () => {
       return false;
     });
     const giveUp = new AbortController();
-    const failed = to({ url: proxy.url }, 'ab').fail(batch, 1, { signal: giveUp.signal });
+    const failed = to({ url: proxy.url, connection }, 'ab').fail(batch, 1, { signal: giveUp.signal });
     const status = () => replicaSet.client.db('admin').command({ serverStatus: 1 });
     await expect.poll(async () => (await status()).transactions.currentInactive).toBe(1);
-    await to({}, 'ab').send(batch, 1, { signal: AbortSignal.timeout(15_000) });
+    await to({ connection }, 'ab').send(batch, 1, { signal: AbortSignal.timeout(15_000) });
     giveUp.abort();
     expect(await failed).toMatchObject({ code: 'ERR_UNREACHABLE', nothingSent: true });
     expect(await read()).toEqual([0, 1, 2]);
+  });
+
+  test('a server that refuses killSessions, as a shared host does, still gets each batch once', async () => {
+    const { to, read } = await collectionOn(replicaSet);
+    const failPoint = (mode) => {
+      const data = { failCommands: ['killSessions'], errorCode: 8000 };
+      return replicaSet.client.db('admin').command({ configureFailPoint: 'failCommand', mode, data });
+    };
+    await failPoint('alwaysOn');
+    onTestFinished(() => failPoint('off'));
+    for (const number of [1, 1, 2]) await to({}, 'ef').send([message(number)], number);
+    expect(await read()).toEqual([1, 2]);
   });
 
   test('a batch that misses its deadline before the commit is sent in smaller ones, each message once', async () => {
@@ -186,6 +202,19 @@ for (const [title, server] of Object.entries(SERVERS)) {
       expect(idsOf(dead).sort()).toEqual(ids);
       expect(JSON.stringify(dead.map(({ error }) => error))).not.toContain('private');
       expect(await read()).toEqual(good);
+    });
+
+    test("a write waits for the journal, whatever the URL and the server's defaults say", async () => {
+      const proxy = await proxyTo(server);
+      const concerns = [];
+      proxy.cutReplyTo((chunk) => {
+        const at = chunk.indexOf('writeConcern\0');
+        const rest = { allowObjectSmallerThanBufferSize: true };
+        if (at >= 0) concerns.push(BSON.deserialize(chunk.subarray(at + 'writeConcern\0'.length), rest));
+        return false;
+      });
+      await (await collectionOn(server)).to({ url: `${proxy.url}&w=1&journal=false` }).send(numbered(0, 1));
+      expect(concerns.at(-1)).toMatchObject({ w: 'majority', j: true });
     });
 
     test('a batch too large for a proxy goes in parts, and the right one of them is refused', async () => {
@@ -267,6 +296,16 @@ describe('any server', () => {
     const flags = ['--to', replicaSet.url, '--option', `collection=${collection}`];
     expect(await spillwayJson(['drain', path, 'q', ...flags])).toMatchObject({ code: 0, remaining: 0 });
     expect(await read()).toEqual(range(3));
+  });
+
+  test('a long number arrives exactly, or its message is a dead letter', async () => {
+    const { collection, read } = await collectionOn(lone);
+    const queue = (await openStore()).store.queue('q');
+    const [, ...ids] = pushJson(queue, '[1234567890123456789]', '[9223372036854775809]', '[12345678901234567.89]');
+    queue.forward(mongodb({ url: lone.url, collection }));
+    await queue.onEmpty();
+    expect(await read()).toEqual([[Long.fromString('1234567890123456789')]]);
+    expect(idsOf(await queue.deadLetters())).toEqual(ids);
   });
 
   test('a time series, which would take repeats, blocks', async () => {

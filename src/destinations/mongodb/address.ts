@@ -37,6 +37,8 @@ export function toAddress(url: string, given: MongoClientOptions, database: stri
     }
     options.tls = true;
   }
+  // `killSessions` is outside the Stable API. This client is ours alone, so the application's commands stay strict.
+  if (typeof options.serverApi === 'object') options.serverApi = { ...options.serverApi, strict: false };
   if (!has(/^serverSelectionTimeoutMS$/i)) options.serverSelectionTimeoutMS = SELECTION_TIMEOUT_MS;
   if (!has(/^connectTimeoutMS$/i)) options.connectTimeoutMS = CONNECT_TIMEOUT_MS;
   try {

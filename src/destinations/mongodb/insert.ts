@@ -6,7 +6,7 @@ import { SEARCH_MS } from '../database.js';
 import { type Part, partsWithin } from '../size-limit.js';
 import { type Entry, sizeOf } from './document.js';
 import { type Link, type Mark, WRITE_CONCERN } from './link.js';
-import { DUPLICATE_KEY, type Fault, faultsIn, reasonOf } from './send-error.js';
+import { DUPLICATE_KEY, type Fault, faultsIn, isFromServer, reasonOf } from './send-error.js';
 
 const TRANSACTION = { writeConcern: WRITE_CONCERN, readConcern: 'local', readPreference: 'primary' } as const;
 /** A transaction ends at its first refusal, so a search for more sends few documents at a time. */
@@ -14,7 +14,7 @@ const SEARCH_COUNT = 50;
 
 const documentsOf = (entries: readonly Entry[]) => entries.map(({ document }) => document as { _id: string });
 
-/** To go on to the next is to say that the server has answered the last. */
+/** Ask for the next part only once the server has answered the last, since that restarts the deadline. */
 function* partsOf({ limit }: Link, entries: readonly Entry[]): Generator<Part> {
   for (const part of partsWithin(limit.maxBytes, entries.length, (index) => sizeOf(entries[index].document))) {
     yield part;
@@ -86,7 +86,12 @@ export async function insertOnce(
 /** A transaction outlives its connection by a minute, and holds the mark. So the mark says whose session to end. */
 async function takeOver({ client, session }: Link, marks: Collection<Mark>, _id: Mark['_id']): Promise<void> {
   const last = await marks.findOne({ _id });
-  if (last) await client.db('admin').command({ killSessions: [last.session] });
+  try {
+    if (last) await client.db('admin').command({ killSessions: [last.session] });
+  } catch (error) {
+    // Shared hosts refuse the command. The update below then waits for that minute, if a transaction was left open.
+    if (!isFromServer(error)) throw error;
+  }
   const update = { $currentDate: { usedAt: true }, $set: { session: session.id as Document } } as const;
   await marks.updateOne({ _id }, update, { upsert: true });
 }

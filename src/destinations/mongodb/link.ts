@@ -29,7 +29,7 @@ export interface Link {
 }
 
 /** Whatever the URL says: less would confirm a write that a failover or a crash can undo. */
-export const WRITE_CONCERN = { w: 'majority', wtimeoutMS: 10_000 } as const;
+export const WRITE_CONCERN = { w: 'majority', journal: true, wtimeoutMS: 10_000 } as const;
 const GOODBYE_MS = 500;
 const DAY_SECONDS = 24 * 60 * 60;
 

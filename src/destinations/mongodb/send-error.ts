@@ -40,7 +40,7 @@ function conditionOf(code: number): string | undefined {
 }
 
 /** The driver wraps a broken connection as a bulk write's error too, but with no number. */
-function isFromServer(error: unknown): error is MongoServerError & { code: number } {
+export function isFromServer(error: unknown): error is MongoServerError & { code: number } {
   return error instanceof MongoServerError && typeof error.code === 'number';
 }
 
