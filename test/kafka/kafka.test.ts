@@ -90,6 +90,44 @@ test('a first broker that is down is passed over', async () => {
   expect(await valuesIn(mock.brokers, topic)).toEqual([1]);
 });
 
+test('a request asks for all replicas', async () => {
+  const asked = [];
+  const { producer } = clientOf(mock.brokers, (request) => {
+    // After the header, which ends with the client's name, and an absent transactional id.
+    if (isProduce(request)) asked.push(request.readInt16BE(14 + request.readInt16BE(12) + 2));
+    return false;
+  });
+  await batchesTo(kafka({ producer, topic: newTopic() })).send([message(1)]);
+  expect(asked).toEqual([-1]);
+});
+
+test('a group is the key, unless there is a function for that', async () => {
+  const { store } = await openStore();
+  for (const [key, expected] of [
+    [undefined, 'customer 7'],
+    [() => undefined, null],
+  ]) {
+    const topic = newTopic();
+    store.queue(topic).push(1, { group: 'customer 7' });
+    store.queue(topic).forward(kafka({ producer: clientOf(mock.brokers).producer, topic, key }));
+    await store.queue(topic).onEmpty();
+    expect(await recordsIn(mock.brokers, topic)).toMatchObject([{ key: expected }]);
+  }
+});
+
+test("settings that the client refuses block, with its reason, and the function's own error is not shown", async () => {
+  const { producer } = clientOf(mock.brokers);
+  const failureWith = (make) => batchesTo(kafka({ producer: make, topic: 't' })).fail([message(1)]);
+  expect(await failureWith((settings) => producer({ ...settings, idempotent: true }))).toMatchObject({
+    code: 'ERR_BLOCKED',
+    message: expect.stringMatching(/Idempotent producer must allow retries.*leave out idempotent/),
+  });
+  expect(await failureWith(() => Promise.reject(new Error('s3cret')))).toMatchObject({
+    code: 'ERR_UNREACHABLE',
+    message: expect.not.stringContaining('s3cret'),
+  });
+});
+
 test('a key that UTF-8 would alter is named', async () => {
   const { fail } = batchesTo(kafka({ producer: clientOf(mock.brokers).producer, topic: 't', key: ({ data }) => data }));
   const batch = [message('whole 😀'), message('half \ud83d')];
@@ -117,7 +155,7 @@ describe('a refusal', () => {
       return {
         ...inner,
         async send(request) {
-          use.acks = request.acks;
+          use.fields = Object.keys(request);
           if (use.sendsAfterFailure !== undefined) use.sendsAfterFailure++;
           const code = codeFor(request.messages);
           if (!code) return inner.send(request);
@@ -147,7 +185,12 @@ describe('a refusal', () => {
     expect(await queue.deadLetters()).toMatchObject([{ id, error: { message: expect.stringMatching(reason) } }]);
     expect(await valuesIn(mock.brokers, topic)).toEqual(texts);
     expect(uses.filter(({ sendsAfterFailure }) => sendsAfterFailure > 0)).toEqual([]);
-    expect(uses[0]).toMatchObject({ acks: -1, settings: { allowAutoTopicCreation: false }, sendsAfterFailure: 0 });
+    // Confluent's client throws if a request has `acks`.
+    expect(uses[0]).toMatchObject({
+      fields: ['topic', 'messages'],
+      settings: { acks: -1, allowAutoTopicCreation: false },
+      sendsAfterFailure: 0,
+    });
   });
 
   test.each([
@@ -159,6 +202,19 @@ describe('a refusal', () => {
   ])('with code %i is %s', async (answer, code) => {
     const { fail } = batchesTo(kafka({ producer: refusing(() => answer).producer, topic: 't' }));
     expect(await fail(numbered(0, 2))).toMatchObject({ code });
+  });
+
+  test.each([
+    [{ name: 'KafkaJSProtocolError', type: 'ERR_MSG_SIZE_TOO_LARGE', code: 10 }, 'ERR_REJECTED'],
+    [{ name: 'KafkaJSProtocolError', type: 'ERR_INVALID_RECORD', code: 87 }, 'ERR_REJECTED'],
+    [{ message: 'Broker: Message size too large', code: 10 }, 'ERR_REJECTED'],
+    [{ name: 'KafkaJSError', type: 'ERR__INVALID_ARG', code: -186 }, 'ERR_BLOCKED'],
+    [{ message: '`retries` must be set >= 1 when `enable.idempotence` is true' }, 'ERR_BLOCKED'],
+    [{ name: 'KafkaJSError', type: 'ERR__MSG_TIMED_OUT', code: -192 }, 'ERR_UNREACHABLE'],
+  ])("in the form of Confluent's client, %j, is %s", async (fields, code) => {
+    const send = () => Promise.reject(Object.assign(new Error('refused'), fields));
+    const producer = () => ({ async connect() {}, async disconnect() {}, send });
+    expect(await batchesTo(kafka({ producer, topic: 't' })).fail([message(1)])).toMatchObject({ code });
   });
 
   test('blocks if the function then returns the same producer', async () => {

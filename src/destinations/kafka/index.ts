@@ -3,24 +3,26 @@ import { addAbortListener } from 'node:events';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, invalidOption, required, rule } from '../../base/options.js';
 import { Connector } from '../connector.js';
-import { type Destination, RejectedError } from '../contract.js';
+import { BlockedError, type Destination, RejectedError } from '../contract.js';
 import { prepareEach } from '../prepare.js';
 import { forOneTry } from './one-try.js';
 import { type KafkaRecord, type RecordOptions, sizeOf, toRecord } from './record.js';
-import { refusalOf, toSendError } from './send-error.js';
+import { refusalOf, settingsRefusalOf, toSendError } from './send-error.js';
 
 export type { KafkaRecord };
 
 /** What is used of a KafkaJS producer. */
 export interface KafkaProducer {
   connect(): Promise<unknown>;
-  send(request: { topic: string; acks: number; messages: KafkaRecord[] }): Promise<unknown>;
+  send(request: { topic: string; messages: KafkaRecord[] }): Promise<unknown>;
   disconnect(): Promise<unknown>;
 }
 
 export interface KafkaProducerSettings {
   /** False: a mistyped topic must not become a new one that nobody reads. */
   allowAutoTopicCreation: boolean;
+  /** -1, all replicas. Confluent's client takes it here, and it is KafkaJS's default for each request. */
+  acks: number;
   /** No retries: the forwarder does those. */
   retry: { retries: number };
 }
@@ -57,8 +59,16 @@ export function kafka<T = unknown>(given: KafkaOptions<T>): Destination<T> {
 
   const connector = new Connector({
     call: 'kafka',
-    connection: () => options.producer({ allowAutoTopicCreation: false, retry: { retries: 0 } }),
-    toAddress(producer: KafkaProducer) {
+    async connection() {
+      try {
+        return await options.producer({ allowAutoTopicCreation: false, acks: ALL_REPLICAS, retry: { retries: 0 } });
+      } catch (error) {
+        // A throw from here is taken for an outage and its text is withheld. One from `toAddress` blocks, and is shown.
+        return settingsRefusalOf(error) ?? Promise.reject(error);
+      }
+    },
+    toAddress(producer: KafkaProducer | BlockedError) {
+      if (producer instanceof BlockedError) throw producer;
       if (![producer?.connect, producer?.send, producer?.disconnect].every(callable.accepts) || made.has(producer)) {
         throw invalidOption('kafka: producer must return a new producer each time, with connect, send and disconnect.');
       }
@@ -72,8 +82,11 @@ export function kafka<T = unknown>(given: KafkaOptions<T>): Destination<T> {
       // Again after each call: the client's own retries reconnect a producer that was told to disconnect.
       await producer.connect().finally(letGo);
       return {
-        send: (messages: KafkaRecord[]) =>
-          producer.send({ topic: options.topic, acks: ALL_REPLICAS, messages: forOneTry(messages) }).finally(letGo),
+        send(records: KafkaRecord[]) {
+          // Copies, since Confluent's client alters them, and they may have to be sent again.
+          const messages = forOneTry(records.map((record) => ({ ...record })));
+          return producer.send({ topic: options.topic, messages }).finally(letGo);
+        },
       };
     },
     onIdle: () => IDLE_MS,

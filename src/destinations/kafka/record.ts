@@ -1,5 +1,5 @@
 /** A message as a Kafka record. */
-import type { Message } from '../../base/message.js';
+import type { JobOptions, Message } from '../../base/message.js';
 import { callSync } from '../../base/user-code.js';
 import { bodyOf } from '../prepare.js';
 import { toOwnBytes } from '../utf8.js';
@@ -11,7 +11,7 @@ export interface KafkaRecord {
 }
 
 export interface RecordOptions<T> {
-  /** Records with the same key go to the same partition, in order. Default: none. */
+  /** Records with the same key go to the same partition, in order. Default: the push's `group`, if any. */
   key?(message: Message<T>): string | Uint8Array | null | undefined;
   /** The value. Default: `message.bytes`. */
   encode?(message: Message<T>): string | Uint8Array;
@@ -23,8 +23,8 @@ const RECORD_BYTES_MAX = 99 * 2 ** 20;
 const FRAMING_BYTES = 16;
 
 /** It gets no timestamp of its own: retention goes by that, and could delete an old backlog as it arrives. */
-export function toRecord<T>(message: Message<T>, options: RecordOptions<T>): KafkaRecord {
-  const key = options.key && callSync('key', options.key, message);
+export function toRecord<T>(message: Message<T> & JobOptions, options: RecordOptions<T>): KafkaRecord {
+  const key = options.key ? callSync('key', options.key, message) : message.group;
   if (key !== undefined && key !== null && typeof key !== 'string' && !(key instanceof Uint8Array)) {
     throw new TypeError('key must return a string, a Uint8Array or nothing.');
   }
