@@ -18,7 +18,7 @@ export class DurableFile {
   private constructor(path: string, handle: FileHandle) {
     this.#path = path;
     this.#handle = handle;
-    this.#identity = fileIdentity(handle.fd);
+    this.#identity = fileIdentity(path, handle.fd);
   }
 
   /** Makes it if need be. `folders` are those whose names for it may not be durable yet. */

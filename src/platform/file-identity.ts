@@ -1,7 +1,7 @@
 import { type BigIntStats, fstatSync, statSync } from 'node:fs';
 import { isWindows } from './system.js';
 
-/** Names a file whatever its path, for as long as someone has it open. Only compare it. */
+/** Tells a file from all others, for as long as someone has it open. Only compare it. */
 export type FileIdentity = string;
 
 /** Tells, also after a restart of the machine, whether a file is the same one and has changed. */
@@ -10,10 +10,14 @@ export type FileStamp = Readonly<{ fileNumber: number; sizeBytes: number; modifi
 /** Windows may set a file's time only once those who wrote to it have closed it. */
 export const mayStampChangeOnClose: boolean = isWindows;
 
-export function fileIdentity(file: string | number): FileIdentity {
+/**
+ * Of the file at `path`, or of the one that was opened there as `fd`. On Windows the path stands for the disk, because
+ * some releases of Node, such as 22.12 to 22.16, give a wrong `dev` for a path.
+ */
+export function fileIdentity(path: string, fd?: number): FileIdentity {
   const options = { bigint: true } as const;
-  const { dev, ino }: BigIntStats = typeof file === 'number' ? fstatSync(file, options) : statSync(file, options);
-  return `${dev}:${ino}`;
+  const { dev, ino }: BigIntStats = fd === undefined ? statSync(path, options) : fstatSync(fd, options);
+  return `${isWindows ? path : dev}:${ino}`;
 }
 
 /** A stamp is stored as doubles. One that rounds a very large inode number still has the size and the time to go by. */
