@@ -13,6 +13,9 @@ export const SOCKET_NAME = 'owner.sock';
 
 const THIS_PROCESS_TOKEN = -4;
 const TOKEN_USER = 1;
+const DACL_SECURITY_INFORMATION = 4;
+/** An access list has at most 64 KiB. */
+const DESCRIPTOR_MAX_BYTES = 2 ** 17;
 /** In a `TOKEN_USER`: how many numbers the user's id has, its authority, and the first of them. */
 const [SID_COUNT_OFFSET, SID_AUTHORITY_OFFSET, SID_NUMBERS_OFFSET] = [17, 18, 24];
 
@@ -20,6 +23,8 @@ const security = libc(
   {
     readToken: 'int GetTokenInformation(intptr_t, int, void *, uint32_t, void *)',
     parse: 'int ConvertStringSecurityDescriptorToSecurityDescriptorW(str16, uint32_t, void *, uintptr_t)',
+    readAccess: 'int GetFileSecurityW(str16, uint32_t, void *, uint32_t, void *)',
+    writeAccess: 'int SetFileSecurityW(str16, uint32_t, void *)',
   },
   'advapi32.dll',
 );
@@ -38,6 +43,14 @@ export function makePrivateFolder(path: string): void {
   } finally {
     kernel().free(attributes.readBigUInt64LE(8));
   }
+}
+
+/** On Windows, gives a pipe a file's access list. If that fails, the pipe keeps the one that serves its own user. */
+export function copyAccessList(file: string, pipe: string): void {
+  const { readAccess, writeAccess } = security();
+  const list = Buffer.alloc(DESCRIPTOR_MAX_BYTES);
+  if (readAccess(toNamespacedPath(file), DACL_SECURITY_INFORMATION, list, list.length, Buffer.alloc(4)))
+    writeAccess(pipe, DACL_SECURITY_INFORMATION, list);
 }
 
 function windowsUser(): string {

@@ -10,6 +10,7 @@ import { writeSync } from 'node:fs';
 import { connect, type OnReadOpts, type Server, Socket } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout } from '../base/clock.js';
+import { copyAccessList } from './file-owner.js';
 import { isHeld, tryHold } from './lock.js';
 import { type OpenFile, readWholeFile, withFile } from './open-file.js';
 
@@ -74,6 +75,9 @@ export class NamedPipe {
     await once(server.listen({ path, exclusive: true }), 'listening');
     // In place, as a file that a client is reading cannot be replaced.
     withFile(this.path, 'grow', (fd) => writeSync(fd, bytes, 0, FILE_BYTES, 0));
+    // By default only its maker and administrators may write to a pipe, which locks a service out of an administrator's
+    // engine. Node's `writableAll` would let any user add an instance of the pipe, and be sent a client's secret.
+    copyAccessList(this.path, path);
     for (this.#lock = tryHold(this.path); !this.#lock; this.#lock = tryHold(this.path)) {
       await new Promise((resolve) => setTimeout(resolve, LOCK_RETRY_MS));
     }

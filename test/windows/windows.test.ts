@@ -11,6 +11,7 @@ import { currentBoot } from '../../dist/platform/boot.js';
 import { hasMissedDeadline } from '../../dist/platform/child-process.js';
 import { Endpoint } from '../../dist/platform/endpoint.js';
 import { isOutOfSpace } from '../../dist/platform/errno.js';
+import { libc } from '../../dist/platform/libc.js';
 import { isHeld, tryHold } from '../../dist/platform/lock.js';
 import { control, PEER, storedIn, unowned } from '../process/support.js';
 import { startScript } from '../support/script.js';
@@ -55,6 +56,26 @@ test('a listener that lacks it is not believed, and a name that no engine holds 
   onTestFinished(() => lock.close());
   await attempt();
   expect([connectionCount, heard]).toEqual([1, []]);
+});
+
+const security = libc({ read: 'int GetFileSecurityW(str16, uint32_t, void *, uint32_t, void *)' }, 'advapi32.dll');
+
+/** Each entry's kind, rights and user, in hex. */
+function accessListOf(path) {
+  const bytes = Buffer.alloc(2 ** 17);
+  expect(security().read(path, 4, bytes, bytes.length, Buffer.alloc(4))).not.toBe(0);
+  const list = bytes.readUInt32LE(16);
+  const entries = [];
+  for (let at = list + 8; list > 0 && entries.length < bytes.readUInt16LE(list + 4); at += bytes.readUInt16LE(at + 2))
+    entries.push(`${bytes[at]} ${bytes.toString('hex', at + 4, at + bytes.readUInt16LE(at + 2))}`);
+  return entries;
+}
+
+test("the pipe is open to those who may use the folder's files, whoever started its engine", async () => {
+  const endpoint = await listening(() => {});
+  const list = accessListOf(endpoint.path);
+  expect(list).not.toEqual([]);
+  expect(accessListOf(pipeOf(readFileSync(endpoint.path)))).toEqual(list);
 });
 
 test('small writes go out without the event loop', async () => {
