@@ -10,7 +10,7 @@ import { openStore, range, statsOf, tempFolder } from '../support/store.js';
 import { startReceiver } from './support.js';
 
 function to(options) {
-  const destination = http(options);
+  const destination = http({ retryLaterMs: false, ...options });
   onTestFinished(() => destination.close());
   return destination;
 }
@@ -128,8 +128,8 @@ test('requests share an Idempotency-Key only if they hold the same messages, and
 
 test.each([
   ...[400, 413, 422].map((status) => [status, 'ERR_REJECTED']),
-  ...[408, 409, 425, 429, 500, 503].map((status) => [status, 'ERR_UNREACHABLE']),
-  ...[301, 302, 307, 401, 404, 431].map((status) => [status, 'ERR_BLOCKED']),
+  ...[408, 409, 421, 425, 429, 500, 503].map((status) => [status, 'ERR_UNREACHABLE']),
+  ...[301, 302, 303, 401, 404, 431, 501].map((status) => [status, 'ERR_BLOCKED']),
 ])('an answer of %i is %s, and nothing follows it', async (status, code) => {
   const { url, requests } = await startReceiver(({ text }) => (text === '1' ? [status, { location: '/new' }] : 200));
   const [messages, confirmed] = [numbered(0, 3), []];

@@ -14,7 +14,7 @@ test.each([
 ])("a queue that %s leaves another's request on the same destination alone", async (_, status, closes) => {
   const { url, requests } = await startReceiver((request) => (request.url === '/hook/bad' ? status : sleep(1000, 200)));
   const { store } = await openStore();
-  const destination = http({ url: ({ data }) => `${url}/${data}` });
+  const destination = http({ url: ({ data }) => `${url}/${data}`, retryLaterMs: false });
   const [good, bad] = [store.queue('good'), store.queue('bad')];
   good.push('good');
   good.forward(destination);

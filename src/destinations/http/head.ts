@@ -1,6 +1,6 @@
 /** Where a request goes and the headers that it carries. No error here quotes either: both often hold a token. */
 import type { RequestOptions } from 'node:http';
-import { urlToHttpOptions } from 'node:url';
+import { format, urlToHttpOptions } from 'node:url';
 import { invalidOption } from '../../base/options.js';
 
 export type Target = Pick<RequestOptions, 'protocol' | 'hostname' | 'port' | 'path' | 'auth'>;
@@ -20,6 +20,15 @@ export function toTarget(url: string): Target {
   throw invalidOption(
     'http: url must be an http:// or https:// URL. Escape a user name and password with encodeURIComponent.',
   );
+}
+
+/** Where a redirect leads, if that is within the origin: the headers and the credentials are for no other. */
+export function redirected(target: Target, location: string | undefined): Target | undefined {
+  const { protocol, hostname, port, path } = target;
+  const base = format({ protocol, hostname, port }) + path;
+  if (location === undefined || !URL.canParse(location, base)) return undefined;
+  const { origin, pathname, search } = new URL(location, base);
+  return origin === new URL(base).origin ? { ...target, path: pathname + search } : undefined;
 }
 
 /** With names in lower case, so that they replace the default ones. */

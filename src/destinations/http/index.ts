@@ -11,7 +11,7 @@ import { type HttpOptions, RULES } from './options.js';
 import { type Request, toRequests } from './requests.js';
 import { Sender } from './sender.js';
 
-export type { HttpHeaders, HttpOptions } from './options.js';
+export type { HttpHeaders, HttpOptions, HttpOutcome } from './options.js';
 
 /** For each of `concurrency`: requests of one message, or messages in one request. */
 const REQUESTS_PER_BATCH = 100;
@@ -31,7 +31,7 @@ export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
     connection: { url, headers, tls },
     toAddress: (address) => address,
     isolatesCalls: true,
-    connect: async (_, { signal }) => new HttpClient(tls, signal),
+    connect: async (_, { signal }) => new HttpClient(options, signal),
   });
   const prepared = new Prepared<T, Request<T>[]>();
 

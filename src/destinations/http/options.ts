@@ -1,9 +1,14 @@
+import type { Agent } from 'node:http';
 import type { ConnectionOptions } from 'node:tls';
 import type { Message } from '../../base/message.js';
-import { callable, either, integer, object, oneOf, required, rule, TIMER_MAX_MS } from '../../base/options.js';
+import { boolean, callable, either, integer, object, oneOf, required, rule, TIMER_MAX_MS } from '../../base/options.js';
 
 /** A header whose value is `undefined` is left out. */
 export type HttpHeaders = Readonly<Record<string, string | number | boolean | undefined>>;
+
+export const OUTCOMES = ['delivered', 'retry', 'dead', 'blocked'] as const;
+/** What an answer means: taken, to be sent again, never to be taken, or kept until someone mends the setup. */
+export type HttpOutcome = (typeof OUTCOMES)[number];
 
 export interface HttpOptions<T = unknown> {
   /** An `http:` or `https:` URL. A user and password in it become Basic authentication. */
@@ -18,8 +23,17 @@ export interface HttpOptions<T = unknown> {
   batch?: 'ndjson' | 'array';
   /** How many requests may be open at once. Above the default of 1, messages may arrive out of order. */
   concurrency?: number;
-  /** A message whose request fails steps aside for this long, and the others go on. By default they wait behind it. */
-  retryLaterMs?: number;
+  /**
+   * A message whose request fails steps aside for this long, and the others go on. With `false` they wait behind it,
+   * which is the default for one URL. With a `url` function, the default is a second that doubles with each attempt.
+   */
+  retryLaterMs?: number | false;
+  /** What a status means, where that is not the default. */
+  classify?(status: number): HttpOutcome | undefined;
+  /** Compress each body. A `headers` function gets it as it is sent. */
+  gzip?: boolean;
+  /** Makes the connections, for example through a proxy. It is left open when the forwarder closes. */
+  agent?: Agent;
   /** For `https:`, such as `ca`, `cert` and `key`. */
   tls?: ConnectionOptions;
 }
@@ -33,6 +47,12 @@ export const RULES = {
   encode: callable,
   batch: oneOf('ndjson', 'array'),
   concurrency: integer(1, 1000),
-  retryLaterMs: integer(1, TIMER_MAX_MS),
+  retryLaterMs: either(
+    integer(1, TIMER_MAX_MS),
+    rule('false', (value) => value === false),
+  ),
+  classify: callable,
+  gzip: boolean,
+  agent: rule('an http.Agent', (value) => callable.accepts((value as { addRequest?: unknown })?.addRequest)),
   tls: object,
 };

@@ -1,30 +1,43 @@
 /** Sends one destination's requests, and learns how large a request its receiver takes. */
 import { addAbortListener } from 'node:events';
+import { promisify } from 'node:util';
+import { gzip } from 'node:zlib';
 import { performance } from '../../base/clock.js';
 import { kindOf, messageOf } from '../../base/errors.js';
-import { isolated } from '../../base/user-code.js';
-import { BlockedError, RejectedError, type SendContext, type SendError, UnreachableError } from '../contract.js';
-import type { HttpClient } from './client.js';
-import { networkFailureOf, refusalOf } from './failures.js';
+import type { Message } from '../../base/message.js';
+import { callSync, isolated } from '../../base/user-code.js';
+import {
+  BlockedError,
+  RejectedError,
+  retryAfterMsOf,
+  type SendContext,
+  type SendError,
+  UnreachableError,
+} from '../contract.js';
+import type { Answer, HttpClient } from './client.js';
+import { failureOf, networkFailureOf, outcomeOf } from './failures.js';
 import { Halves } from './halves.js';
-import { toHeaders } from './head.js';
-import type { HttpOptions } from './options.js';
+import { redirected, toHeaders } from './head.js';
+import { type HttpOptions, type HttpOutcome, OUTCOMES } from './options.js';
 import { idsOf, type Request, toRequests } from './requests.js';
 
 /** The size limit halves at a 413 and grows by this at a success, so that it stays near the receiver's. */
 const LIMIT_GROWTH = 1.1;
-const UNANSWERED_MAX = 10_000;
+const CUT_OFF_MAX = 10_000;
+const REDIRECTS_MAX = 5;
 /** The rest of a batch then goes back, since urgent messages and expiry wait for as long as it is held. */
 const SEND_MAX_MS = 5000;
 const SLOW = 'The HTTP server is slow. A higher concurrency may help.';
 const NO_ANSWER = 'The HTTP server did not answer in time.';
 
+const compress = promisify(gzip);
+
 export class Sender<T> {
   readonly #options: HttpOptions<T>;
   readonly #fixedHeaders: Readonly<Record<string, string>> | undefined;
   #limitBytes = Infinity;
-  /** The first id of each recent request that got no answer. */
-  readonly #unanswered = new Set<string>();
+  /** The first id of each recent request on which the server hung up. */
+  readonly #cutOff = new Set<string>();
   readonly #halves = new Halves();
 
   constructor(options: HttpOptions<T>) {
@@ -35,7 +48,8 @@ export class Sender<T> {
   /** After a failure no more requests start, but the open ones are awaited, so that none of them is sent again. */
   async sendAll(client: HttpClient, requests: readonly Request<T>[], context: SendContext): Promise<void> {
     const left = requests.toReversed();
-    const open = new Set<Request<T>>();
+    /** Each with its status, once that has come. */
+    const open = new Map<Request<T>, number | undefined>();
     const failures: SendError[] = [];
     const endAtMs = performance.now() + SEND_MAX_MS;
     const sendInTurn = async (): Promise<void> => {
@@ -46,8 +60,8 @@ export class Sender<T> {
           left.push(...parts.reverse());
           continue;
         }
-        open.add(request);
-        const error = await this.#send(client, request, context.signal);
+        open.set(request, undefined);
+        const error = await this.#send(client, request, context, (status) => open.set(request, status));
         open.delete(request);
         if (error && !this.#stepAside(request, error, context)) failures.push(error);
         // The last is confirmed by resolving, which costs nothing for each message.
@@ -57,13 +71,19 @@ export class Sender<T> {
       }
     };
     const onAbort = addAbortListener(context.signal, () => {
-      for (const request of open) this.#stepAside(request, new UnreachableError(NO_ANSWER), context);
+      for (const [request, status] of open) {
+        // The receiver has said yes, and only the rest of the exchange is late.
+        if (status && this.#outcomeOf({ status, headers: {}, body: [] }) === 'delivered')
+          context.confirm(idsOf(request));
+        else this.#stepAside(request, new UnreachableError(NO_ANSWER), context);
+      }
     });
     const start = (): Promise<unknown> => sendInTurn().catch((error) => failures.push(error));
     await Promise.all(Array.from({ length: this.#options.concurrency ?? 1 }, start));
     onAbort[Symbol.dispose]();
     // The longest wait that the receiver asked for comes first.
-    if (failures.length > 0) throw failures.sort((one, other) => retryAfterMsOf(other) - retryAfterMsOf(one))[0];
+    if (failures.length > 0)
+      throw failures.sort((one, other) => (retryAfterMsOf(other) ?? 0) - (retryAfterMsOf(one) ?? 0))[0];
     if (left.length > 0) throw new UnreachableError(SLOW, { retryAfterMs: 1 });
   }
 
@@ -76,40 +96,75 @@ export class Sender<T> {
 
   #stepAside(request: Request<T>, error: SendError, context: SendContext): boolean {
     const { retryLaterMs, url, batch } = this.#options;
-    const retryAfterMs = retryAfterMsOf(error);
     // With one URL, a Retry-After or a server that cannot be reached is the same for the other messages.
-    const holdsAll = (retryAfterMs > 0 || error.nothingSent) && typeof url === 'string';
-    if (retryLaterMs === undefined || error instanceof RejectedError || holdsAll) return false;
-    if (batch && !error.nothingSent) this.#halves.remember(request.messages);
-    void context.retryLater(idsOf(request), { delayMs: Math.max(retryLaterMs, retryAfterMs), error });
+    const holdsAll = typeof url === 'string' && (!retryLaterMs || retryAfterMsOf(error) || error.nothingSent);
+    if (retryLaterMs === false || error instanceof RejectedError || holdsAll) return false;
+    if (batch) this.#halves.remember(request.messages);
+    void context.retryLater(idsOf(request), { delayMs: retryLaterMs, error });
     return true;
   }
 
-  async #send(client: HttpClient, request: Request<T>, signal: AbortSignal): Promise<SendError | undefined> {
-    const { target, messages, body, contentType, idempotencyKey } = request;
+  async #send(
+    client: HttpClient,
+    request: Request<T>,
+    { signal, unblocked }: SendContext,
+    onAnswered: (status: number) => void,
+  ): Promise<SendError | undefined> {
+    const { messages, contentType, idempotencyKey } = request;
     const [{ id }] = messages;
-    const { method = 'POST', url } = this.#options;
-    const given = this.#fixedHeaders ?? (await this.#headersFor(request));
+    const { method = 'POST', gzip } = this.#options;
+    const body = gzip ? await compress(request.body) : request.body;
+    const given = this.#fixedHeaders ?? (await this.#headersFor(messages[0], body));
     if (given instanceof BlockedError) return given;
     const defaults = { 'content-type': contentType, 'idempotency-key': idempotencyKey, 'user-agent': 'spillway' };
-    const headers = { ...defaults, ...given, 'content-length': body.length };
-    try {
-      const answer = await client.exchange({ ...target, method, headers }, body, this.#unanswered.delete(id), signal);
-      if (answer.status >= 200 && answer.status < 300) {
+    const headers = {
+      ...defaults,
+      ...given,
+      ...(gzip && { 'content-encoding': 'gzip' }),
+      'content-length': body.length,
+    };
+    // The wait is ours, so the deadline starts anew after it.
+    const exchange = { body, signal, onAnswered, afterHoldingBack: this.#cutOff.delete(id) ? unblocked : undefined };
+    for (let target = request.target, redirectCount = 0; ; redirectCount++) {
+      let answer: Answer;
+      try {
+        answer = await client.exchange({ ...target, method, headers }, exchange);
+      } catch (error) {
+        const failure = networkFailureOf(error);
+        if (this.#cutOff.size >= CUT_OFF_MAX) this.#cutOff.clear();
+        if (!signal.aborted && !failure.nothingSent) this.#cutOff.add(id);
+        return failure;
+      }
+      const outcome = this.#outcomeOf(answer);
+      if (outcome instanceof BlockedError) return outcome;
+      if (outcome === 'delivered') {
         this.#limitBytes *= LIMIT_GROWTH;
         return undefined;
       }
-      if (answer.status === 413) this.#limitBytes = body.length / 2;
-      return refusalOf(answer, idsOf(request), typeof url === 'function' || !this.#fixedHeaders);
+      if (answer.status === 413) this.#limitBytes = request.body.length / 2;
+      // Only these two keep the method and the body.
+      const mayFollow = outcome === 'blocked' && (answer.status === 307 || answer.status === 308);
+      const next = mayFollow && redirectCount < REDIRECTS_MAX && redirected(target, answer.headers.location);
+      if (!next) return failureOf(outcome, answer, idsOf(request), { ...request.target, headers: given });
+      target = next;
+    }
+  }
+
+  /** A `classify` that fails blocks, since any guess could lose a message. */
+  #outcomeOf(answer: Answer): HttpOutcome | BlockedError {
+    const { classify, url } = this.#options;
+    try {
+      const chosen = classify && callSync('classify', classify, answer.status);
+      if (chosen === undefined) return outcomeOf(answer, typeof url === 'function' || !this.#fixedHeaders);
+      if (OUTCOMES.includes(chosen)) return chosen;
+      return new BlockedError(`http: classify must return ${OUTCOMES.join(', ')} or undefined.`);
     } catch (error) {
-      if (this.#unanswered.size >= UNANSWERED_MAX) this.#unanswered.clear();
-      this.#unanswered.add(id);
-      return networkFailureOf(error);
+      return new BlockedError(`http: classify failed for ${answer.status}: ${messageOf(error)}`);
     }
   }
 
   /** A failure makes no dead letter: its cause is as likely a token that could not be fetched. */
-  async #headersFor({ messages: [message], body }: Request<T>): Promise<Record<string, string> | BlockedError> {
+  async #headersFor(message: Message<T>, body: Buffer): Promise<Record<string, string> | BlockedError> {
     const { headers } = this.#options;
     let given: unknown;
     try {
@@ -124,8 +179,4 @@ export class Sender<T> {
       return new BlockedError(`${messageOf(error)} The message is ${message.id}.`);
     }
   }
-}
-
-function retryAfterMsOf(error: SendError): number {
-  return (error instanceof UnreachableError && error.retryAfterMs) || 0;
 }
