@@ -1,5 +1,6 @@
 /** The destinations that `drain --to` can make. Each client library is loaded only when it is used. */
 import { codeOf } from '../base/errors.js';
+import { checkPeer } from '../destinations/peers.js';
 import type { Destination } from '../index.js';
 import { type Arguments, CommandError, usageError } from './command.js';
 
@@ -105,6 +106,7 @@ export const TARGETS: readonly Target[] = [
       const brokers = /^kafka:\/\/([^/@?#]+)\/?$/.exec(url)?.[1].split(',');
       if (!brokers) throw usageError('Give kafka://host:port,host:port. For TLS or SASL, use --config.');
       const { Kafka, logLevel } = (await withClient('kafkajs', import('kafkajs'))).default;
+      checkPeer('kafkajs');
       const { kafka } = await import('../destinations/kafka/index.js');
       // Its log would go to standard output, and the forwarder reports the same errors.
       const client = new Kafka({ brokers, logLevel: logLevel.NOTHING });

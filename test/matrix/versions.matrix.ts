@@ -1,4 +1,4 @@
-/** Parts of the main suite, on the oldest clients that package.json allows. */
+/** Parts of the main suite, on the oldest clients that src/destinations/peers.ts allows. */
 import { expect, test } from 'vitest';
 import { copyCheckout, NPM_INSTALL, succeed } from '../package/support.js';
 import { tempFolder } from '../support/store.js';

@@ -1,5 +1,6 @@
 /** From a message to a BullMQ job that `addBulk` is sure to take. It skips some bad jobs silently and fails on others. */
-import { Job, type JobsOptions, PRIORITY_LIMIT, type Queue } from 'bullmq';
+import type { Job, JobsOptions, Queue } from 'bullmq';
+import * as bullmq from 'bullmq';
 import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { hasRoundedNumber, roundingError } from '../../base/exact-json.js';
@@ -19,7 +20,10 @@ import {
 import { callSync } from '../../base/user-code.js';
 import { textOf } from '../byte-writer.js';
 import { toJson } from '../json.js';
+import { checkPeer } from '../peers.js';
 import { deduplicationOf } from './keys.js';
+
+checkPeer('bullmq');
 
 export interface JobSpec {
   name: string;
@@ -54,7 +58,7 @@ const JOB_RULES: Readonly<Record<keyof JobsOptions, Rule>> = {
   lifo: boolean,
   parent: objectWith('id', 'queue'),
   prevMillis: finite,
-  priority: integer(0, PRIORITY_LIMIT),
+  priority: integer(0, bullmq.PRIORITY_LIMIT),
   removeDependencyOnFailure: boolean,
   removeOnComplete: keep,
   removeOnFail: keep,
@@ -65,7 +69,7 @@ const JOB_RULES: Readonly<Record<keyof JobsOptions, Rule>> = {
   timestamp: finite,
 };
 
-class CheckedJob extends Job {
+class CheckedJob extends bullmq.Job {
   check(call: string): void {
     let json: ReturnType<Job['asJSON']>;
     try {

@@ -1,8 +1,12 @@
 /** Where the server is, checked so that no wish for TLS yields a plain connection and no error quotes the URL. */
 import { unescape as percentDecode } from 'node:querystring';
-import { MongoClient, type MongoClientOptions } from 'mongodb';
+import type { MongoClientOptions } from 'mongodb';
+import * as driver from 'mongodb';
 import { kindOf, messageOf } from '../../base/errors.js';
 import { checkValue, invalidOption, object } from '../../base/options.js';
+import { checkPeer } from '../peers.js';
+
+checkPeer('mongodb');
 
 export interface Address {
   readonly url: string;
@@ -43,7 +47,7 @@ export function toAddress(url: string, given: MongoClientOptions, database: stri
   if (!has(/^connectTimeoutMS$/i)) options.connectTimeoutMS = CONNECT_TIMEOUT_MS;
   try {
     // It connects only when used.
-    new MongoClient(url, options);
+    new driver.MongoClient(url, options);
   } catch (error) {
     const unknown = /^options? [\w, ]+ (is|are) not supported$/.exec(messageOf(error))?.[0];
     throw invalidOption(`mongodb: the driver refuses url or connection: ${unknown ?? kindOf(error)}.`);

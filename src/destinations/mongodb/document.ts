@@ -1,5 +1,6 @@
 /** A message as a document, checked beforehand: the driver alters some values unasked, and names no culprit for others. */
-import { BSON, type Document } from 'mongodb';
+import type { Document } from 'mongodb';
+import * as driver from 'mongodb';
 import type { Message } from '../../base/message.js';
 import { checkValue, rule } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
@@ -38,7 +39,7 @@ export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => 
     const isTooLarge = sizeOf(document) >= DOCUMENT_BYTES_MAX;
     if (isTooLarge) throw new RangeError("The document exceeds MongoDB's limit of 16 MiB.");
     try {
-      BSON.serialize(document, BSON_SETTINGS);
+      driver.BSON.serialize(document, BSON_SETTINGS);
     } catch {
       // Its text may quote the data.
       throw new TypeError('The document holds a value that BSON cannot store, such as an object with a _bsontype.');
@@ -48,7 +49,7 @@ export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => 
 }
 
 export function sizeOf(document: Document): number {
-  return BSON.calculateObjectSize(document, BSON_SETTINGS);
+  return driver.BSON.calculateObjectSize(document, BSON_SETTINGS);
 }
 
 /** `Infinity` where only the driver can tell. */
@@ -71,7 +72,7 @@ function sizeAtMost(value: unknown, depth: number): number {
   }
   if (value instanceof Set) throw new TypeError('MongoDB would store a Set as an empty object. Use an array.');
   if (isBinary(value)) throw new TypeError('MongoDB would store these bytes as an object. Use a Buffer.');
-  if (value instanceof BSON.BSONValue) return Infinity;
+  if (value instanceof driver.BSON.BSONValue) return Infinity;
   const fields: Document = value instanceof Map ? Object.fromEntries(value) : value;
   if (!isPlainObject(value) || '_bsontype' in value || 'toBSON' in value) sizeBytes = Infinity;
   for (const key in fields) {
@@ -85,5 +86,8 @@ function copyInstance(value: object): unknown {
   if (value instanceof Date) return new Date(value);
   // Through BSON it would become an object, which puts keys that are numbers first.
   if (value instanceof Map) return new Map(Array.from(value, ([key, each]) => [key, deepCopy(each, copyInstance)]));
-  return BSON.deserialize(BSON.serialize({ value }, BSON_SETTINGS), { promoteValues: false, bsonRegExp: true }).value;
+  return driver.BSON.deserialize(driver.BSON.serialize({ value }, BSON_SETTINGS), {
+    promoteValues: false,
+    bsonRegExp: true,
+  }).value;
 }

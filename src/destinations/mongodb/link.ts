@@ -1,6 +1,7 @@
 /** One connection to a deployment, and what it knows of it. */
 import { addAbortListener } from 'node:events';
-import { type ClientSession, type Collection, type Document, MongoClient } from 'mongodb';
+import type { ClientSession, Collection, Document, MongoClient } from 'mongodb';
+import * as driver from 'mongodb';
 import { clearTimeout, setTimeout } from '../../base/clock.js';
 import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
@@ -39,7 +40,7 @@ export async function connectLink(
   limit: SizeLimit,
   lifetime: AbortSignal,
 ): Promise<Link> {
-  const client = new MongoClient(address.url, address.options);
+  const client = new driver.MongoClient(address.url, address.options);
   const letGo = (): void => void (lifetime.aborted && close(client));
   addAbortListener(lifetime, letGo);
   // Again afterwards: closing does not stop a client that is still looking up its hosts.

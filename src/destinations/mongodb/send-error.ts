@@ -1,5 +1,6 @@
 /** What an error from MongoDB or its driver means for a batch. */
-import { MongoBulkWriteError, MongoServerError, type WriteError } from 'mongodb';
+import type { MongoServerError, WriteError } from 'mongodb';
+import * as driver from 'mongodb';
 import { messageOf } from '../../base/errors.js';
 import { BlockedError, SendError, UnreachableError } from '../contract.js';
 
@@ -25,7 +26,7 @@ const CLIENT_NEEDS_ACTION = /certificate|altnames|wire version|credentials/i;
 
 /** The documents that were refused for good, counted from `start`. None if the error has any other cause. */
 export function faultsIn(error: unknown, start: number): Fault[] {
-  if (!(error instanceof MongoBulkWriteError) || error.result.getWriteConcernError()) return [];
+  if (!(error instanceof driver.MongoBulkWriteError) || error.result.getWriteConcernError()) return [];
   const faults = [error.writeErrors].flat().map(({ index, code, errmsg }) => ({ index: start + index, code, errmsg }));
   return faults.every(({ code }) => conditionOf(code)) ? faults : [];
 }
@@ -41,7 +42,7 @@ function conditionOf(code: number): string | undefined {
 
 /** The driver wraps a broken connection as a bulk write's error too, but with no number. */
 export function isFromServer(error: unknown): error is MongoServerError & { code: number } {
-  return error instanceof MongoServerError && typeof error.code === 'number';
+  return error instanceof driver.MongoServerError && typeof error.code === 'number';
 }
 
 /** The connection ended with no word from the server. */
@@ -57,7 +58,7 @@ export function toSendError(error: unknown, nothingSent: boolean): SendError {
       ? new BlockedError(`MongoDB's TLS or login failed: ${text}.`, { nothingSent })
       : new UnreachableError(`MongoDB is unavailable: ${text}.`, { nothingSent });
   }
-  const quotesData = error instanceof MongoBulkWriteError && [error.writeErrors].flat().length > 0;
+  const quotesData = error instanceof driver.MongoBulkWriteError && [error.writeErrors].flat().length > 0;
   // A refused command is quoted whole, with its documents.
   const words = quotesData ? 'a write failed' : text.replace(/\s*\{.*/s, '');
   const reason = `${words} (code ${error.code})`;

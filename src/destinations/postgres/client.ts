@@ -5,7 +5,10 @@ import type { Socket } from 'node:net';
 import pg from 'pg';
 import { kindOf } from '../../base/errors.js';
 import { BlockedError } from '../contract.js';
+import { checkPeer } from '../peers.js';
 import type { Address } from './address.js';
+
+checkPeer('pg');
 
 const KEEP_ALIVE_MS = 10_000;
 

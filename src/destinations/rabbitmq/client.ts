@@ -4,12 +4,15 @@ import { type ChannelModel, type ConfirmChannel, connect, type Message as Return
 import { isError, messageOf } from '../../base/errors.js';
 import type { InContext } from '../../base/user-code.js';
 import { BlockedError, type SendContext } from '../contract.js';
+import { checkPeer } from '../peers.js';
 import type { RabbitmqConnection } from './address.js';
 import type { DelayQueue } from './delay-queues.js';
 import { DelayRouter, type RouterOptions } from './delay-router.js';
 import type { RabbitmqOptions } from './options.js';
 import type { Permissions } from './permissions.js';
 import type { Publication } from './publication.js';
+
+checkPeer('amqplib');
 
 export interface ClientOptions extends RouterOptions, Pick<RabbitmqOptions, 'setup'> {
   readonly permissions: Permissions;

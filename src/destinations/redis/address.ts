@@ -1,5 +1,6 @@
 /** Turns the options `url` and `connection` into the client's options. */
-import { type NatMap, Redis, type RedisOptions } from 'ioredis';
+import type { NatMap, RedisOptions } from 'ioredis';
+import * as ioredis from 'ioredis';
 import {
   callable,
   checkOptions,
@@ -61,8 +62,8 @@ const ADDRESS_OPTIONS = ['host', 'port'];
 /** Only what the URL says: the client's parser adds all of its defaults, which would override ours. */
 export function parseUrl(call: string, url: string): RedisOptions {
   try {
-    const { options } = new Redis(url, { lazyConnect: true });
-    const defaults: Record<string, unknown> = { ...new Redis({ lazyConnect: true }).options };
+    const { options } = new ioredis.Redis(url, { lazyConnect: true });
+    const defaults: Record<string, unknown> = { ...new ioredis.Redis({ lazyConnect: true }).options };
     const said = Object.entries(options).filter(
       ([name, value]) => ADDRESS_OPTIONS.includes(name) || value !== defaults[name],
     );

@@ -1,7 +1,11 @@
 /** One connection to one server. It never retries or resends: the forwarder does that. */
 import { addAbortListener } from 'node:events';
-import { Redis, type RedisOptions, ReplyError } from 'ioredis';
+import type { Redis, RedisOptions } from 'ioredis';
+import * as ioredis from 'ioredis';
+import { checkPeer } from '../peers.js';
 import type { NodeAddress } from './address.js';
+
+checkPeer('ioredis');
 
 /** How long one Sentinel or Cluster node may take to say where the master is, before the next is asked. */
 export const LOOKUP_TIMEOUT_MS = 2000;
@@ -33,7 +37,7 @@ export async function connectClient(
   lifetime: AbortSignal,
 ): Promise<Redis> {
   lifetime.throwIfAborted();
-  const client = new Redis({
+  const client = new ioredis.Redis({
     sentinelCommandTimeout: LOOKUP_TIMEOUT_MS,
     ...options,
     ...node,
@@ -54,7 +58,7 @@ export async function connectClient(
   try {
     await client.connect();
     // ioredis 5 is ready before AUTH and SELECT are answered. Any answer to this comes after theirs.
-    await client.ping().catch((error) => error instanceof ReplyError || Promise.reject(error));
+    await client.ping().catch((error) => error instanceof ioredis.ReplyError || Promise.reject(error));
   } catch (error) {
     firstError ??= error;
   }

@@ -1,8 +1,9 @@
 /** ioredis joins a command in a new buffer. For a batch, Redis would wait for that copy, and V8 collect it in full. */
 import type { Socket } from 'node:net';
-import { Command, type Redis } from 'ioredis';
+import type { Redis } from 'ioredis';
+import * as ioredis from 'ioredis';
 
-class UnjoinedCommand extends Command {
+class UnjoinedCommand extends ioredis.Command {
   override toWritable(socket: Socket): string {
     const pieces = [this.name, ...this.args].map((piece) => (piece instanceof Buffer ? piece : String(piece)));
     let text = `*${pieces.length}\r\n`;
