@@ -31,6 +31,7 @@ test.each([
   ['postgres', 'pg', 'destinations/postgres'],
   ['mongodb', 'mongodb', 'destinations/mongodb'],
   ['bullmq', 'bullmq', 'integrations/bullmq'],
+  ['bull-board', '@bull-board/api', 'integrations/bull-board'],
 ])('spillway/%s names the %s that it needs, however it is loaded', async (subpath, library, folder) => {
   const loads = [
     `await import('spillway/${subpath}')`,
