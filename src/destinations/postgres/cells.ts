@@ -2,8 +2,8 @@
 import { toJson } from '../json.js';
 import { wellFormed } from '../utf8.js';
 
-/** The text of a value, as a string or in UTF-8; for a `bytea` column, its bytes. */
-export type Cell = string | Uint8Array | null;
+/** The text of a value, as a string or in UTF-8; for a `bytea` column, its bytes. `undefined` is the column's default. */
+export type Cell = string | Uint8Array | null | undefined;
 
 const BYTEA_OID = 17;
 const TEXT_OID = 25;
@@ -13,7 +13,7 @@ const LENGTH_BYTES = 4;
 
 /** `type` is the column's, as SQL spells it. Throws if the value cannot be stored as it is. */
 export function toCell(value: unknown, type: string): Cell {
-  if (value === null || value === undefined) return null;
+  if (value === null || value === undefined) return value;
   if (value instanceof Uint8Array) return value;
   if (type === 'jsonb' || type === 'json') return toJson(value);
   if (typeof value === 'string') return wellFormed(value);
@@ -26,7 +26,7 @@ function toArrayLiteral(values: readonly unknown[], type: string): string {
   const elements = Array.from(values, (value) => {
     if (Array.isArray(value) && !type.startsWith('json')) return toArrayLiteral(value, type);
     const cell = toCell(value, type);
-    if (cell === null) return 'NULL';
+    if (cell === null || cell === undefined) return 'NULL';
     const text = type === 'bytea' ? `\\x${Buffer.from(cell).toString('hex')}` : textOf(cell);
     return `"${text.replace(/["\\]/g, '\\$&')}"`;
   });
@@ -38,7 +38,12 @@ function textOf(cell: string | Uint8Array): string {
 }
 
 export function sizeOfCell(cell: Cell): number {
-  return LENGTH_BYTES + (cell === null ? 0 : Buffer.byteLength(cell));
+  return LENGTH_BYTES + (cell ? Buffer.byteLength(cell) : 0);
+}
+
+/** An array has no way to say `DEFAULT`. */
+export function hasDefaults(columns: readonly (readonly Cell[])[]): boolean {
+  return columns.some((cells) => cells.includes(undefined));
 }
 
 /** A `bytea[]` for a column of that type, and a `text[]` for any other. */
@@ -54,7 +59,7 @@ export function toArrayParameter(cells: readonly Cell[], type: string): Buffer {
     const start = offset + LENGTH_BYTES;
     let length = 0;
     if (typeof cell === 'string') length = array.write(cell, start);
-    else if (cell !== null) {
+    else if (cell) {
       array.set(cell, start);
       length = cell.length;
     }

@@ -4,7 +4,7 @@ import { performance } from '../../base/clock.js';
 import { RejectedError } from '../contract.js';
 import { SEARCH_MS } from '../database.js';
 import { partsWithin, type SizeLimit } from '../size-limit.js';
-import { type Cell, sizeOfCell, toArrayParameter } from './cells.js';
+import { type Cell, sizeOfCell } from './cells.js';
 import { describe, isRowFault, isTimeout } from './send-error.js';
 import type { Table } from './table.js';
 
@@ -26,10 +26,7 @@ export async function insertInParts(
   limit: SizeLimit,
 ): Promise<void> {
   const insert = (start: number, end: number): Promise<unknown> =>
-    client.query(
-      table.insert,
-      table.types.map((type, index) => toArrayParameter(rows.cells[index].slice(start, end), type)),
-    );
+    table.insert(rows.cells.map((cells) => cells.slice(start, end)));
   await client.query(BEGIN);
   const isApplied = (await client.query(table.mark, mark)).rowCount === 0;
   // What fails with no rows is the fault of none.

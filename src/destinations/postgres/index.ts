@@ -10,7 +10,7 @@ import { Prepared, prepareEach } from '../prepare.js';
 import { SizeLimit } from '../size-limit.js';
 import { toOwnBytes } from '../utf8.js';
 import { type Address, CONNECTION_RULE, type PostgresConnection, toAddress } from './address.js';
-import { type Cell, sizeOfCell, toArrayParameter, toCell } from './cells.js';
+import { type Cell, hasDefaults, sizeOfCell, toArrayParameter, toCell } from './cells.js';
 import { connectClient, socketOf } from './client.js';
 import { insertInParts } from './in-parts.js';
 import { isRowFault, isTimeout, isTypeMismatch, isUnanswered, toSendError } from './send-error.js';
@@ -70,7 +70,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
   const readers: Column<T>[] = options.columns
     ? Object.entries(options.columns).map(([name, read]) => toReader(`columns.${name}`, read))
     : Object.values(DEFAULT_COLUMNS);
-  const prepared = new Prepared<T, { table: Table; arrays: Buffer[] }>();
+  const prepared = new Prepared<T, { table: Table; arrays: Buffer[] | undefined }>();
   const limit = new SizeLimit();
   let lastTable: Table | undefined;
 
@@ -105,10 +105,12 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
     return cells;
   }
 
-  function arraysOf(messages: readonly Message<T>[], table: Table): Buffer[] {
+  /** The parameters of `insertOnce`, if that can take these messages. */
+  function arraysOf(messages: readonly Message<T>[], table: Table): Buffer[] | undefined {
     const ready = prepared.take(messages);
     if (ready?.table === table) return ready.arrays;
-    return cellsOf(messages, table).map((cells, index) => toArrayParameter(cells, table.types[index]));
+    const cells = cellsOf(messages, table);
+    return hasDefaults(cells) ? undefined : table.types.map((type, index) => toArrayParameter(cells[index], type));
   }
 
   return connector.guard({
@@ -130,8 +132,11 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
         const mark = [table.name, batch.epoch, batch.number];
         try {
           const arrays = arraysOf(messages, table);
-          sentBytes = arrays.reduce((sum, { length }) => sum + length, 0);
-          if (sentBytes <= limit.maxBytes) return void (await client.query(table.insertOnce, [...arrays, ...mark]));
+          sentBytes = arrays?.reduce((sum, { length }) => sum + length, 0) ?? 0;
+          if (arrays && sentBytes <= limit.maxBytes) {
+            await client.query(table.insertOnce, [...arrays, ...mark]);
+            return;
+          }
         } catch (error) {
           const isRefusal = error instanceof RejectedError || isRowFault(error, table) || isTypeMismatch(error);
           if (!isRefusal && !isTimeout(error)) throw error;

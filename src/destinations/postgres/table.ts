@@ -8,6 +8,7 @@ import type { Client } from 'pg';
 import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
 import { MARK_LIFE_DAYS } from '../marks.js';
+import { type Cell, hasDefaults, toArrayParameter } from './cells.js';
 
 export interface Table {
   /** Without its schema, as the marks name it. */
@@ -17,11 +18,11 @@ export interface Table {
   /** The other columns that neither a default, an expression nor a trigger can fill. */
   readonly unfilled: readonly string[];
   readonly count: string;
-  /** Takes an array for each column. */
-  readonly insert: string;
+  /** Takes a list of cells for each column. Call it in a transaction, and first with no rows, which checks the types. */
+  insert(cells: readonly (readonly Cell[])[]): Promise<void>;
   /** Takes the table's name, the epoch and the number. Returns a row unless that batch was applied. */
   readonly mark: string;
-  /** Both in one: the parameters of `insert`, then those of `mark`. */
+  /** Both in one statement. Takes an array for each column, and then the parameters of `mark`. */
   readonly insertOnce: string;
   /** Deletes old marks, and fails unless the locks that a batch of this epoch needs are free. */
   begin(epoch: string): string;
@@ -31,6 +32,7 @@ const LOCK_TIMEOUT = "SET LOCAL lock_timeout = '2s'";
 /** Evaluating this has the transaction synced at its commit. It ends with it, so a pooler's other clients see nothing. */
 const SYNC_COMMIT = `set_config('synchronous_commit',
   coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)`;
+const PARAMETERS_MAX = 65_535;
 /** Bits of `pg_trigger.tgtype`. */
 const BEFORE_INSERT_ROW = 7;
 
@@ -85,7 +87,8 @@ export async function openTable(
     ({ name, declared }) => `pg_typeof((NULL::${target}).${identifier(name)})::oid = '${declared}'`,
   );
   const isUnaltered = `CASE WHEN ${sameTypes.join(' AND ')} THEN 'true' ELSE 'a column was altered' END::boolean`;
-  const arrays = types.map((type, index) => `unnest($${index + 1}::${type === 'bytea' ? type : 'text'}[])::${type}`);
+  const sentAs = types.map((type) => (type === 'bytea' ? type : 'text'));
+  const arrays = types.map((type, index) => `unnest($${index + 1}::${sentAs[index]}[])::${type}`);
   const insertIf = (condition: string): string =>
     `${into} SELECT ${arrays.join(', ')} WHERE ${isUnaltered} AND ${condition} ${orIgnore}`;
   const mark = (...values: string[]): string => `
@@ -94,12 +97,33 @@ export async function openTable(
     WHERE old.number < excluded.number RETURNING 1`;
   const markAfter = (count: number): string =>
     mark(`$${count + 1}::text`, `$${count + 2}::text`, `$${count + 3}::bigint`);
+
+  async function insert(cells: readonly (readonly Cell[])[]): Promise<void> {
+    if (!hasDefaults(cells)) {
+      const values = types.map((type, index) => toArrayParameter(cells[index], type));
+      return void (await client.query(insertIf('true'), values));
+    }
+    for (let row = 0; row < cells[0].length; ) {
+      const lists: string[] = [];
+      const values: (Buffer | null)[] = [];
+      for (; row < cells[0].length && values.length + types.length <= PARAMETERS_MAX; row++) {
+        const items = cells.map(({ [row]: cell }, index) => {
+          if (cell === undefined) return 'DEFAULT';
+          values.push(cell === null ? null : Buffer.from(cell));
+          return `$${values.length}::${sentAs[index]}::${types[index]}`;
+        });
+        lists.push(`(${items.join()})`);
+      }
+      await client.query(`${into} VALUES ${lists.join()} ${orIgnore}`, values);
+    }
+  }
+
   return {
     name: relation,
     types,
     unfilled: rows.filter(({ name, filled }) => !filled && !columns.includes(name)).map(({ name }) => name),
     count: `SELECT count(*) FROM ${target}`,
-    insert: insertIf('true'),
+    insert,
     mark: markAfter(0),
     insertOnce: `WITH mark AS (${markAfter(types.length)}) ${insertIf('EXISTS (SELECT FROM mark)')}`,
     begin: (epoch) => `${LOCK_TIMEOUT}; EXPLAIN ${into} SELECT ${columns.map(() => 'NULL').join(', ')};
