@@ -4,7 +4,7 @@ import type { PlainError } from '../base/errors.js';
 import { ownPrecedence } from '../ownership/precedence.js';
 import type { Endpoint } from '../platform/endpoint.js';
 import { type AnswerFrame, type ClientFrame, type EngineFrame, type EventFrame, hasField } from './frames.js';
-import { HELLO_ID, incompatibleOwner, PROTOCOL_VERSION, type Welcome } from './handshake.js';
+import { HELLO_ID, PROTOCOL_VERSION, type Welcome } from './handshake.js';
 import { FrameReader, sendFrame } from './wire.js';
 
 /** Every connection of a thread reads into this, since each read is used up before the next. */
@@ -24,12 +24,10 @@ export interface ConnectionListener {
 
 /** It does not keep the process alive. */
 export class Connection {
-  readonly #folder: string;
   readonly #listener: ConnectionListener;
   readonly #socket: Socket;
 
-  constructor(folder: string, endpoint: Endpoint, isReturning: boolean, listener: ConnectionListener) {
-    this.#folder = folder;
+  constructor(_folder: string, endpoint: Endpoint, isReturning: boolean, listener: ConnectionListener) {
     this.#listener = listener;
     const frames = new FrameReader<EngineFrame>((frame, records) => this.#receive(frame, records));
     const callback = (sizeBytes: number): boolean => {
@@ -71,10 +69,6 @@ export class Connection {
     else if (!hasField(frame, 'id') || !('reply' in frame || 'error' in frame)) return;
     else if (frame.id !== HELLO_ID) listener.onAnswer(frame, records);
     else if ('reply' in frame) listener.onWelcome(frame.reply as Welcome);
-    // Only protocol 1 refuses with another code.
-    else
-      listener.onRefusal(
-        frame.error.code === 'ERR_IN_USE' ? frame.error : incompatibleOwner(this.#folder, 'an earlier'),
-      );
+    else listener.onRefusal(frame.error);
   }
 }

@@ -115,10 +115,8 @@ export class Server {
     else if (hasField(frame, 'listens')) client.subscription = frame;
     else if (!hasField(frame, 'request') || !hasField(frame, 'name')) return;
     else if (frame.name === 'hello') this.#greet(client, frame.request);
-    // Protocol 1 sends `verify` without a hello.
-    else if (!client.hello) send(client.socket, { id: frame.id, error: incompatibleOwner(this.#folder, 'a later') });
-    else if (handler) this.#submit(client, frame, handler);
-    // It took us for the engine before. It will connect again, and wait for its welcome.
+    else if (handler && client.hello) this.#submit(client, frame, handler);
+    // It has not been welcomed, as when it took us for the engine before. It will connect again, and wait.
     else client.socket.destroy();
   }
 

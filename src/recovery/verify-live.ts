@@ -4,6 +4,7 @@ import type { Cursor, Reply } from '../ipc/calls.js';
 import { Connection } from '../ipc/connection.js';
 import { unresponsiveError } from '../ipc/errors.js';
 import { PendingCalls } from '../ipc/pending-calls.js';
+import { withoutEarlierRelease } from '../ownership/earlier-release.js';
 import { Endpoint } from '../platform/endpoint.js';
 import type { VerifyReport } from './reports.js';
 
@@ -12,6 +13,7 @@ const OWNER_GONE = Symbol('the owner has gone');
 
 /** `undefined` if the owner went away first. Its lanes need no reading here: it checks each record that it takes in. */
 export async function verifyThroughOwner(folder: string): Promise<VerifyReport | undefined> {
+  withoutEarlierRelease(folder);
   const endpoint = new Endpoint(folder);
   let isWelcome = false;
   const calls = new PendingCalls(

@@ -1,14 +1,12 @@
 import { once } from 'node:events';
-import { readFileSync, rmSync } from 'node:fs';
-import { connect, createServer } from 'node:net';
+import { readFileSync } from 'node:fs';
+import { connect } from 'node:net';
 import { join } from 'node:path';
 import { open } from 'spillway';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { RELEASE } from '../../dist/base/release.js';
-import { FrameReader, sendFrame } from '../../dist/ipc/wire.js';
+import { sendFrame } from '../../dist/ipc/wire.js';
 import { isLater } from '../../dist/ownership/precedence.js';
-import { tryHold } from '../../dist/platform/lock.js';
-import { verify } from '../../dist/recovery/index.js';
 import { need } from '../support/need.js';
 import { ownerPid, parentPid } from '../support/owner.js';
 import { ROOT } from '../support/run.js';
@@ -110,44 +108,12 @@ test('another protocol is refused in both directions, with what to do', async ()
   );
 });
 
-test('an engine of protocol 1 fails open and verify at once, and is sent no call', async () => {
-  need('a POSIX system');
-  const path = tempFolder();
-  await storedIn(path);
-  const lock = tryHold(join(path, 'owner.lock'));
-  const names = [];
-  const server = createServer((socket) => {
-    const frames = new FrameReader(({ id, name }) => {
-      names.push(name);
-      sendFrame(socket, { id, error: { code: 'ERR_ENGINE', message: 'Another release has this folder open.' } });
-    });
-    socket.on('data', (chunk) => frames.read(chunk)).on('error', () => {});
-  });
-  onTestFinished(() => void server.close(() => lock.close()));
-  rmSync(join(path, 'owner.sock'));
-  await once(server.listen(join(path, 'owner.sock')), 'listening');
-  const refusal = { code: 'ERR_IN_USE', message: expect.stringContaining('Stop the processes of the earlier release') };
-  await expect(open({ path })).rejects.toMatchObject(refusal);
-  await expect(verify(path)).rejects.toMatchObject(refusal);
-  expect(names.filter(Boolean)).toEqual(['hello', 'hello']);
-});
-
-test('a client of protocol 1 gets an error for its hello, and for a call without one', async () => {
+test('a call without a hello is not carried out', async () => {
   need('a POSIX system');
   const { store, path } = await openStore();
   const socket = connect(join(path, 'owner.sock'));
-  onTestFinished(() => void socket.destroy());
-  const answers = [];
-  const frames = new FrameReader(({ id, error }) => answers.push([id, error?.code]));
-  socket.on('data', (chunk) => frames.read(chunk));
-  sendFrame(socket, { id: 0, name: 'hello', request: { protocol: 1, isReturning: false }, lazy: false });
   sendFrame(socket, { id: 1, name: 'configure', request: { maxBytes: 1024 }, lazy: false });
-  await expect
-    .poll(() => answers)
-    .toEqual([
-      [0, 'ERR_IN_USE'],
-      [1, 'ERR_IN_USE'],
-    ]);
+  await once(socket.resume(), 'close');
   expect((await store.stats()).maxBytes).toBe(2 ** 30);
 });
 
