@@ -5,6 +5,7 @@
  */
 import { createHash } from 'node:crypto';
 import { createRequire } from 'node:module';
+import { FORMAT_VERSION } from '../base/format.js';
 import { RELEASE } from '../base/release.js';
 import { dataPath, ownerLockPath, readIdentity } from '../folder/folder.js';
 import { currentBoot } from '../platform/boot.js';
@@ -26,7 +27,7 @@ function fingerprint(folder: string): number | undefined {
     // The time of a mapped file changes when the system pleases.
     const mapped = (path: string): object => ({ ...fileStamp(path), modifiedAtMs: 0 });
     const facts = [
-      [boot, RELEASE, process.execPath, createRequire(import.meta.url).resolve('lmdb'), currentUser()],
+      [boot, RELEASE, FORMAT_VERSION, process.execPath, createRequire(import.meta.url).resolve('lmdb'), currentUser()],
       [readIdentity(folder), fileStamp(dataPath(folder)), readMarker(folder), listSideFiles(folder)],
       [mapped(controlPath(folder)), statedControl(folder)?.counters],
       indexes.map((index) => [

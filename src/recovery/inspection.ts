@@ -1,6 +1,5 @@
 /** Reads every row and says what is wrong. It changes nothing, and can stop and go on between any two rows. */
 
-import { FORMAT_VERSION } from '../base/format.js';
 import type { Reply } from '../ipc/calls.js';
 import { leftOf, PARKED_RANK, progressKey } from '../wal/block.js';
 import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, STORE_KEY, type Tally, tallyOf } from '../wal/keys.js';
@@ -95,10 +94,10 @@ export class Inspection {
     }
   }
 
-  /** A file that has yet to be migrated has none. */
+  /** Format 1 has no sums. */
   #checkSums(): void {
     const store = parseJson<StoreRow>(this.#get(STORE_KEY));
-    if (store?.format !== FORMAT_VERSION || this.problems.length > 0) return;
+    if (!store || store.format < 2 || this.problems.length > 0) return;
     const { sums } = store;
     const counted = newSums();
     for (const queueKey of this.#counted.keys()) addSums(counted, sumsOf(this.#queueRow(queueKey) ?? newQueueRow()), 1);

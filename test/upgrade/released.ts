@@ -1,34 +1,43 @@
-/** The released version, built from this repository's history, and the stores that it leaves behind. */
+/** The released versions, built from this repository's history, and the stores that they leave behind. */
 import { execFileSync, spawnSync } from 'node:child_process';
 import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect } from 'vitest';
-import { startPeer } from '../process/support.js';
+import { expect, TestRunner } from 'vitest';
+import { FORMAT_VERSION } from '../../dist/base/format.js';
+import { startPeer, unowned } from '../process/support.js';
 import { freezeOwner } from '../support/freeze.js';
 import { ROOT } from '../support/run.js';
 import { openStore, tempFolder } from '../support/store.js';
 
-const COMMIT = '8201487';
+/** Those whose stores this version has to upgrade. `loaded` is the folder that Node loads. */
+export const RELEASES = [
+  { version: '0.1.0', commit: '8201487', format: 1, loaded: 'dist' },
+  { version: '0.2.0', commit: '4641ce6', format: 2, loaded: 'dist/bundle' },
+].filter(({ format }) => format < FORMAT_VERSION);
+
 /** More than one step of the migration takes. */
 export const TENANT_COUNT = 520;
 
-/** Its `dist` folder. Skips the test in a checkout without that commit, except in CI. */
-export function releasedBuild({ skip }) {
+/** Skips the test in a checkout without the release's commit, except in CI. */
+function buildOf({ commit, loaded }) {
   // Inside the checkout, so that it finds its dependencies.
-  const folder = join(ROOT, 'build', `release-${COMMIT}`);
-  if (existsSync(folder)) return join(folder, 'dist');
-  if (spawnSync('git', ['cat-file', '-e', `${COMMIT}^{commit}`], { cwd: ROOT }).status !== 0) {
-    const reason = `This checkout lacks the commit ${COMMIT}. In a shallow clone, run: git fetch --unshallow`;
+  const folder = join(ROOT, 'build', `release-${commit}`);
+  if (existsSync(folder)) return join(folder, loaded);
+  if (spawnSync('git', ['cat-file', '-e', `${commit}^{commit}`], { cwd: ROOT }).status !== 0) {
+    const reason = `This checkout lacks the commit ${commit}. In a shallow clone, run: git fetch --unshallow`;
     if (process.env.CI) throw new Error(reason);
-    skip(reason);
+    TestRunner.getCurrentTest().context.skip(reason);
   }
   mkdirSync(join(ROOT, 'build'), { recursive: true });
   const draft = mkdtempSync(`${folder}-`);
   try {
     const archive = join(draft, 'source.tar');
-    execFileSync('git', ['archive', '-o', archive, COMMIT, 'src', 'package.json', 'tsconfig.json'], { cwd: ROOT });
+    const isBundled = loaded !== 'dist';
+    const paths = ['src', 'package.json', 'tsconfig.json', ...(isBundled ? ['scripts'] : [])];
+    execFileSync('git', ['archive', '-o', archive, commit, ...paths], { cwd: ROOT });
     execFileSync('tar', ['-xf', archive, '-C', draft]);
     execFileSync(join(ROOT, 'node_modules/.bin/tsc'), ['-p', draft, '--noCheck']);
+    if (isBundled) execFileSync(process.execPath, ['scripts/build-bundle.mjs'], { cwd: draft });
     renameSync(draft, folder);
   } catch (error) {
     // Another test file has built it meanwhile.
@@ -36,12 +45,18 @@ export function releasedBuild({ skip }) {
   } finally {
     rmSync(draft, { recursive: true, force: true });
   }
-  return join(folder, 'dist');
+  return join(folder, loaded);
 }
 
 /** A process of the released version that has the store open. */
-export function openReleased(context, options) {
-  return startPeer('process').open({ build: releasedBuild(context), laneBytes: 65_536, ...options });
+export function openReleased(release, options) {
+  return startPeer('process').open({ build: buildOf(release), laneBytes: 65_536, ...options });
+}
+
+/** Its engine may be a process that outlives it for a moment. */
+export async function killReleased(peer, path) {
+  await peer.kill();
+  await unowned(path);
 }
 
 export function copyOf(path, copy = join(tempFolder(), 'store')) {
@@ -91,16 +106,17 @@ async function useEveryState({ store }, { build, redisUrl, tenantCount }) {
  * A store whose processes were killed: with jobs running, a once-only batch sent and not confirmed, and pushes in a
  * lane and a side file.
  */
-export async function killedStore(context, redisUrl = undefined) {
+export async function killedStore(release, redisUrl = undefined) {
   const path = tempFolder();
-  const owner = await openReleased(context, { path, maxBytes: 50_000_000, overflow: 'drop-oldest' });
-  await owner.run(useEveryState, { build: releasedBuild(context), redisUrl, tenantCount: TENANT_COUNT });
-  const pusher = await openReleased(context, { path });
+  const owner = await openReleased(release, { path, maxBytes: 50_000_000, overflow: 'drop-oldest' });
+  await owner.run(useEveryState, { build: buildOf(release), redisUrl, tenantCount: TENANT_COUNT });
+  const pusher = await openReleased(release, { path });
   const frozen = freezeOwner(path);
   await pusher.run(({ queue }) => ['in a lane', 's'.repeat(40_000)].map((value) => queue.push(value)));
   await pusher.kill();
   frozen.kill();
   await owner.ended;
+  await unowned(path);
   return path;
 }
 
@@ -108,8 +124,8 @@ export async function killedStore(context, redisUrl = undefined) {
 async function readContents({ store }) {
   const { maxBytes, queues } = await store.stats();
   const read = async ([name, { waiting, active, delayed, dead, paused, totals: allTotals }]) => {
-    // Only this version has these.
-    const { deduplicated: _, ...totals } = allTotals;
+    // Not every version has these.
+    const { deduplicated: _, refused: __, ...totals } = allTotals;
     const queue = store.queue(name);
     const all = { limit: Infinity };
     const messages = (await queue.peek(all)).map(({ error, failedAt, ...message }) => message);
@@ -123,10 +139,11 @@ async function readContents({ store }) {
 }
 
 /** What the released version finds in a copy of the folder. */
-export async function releasedContents(context, path) {
-  const peer = await openReleased(context, { path: copyOf(path) });
+export async function releasedContents(release, path) {
+  const copy = copyOf(path);
+  const peer = await openReleased(release, { path: copy });
   const contents = await peer.run(readContents);
-  await peer.kill();
+  await killReleased(peer, copy);
   return contents;
 }
 
