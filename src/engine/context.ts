@@ -1,5 +1,6 @@
 import type { EngineEvent } from '../ipc/calls.js';
 import type { Budget, WalContext } from '../wal/context.js';
+import type { Room } from '../wal/space.js';
 
 export interface Clock {
   /** Milliseconds since 1970, for due times and expiry. May jump. */
@@ -19,6 +20,9 @@ export interface Context extends WalContext {
   readonly overheadBytes: number;
   /** The data file is so far from its limit that busy queues need not be repacked. */
   readonly isWasteHarmless: boolean;
+  readonly room: Room;
+  /** How much this turn may write for one purpose. On a full disk it is little, since a move needs room for both copies. */
+  readonly turnBytes: number;
   /** How many queues this turn may change for one purpose. */
   readonly queuesPerTurn: number;
   /** False for a while after a turn has found no room. Whatever needs some waits, or it would fail every turn. */
@@ -31,7 +35,7 @@ export interface Context extends WalContext {
    */
   readonly earlyFromTicket: number;
   noteMove(sizeBytes: number): void;
-  /** For one purpose. On a full disk it is small, since a move needs room for both copies. */
+  /** `turnBytes` to spend. */
   newBudget(): Budget;
   /** Sent if the turn commits. */
   emit(event: EngineEvent): void;

@@ -6,7 +6,8 @@
  *     The one exception is in jobs/early-start.ts.
  * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
  * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
- * E5  Moving a message takes room for a second copy. If that is what does not fit, turns go on without moves too.
+ * E5  Moving a message takes room for a second copy, so a full disk makes turns small. If a small one does not fit,
+ *     turns go on without moves for a while.
  * E6  Any other exception is a bug of ours. If one call caused it, that call fails; otherwise the engine ends.
  */
 import { type PlainError, toPlainError } from '../base/errors.js';
@@ -20,6 +21,7 @@ import { ReaderState } from '../ring/limit-table.js';
 import type { DataFile } from '../wal/data-file.js';
 import { isStorageFault } from '../wal/faults.js';
 import { storedMarks } from '../wal/schema.js';
+import { noteLargestStep } from '../wal/space.js';
 import type { Clock } from './context.js';
 import { IntakeBudget } from './intake-budget.js';
 import { IntakeSink } from './intake-sink.js';
@@ -74,7 +76,7 @@ export class Engine {
     this.#control.bell.announceEngine();
     this.#turn = new Turn(folder, dataFile, this.#intake, emit);
     this.#monitor = new Monitor(this.#turn);
-    this.#calls = new WaitingCalls(this.#turn);
+    this.#calls = new WaitingCalls(this.#turn, () => this.#turn.catalog?.touched.size ?? 0);
   }
 
   submit(call: Call): void {
@@ -124,12 +126,14 @@ export class Engine {
       turn.forgetLiveness();
     }
     this.#isUrged = false;
+    turn.room = this.#dataFile.room();
 
     let outcome: Outcome | undefined;
     try {
       this.#dataFile.transact(() => {
         outcome = this.#work(takesIn, checksLiveness);
-        return { messageCount: (turn.catalog as Catalog).messageCount, hasAdded: !!outcome.taken?.sizeBytes };
+        const { messageCount } = turn.catalog as Catalog;
+        return { messageCount, hasAdded: !!outcome.taken?.sizeBytes, hasMoved: turn.hasMoved };
       });
     } catch (error) {
       this.#recover(error, takesIn);
@@ -194,7 +198,8 @@ export class Engine {
     service.timers.update();
     this.#monitor.checkPressure(catalog);
     if (this.#isStopping && !this.#trouble) catalog.row.boot = null;
-    this.#dataFile.limit(catalog.row.maxBytes);
+    for (const { row } of catalog.touched) noteLargestStep(catalog.row, row, this.#dataFile.rows.largestRowBytes);
+    this.#dataFile.limit(catalog.row);
     const limits = service.quotas.changes();
     catalog.finishTurn();
     return { taken, limits };
@@ -250,8 +255,8 @@ export class Engine {
     }
     this.#wakeAt = turn.mayWrite ? service.timers.wakeAt : Infinity;
     const hasNewOverhead = this.#dataFile.rows.writeCount > 0 && turn.measure();
-    const hasMore =
-      hasNewOverhead || service.overflow.isDue || service.housekeeping.isDue || (turn.mayWrite && !turn.mayMove);
+    const isDue = this.#calls.isDue || service.overflow.isDue || service.housekeeping.isDue;
+    const hasMore = hasNewOverhead || isDue || (turn.mayWrite && !turn.mayMove);
     if (hasMore || taken?.isCutShort || this.#wakeAt <= turn.nowMs || (taken?.sizeBytes ?? 0) >= BUSY_BYTES) {
       this.#isUrged = true;
       return 'busy';
@@ -283,6 +288,10 @@ export class Engine {
     this.#isUrged = tookIn;
     if (tookIn) {
       this.#budget.failed(this.#clock.steadyMs(), this.#dataFile.rows.writtenBytes);
+      return;
+    }
+    if (isDiskFull && this.#dataFile.mayFitNow) {
+      this.#isUrged = true;
       return;
     }
     if (isDiskFull && this.#turn.mayWrite) {

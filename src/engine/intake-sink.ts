@@ -13,7 +13,6 @@ import {
 } from '../ring/envelope.js';
 import type { RecordSink } from '../ring/intake.js';
 import type { RecordRun } from '../wal/block-writer.js';
-import { turnBytesOf } from '../wal/disk-bound.js';
 import { PAGE_BYTES } from '../wal/row-format.js';
 import type { Context } from './context.js';
 import type { Catalog } from './queues/catalog.js';
@@ -62,7 +61,7 @@ export class IntakeSink implements RecordSink {
       const { pageCount } = keys;
       queue.admit(region, offset, sizeBytes);
       this.#pageCount += Math.abs(keys.pageCount - pageCount);
-      this.hasEnough ||= this.#pageCount * PAGE_BYTES >= turnBytesOf(this.#catalog.row.maxBytes);
+      this.hasEnough ||= this.#pageCount * PAGE_BYTES >= this.#context.turnBytes;
     } else {
       queue.admit(region, offset, sizeBytes);
     }

@@ -5,11 +5,15 @@ import { Budget } from '../wal/context.js';
 import type { DataFile } from '../wal/data-file.js';
 import { isWasteHarmless, overheadOf, queuesPerTurnOf, turnBytesOf } from '../wal/disk-bound.js';
 import type { Key } from '../wal/keys.js';
+import { PAGE_BYTES } from '../wal/row-format.js';
 import type { Rows } from '../wal/rows.js';
+import { AMPLE_ROOM } from '../wal/space.js';
 import type { Clock, Context } from './context.js';
 import type { Catalog } from './queues/catalog.js';
 
-const SHORT_BYTES = 2 ** 17;
+/** A turn has several purposes, and the pages that the last two have freed are not yet free. */
+const STEPS_IN_FREE_ROOM = 32;
+const QUEUE_CHANGE_BYTES = 16_384;
 
 /** The current turn: its clock readings, and the effects that wait for its commit. */
 export class Turn implements Context {
@@ -19,8 +23,7 @@ export class Turn implements Context {
   writeAtMs = 0;
   sampleNumber = 0;
   overheadBytes = 0;
-  queuesPerTurn = Infinity;
-  isWasteHarmless = true;
+  room = AMPLE_ROOM;
   isWaking = false;
   catalog: Catalog | undefined;
   readonly #folder: string;
@@ -29,6 +32,8 @@ export class Turn implements Context {
   readonly #emit: (event: EngineEvent) => void;
   /** Asking the kernel costs three system calls, so an answer is kept until the next liveness check. */
   readonly #liveness = new Map<number, boolean>();
+  #queuesPerTurn = Infinity;
+  #isWasteHarmless = true;
   #movedBytes = 0;
   #firstNewTicket = Infinity;
   #events: EngineEvent[] = [];
@@ -45,9 +50,22 @@ export class Turn implements Context {
     return this.#dataFile.rows;
   }
 
-  /** How much this turn writes for one purpose. */
   get turnBytes(): number {
-    return turnBytesOf(this.catalog?.row.maxBytes ?? Infinity);
+    const stepBytes = Math.max(PAGE_BYTES, this.room.freeBytes / STEPS_IN_FREE_ROOM);
+    return Math.min(stepBytes, turnBytesOf(this.catalog?.row.maxBytes ?? Infinity));
+  }
+
+  get queuesPerTurn(): number {
+    return Math.min(this.#queuesPerTurn, Math.ceil(this.room.freeBytes / STEPS_IN_FREE_ROOM / QUEUE_CHANGE_BYTES) || 1);
+  }
+
+  get isWasteHarmless(): boolean {
+    return this.#isWasteHarmless && this.room.mayTidy;
+  }
+
+  /** It has done, or may have done, more than deliver and delete. */
+  get hasMoved(): boolean {
+    return this.mayWrite || this.#movedBytes > 0;
   }
 
   get mayWrite(): boolean {
@@ -67,7 +85,7 @@ export class Turn implements Context {
   }
 
   newBudget(): Budget {
-    return new Budget(this.#dataFile.isShort ? SHORT_BYTES : this.turnBytes);
+    return new Budget(this.turnBytes);
   }
 
   /** After a commit. True if the overhead has changed, which threads have yet to be told. */
@@ -76,8 +94,8 @@ export class Turn implements Context {
     const liveBytes = this.#dataFile.liveBytes();
     const beforeBytes = this.overheadBytes;
     this.overheadBytes = overheadOf(liveBytes, sums.usedBytes);
-    this.isWasteHarmless = isWasteHarmless(liveBytes, sums.usedBytes, maxBytes);
-    this.queuesPerTurn = queuesPerTurnOf(liveBytes, maxBytes);
+    this.#isWasteHarmless = isWasteHarmless(liveBytes, sums.usedBytes, maxBytes);
+    this.#queuesPerTurn = queuesPerTurnOf(liveBytes, maxBytes);
     return this.overheadBytes !== beforeBytes;
   }
 

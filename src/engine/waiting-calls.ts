@@ -20,8 +20,8 @@ const BEHIND_PUSHES = new Set<CallName>([
   'takeKeys',
   'result',
 ]);
-/** Their callers would only ask again, so they wait out a failing disk. */
-const PATIENT = new Set<CallName>([
+/** Their callers would only ask again. */
+const WAITS_THROUGH_DISK_ERRORS = new Set<CallName>([
   'empty',
   'result',
   'takeJobs',
@@ -50,6 +50,8 @@ interface Waiting {
  * parked, so that idle readers cost a turn nothing.
  */
 export class WaitingCalls {
+  /** The last turn had no room for them all. */
+  isDue = false;
   /** Some have been woken since they were last asked. */
   hasWoken = false;
   /** In the last turn, a consumer was left waiting for jobs that are there. */
@@ -57,6 +59,7 @@ export class WaitingCalls {
   /** The one that is being answered. */
   current: Call | undefined;
   readonly #context: Context;
+  readonly #countQueuesUsed: () => number;
   readonly #calls = new Map<Call, Waiting>();
   readonly #ready = new Set<Waiting>();
   readonly #parked = new Map<Queue, Set<Waiting>>();
@@ -64,8 +67,9 @@ export class WaitingCalls {
   #asking: Waiting[] | undefined;
   #arrivalCount = 0;
 
-  constructor(context: Context) {
+  constructor(context: Context, countQueuesUsed: () => number) {
     this.#context = context;
+    this.#countQueuesUsed = countQueuesUsed;
   }
 
   /** Some wait for time to pass, or for something else that wakes nobody. */
@@ -100,17 +104,27 @@ export class WaitingCalls {
     for (const queue of this.#parked.keys()) this.#wake(queue);
   }
 
-  /** In the order they came. A call leaves the list, and gets its reply, only if the turn commits. */
+  /**
+   * In the order they came, and only as many as one commit has room for. A call leaves the list, and gets its reply,
+   * only if the turn commits.
+   */
   answer(storedBelowTicket: number, trouble: PlainError | undefined, ask: (call: Call) => unknown): void {
+    this.isDue = false;
     this.hasWoken = false;
     this.isAnyoneThrottled = false;
     if (this.#ready.size === 0) return;
     const isHeldBack = movesAndFollowers(this.#context);
+    const { rows } = this.#context;
+    let { turnBytes: leftBytes, queuesPerTurn: leftQueueCount } = this.#context;
     this.#asking = [...this.#ready].sort((left, right) => left.arrival - right.arrival);
     for (const waiting of this.#asking) {
       const { call } = waiting;
       const isBehind = waiting.ticket > storedBelowTicket;
       if (isHeldBack(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
+      this.isDue = leftBytes <= 0 || leftQueueCount <= 0;
+      if (this.isDue) break;
+      const beforeBytes = rows.touchedBytes;
+      const beforeQueueCount = this.#countQueuesUsed();
       this.current = call;
       // While the lanes cannot be stored, a flush fails and the other calls show what is in the store.
       const answer = isBehind && trouble && call.name === 'flush' ? fromPlainError(trouble) : ask(call);
@@ -119,6 +133,10 @@ export class WaitingCalls {
       else if (answer === NOT_YET) this.isAnyoneThrottled ||= call.name === 'takeJobs';
       else if (answer instanceof AtOnce) this.#reply(call, answer.answer);
       else this.#context.afterCommit(() => this.#reply(call, answer));
+      // One that goes on waiting is asked first in every turn, and must not use up the room of those behind it.
+      if (answer instanceof UntilChange || answer === NOT_YET) continue;
+      leftBytes -= rows.touchedBytes - beforeBytes;
+      leftQueueCount -= this.#countQueuesUsed() - beforeQueueCount;
     }
     this.#asking = undefined;
   }
@@ -129,7 +147,7 @@ export class WaitingCalls {
   }
 
   failImpatient(trouble: PlainError): void {
-    for (const call of this.#calls.keys()) if (!PATIENT.has(call.name)) this.fail(call, trouble);
+    for (const call of this.#calls.keys()) if (!WAITS_THROUGH_DISK_ERRORS.has(call.name)) this.fail(call, trouble);
   }
 
   fail(call: Call, error: PlainError): void {

@@ -1,5 +1,6 @@
 import type { Key } from './keys.js';
 import type { Rows } from './rows.js';
+import type { Room } from './space.js';
 
 /** How many rows one turn changes for one purpose. Commits that delete many more stall LMDB. */
 export const ROWS_PER_TURN = 500;
@@ -7,6 +8,8 @@ export const ROWS_PER_TURN = 500;
 /** What the store's parts need from whoever runs them. */
 export interface WalContext {
   readonly rows: Rows;
+  /** Absent where the disk is not a concern. */
+  readonly room?: Room;
   /** Never repeats, and is saved in the same commit. */
   nextSequence(): number;
   /** `lostCount` messages of this row cannot be read. The row is about to go, so keep `bytes`. */

@@ -24,13 +24,15 @@ import {
   type StoreRow,
 } from './schema.js';
 import type { ShutdownMarker } from './shutdown-marker.js';
-import { Space, tryReserve } from './space.js';
+import { AMPLE_ROOM, type Room, Space, tryReserve } from './space.js';
 import { Table } from './tables.js';
 import { createTempFile, installTempFile, removeTempFile, tempPath } from './temp-file.js';
 
 /** Given up to make room for a compact copy on a disk that is quite full. */
 const BALLAST_BYTES = 2 ** 19;
 const LOOK_EVERY_MS = 500;
+/** Enough for the first of them to have freed whole rows' pages for the next. */
+const SMALL_PART_COMMITS = 8;
 const COUNTED_QUEUES_MAX = 100;
 /** A stop waits for a compaction only if it copies no more than this. */
 const STOP_COPY_BYTES = 8 * 2 ** 20;
@@ -44,8 +46,11 @@ export class DataFile {
   #space: Space;
   #compaction: Compaction | undefined;
   #lookAtMs = 0;
-  #maxBytes = Infinity;
+  #store: StoreRow | undefined;
+  /** What the last turn was told. */
+  #room = AMPLE_ROOM;
   #fileBytes = 0;
+  #smallPartsUntilCommit = 0;
 
   constructor(folder: string, marker: ShutdownMarker) {
     this.#folder = folder;
@@ -71,7 +76,7 @@ export class DataFile {
       if (knownId === undefined) writeIdentity(this.#folder, row.id);
       this.rows.salt = saltOf(row.id);
       while (row.format < FORMAT_VERSION) row = this.#migrate(row);
-      this.limit(row.maxBytes);
+      this.limit(row);
       const messageCount = this.#countMessages(row);
       if (messageCount !== (markedCount ?? messageCount)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
       this.#marker.noteCommit(this.rows.measure().commit, messageCount);
@@ -80,9 +85,13 @@ export class DataFile {
     });
   }
 
-  /** The store's `maxBytes`, by which the file is bounded. */
-  limit(maxBytes: number): void {
-    this.#maxBytes = maxBytes;
+  /** The store's row, by which the file is bounded and its reserve is sized. */
+  limit(store: StoreRow): void {
+    this.#store = store;
+  }
+
+  get #maxBytes(): number {
+    return this.#store?.maxBytes ?? Infinity;
   }
 
   /** How much of the file is in use as of the last commit; 0 while that cannot matter. */
@@ -90,16 +99,24 @@ export class DataFile {
     return isWorthMeasuring(this.#fileBytes, this.#maxBytes) ? this.rows.measure().liveBytes : 0;
   }
 
-  /** The disk has no room to spare, so a commit should write little. */
-  get isShort(): boolean {
-    return this.#space.isShort;
+  /** Before a turn, which has to keep to it. */
+  room(): Room {
+    this.rows.usesSmallParts = this.rows.commit < this.#smallPartsUntilCommit;
+    this.#room = this.#space.room();
+    return this.#room;
+  }
+
+  /** After a turn that did not fit: whether the next will be smaller, or cut into smaller parts. */
+  get mayFitNow(): boolean {
+    const cutsSmaller = !this.rows.usesSmallParts && this.rows.commit < this.#smallPartsUntilCommit;
+    return cutsSmaller || this.#space.room().freeBytes < this.#room.freeBytes;
   }
 
   /**
-   * One transaction. `work` returns how many messages the store then holds, and whether it has added any: that is
-   * refused if it would leave too little room to drain.
+   * One transaction. `work` returns how many messages the store then holds, and whether it has added or moved any: that
+   * is refused if it would leave too little room to drain.
    */
-  transact(work: () => { messageCount: number; hasAdded: boolean }): void {
+  transact(work: () => { messageCount: number; hasAdded: boolean; hasMoved?: boolean }): void {
     const { rows } = this;
     let messageCount = 0;
     this.#marker.guard(() => {
@@ -107,7 +124,11 @@ export class DataFile {
         this.#commit(() => {
           const outcome = work();
           messageCount = outcome.messageCount;
-          if (!this.#space.claim(rows.writtenBytes, dataLimitOf(this.#maxBytes)) && outcome.hasAdded)
+          if (rows.writeCount === 0) return;
+          const allowed = this.#space.claim(rows.writtenBytes, this.#store);
+          // Work that counted on ample room is done again in small steps.
+          const needsAll = outcome.hasAdded || this.#room === AMPLE_ROOM;
+          if ((allowed !== 'adding' && needsAll) || (allowed === 'deleting' && outcome.hasMoved))
             throw fromPlainError(diskFull(this.#folder));
         });
         if (rows.writtenBytes > 0) this.#marker.noteCommit(rows.commit, messageCount);
@@ -117,13 +138,9 @@ export class DataFile {
     });
   }
 
-  /**
-   * LMDB reuses a page only from the second commit after the one that freed it. After a commit that was large for this
-   * store, a tiny one lets the next have its pages, where it would else grow the file by a third copy.
-   */
+  /** LMDB reuses a page only from the second commit after the one that freed it. A tiny commit lets the next have them. */
   #releasePages(): void {
     const { rows } = this;
-    if (rows.writtenBytes <= Math.max(this.#maxBytes / 4, 4 * turnBytesOf(this.#maxBytes))) return;
     this.#change(() => {
       try {
         this.#commit(() => rows.copyPart(rows, STORE_KEY));
@@ -135,7 +152,7 @@ export class DataFile {
   }
 
   hasRoom(sizeBytes: number): boolean {
-    return this.#change(() => this.#space.claim(sizeBytes));
+    return this.#change(() => this.#space.claim(sizeBytes, this.#store)) === 'adding';
   }
 
   /** Says what went wrong in `transact`, or throws if only a fresh start can put it right. */
@@ -151,12 +168,20 @@ export class DataFile {
     this.#syncer.sync();
     // A failed write of its header leaves LMDB unusable until it is opened again, and looks like any other.
     if (isFromLmdb(error)) this.#change(() => this.rows.reopen());
-    return mayMeanFull(error) && !canGrow() ? diskFull(this.#folder) : describeFault(this.#folder, error);
+    const fault = describeFault(this.#folder, error);
+    const mayBeFull = isFromLmdb(error) && (fault.code === 'ERR_DISK_FULL' || mayMeanFull(error));
+    if (!mayBeFull || canGrow()) return fault;
+    // There was room by our count, so its pages are too recently freed, or too scattered.
+    this.#releasePages();
+    this.#smallPartsUntilCommit = this.rows.commit + SMALL_PART_COMMITS;
+    return diskFull(this.#folder);
   }
 
   /** Between transactions. True while there is more to do at once. */
   maintain(steadyMs: number): boolean {
-    this.#releasePages();
+    // Or the next large commit would need room for a third copy.
+    const largeBytes = Math.max(this.#maxBytes / 4, 4 * turnBytesOf(this.#maxBytes));
+    if (this.rows.writtenBytes > Math.min(largeBytes, this.#room.freeBytes / 4)) this.#releasePages();
     if (steadyMs >= this.#lookAtMs) {
       this.#lookAtMs = steadyMs + LOOK_EVERY_MS;
       const usage = this.#usage();
@@ -227,7 +252,7 @@ export class DataFile {
   }
 
   #stockUp(): void {
-    if (this.#space.claim(1)) this.#restoreBallast();
+    if (this.#space.claim(1, this.#store) === 'adding') this.#restoreBallast();
   }
 
   #restoreBallast(): void {
@@ -261,11 +286,12 @@ export class DataFile {
     if (canReplaceOpenFiles) installTempFile(this.#folder);
     else this.#installWhileClosed();
     this.rows.reopen();
+    this.#smallPartsUntilCommit = 0;
     const old = this.#space;
     this.#space = new Space(dataPath(this.#folder), this.rows);
     this.#marker.noteCommit(this.rows.measure().commit);
     // On a full disk the new file's reserve has to come out of the old file, and now.
-    if (this.#space.claim(1)) old.closeInBackground();
+    if (this.#space.claim(1, this.#store) === 'adding') old.closeInBackground();
     else old.close();
     this.#stockUp();
   }

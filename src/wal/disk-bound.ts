@@ -4,13 +4,14 @@
  *   messages and the headroom beyond `maxBytes`, with what their rows waste     up to 1.4 times their size, and 5 MiB
  *   what retries and dead letters add to them                                   up to `growthLimitOf`
  *   pages that the last two commits wrote or freed                              a few times `turnBytesOf`
- *   the reserve for a full disk, the ring file and the ballast                  5 MiB
+ *   the least reserve for a full disk, the ring file and the ballast            5 MiB
+ *   the rest of the reserve                                                     up to half of what that leaves
  *
  * Rows are repacked to waste less than that. Whatever they still waste, as a great many tiny queues do, counts against
  * `maxBytes`.
  */
 const MiB = 2 ** 20;
-/** The end of the data file, which new messages may not use. */
+/** The least of the data file that new messages leave free. See space.ts. */
 export const RESERVE_BYTES = 2 * MiB;
 const QUEUES_PER_TURN_MIN = 32;
 const BYTES_PER_QUEUE = 96 * 1024;

@@ -8,7 +8,7 @@ const INLINE_MAX_BYTES = 1850;
 const PAGE_HEADERS_BYTES = 128;
 const LEAF_FILL = 0.6;
 /** What a well-packed row may take beyond its contents. */
-const PADDING_SHARE = 1 / 8;
+export const PADDING_SHARE = 1 / 8;
 
 /** A row of this size is well packed whatever is left of its last page. */
 export const LARGE_ROW_BYTES = 2 * PART_BYTES;

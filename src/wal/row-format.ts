@@ -15,6 +15,8 @@ const FIXED_BYTES = 32;
 export const PAGE_BYTES = 4096;
 /** With its header, a part fills four of LMDB's pages. Larger values fragment the free list and stall commits. */
 export const PART_BYTES = 16_256;
+/** The same for one page, which fits wherever anything is free. */
+export const SMALL_PART_BYTES = 3968;
 export const VALUE_MAX_BYTES = 16_360;
 
 export type Part = Readonly<{ key: Key; rowBytes: number; commit: number; write: number; bytes: Uint8Array }>;
@@ -74,7 +76,7 @@ export function joinParts(key: Key, getPart: (key: Key, isBrief?: boolean) => Ro
   let bytes = Buffer.allocUnsafe(Math.max(first.rowBytes, first.bytes.length));
   let sizeBytes = first.bytes.copy(bytes);
   let { intact } = first;
-  for (let index = 1; !first.intact || index * PART_BYTES < first.rowBytes; index++) {
+  for (let index = 1; !first.intact || index * first.bytes.length < first.rowBytes; index++) {
     const part = getPart(partKey(key, index), true);
     if (!part) break;
     // Only damage makes a row longer than its first part says.

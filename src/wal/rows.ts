@@ -18,7 +18,7 @@ import '../platform/traced-binaries.js';
 import { addressSpaceBytes } from '../platform/address-space.js';
 import { withFile } from '../platform/open-file.js';
 import { reserve } from '../platform/reserve.js';
-import { after, compareKeys, isKey, type Key, next, partKey } from './keys.js';
+import { after, compareKeys, holdsRecords, isKey, type Key, next, partKey } from './keys.js';
 import { ReadBuffers } from './read-buffers.js';
 import {
   joinParts,
@@ -30,6 +30,7 @@ import {
   type Row,
   type RowPart,
   readValue,
+  SMALL_PART_BYTES,
   VALUE_MAX_BYTES,
   writeValue,
 } from './row-format.js';
@@ -51,8 +52,14 @@ export class Rows {
   commit = 0;
   /** How many puts and removals the current or last transaction made. */
   writeCount = 0;
-  /** At most how much of the file its puts take up. */
+  /** About how much of the file its puts take up. */
   writtenBytes = 0;
+  /** How much of the file it has read or changed. What it has yet to write, it has read first. */
+  touchedBytes = 0;
+  /** The most that one of its rows takes up. */
+  largestRowBytes = 0;
+  /** Rows of records are cut into single pages, for a file that may have no four free pages in a row. */
+  usesSmallParts = false;
   /** While set, it collects the key of every value that is put or removed. */
   changed: Map<string, Key> | undefined;
   readonly buffers = new ReadBuffers();
@@ -72,6 +79,8 @@ export class Rows {
   transact(work: () => void): void {
     this.writeCount = 0;
     this.writtenBytes = 0;
+    this.touchedBytes = 0;
+    this.largestRowBytes = 0;
     this.#db.transactionSync(() => {
       work();
     });
@@ -107,6 +116,7 @@ export class Rows {
     // Valid only until the next read, and only its `length` can be believed.
     const borrowed = this.#db.getBinaryFast(key as number[]);
     this.#reading[0] = 0;
+    this.touchedBytes += Math.max(PAGE_BYTES, borrowed?.length ?? 0);
     if (!borrowed) return undefined;
     const sizeBytes = Math.min(borrowed.length, VALUE_MAX_BYTES);
     const region = isBrief ? this.#scratch : this.buffers.take(sizeBytes);
@@ -120,10 +130,13 @@ export class Rows {
   };
 
   put(key: Key, bytes: Uint8Array): void {
-    this.#putPart(key, bytes.length > PART_BYTES ? bytes.subarray(0, PART_BYTES) : bytes, bytes.length);
-    for (let start = PART_BYTES; start < bytes.length; start += PART_BYTES) {
-      this.#putPart(partKey(key, start / PART_BYTES), bytes.subarray(start, start + PART_BYTES), bytes.length);
+    const beforeBytes = this.writtenBytes;
+    const partBytes = this.usesSmallParts && holdsRecords(key) ? SMALL_PART_BYTES : PART_BYTES;
+    this.#putPart(key, bytes.length > partBytes ? bytes.subarray(0, partBytes) : bytes, bytes.length);
+    for (let start = partBytes; start < bytes.length; start += partBytes) {
+      this.#putPart(partKey(key, start / partBytes), bytes.subarray(start, start + partBytes), bytes.length);
     }
+    this.largestRowBytes = Math.max(this.largestRowBytes, this.writtenBytes - beforeBytes);
   }
 
   /** For a row whose size changes, and which would leave its last parts behind. */
@@ -139,8 +152,11 @@ export class Rows {
   /** `sizeBytes` is the row's size, or any size up to a part for a row that has only one. False if there was none. */
   remove(key: Key, sizeBytes = 0): boolean {
     this.#noteWrite(key);
+    this.touchedBytes += PAGE_BYTES;
     const wasThere = this.#db.removeSync(key as number[]);
-    for (let index = 1; index * PART_BYTES < sizeBytes; index++) this.remove(partKey(key, index));
+    for (let index = 1; index * SMALL_PART_BYTES < sizeBytes; index++) {
+      if (!this.remove(partKey(key, index)) && index * PART_BYTES >= sizeBytes) break;
+    }
     return wasThere;
   }
 
@@ -235,7 +251,8 @@ export class Rows {
   #putValue(key: Key, value: Buffer): void {
     const stored: unknown = this.#db.putSync(key as number[], value);
     if (stored !== true) throw new Error(`LMDB did not store the row ${key}.`);
-    this.writtenBytes += value.length + ENTRY_BYTES + Math.min(value.length, PAGE_BYTES);
+    this.touchedBytes += value.length + ENTRY_BYTES;
+    this.writtenBytes += Math.min(2 * value.length, Math.ceil(value.length / PAGE_BYTES) * PAGE_BYTES) + ENTRY_BYTES;
   }
 }
 

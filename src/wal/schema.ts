@@ -24,6 +24,8 @@ export interface StoreRow {
   sums: Sums;
   /** The size of all HISTORY rows. */
   historyBytes: number;
+  /** The most that one step which cannot be split may write, since the store was empty. Absent if that is little. */
+  largestStepBytes?: number | undefined;
   /** While it holds more than `maxBytes`: its sequence when it passed that. */
   fullSince?: number | undefined;
 }

@@ -58,7 +58,9 @@ export class SortedWriter {
 
   flush(): void {
     const tally = this.#tally;
-    if (tally.unmergedCount && (tally.count === 0 || tally.unmergedCount >= RUN_ROWS)) this.#takeUnmerged();
+    const mayMerge = this.#context.room?.mayTidy ?? true;
+    const { unmergedCount = 0 } = tally;
+    if (tally.count === 0 ? unmergedCount > 0 : mayMerge && unmergedCount >= RUN_ROWS) this.#takeUnmerged();
     const added = this.#added;
     if (!added) return;
     if (tally.tail) this.#rewrite([...this.#prefix, ...tally.tail]); // S1
@@ -69,7 +71,7 @@ export class SortedWriter {
     const keys = this.#writeRows(added);
     const last = keys[keys.length - 1];
     if (!isWellPacked(last[5])) tally.tail = (keys.pop() as Key).slice(2);
-    if (keys.length >= RUN_ROWS / 2) return;
+    if (keys.length >= RUN_ROWS / 2 || !mayMerge) return;
     for (const key of keys) {
       if (key[2] === key[7] || key[2] >= highestOrder) continue;
       this.#context.rows.put([Table.UNMERGED, this.#prefix[1], ...key], NO_VALUE); // S2

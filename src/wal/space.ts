@@ -2,17 +2,39 @@
  * Room in the data file. LMDB needs free pages even to delete, so a file that had filled its disk could never drain.
  * The file is therefore allocated ahead of its contents, and new messages may not use the last of it. Space inside the
  * file, unlike a file beside it, cannot be taken by another program, and holds under a quota or a file-size limit.
+ *
+ * As a file that cannot grow fills up, work stops in this order, so that what is left can always free room:
+ *
+ *   merging and indexing rows, and more results   `TIDYING_BYTES` before the reserve
+ *   new messages                                  at the reserve
+ *   errors, histories and ticks                   1 MiB into the reserve
+ *   moving messages                               at `DELETING_BYTES`
+ *   delivering and deleting                       never
  */
 import { isOutOfSpace } from '../platform/errno.js';
 import { type FileStamp, fileStamp } from '../platform/file-identity.js';
 import { OpenFile } from '../platform/open-file.js';
 import { hasHoles, reserve, unreserve } from '../platform/reserve.js';
-import { RESERVE_BYTES } from './disk-bound.js';
+import { dataLimitOf, RESERVE_BYTES } from './disk-bound.js';
+import { PADDING_SHARE } from './packing.js';
 import type { Rows } from './rows.js';
+import { DEDUPE_FIELDS, GROUP_FIELDS, messageCountIn, type QueueRow, type StoreRow } from './schema.js';
 
 const MiB = 2 ** 20;
 const STEP_MIN_BYTES = MiB;
 const STEP_MAX_BYTES = 16 * MiB;
+/** What a plain message grows by when it is first retried, with its share of a row. */
+const RETRY_BYTES = 36;
+/** A copy may have to be cut into single pages, each with a header and a key. */
+const SMALL_PARTS_FACTOR = 1.1;
+/** The reserve has room for a smaller step in any case. */
+const LARGE_STEP_BYTES = MiB / 4;
+const DELETING_BYTES = MiB / 4;
+const TIDYING_BYTES = 4 * MiB;
+
+/** What a turn may do with the room that is left. */
+export type Room = Readonly<{ freeBytes: number; mayTidy: boolean; mayGrow: boolean }>;
+export const AMPLE_ROOM: Room = { freeBytes: Infinity, mayTidy: true, mayGrow: true };
 
 /** False if the disk has no room for it. */
 export function tryReserve(fd: number, end: number, start = 0): boolean {
@@ -25,13 +47,29 @@ export function tryReserve(fd: number, end: number, start = 0): boolean {
   }
 }
 
+/**
+ * Two kinds of step cannot be made smaller: moving one large message, and ending a few jobs whose keys or errors lie on
+ * every page of those. Such pages are as little as half full.
+ */
+export function noteLargestStep(store: StoreRow, { keys, failureBytes = 0 }: QueueRow, rowBytes: number): void {
+  const keyBytes = keys ? 8 * (keys.dedupe.count * DEDUPE_FIELDS + keys.groups.count * GROUP_FIELDS) : 0;
+  const sizeBytes = Math.max(store.largestStepBytes ?? 0, rowBytes, 2 * (keyBytes + failureBytes));
+  store.largestStepBytes = messageCountIn(store.sums) > 0 && sizeBytes > LARGE_STEP_BYTES ? sizeBytes : undefined;
+}
+
+/** What the store's messages may grow by: a waiting one when it is retried, and any by being packed less well. */
+function growthOf({ sums }: StoreRow): number {
+  return RETRY_BYTES * sums.backlogCount + PADDING_SHARE * sums.usedBytes;
+}
+
 export class Space {
-  /** The file could not grow when it last had to. */
-  isShort = false;
   readonly #rows: Rows;
   readonly #file: OpenFile;
-  /** Known to be free beyond the reserve, which saves measuring at every commit. */
-  #creditBytes = 0;
+  /** The file could not grow by a whole step when it last had to. */
+  #isShort = false;
+  /** At least this is free, which saves measuring at every commit. */
+  #freeBytes = 0;
+  #reserveBytes = RESERVE_BYTES;
 
   constructor(path: string, rows: Rows) {
     this.#rows = rows;
@@ -49,29 +87,51 @@ export class Space {
     return fileStamp(this.#file.fd);
   }
 
-  /** Sets `sizeBytes` aside for the coming commit, growing the file if need be. False if that would use the reserve. */
-  claim(sizeBytes: number, limitBytes = Infinity): boolean {
-    if (sizeBytes > this.#creditBytes) {
+  /** Between transactions. */
+  room(): Room {
+    if (!this.#isShort) return AMPLE_ROOM;
+    const freeBytes = this.stamp().sizeBytes - this.#rows.measure().liveBytes;
+    const spareBytes = freeBytes - this.#reserveBytes;
+    return { freeBytes, mayTidy: spareBytes > TIDYING_BYTES, mayGrow: spareBytes > -RESERVE_BYTES / 2 };
+  }
+
+  /**
+   * Sets `sizeBytes` aside for the coming commit, growing the file if need be, and says what that leaves room for. The
+   * reserve holds what the messages of `store` may grow by, and its largest step.
+   */
+  claim(sizeBytes: number, store?: StoreRow): 'adding' | 'moving' | 'deleting' {
+    const growthBytes = store ? growthOf(store) : 0;
+    const largestBytes = SMALL_PARTS_FACTOR * (store?.largestStepBytes ?? 0);
+    this.#reserveBytes = RESERVE_BYTES + growthBytes + largestBytes;
+    if (sizeBytes + this.#reserveBytes > this.#freeBytes) {
       const size = this.stamp().sizeBytes;
-      const freeBytes = size - this.#rows.measure().liveBytes - RESERVE_BYTES;
-      const lackBytes = sizeBytes - freeBytes;
-      // Growing ahead of need must not be what takes the file past its limit.
-      const stepBytes = Math.max(
-        STEP_MIN_BYTES,
-        Math.min(STEP_MAX_BYTES, size / 8, (limitBytes - size - lackBytes) / 4),
-      );
-      this.#creditBytes = freeBytes + (lackBytes > 0 ? this.#grow(lackBytes + stepBytes) || this.#grow(lackBytes) : 0);
+      const { liveBytes } = this.#rows.measure();
+      const limitBytes = dataLimitOf(store?.maxBytes ?? Infinity);
+      // Neither the reserve nor growing ahead of need may be what takes the file past its limit.
+      const extraMaxBytes = Math.max(0, limitBytes - liveBytes - sizeBytes - RESERVE_BYTES) / 2;
+      // An empty store takes any message that fits once, or such a message would never leave its lane.
+      this.#reserveBytes = RESERVE_BYTES + Math.min(extraMaxBytes, growthBytes + Math.min(largestBytes, liveBytes));
+      this.#freeBytes = size - liveBytes;
+      const lackBytes = sizeBytes + this.#reserveBytes - this.#freeBytes;
+      if (lackBytes > 0) {
+        const aheadBytes = Math.min(STEP_MAX_BYTES, size / 8, (limitBytes - size - lackBytes) / 4);
+        const grownBytes = this.#grow(lackBytes + Math.max(STEP_MIN_BYTES, aheadBytes));
+        this.#isShort = grownBytes === 0;
+        this.#freeBytes += grownBytes || this.#grow(lackBytes);
+      }
     }
-    const fits = sizeBytes <= this.#creditBytes;
-    this.#creditBytes = fits ? this.#creditBytes - sizeBytes : 0;
-    return fits;
+    this.#freeBytes -= sizeBytes;
+    if (this.#freeBytes >= this.#reserveBytes) return 'adding';
+    return this.#freeBytes >= DELETING_BYTES ? 'moving' : 'deleting';
   }
 
   /** Only tries, since it is asked after every failed commit. */
   canGrow(sizeBytes: number): boolean {
     const size = this.stamp().sizeBytes;
     try {
-      return this.#grow(sizeBytes) > 0;
+      const hasGrown = this.#grow(sizeBytes) > 0;
+      this.#isShort ||= !hasGrown;
+      return hasGrown;
     } finally {
       unreserve(this.#file.fd, size);
     }
@@ -81,8 +141,7 @@ export class Space {
   #grow(sizeBytes: number): number {
     const growthBytes = Math.ceil(sizeBytes / 65_536) * 65_536;
     const size = this.stamp().sizeBytes;
-    this.isShort = !tryReserve(this.#file.fd, size + growthBytes, size);
-    return this.isShort ? 0 : growthBytes;
+    return tryReserve(this.#file.fd, size + growthBytes, size) ? growthBytes : 0;
   }
 
   /** The last close of a large deleted file frees its blocks, which takes long. */

@@ -75,7 +75,9 @@ export class TicketIndex {
   get wakeAt(): number {
     const { index, isUnlisted } = this.#queue;
     if (!index || isUnlisted) return Infinity;
-    if (index.sweepFrom !== undefined || index.count > 2 * index.mappedCount || index.looseCount > LOOSE_MAX) return 0;
+    if (index.sweepFrom !== undefined || index.count > 2 * index.mappedCount) return 0;
+    if (this.#context.room?.mayTidy === false) return Infinity;
+    if (index.looseCount > LOOSE_MAX) return 0;
     return index.looseCount > LOOSE_KEPT ? this.#mapAt : Infinity;
   }
 

@@ -3,9 +3,9 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Rig } from '../model/rig.js';
 import { seededRandom } from '../recovery/support.js';
-import { HANDLERS, MIXES, MiB, NOISY, World } from './world.js';
+import { BURSTS, HANDLERS, MIXES, MiB, NOISY, World } from './world.js';
 
-const numRuns = Number(process.env.BOUNDS_RUNS ?? 12);
+const numRuns = Number(process.env.BOUNDS_RUNS ?? 10);
 const seed = Number(process.env.BOUNDS_SEED ?? 1);
 
 const from = fc.constantFrom;
@@ -30,9 +30,23 @@ const anyStep = fc.oneof(
   step(1, 'sweep', { queue, action: from('revive'), state: from('delayed', 'dead') }),
   step(1, 'limit', { queue, share: from(0.05, 0.5, 2), overflow }),
   step(1, 'restart'),
+  step(5, 'burst', { queue, call: from(...Object.keys(BURSTS)) }),
+  step(2, 'fullDisk', {
+    queue,
+    sizeBytes: from(24, 200, 4100, 100_000),
+    mix: from(...Object.keys(MIXES)),
+    restarts: fc.boolean(),
+  }),
 );
 
-test('through any mix of floods, delays, expiry and failures, the folder is bounded and orders go through', {
+const delayed = { kind: 'flood', queue: 'a', sizeBytes: 100, mix: 'scattered', share: 0.9, threadCount: 1 };
+/** Rare among random steps, so always run. */
+const examples = [
+  [{ maxBytes: 2 * MiB }, Object.keys(BURSTS).flatMap((call) => [delayed, { kind: 'burst', queue: 'a', call }]), 1],
+  [{ maxBytes: 40 * MiB }, [{ kind: 'fullDisk', queue: 'a', sizeBytes: 200, mix: 'soon', restarts: true }], 1],
+];
+
+test('through any mix of floods, delays, expiry, failures, bursts of calls and full disks, the folder is bounded and orders go through', {
   timeout: 60_000 + numRuns * 30_000,
 }, async () => {
   let refusedCount = 0;
@@ -53,6 +67,6 @@ test('through any mix of floods, delays, expiry and failures, the folder is boun
       await rig.stop();
     }
   });
-  await fc.assert(property, { seed, numRuns, endOnFailure: true });
+  await fc.assert(property, { seed, examples, numRuns: numRuns + examples.length, endOnFailure: true });
   expect(refusedCount).toBeGreaterThan(0);
 });

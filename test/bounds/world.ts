@@ -1,10 +1,11 @@
 /** Several queues that misbehave in every way, beside one that is well behaved, on the real engine and real pushers. */
 import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { Region } from '../../dist/base/region.js';
 import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
-import { attemptsAt } from '../../dist/ring/envelope.js';
+import { attemptsAt, Kind, newRecord } from '../../dist/ring/envelope.js';
 import { sizeAt, ticketAt } from '../../dist/ring/record.js';
 import { statsCall } from '../model/rig.js';
 
@@ -51,6 +52,38 @@ export function folderBytes(folder) {
   return names.reduce((sum, name) => sum + (statSync(join(folder, name), { throwIfNoEntry: false })?.size ?? 0), 0);
 }
 
+/** To the engine, a limit on the size of this process's files is a full disk, and setting one takes no privilege. */
+function limitFiles(sizeBytes) {
+  execFileSync('prlimit', ['--pid', String(process.pid), `--fsize=${sizeBytes}:`]);
+}
+
+const NEW_QUEUE = (number) => `burst ${number}`;
+const TEMPLATE = newRecord(0, 0, Kind.raw, undefined, Buffer.alloc(200)).bytes;
+
+/** The request of each call of a burst, given a message's id and the call's number. */
+export const BURSTS = {
+  cancel: (queue, id) => ({ queue, job: { id } }),
+  get: (queue, id) => ({ queue, job: { id } }),
+  promote: (queue, id) => ({ queue, id }),
+  retryDead: (queue, id) => ({ queue, ids: [id] }),
+  bury: (queue, id) => ({ queue, ids: [id] }),
+  sweep: (queue, _, number) => ({ queue, action: 'revive', state: number % 2 ? 'dead' : 'delayed' }),
+  list: (queue) => ({ queue, state: 'delayed', limit: 1 }),
+  history: (queue) => ({ queue }),
+  pause: (_, __, number) => ({ queue: NEW_QUEUE(number >> 1), paused: number % 2 === 0 }),
+  clear: (_, __, number) => ({ queue: NEW_QUEUE(number) }),
+  remove: (_, __, number) => ({ queue: NEW_QUEUE(number) }),
+  schedule: (_, __, number) => ({
+    queue: NEW_QUEUE(0),
+    name: String(number % 20),
+    when: { everyMs: 1000 * DAY_MS + number },
+    template: TEMPLATE,
+  }),
+  unschedule: (_, __, number) => ({ queue: NEW_QUEUE(0), name: String(number) }),
+  takenKeys: (queue) => ({ queue, from: 0 }),
+};
+const BURST_COUNT = 3000;
+
 export class World {
   peakBytes = 0;
   refusedCount = 0;
@@ -62,8 +95,12 @@ export class World {
   #worker;
   #held = [];
   #accepted = Object.fromEntries(NOISY.map((name) => [name, 0]));
+  /** Of some of the messages that were accepted. */
+  #ids = Object.fromEntries(NOISY.map((name) => [name, []]));
+  #isDiskFull = false;
   #mayDrop;
   #hasExpiry = new Set();
+  #hasGroups = new Set();
   #deadCounts = {};
 
   constructor(rig, { maxBytes, overflow }, random) {
@@ -79,6 +116,7 @@ export class World {
 
   /** From several threads at once, faster than the engine reads, or a few with each commit. */
   flood({ queue, sizeBytes, mix, share, threadCount, isTrickle }) {
+    if (mix === 'groups') this.#hasGroups.add(queue);
     if (mix.includes('Expiring')) this.#hasExpiry.add(queue);
     const count = Math.min(isTrickle ? 400 : 150_000, Math.ceil((share * this.#maxBytes) / (sizeBytes + 40)));
     for (let made = 0, refusals = 0; made < count && refusals < 3; ) {
@@ -86,14 +124,14 @@ export class World {
       const varied = this.#random() < 0.9 ? sizeBytes : Math.ceil(this.#random() * sizeBytes);
       const id = this.#rig.push(thread, queue, varied, MIXES[mix](this.#random));
       if (id) {
-        this.#accepted[queue]++;
+        this.#ids[queue][this.#accepted[queue]++ % (5 * BURST_COUNT)] = id;
         made++;
         refusals = 0;
       } else {
         refusals++;
         this.refusedCount++;
         // While the flood is still in the lanes, from a thread that has room in its own.
-        this.#order(this.#worker);
+        if (!this.#isDiskFull) this.#order(this.#worker);
       }
       if (!id || isTrickle) this.#turn();
     }
@@ -120,6 +158,51 @@ export class World {
       }
       this.#ask(...failures);
     }
+  }
+
+  /** Calls of one kind that all reach the engine between two turns. */
+  burst({ queue, call }) {
+    const ids = this.#ids[queue];
+    if (ids.length === 0) return;
+    if (call === 'cancel') this.#hasExpiry.add(queue);
+    this.#deadCounts[queue] = 0;
+    // Each of these walks the queue.
+    const count = ['bury', 'sweep', 'takenKeys'].includes(call) ? 40 : BURST_COUNT;
+    const anyId = () => ids[Math.floor(this.#random() * ids.length)];
+    this.#ask(...Array.from({ length: count }, (_, number) => [call, BURSTS[call](queue, anyId(), number)]));
+  }
+
+  /** The disk fills during a flood. With no more room than that, all that was accepted is then delivered. */
+  fullDisk({ queue, restarts, ...flood }) {
+    if (process.platform !== 'linux') return;
+    this.finishHeld();
+    this.#isDiskFull = true;
+    limitFiles(Math.max(statSync(join(this.#rig.folder, 'data.mdb')).size, Math.round(0.9 * this.#maxBytes), 5 * MiB));
+    try {
+      this.flood({ queue, ...flood, share: 1, threadCount: 1 });
+      if (restarts) this.restart();
+      for (let rounds = 0; !this.#drainSome(); rounds++) {
+        assert.ok(rounds < 100, 'a full disk drains');
+        // A long group would take a round for each of its jobs.
+        if (rounds < 10) continue;
+        for (const name of this.#hasGroups) this.sweep({ queue: name, action: 'purge', state: 'waiting' });
+      }
+    } finally {
+      limitFiles('unlimited');
+      this.#isDiskFull = false;
+    }
+    this.#rig.errors = this.#rig.errors.filter(({ code }) => code !== 'ERR_DISK_FULL');
+  }
+
+  /** True once nothing is left but dead letters. */
+  #drainSome() {
+    this.wait({ forMs: 10 * DAY_MS });
+    for (let turns = 0; turns < 50 && this.#turn() === 'busy'; ) turns++;
+    this.#runOrders();
+    for (const queue of NOISY) this.consume({ queue, handler: 'completes', rounds: 5 });
+    const [{ queues }] = this.#ask(statsCall(...NOISY));
+    const isLeft = ([name, { waiting, active, delayed }]) => NOISY.includes(name) && waiting + active + delayed > 0;
+    return !queues.some(isLeft) && !this.#rig.engine.hasUnread();
   }
 
   finishHeld() {
@@ -206,7 +289,7 @@ export class World {
         name,
         request,
         reply: (reply) => replies.push(reply),
-        fail: (error) => assert.fail(error.message),
+        fail: (error) => (error.code === 'ERR_STORE_FULL' ? replies.push(error) : assert.fail(error.message)),
       });
     }
     for (let turns = 0; replies.length < requests.length; turns++) {

@@ -82,7 +82,8 @@ export class Catalog {
 
   /** How much a reader gets at once. What is out cannot be dropped, so it must never fill a small store. */
   handOutBytes({ row }: QueueState, recordCount = 0, bodyBytes = HAND_OUT_BYTES): number {
-    const limitBytes = bodyBytes + recordCount * UNCOUNTED_BYTES;
+    // On a full disk, all of it may have to be moved in one commit.
+    const limitBytes = Math.min(bodyBytes + recordCount * UNCOUNTED_BYTES, this.#context.room.freeBytes / 8);
     return Math.min(limitBytes, Math.min(this.row.maxBytes, row.maxBytes ?? Infinity) / HAND_OUTS_PER_STORE);
   }
 
@@ -114,6 +115,8 @@ export class Catalog {
 
   /** A pause or a limit keeps a queue's row for good, so there can be only so many. */
   refuseSettings(queue: QueueState): SpillwayError | undefined {
+    if (!queue.isStored && !this.#context.room.mayGrow)
+      return new SpillwayError('ERR_DISK_FULL', `The disk has no room for the new queue ${quote(queue.name)}.`);
     const countMax = Math.floor(idleLimitOf(this.row.maxBytes) / IDLE_ROW_BYTES);
     if (queue.row.paused || hasOwnLimits(queue.row) || this.row.sums.configuredCount < countMax) return undefined;
     return new SpillwayError(

@@ -72,7 +72,7 @@ export class Housekeeping {
   }
 
   #saveHistories(isStopping: boolean): void {
-    if (this.#unsaved.size === 0) return;
+    if (this.#unsaved.size === 0 || !this.#context.room.mayGrow) return;
     const { steadyMs } = this.#context;
     const budget = this.#context.newBudget();
     for (const queue of this.#unsaved) {

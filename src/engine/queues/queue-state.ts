@@ -216,7 +216,9 @@ export class QueueState extends StoredQueue {
     if (completion.holder !== undefined) this.waiters.recent.add(ticketAt(region, offset), this.key, completion.holder);
     if (completion.keepMs > 0 || this.waiters.mayAwait(this.key)) {
       const otherResultBytes = this.store.sums.resultBytes - this.counted.resultBytes;
-      this.outcomes.complete(region, offset, completion, { storeBytes: this.#storeBytes, otherResultBytes });
+      // On a nearly full disk it takes the place of older results, or they would keep accepted messages out.
+      const storeBytes = this.context.room.mayTidy ? this.#storeBytes : Infinity;
+      this.outcomes.complete(region, offset, completion, { storeBytes, otherResultBytes });
     }
   }
 
@@ -278,7 +280,9 @@ export class QueueState extends StoredQueue {
     if (stored !== '') this.dead.releaseError(stored);
   }
 
+  /** A full disk counts as a full store, in which errors are not kept. */
   get #storeBytes(): number {
+    if (!this.context.room.mayGrow) return Infinity;
     return this.store.sums.usedBytes + this.usedBytes - this.counted.usedBytes;
   }
 

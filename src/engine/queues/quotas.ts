@@ -89,6 +89,7 @@ export class Quotas {
 
   /** As for a push. What `isKept` cannot be dropped later, so it cannot count on making way for itself. */
   hasRoom(queue: QueueState, sizeBytes: number, isKept: boolean): boolean {
+    if (!this.#context.room.mayGrow) return false;
     this.#catalog.count(queue);
     const store = this.storeUse();
     const use = this.useOf(queue);

@@ -41,8 +41,9 @@ export class Timers {
     if (due.size === 0) return;
     const [moves, expiries, ticks] = [this.#context.newBudget(), this.#context.newBudget(), this.#context.newBudget()];
     // The one that has waited longest for its turn first, so that a flood of due messages starves no other queue.
+    let leftCount = this.#context.queuesPerTurn;
     for (const queue of [...due].sort((left, right) => left.advancedAtMs - right.advancedAtMs)) {
-      if (moves.isSpent || expiries.isSpent || ticks.isSpent) {
+      if (moves.isSpent || expiries.isSpent || ticks.isSpent || leftCount-- <= 0) {
         this.#loadedAt = nowMs;
         return;
       }
