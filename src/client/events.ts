@@ -8,6 +8,8 @@ import { quote } from '../base/text.js';
 import { captureContext, type InContext } from '../base/user-code.js';
 import type { EngineEvent } from '../ipc/calls.js';
 import type { EventFrame, Subscription } from '../ipc/frames.js';
+import type { SentEvent } from '../ipc/server.js';
+import { isHeardByMain, publishMainListeners } from './main-listeners.js';
 
 export type StoreEvents = { [Name in keyof EngineEvents]: [EngineEvents[Name]] } & { error: [SpillwayError] };
 
@@ -34,36 +36,38 @@ export class EventDispatcher {
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
   readonly #listeners = new Map<EventEmitter, InContext>();
   #recentWarnings: { kind: string; topic: string; atMs: number }[] = [];
-  #early: EventFrame[] | undefined = [];
+  #held: EventFrame[] | undefined = [];
+  #folder = '';
+  #unpublish: () => void = () => {};
 
   /** Events are held until the caller of `open` has had its turn to listen. */
   start(): void {
     setImmediate(() => {
-      const early = this.#early ?? [];
-      this.#early = undefined;
-      for (const event of early) this.dispatch(event);
+      const held = this.#held ?? [];
+      this.#held = undefined;
+      for (const event of held) this.dispatch(event);
     });
   }
 
   /** Follows a store's listeners until the result is called. They run in the async context of this call. */
   watch(store: EventEmitter): () => void {
     const inContext = captureContext();
+    this.#folder = (store as EventEmitter & { path: string }).path;
     const changed = (): void => {
       this.#listeners.set(store, inContext);
-      queueMicrotask(this.onChange); // 'newListener' comes before the listener is there.
+      queueMicrotask(() => this.#publish()); // 'newListener' comes before the listener is there.
     };
     store.on('removeListener', changed).on('newListener', changed);
     return () => {
       store.off('removeListener', changed).off('newListener', changed);
       this.#listeners.delete(store);
-      this.onChange();
+      this.#publish();
     };
   }
 
   subscription(): Subscription {
     const names = [...this.#listeners.keys()].flatMap((store) => store.eventNames().map(String));
-    // With the host name, since containers share pids.
-    return { process: `${hostname()}:${process.pid}`, listens: [...new Set(names)] };
+    return { process: processName(), listens: Object.keys(EVENTS).filter((event) => names.includes(event)) };
   }
 
   dispatch(frame: EventFrame): void {
@@ -75,15 +79,29 @@ export class EventDispatcher {
       this.onSought(frame.detail.ticket, frame.detail.holder);
       return;
     }
-    if (this.#early) {
-      this.#early.push(frame);
+    if (this.#held) {
+      this.#held.push(frame);
       return;
     }
     const heard = [...this.#listeners].filter(([store]) => store.listenerCount(frame.event) > 0);
     const detail = frame.event === 'error' ? fromPlainError(frame.detail) : frame.detail;
     // A listener that throws must not take the frames behind this one with it.
     for (const [store, inContext] of heard) queueMicrotask(() => emit(store, frame.event, detail, inContext));
-    if (heard.length === 0 && !frame.isCovered) this.#warn(frame);
+    if (heard.length === 0 && !this.#isCovered(frame)) this.#warn(frame);
+  }
+
+  #publish(): void {
+    const unpublishOld = this.#unpublish;
+    this.#unpublish = publishMainListeners(this.#folder, this.subscription().listens);
+    unpublishOld();
+    this.onChange();
+  }
+
+  /** Whether another thread of this process hears the event, or warns of it. */
+  #isCovered({ event, isCovered, coveredIn }: SentEvent): boolean {
+    // An error that this thread found by itself has reached no other.
+    if (isCovered === undefined) return false;
+    return isCovered || !!coveredIn?.includes(processName()) || isHeardByMain(this.#folder, event);
   }
 
   #warn(frame: EngineEvent): void {
@@ -101,6 +119,11 @@ export class EventDispatcher {
       code: kind,
     });
   }
+}
+
+/** With the host name, since containers share pids. */
+function processName(): string {
+  return `${hostname()}:${process.pid}`;
 }
 
 /** As `store.emit` does, except that no listener sees what another has done to its async context. */

@@ -4,7 +4,14 @@ import { performance } from '../base/clock.js';
 import { type Precedence, precedes } from '../ownership/precedence.js';
 import type { Endpoint } from '../platform/endpoint.js';
 import type { Call, EngineEvent } from './calls.js';
-import { type CallFrame, type ClientFrame, type EngineFrame, hasField, type Subscription } from './frames.js';
+import {
+  type CallFrame,
+  type ClientFrame,
+  type EngineFrame,
+  type EventFrame,
+  hasField,
+  type Subscription,
+} from './frames.js';
 import { HELLO_ID, type Hello, incompatibleOwner, PROTOCOL_VERSION } from './handshake.js';
 import { FrameReader, sendFrame } from './wire.js';
 
@@ -19,6 +26,9 @@ export interface CallHandler {
   resign(): void;
 }
 
+/** A thread that has not yet named its process is sent `coveredIn`: all the processes in which the event is covered. */
+export type SentEvent = EventFrame & { coveredIn?: string[] };
+
 interface Client {
   readonly socket: Socket;
   readonly calls: Map<number, Call>;
@@ -29,7 +39,7 @@ interface Client {
 
 /** A frozen client misses events past this, rather than fill the owner's memory. */
 const UNSENT_MAX_BYTES = 32 * 2 ** 20;
-const EARLY_EVENTS_MAX = 100;
+const STARTUP_EVENTS_MAX = 100;
 /** How long after a takeover the old owner's clients may take to find the new one. */
 const RETURN_MS = 2000;
 
@@ -39,7 +49,7 @@ export class Server {
   readonly #listener: Listener = createServer();
   readonly #clients = new Set<Client>();
   /** Such as what recovery found: for the first client, and for those that return after a takeover. */
-  readonly #earlyEvents: EngineEvent[] = [];
+  readonly #startupEvents: EngineEvent[] = [];
   #returnByMs = Infinity;
   #hasHadClient = false;
   #serving: { storeId: string; handler: CallHandler } | undefined;
@@ -69,15 +79,12 @@ export class Server {
 
   /** Also to clients that still wait for their welcome, as all do during the first turn after a takeover. */
   broadcast(event: EngineEvent): void {
-    if (this.#earlyEvents.length < EARLY_EVENTS_MAX && this.#isOwedEarlyEvents(true)) this.#earlyEvents.push(event);
-    const covered = new Set<string | undefined>();
-    for (const { subscription } of this.#clients)
-      if (subscription?.listens.includes(event.event)) covered.add(subscription.process);
-    for (const { socket, hello, subscription } of this.#clients) {
-      if (!hello || socket.writableLength >= UNSENT_MAX_BYTES) continue;
-      send(socket, { ...event, isCovered: covered.has(subscription?.process) });
-      if (subscription) covered.add(subscription.process);
-    }
+    if (this.#startupEvents.length < STARTUP_EVENTS_MAX && this.#isOwedStartupEvents(true))
+      this.#startupEvents.push(event);
+    this.#sendEvent(
+      event,
+      [...this.#clients].filter(({ hello }) => hello),
+    );
   }
 
   close(): void {
@@ -85,7 +92,21 @@ export class Server {
     for (const { socket } of this.#clients) socket.destroy();
   }
 
-  #isOwedEarlyEvents(isReturning: boolean): boolean {
+  /** Of a process in which no thread listens, only the first thread is to warn. */
+  #sendEvent(event: EngineEvent, clients: readonly Client[]): void {
+    const covered = new Set<string>();
+    for (const { subscription } of this.#clients)
+      if (subscription?.listens.includes(event.event)) covered.add(subscription.process);
+    for (const { socket, subscription } of clients) {
+      if (socket.writableLength >= UNSENT_MAX_BYTES) continue;
+      const frame: SentEvent = { ...event, isCovered: !!subscription && covered.has(subscription.process) };
+      if (subscription) covered.add(subscription.process);
+      else frame.coveredIn = [...covered];
+      send(socket, frame);
+    }
+  }
+
+  #isOwedStartupEvents(isReturning: boolean): boolean {
     return !this.#hasHadClient || (isReturning && performance.now() < this.#returnByMs);
   }
 
@@ -126,7 +147,8 @@ export class Server {
       send(client.socket, { id: HELLO_ID, error });
       return;
     }
-    if (this.#isOwedEarlyEvents(hello.isReturning)) for (const event of this.#earlyEvents) send(client.socket, event);
+    if (this.#isOwedStartupEvents(hello.isReturning))
+      for (const event of this.#startupEvents) this.#sendEvent(event, [client]);
     this.#hasHadClient = true;
     client.hello = hello;
     this.#welcome(client);
