@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { recordingDestination } from 'spillway/testing';
 import { expect, test } from 'vitest';
@@ -120,4 +120,21 @@ test('a queue with messages and no reader raises an alert within minutes, and no
   store.queue('later').push(1, { delayMs: 3_600_000 });
   await expect.poll(() => store.metrics()).toMatch(/consumers\{queue="consumed"\} 1.*state="down"\} 1/s);
   await expectAlerts(before, await store.metrics(), ['{alertname="SpillwayNoReader", queue="forgotten"}']);
+});
+
+test('the prom-client recipe survives a collector that throws, on a server that catches nothing', async () => {
+  const recipe = /^export function[^`]*(?:`[^`\n]+`[^`]*)*/m.exec(
+    readFileSync(join(ROOT, 'docs/recipes/prom-client.md'), 'utf8'),
+  )[0];
+  const script = startScript(
+    `import { createServer } from 'node:http';
+     import { open } from 'spillway';
+     const Registry = {};
+     ${recipe}
+     const registry = { contentType: 'text/plain', metrics: () => Promise.reject(new Error('A collector threw.')) };
+     const server = createServer(metricsHandler(registry, await open(JSON.parse(process.env.INPUT))));
+     server.listen(0, '127.0.0.1', async () => console.log((await fetch('http://127.0.0.1:' + server.address().port)).status));`,
+    { path: tempFolder() },
+  );
+  await expect.poll(() => script.lines).toEqual(['500']);
 });
