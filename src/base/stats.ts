@@ -1,4 +1,4 @@
-/** What the engine tells users about a store. These types are public. */
+/** What the engine tells users about a store. The types are public. */
 import type { ForwarderState } from './message.js';
 
 export type Overflow = 'reject' | 'drop-oldest';
@@ -45,6 +45,11 @@ export interface QueueStats {
   pushedPerSecond: number;
   deliveredPerSecond: number;
   forwarder?: { state: ForwarderState; lastError: string | null; perSecond: number };
+}
+
+/** Whether a forwarder's destination takes nothing now. */
+export function isFailing(state: ForwarderState | undefined): boolean {
+  return state === 'down' || state === 'blocked';
 }
 
 export interface StoreStats {

@@ -141,7 +141,7 @@ function cellsOf(field: Field, rows: readonly Row[], sparkColumns: number): Cell
   return { cells: [field === 'depths' ? 'DEPTH' : 'RATE OUT', ...lines], isText: true };
 }
 
-/** From zero to the highest value. Only zero gets the lowest mark. */
+/** From zero to the highest value. Only zero gets the lowest bar. */
 function sparkline(values: readonly number[]): string {
   const highest = Math.max(...values) || 1;
   return values.map((value) => SPARKS[Math.ceil((Math.max(0, value) / highest) * (SPARKS.length - 1))]).join('');

@@ -1,4 +1,5 @@
 /** What `stats` and `top` both say of a store. */
+import { isFailing } from '../base/stats.js';
 import type { QueueStats, StoreStats } from '../index.js';
 import { count, duration, size } from './text.js';
 
@@ -34,8 +35,7 @@ export function usageOf({ usedBytes, maxBytes, usageRatio, fullInMs }: StoreStat
 
 /** Why a queue's destination takes nothing, if it does not. */
 export function troubleOf({ forwarder }: QueueStats): string | undefined {
-  const isFailing = forwarder?.state === 'down' || forwarder?.state === 'blocked';
-  return isFailing ? `${forwarder.state}: ${forwarder.lastError}` : undefined;
+  return forwarder && isFailing(forwarder.state) ? `${forwarder.state}: ${forwarder.lastError}` : undefined;
 }
 
 export function troublesOf({ queues }: StoreStats): string[] {

@@ -1,6 +1,6 @@
 /** A store's figures in the Prometheus text format, or in OpenMetrics. */
 import type { ForwarderState } from '../base/message.js';
-import type { QueueStats, StoreStats } from '../base/stats.js';
+import { isFailing, type QueueStats, type StoreStats } from '../base/stats.js';
 import type { Request } from '../ipc/calls.js';
 import { StoreLimits } from '../ring/limit-table.js';
 import type { Handle } from './handle.js';
@@ -16,7 +16,7 @@ type Metric<Source> = readonly [
   help: string,
   read: (source: Source) => number | Sample[] | undefined,
 ];
-/** `stats` without the engine, or with nothing at all in a closed store. */
+/** All of `stats` if the engine answered, a few figures if it did not, and none in a closed store. */
 type Figures = Partial<StoreStats> & { isEngineUp: boolean };
 
 /** Well within the time that Prometheus gives a scrape. */
@@ -77,7 +77,7 @@ const QUEUE_METRICS: readonly Metric<QueueStats>[] = [
     'fallback_active',
     'gauge',
     "Whether messages are being kept because the queue's destination is down or blocked.",
-    ({ forwarder }) => Number(forwarder?.state === 'down' || forwarder?.state === 'blocked'),
+    ({ forwarder }) => Number(isFailing(forwarder?.state)),
   ],
   [
     'forwarder_state',

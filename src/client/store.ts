@@ -128,6 +128,17 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return queue;
   }
 
+  /** @internal For the board, whose look at a queue must not count as the application's use of it. */
+  unlistedQueue(name: string): Queue {
+    return new Queue(this.#handle, name, 'json');
+  }
+
+  /** @internal For the board: the codec with which this thread uses a queue, if it uses exactly one. */
+  codecOf(name: string): CodecName | undefined {
+    const codecs = Object.keys(this.#queues.get(name) ?? {}) as CodecName[];
+    return codecs.length === 1 ? codecs[0] : undefined;
+  }
+
   /** For pushing one copy to each of several queues, all or nothing. A name stands for `queue(name)`. */
   fanOut<T = unknown>(queues: readonly (Queue<T> | string)[]): FanOut<T> {
     checkValue('fanOut', 'queues', queues, FAN_OUT_QUEUES);

@@ -1,5 +1,6 @@
 /** What the engine observes and does not store: rates, pressure, and what forwarders say of themselves. */
 import type { ForwarderState } from '../base/message.js';
+import { isFailing } from '../base/stats.js';
 import type { Request } from '../ipc/calls.js';
 import type { Catalog } from './queues/catalog.js';
 import type { QueueState } from './queues/queue-state.js';
@@ -56,10 +57,14 @@ export class Monitor {
     return report?.epoch === epoch ? report : { state: 'live', lastError: null };
   }
 
-  /** It has a forwarder that sends nothing. */
-  isStuck({ key, row }: QueueState): boolean {
-    const state = row.forwarder && this.statusOf(key, row.forwarder.epoch).state;
-    return state === 'down' || state === 'blocked' || state === 'paused';
+  stateOf({ key, row }: QueueState): ForwarderState | undefined {
+    return row.forwarder ? this.statusOf(key, row.forwarder.epoch).state : undefined;
+  }
+
+  /** Whether the queue has a forwarder that sends nothing. */
+  isStuck(queue: QueueState): boolean {
+    const state = this.stateOf(queue);
+    return isFailing(state) || state === 'paused';
   }
 
   /** Over the last few seconds. */

@@ -3,7 +3,7 @@
  * memory. The rest come from the index by size, the larger first. A queue may be on several pages, but none is missed.
  */
 
-import type { QueueStats } from '../base/stats.js';
+import { isFailing, type QueueStats } from '../base/stats.js';
 import type { Reply, Request } from '../ipc/calls.js';
 import { queueKeyOf } from '../ring/envelope.js';
 import { after, next } from '../wal/keys.js';
@@ -56,7 +56,7 @@ export class StatsReader {
       leftCount--;
     }
     if (leftCount > 0) for (const { key, row } of this.#loadedSince(sinceSequence)) list(key, row);
-    // Those that have changed since may have been on an earlier page, and must not use up this one.
+    // Queues that changed since the last page may be repeats, so they do not count against this page's limit.
     if (from) leftCount = queueLimit;
     const end = idleLeftCount > 0 ? after([Table.BY_SIZE]) : [Table.BY_SIZE, Category.LIMITED];
     // The first page is short, since it may well run into the idle queues.
@@ -84,15 +84,15 @@ export class StatsReader {
     };
   }
 
-  /** Those with a reader first, then the larger, then the more recent. */
+  /** Those that are down or blocked first, then those with a reader, then the larger, then the more recent. */
   #loadedSince(sequence: number): QueueState[] {
+    const urgencyOf = (queue: QueueState): number =>
+      isFailing(this.#monitor.stateOf(queue)) ? 2 : Number(queue.hasReader);
     return [...this.#catalog.loaded.values()]
       .filter((queue) => queue.changedAt > sequence)
       .sort(
         (left, right) =>
-          Number(right.hasReader) - Number(left.hasReader) ||
-          right.usedBytes - left.usedBytes ||
-          right.usedAtMs - left.usedAtMs,
+          urgencyOf(right) - urgencyOf(left) || right.usedBytes - left.usedBytes || right.usedAtMs - left.usedAtMs,
       );
   }
 

@@ -2,7 +2,8 @@ import { createRequire } from 'node:module';
 import { listQueues, SpillwayAdapter } from 'spillway/bull-board';
 import { recordingDestination } from 'spillway/testing';
 import { expect, test } from 'vitest';
-import { range } from '../support/store.js';
+import { summaryOf } from '../../dist/integrations/bull-board/summary.js';
+import { openStore, range } from '../support/store.js';
 import { openBoard, pushActive, pushDead } from './support.js';
 
 const HOUR_MS = 3_600_000;
@@ -49,7 +50,7 @@ test("it shows a forwarder's state, reason and backlog, and a queue that nothing
   const broker = recordingDestination();
   broker.fail(new Error('No route.'));
   queue.forward(broker, { initialPerSecond: Infinity });
-  const description = expect.stringMatching(/^Forwarder down: .*No route.* backlog 1,200, oldest/);
+  const description = expect.stringMatching(/^Backlog 1,200, oldest .* Forwarder down: .*No route/);
   await expect.poll(() => view('q')).toMatchObject({ displayName: 'q (down)', description, hasWorkers: null });
   broker.recover();
   await expect
@@ -64,8 +65,8 @@ test('it retries, promotes, cancels, adds, pauses, purges and removes', async ()
   for (const path of ['pause', `${dead}/retry`, `${delayed}/promote`, `${waiting}/clean`]) await put(path);
   expect(await view('q', 'waiting')).toMatchObject({ isPaused: true, jobs: [{ id: dead }, { id: delayed }] });
   expect((await call('PUT', 'queues/q/clean/active')).status).toBe(500);
-  await put(`${active.id}/clean`);
-  await expect.poll(() => active.signal.aborted).toBe(true);
+  expect((await call('PUT', `queues/q/${active.id}/clean`)).status).toBe(409);
+  expect(await queue.cancel(active.id)).toBe(true);
 
   await put('empty');
   const add = (options) => call('POST', 'queues/q/add', { name: 'by hand', data: { n: 1 }, options });
@@ -138,8 +139,7 @@ test('binary, undecodable, deep and large messages get a stand-in, which cannot 
     { $spillway: '16 MiB of json, too large to show whole', text: `"${'é'.repeat(8191)}` },
   ]);
   expect((await call('GET', `queues/q/${large}`)).body.job.data.text).toHaveLength(128 * 1024);
-  for (const body of [{ data: data[0] }, { data: data[3], options: { codec: 'msgpack' } }])
-    expect((await call('POST', 'queues/q/add', body)).body.message).toContain('only a JSON message');
+  expect((await call('POST', 'queues/q/add', { data: data[0] })).body.message).toContain('only describes a message');
 });
 
 test('what a formatter hides is in no excerpt and no schedule', async () => {
@@ -185,4 +185,79 @@ test('the CommonJS copy, which Jest loads, makes a working adapter', async () =>
   ]);
   store.queue('q').push(1);
   expect(dataIn(await view('p:q'))).toEqual([1]);
+});
+
+test('an error is shown only while it lasts', () => {
+  const stats = { waiting: 5, active: 0, usedBytes: 1, oldestAgeMs: 0, totals: { delivered: 0, refused: 0 } };
+  const lineFor = (state) => summaryOf({ ...stats, forwarder: { state, lastError: 'No route.' } });
+  for (const state of ['down', 'blocked']) expect(lineFor(state)).toContain('No route');
+  for (const state of ['live', 'catching-up', 'paused']) expect(lineFor(state)).not.toContain('No route');
+});
+
+test('a queue that is down is listed first, however many larger ones are in use', async () => {
+  const { store, list } = await openBoard({ maxQueues: 3 });
+  for (const n of range(10)) {
+    store.queue(`q${n}`).consume(() => {});
+    store.queue(`q${n}`).push('x'.repeat(5000), { delayMs: HOUR_MS });
+  }
+  const broker = recordingDestination();
+  broker.fail();
+  store.queue('small').push(1);
+  store.queue('small').forward(broker);
+  await expect.poll(async () => (await list())[0].displayName).toBe('small (down)');
+  expect(await list()).toHaveLength(3);
+});
+
+test('"Pause all" refuses a store with too many queues, and says so', async () => {
+  const { store, call } = await openBoard();
+  for (const n of range(5001)) store.queue(`q${n}`).push(1);
+  expect(await call('PUT', 'queues/pause')).toMatchObject({
+    status: 400,
+    body: { message: expect.stringContaining('Nothing was paused') },
+  });
+  expect(Object.values((await store.stats()).queues).filter(({ paused }) => paused)).toEqual([]);
+});
+
+test('a job is added in the codec that other processes use, or refused if that is unknown', async () => {
+  const fixed = (store) => [new SpillwayAdapter(store.unlistedQueue('fixed'))];
+  const { store, call } = await openBoard({}, fixed);
+  const elsewhere = (await openStore({ path: store.path })).store;
+  const add = (name, data, options) => call('POST', `queues/${name}/add`, { data, options });
+  const lastIn = async (name) => (await elsewhere.queue(name).peek()).at(-1);
+  for (const [name, codec] of [
+    ['raw', 'raw'],
+    ['packed', 'msgpack'],
+    ['fixed', 'raw'],
+  ]) {
+    elsewhere.queue(name, { codec }).push('first');
+    await add(name, 'second');
+    expect(await lastIn(name)).toMatchObject({ codec, data: 'second' });
+  }
+  expect((await add('raw', { a: 1 })).body.message).toContain('cannot be encoded as raw');
+
+  await elsewhere.queue('raw').purge({ state: 'waiting' });
+  expect((await add('raw', 'third')).body.message).toContain('cannot tell how this queue is encoded');
+  await add('raw', 'third', { codec: 'raw' });
+  expect(await lastIn('raw')).toMatchObject({ codec: 'raw', data: 'third' });
+
+  store.queue('here', { codec: 'raw' });
+  await add('here', 'fourth');
+  expect(await lastIn('here')).toMatchObject({ codec: 'raw', data: 'fourth' });
+});
+
+test('a copy that would differ from its original is refused', async () => {
+  const onAdapter = (adapter) => adapter.setFormatter('data', (data) => ({ ...data, card: '****' }));
+  const { store, view, call } = await openBoard({ onAdapter });
+  const queue = store.queue('q');
+  const id = queue.push({ card: '4242', cents: 1 });
+  const [{ name, data, opts }] = (await view('q')).jobs;
+  const add = async (changes) =>
+    (await call('POST', 'queues/q/add', { name, data, options: opts, ...changes })).body.message;
+  expect(await add({ data: { ...data, cents: 2 } })).toContain('only be copied unchanged');
+  expect(await add({ name: 'other' })).toContain('only be copied unchanged');
+  expect(await add({ data: { n: 2 ** 53 }, options: {} })).toContain('rounds integers');
+  expect(await add({ options: { delay: 5, delayMs: 6 } })).toContain('not both');
+  await queue.cancel(id);
+  expect(await add({})).toContain('the original is not in this queue');
+  expect(await queue.peek()).toEqual([]);
 });

@@ -7,7 +7,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { folderInPackage, writeFilesOf } from '../docs/support.js';
 import { freePort, LOOPBACK } from '../support/ports.js';
 import { startScript } from '../support/script.js';
-import { tempFolder } from '../support/store.js';
+import { range, tempFolder } from '../support/store.js';
 import { openBoard, pushDead } from './support.js';
 
 /** They have icons and no names. */
@@ -31,7 +31,14 @@ async function visit(url) {
   await page.goto(url);
   const shows = (text) => expect.poll(() => page.locator('body').innerText(), { interval: 100 }).toMatch(text);
   const link = (name) => page.getByRole('link', { name }).first().click();
-  return { page, errors, shows, link };
+  const picture = (name) => process.env.SCREENSHOTS && page.screenshot({ path: join(process.env.SCREENSHOTS, name) });
+  /** Clicks a button of a dialog, and returns the status of the request that it makes. */
+  async function submit(name) {
+    const response = page.waitForResponse((each) => each.request().method() !== 'GET');
+    await page.getByRole('dialog').or(page.getByRole('alertdialog')).getByRole('button', { name, exact: true }).click();
+    return (await response).status();
+  }
+  return { page, errors, shows, link, picture, submit };
 }
 
 test('the example shows an outage, failed jobs and a schedule, and its buttons work', async () => {
@@ -41,14 +48,13 @@ test('the example shows an outage, failed jobs and a schedule, and its buttons w
     { env: { PORT: '0' } },
   );
   await expect.poll(() => example.lines.join() + example.stderr).toContain('Open http');
-  const { page, errors, shows, link } = await visit(
+  const { page, errors, shows, link, picture } = await visit(
     /http:[^,]+/.exec(example.lines.find((line) => /^Open/.test(line)))[0],
   );
-  const picture = (name) => process.env.SCREENSHOTS && page.screenshot({ path: join(process.env.SCREENSHOTS, name) });
   await shows('orders (down)');
   await picture('overview.png');
   await link('orders (down)');
-  await shows(/Forwarder down: .*503.* backlog 2\d,\d{3}/);
+  await shows(/Backlog 2\d,\d{3}.* Forwarder down: .*503/);
   await link(/^waiting/i);
   await shows(/order"?: ?1,/);
   await picture('outage.png');
@@ -102,18 +108,21 @@ test('markup in names, data, headers, errors and reasons stays text', async () =
   expect(errors).toEqual([]);
 });
 
-test('queues with awkward names open', async () => {
+test('queues with awkward names open, also after a reload', async () => {
   const { store, url } = await openBoard();
   const names = ['100%', '%41', '~25', '..', 'a/b?c#d', '注文 📦', '__proto__', 'constructor'];
+  names.push('App\\Jobs\\SendMail', '..\\..', 'end ', ' start', 'a;b=c&d+e', '"<{[|^`]}>', 'index.ejs', 'pause');
   for (const [index, name] of names.entries()) store.queue(name).push(`message ${index}`);
   const { page, errors, shows } = await visit(url);
   for (const [index, name] of names.entries()) {
-    await page.getByRole('link', { name, exact: true }).last().click();
-    await shows(`message ${index}`);
+    await page.getByRole('link', { name: name.trim(), exact: true }).last().click();
+    await shows(`"message ${index}"`);
+    await page.reload();
+    await shows(`"message ${index}"`);
     await page.goBack();
   }
   expect(errors).toEqual([]);
-});
+}, 180_000);
 
 test("the manual's code gives a board under a path", async () => {
   const folder = folderInPackage();
@@ -128,4 +137,137 @@ test("the manual's code gives a board under a path", async () => {
   const { page, shows } = await visit(url);
   await shows('hello');
   expect(await page.locator(JOB_BUTTON).count()).toBe(0);
+});
+
+const HOUR_MS = 3_600_000;
+const ALL_OPTIONS = {
+  priority: -3,
+  ttlMs: 2 * HOUR_MS,
+  attempts: 7,
+  group: 'g',
+  headers: { a: 1 },
+  dedupeKey: 'k',
+  replace: true,
+  dedupeMs: 5,
+};
+/** What a copy has in common with its original. */
+function essenceOf({ id, enqueuedAt, dueAt, expiresAt, attempts, error, failedAt, state, ...rest }) {
+  return { ...rest, ttlMs: expiresAt && expiresAt - enqueuedAt };
+}
+
+/** The form checks its text after a pause in the typing, and only then would it block the button. */
+const formChecked = (page) => page.waitForTimeout(1200);
+
+test('the form adds a job with every option of push', async () => {
+  const { store, url } = await openBoard();
+  const queue = store.queue('q');
+  const { page, errors, picture, submit } = await visit(`${url}/queue/q`);
+  async function add(data, options) {
+    await page.locator('main [aria-haspopup=menu]').first().click();
+    await page.getByRole('menuitem', { name: 'Add job' }).click();
+    await page.locator('.cm-content').nth(0).fill(JSON.stringify(data));
+    await page.locator('.cm-content').nth(1).fill(JSON.stringify(options));
+    await formChecked(page);
+    await picture('form.png');
+    return submit('Add');
+  }
+  const runAt = new Date(Date.now() + 3 * HOUR_MS);
+  expect([await add({ n: 1 }, { ...ALL_OPTIONS, delayMs: HOUR_MS }), await add({ n: 2 }, { runAt })]).toEqual([
+    200, 200,
+  ]);
+  const [first, second] = await queue.peek();
+  const { attempts, ...same } = ALL_OPTIONS;
+  expect(essenceOf(first)).toMatchObject({ ...same, maxAttempts: attempts, data: { n: 1 } });
+  expect([first.dueAt - first.enqueuedAt, second.dueAt]).toEqual([HOUR_MS, runAt.getTime()]);
+
+  expect(await add({ n: 3 }, { lifo: true })).toBe(500);
+  await page.getByText('unknown option "lifo"').first().waitFor();
+  expect(errors).toEqual([]);
+});
+
+test('"Duplicate" makes a true copy', async () => {
+  const mask = (adapter, { name }) => name === 'masked' && adapter.setFormatter('data', () => ({ card: '****' }));
+  const { store, url } = await openBoard({ onAdapter: mask });
+  store.queue('options').push({ n: 1 }, { ...ALL_OPTIONS, name: 'n', delayMs: HOUR_MS });
+  store.queue('masked').push({ card: '4242' });
+  store.queue('large').pushEncoded([{ codec: 'json', bytes: Buffer.from('{"id":9007199254740993}') }]);
+  store.queue('zero').push(0, { name: 'two\nlines' });
+  store.queue('packed', { codec: 'msgpack' }).push({ at: new Date(5) });
+  store.queue('binary').push(Buffer.of(255, 0));
+  store.queue('retried').push({ n: 2 });
+  const consumer = store.queue('retried').consume(() => Promise.reject(new Error('No.')), { backoff: () => HOUR_MS });
+  await expect.poll(async () => (await store.queue('retried').stats()).delayed).toBe(1);
+  await consumer.close();
+
+  const { page, errors, shows, picture, submit } = await visit(url);
+  for (const name of ['options', 'masked', 'large', 'zero', 'packed', 'binary', 'retried']) {
+    const queue = store.queue(name);
+    const [original] = await queue.peek();
+    await page.goto(`${url}/queue/${name}?status=${original.state}`);
+    if (name === 'large') await shows('9007199254740993');
+    await page
+      .locator(JOB_BUTTON)
+      .nth(original.state === 'delayed' ? 2 : 0)
+      .click();
+    await formChecked(page);
+    await picture(`duplicate-${name}.png`);
+    expect(await submit('Duplicate'), name).toBe(200);
+    const copy = (await queue.peek()).find(({ id }) => id !== original.id);
+    expect(essenceOf(copy)).toEqual(essenceOf(original));
+    expect(copy.dueAt - copy.enqueuedAt).toBe(name === 'options' ? HOUR_MS : 0);
+  }
+  expect(errors).toEqual([]);
+}, 180_000);
+
+test('schedules with awkward names are removed', async () => {
+  const { store, url } = await openBoard();
+  const queue = store.queue('App\\Jobs');
+  const names = ['.', '..', '~..', '100%', 'a/b\\c?', '__proto__'];
+  for (const name of names) await queue.schedule(name, { everyMs: HOUR_MS }, 1);
+  const { page, submit } = await visit(`${url}/job-schedulers`);
+  for (let left = names.length; left > 0; left--) {
+    await expect.poll(() => page.locator('tbody tr').count()).toBe(left);
+    await page.locator('tbody tr').first().getByRole('button').last().click();
+    expect(await submit('Confirm')).toBe(204);
+    expect(await queue.schedules()).toHaveLength(left - 1);
+  }
+});
+
+test('"Pause all" and "Resume all" also reach the queues that are not listed', async () => {
+  const { store, url } = await openBoard({ maxQueues: 5 });
+  for (const n of range(230)) store.queue(`q${n}`).push(n);
+  const { page, submit } = await visit(url);
+  for (const [name, expected] of [
+    ['Pause all', 230],
+    ['Resume all', 0],
+  ]) {
+    await page.locator('main [aria-haspopup=menu]').first().click();
+    await page.getByRole('menuitem', { name }).click();
+    expect(await submit('Confirm')).toBe(200);
+    expect(Object.values((await store.stats()).queues).filter(({ paused }) => paused)).toHaveLength(expected);
+  }
+});
+
+test('"Clean" leaves a job alone that has started since the page showed it', async () => {
+  const { store, url } = await openBoard();
+  const queue = store.queue('q');
+  const id = queue.push('work');
+  const { page, shows, picture, submit } = await visit(`${url}/queue/q?status=waiting`);
+  await page.locator(JOB_BUTTON).last().click();
+  const { signal } = await new Promise((started) => queue.consume((job) => new Promise(() => started(job))));
+  expect(await submit('Confirm')).toBe(409);
+  await shows('Job is currently active');
+  await picture('clean.png');
+  expect([(await queue.get(id)).state, signal.aborted]).toEqual(['active', false]);
+});
+
+test('a long reason does not push the backlog out of sight', async () => {
+  const { store, url } = await openBoard({ description: 'Orders on their way to billing. '.repeat(10) });
+  const broker = recordingDestination();
+  broker.fail(new Error('The server said no and went on at length '.repeat(10)));
+  store.queue('q').pushMany(range(1200));
+  store.queue('q').forward(broker);
+  const { shows, picture } = await visit(`${url}/queue/q`);
+  await shows(/^Backlog 1,200, oldest [^·]*· Forwarder down: .*said no/m);
+  await picture('reason.png');
 });

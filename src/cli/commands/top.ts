@@ -8,7 +8,7 @@ import { Dashboard } from '../dashboard.js';
 import { print, stopSignal } from '../output.js';
 import { withStore } from '../store.js';
 
-/** The other screen, with no cursor and no wrapping; and back. */
+/** Switch to the terminal's alternate screen, with no cursor and no wrapping, and back again. */
 const ENTER = '\x1b[?1049h\x1b[?25l\x1b[?7l';
 const LEAVE = '\x1b[?7h\x1b[?25h\x1b[?1049l';
 

@@ -10,14 +10,17 @@ import type {
   Status,
 } from '@bull-board/api/typings/app';
 import { queueMicrotask, wallMs } from '../../base/clock.js';
+import type { CodecName } from '../../base/message.js';
 import { boolean, callable, checkOptions, checkValue, invalidOption, object, rule } from '../../base/options.js';
-import type { QueueStats } from '../../base/stats.js';
-import type { PushOptions } from '../../client/push-options.js';
+import { isFailing, type QueueStats } from '../../base/stats.js';
+import type { StoredMessage } from '../../client/messages.js';
+import type { EncodedMessage } from '../../client/push-options.js';
 import type { Queue } from '../../client/queue.js';
-import { type DataLimits, dataOf, isStandIn } from './data.js';
-import { toJob } from './job.js';
+import { encodeData, type FormOptions, storedCodecOf, toMessage } from './add.js';
+import { dataOf, isStandIn, type View } from './data.js';
+import { nameFromForm, toJob } from './job.js';
 import { LISTED_MAX_BYTES, Listing, STATES } from './listing.js';
-import { toBoardName } from './names.js';
+import { fromSchedulerId, toBoardName, toSchedulerId } from './names.js';
 import { summaryOf } from './summary.js';
 import { PartialAdapter } from './unsupported.js';
 
@@ -37,45 +40,44 @@ export const ADAPTER_RULES = {
   jobDataSchema: object,
 };
 const OPENED_MAX_BYTES = 256 * 1024;
-/** What the board's form sends for a job with no name. */
-const NO_NAME = '__default__';
 
 /** One queue on a Bull Board. */
 export class SpillwayAdapter extends PartialAdapter {
+  /** @internal The codec with which the application is known to use the queue. */
+  knownCodec: () => CodecName | undefined = () => this.#queue.codec;
   readonly #queue: Queue;
   readonly #listing: Listing;
   #reading: Promise<QueueStats> | undefined;
   /** The board asks for the counts first, and then for texts that it does not await. */
   #latest: QueueStats | undefined;
-  #allowsExcerpt = true;
+  readonly #formatted = new Set<FormatterField>();
 
   constructor(queue: Queue, options: SpillwayAdapterOptions = {}) {
     checkValue('SpillwayAdapter', 'queue', queue, QUEUE);
     checkOptions('SpillwayAdapter', options, ADAPTER_RULES);
-    // With the type 'bullmq', the board would look for flows in Redis.
-    super('bull', { ...options, allowCompletedRetries: false });
+    super(options);
     this.#queue = queue;
     this.#listing = new Listing(queue, (ids) => this.#retry(ids));
   }
 
   getName(): string {
-    return this.prefix + toBoardName(this.#queue.name);
+    return toBoardName(this.prefix + this.#queue.name);
   }
 
   /** The overview shows nothing else of a queue but its counts. */
   override getDisplayName(): string {
     const state = this.#latest?.forwarder?.state;
     const name = this.displayName || this.prefix + this.#queue.name;
-    return state === 'down' || state === 'blocked' ? `${name} (${state})` : name;
+    return isFailing(state) ? `${name} (${state})` : name;
   }
 
   override getDescription(): string {
-    return [this.description, this.#latest && summaryOf(this.#latest)].filter(Boolean).join(' · ');
+    return [this.#latest && summaryOf(this.#latest), this.description].filter(Boolean).join(' · ');
   }
 
   // biome-ignore lint/suspicious/noExplicitAny: it is the base class's signature.
   override setFormatter<T extends FormatterField>(field: T, format: (data: any) => T extends 'name' ? string : any) {
-    if (field === 'data') this.#allowsExcerpt = false;
+    this.#formatted.add(field);
     super.setFormatter(field, format);
   }
 
@@ -109,31 +111,34 @@ export class SpillwayAdapter extends PartialAdapter {
   }
 
   async getJobs(statuses: JobStatus[], start = 0, end = start + 99): Promise<QueueJob[]> {
-    const limits = this.#limits(LISTED_MAX_BYTES);
-    const pages = statuses.map((status) => this.#listing.read(status, start, end - start + 1, limits));
+    const view = this.#view(LISTED_MAX_BYTES);
+    const pages = statuses.map((status) => this.#listing.read(status, start, end - start + 1, view));
     return (await Promise.all(pages)).flat();
   }
 
   async getJob(id: string): Promise<QueueJob | undefined> {
-    const queue = this.#queue;
-    const message = await queue.get(id);
-    if (!message || message.state === 'completed') return undefined;
-    return toJob(queue, message, dataOf(message, this.#limits(OPENED_MAX_BYTES)), () => this.#retry([id]));
+    const message = await this.#queue.get(id);
+    return message && message.state !== 'completed' ? this.#toJob(message, OPENED_MAX_BYTES) : undefined;
   }
 
   async addJob(name: string, data: unknown, options: QueueJobOptions): Promise<QueueJob> {
     const queue = this.#queue;
-    const { delay, codec, ...rest } = options as PushOptions & { delay?: number; codec?: string };
-    if (isStandIn(data) || codec !== undefined || queue.codec !== 'json') {
-      throw invalidOption('The board can add or duplicate only a JSON message that it shows whole.');
-    }
-    const id = queue.push(data, { ...rest, delayMs: delay, name: name && name !== NO_NAME ? name : undefined });
+    const form = options as FormOptions;
+    const message =
+      form.copyOf === undefined
+        ? toMessage(
+            encodeData(data, form.codec ?? (await storedCodecOf(queue)) ?? this.knownCodec()),
+            nameFromForm(name),
+            form,
+          )
+        : await this.#copy(form.copyOf, name, data, form);
+    const [id] = queue.pushEncoded([message]);
     // A consumer may have finished it already, so it is not read back.
-    const [now, bytes] = [wallMs(), Buffer.alloc(0)];
-    const times = { enqueuedAt: now, dueAt: now + (delay ?? 0), expiresAt: undefined };
-    const labels = { name, headers: rest.headers, priority: rest.priority ?? 0 };
-    const message = { id, data, bytes, codec: queue.codec, attempts: 0, ...times, ...labels };
-    return toJob(queue, { ...message, state: delay ? 'delayed' : 'waiting' }, data, () => this.#retry([id]));
+    const enqueuedAt = wallMs();
+    const { dueAt = enqueuedAt, priority = 0 } = message;
+    const state = dueAt > enqueuedAt ? 'delayed' : 'waiting';
+    const added = { data, ...message, id, enqueuedAt, dueAt, priority, attempts: 0, state };
+    return this.#toJob(added as StoredMessage, LISTED_MAX_BYTES);
   }
 
   pause(): Promise<void> {
@@ -170,14 +175,14 @@ export class SpillwayAdapter extends PartialAdapter {
     if ((await this.#stats()).schedules === 0) return [];
     return (await this.#queue.schedules()).map((schedule) => {
       const { name, cron, timezone, everyMs, nextAt, options } = schedule;
-      const data = this.format('data', dataOf(schedule, this.#limits(LISTED_MAX_BYTES)));
+      const data = this.format('data', dataOf(schedule, this.#view(LISTED_MAX_BYTES)));
       const when = { pattern: cron, tz: timezone, every: everyMs, next: nextAt };
-      return { id: name, name: options.name ?? '', ...when, template: { data, opts: options } };
+      return { id: toSchedulerId(name), name: options.name ?? '', ...when, template: { data, opts: options } };
     });
   }
 
-  removeJobScheduler(name: string): Promise<boolean> {
-    return this.#queue.unschedule(name);
+  removeJobScheduler(id: string): Promise<boolean> {
+    return this.#queue.unschedule(fromSchedulerId(id));
   }
 
   /** One poll of the board asks four questions at once. */
@@ -191,8 +196,30 @@ export class SpillwayAdapter extends PartialAdapter {
     return this.#reading;
   }
 
-  #limits(maxBytes: number): DataLimits {
-    return { maxBytes, allowsExcerpt: this.#allowsExcerpt };
+  #view(maxBytes: number): View {
+    return { maxBytes, hasDataFormatter: this.#formatted.has('data'), hasNameFormatter: this.#formatted.has('name') };
+  }
+
+  #toJob(message: StoredMessage, maxBytes: number): QueueJob {
+    return toJob(this.#queue, message, this.#view(maxBytes), () => this.#retry([message.id]));
+  }
+
+  /** Takes the name and the bytes from the store, provided that the form still has them as the board showed them. */
+  async #copy(id: string, name: string, data: unknown, form: FormOptions): Promise<EncodedMessage & { data: unknown }> {
+    checkValue('Duplicate', 'copyOf', id, string);
+    const original = await this.#queue.get(id);
+    if (!original || original.state === 'completed')
+      throw invalidOption('Duplicate: the original is not in this queue.');
+    const isUnchanged = [LISTED_MAX_BYTES, OPENED_MAX_BYTES].some((maxBytes) => {
+      const json = this.#toJob(original, maxBytes).toJSON();
+      const isSameName = nameFromForm(String(this.format('name', json, json.name))) === nameFromForm(name);
+      return isSameName && JSON.stringify(this.format('data', json.data) || {}) === JSON.stringify(data || {});
+    });
+    if (isUnchanged) return { ...toMessage(original, original.name, form), data: original.data };
+    throw invalidOption(
+      'Duplicate: the form does not hold this message exactly as it is stored, so it can only be copied unchanged. ' +
+        'To add what is in the form, take "copyOf" out of the options.',
+    );
   }
 
   async #retry(ids: readonly string[]): Promise<number> {

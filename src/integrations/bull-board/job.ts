@@ -3,12 +3,17 @@ import type { JobState, QueueJob, QueueJobJson } from '@bull-board/api/typings/a
 import type { Failure } from '../../base/failure.js';
 import { invalidOption } from '../../base/options.js';
 import type { StoredMessage } from '../../client/messages.js';
+import type { PushOptions } from '../../client/push-options.js';
 import type { Queue } from '../../client/queue.js';
+import { dataOf, isStandIn, type View } from './data.js';
+
+/** What the form's field for a name holds when a job has none. */
+const NO_NAME = '__default__';
 
 /** It keeps none of the message's bytes, which may be many. */
-export function toJob(queue: Queue, message: StoredMessage, data: unknown, retry: () => Promise<unknown>): QueueJob {
+export function toJob(queue: Queue, message: StoredMessage, view: View, retry: () => Promise<unknown>): QueueJob {
   const { id } = message;
-  const json = toJson(message, data);
+  const json = toJson(message, view);
   const state: JobState = message.state === 'dead' ? 'failed' : message.state;
   return {
     opts: json.opts,
@@ -16,14 +21,18 @@ export function toJob(queue: Queue, message: StoredMessage, data: unknown, retry
     getState: async () => state,
     retry: async () => void (await retry()),
     promote: async () => void (await queue.promote(id)),
-    remove: async () => void (await queue.cancel(id)),
+    // The board offers this only for a job that is not running, but the job may have started since.
+    remove: async () => {
+      if (state === 'active' || !(await queue.cancel(id))) throw invalidOption('The job has started meanwhile.');
+    },
     // Without this method, the board would report that it had made the change.
     updateData: () => Promise.reject(invalidOption('A stored message cannot be changed. Add a new one.')),
   };
 }
 
-function toJson(message: StoredMessage, data: unknown): QueueJobJson {
-  const { id, name = '', priority, enqueuedAt, dueAt, expiresAt, attempts, codec, error } = message;
+function toJson(message: StoredMessage, view: View): QueueJobJson {
+  const data = dataOf(message, view);
+  const { id, name = '', priority, enqueuedAt, dueAt, attempts, error } = message;
   const delay = dueAt > enqueuedAt ? dueAt - enqueuedAt : undefined;
   return {
     id,
@@ -40,18 +49,44 @@ function toJson(message: StoredMessage, data: unknown): QueueJobJson {
     progress: 0,
     returnvalue: null,
     opts: {
-      codec: codec === 'json' ? undefined : codec,
-      delay,
-      priority: priority || undefined,
-      ttlMs: expiresAt && expiresAt - enqueuedAt,
-      attempts: message.maxAttempts,
-      group: message.group,
-      dedupeKey: message.dedupeKey,
-      dedupeMs: message.dedupeMs,
-      replace: message.replace,
-      headers: message.headers,
+      codec: message.codec === 'json' ? undefined : message.codec,
+      copyOf: survivesForm(message, data, view) ? undefined : id,
+      // A retry and a promotion also set `dueAt`, but that delay is no option of the job's.
+      delay: message.state === 'delayed' && attempts === 0 && !error ? delay : undefined,
+      ...pushOptionsOf(message),
     },
   };
+}
+
+/** The type makes sure that a duplicate gets every option of `push`. */
+function pushOptionsOf(
+  message: StoredMessage,
+): Record<Exclude<keyof PushOptions, 'name' | 'delayMs' | 'runAt'>, unknown> {
+  const { priority, enqueuedAt, expiresAt, maxAttempts, group, dedupeKey, dedupeMs, replace, headers } = message;
+  const ttlMs = expiresAt && expiresAt - enqueuedAt;
+  return {
+    priority: priority || undefined,
+    ttlMs,
+    attempts: maxAttempts,
+    group,
+    dedupeKey,
+    dedupeMs,
+    replace,
+    headers,
+  };
+}
+
+/** Whether "Duplicate" would send back exactly this message. The form turns data such as 0 or null into `{}`. */
+function survivesForm({ name, codec, bytes }: StoredMessage, data: unknown, view: View): boolean {
+  if (view.hasDataFormatter || view.hasNameFormatter || (name !== undefined && nameFromForm(name) !== name))
+    return false;
+  return codec === 'json' && !!data && !isStandIn(data) && bytes.equals(Buffer.from(JSON.stringify(data)));
+}
+
+/** The form's field holds one line. */
+export function nameFromForm(text: string): string | undefined {
+  const name = text.replace(/[\r\n]/g, '');
+  return name === '' || name === NO_NAME ? undefined : name;
 }
 
 /** The board shows only the stack, which lacks the error's causes. Its timeline has no end without a start. */

@@ -3,7 +3,7 @@ import type { JobStatus, QueueJob } from '@bull-board/api/typings/app';
 import { setImmediate } from '../../base/clock.js';
 import type { StoredMessage } from '../../client/messages.js';
 import type { ListOptions, Queue } from '../../client/queue.js';
-import { type DataLimits, dataOf } from './data.js';
+import type { View } from './data.js';
 import { toJob } from './job.js';
 
 type State = NonNullable<ListOptions['state']>;
@@ -23,8 +23,9 @@ export class Listing {
   readonly #queue: Queue;
   readonly #retryDead: Retry;
   /**
-   * "Retry all" retries the first page until it sees nothing new there, and so would stop at the first hundred letters
-   * that fail again. It asks for that page as soon as its retries have resolved, and then gets the next one.
+   * Bull Board's "Retry all" retries the first page of dead letters, reads that page again, and stops when it sees
+   * nothing new. If they all fail again at once, it would never get further. So the read that directly follows a page's
+   * retry gets the next page instead.
    */
   #retrying: { readonly limit: number; readonly rest: AsyncIterator<StoredMessage> } | undefined;
 
@@ -33,7 +34,7 @@ export class Listing {
     this.#queue = queue;
   }
 
-  async read(status: JobStatus, offset: number, limit: number, limits: DataLimits): Promise<QueueJob[]> {
+  async read(status: JobStatus, offset: number, limit: number, view: View): Promise<QueueJob[]> {
     const state = STATES.get(status);
     if (!state) return [];
     let rest: AsyncIterator<StoredMessage> | undefined;
@@ -51,7 +52,7 @@ export class Listing {
       const { done, value } = await messages.next();
       if (done) break;
       ids.push(value.id);
-      jobs.push(toJob(this.#queue, value, dataOf(value, limits), retryPage));
+      jobs.push(toJob(this.#queue, value, view, retryPage));
     }
     return jobs;
   }

@@ -1,5 +1,14 @@
 import { BaseAdapter } from '@bull-board/api/dist/queueAdapters/base.js';
+import { queueTypeSchema } from '@bull-board/api/dist/schemas/domain.js';
+import type { QueueAdapterOptions, QueueType } from '@bull-board/api/typings/app';
 import { invalidOption } from '../../base/options.js';
+
+/**
+ * For Bull Board's own two types, its form accepts only Bull's or BullMQ's options, and silently blocks any other. For
+ * another type it leaves the options to the adapter. Its `validateResponses` has to be told of that type.
+ */
+const QUEUE_TYPE = 'spillway' as QueueType;
+(queueTypeSchema.options as unknown as QueueType[]).push(QUEUE_TYPE);
 
 function refuse(what: string): Promise<never> {
   return Promise.reject(invalidOption(`A Spillway queue has no ${what} on this board.`));
@@ -7,6 +16,10 @@ function refuse(what: string): Promise<never> {
 
 /** What Bull Board asks of every adapter, and a Spillway queue has no answer to. */
 export abstract class PartialAdapter extends BaseAdapter {
+  constructor(options: Partial<QueueAdapterOptions>) {
+    super(QUEUE_TYPE, { ...options, allowCompletedRetries: false });
+  }
+
   async getJobLogs(): Promise<string[]> {
     return [];
   }
