@@ -38,7 +38,10 @@ test('a worker that hears of a drop before the main thread has reached the engin
   const result = await run(`${EXPIRE_WHILE_CLOSED}
     const store = await open({ path });
     store.on('drop', () => console.log('heard'));
-    await Promise.all([inWorker({ path }), inWorker({ path }), store.stats()]);
+    const opened = inWorker({ path });
+    await null;
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3000);
+    await opened;
     stop();`);
   expect(result.warnings).toBe(0);
 });

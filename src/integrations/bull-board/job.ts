@@ -49,7 +49,7 @@ function toJson(message: StoredMessage, view: View): QueueJobJson {
     progress: 0,
     returnvalue: null,
     opts: {
-      codec: message.codec === 'json' ? undefined : message.codec,
+      codec: message.codec,
       copyOf: survivesForm(message, data, view) ? undefined : id,
       // A retry and a promotion also set `dueAt`, but that delay is no option of the job's.
       delay: message.state === 'delayed' && attempts === 0 && !error ? delay : undefined,
