@@ -191,6 +191,7 @@ test('"Duplicate" makes a true copy', async () => {
   store.queue('options').push({ n: 1 }, { ...ALL_OPTIONS, name: 'n', delayMs: HOUR_MS });
   store.queue('masked').push({ card: '4242' });
   store.queue('large').pushEncoded([{ codec: 'json', bytes: Buffer.from('{"id":9007199254740993}') }]);
+  store.queue('keys').push({ car: { constructor: 'Lotus' } });
   store.queue('zero').push(0, { name: 'two\nlines' });
   store.queue('packed', { codec: 'msgpack' }).push({ at: new Date(5) });
   store.queue('binary').push(Buffer.of(255, 0));
@@ -200,7 +201,7 @@ test('"Duplicate" makes a true copy', async () => {
   await consumer.close();
 
   const { page, errors, shows, picture, submit } = await visit(url);
-  for (const name of ['options', 'masked', 'large', 'zero', 'packed', 'binary', 'retried']) {
+  for (const name of ['options', 'masked', 'large', 'keys', 'zero', 'packed', 'binary', 'retried']) {
     const queue = store.queue(name);
     const [original] = await queue.peek();
     await page.goto(`${url}/queue/${name}?status=${original.state}`);

@@ -20,7 +20,10 @@ const PRELUDE = `import { once } from 'node:events';
     workers.push(new Worker(source, { eval: true, workerData: { options, listens } }));
     return once(workers.at(-1), 'message');
   }
-  const stop = () => workers.forEach((worker) => worker.postMessage('close'));`;
+  // The last first, so that one that listens outlives the others.
+  async function stop() {
+    for (const worker of workers.reverse()) await once((worker.postMessage('close'), worker), 'exit');
+  }`;
 
 async function run(source, input = { path: tempFolder(), other: tempFolder() }) {
   const script = startScript(`${PRELUDE}\n${source}`, input);
@@ -42,7 +45,7 @@ test('a worker that hears of a drop before the main thread has reached the engin
     await null;
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3000);
     await opened;
-    stop();`);
+    await stop();`);
   expect(result.warnings).toBe(0);
 });
 
@@ -54,7 +57,7 @@ test('a listener on another folder, or one that was removed, does not keep a wor
     await store.close();
     await sleep(1500);
     await inWorker({ path });
-    stop();`);
+    await stop();`);
   expect(result.warnings).toBe(1);
 });
 
@@ -72,7 +75,7 @@ test.each(['the main thread', 'another worker'])(
     console.log('listening');
     await once(process.stdin, 'data');
     for (let count = 0; count < 5; count++) await inWorker({ path });
-    stop();`,
+    await stop();`,
       { path },
     );
     await script.printed('listening');

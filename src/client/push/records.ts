@@ -1,9 +1,11 @@
 /** Encoded values on their way to the lane, and writing them there as one chain. */
 import { isUint8Array } from 'node:util/types';
 import { messageOf, SpillwayError } from '../../base/errors.js';
+import type { CodecName } from '../../base/message.js';
 import { aligned } from '../../base/region.js';
 import { copyEnvelope, type Extras, headerBytesOf, Kind, writeEnvelope } from '../../ring/envelope.js';
 import type { Chain, Refusal } from '../../ring/producer.js';
+import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
 
 export interface Encoded {
@@ -18,6 +20,11 @@ export type Sizes = Readonly<{ lengths: number[]; sizeBytes: number; delayedByte
 
 export function kindOf(value: unknown, codec: Kind): Kind {
   return ArrayBuffer.isView(value) && isUint8Array(value) ? Kind.bytes : codec;
+}
+
+/** For a caller that knows the codec by its name. */
+export function toBytes(codec: CodecName, value: unknown): Buffer {
+  return Buffer.from(encode(Kind[codec], value));
 }
 
 export function tooLarge(what: string): SpillwayError {

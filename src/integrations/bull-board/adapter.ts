@@ -18,7 +18,7 @@ import type { EncodedMessage } from '../../client/push-options.js';
 import type { Queue } from '../../client/queue.js';
 import { encodeData, type FormOptions, storedCodecOf, toMessage } from './add.js';
 import { dataOf, isStandIn, type View } from './data.js';
-import { nameFromForm, toJob } from './job.js';
+import { jsonFromForm, nameFromForm, toJob } from './job.js';
 import { LISTED_MAX_BYTES, Listing, STATES } from './listing.js';
 import { fromSchedulerId, toBoardName, toSchedulerId } from './names.js';
 import { summaryOf } from './summary.js';
@@ -213,7 +213,7 @@ export class SpillwayAdapter extends PartialAdapter {
     const isUnchanged = [LISTED_MAX_BYTES, OPENED_MAX_BYTES].some((maxBytes) => {
       const json = this.#toJob(original, maxBytes).toJSON();
       const isSameName = nameFromForm(String(this.format('name', json, json.name))) === nameFromForm(name);
-      return isSameName && JSON.stringify(this.format('data', json.data) || {}) === JSON.stringify(data || {});
+      return isSameName && jsonFromForm(this.format('data', json.data)) === jsonFromForm(data);
     });
     if (isUnchanged) return { ...toMessage(original, original.name, form), data: original.data };
     throw invalidOption(

@@ -2,10 +2,9 @@
 import { wallMs } from '../../base/clock.js';
 import type { CodecName, Message } from '../../base/message.js';
 import { checkValue, invalidOption, oneOf } from '../../base/options.js';
-import { encode } from '../../client/codecs.js';
+import { toBytes } from '../../client/push/records.js';
 import { type EncodedMessage, type PushOptions, toExtras } from '../../client/push-options.js';
 import type { Queue } from '../../client/queue.js';
-import { Kind } from '../../ring/envelope.js';
 import { isStandIn } from './data.js';
 
 /** The options of `push` as JSON, and three of the board's own. */
@@ -47,7 +46,7 @@ export function encodeData(data: unknown, codec: string | undefined): Body {
   }
   checkValue(CALL, 'codec', codec, CODECS);
   JSON.stringify(data, refuseRoundedInteger);
-  return { bytes: Buffer.from(encode(Kind[codec as CodecName], data)), codec: codec as CodecName };
+  return { bytes: toBytes(codec as CodecName, data), codec: codec as CodecName };
 }
 
 /** A store does not know a queue's codec, but each message knows its own. */

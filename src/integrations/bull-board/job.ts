@@ -9,6 +9,7 @@ import { dataOf, isStandIn, type View } from './data.js';
 
 /** What the form's field for a name holds when a job has none. */
 const NO_NAME = '__default__';
+const DROPPED_KEYS = new Set(['__proto__', 'constructor', 'prototype']);
 
 /** It keeps none of the message's bytes, which may be many. */
 export function toJob(queue: Queue, message: StoredMessage, view: View, retry: () => Promise<unknown>): QueueJob {
@@ -76,11 +77,16 @@ function pushOptionsOf(
   };
 }
 
-/** Whether "Duplicate" would send back exactly this message. The form turns data such as 0 or null into `{}`. */
+/** Whether "Duplicate" would send back exactly this message. */
 function survivesForm({ name, codec, bytes }: StoredMessage, data: unknown, view: View): boolean {
   if (view.hasDataFormatter || view.hasNameFormatter || (name !== undefined && nameFromForm(name) !== name))
     return false;
-  return codec === 'json' && !!data && !isStandIn(data) && bytes.equals(Buffer.from(JSON.stringify(data)));
+  return codec === 'json' && !isStandIn(data) && bytes.equals(Buffer.from(jsonFromForm(data)));
+}
+
+/** The form turns data such as 0 or null into `{}`, and its HTTP client drops some keys. */
+export function jsonFromForm(data: unknown): string {
+  return JSON.stringify(data || {}, (key, value) => (DROPPED_KEYS.has(key) ? undefined : value));
 }
 
 /** The form's field holds one line. */
