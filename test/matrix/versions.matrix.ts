@@ -14,7 +14,10 @@ test.each([
   ['ioredis@5.11', ['test/redis', 'test/laravel/send']],
   ['bullmq@5.81 ioredis@5.11', ['test/bullmq']],
   // The other tests use options that these releases lack.
-  ['ioredis@5.4.1 bullmq@5.58.0', ['test/redis/send', 'test/redis/forward', 'test/bullmq/send']],
+  [
+    'ioredis@5.4.1 bullmq@5.58.0',
+    ['test/redis/send', 'test/redis/forward', 'test/bullmq/send', 'test/bullmq/push-options'],
+  ],
   ['ioredis@6.0.0 bullmq@6.0.0', ['test/redis/connection', 'test/redis/send', 'test/bullmq']],
   ['amqplib@0.10.6', ['test/rabbitmq']],
   ['amqplib@1.0.0', ['test/rabbitmq/send']],

@@ -25,7 +25,8 @@ export async function freeKey(queue: Queue, message: JobOptions, holderId: strin
     if (await queue.remove(holderId)) return true;
   }
   const holder = await queue.getJob(holderId);
+  const key = holder?.opts.deduplication;
   // A key with a `ttl` stays taken until that is over.
-  if (!holder?.opts.deduplication?.ttl) await holder?.removeDeduplicationKey();
+  if (key && !key.ttl) await queue.removeDeduplicationKey(key.id);
   return true;
 }
