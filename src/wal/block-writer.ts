@@ -81,6 +81,7 @@ export class BlockWriter {
       }
       if (count === 0) continue;
       block.records.append(region, from, offset - from, count);
+      block.lowest = Math.min(block.lowest, ticketAt(region, from));
       block.highest = Math.max(block.highest, ticketAt(region, last));
     }
   }
