@@ -1,0 +1,32 @@
+/** The simulator runs in a process of its own, since it takes over the handling of microtasks and rejections. */
+import { execFile } from 'node:child_process';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { IS_LINUX, SLOWNESS } from '../support/requirements.js';
+import { ROOT } from '../support/run.js';
+
+const LONG = { timeout: 600_000 * SLOWNESS };
+
+function simulate(...flags: string[]): Promise<string> {
+  const program = join(ROOT, 'build/test/model/simulator/main.js');
+  return new Promise((resolve) =>
+    execFile(process.execPath, [program, ...flags], (_, out, errors) => resolve(out + errors)),
+  );
+}
+
+const MUST_REACH = ['power cut'];
+
+test.runIf(IS_LINUX)('fixed seeds keep every promise, and reach every fault and feature', LONG, async () => {
+  const output = await simulate('--from', '8', '--seeds', '60', '--reached');
+  expect(output).toMatch(/^60 seeds .* 0 failed/m);
+  expect(MUST_REACH.filter((what) => !output.includes(`reached ${what}:`))).toEqual([]);
+});
+
+test.runIf(IS_LINUX)('a seed has the same trace each time, whichever seeds ran before it', LONG, async () => {
+  const digests = async (from: number, count: number): Promise<string[]> =>
+    (await simulate('--from', `${from}`, '--seeds', `${count}`, '--digests', '--all')).match(/^seed .*/gm) ?? [];
+  const all = await digests(1, 30);
+  expect(new Set(all.map((line) => line.split(' ')[2])).size).toBe(30);
+  expect(await digests(11, 20)).toEqual(all.slice(10));
+  expect(await digests(30, 1)).toEqual(all.slice(29));
+});

@@ -1,0 +1,126 @@
+/** What goes wrong, by name. Each seed has some of these. Those of handlers and brokers are with their loads. */
+import { MOMENT_MS } from './book.js';
+import type { Process, Step } from './machine/machine.js';
+import { HAS_NEW_JOBS } from './new-jobs.js';
+import type { Simulation } from './simulation.js';
+
+const STEPS: Record<'app' | 'engine', Step[]> = {
+  app: ['read', 'write', 'write', 'send', 'call'],
+  engine: ['read', 'write', 'send', 'call', 'before commit', 'before commit', 'after commit', 'after commit'],
+};
+const ENGINE_CODES = ['ERR_ENGINE', 'ERR_OWNER_UNRESPONSIVE'];
+
+/** Strikes some process of a role: now, or at one of its next steps. */
+function strike(simulation: Simulation, role: 'app' | 'engine', hit: (process: Process, where: string) => void): void {
+  const { random, machine } = simulation;
+  const process = random.pick(machine.processes.filter((each) => each.role === role));
+  if (!process) return;
+  const step = random.pick(STEPS[role]);
+  if (random.chance(0.2)) hit(process, 'between tasks');
+  else {
+    const where = step.endsWith('commit') ? step : `at a ${step}`;
+    process.trap = {
+      step,
+      count: Math.floor(random.scale(1, step.endsWith('commit') ? 4 : 30)),
+      spring: () => hit(process, where),
+    };
+  }
+}
+
+function stall(simulation: Simulation, process: Process, where: string, ...codes: string[]): void {
+  const { random, machine } = simulation;
+  const durationMs = random.chance(0.1) ? random.scale(5000, 15_000) : random.scale(10, 1500);
+  simulation.disturb(`an ${process.role} stalls ${where}`, durationMs, ...codes);
+  if (process.role === 'app' && where !== 'between tasks') simulation.heldApps.note(durationMs);
+  if (process.isOnStack && where !== 'between tasks') machine.hold(process, durationMs);
+  else process.stalledUntilMs = machine.nowMs + durationMs;
+}
+
+function breakDisk(simulation: Simulation, what: string, state: 'isFull' | 'isFailing', ...codes: string[]): void {
+  const { disk } = simulation.computer;
+  if (disk[state]) return;
+  const durationMs = simulation.random.scale(20, 3000);
+  simulation.disturb(what, durationMs, 'ERR_STORE_FULL', ...codes);
+  simulation.diskTrouble.note(durationMs + 2000);
+  disk[state] = true;
+  simulation.machine.after(durationMs, () => {
+    disk[state] = false;
+  });
+}
+
+function cutPower(simulation: Simulation): void {
+  const { machine, computer } = simulation;
+  const nowMs = simulation.now();
+  for (const message of simulation.books.flatMap(({ messages }) => messages)) {
+    const storedByMs = message.returnedAtMs + MOMENT_MS;
+    const hadTime =
+      storedByMs < Math.min(nowMs, message.app.endedAtMs) && simulation.isCalm(message.beganAtMs, storedByMs);
+    message.mayBeLost ||= !message.isDurable && !hadTime;
+  }
+  simulation.powerCutsAtMs.push(nowMs);
+  simulation.disturb('power cut', 0, 'ERR_UNFLUSHED_LOST');
+  simulation.isPowerOff = true;
+  for (const process of machine.processes) if (process !== machine.world) machine.kill(process);
+  const boot = (): void => {
+    if (machine.unclosed.size > 0) machine.after(5, boot);
+    else {
+      computer.disk.losePower();
+      simulation.isPowerOff = false;
+    }
+  };
+  machine.after(5, boot);
+}
+
+export const FAULTS: Record<string, (simulation: Simulation) => void> = {
+  'kill an engine': (simulation) =>
+    strike(simulation, 'engine', (process, where) => {
+      simulation.disturb(`an engine is killed ${where}`, 0, ...ENGINE_CODES);
+      simulation.machine.kill(process);
+    }),
+  'kill an app': (simulation) =>
+    strike(simulation, 'app', (process, where) => {
+      simulation.disturb(`an app is killed ${where}`);
+      simulation.machine.kill(process);
+    }),
+  'stall an engine': (simulation) =>
+    strike(simulation, 'engine', (process, where) => stall(simulation, process, where, ...ENGINE_CODES)),
+  'stall an app': (simulation) => strike(simulation, 'app', (process, where) => stall(simulation, process, where)),
+  'power cut': (simulation) =>
+    strike(simulation, simulation.random.pick(['app', 'engine']), () => cutPower(simulation)),
+  'cut a connection': (simulation) =>
+    // Just after a commit, its replies are what is lost.
+    strike(simulation, 'engine', () => {
+      const socket = simulation.random.pick([...simulation.computer.network.sockets]);
+      // One that has yet to be accepted has no listener for an error.
+      if (!socket?.peer?.listenerCount('error') || !socket.listenerCount('error')) return;
+      if (!HAS_NEW_JOBS) return;
+      simulation.disturb('a connection is cut');
+      for (const end of [socket, socket.peer]) end.destroy(new Error('read ECONNRESET'));
+    }),
+  'delay frames'(simulation) {
+    const socket = simulation.random.pick([...simulation.computer.network.sockets]);
+    if (!socket) return;
+    const durationMs = simulation.random.scale(10, 2000);
+    simulation.disturb('frames are delayed', durationMs);
+    socket.quietUntilMs = Math.max(socket.quietUntilMs, simulation.now() + durationMs);
+  },
+  'full disk': (simulation) => breakDisk(simulation, 'the disk is full', 'isFull', 'ERR_DISK_FULL'),
+  'failing disk': (simulation) => breakDisk(simulation, 'writes fail', 'isFailing', 'ERR_STORAGE'),
+  'clock jump'(simulation) {
+    const { random, machine } = simulation;
+    const jumpMs = random.scale(10, 5000) * random.pick([-1, 1]);
+    simulation.highestWallMs();
+    simulation.disturb(jumpMs < 0 ? 'the clock is set back' : 'the clock is set forward');
+    simulation.clockJumps.note();
+    machine.wallOffsetMs += jumpMs;
+  },
+  'close and reopen'(simulation) {
+    const { random, apps } = simulation;
+    const timeoutMs = random.pick([0, 20, 1000]);
+    for (const app of random.chance(0.5) ? apps : [random.pick(apps)]) {
+      if (!app?.isOpen) continue;
+      simulation.disturb('an app closes', timeoutMs);
+      app.post(() => (random.chance(0.8) ? app.close({ timeoutMs }) : app.exit()));
+    }
+  },
+};

@@ -1,0 +1,19 @@
+import type { Load, Simulation } from '../simulation.js';
+import { audits } from './audits.js';
+import { consumers } from './consumers.js';
+import { forwarders } from './forwarders.js';
+import { operator } from './operator.js';
+import { pushes } from './pushes.js';
+import { schedules } from './schedules.js';
+import { stories } from './stories.js';
+
+/** Those that make the queues come first. */
+export const LOADS: ((simulation: Simulation) => Load)[] = [
+  consumers,
+  forwarders,
+  pushes,
+  operator,
+  schedules,
+  stories,
+  audits,
+];

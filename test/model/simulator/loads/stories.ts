@@ -1,0 +1,223 @@
+/**
+ * Short scripts, each on a queue of its own, whose every answer is known. They run among the other loads and through the
+ * faults, and check the rules that a book of random traffic can only bound.
+ */
+import { isDeepStrictEqual } from 'node:util';
+import type { Consumer, HeldJob, JobStream, PushOptions, Queue } from 'spillway';
+import { type App, codeOf, GIVEN_UP } from '../app.js';
+import { HAS_NEW_JOBS } from '../new-jobs.js';
+import type { Load, Simulation } from '../simulation.js';
+import { KEEP_RESULTS_MS } from './pushes.js';
+
+/** Longer than any simulation. */
+const LONG_MS = 3_600_000;
+const KEPT = (HAS_NEW_JOBS ? { keepResultsMs: KEEP_RESULTS_MS } : {}) as PushOptions;
+
+class Story {
+  readonly simulation: Simulation;
+  readonly app: App;
+  readonly queue: Queue<string>;
+  readonly consumers: Consumer[] = [];
+  title: string;
+  readonly #startedAtMs: number;
+  #stream: JobStream<string> | undefined;
+
+  constructor(simulation: Simulation, app: App, title: string, queueName: string) {
+    this.simulation = simulation;
+    this.app = app;
+    this.title = title;
+    this.queue = app.store.queue(queueName);
+    this.#startedAtMs = simulation.now();
+  }
+
+  ask<Answer>(what: string, call: () => Promise<Answer>): Promise<Answer> {
+    return this.app.ask(`${this.queue.name}: ${what}`, call);
+  }
+
+  push(value: string, options?: PushOptions): string {
+    this.app.log(`${this.queue.name}: pushes ${value} ${JSON.stringify(options)}`);
+    const id = this.queue.tryPush(value, options);
+    if (id === undefined) throw GIVEN_UP;
+    return id;
+  }
+
+  /** Starts the next job. */
+  async take(): Promise<HeldJob<string>> {
+    const stream = this.#stream ?? this.queue.pull();
+    if (!this.#stream) this.consumers.push(stream);
+    this.#stream = stream;
+    const { value } = await this.ask('next job', () => stream.next());
+    if (!value) throw GIVEN_UP;
+    return value;
+  }
+
+  async stateOf(id: string): Promise<string> {
+    return (await this.ask('get', () => this.queue.get(id)))?.state ?? 'gone';
+  }
+
+  /** The value, or the error's code or message. */
+  outcomeOf(call: () => Promise<unknown>): Promise<unknown> {
+    return this.ask('result', call).catch((error) => {
+      if (this.app.process.isDead || this.app.expects(error)) throw error;
+      return codeOf(error) ?? error.message;
+    });
+  }
+
+  /** A disk that takes no writes leaves pushes in their lanes and outcomes unstored, where no call sees them. */
+  expect(what: string, actual: unknown, expected: unknown): void {
+    const { simulation, app } = this;
+    app.checkAlive();
+    if (
+      app.isClosing ||
+      simulation.diskTrouble.since(this.#startedAtMs) ||
+      simulation.clockJumps.since(this.#startedAtMs)
+    )
+      throw GIVEN_UP;
+    simulation.check(
+      isDeepStrictEqual(actual, expected),
+      () => `${this.title}: ${what} is ${JSON.stringify(actual)}, and not ${JSON.stringify(expected)}.`,
+    );
+  }
+}
+
+/** How the earlier message with a key gets into each state, and the row of the table in docs/jobs.md that this is. */
+const EARLIER: Record<
+  string,
+  {
+    row: 'holds' | 'has started' | 'has left';
+    options?: PushOptions;
+    move?(story: Story, id: string): Promise<unknown>;
+  }
+> = {
+  waiting: { row: 'holds' },
+  delayed: { row: 'holds', options: { delayMs: LONG_MS } },
+  retried: { row: 'holds', move: async (story) => (await story.take()).retry({ delayMs: LONG_MS }) },
+  postponed: { row: 'holds', move: async (story) => (await story.take()).postpone(LONG_MS) },
+  active: { row: 'has started', move: (story) => story.take() },
+  done: { row: 'has started', move: async (story) => (await story.take()).ack('first') },
+  dead: { row: 'has started', move: async (story) => (await story.take()).bury('first') },
+  cancelled: { row: 'has left', move: (story, id) => story.ask('cancel', () => story.queue.cancel(id)) },
+  purged: { row: 'has left', move: (story) => story.ask('purge', () => story.queue.purge({ state: 'waiting' })) },
+  expired: {
+    row: 'has left',
+    options: { ttlMs: 5 },
+    move: (story) => story.ask('onEmpty', () => story.queue.onEmpty()),
+  },
+};
+
+async function keys(story: Story): Promise<void> {
+  const { simulation, queue } = story;
+  const { random } = simulation;
+  const [state, { row, options, move }] = random.pick(Object.entries(EARLIER));
+  const [replace, hasWindow] = [random.chance(0.5), random.chance(0.4)];
+  const shared = { dedupeKey: 'key', ...KEPT, ...(random.chance(0.3) && { group: 'group' }) };
+  story.title = `A push${replace ? ' with replace' : ''} whose key's message is ${state}${hasWindow ? ' within dedupeMs' : ''}`;
+  const first = story.push('first', { ...shared, ...options, ...(hasWindow && { dedupeMs: LONG_MS }) });
+  const held = await move?.(story, first);
+  const firstState = await story.stateOf(first);
+  const second = story.push('second', { ...shared, replace });
+  const isStored = row === 'holds' ? replace : row === 'has left' || !hasWindow;
+  const isReplaced = row === 'holds' && replace;
+  story.expect('the new one', await story.stateOf(second), isStored ? 'waiting' : 'gone');
+  story.expect('the earlier one', await story.stateOf(first), isReplaced ? 'gone' : firstState);
+  const countDuplicates = async (): Promise<number> =>
+    (await story.ask('stats', () => queue.stats())).totals.deduplicated;
+  story.expect('deduplicated', await countDuplicates(), Number(isReplaced || !isStored));
+  simulation.reach(`a key whose message is ${state}`);
+  if (!HAS_NEW_JOBS) return;
+  if (isReplaced)
+    story.expect("the earlier one's result", await story.outcomeOf(() => queue.result(first)), 'ERR_JOB_GONE');
+  if (!isStored) {
+    await story.ask('promote', () => queue.promote(first));
+    if (row === 'holds') (await story.take()).ack('first');
+    if (state === 'active') (held as HeldJob).ack('first');
+    story.expect("the duplicate's result", await story.outcomeOf(() => queue.result(second)), 'first');
+  } else if (state === 'active' && replace) {
+    const way = random.pick(['retry', 'postpone', 'close']);
+    if (way === 'retry') (held as HeldJob).retry({ delayMs: 0 });
+    else if (way === 'postpone') (held as HeldJob).postpone(0);
+    else await story.ask('close', () => story.consumers[0].close({ timeoutMs: 0 }));
+    story.expect(
+      `after ${way}, the earlier one's result`,
+      await story.outcomeOf(() => queue.result(first)),
+      'ERR_JOB_GONE',
+    );
+    story.expect(`after ${way}, deduplicated`, await countDuplicates(), 1);
+    simulation.reach('a running job is replaced');
+  }
+}
+
+/** The first job ends quickly, so the consumer takes the others in advance. */
+async function prefetched(story: Story): Promise<void> {
+  const { queue } = story;
+  const ids = ['a', 'b', 'c', 'd', 'e'].map((value) => story.push(value));
+  (await story.take()).ack();
+  const running = await story.take();
+  await story.ask('bury', () => queue.bury([running.id, ids[2]]));
+  for (const id of [running.id, ids[3]])
+    await story.ask('cancel', () =>
+      (queue.cancel as (id: string, options: object) => Promise<boolean>)(id, { running: false }),
+    );
+  const states = [await story.stateOf(running.id), await story.stateOf(ids[2]), await story.stateOf(ids[3])];
+  story.expect('what is running, buried and cancelled', states, ['active', 'dead', 'gone']);
+  story.expect('the next job', (await story.take()).data, 'e');
+}
+
+async function request(story: Story): Promise<void> {
+  const { queue, simulation } = story;
+  const fails = simulation.random.chance(0.3);
+  const outcome = story.outcomeOf(() =>
+    (queue as unknown as { request(value: string): Promise<unknown> }).request('question'),
+  );
+  const handle = ({ data }: { data: string }): string => {
+    if (fails) throw new Error('No answer.');
+    return `${data} answered`;
+  };
+  if (!story.app.isClosing)
+    story.consumers.push(queue.consume(handle, { attempts: 2, backoff: { type: 'fixed', delayMs: 1 } }));
+  const answer = await outcome;
+  if (answer !== 'ERR_RING_FULL') story.expect('the answer', answer, fails ? 'No answer.' : 'question answered');
+}
+
+async function closingHandler(story: Story): Promise<void> {
+  const { queue, app } = story;
+  const ids = ['slow', 'closer'].map((value) => story.push(value, KEPT));
+  let hasSlowEnded = false;
+  const consumer = queue.consume(
+    async (job) => {
+      await app.sleep(job.data === 'slow' ? 50 : 5);
+      if (job.data === 'slow') hasSlowEnded = true;
+      else await consumer.close({ except: job } as object);
+      return hasSlowEnded && !job.signal.aborted;
+    },
+    { concurrency: 2 },
+  );
+  story.consumers.push(consumer);
+  for (const id of ids) story.expect('an outcome', await story.outcomeOf(() => queue.result(id)), true);
+}
+
+const STORIES: Record<string, (story: Story) => Promise<void>> = {
+  'the table of keys': keys,
+  ...(HAS_NEW_JOBS && {
+    'calls on prefetched jobs': prefetched,
+    request,
+    'a handler closes its consumer': closingHandler,
+  }),
+};
+
+export function stories(simulation: Simulation): Load {
+  const titles = Object.keys(STORIES).filter((title) => simulation.has(title, STORIES[title] === keys ? 0.4 : 0.15));
+  let count = 0;
+  const tell = async (app: App): Promise<void> => {
+    const title = simulation.random.pick(titles);
+    const story = new Story(simulation, app, title, `story${++count}`);
+    try {
+      await story.ask(title, () => STORIES[title](story));
+      simulation.reach(title);
+    } finally {
+      for (const consumer of story.consumers) app.run(() => story.ask('close', () => consumer.close({ timeoutMs: 0 })));
+    }
+  };
+  // A small store may drop or refuse anything.
+  return { actions: titles.length > 0 && simulation.options.maxBytes === undefined ? [tell] : [] };
+}
