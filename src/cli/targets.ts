@@ -9,7 +9,7 @@ export interface Choice {
   /** The value of the flag that chose the target. */
   readonly name: string;
   readonly args: Arguments;
-  /** Those of `--option`, with these. The destination checks them, so they may pass for any type. */
+  /** The `--option` values plus `fixed`. The destination checks them, so they may pass for any type. */
   options(fixed: object): never;
 }
 

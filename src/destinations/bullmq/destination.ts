@@ -63,7 +63,7 @@ class JobAdder<T> {
       await this.#add(messages.filter(({ id }) => !this.#addedLate.has(id)));
       for (const { id } of messages) this.#addedLate.add(id);
     });
-    // The forwarder was still waiting.
+    // The forwarder has seen this call succeed, so it will not send these again.
     for (const { id } of messages) this.#addedLate.delete(id);
   }
 

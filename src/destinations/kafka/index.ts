@@ -33,7 +33,7 @@ export interface KafkaOptions<T = unknown> extends RecordOptions<T> {
   topic: string;
 }
 
-/** KafkaJS takes quadratic time to deal records out to partitions. */
+/** KafkaJS takes quadratic time to assign records to partitions. */
 const BATCH_SIZE = 1000;
 /** Half of what a broker takes by default from one request for one partition. */
 const REQUEST_BYTES = 2 ** 19;

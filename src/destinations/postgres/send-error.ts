@@ -41,7 +41,7 @@ export function isRowFault(error: unknown, { unfilled }: Table): boolean {
   const failure = fromServer(error);
   if (!failure) return false;
   const { code, column, routine, where, position } = failure;
-  // A required column that nothing fills would make a dead letter of each.
+  // A required column that nothing fills is a fault of the setup, since it fails every row.
   if (code === '23502' && column !== undefined) return !unfilled.includes(column);
   if (code === '42501') return routine === 'ExecWithCheckOptions';
   // Types such as tsquery report a bad value as a syntax error, with no place in any statement.

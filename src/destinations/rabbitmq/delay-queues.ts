@@ -21,7 +21,7 @@ export interface DelayQueue {
   readonly exchange: string;
   /** The key that every message leaves with. With none each keeps its own, unless a policy replaces that. */
   readonly routingKey: string | undefined;
-  /** It holds only messages that would otherwise go to the head, and keep those behind them from expiring. */
+  /** The queue is for messages of high priority, which would go to the head of a shared one and delay the rest. */
   readonly isUrgent: boolean;
 }
 

@@ -12,7 +12,7 @@ export class Permissions {
   #topics: Set<string> | undefined;
 
   isKnownToAllow({ routingKey, properties: { userId } }: Publication): boolean {
-    // Whoever may give two may give any.
+    // A user who may publish under two different userIds may impersonate, and so may use any.
     const allowsUserId = userId === undefined || this.#userIds.size > 1 || this.#userIds.has(userId);
     return allowsUserId && (this.#topics?.has(routingKey) ?? true);
   }
@@ -23,7 +23,7 @@ export class Permissions {
     this.#topics?.add(routingKey);
   }
 
-  /** One that was not published alone has been refused. */
+  /** A message in a batch was refused for this, so what is known to be allowed must be tried again. */
   doubt(refused: 'userId' | 'topic'): void {
     if (refused === 'userId') this.#userIds.clear();
     else this.#topics = new Set();

@@ -8,7 +8,7 @@ const RESOURCE_LOCKED = 405;
 const PRECONDITION_FAILED = 406;
 const NOT_ALLOWED = 530;
 const BASIC_CLASS = 60;
-/** Exchange and queue. */
+/** The AMQP class ids of the exchange and queue methods. */
 const DECLARE_CLASSES = [40, 50];
 const DECLARE_METHOD = 10;
 const DECLARE_REMEDY =

@@ -43,7 +43,7 @@ export async function connectClient(
     ...node,
     tls: options.tls,
     ...FIXED,
-    // With Sentinel it proves that the server is a master. Otherwise it would only need one more permission.
+    // With Sentinel the ready check proves that the server is a master. Elsewhere it only costs an ACL permission.
     enableReadyCheck: !!options.sentinels,
   } as object);
   addAbortListener(lifetime, () => {

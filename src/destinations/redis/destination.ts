@@ -48,7 +48,7 @@ export interface Shape<T> {
   addValues(blob: BlobWriter, message: Message<T>, body: Body): void;
 }
 
-/** After this long the batch is sent again, is skipped, and waits again. */
+/** How long to wait for replicas. The batch is then sent again, which stores nothing and waits anew. */
 const REPLICA_TIMEOUT_MS = 2000;
 const IS_A_CLUSTER = 'This Redis is a Cluster. Give its nodes as connection: { cluster: [{ host, port }] }.';
 

@@ -7,7 +7,7 @@ export interface Keys {
 const SLOT_COUNT = 16_384;
 const CRC16_POLYNOMIAL = 0x1021;
 
-/** Not the client's: ioredis 5 disagrees with the server about keys with an empty tag. */
+/** Worked out here, since ioredis 5 disagrees with the server about keys with an empty tag. */
 export function slotOf(key: string): number {
   let crc = 0;
   for (const byte of Buffer.from(/\{([^}]*)\}/.exec(key)?.[1] || key)) {

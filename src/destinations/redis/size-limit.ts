@@ -44,7 +44,7 @@ export async function uploadParts(
   partBytes: number,
   onPart: () => void,
 ): Promise<(string | number)[]> {
-  // A late part of an earlier try must not pass for one of this. The time lets one that is left over age like a mark.
+  // The suffix tells this try's parts from late ones of an earlier try. Its time lets leftovers be cleared out.
   const suffix = ` ${randomBytes(8).toString('hex')} ${Math.floor(wallMs() / 1000)}`;
   let number = 0;
   for (const blob of blobs) {
