@@ -85,7 +85,7 @@ export class Computer {
       'node:perf_hooks': globals,
       'node:vm': { runInThisContext: () => ownGlobal, runInNewContext: () => () => machine.wallMs },
       'node:module': { createRequire: () => requireOwn },
-      'node:worker_threads': { isMainThread: true },
+      'node:worker_threads': { isMainThread: true, getEnvironmentData: () => undefined, setEnvironmentData() {} },
       'node:child_process': { spawn: (_: string, args: string[]) => this.#spawn(process, args) },
       'node:os': {
         constants: require('node:os').constants,
