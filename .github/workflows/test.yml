@@ -15,7 +15,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm]
-        node: [20, 24]
+        node: [20, 22, 24]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     container:
@@ -32,13 +32,30 @@ jobs:
           init-shell: none
       - run: bash .ci/run
 
+  # The store itself on musl. The brokers come from Debian, so CI is unset to let the tests that need one be skipped.
+  alpine:
+    runs-on: ubuntu-24.04 # Actions run in an Alpine container only on x64.
+    timeout-minutes: 60
+    container:
+      image: node:22-alpine
+      options: --privileged --init
+    steps:
+      - run: apk add --no-cache bash coreutils git procps strace util-linux
+      - uses: actions/checkout@v4
+      - run: npm ci --ignore-scripts
+      - run: npm run build:tools
+      - run: env -u CI npx vitest run test/ring/ test/client/ test/jobs/ test/process/ test/platform/ test/recovery/
+
   # The tests that need neither Linux nor a broker. The others are listed at the end of the run.
   laptop:
     strategy:
       fail-fast: false
       matrix:
         os: [macos-15, windows-2025]
-        node: [20, 24]
+        node: [20, 22, 24]
+        include:
+          - os: windows-2025
+            node: '22.16' # Its stat and fstat differ in dev.
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
