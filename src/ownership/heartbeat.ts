@@ -1,23 +1,17 @@
 /**
- * How a thread tells, without asking, that an engine is at work. These words are in the ring file:
+ * How a thread tells, without asking, that an engine is at work. After each turn the engine writes to the ring file the
+ * system's steady time and how long it means to sleep, both in milliseconds.
  *
- *   1024  beat: i32, the system's steady clock in ms | pid: i32 | protocol: i32 | the sleep that follows, in ms: i32
- *
- * They outlive their engine, a reboot and a copy of the folder. So from its first turn on, an engine also holds the
- * ring file's lock: while that is held, the words are a living engine's, and it has recovered the ring.
+ * Those words outlive their engine, a reboot and a copy of the folder. So from its first turn on, an engine also holds
+ * the ring file's lock: while that is held, the words are a living engine's, and it has recovered the ring.
  */
 
 import { systemNanoseconds } from '../base/clock.js';
 import { isHeld, tryHold } from '../platform/lock.js';
 import type { OpenFile } from '../platform/open-file.js';
-import { type Control, controlPath } from '../ring/control.js';
+import { type Control, controlPath, HeartbeatWord } from '../ring/control.js';
 
-const OFFSET = 1024;
-const [BEAT, PID, PROTOCOL, SLEEP] = [0, 1, 2, 3];
-
-function wordsOf(control: Control): Int32Array {
-  return new Int32Array(control.spare.words.buffer, OFFSET, 4);
-}
+const { BEAT, PID, PROTOCOL, SLEEP } = HeartbeatWord;
 
 function steadyMs(): number {
   return Number(systemNanoseconds() / 1_000_000n);
@@ -35,7 +29,7 @@ export function isServed(folder: string): boolean {
 
 /** While engines are kept out: the wait for the next one starts now. */
 export function restartHeartbeat(control: Control): void {
-  Atomics.store(wordsOf(control), BEAT, steadyMs() | 0);
+  Atomics.store(control.heartbeat, BEAT, steadyMs() | 0);
 }
 
 export class HeartbeatWriter {
@@ -45,7 +39,7 @@ export class HeartbeatWriter {
 
   constructor(folder: string, control: Control, protocol: number) {
     this.#path = controlPath(folder);
-    this.#words = wordsOf(control);
+    this.#words = control.heartbeat;
     this.#words[PID] = process.pid;
     this.#words[PROTOCOL] = protocol;
   }
@@ -70,7 +64,7 @@ export class HeartbeatReader {
   #readAtMs = -Infinity;
 
   constructor(control: Control) {
-    this.#words = wordsOf(control);
+    this.#words = control.heartbeat;
   }
 
   get pid(): number {

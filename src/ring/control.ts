@@ -5,6 +5,7 @@
  *   128   next ticket: i64                       every push adds to it, so it has a cache line to itself
  *   256   admission: i32 | stamp: i32 | names revision: i32 | the bell     every push reads these, and they rarely change
  *   384   revision: i32 | lanes made: i32
+ *   1024  the engine's heartbeat: last beat: i32 | pid: i32 | protocol: i32 | the sleep that follows: i32
  *   2048  the summary of the limits
  *   4096  the lanes' loads
  *   16384 the counts of refused messages
@@ -35,6 +36,7 @@ const NAMES_INDEX = ADMISSION_INDEX + 2;
 const BELL_OFFSET = (ADMISSION_INDEX + 3) * 4;
 const REVISION_INDEX = 384 / 4;
 const LANES_MADE_INDEX = REVISION_INDEX + 1;
+const HEARTBEAT_OFFSET = 1024;
 const SUMMARY_OFFSET = 2048;
 const LOADS_OFFSET = 4096;
 const LOADS_BYTES = 8 + 256 * 32;
@@ -42,6 +44,9 @@ const REFUSALS_OFFSET = 16_384;
 const SPARE_BYTES = 23 * PAGE_BYTES;
 const FILE_BYTES = PAGE_BYTES + SPARE_BYTES + SLOTS_BYTES;
 const REVISION_SPINS = 10_000;
+
+/** The words of `Control.heartbeat`. */
+export const HeartbeatWord = { BEAT: 0, PID: 1, PROTOCOL: 2, SLEEP: 3 } as const;
 
 /** The last two refuse all pushes. */
 export const Admission = { OPEN: 0, DISK_FULL: 2, FAILING: 3 } as const;
@@ -90,6 +95,7 @@ export function reserveControl(folder: string): void {
 
 export class Control {
   readonly bell: Bell;
+  readonly heartbeat: Int32Array;
   readonly spare: Region;
   readonly limits: LimitTable;
   readonly loads: LaneLoads;
@@ -106,6 +112,7 @@ export class Control {
     this.#words = new Region(buffer, 0, PAGE_BYTES).words;
     this.#ticket = new BigInt64Array(buffer, TICKET_OFFSET, 1);
     this.bell = new Bell(buffer, BELL_OFFSET);
+    this.heartbeat = new Int32Array(buffer, HEARTBEAT_OFFSET, 4);
     this.spare = new Region(buffer, PAGE_BYTES, SPARE_BYTES);
     const slots = new Region(buffer, PAGE_BYTES + SPARE_BYTES, SLOTS_BYTES);
     this.limits = new LimitTable(new Region(buffer, SUMMARY_OFFSET, SUMMARY_BYTES), slots);
