@@ -2,7 +2,7 @@
 import { SpillwayError, toPlainError } from '../base/errors.js';
 import type { Launch, LaunchReport } from '../ownership/launch.js';
 import { ignoreStopSignals, renewDeadline } from '../platform/child-process.js';
-import { markAsWorkersEngine } from '../platform/orphans.js';
+import { registerAsWorkersEngine } from '../platform/orphans.js';
 import { own } from './owner.js';
 
 const RENEWALS_PER_DEADLINE = 3;
@@ -32,7 +32,7 @@ function stackOf(error: unknown): string {
 }
 
 process.title = 'spillway-engine';
-if (launch.isFromWorker) markAsWorkersEngine();
+if (launch.isFromWorker) registerAsWorkersEngine();
 // The application decides when to stop, and needs its engine until then.
 ignoreStopSignals();
 // The channel closes when the thread that launched us ends in any way.

@@ -28,7 +28,7 @@ export class Election {
   readonly #lockPath: string;
   readonly #onFailure: OnFailure;
   #launchAtMs = 0;
-  #lastLaunch = { stamp: 0, seenAtMs: 0 };
+  #lastLaunch = { changedAtMs: 0, seenAtMs: 0 };
   #streak = 0;
   /** Slows the launches down, also of engines that serve for a moment before they fail. */
   #recentFailureCount = 0;
@@ -75,9 +75,9 @@ export class Election {
   }
 
   #takeTurn(): boolean {
-    const { count, stamp } = readLaunchCount(this.#lockPath);
+    const { count, changedAtMs } = readLaunchCount(this.#lockPath);
     const nowMs = performance.now();
-    if (stamp !== this.#lastLaunch.stamp) this.#lastLaunch = { stamp, seenAtMs: nowMs };
+    if (changedAtMs !== this.#lastLaunch.changedAtMs) this.#lastLaunch = { changedAtMs, seenAtMs: nowMs };
     const isOwnStarting = count > 0 && this.launcher.engineCount > 0 && this.#hearsOfExits();
     const headStartMs = isOwnStarting ? OWN_HEAD_START_MS : Math.min(WAIT_MAX_MS, count * HEAD_START_MS);
     if (nowMs - this.#lastLaunch.seenAtMs < headStartMs) return false;

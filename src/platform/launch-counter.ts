@@ -2,10 +2,9 @@
 import { ftruncateSync, statSync } from 'node:fs';
 import { withFile } from './open-file.js';
 
-/** `stamp` changes with every write. */
-export function readLaunchCount(path: string): { count: number; stamp: number } {
+export function readLaunchCount(path: string): { count: number; changedAtMs: number } {
   const { size, ctimeMs } = statSync(path);
-  return { count: size, stamp: ctimeMs };
+  return { count: size, changedAtMs: ctimeMs };
 }
 
 export function writeLaunchCount(path: string, count: number): void {

@@ -13,7 +13,7 @@ import { isLinux, isWindows } from './system.js';
 const SHORT_NAME = 'spillway-thread';
 
 /** In an engine that a worker thread has started, after `process.title` is set. */
-export function markAsWorkersEngine(): void {
+export function registerAsWorkersEngine(): void {
   const parentPid = process.ppid;
   if (isLinux) attempt(() => writeFileSync('/proc/self/comm', SHORT_NAME));
   else if (!isWindows) {

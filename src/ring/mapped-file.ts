@@ -3,7 +3,7 @@
  *
  * Node does not promise that a file can be mapped there, so every mapping is checked, and there is no fallback.
  *
- *   file | magic: i32 | format version: i32 | probe: i32 | the owner's layout from byte 16 |
+ *   file | magic: i32 | format version: i32 | probe: i32 | the rest of the header, from byte 16 |
  */
 import { readSync } from 'node:fs';
 import { SpillwayError } from '../base/errors.js';
@@ -21,7 +21,7 @@ export const VERSION_INDEX = 1;
 const PROBE_INDEX = 2;
 const HEADER_WORDS = 64;
 
-/** The first words of a file, read without mapping it; `undefined` unless it has been stamped with `magic`. */
+/** The first words of a file, read without mapping it; `undefined` unless it starts with `magic`. */
 export function readHeader(path: string, magic: number): Int32Array | undefined {
   const header = new Int32Array(HEADER_WORDS);
   try {
@@ -56,7 +56,7 @@ export class MappedFile {
     this.header = new Int32Array(this.buffer, 0, HEADER_WORDS);
   }
 
-  /** Marks the header as complete. Pairs with `readHeader`. */
+  /** Writes the magic number last, so that `readHeader` never accepts half a header. */
   stamp(magic: number): void {
     this.header[VERSION_INDEX] = FORMAT_VERSION;
     Atomics.store(this.header, MAGIC_INDEX, magic);

@@ -16,17 +16,17 @@ async function closedStore(options = {}) {
   return path;
 }
 
-const mayOpenEarly = (path) => afterCleanStop(path, () => true) ?? false;
+const opensWithoutEngine = (path) => afterCleanStop(path, () => true) ?? false;
 const engineThat = (source) => copyBuild(['engine/main.js', 'const launch =', `${source};\nconst launch =`]);
 
 test('after a clean stop, open, push and flush need no engine', async () => {
   const path = await closedStore({ maxBytes: 2 ** 24 });
   const peer = await startPeer('process').open({ path, maxBytes: 2 ** 24, build: engineThat('process.exit(9)') });
-  const pushed = ({ store, queue }) => queue.push('early') && store.flush().then(() => store.health());
+  const pushed = ({ store, queue }) => queue.push('at once') && store.flush().then(() => store.health());
   expect(await peer.run(pushed)).toEqual({ accepting: true });
   await expect.poll(() => peer.events()).toContain('ERR_ENGINE');
   await peer.kill();
-  expect(await storedIn(path)).toEqual(['earlier', 'early']);
+  expect(await storedIn(path)).toEqual(['earlier', 'at once']);
 });
 
 test('the stored limit holds for pushes that come before the engine', async () => {
@@ -43,11 +43,11 @@ test.each([
 ])('the engine of a script that %s at once still stores its push', async (_, end) => {
   const path = await closedStore();
   const source = `import { open } from 'spillway';
-    (await open(JSON.parse(process.env.INPUT))).queue('q').push('early'); ${end}`;
+    (await open(JSON.parse(process.env.INPUT))).queue('q').push('at once'); ${end}`;
   await startScript(source, { path }).ended;
   await expect.poll(() => readMarker(path).messageCount).toBe(2);
   await unowned(path);
-  expect(mayOpenEarly(path)).toBe(true);
+  expect(opensWithoutEngine(path)).toBe(true);
 });
 
 test.each([
@@ -59,15 +59,15 @@ test.each([
   ['an engine runs', (path) => openStore({ path }).then(({ store }) => store.stats())],
 ])('open waits for an engine once %s', async (_, change) => {
   const path = await closedStore();
-  expect(mayOpenEarly(path)).toBe(true);
+  expect(opensWithoutEngine(path)).toBe(true);
   await change(path);
-  expect(mayOpenEarly(path)).toBe(false);
+  expect(opensWithoutEngine(path)).toBe(false);
 });
 
 test('open waits for an engine in a copy, after a reboot, and where a lane has gone back in time', async () => {
   const [path, copy] = [await closedStore(), tempFolder()];
   cpSync(path, copy, { recursive: true, preserveTimestamps: true, filter: (file) => !file.endsWith('.sock') });
-  expect(mayOpenEarly(copy)).toBe(false);
+  expect(opensWithoutEngine(copy)).toBe(false);
 
   const build = copyBuild(['platform/boot.js', 'currentBoot() {', "currentBoot() { return 'another';"]);
   expect((await import(join(build, 'recovery/clean-stop.js'))).afterCleanStop(path, () => true)).toBeUndefined();
@@ -76,5 +76,5 @@ test('open waits for an engine in a copy, after a reboot, and where a lane has g
   store.queue('q').push('later');
   await store.close();
   overwrite(join(path, 'lanes/0.lane'), 0, readFileSync(join(copy, 'lanes/0.lane')));
-  expect(mayOpenEarly(path)).toBe(false);
+  expect(opensWithoutEngine(path)).toBe(false);
 });
