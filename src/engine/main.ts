@@ -9,7 +9,7 @@ const RENEWALS_PER_DEADLINE = 3;
 
 const launch: Launch = JSON.parse(process.argv[2]);
 let isAskedToStop = false;
-/** Until it serves, an engine has nothing to finish, unless pushes were accepted on the strength of its launch. */
+/** An engine that is still starting can just exit, unless its thread has pushed without waiting for it. */
 let stop = (): void => {
   if (!launch.isReliedOn) process.exit();
   isAskedToStop = true;

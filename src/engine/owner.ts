@@ -51,7 +51,7 @@ export async function own(launch: Launch, listener: OwnerListener): Promise<void
   }
 }
 
-/** An engine that loses the election does not pay for these. `require` loads them sooner than `import` does. */
+/** Loaded late, so that an engine that loses the election ends quickly. `require` is faster than `import`. */
 async function loadStorage(): Promise<[typeof import('./engine.js'), typeof import('../recovery/open.js')]> {
   const require = createRequire(import.meta.url);
   try {
@@ -107,7 +107,7 @@ async function runEngine(
   }
 }
 
-/** The result throws if a file is gone that the engine cannot do without. */
+/** Returns a check that throws if a file is gone that the engine cannot do without. */
 function watchFiles(folder: string, control: Control, ownership: FolderWatch): () => void {
   const contents = new FolderWatch().pin(folder).pin(controlPath(folder)).expect(dataPath(folder));
   let removed: string | undefined;
@@ -117,7 +117,7 @@ function watchFiles(folder: string, control: Control, ownership: FolderWatch): (
       control.setAdmission(Admission.FAILING); // A thread that pushes without yielding would learn of it in no other way.
       throw vanishedError(lost);
     }
-    // One look later, so that if the whole folder is being deleted, the check above sees it first.
+    // A lost lock or socket is reported by the next check, in case the whole folder is being deleted.
     if (removed) throw new SpillwayError('ERR_ENGINE', `${removed} was removed, so the engine starts again.`);
     removed = ownership.findMissing();
   };

@@ -1,6 +1,6 @@
 /**
- * Judges the folder's owner. It is frozen if one living engine has stopped taking turns. A folder whose owners come and
- * go, or whose engine is still starting, is not: calls then wait for as long as any engine answers now and then.
+ * Decides when calls stop waiting for the folder's owner: when a living engine has taken no turn for `FROZEN_MS`, or no
+ * engine has answered for `SILENT_MAX_MS`. An engine that is being replaced, or is still starting, is not frozen.
  *
  * Both times count only while this thread runs, so that a pause of the whole container is not blamed on the owner.
  */
@@ -13,7 +13,7 @@ import { describeOwner } from './errors.js';
 import { PROTOCOL_VERSION } from './handshake.js';
 import { TICK_MS } from './ticker.js';
 
-/** The most that one look adds to a stall, however long this thread has been away. */
+/** The most that one check adds to a stall, however long this thread itself was paused or blocked. */
 const STEP_MAX_MS = 1000;
 /** Longer than a takeover takes, also on a busy machine. */
 const FROZEN_MS = 5000;
@@ -23,7 +23,10 @@ const PING_AFTER_MS = 5000;
 const LATE_MS = 1000;
 const DESCRIPTION_LIFE_MS = 1000;
 
-/** Whether an engine of our protocol has recovered the ring, but is late with its next turn. It was called `waitedMs` ago. */
+/**
+ * Whether an engine of our protocol has recovered the ring, but is late with its next turn. `waitedMs` is how long
+ * our call has waited.
+ */
 export function isOwnerLate(folder: string, waitedMs: number): boolean {
   if (!isServed(folder)) return false;
   const control = new Control(folder);

@@ -15,7 +15,10 @@ function hasEarlierFormat(folder: string): boolean {
   return (identityFormat(folder) ?? controlFormat(folder) ?? FORMAT_VERSION) < FORMAT_VERSION;
 }
 
-/** Throws if such a release has the folder open. Otherwise, if it has that format, runs `work` and keeps them out. */
+/**
+ * Does nothing in a folder of this format. In an older one, throws if a lane is held, or else runs `work` with all
+ * locked.
+ */
 export function withoutEarlierRelease(folder: string, work: () => void = () => {}): void {
   if (!hasEarlierFormat(folder)) return;
   const lanes: OpenFile[] = [];

@@ -13,7 +13,7 @@ import { isHeld } from '../platform/lock.js';
 import { Launcher } from './launcher.js';
 
 const HEAD_START_MS = 250;
-/** For one of this thread's own that is known to live. A second would only slow it down. */
+/** The head start of an engine that this thread has launched and knows to be alive. */
 const OWN_HEAD_START_MS = 5000;
 const RELAUNCH_FIRST_MS = 50;
 const WAIT_MAX_MS = 2000;
@@ -56,7 +56,7 @@ export class Election {
     this.#tryLaunch();
   }
 
-  /** Starts an engine to take the place of the running one. False if it is not this thread's turn. */
+  /** Starts an engine to take the place of the running one. False if this thread must wait before it launches another. */
   launchSuccessor(onReady: () => void): boolean {
     return this.#tryLaunch(onReady);
   }
@@ -66,7 +66,7 @@ export class Election {
     try {
       if ((!onReady && isHeld(this.#lockPath)) || !this.#takeTurn()) return false;
       this.launcher.launch(onReady);
-      // A blocked thread hears of no exit, so its engines that fail show only in their number.
+      // A blocked thread gets no exit events, so back off by the number of engines that it has launched.
       this.#holdOff(this.launcher.engineCount);
     } catch (error) {
       this.#failed(toPlainError(folderError(error, this.#folder), 'ERR_ENGINE'));

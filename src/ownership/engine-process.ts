@@ -73,7 +73,7 @@ export class EngineProcess {
     resume(this.#child);
   }
 
-  /** Only while this thread is exiting. */
+  /** Blocks, so call it only while this thread is exiting. */
   killUnlessEndedBy(untilMs: number): void {
     const { exitCode, signalCode } = this.#child;
     if (exitCode === null && signalCode === null && !blockUntilEnded(this.#child, untilMs)) this.kill();

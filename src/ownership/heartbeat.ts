@@ -27,7 +27,7 @@ export function isServed(folder: string): boolean {
   }
 }
 
-/** While engines are kept out: the wait for the next one starts now. */
+/** Counts the next engine's lateness from now. The caller holds the owner's lock, so that no engine is writing. */
 export function restartHeartbeat(control: Control): void {
   Atomics.store(control.heartbeat, BEAT, steadyMs() | 0);
 }
@@ -44,7 +44,7 @@ export class HeartbeatWriter {
     this.#words[PROTOCOL] = protocol;
   }
 
-  /** Not before the first turn has ended. The next is due in `sleepMs`. */
+  /** Call it only once the first turn has ended. The next turn is due in `sleepMs`. */
   beat(sleepMs: number): void {
     Atomics.store(this.#words, BEAT, steadyMs() | 0);
     Atomics.store(this.#words, SLEEP, sleepMs);
@@ -77,7 +77,7 @@ export class HeartbeatReader {
 
   /** How long the engine's next turn is overdue. */
   lateMs(): number {
-    // In the other order than they are written, or a sleep that has ended could look like a stall.
+    // Read the sleep before the beat. An old beat with a new, shorter sleep would look like a stall.
     const sleepMs = Atomics.load(this.#words, SLEEP);
     return Math.max(0, this.ageMs() - sleepMs);
   }
@@ -86,7 +86,7 @@ export class HeartbeatReader {
   ageMs(): number {
     const beat = Atomics.load(this.#words, BEAT);
     const nowMs = steadyMs();
-    // A container may have a clock of its own, but a new beat is never older than our last look.
+    // Another container's clock may differ from ours, so a new beat counts as no older than our last reading.
     if (beat !== this.#beat) this.#beatAtMs = Math.max(this.#readAtMs, nowMs - Math.max(0, (nowMs - beat) | 0));
     this.#beat = beat;
     this.#readAtMs = nowMs;

@@ -9,9 +9,9 @@ export type Launch = Readonly<{
   isFromWorker: boolean;
   /** It gets ready, says so, and waits for the present owner to resign. */
   isSuccessor: boolean;
-  /** Its thread has not waited for it, so it stores the lanes even if it is asked to stop before it serves. */
+  /** Its thread is pushing already, so it must store the lanes even if it is asked to stop while it starts. */
   isReliedOn: boolean;
-  /** The last of this thread's engines to fail may have crashed or stalled, as on a damaged file, and not just been killed. */
+  /** This thread's last engine crashed or stalled, which a damaged file can cause. False after a plain kill. */
   followsCrash: boolean;
   /** It ends if its event loop stands still for this long, in case the thread is not there to end it. */
   deadlineMs: number;

@@ -15,14 +15,15 @@ const KILL_WAIT_MS = 500;
 /** Doubled for each stall in a row, so that on a disk that is only very slow, the work gets done in the end. */
 const STALL_FIRST_MS = 10_000;
 const STALL_MAX_MS = 600_000;
-/** In stall limits: an engine's own deadline, and the life after which its stall is not one in a row. */
+/** An engine ends itself after standing still for this many stall limits. */
 const DEADLINE_FACTOR = 3;
+/** An engine that has lived for this many stall limits resets the count of stalls in a row. */
 const RECOVERED_FACTOR = 10;
 
 const threadsEngines = new Set<EngineProcess>();
 let launcherCount = 0;
 
-/** The wait matters where this process takes its children with it, as a container's first one does. */
+/** Waits for them, because the exit of a container's first process kills every other. */
 function stopAllEngines(): void {
   const untilMs = performance.now() + EXIT_GRACE_MS;
   for (const engine of threadsEngines) engine.stop();
@@ -30,7 +31,7 @@ function stopAllEngines(): void {
 }
 
 export class Launcher {
-  /** For the next launch. */
+  /** Passed to the next engine: see `Launch`. */
   isReliedOn = false;
   readonly #folder: string;
   readonly #onFailure: (failure: PlainError) => void;
@@ -59,7 +60,7 @@ export class Launcher {
       isFromWorker: !isMainThread,
       isSuccessor: onReady !== undefined,
       isReliedOn: this.isReliedOn,
-      // A blocked thread has not heard how its engines ended.
+      // A blocked thread gets no exit events, so several engines on its list are taken for crashes.
       followsCrash: this.#followsCrash || this.#engines.size > 1,
       deadlineMs: this.#stallLimitMs * DEADLINE_FACTOR,
     };
@@ -87,7 +88,7 @@ export class Launcher {
     }
   }
 
-  /** An engine that is suspended before its first turn holds the folder, and cannot be told from one that is recovering. */
+  /** An engine that was suspended before its first turn looks like one that is recovering, so it is resumed, not killed. */
   resumeIfUnserved(unservedMs: number): void {
     if (unservedMs >= STALL_FIRST_MS) for (const engine of this.#engines) engine.resume();
   }

@@ -9,7 +9,7 @@ import { addressOfFunction, KERNEL, libc } from './libc.js';
 import { isLinux, isWindows } from './system.js';
 
 const CRASH_SIGNALS = new Set<unknown>(['SIGSEGV', 'SIGBUS', 'SIGABRT', 'SIGILL', 'SIGFPE', 'SIGTRAP']);
-/** Windows has exit codes for those: two for `abort`, and all from the first status of an exception. */
+/** On Windows a crash shows in the exit code: one of two for `abort`, or any in the range of exceptions. */
 const ABORT_CODES = new Set<unknown>([3, 134]);
 const EXCEPTION_CODES_START = 0x80000000;
 const ERROR_TIMEOUT = 1460;
@@ -32,12 +32,12 @@ const windows = libc(
 let deadlineTimer: Buffer | undefined;
 
 function nodePath(): string {
-  // It would start the application again, which would start another. Bun and Deno have no such module.
+  // A single executable would start the application again, without end. Bun and Deno lack `node:sea`.
   if (process.getBuiltinModule('node:sea')?.isSea()) {
     const message = 'Spillway runs its engine with the `node` program, so it cannot be part of a single executable.';
     throw new SpillwayError('ERR_UNSUPPORTED_PLATFORM', message);
   }
-  // An upgrade may have removed the program that is running. Node's permission model may forbid a look.
+  // An upgrade may have removed the program that is running. Node's permission model may forbid checking that.
   if (process.permission || existsSync(process.execPath)) return process.execPath;
   return isLinux ? '/proc/self/exe' : 'node';
 }
@@ -139,7 +139,7 @@ export function isAlive(pid: number): boolean {
   }
 }
 
-/** Binding a call aborts the process if a worker is terminated just then, so all binding belongs in its first `open`. */
+/** koffi aborts the process if a worker is terminated while it binds a C function, so bind all in the first `open`. */
 export function prepareToReap(): void {
   posix();
 }

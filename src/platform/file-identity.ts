@@ -20,7 +20,7 @@ export function fileIdentity(path: string, fd?: number): FileIdentity {
   return `${isWindows ? path : dev}:${ino}`;
 }
 
-/** A stamp is stored as doubles. One that rounds a very large inode number still has the size and the time to go by. */
+/** Stored as doubles, which round a very large inode number. The size and the time then still show a change. */
 export function fileStamp(file: string | number): FileStamp {
   const { ino, size, mtimeMs } = typeof file === 'number' ? fstatSync(file) : statSync(file);
   return { fileNumber: ino, sizeBytes: size, modifiedAtMs: mtimeMs };

@@ -72,7 +72,7 @@ export function keepBlocksInPlace(fd: number): void {
   if (isBtrfs) ioctl(fd, FS_IOC_SETFLAGS, addressOf(FS_NOCOW_FL));
 }
 
-/** As a sparse copy of a file has. */
+/** Whether parts of the file have no disk space behind them, as in a sparse copy. */
 export function hasHoles(fd: number): boolean {
   const { size, blocks } = fstatSync(fd);
   return blocks * STAT_BLOCK_BYTES < size;

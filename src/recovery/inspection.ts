@@ -36,7 +36,7 @@ function otherTalliesOf({ backlog, keys = newKeysTally(), results, schedules }: 
   return [backlog.parkedCount ?? 0, ...keyCounts, resultBytes, schedules?.count ?? 0].join();
 }
 
-/** For an engine at work, which has other things to do. */
+/** Checks a few rows at a time, so that a running engine is not held up. */
 export function inspectPage(rows: Rows, from: Key | undefined): Reply<'verify'> {
   const inspection = new Inspection(rows);
   const next = inspection.read(from ?? FIRST_KEY, PAGE_MS);

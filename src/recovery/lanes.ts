@@ -27,7 +27,8 @@ export function knownLanes(folder: string, row: StoreRow): KnownLane[] {
   const journaled = hasLanes ? laneIndexes(folder, 'journal') : [];
   return Array.from(new Set([...present, ...journaled, ...stored.keys()]), (index) => {
     const [ours, its] = [stored.get(index), statedMark(folder, index)];
-    // The lane's own mark is ahead only if the data file went back in time, and what lay between is overwritten.
+    // The lane's own mark is ahead only of an older data file, such as a backup. The records between the two are
+    // overwritten.
     const mark = its && its.position > (ours?.position ?? 0) ? its : (ours ?? { position: 0, ticket: -1 });
     return { index, path: lanePath(folder, index), mark, wasUsed: mark.position > 0, exists: present.includes(index) };
   });
@@ -36,11 +37,11 @@ export function knownLanes(folder: string, row: StoreRow): KnownLane[] {
 export function capacityOf(folder: string, { index, exists }: KnownLane): number | undefined {
   if (!exists) return undefined;
   const implied = impliedCapacity(folder, index);
-  // A lane's size is never synced, so a cut may leave a new one with only part of it.
+  // A lane's size is never synced, so after a power cut a new lane's file may be too short.
   return statedCapacity(folder, index) ?? (implied && (journaledCapacity(folder, index) ?? implied));
 }
 
-/** For a lane without a capacity: what is wrong, unless its making was merely cut short. */
+/** Says what is wrong with a lane whose capacity is unknown. Nothing is, if a crash interrupted its creation. */
 export function describeRuin({ path, exists, wasUsed }: KnownLane): string | undefined {
   if (!wasUsed && !(exists && readWholeFile(path).some(Boolean))) return undefined;
   return `${path} is ${exists ? 'damaged' : 'missing'}. Any pushes in it that were not yet stored are lost.`;

@@ -38,7 +38,7 @@ export async function openDataFile(
   } catch (error) {
     if (meansDamage(error)) marker?.markDamaged();
     (dataFile ?? marker)?.close();
-    // The marker hid the damage, and now the next try will repair it.
+    // The marker vouched for a damaged file. It now says damaged, so a second try repairs the file.
     if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd, occasion);
     throw isFromLmdb(error) ? fromPlainError(describeFault(folder, error)) : error;
   }

@@ -33,7 +33,7 @@ import type { StaleRecords } from './stale-records.js';
 const COMMIT_BYTES = 16 * 2 ** 20;
 /** Delayed messages and dead letters are in memory until the commit. */
 const COMMIT_ROWS = 4000;
-/** More than the sequences and tickets that lost rows can have used. */
+/** Added to sequences and tickets, so that none that a lost row had is used again. */
 const LEAP = 2 ** 32;
 
 export interface RowSource {
@@ -139,7 +139,7 @@ class Rebuilder implements WalContext {
     if (!queue) {
       const stated = parseJson<QueueRow>(this.#source.get([Table.QUEUE, queueKey])) ?? newQueueRow();
       const { backlog, delayed, dead } = newQueueRow();
-      // An outdated batch could borrow the number of one that a broker has seen, and be passed over.
+      // A scan may find an outdated batch. Sent under its old number, it would be skipped by a once-only destination.
       const batches = this.#source.isExact ? stated.batches : [];
       const derived = {
         recent: undefined,
@@ -175,7 +175,7 @@ class Rebuilder implements WalContext {
     }
     if (key[0] === Table.SCHEDULE) {
       const queue = this.#queue(key[1]);
-      // A scan also finds those that were removed.
+      // A scan also finds schedules that were removed.
       const isGone = queue.stated.name !== null && (queue.stated.schedules?.gone.includes(key[2]) ?? true);
       if (!isGone) new Schedules(this, key[1], queue.row).put(JSON.parse(row.bytes.toString()), undefined);
       return;

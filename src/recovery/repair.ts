@@ -28,7 +28,7 @@ import { keepOriginal } from './quarantine.js';
 import type { Rebuilt } from './rebuild.js';
 import type { Findings } from './tasks.js';
 
-/** A takeover waits for this. */
+/** Short, because calls wait for this check after each takeover. */
 const QUICK_CHECK_MS = 100;
 const PROBLEMS_QUOTED = 3;
 
@@ -36,10 +36,10 @@ const PROBLEMS_QUOTED = 3;
 export type Occasion = 'start' | 'crash' | 'request';
 
 export interface Repaired {
-  /** Unless the marker made a check needless. */
+  /** Missing if the marker matched, so that the file was not read. */
   readonly row?: StoreRow | undefined;
   readonly rebuilt: boolean;
-  /** Without a `row`, as the marker says. */
+  /** Taken from the marker if there is no `row`. */
   readonly messageCount: number;
   readonly lostCount: number;
   readonly problems: string[];
@@ -52,7 +52,7 @@ export function holdsStore(folder: string): boolean {
   return readIdentity(folder) !== undefined || dataBytes(folder) > 0 || readMarker(folder) !== undefined;
 }
 
-/** Before anything is changed. Reading a file's header is what refuses it. */
+/** Call it before anything is changed. Each of these readers throws for a newer format. */
 export function refuseNewerFiles(folder: string): void {
   readIdentity(folder);
   readMarker(folder);

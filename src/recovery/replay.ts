@@ -96,7 +96,7 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
 }
 
 function resumeHeldLane(folder: string, { index, mark }: KnownLane): Recovered | undefined {
-  // Without a header it is still being made, unless it has been written to.
+  // A lane with no header is still being made, unless it holds records: then its header is damaged.
   const capacityBytes =
     statedCapacity(folder, index) ?? (isDrained(folder, index) ? undefined : impliedCapacity(folder, index));
   if (capacityBytes === undefined) return undefined;

@@ -1,4 +1,7 @@
-/** Finds rows in the bytes of a data file that LMDB cannot read. Free pages are searched too, so it finds too much. */
+/**
+ * Finds rows in the bytes of a data file that LMDB cannot read. It searches free pages too, so it also finds deleted
+ * rows.
+ */
 import { closeSync, existsSync, openSync, readSync } from 'node:fs';
 import { Region } from '../base/region.js';
 import { compareKeys, holdsRecords, type Key } from '../wal/keys.js';
@@ -66,7 +69,7 @@ export class Scan {
     return Array.from(this.#newest.values(), ({ key }) => key).sort(compareKeys);
   }
 
-  /** Of two keys that were found. The one written later sorts first. */
+  /** Orders two keys that the scan found, the one written later first. */
   compareAge(left: Key, right: Key): number {
     const [first, second] = [left, right].map((key) => this.#newest.get(nameOf(key)) as Sighting);
     return second.commit - first.commit || second.write - first.write;

@@ -12,7 +12,7 @@ import { Table } from '../wal/tables.js';
 import { isGone } from '../wal/tombstones.js';
 import type { Scan } from './scan.js';
 
-/** By the joined key of each row of records that is worth carrying: the indexes of those that have a later place. */
+/** For each row to copy, by its joined key: the indexes of its records that a newer row holds too. */
 export type StaleRecords = Map<string, number[]>;
 
 export function findStaleRecords(scan: Scan, salt: number): StaleRecords {

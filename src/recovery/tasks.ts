@@ -30,7 +30,7 @@ export interface Findings {
 }
 
 export const tasks = {
-  /** Reads every row and tries writes that it never commits. With `budgetMs` it may stop early, and then vouches less. */
+  /** Reads every row and tries writes that it never commits. With `budgetMs` it may leave some rows unread. */
   check({
     folder,
     budgetMs,
@@ -83,7 +83,10 @@ export const tasks = {
     }
   },
 
-  /** Writes a temporary file from the bytes of the old. With `needsProof`, a file that shows no sign of being ours is refused. */
+  /**
+   * Writes a temporary file from the bytes of the old. With `needsProof`, a file that shows no sign of being ours is
+   * refused.
+   */
   scan({ folder, needsProof }: { folder: string; needsProof: boolean }): Rebuilt {
     const path = dataPath(folder);
     const id = readIdentity(folder) ?? firstStoreId(path) ?? newStoreId();
@@ -151,7 +154,7 @@ function inspect(rows: Rows, budgetMs: number, lastCommit: number): Findings {
   return { rowCount, messageCount, problems, hasSoundKeys };
 }
 
-/** Reading passes over the list of free pages and most of each page's header, which a put and a removal rely on. */
+/** Finds damage that reads never meet: only writes use the list of free pages, and most of a page's header. */
 function rehearseWrites(rows: Rows, untilMs: number): void {
   rows.rehearse(() => rows.put([Table.HISTORY, -1], Buffer.alloc(TRIAL_ROW_BYTES)));
   for (let from = FIRST_KEY; performance.now() < untilMs; ) {

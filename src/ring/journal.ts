@@ -74,8 +74,8 @@ export function restoreFlushed(
     const own = new LaneCursor(lane, mark, limit, salt);
     const ownTicket = own.peek() ? own.ticket : -1;
     const isOwnLater = ownTicket > flushed.ticket;
-    // A record that an earlier cut left unconfirmed in the journal must not take the place of its successor. But where
-    // the lane has a filler, that may be what the cut left, so both are kept.
+    // The journal may hold a record whose flush an earlier power cut interrupted. It must not overwrite a newer record in
+    // the lane. If the lane has only a filler there, the filler may be the stale one, so both records are kept.
     if (isOwnLater && !(own.position > flushed.position && passChain(new LaneCursor(copy, mark, end, salt)))) return;
     if (ownTicket !== flushed.ticket) {
       const offset = mark.position % lane.capacityBytes;

@@ -120,7 +120,7 @@ export class LaneFile {
         let file: LaneFile | undefined;
         try {
           const statedBytes = statedCapacity(folder, index);
-          // The owner would go on reading the deleted file that this one replaces.
+          // This lane's file was deleted, and the engine still reads the old one. It would never see a new one.
           if (statedBytes === undefined && loads.isRead(index)) continue;
           const capacityBytes = statedBytes ?? wantedBytes;
           if (capacityBytes !== wantedBytes && !anySize) continue;
@@ -138,7 +138,7 @@ export class LaneFile {
     );
   }
 
-  /** A lane that does not fit gives back what it took, which would be the last of the disk. */
+  /** If the lane does not fit on the disk, its file is cut back, or it would keep the last free space. */
   static #mapWhole(folder: string, index: number, capacityBytes: number, { fd }: OpenFile): LaneFile {
     const { size } = fstatSync(fd);
     try {
@@ -149,7 +149,10 @@ export class LaneFile {
     }
   }
 
-  /** Names one tenancy of this lane: a random number whose remainder is the lane's index. */
+  /**
+   * Identifies the thread that holds this lane now: a random number, whose remainder by `LANES_MAX` is the lane's
+   * index.
+   */
   get holder(): number {
     return Atomics.load(this.#file.header, HOLDER_INDEX);
   }
