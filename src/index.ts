@@ -1,12 +1,13 @@
 export { type ErrorCode, SpillwayError } from './base/errors.js';
 export type { Failure } from './base/failure.js';
-export type { CodecName, ForwarderState, Headers, JobOptions, Message, When } from './base/message.js';
+export type { CodecName, ForwarderState, Headers, JobOptions, Message, Tick, When } from './base/message.js';
 export type { CloseOptions } from './base/options.js';
 export type { DropReason, Outcome, Overflow, QueueStats, QueueTotals, StoreStats } from './base/stats.js';
 export type { StoreEvents } from './client/events.js';
 export type { Forwarder } from './client/forwarder/forwarder.js';
 export type { ForwardOptions } from './client/forwarder/options.js';
-export type { JobReference } from './client/jobs/by-id.js';
+export type { CancelOptions, JobReference, RequestOptions } from './client/jobs/by-id.js';
+export type { CloseJobsOptions } from './client/jobs/close-options.js';
 export type { Consumer } from './client/jobs/feed.js';
 export { type HeldJob, type Job, UnrecoverableError } from './client/jobs/job.js';
 export type { Backoff, ConsumeBatchOptions, ConsumeOptions, PullOptions } from './client/jobs/options.js';

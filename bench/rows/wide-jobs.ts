@@ -53,8 +53,7 @@ const result: SetUp = ({ queues: [queue], value }) => {
   queue.consume((job) => job.data);
   return () =>
     rateOf(CALLS, async () => {
-      for (let left = CALLS; left > 0; left--)
-        checkCount('Results', Number(!!(await queue.result(queue.push(value)))), 1);
+      for (let left = CALLS; left > 0; left--) checkCount('Results', Number(!!(await queue.request(value))), 1);
     });
 };
 

@@ -1,4 +1,4 @@
-/** A `result` that waits gets its own job's value, and a kept one is right for as long as it may be there. */
+/** A `request` gets its own job's value, and a kept one is right for as long as it may be there. */
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Job, SpillwayError } from 'spillway';
@@ -14,8 +14,7 @@ const answerTo = (question: string): string => `answer to ${question}`;
 async function ask(thread: Thread): Promise<void> {
   const queue = thread.store.queue(ASKED);
   const question = uniqueName(thread);
-  // The delay keeps the job from ending before this thread, if it is held up, has begun to wait.
-  assert.equal(await queue.result(queue.push(question, { delayMs: 300 })), answerTo(question));
+  assert.equal(await queue.request(question), answerTo(question));
 }
 
 /** A full store need not keep a result, so one that is missing is no fault. */

@@ -9,12 +9,8 @@ const host: typeof globalThis = runInThisContext('globalThis');
 export const { clearInterval, clearTimeout, setImmediate, setInterval, setTimeout }: typeof timers = timers;
 export const performance: typeof steadyClock = steadyClock;
 export const queueMicrotask: (callback: () => void) => void = host.queueMicrotask;
-export const systemNanoseconds: () => bigint = host.process.hrtime.bigint;
-
 /** The same in every process of one boot. */
-export function steadyMicroseconds(): number {
-  return Number(systemNanoseconds() / 1000n);
-}
+export const systemNanoseconds: () => bigint = host.process.hrtime.bigint;
 
 /** `Date.now`. A new context has a fresh one, but costs a millisecond, and calls into it are not inlined. */
 export let wallMs: () => number = String(Date.now).includes('[native code]') ? Date.now : runInNewContext('Date.now');

@@ -1,7 +1,7 @@
 import { SpillwayError } from './errors.js';
 
 /** The version of everything that is stored. Every file in a store's folder carries it. */
-export const FORMAT_VERSION = 2;
+export const FORMAT_VERSION = 3;
 
 export function refuseNewerFormat(version: number, path: string): void {
   if (version <= FORMAT_VERSION) return;

@@ -5,6 +5,9 @@ export type Headers = Readonly<Record<string, string | number | boolean>>;
 /** When a schedule ticks. `timezone` is an IANA name, `'UTC'` by default. */
 export type When = Readonly<{ cron: string; timezone?: string }> | Readonly<{ everyMs: number }>;
 
+/** The schedule that pushed a job, and the time at which that tick was due. */
+export type Tick = Readonly<{ name: string; tickAt: number }>;
+
 /** The options of a push that stay with a job. Each is absent unless it was given. */
 export interface JobOptions {
   readonly group?: string;
@@ -13,6 +16,8 @@ export interface JobOptions {
   readonly replace?: boolean;
   /** The push's `attempts`. */
   readonly maxAttempts?: number;
+  readonly keepResultsMs?: number;
+  readonly schedule?: Tick;
 }
 
 /** A stored message. `bytes` and `data` are worked out when first read. Times are milliseconds since 1970. */

@@ -102,7 +102,8 @@ export interface CloseOptions {
   timeoutMs?: number;
 }
 
-export function closeTimeoutMs(options: CloseOptions, defaultMs = 1000): number {
-  checkOptions('close', options, { timeoutMs: rule('a number of at least 0', (value) => within(value, 0, Infinity)) });
-  return Math.min(options.timeoutMs ?? defaultMs, TIMER_MAX_MS);
+export function closeTimeoutMs(options: CloseOptions, moreRules: Readonly<Record<string, Rule>> = {}): number {
+  const timeoutMs = rule('a number of at least 0', (value) => within(value, 0, Infinity));
+  checkOptions('close', options, { timeoutMs, ...moreRules });
+  return Math.min(options.timeoutMs ?? 1000, TIMER_MAX_MS);
 }

@@ -9,14 +9,26 @@ import type { EncodedMessage, Schedule, ScheduleOptions, StoredMessage, When } f
 const MARKER = '$spillway';
 const VERSION = 1;
 const BODY_FIELDS = ['data', 'text', 'base64'];
-const JOB_FIELDS = ['group', 'dedupeKey', 'dedupeMs', 'replace', 'maxAttempts'] as const;
+const JOB_FIELDS = ['group', 'dedupeKey', 'dedupeMs', 'replace', 'maxAttempts', 'keepResultsMs'] as const;
 const RUN_FIELDS = ['failedAt', 'error', 'startedAt', 'pid', 'finishedAt'] as const;
 const OPTIONAL_FIELDS = [...JOB_FIELDS, ...RUN_FIELDS];
 const SCHEDULE_FIELDS = new Set([MARKER, 'schedule', 'when', 'options', 'nextAt', 'codec', ...BODY_FIELDS]);
 const KEY_FIELDS = new Set([MARKER, 'keyHash', 'untilAt']);
 const HASH_DIGITS = 13;
 const FIELDS = new Set([
-  ...[MARKER, 'sharesKey', 'codec', 'name', 'headers', 'priority', 'dueAt', 'expiresAt', ...JOB_FIELDS, ...BODY_FIELDS],
+  ...[
+    MARKER,
+    'sharesKey',
+    'tick',
+    'codec',
+    'name',
+    'headers',
+    'priority',
+    'dueAt',
+    'expiresAt',
+    ...JOB_FIELDS,
+    ...BODY_FIELDS,
+  ],
   // For the reader only.
   ...['id', 'state', 'enqueuedAt', 'attempts', 'result', ...RUN_FIELDS],
 ]);
@@ -24,7 +36,7 @@ const FIELDS = new Set([
 /** A line that is a schedule has the body that it pushes. */
 export type Line =
   | (EncodedMessage & {
-      readonly schedule?: Readonly<{ name: string; when: When; options: ScheduleOptions; nextAt: number | undefined }>;
+      readonly declares?: Readonly<{ name: string; when: When; options: ScheduleOptions; nextAt: number | undefined }>;
     })
   | Readonly<{ takenKey: TakenKey }>;
 
@@ -38,6 +50,8 @@ export function toExportLine(message: StoredMessage, sharesKey = false): string 
   if (attempts > 0) line += `,"attempts":${attempts}`;
   for (const field of OPTIONAL_FIELDS)
     if (message[field] !== undefined) line += `,"${field}":${JSON.stringify(message[field])}`;
+  // A line with the field `schedule` is a schedule itself.
+  if (message.schedule) line += `,"tick":${JSON.stringify(message.schedule)}`;
   if (sharesKey) line += ',"sharesKey":true';
   if (message.result !== undefined)
     line += `,"result":${JSON.stringify(message.result, (_, value) => (typeof value === 'bigint' ? String(value) : value))}`;
@@ -95,7 +109,7 @@ export function fromExportLine(line: Record<string, unknown>): Line {
     return {
       bytes,
       codec,
-      schedule: { name: line.schedule, when: line.when, options: line.options ?? {}, nextAt },
+      declares: { name: line.schedule, when: line.when, options: line.options ?? {}, nextAt },
     } as Line;
   }
   if (typeof sharesKey !== 'boolean') throw new Error('sharesKey must be true or false.');
@@ -113,6 +127,8 @@ export function fromExportLine(line: Record<string, unknown>): Line {
     dedupeMs,
     replace,
     maxAttempts,
+    keepResultsMs: line.keepResultsMs,
+    schedule: line.tick,
   } as Line;
 }
 

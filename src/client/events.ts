@@ -30,9 +30,8 @@ const WARNINGS_MAX = 10;
 /** Passes events to the stores that listen for them. Trouble that no thread listens for is one process warning. */
 export class EventDispatcher {
   onChange: () => void = () => {};
-  onSought: (ticket: number, holder: number) => void = () => {};
   /** For consumers, of a running job that was cancelled. */
-  readonly onRevoked = new Set<(cell: number, stamp: number) => void>();
+  readonly onRevoked = new Set<(cell: number, serial: number) => void>();
   /** Only stores with a listener, so that one left behind by a hot reload can be collected. */
   readonly #listeners = new Map<EventEmitter, InContext>();
   #recentWarnings: { kind: string; topic: string; atMs: number }[] = [];
@@ -72,11 +71,7 @@ export class EventDispatcher {
 
   dispatch(frame: EventFrame): void {
     if (frame.event === 'revoked') {
-      for (const listener of this.onRevoked) listener(frame.detail.cell, frame.detail.stamp);
-      return;
-    }
-    if (frame.event === 'sought') {
-      this.onSought(frame.detail.ticket, frame.detail.holder);
+      for (const listener of this.onRevoked) listener(frame.detail.cell, frame.detail.serial);
       return;
     }
     if (this.#held) {

@@ -7,9 +7,9 @@ import type { Session } from './session.js';
 export interface Reader {
   /** With no time limit, it uses its own default. */
   finish(timeoutMs: number | undefined): Promise<void>;
-  /** Stops waiting for a handler that awaits the caller. Returns whether there is one. */
-  spare?(): boolean;
-  /** Resolves when it is closing and runs no other handlers than those. */
+  /** Lets closing go on without the handlers of `jobs`. False if none is its own. */
+  except?(jobs: readonly object[]): boolean;
+  /** Resolves when it is closing and runs no handlers but the excepted. */
   readonly othersEnded?: Promise<void>;
 }
 

@@ -1,6 +1,6 @@
 import { isDate, isUint8Array } from 'node:util/types';
 import { wallMs } from '../base/clock.js';
-import type { Headers, JobOptions, Message } from '../base/message.js';
+import type { Headers, JobOptions, Message, Tick } from '../base/message.js';
 import {
   boolean,
   checkGivenOptions,
@@ -28,7 +28,7 @@ export interface PushOptions {
   headers?: Headers;
   /** How often the job may run. Overrides the consumer's. */
   attempts?: number;
-  /** Jobs of one group and priority run one at a time, in the order pushed. Groups take turns. */
+  /** Jobs of one group run one at a time, in the order pushed. Groups take turns. */
   group?: string;
   /** While a message with this key is waiting or delayed, this one is discarded. */
   dedupeKey?: string;
@@ -36,6 +36,8 @@ export interface PushOptions {
   replace?: boolean;
   /** With `dedupeKey`: the key stays taken for this long after the push, even once the job has run. */
   dedupeMs?: number;
+  /** How long the job's outcome stays available to `result` and `get`, if that is longer than the consumer says. */
+  keepResultsMs?: number;
 }
 
 export type PushManyOptions<T> = PushOptions | ((value: T, index: number) => PushOptions | undefined);
@@ -58,6 +60,7 @@ function isHeaderValue(value: unknown): boolean {
 const KEY_MAX_CHARACTERS = 1024;
 
 export const attempts: Rule = integer(1, 2 ** 31 - 1);
+export const keepResultsMs: Rule = number(0, DURATION_MAX_MS);
 export const key: Rule = rule(
   `a string of 1 to ${KEY_MAX_CHARACTERS} characters, without lone surrogates`,
   (value) => typeof value === 'string' && value !== '' && value.length <= KEY_MAX_CHARACTERS && value.isWellFormed(),
@@ -73,6 +76,7 @@ const RULES = {
   dedupeKey: key,
   replace: boolean,
   dedupeMs: number(0, DURATION_MAX_MS),
+  keepResultsMs,
   delayMs: number(0, DURATION_MAX_MS),
   priority: integer(PRIORITY_MIN, PRIORITY_MAX),
   ttlMs: number(1, DURATION_MAX_MS),
@@ -87,7 +91,7 @@ const RULES = {
 };
 
 /** `undefined` if the options change nothing, which keeps the record plain. */
-export function toExtras(options: PushOptions, nowMs: number, call = 'push'): Extras | undefined {
+export function toExtras(options: PushOptions, nowMs: number, call = 'push', schedule?: Tick): Extras | undefined {
   checkGivenOptions(call, options, RULES);
   const { runAt, priority = 0, ttlMs } = options;
   if (runAt !== undefined && options.delayMs !== undefined)
@@ -97,25 +101,27 @@ export function toExtras(options: PushOptions, nowMs: number, call = 'push'): Ex
     const delay = runAt === undefined ? 'delayMs' : 'the time until runAt';
     throw invalidOption(`${call}: ttlMs (${ttlMs}) counts from the push, so it must be above ${delay} (${delayMs}).`);
   }
-  const labels = labelsOf(options, call);
+  const labels = labelsOf(options, call, schedule);
   if (delayMs === 0 && priority === 0 && ttlMs === undefined && labels === '') return undefined;
   const dueAt = delayMs === 0 ? 0 : nowMs + Math.ceil(delayMs);
   const extras = freshExtras(dueAt, ttlMs === undefined ? 0 : nowMs + Math.ceil(ttlMs), priority, labels);
   extras.hasKeys = (options.group ?? options.dedupeKey) !== undefined;
+  extras.keepsResult = !!options.keepResultsMs;
   return extras;
 }
 
-function labelsOf({ name, headers, group, dedupeKey, dedupeMs, replace, attempts }: PushOptions, call: string): string {
+function labelsOf(options: PushOptions, call: string, schedule: Tick | undefined): string {
+  const { name, headers, group, dedupeKey, dedupeMs, replace, attempts: maxAttempts, keepResultsMs } = options;
   if (dedupeKey === undefined && (replace || dedupeMs !== undefined)) {
     throw invalidOption(`${call}: ${replace ? 'replace' : 'dedupeMs'} needs a dedupeKey.`);
   }
-  if ((name ?? headers ?? group ?? dedupeKey ?? attempts) === undefined) return '';
+  if ((name ?? headers ?? group ?? dedupeKey ?? maxAttempts ?? keepResultsMs ?? schedule) === undefined) return '';
   // Measured first, since headers that share one large string could fill the heap as JSON.
   let characters = 0;
   for (const header in headers) characters += (headers[header] as string | undefined)?.length ?? 0;
   const labels =
     characters <= TEXT_MAX_BYTES &&
-    formatLabels({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts: attempts });
+    formatLabels({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule });
   if (!labels || (labels.length * 3 > TEXT_MAX_BYTES && Buffer.byteLength(labels) > TEXT_MAX_BYTES)) {
     throw invalidOption(
       `${call}: name and headers together must be at most ${TEXT_MAX_BYTES} bytes as JSON, keys included.`,
@@ -125,11 +131,26 @@ function labelsOf({ name, headers, group, dedupeKey, dedupeMs, replace, attempts
 }
 
 export function freshExtras(dueAt: number, expiresAt: number, priority: number, labels: string): Extras {
-  return { dueAt, expiresAt, priority, attempts: 0, crashes: 0, uncounted: 0, labels, hasKeys: false, failure: '' };
+  return {
+    dueAt,
+    expiresAt,
+    priority,
+    attempts: 0,
+    crashes: 0,
+    uncounted: 0,
+    labels,
+    hasKeys: false,
+    keepsResult: false,
+    failure: '',
+  };
 }
 
 const BYTES = rule('a Uint8Array', isUint8Array);
 const CODEC = oneOf('json', 'msgpack', 'raw', 'bytes');
+const TICK = rule(
+  'the name and tickAt of a schedule',
+  (value) => object.accepts(value) && key.accepts((value as Tick).name) && TIME.accepts((value as Tick).tickAt),
+);
 const TIME = rule(
   'whole milliseconds since 1970, at most a century ahead',
   (value) => Number.isInteger(value) && (value as number) > 0 && (value as number) <= wallMs() + DURATION_MAX_MS,
@@ -148,12 +169,13 @@ export function extrasOfEncoded(message: EncodedMessage, nowMs: number): Extras 
       'pushEncoded: give the times dueAt and expiresAt in place of delayMs and ttlMs. dueAt stands for runAt too.',
     );
   }
-  const { group, dedupeKey, dedupeMs, replace, maxAttempts: attempts } = message;
-  const given = [name, headers, group, dedupeKey, dedupeMs, replace, attempts];
+  const { group, dedupeKey, dedupeMs, replace, maxAttempts: attempts, keepResultsMs, schedule } = message;
+  if (schedule !== undefined) checkValue('pushEncoded', 'schedule', schedule, TICK);
+  const given = [name, headers, group, dedupeKey, dedupeMs, replace, attempts, keepResultsMs, schedule];
   const isPlain = priority === 0 && given.every((option) => option === undefined);
-  const extras = isPlain
-    ? undefined
-    : toExtras({ name, headers, priority, group, dedupeKey, dedupeMs, replace, attempts }, nowMs);
+  const options = { name, headers, priority, group, dedupeKey, dedupeMs, replace, attempts, keepResultsMs };
+  const tick = schedule && { name: schedule.name, tickAt: schedule.tickAt };
+  const extras = isPlain ? undefined : toExtras(options, nowMs, 'push', tick);
   if (dueAt <= nowMs && expiresAt === undefined) return extras;
   return Object.assign(extras ?? freshExtras(0, 0, 0, ''), {
     dueAt: dueAt > nowMs ? dueAt : 0,

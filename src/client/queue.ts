@@ -21,7 +21,15 @@ import { type Forwarder, ForwardLoop } from './forwarder/forwarder.js';
 import { type ForwardOptions, forwardSettings } from './forwarder/options.js';
 import { QueueSource } from './forwarder/queue-source.js';
 import type { Handle, Reader } from './handle.js';
-import { awaitResult, getJob, type JobReference, jobNameOf } from './jobs/by-id.js';
+import {
+  awaitResult,
+  type CancelOptions,
+  cancelJob,
+  getJob,
+  type JobReference,
+  type RequestOptions,
+  request,
+} from './jobs/by-id.js';
 import type { Consumer } from './jobs/feed.js';
 import { HandlerFeed, type Handling } from './jobs/handler-feed.js';
 import type { HeldJob, Job } from './jobs/job.js';
@@ -134,7 +142,7 @@ export class Queue<T = unknown> {
   pull(options: PullOptions = {}): JobStream<T> {
     const settings = this.#settings('pull', options, PULL_RULES);
     const { session } = this.#handle;
-    return this.#addReader('consumer', (ended) => new PullFeed<T>(session, this.name, settings, ended));
+    return this.#addConsumer(settings, (ended) => new PullFeed<T>(session, this.name, settings, ended));
   }
 
   /** Stops every consumer and forwarder of this queue, in all processes, until `resume`. It is stored, and pushes go on. */
@@ -173,8 +181,8 @@ export class Queue<T = unknown> {
   }
 
   /** Removes a message, whatever its state, and returns whether it did. A running job's `signal` is aborted. */
-  async cancel(job: JobReference): Promise<boolean> {
-    return this.#handle.call('cancel', { queue: this.name, job: jobNameOf('cancel', job) });
+  cancel(job: JobReference, options: CancelOptions = {}): Promise<boolean> {
+    return cancelJob(this.#handle, this.name, job, options);
   }
 
   /** Makes a delayed message or a pending retry due now, and returns whether it did. */
@@ -183,9 +191,14 @@ export class Queue<T = unknown> {
     return this.#handle.call('promote', { queue: this.name, id });
   }
 
-  /** Waits for a job, from any process. Resolves to what its handler returned, or rejects with its last error. */
+  /** Pushes a job and waits for it. Resolves to what its handler returned, or rejects with its last error. */
+  request<Result = unknown>(value: T, options: RequestOptions = {}): Promise<Result> {
+    return request(this.#handle, this.name, (asked) => this.push(value, asked), options) as Promise<Result>;
+  }
+
+  /** The same for a job that any process has pushed. Its push or its consumer must have `keepResultsMs`. */
   result<Result = unknown>(id: string, options: { signal?: AbortSignal } = {}): Promise<Result> {
-    return awaitResult(this.#handle, this.#pusher.queue, id, options) as Promise<Result>;
+    return awaitResult(this.#handle, this.name, id, options) as Promise<Result>;
   }
 
   /** Pushes `value` at each tick, once however many processes declare it. It is stored, and replaces one of its name. */
@@ -216,13 +229,13 @@ export class Queue<T = unknown> {
   async retryDead(ids?: readonly string[]): Promise<number> {
     if (ids === undefined) return steps.sweep(this.#handle, this.name, 'revive', 'dead');
     checkValue('retryDead', 'ids', ids, idList);
-    return steps.retryDead(this.#handle, this.name, ids);
+    return steps.byIds(this.#handle, 'retryDead', this.name, ids);
   }
 
   /** Makes dead letters of waiting messages, such as one that a forwarder is stuck on. Returns how many. */
   async bury(ids: readonly string[]): Promise<number> {
     checkValue('bury', 'ids', ids, idList);
-    return steps.bury(this.#handle, this.name, ids);
+    return steps.byIds(this.#handle, 'bury', this.name, ids);
   }
 
   /** Makes every delayed message and pending retry due now. Returns how many. */
@@ -264,7 +277,13 @@ export class Queue<T = unknown> {
 
   #consume(settings: JobSettings, handling: Handling<T>): Consumer {
     const { session } = this.#handle;
-    return this.#addReader('consumer', (ended) => new HandlerFeed(session, this.name, settings, handling, ended));
+    return this.#addConsumer(settings, (ended) => new HandlerFeed(session, this.name, settings, handling, ended));
+  }
+
+  #addConsumer<Started extends Reader>({ keepResultsMs }: JobSettings, start: (ended: () => void) => Started): Started {
+    const consumer = this.#addReader('consumer', start);
+    if (keepResultsMs > 0) this.#pusher.queue.announceResults(keepResultsMs);
+    return consumer;
   }
 
   #settings(call: string, options: ConsumeBatchOptions, rules: Record<string, Rule>): JobSettings {

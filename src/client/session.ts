@@ -2,7 +2,6 @@
 import { Board } from '../ipc/board.js';
 import type { Request } from '../ipc/calls.js';
 import { EngineClient } from '../ipc/client.js';
-import { ResultMarks } from '../ipc/result-marks.js';
 import { restartHeartbeat } from '../ownership/heartbeat.js';
 import { afterCleanStop } from '../recovery/clean-stop.js';
 import { controlPath } from '../ring/control.js';
@@ -10,7 +9,6 @@ import { Producer } from '../ring/producer.js';
 import { EventDispatcher } from './events.js';
 import { Flusher } from './push/flusher.js';
 import { Limiter } from './push/limiter.js';
-import { RecentValues } from './recent-values.js';
 
 export class Session {
   readonly folder: string;
@@ -18,14 +16,10 @@ export class Session {
   readonly events: EventDispatcher;
   readonly producer: Producer;
   readonly board: Board;
-  readonly marks: ResultMarks;
   readonly limiter: Limiter;
   readonly flusher: Flusher;
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
   readonly readers = new Map<string, number>();
-  readonly recentValues = new RecentValues();
-  /** The ticket counter when this thread's event loop was last seen to turn. */
-  loopTurnTicket = 0;
   #nextConsumer = 1;
 
   private constructor(folder: string, client: EngineClient, events: EventDispatcher, laneBytes: number) {
@@ -36,20 +30,12 @@ export class Session {
     this.flusher = new Flusher(folder, this.producer, client);
     this.limiter = new Limiter(this.producer, (queue) => this.readers.has(queue));
     this.board = new Board(this.producer.control.spare);
-    this.marks = new ResultMarks(this.producer.control.spare);
     client.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
     client.watchdog.watch(this.producer.control);
     events.onChange = () => client.subscribe(events.subscription());
     client.onConnect.add(events.onChange);
     events.onChange();
     client.watchReach((canReach) => this.producer.setCanNudge(canReach));
-    client.onLoopTurn = () => {
-      this.loopTurnTicket = this.producer.control.nextTicket();
-    };
-    events.onSought = (ticket, holder) => {
-      if (holder === this.producer.holder)
-        client.callInBackground('lateResult', { ticket, ...this.recentValues.find(ticket) });
-    };
     client.onCutOff = () => this.producer.cutOff();
   }
 

@@ -60,27 +60,19 @@ export async function* takenKeys(handle: Handle, queue: string): AsyncGenerator<
   }
 }
 
-export async function retryDead(handle: Handle, queue: string, ids: readonly string[]): Promise<number> {
+export async function byIds(
+  handle: Handle,
+  call: 'retryDead' | 'bury',
+  queue: string,
+  ids: readonly string[],
+): Promise<number> {
   let count = 0;
   for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
     for (let rest = ids.slice(start, start + IDS_PER_CALL); rest.length > 0; ) {
-      const step: Reply<'retryDead'> = await handle.call('retryDead', { queue, ids: rest });
+      const step: Reply<typeof call> = await handle.call(call, { queue, ids: rest });
       count += step.count;
       rest = step.rest;
     }
-  }
-  return count;
-}
-
-export async function bury(handle: Handle, queue: string, ids: readonly string[]): Promise<number> {
-  let count = 0;
-  for (let start = 0; start < ids.length; start += IDS_PER_CALL) {
-    const some = ids.slice(start, start + IDS_PER_CALL);
-    let step: Reply<'bury'> | undefined;
-    do {
-      step = await handle.call('bury', { queue, ids: some, from: step?.next });
-      count += step.count;
-    } while (step.next);
   }
   return count;
 }

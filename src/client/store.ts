@@ -1,23 +1,12 @@
 import { EventEmitter } from 'node:events';
 import { SpillwayError } from '../base/errors.js';
 import type { CodecName } from '../base/message.js';
-import {
-  boolean,
-  type CloseOptions,
-  checkOptions,
-  checkValue,
-  closeTimeoutMs,
-  either,
-  integer,
-  oneOf,
-  type Rule,
-  rule,
-} from '../base/options.js';
+import { boolean, checkOptions, checkValue, either, integer, oneOf, type Rule, rule } from '../base/options.js';
 import type { Overflow, StoreStats } from '../base/stats.js';
 import { closedError } from '../ipc/errors.js';
 import { checkEventName, type StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
-import { unlessAwaitedByHandler } from './jobs/self-close.js';
+import { type CloseJobsOptions, closeSettings } from './jobs/close-options.js';
 import { formatMetrics, type MetricsFormat, readMetrics } from './metrics.js';
 import { FanOut } from './push/fan-out.js';
 import type { Pusher } from './push/pusher.js';
@@ -84,7 +73,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   readonly #unwatch: () => void;
   #queues = new Map<string, Partial<Record<CodecName, Queue>>>();
   #closing: Promise<{ remaining: number }> | undefined;
-  /** For each reader of a closing store: its end, but for handlers that await `close`. */
+  /** For each reader of a closing store: its end, but for the jobs that `close` has excepted. */
   #othersEnded: Promise<void>[] = [];
 
   /** @internal Use `open`. */
@@ -188,16 +177,12 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   }
 
   /** Delivers and finishes what it can within `timeoutMs`, and keeps the rest. `remaining` leaves out dead letters. */
-  close(options: CloseOptions = {}): Promise<{ remaining: number }> {
-    const timeoutMs = closeTimeoutMs(options);
-    this.#closing ??= this.#close(options.timeoutMs === undefined ? undefined : timeoutMs);
-    const readers = [...this.#handle.readers];
-    if (readers.length === 0) return this.#closing;
-    return unlessAwaitedByHandler(
-      this.#closing,
-      () => readers.some((reader) => reader.spare?.()),
-      () => Promise.all(this.#othersEnded).then(() => this.#storeAll()),
-    );
+  close(options: CloseJobsOptions = {}): Promise<{ remaining: number }> {
+    const { timeoutMs, except } = closeSettings(options);
+    this.#closing ??= this.#close(timeoutMs);
+    if (![...this.#handle.readers].map((reader) => reader.except?.(except)).includes(true)) return this.#closing;
+    this.#closing.catch(() => {}); // Nobody may be left to await it.
+    return Promise.all(this.#othersEnded).then(() => this.#storeAll());
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

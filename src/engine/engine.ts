@@ -12,7 +12,6 @@
  */
 import { type PlainError, toPlainError } from '../base/errors.js';
 import type { Call, EngineEvent } from '../ipc/calls.js';
-import { ResultMarks } from '../ipc/result-marks.js';
 import { currentBoot } from '../platform/boot.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
 import { Admission, type Control, type LimitChanges } from '../ring/control.js';
@@ -183,13 +182,13 @@ export class Engine {
     const turn = this.#turn;
     const taken = takesIn ? this.#takeIn(catalog) : undefined;
     this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
-    service.jobs.restorer.afterIntake(taken?.isCutShort === false);
+    service.restorer.afterIntake(taken?.isCutShort === false);
     service.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();
     for (const request of this.#calls.newLimits()) service.configure(request);
     service.overflow.apply();
-    service.dispatch.preempt();
+    service.takeBack.overtaken();
     this.#answerCalls(service, taken?.belowTicket ?? this.#storedBelowTicket);
     service.housekeeping.repack((queue, from, to) => service.jobs.relocate(queue, from, to));
     service.quotas.settle();
@@ -206,7 +205,7 @@ export class Engine {
   }
 
   #load(): Service {
-    const catalog = new Catalog(this.#turn, new Waiters(this.#turn, new ResultMarks(this.#control.spare)));
+    const catalog = new Catalog(this.#turn, new Waiters());
     this.#turn.catalog = catalog;
     this.#turn.measure();
     // A commit that reported failure may have happened all the same, and its records must not be taken twice.

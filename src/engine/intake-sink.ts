@@ -81,7 +81,11 @@ export class IntakeSink implements RecordSink {
   #declare(queue: QueueState, name: string, details: string): void {
     queue.declare(name);
     if (details === '') return;
-    const { isRead, ...settings }: Declaration = JSON.parse(details);
+    const { isRead, keepResultsMs, ...settings }: Declaration = JSON.parse(details);
+    if (keepResultsMs) {
+      queue.row.keepResultsMs = Math.max(keepResultsMs, queue.row.keepResultsMs ?? 0);
+      return;
+    }
     if (isRead) {
       queue.usage.readerAnnouncedAtMs = this.#context.steadyMs;
       return;

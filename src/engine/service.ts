@@ -7,7 +7,6 @@ import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
 import type { Control } from '../ring/control.js';
 import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
-import { bury } from './batches/bury.js';
 import { BatchLeases } from './batches/leases.js';
 import { type AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
 import { JobsById } from './jobs/by-id.js';
@@ -15,11 +14,12 @@ import { isAtWork, type Lease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
 import { JobLeases } from './jobs/leases.js';
 import { failJob, finishJob, postponeJob } from './jobs/reports.js';
+import { Restorer } from './jobs/restore.js';
 import { runsOf } from './jobs/runs.js';
-import { removeReplaced } from './keys/moves.js';
+import { TakeBack } from './jobs/take-back.js';
 import { listTakenKeys, takeKeys } from './keys/taken-keys.js';
 import type { Monitor } from './monitor.js';
-import { list, retryDead, sweep } from './queues/browse.js';
+import { list, sweep } from './queues/browse.js';
 import type { Catalog } from './queues/catalog.js';
 import { Housekeeping } from './queues/housekeeping.js';
 import { OverflowPolicy } from './queues/overflow.js';
@@ -44,7 +44,9 @@ type Handlers = {
 export class Service {
   readonly catalog: Catalog;
   readonly jobs: JobLeases;
-  readonly dispatch: JobDispatch;
+  readonly restorer: Restorer;
+  readonly takeBack: TakeBack;
+  readonly #dispatch: JobDispatch;
   readonly batches: BatchLeases;
   readonly timers: Timers;
   readonly quotas: Quotas;
@@ -62,9 +64,11 @@ export class Service {
     catalog.resume();
     this.batches = new BatchLeases(context, catalog);
     this.jobs = new JobLeases(context, catalog, new Board(control.spare));
-    this.dispatch = new JobDispatch(context, catalog, this.jobs);
+    this.restorer = new Restorer(context, catalog, this.jobs);
+    this.takeBack = new TakeBack(context, catalog, this.jobs);
+    this.#dispatch = new JobDispatch(context, catalog, this.jobs, this.takeBack);
     this.quotas = new Quotas(context, catalog, monitor);
-    this.#scheduler = new Scheduler(context, catalog, this.quotas, this.jobs, () => control.takeTicket());
+    this.#scheduler = new Scheduler(context, catalog, this.quotas, () => control.takeTicket());
     this.timers = new Timers(context, catalog, this.#scheduler);
     this.#byId = new JobsById(context, this.jobs, catalog.waiters);
     this.overflow = new OverflowPolicy(context, catalog, this.quotas);
@@ -76,7 +80,7 @@ export class Service {
 
   /** After the intake: applies what consumers have done, and what the pushes mean for other messages. */
   collect(checksIdle: boolean): void {
-    for (const queue of this.catalog.touched) removeReplaced(queue, this.jobs);
+    for (const queue of this.catalog.touched) queue.removeReplaced();
     this.jobs.collect(checksIdle);
   }
 
@@ -128,14 +132,12 @@ export class Service {
       const queue = this.catalog.byName(request.queue);
       return queue.hasReader ? hasReaderError(queue.name) : this.#remove(queue);
     },
-    retryDead: (request) => retryDead(this.#touch(request), request.ids, this.#context.newBudget()),
-    bury: (request) =>
-      this.#context.mayMove ? bury(this.#touch(request), request, this.#context.newBudget()) : NOT_YET,
+    retryDead: (request) => this.#byId.retryDead(this.#touch(request), request.ids),
+    bury: (request) => (this.#context.mayMove ? this.#byId.bury(this.#touch(request), request.ids) : NOT_YET),
     get: (request) => this.#byId.get(this.#touch(request), request.job),
-    cancel: (request) => this.#byId.cancel(this.#touch(request), request.job),
+    cancel: (request) => this.#byId.cancel(this.#touch(request), request),
     promote: (request) => this.#byId.promote(this.#touch(request), request.id),
     result: (request) => this.#byId.result(this.#touch(request), request),
-    lateResult: (request) => this.catalog.waiters.recent.answer(request),
     schedule: (request) => this.#scheduler.declare(this.#touch(request), request),
     unschedule: (request) => {
       const { schedules } = this.#touch(request);
@@ -153,20 +155,20 @@ export class Service {
       const refusal = request.paused ? this.catalog.refuseSettings(queue) : undefined;
       if (refusal) return refusal;
       queue.row.paused = request.paused;
-      this.dispatch.preempt();
+      this.takeBack.overtaken();
       return null;
     },
     takeJobs: (request) => {
       const queue = this.catalog.byName(request.queue);
       if (queue.row.forwarder) return modeConflict(queue, 'consumed', 'forwarder');
       if (queue.row.batches.length > 0) this.batches.putBack(queue, () => true);
-      return this.dispatch.take(queue, request);
+      return this.#dispatch.take(queue, request);
     },
     failJob: (request) => this.#endJob(request, failJob),
     postponeJob: (request) => this.#endJob(request, postponeJob),
     finishJob: (request) => this.#endJob(request, finishJob),
     leave: (request) => {
-      this.dispatch.leave(this.catalog.byName(request.queue), request);
+      this.#dispatch.leave(this.catalog.byName(request.queue), request);
       return null;
     },
     claim: (request) => {
@@ -202,11 +204,11 @@ export class Service {
     return queue;
   }
 
-  #endJob<Report extends Pick<Lease, 'cell' | 'stamp'>>(
+  #endJob<Report extends Pick<Lease, 'cell' | 'serial'>>(
     report: Report,
     apply: (lease: Lease, report: Report, nowMs: number) => void,
   ): null | NotYet {
-    if (this.jobs.restorer.awaitsIntake(report.cell)) return NOT_YET;
+    if (this.restorer.awaitsIntake(report.cell)) return NOT_YET;
     const lease = this.jobs.take(report);
     if (lease) apply(lease, report, this.#context.nowMs);
     return null;

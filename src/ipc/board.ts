@@ -5,20 +5,19 @@
  * outlive both: after a crash they say exactly which jobs had not started, which were running and which had finished,
  * and after a takeover they are the leases.
  *
- *   cell | stamp × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
+ *   cell | serial × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
  *          rank × 65536 + solo × 32768 + address's index: i32 | address's sequence: f64 | queue key: f64 |
  *
- * With the rank `BY_TICKET`, the job's ticket stands in place of the sequence. A `CANCEL_NOTE` is no job: it
- * has a group there, which waits for the cell that its index names.
+ * With the rank `BY_TICKET`, the job's ticket stands in place of the sequence.
  * After the cells come their start times: the low 32 bits of the system clock, or 0.
  *
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
  *                       └─ either side ─► RETURNED ◄─ consumer ─┘
  *
- * EXCUSED stands in for STARTED while the consumer expects to be stopped from outside. The engine moves a running
+ * DONE_KEPT is DONE for a job that returned nothing, and whose consumer keeps results. EXCUSED stands in for STARTED while the consumer expects to be stopped from outside. The engine moves a running
  * job of a group to CANCELLED, and its consumer moves that to RETURNED once the handler has ended.
  *
- * B1  Every move is a compare-and-swap that includes the stamp, which is new for each offer. So the engine can take
+ * B1  Every move is a compare-and-swap that includes the serial, which is new for each offer. So the engine can take
  *     back a job that has not started, even from a blocked thread, and a stale consumer can change nothing.
  * B2  A cell is cleared only after the commit that records its outcome.
  * B3  Addresses are never reused, so a cell that power loss left stale still states a true, older fact.
@@ -26,22 +25,33 @@
 import { checksum } from '../base/checksum.js';
 import type { Region } from '../base/region.js';
 
-export const CellState = { FREE: 0, OFFERED: 1, STARTED: 2, DONE: 3, RETURNED: 4, EXCUSED: 5, CANCELLED: 6 } as const;
+export const CellState = {
+  FREE: 0,
+  OFFERED: 1,
+  STARTED: 2,
+  DONE: 3,
+  RETURNED: 4,
+  EXCUSED: 5,
+  CANCELLED: 6,
+  DONE_KEPT: 7,
+} as const;
 export type CellState = (typeof CellState)[keyof typeof CellState];
 
 export const CELL_COUNT = 32_768;
-export const STAMP_LIMIT = 2 ** 28;
+export const SERIAL_LIMIT = 2 ** 28;
 export const BY_TICKET = 1023;
-export const CANCEL_NOTE = 1022;
 const CELL_WORDS = 10;
 const STARTS_INDEX = CELL_COUNT * CELL_WORDS;
-export const BOARD_BYTES: number = (STARTS_INDEX + CELL_COUNT) * 4;
 const STATE_MASK = 7;
 const SOLO = 0x8000;
 const RUNNING = [CellState.STARTED, CellState.EXCUSED];
 
 export function isRunning(state: CellState): boolean {
   return state === CellState.STARTED || state === CellState.EXCUSED;
+}
+
+export function isDone(state: CellState): boolean {
+  return state === CellState.DONE || state === CellState.DONE_KEPT;
 }
 
 export interface Assignment {
@@ -71,24 +81,24 @@ export class Board {
   }
 
   /** B1 */
-  move(cell: number, stamp: number, from: CellState, to: CellState): boolean {
-    const expected = (stamp << 3) | from;
-    return Atomics.compareExchange(this.#words, cell * CELL_WORDS, expected, (stamp << 3) | to) === expected;
+  move(cell: number, serial: number, from: CellState, to: CellState): boolean {
+    const expected = (serial << 3) | from;
+    return Atomics.compareExchange(this.#words, cell * CELL_WORDS, expected, (serial << 3) | to) === expected;
   }
 
   /** Takes back an offer unless it has started. Returns the cell's state after that. */
-  withdraw(cell: number, stamp: number): CellState {
-    return this.move(cell, stamp, CellState.OFFERED, CellState.RETURNED) ? CellState.RETURNED : this.state(cell);
+  withdraw(cell: number, serial: number): CellState {
+    return this.move(cell, serial, CellState.OFFERED, CellState.RETURNED) ? CellState.RETURNED : this.state(cell);
   }
 
   /** For a job that is running. */
-  cancel(cell: number, stamp: number): void {
-    RUNNING.some((from) => this.move(cell, stamp, from, CellState.CANCELLED));
+  cancel(cell: number, serial: number): void {
+    RUNNING.some((from) => this.move(cell, serial, from, CellState.CANCELLED));
   }
 
-  /** For a cancelled job, which the engine may have yet to mark. */
-  release(cell: number, stamp: number): void {
-    [...RUNNING, CellState.CANCELLED].some((from) => this.move(cell, stamp, from, CellState.RETURNED));
+  /** For a cancelled job, whose cell may still say that it runs. */
+  release(cell: number, serial: number): void {
+    [...RUNNING, CellState.CANCELLED].some((from) => this.move(cell, serial, from, CellState.RETURNED));
   }
 
   noteStart(cell: number, nowMs: number): void {
@@ -102,12 +112,12 @@ export class Board {
   }
 
   /** Whether the cell is still this offer's, and its job has not been cancelled. */
-  holds(cell: number, stamp: number): boolean {
+  holds(cell: number, serial: number): boolean {
     const state = this.state(cell);
-    return state !== CellState.FREE && state !== CellState.CANCELLED && this.#words[cell * CELL_WORDS] >> 3 === stamp;
+    return state !== CellState.FREE && state !== CellState.CANCELLED && this.#words[cell * CELL_WORDS] >> 3 === serial;
   }
 
-  offer(cell: number, stamp: number, job: Assignment): void {
+  offer(cell: number, serial: number, job: Assignment): void {
     const words = this.#words;
     const at = cell * CELL_WORDS;
     words[STARTS_INDEX + cell] = 0;
@@ -117,18 +127,18 @@ export class Board {
     words[at + 5] = (job.rank << 16) | (job.solo ? SOLO : 0) | job.index;
     this.#floats[(at >> 1) + 3] = job.sequence;
     this.#floats[(at >> 1) + 4] = job.queueKey;
-    words[at + 1] = checksum(words, at + 2, at + CELL_WORDS, stamp);
-    Atomics.store(words, at, (stamp << 3) | CellState.OFFERED);
+    words[at + 1] = checksum(words, at + 2, at + CELL_WORDS, serial);
+    Atomics.store(words, at, (serial << 3) | CellState.OFFERED);
   }
 
   /** What a cell that is not free holds; `undefined` if it is torn. */
-  read(cell: number): (Assignment & { stamp: number }) | undefined {
+  read(cell: number): (Assignment & { serial: number }) | undefined {
     const words = this.#words;
     const at = cell * CELL_WORDS;
-    const stamp = Atomics.load(words, at) >> 3;
-    if (words[at + 1] !== checksum(words, at + 2, at + CELL_WORDS, stamp)) return undefined;
+    const serial = Atomics.load(words, at) >> 3;
+    if (words[at + 1] !== checksum(words, at + 2, at + CELL_WORDS, serial)) return undefined;
     return {
-      stamp,
+      serial,
       holder: words[at + 2],
       pid: words[at + 3],
       consumer: words[at + 4],

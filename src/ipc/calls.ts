@@ -15,7 +15,7 @@ export type RunStart = Readonly<{ startedAt?: number; pid?: number }>;
 /** Where a walk through stored messages has got to. Opaque to the client. */
 export type Cursor = readonly number[];
 
-export type OnCell = { cell: number; stamp: number };
+export type OnCell = { cell: number; serial: number };
 type OnQueue = { queue: string };
 /** `holder` is the caller's tenancy of its lane: the caller lives for as long as that does. */
 type ByConsumer = OnQueue & { consumer: number; holder: number };
@@ -26,6 +26,9 @@ export type BatchName = { epoch: string; number: number };
 export type Retry = Readonly<{ delayMs: number; error: string | undefined }>;
 /** What becomes of messages that were not delivered, one entry for each: dead letters, or delayed messages. */
 export type Undelivered = { failures?: Failure[]; retries?: Retry[] };
+
+/** One step of a change to the messages with these ids. `rest` holds those that it had no time for. */
+type ByIds = { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
 
 export interface Calls {
   configure: { request: { maxBytes?: number | undefined; overflow?: Overflow | undefined }; reply: null };
@@ -65,12 +68,8 @@ export interface Calls {
   clear: { request: OnQueue; reply: boolean };
   /** The last step of removing a queue, after sweeps with `isRemoving`. All of them are refused while it has a reader. */
   remove: { request: OnQueue; reply: null };
-  retryDead: { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
-  /** One step of a walk through the waiting messages, which makes dead letters of those named. */
-  bury: {
-    request: OnQueue & { ids: string[]; from: Cursor | undefined };
-    reply: { count: number; next: Cursor | undefined };
-  };
+  retryDead: ByIds;
+  bury: ByIds;
   /** One record, or none. A value is what a handler returned, as a record that only clients read. */
   get: {
     request: OnQueue & { job: JobName };
@@ -82,15 +81,10 @@ export interface Calls {
       value?: Uint8Array;
     };
   };
-  cancel: { request: OnQueue & { job: JobName }; reply: boolean };
+  cancel: { request: OnQueue & { job: JobName; sparesRunning?: boolean }; reply: boolean };
   promote: { request: OnQueue & { id: string }; reply: boolean };
-  /** Replies once the job has ended. `askedMicroseconds` is 0 for a call that came straight after the push. */
-  result: {
-    request: OnQueue & { id: string; askedMicroseconds: number };
-    reply: { value?: Uint8Array; failure?: Failure };
-  };
-  /** A consumer's answer to the event `sought`. */
-  lateResult: { request: { ticket: number; value?: Uint8Array | undefined; isLost: boolean }; reply: null };
+  /** Replies once the job has ended. */
+  result: { request: OnQueue & { id: string }; reply: { value?: Uint8Array; failure?: Failure } };
   /** `template` is the record to push, with times that count from the tick. `firstAt` is for one that was exported. */
   schedule: {
     request: OnQueue & { name: string; when: When; template: Uint8Array; firstAt?: number | undefined };
@@ -115,7 +109,7 @@ export interface Calls {
   };
   pause: { request: OnQueue & { paused: boolean }; reply: null };
 
-  /** Replies once there are jobs. `cells` holds each record's board cell; stamps count up from `stamp`. */
+  /** Replies once there are jobs. `cells` holds each record's board cell; their serials count up from `serial`. */
   takeJobs: {
     request: ByConsumer & {
       pid: number;
@@ -129,14 +123,17 @@ export interface Calls {
       /** How long a job may wait for a batch of this size to fill. */
       linger?: Readonly<{ batchSize: number; lingerMs: number }>;
     };
-    /** `holdsUp`: other jobs wait for these to end, so the engine should be woken when they do. */
-    reply: { records: Uint8Array; cells: number[]; stamp: number; holdsUp: boolean };
+    /**
+     * `holdsUp`: other jobs wait for these to end, so the engine should be woken when they do.
+     * `claimed`: the cells of the jobs whose result a duplicate has asked for.
+     */
+    reply: { records: Uint8Array; cells: number[]; serial: number; holdsUp: boolean; claimed?: number[] };
   };
   /** With no `retryInMs` the job becomes a dead letter. */
   failJob: { request: OnCell & { failure: Failure; retryInMs: number | undefined }; reply: null };
   postponeJob: { request: OnCell & { delayMs: number }; reply: null };
-  /** In place of the board, for a job whose value is wanted. */
-  finishJob: { request: OnCell & { value: Uint8Array | undefined }; reply: null };
+  /** In place of the board, for a job whose result is kept. `keepResultsMs` is the consumer's. */
+  finishJob: { request: OnCell & { keepResultsMs: number; value: Uint8Array | undefined }; reply: null };
   /** Takes back the consumer's jobs that have not started. With `hasCrashed`, the rest count as if it had died. */
   leave: { request: ByConsumer & { hasCrashed?: boolean }; reply: null };
 
@@ -180,9 +177,8 @@ export type Answer<Name extends CallName> =
 export type EngineEvent =
   | { [Name in keyof EngineEvents]: { event: Name; detail: EngineEvents[Name] } }[keyof EngineEvents]
   | { event: 'error'; detail: PlainError }
-  /** For consumers only: a running job was cancelled, or the value of one that has just ended is wanted. */
-  | { event: 'revoked'; detail: OnCell }
-  | { event: 'sought'; detail: { ticket: number; holder: number } };
+  /** For consumers only: a running job was cancelled. */
+  | { event: 'revoked'; detail: OnCell };
 
 /** A call as the engine gets it. */
 export interface Call {

@@ -32,8 +32,6 @@ export class EngineClient {
   readonly folderWatch = new FolderWatch();
   readonly watchdog: Watchdog;
   onCutOff: () => void = () => {};
-  /** Runs before each answer and each tick, so never in the midst of the application's own code. */
-  onLoopTurn: () => void = () => {};
   #onReach: (canReach: boolean) => void = () => {};
   readonly #folder: string;
   readonly #onEvent: (frame: EventFrame) => void;
@@ -61,10 +59,7 @@ export class EngineClient {
         this.#onReach(canReach);
       },
       onRefusal: (error) => this.#fail(error),
-      onAnswer: (frame, records) => {
-        this.onLoopTurn();
-        this.#calls.answer(frame, records);
-      },
+      onAnswer: (frame, records) => this.#calls.answer(frame, records),
       onEvent,
     });
     this.#calls = new PendingCalls(
@@ -228,7 +223,6 @@ export class EngineClient {
 
   #tick(): void {
     if (!this.checkFolder()) return;
-    this.onLoopTurn();
     const hasReaders = this.#keepAlive.count > 0;
     const expectsAnswer = hasReaders || this.#calls.isAwaited;
     this.watchdog.tick(expectsAnswer);

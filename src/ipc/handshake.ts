@@ -11,7 +11,7 @@
 import type { PlainError } from '../base/errors.js';
 import type { Precedence } from '../ownership/precedence.js';
 
-export const PROTOCOL_VERSION = 2;
+export const PROTOCOL_VERSION = 3;
 export const HELLO_ID = 0;
 
 /** `isReturning`: the client has been connected to an earlier owner. */

@@ -5,7 +5,7 @@ import { leftOf, PARKED_RANK, progressKey } from '../wal/block.js';
 import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, STORE_KEY, type Tally, tallyOf } from '../wal/keys.js';
 import { addSums, sumsOf } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
-import { parseResult, resultBytesOf } from '../wal/results.js';
+import { keptBytesOf, parseKept } from '../wal/results.js';
 import { joinParts, parseJson, type Row } from '../wal/row-format.js';
 import type { Rows } from '../wal/rows.js';
 import {
@@ -31,7 +31,7 @@ const KEY_MAPS = new Map<number, readonly ['members' | 'groups' | 'dedupe', fiel
 ]);
 
 function otherTalliesOf({ backlog, keys = newKeysTally(), results, schedules }: QueueRow): string {
-  const resultBytes = results ? results.bytes + results.briefBytes : 0;
+  const resultBytes = results?.bytes ?? 0;
   const keyCounts = [keys.members.count, keys.groups.count, keys.dedupe.count];
   return [backlog.parkedCount ?? 0, ...keyCounts, resultBytes, schedules?.count ?? 0].join();
 }
@@ -172,8 +172,9 @@ export class Inspection {
       counted.keys ??= newKeysTally();
       counted.keys[map[0]].count += bytes.length / 8 / map[1];
     } else if (key[0] === Table.RESULT) {
-      counted.results ??= { bytes: 0, briefBytes: 0, nextAt: 0 };
-      counted.results.bytes += resultBytesOf(parseResult(bytes));
+      counted.results ??= { bytes: 0, nextAt: 0 };
+      const kept = parseKept(key[2], bytes);
+      if (kept) counted.results.bytes += keptBytesOf(kept);
     } else {
       counted.schedules ??= { count: 0, bytes: 0, nextAt: 0, gone: [] };
       counted.schedules.count++;

@@ -14,7 +14,7 @@ import { compareKeys, type Key, STORE_KEY, sequenceOf } from '../wal/keys.js';
 import type { MigratingRow } from '../wal/migration.js';
 import { putUnloaded } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
-import { parseResult, Results } from '../wal/results.js';
+import { parseKept, Results } from '../wal/results.js';
 import { parseJson, type Row } from '../wal/row-format.js';
 import { Rows } from '../wal/rows.js';
 import { Schedules } from '../wal/schedules.js';
@@ -170,7 +170,8 @@ class Rebuilder implements WalContext {
     const row = this.#source.get(key);
     if (!row?.intact) return;
     if (key[0] === Table.RESULT) {
-      new Results(this, key[1], this.#queue(key[1]).row).add(parseResult(row.bytes));
+      const kept = parseKept(key[2], row.bytes);
+      if (kept) new Results(this, key[1], this.#queue(key[1]).row).add(kept);
       return;
     }
     if (key[0] === Table.SCHEDULE) {

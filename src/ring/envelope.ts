@@ -4,8 +4,9 @@
  *   24  queue key: f64
  *   32  enqueuedAt × 16 + has extras × 8 + kind: f64
  *   40  the body; or, with extras:
- *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 | attempts: u31, has keys: 1 bit | crashes: u16 |
- *       uncounted: u16 | size of labels: u16 | size of failure: u16 | labels (JSON) | failure (JSON) | the body
+ *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 | attempts: u30, keeps its result: 1 bit, has keys: 1 bit |
+ *       crashes: u16 | uncounted: u16 | size of labels: u16 | size of failure: u16 | labels (JSON) | failure (JSON) |
+ *       the body
  */
 
 import { createHash } from 'node:crypto';
@@ -25,7 +26,7 @@ export type Kind = (typeof Kind)[keyof typeof Kind];
 export type QueueSettings = Readonly<{ maxBytes?: number | null | undefined; overflow?: Overflow | undefined }>;
 
 /** `isRead`: its thread has just started a reader, whose first call may reach the engine after the pushes. */
-export type Declaration = QueueSettings & Readonly<{ isRead?: true }>;
+export type Declaration = QueueSettings & Readonly<{ isRead?: true; keepResultsMs?: number }>;
 
 export const PLAIN_HEADER_BYTES = 40;
 export const TEXT_MAX_BYTES = 0xffff;
@@ -36,6 +37,7 @@ const HAS_EXTRAS = 8;
 const KIND_MASK = 7;
 const COUNT_MAX = 0xffff;
 const HAS_KEYS = 1 << 31;
+const KEEPS_RESULT = 1 << 30;
 
 export type Labels = JobOptions & Readonly<{ name?: string; headers?: Headers }>;
 
@@ -57,8 +59,9 @@ export interface Extras {
   uncounted: number;
   /** `Labels` as JSON, or empty. */
   labels: string;
-  /** They hold a group or a dedupe key. Others the engine need not read. */
+  /** The labels hold a group or a dedupe key, and `keepResultsMs`. With these the engine seldom has to parse them. */
   hasKeys: boolean;
+  keepsResult: boolean;
   /** Its last error: as `wal/failures.ts` stores it, or for a client as JSON. */
   failure: string;
 }
@@ -115,7 +118,7 @@ function writeExtras({ bytes, words, floats }: Region, offset: number, extras: E
   floats[(offset >> 3) + 5] = extras.dueAt;
   floats[(offset >> 3) + 6] = extras.expiresAt;
   words[index + 14] = extras.priority;
-  words[index + 15] = extras.hasKeys ? extras.attempts | HAS_KEYS : extras.attempts;
+  words[index + 15] = extras.attempts | (extras.hasKeys ? HAS_KEYS : 0) | (extras.keepsResult ? KEEPS_RESULT : 0);
   words[index + 16] = Math.min(extras.crashes, COUNT_MAX) | (Math.min(extras.uncounted, COUNT_MAX) << 16);
   words[index + 17] = labelsBytes | (failureBytes << 16);
   return EXTRAS_HEADER_BYTES + labelsBytes + failureBytes;
@@ -166,7 +169,11 @@ export function priorityAt(region: Region, offset: number): number {
 }
 
 export function attemptsAt(region: Region, offset: number): number {
-  return extraWord(region, offset, 15) & ~HAS_KEYS;
+  return extraWord(region, offset, 15) & ~(HAS_KEYS | KEEPS_RESULT);
+}
+
+export function keepsResultAt(region: Region, offset: number): boolean {
+  return (extraWord(region, offset, 15) & KEEPS_RESULT) !== 0;
 }
 
 export function hasKeys(region: Region, offset: number): boolean {
@@ -198,13 +205,14 @@ export function keysAt(
 }
 
 /** In the order that `keysAt` reads. */
-export function formatLabels({ group, dedupeKey, dedupeMs, replace, maxAttempts, name, headers }: Labels): string {
+export function formatLabels(labels: Labels): string {
+  const { group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule, name, headers } = labels;
   // The commonest two, without the cost of an object.
-  if ((dedupeMs ?? replace ?? maxAttempts ?? name ?? headers) === undefined) {
+  if ((dedupeMs ?? replace ?? maxAttempts ?? keepResultsMs ?? schedule ?? name ?? headers) === undefined) {
     if (dedupeKey === undefined) return `{"group":${JSON.stringify(group)}}`;
     if (group === undefined) return `{"dedupeKey":${JSON.stringify(dedupeKey)}}`;
   }
-  return JSON.stringify({ group, dedupeKey, dedupeMs, replace, maxAttempts, name, headers });
+  return JSON.stringify({ group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule, name, headers });
 }
 
 export function failureAt(region: Region, offset: number): string {
@@ -234,6 +242,7 @@ export function extrasAt(region: Region, offset: number): Extras {
     uncounted: extraWord(region, offset, 16) >>> 16,
     labels: labelsAt(region, offset),
     hasKeys: hasKeys(region, offset),
+    keepsResult: keepsResultAt(region, offset),
     failure: failureAt(region, offset),
   };
 }

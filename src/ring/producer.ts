@@ -14,16 +14,7 @@ import { formatId, idSuffix } from './id.js';
 import { Journal } from './journal.js';
 import { FILLER, LaneWriter } from './lane.js';
 import { LaneFile } from './lane-file.js';
-import {
-  hasFlag,
-  hasNonce,
-  MORE,
-  type Nonce,
-  POINTER,
-  RECORD_HEADER_BYTES,
-  sizeAt,
-  writeRecordHeader,
-} from './record.js';
+import { hasFlag, MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, sizeAt, writeRecordHeader } from './record.js';
 import { POINTER_BYTES, SIDE_HEADER_BYTES, writeSideFile } from './side-file.js';
 
 export type Refusal = 'disk-full' | 'failing' | 'lane-full';
@@ -134,15 +125,6 @@ export class Producer {
     this.#creditBytes = Math.min(claimedBytes - writtenBytes, CREDIT_BYTES);
     if (this.#isEngineBehind()) this.#nudgeEngine();
     return chain.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
-  }
-
-  /** Whether this thread pushed the record. */
-  hasWritten(region: Region, offset: number): boolean {
-    return hasNonce(region, offset, this.#nonce);
-  }
-
-  hasIssued(id: string): boolean {
-    return id.endsWith(this.#idSuffix);
   }
 
   /** Why no message can be stored now, whatever the limits. */

@@ -25,8 +25,6 @@ export class Backlog {
   readonly tally: BacklogTally;
   readonly prefix: Key;
   heldCount = 0;
-  /** Those of the held that are parked. They count as in line. */
-  heldParkedCount = 0;
   /** The tickets of the held records that have keys. */
   heldWithKeys: Set<number> | undefined;
   /** No block needs `expire` before this. */
@@ -54,7 +52,7 @@ export class Backlog {
 
   /** Waiting and held, without the parked. */
   get inLineCount(): number {
-    return this.tally.count - (this.tally.parkedCount ?? 0) + this.heldParkedCount;
+    return this.tally.count - (this.tally.parkedCount ?? 0);
   }
 
   /** Those that a reader could take. */
@@ -173,7 +171,6 @@ export class Backlog {
     block.states[index] = RecordState.HELD;
     block.heldCount++;
     this.heldCount++;
-    if (block.rank === PARKED_RANK) this.heldParkedCount++;
     if (!hasKeys(block.region, block.offsets[index])) return;
     this.heldWithKeys ??= new Set();
     this.heldWithKeys.add(ticketAt(block.region, block.offsets[index]));
@@ -277,7 +274,6 @@ export class Backlog {
   #letGo(block: Block, index: number): void {
     block.heldCount--;
     this.heldCount--;
-    if (block.rank === PARKED_RANK) this.heldParkedCount--;
     this.heldWithKeys?.delete(ticketAt(block.region, block.offsets[index]));
   }
 

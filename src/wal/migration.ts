@@ -1,8 +1,9 @@
 /**
- * Brings a data file of format 1 to format 2, which adds the store's sums and the indexes of queues.
+ * Brings a data file to the current format. Format 2 added the store's sums and the indexes of queues, and format 3 has
+ * one group for all priorities.
  *
  * No message is read or written here, so the time does not depend on the backlog. Rows of records are read in either
- * form, and the engine repacks the old ones between its other work. Each step is one commit that also says how far it
+ * form, and the engine repacks old rows, and merges groups, as it meets them. Each step is one commit that also says how far it
  * has got, so a kill or a full disk costs only that step.
  */
 import { SpillwayError } from '../base/errors.js';
@@ -15,7 +16,7 @@ import { Table } from './tables.js';
 
 const QUEUES_PER_STEP = 500;
 
-/** While its format is still 1, a store's row may hold the key of the last queue that was migrated. */
+/** While its format is still an old one, a store's row may hold the key of the last queue that was migrated. */
 export type MigratingRow = StoreRow & { migratedQueue?: number | undefined };
 
 /** Inside a transaction. Returns the store's row, whose format is the current one after the last step. */
@@ -27,6 +28,8 @@ export function migrateStep(rows: Rows, stored: MigratingRow): StoreRow {
   for (const key of keys) {
     const row = rows.getJson<QueueRow>(key);
     if (!row) throw new SpillwayError('ERR_DAMAGED', "A queue's row is damaged.");
+    if (row.keys?.groups.count) rows.putJson(key, { ...row, hasSplitGroups: true });
+    if (store.format > 1) continue;
     for (const tally of [row.backlog, row.delayed, row.dead]) if (tally.count > 0) tally.repackFrom = [];
     putUnloaded(rows, store.sums, key[1], row);
     store.historyBytes += rows.get([Table.HISTORY, key[1]])?.bytes.length ?? 0;

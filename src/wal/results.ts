@@ -1,121 +1,137 @@
 /**
- * One queue's completed jobs, each until its time is up.
+ * One queue's results, each until its time is up, and the claims of duplicates on results that are yet to come.
  *
- *   | untilAt: f64 | finishedAt: f64 | finishedMicroseconds: f64 | size of the record: f64 | record | value |
+ *   result | untilAt: f64 | finishedAt: f64 | 0: f64 | size of the record: f64 | record | value |
+ *   claim  | untilAt: f64 | 0: f64 | keepMs: f64 | awaited ticket: f64 | the start of the duplicate's record |
  *
- * A brief one is only for a call that was on its way, or lost its engine, when the job ended. It has the system's
- * steady clock, which tells such calls from later ones, and only the header of its record.
+ * A claim under a duplicate's ticket leads to the job that absorbed it. One under that job's own ticket says that its
+ * result is wanted. Format 2 had rows with neither field at 0, which lasted 5 s and were not counted. They are never read.
  */
 import { Region } from '../base/region.js';
-import { RECORD_HEADER_BYTES, sizeAt, ticketAt } from '../ring/record.js';
+import { PLAIN_HEADER_BYTES } from '../ring/envelope.js';
+import { sizeAt } from '../ring/record.js';
 import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { after, type Key, NO_VALUE } from './keys.js';
 import type { QueueRow } from './schema.js';
 import { Table } from './tables.js';
 
-const RESULT_HEADER_BYTES = 32;
+const HEADER_BYTES = 32;
 /** About what a result's two rows take beyond its contents. */
 const ROWS_BYTES = 256;
+/** The last field of a key in the index by time. */
+const EntryKind = { RESULT: 0, UNCOUNTED: 1, CLAIM: 2 } as const;
 
-export interface Result {
-  readonly untilAt: number;
-  readonly finishedAt: number;
-  /** 0 unless it is brief. */
-  readonly finishedMicroseconds: number;
-  readonly region: Region;
-  readonly offset: number;
-  readonly value: Uint8Array | undefined;
+type Common = Readonly<{ ticket: number; untilAt: number; region: Region; offset: number }>;
+export type Result = Common & Readonly<{ finishedAt: number; value: Uint8Array | undefined }>;
+export type Claim = Common & Readonly<{ keepMs: number; awaitedTicket: number }>;
+export type Kept = Result | Claim;
+
+export function isClaim(kept: Kept): kept is Claim {
+  return 'awaitedTicket' in kept;
 }
 
-function recordBytesOf({ finishedMicroseconds, region, offset }: Result): number {
-  return finishedMicroseconds > 0 ? RECORD_HEADER_BYTES : sizeAt(region, offset);
+export function keptBytesOf(kept: Kept): number {
+  const contentBytes = isClaim(kept)
+    ? PLAIN_HEADER_BYTES
+    : sizeAt(kept.region, kept.offset) + (kept.value?.length ?? 0);
+  return HEADER_BYTES + contentBytes + ROWS_BYTES;
 }
 
-export function resultBytesOf(result: Result): number {
-  return RESULT_HEADER_BYTES + recordBytesOf(result) + (result.value?.length ?? 0) + ROWS_BYTES;
-}
-
-export function parseResult(bytes: Buffer): Result {
+export function parseKept(ticket: number, bytes: Buffer): Kept | undefined {
   const region = Region.of(bytes);
-  const [untilAt, finishedAt, finishedMicroseconds, recordBytes] = region.floats;
-  const value = bytes.subarray(RESULT_HEADER_BYTES + recordBytes);
-  const offset = RESULT_HEADER_BYTES;
-  return { untilAt, finishedAt, finishedMicroseconds, region, offset, value: value.length > 0 ? value : undefined };
+  const [untilAt, finishedAt, keepMs, last] = region.floats;
+  const common = { ticket, untilAt, region, offset: HEADER_BYTES };
+  if (finishedAt === 0) return { ...common, keepMs, awaitedTicket: last };
+  const value = bytes.subarray(HEADER_BYTES + last);
+  return keepMs === 0 ? { ...common, finishedAt, value: value.length > 0 ? value : undefined } : undefined;
+}
+
+function formatKept(kept: Kept): Buffer {
+  const { untilAt, region, offset } = kept;
+  const record = region.view(offset, offset + (isClaim(kept) ? PLAIN_HEADER_BYTES : sizeAt(region, offset)));
+  const fields = isClaim(kept) ? [0, kept.keepMs, kept.awaitedTicket] : [kept.finishedAt, 0, record.length];
+  const header = new Uint8Array(Float64Array.of(untilAt, ...fields).buffer);
+  return Buffer.concat([header, record, (!isClaim(kept) && kept.value) || NO_VALUE]);
 }
 
 export class Results {
   readonly #context: WalContext;
   readonly #queueKey: number;
   readonly #queue: QueueRow;
+  readonly #byTime: Key;
 
   constructor(context: WalContext, queueKey: number, queue: QueueRow) {
     this.#context = context;
     this.#queueKey = queueKey;
     this.#queue = queue;
+    this.#byTime = [Table.RESULT_EXPIRY, queueKey];
   }
 
-  get(ticket: number): Result | undefined {
+  get(ticket: number): Kept | undefined {
     const row = this.#queue.results && this.#context.rows.get([Table.RESULT, this.#queueKey, ticket]);
-    return row?.intact ? parseResult(row.bytes) : undefined;
+    return row?.intact ? parseKept(ticket, row.bytes) : undefined;
   }
 
-  add(result: Result): void {
-    const { untilAt, finishedAt, finishedMicroseconds, region, offset, value = NO_VALUE } = result;
+  /** Its ticket must have none. */
+  add(kept: Kept): void {
     const { rows } = this.#context;
-    const ticket = ticketAt(region, offset);
-    const record = region.view(offset, offset + recordBytesOf(result));
-    const header = new Uint8Array(Float64Array.of(untilAt, finishedAt, finishedMicroseconds, record.length).buffer);
-    const entry = [untilAt, ticket, resultBytesOf(result), Number(finishedMicroseconds > 0)];
-    rows.put([Table.RESULT, this.#queueKey, ticket], Buffer.concat([header, record, value]));
-    rows.put([Table.RESULT_EXPIRY, this.#queueKey, ...entry], NO_VALUE);
-    this.#queue.results ??= { bytes: 0, briefBytes: 0, nextAt: untilAt };
-    const tally = this.#queue.results;
-    tally[entry[3] ? 'briefBytes' : 'bytes'] += entry[2];
-    tally.nextAt = Math.min(tally.nextAt, untilAt);
+    rows.put([Table.RESULT, this.#queueKey, kept.ticket], formatKept(kept));
+    rows.put(this.#entryOf(kept), NO_VALUE);
+    this.#count(kept.untilAt, keptBytesOf(kept));
   }
 
-  /** Deletes those whose time is up by `byMs`, as far as the budget goes. */
-  expire(byMs: number, budget: Budget): void {
-    const prefix = [Table.RESULT_EXPIRY, this.#queueKey];
+  delete(ticket: number): void {
+    const kept = this.get(ticket);
+    if (kept) this.#remove(this.#entryOf(kept));
+  }
+
+  /** Deletes those whose time is up by `byMs`, as far as the budget goes. `renew` may give a claim a later time. */
+  expire(byMs: number, budget: Budget, renew?: (claim: Claim) => number | undefined): void {
     const { rows } = this.#context;
-    for (const key of rows.keys(prefix, [...prefix, byMs, Infinity], ROWS_PER_TURN)) {
-      budget.spend(this.#remove(key));
+    for (const entry of rows.keys(this.#byTime, [...this.#byTime, byMs, Infinity], ROWS_PER_TURN)) {
+      const claim = entry[5] === EntryKind.CLAIM ? (this.get(entry[3]) as Claim | undefined) : undefined;
+      const untilAt = claim && renew?.(claim);
+      budget.spend(this.#remove(entry));
+      if (claim && untilAt) this.add({ ...claim, untilAt });
       if (budget.isSpent) break;
     }
-    const [first] = rows.keys(prefix, after(prefix), 1);
+    const [first] = rows.keys(this.#byTime, after(this.#byTime), 1);
     if (!first) this.#queue.results = undefined;
     else if (this.#queue.results) this.#queue.results.nextAt = first[2];
   }
 
   /** Deletes those with the least time left until `sizeBytes` are free. False if there were too few. */
   evict(sizeBytes: number): boolean {
-    const prefix = [Table.RESULT_EXPIRY, this.#queueKey];
-    const { bytes = 0, briefBytes = 0 } = this.#queue.results ?? {};
-    if (bytes + briefBytes < sizeBytes) return false;
+    if ((this.#queue.results?.bytes ?? 0) < sizeBytes) return false;
     for (let freedBytes = 0; freedBytes < sizeBytes; ) {
-      const [key] = this.#context.rows.keys(prefix, after(prefix), 1);
-      if (!key) return false;
-      freedBytes += this.#remove(key);
+      const [entry] = this.#context.rows.keys(this.#byTime, after(this.#byTime), 1);
+      if (!entry) return false;
+      freedBytes += this.#remove(entry);
     }
     return true;
   }
 
   /** Rebuilds the tally from the keys, after damage. */
   recount(): void {
-    for (const [, , untilAt, , sizeBytes, isBrief] of this.#context.rows.allKeys([
-      Table.RESULT_EXPIRY,
-      this.#queueKey,
-    ])) {
-      this.#queue.results ??= { bytes: 0, briefBytes: 0, nextAt: untilAt };
-      this.#queue.results[isBrief ? 'briefBytes' : 'bytes'] += sizeBytes;
-    }
+    for (const [, , untilAt, , sizeBytes, kind] of this.#context.rows.allKeys(this.#byTime))
+      this.#count(untilAt, kind === EntryKind.UNCOUNTED ? 0 : sizeBytes);
   }
 
-  #remove(key: Key): number {
-    const [, , , ticket, sizeBytes, isBrief] = key;
-    this.#context.rows.remove(key);
+  #entryOf(kept: Kept): Key {
+    const kind = isClaim(kept) ? EntryKind.CLAIM : EntryKind.RESULT;
+    return [...this.#byTime, kept.untilAt, kept.ticket, keptBytesOf(kept), kind];
+  }
+
+  #count(untilAt: number, sizeBytes: number): void {
+    const { bytes = 0, nextAt = untilAt } = this.#queue.results ?? {};
+    this.#queue.results = { bytes: bytes + sizeBytes, nextAt: Math.min(nextAt, untilAt) };
+  }
+
+  #remove(entry: Key): number {
+    const [, , , ticket, sizeBytes, kind] = entry;
+    this.#context.rows.remove(entry);
     this.#context.rows.remove([Table.RESULT, this.#queueKey, ticket], sizeBytes);
-    if (this.#queue.results) this.#queue.results[isBrief ? 'briefBytes' : 'bytes'] -= sizeBytes;
+    if (this.#queue.results && kind !== EntryKind.UNCOUNTED) this.#queue.results.bytes -= sizeBytes;
     return sizeBytes;
   }
 }

@@ -114,6 +114,8 @@ export interface KeysTally {
   endedCount: number;
   passAt?: number | undefined;
   passFrom?: number | undefined;
+  /** Cancelled jobs whose handlers may still run, and so hold up their groups. */
+  standIns?: [cell: number, serial: number, ticket: number][] | undefined;
 }
 
 export interface QueueRow {
@@ -148,10 +150,12 @@ export interface QueueRow {
   /** The first two, and the third, have to be worked out again from its messages. */
   isUnlisted?: true | undefined;
   isUnlinked?: true | undefined;
-  results?: { bytes: number; briefBytes: number; nextAt: number } | undefined;
+  /** Its groups are still as format 2 had them, one for each priority. */
+  hasSplitGroups?: true | undefined;
+  results?: { bytes: number; nextAt: number } | undefined;
   /** `gone` holds tombstones: the hashes of the last few that were removed. */
   schedules?: (Tally & { nextAt: number; gone: number[] }) | undefined;
-  /** Its consumers', for jobs that end before they have found a new engine. */
+  /** Its consumers', for duplicates, and for jobs that end before their consumer has found a new engine. */
   keepResultsMs?: number | undefined;
   forwarder: { epoch: string; holder: number } | null;
   /** Batches that a forwarder may have sent, oldest first. */
@@ -212,6 +216,7 @@ export function newQueueRow(): QueueRow {
     keys: undefined,
     isUnlisted: undefined,
     isUnlinked: undefined,
+    hasSplitGroups: undefined,
     results: undefined,
     schedules: undefined,
     keepResultsMs: undefined,

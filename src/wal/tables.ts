@@ -57,9 +57,9 @@ const DECLARATIONS = {
   GROUP: { id: 20, role: 'derived', queueField: 1 },
   UNBLOCKED: { id: 21, role: 'derived', queueField: 1 },
   DEDUPE: { id: 22, role: 'state', queueField: 1 },
-  /** `queue, ticket`: a completed job and what its handler returned. */
+  /** `queue, ticket`: a completed job and what its handler returned, or a claim on that. */
   RESULT: { id: 23, role: 'state', queueField: 1 },
-  /** `queue, untilAt, ticket, bytes, is brief` (no value). */
+  /** `queue, untilAt, ticket, bytes, kind` (no value). */
   RESULT_EXPIRY: { id: 24, role: 'derived', queueField: 1 },
   /** `queue, hash of its name` (JSON). */
   SCHEDULE: { id: 25, role: 'state', queueField: 1 },

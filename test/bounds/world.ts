@@ -4,7 +4,7 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { Region } from '../../dist/base/region.js';
-import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
+import { CellState, SERIAL_LIMIT } from '../../dist/ipc/board.js';
 import { attemptsAt, Kind, newRecord } from '../../dist/ring/envelope.js';
 import { sizeAt, ticketAt } from '../../dist/ring/record.js';
 import { statsCall } from '../model/rig.js';
@@ -142,17 +142,17 @@ export class World {
     for (let round = 0; round < rounds; round++) {
       const failures = [];
       for (const job of this.#take(queue, 4000)) {
-        const { cell, stamp, ticket } = job;
-        if (!board.move(cell, stamp, CellState.OFFERED, CellState.STARTED)) continue;
+        const { cell, serial, ticket } = job;
+        if (!board.move(cell, serial, CellState.OFFERED, CellState.STARTED)) continue;
         const outcome = HANDLERS[handler](this.#random, job.attempts);
         if (outcome === 'hold') this.#held.push(job);
-        else if (outcome === 'done') board.move(cell, stamp, CellState.STARTED, CellState.DONE);
+        else if (outcome === 'done') board.move(cell, serial, CellState.STARTED, CellState.DONE);
         else {
           const message = outcome === 'buryUnique' ? `${ticket} `.repeat(100) : 'no';
           const failure = { name: 'Error', message, stack: `Error: ${message}\n${'    at handler\n'.repeat(40)}` };
           failures.push([
             'failJob',
-            { cell, stamp, failure, retryInMs: outcome === 'retry' ? this.#random() * 3000 : undefined },
+            { cell, serial, failure, retryInMs: outcome === 'retry' ? this.#random() * 3000 : undefined },
           ]);
         }
       }
@@ -206,8 +206,8 @@ export class World {
   }
 
   finishHeld() {
-    for (const { cell, stamp } of this.#held.splice(0)) {
-      assert.ok(this.#worker.board.move(cell, stamp, CellState.STARTED, CellState.DONE), 'a held job is kept');
+    for (const { cell, serial } of this.#held.splice(0)) {
+      assert.ok(this.#worker.board.move(cell, serial, CellState.STARTED, CellState.DONE), 'a held job is kept');
     }
   }
 
@@ -264,7 +264,7 @@ export class World {
 
   #runOrders() {
     for (let jobs = this.#take('orders', 1000); jobs.length > 0; jobs = this.#take('orders', 1000)) {
-      for (const { cell, stamp } of jobs) this.#worker.board.move(cell, stamp, CellState.OFFERED, CellState.DONE);
+      for (const { cell, serial } of jobs) this.#worker.board.move(cell, serial, CellState.OFFERED, CellState.DONE);
     }
   }
 
@@ -277,7 +277,7 @@ export class World {
     return recordsOf(reply).map((job, index) => ({
       ...job,
       cell: reply.cells[index],
-      stamp: (reply.stamp + index) % STAMP_LIMIT,
+      serial: (reply.serial + index) % SERIAL_LIMIT,
     }));
   }
 

@@ -27,7 +27,7 @@ test('a backlog and live traffic arrive once, in order', async () => {
   });
 });
 
-test.each([1, 3])('1 in %i pushes, forwarded before their thread asks, have results and a wait', async (every) => {
+test.each([1, 3])('1 in %i pushes, forwarded in whole blocks, have their wait counted', async (every) => {
   const { store, path } = await openStore();
   const [queue, other] = [store.queue('q'), store.queue('other')];
   const done = join(tempFolder(), 'done');
@@ -51,7 +51,6 @@ test.each([1, 3])('1 in %i pushes, forwarded before their thread asks, have resu
     .map((n) => (n % every === 0 ? queue : other).push(n))
     .filter((_, n) => n % every === 0);
   while (!existsSync(done) && Date.now() < startedAt + 20_000) Atomics.wait(SLEEPER, 0, 0, 5);
-  expect(await Promise.all(ids.map((id) => queue.result(id)))).toEqual(ids.map(() => undefined));
   const { delivered, residenceMs } = (await statsOf(store, 'q')).totals;
   expect(delivered).toBe(ids.length);
   expect(residenceMs / delivered).toBeGreaterThan(90);

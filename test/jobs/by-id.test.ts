@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, test } from 'vitest';
-import { ownerPid } from '../support/owner.js';
+import { describe, expect, test, vi } from 'vitest';
 import { startScript } from '../support/script.js';
 import { range } from '../support/store.js';
+import { rigged } from './rigged.js';
 import { AT_ONCE, latch, openJobs } from './support.js';
 
 describe('get and cancel', () => {
@@ -92,155 +92,45 @@ describe('get and cancel', () => {
   });
 });
 
-describe('result', () => {
-  test('a caller that waits gets the value or the error, however quick the job, and a later one gets neither', async () => {
-    const { queue, path } = await openJobs();
-    startScript(
-      `import { open } from 'spillway';
-      const store = await open(JSON.parse(process.env.INPUT));
-      store.on('dead', () => {}).queue('jobs').consume(({ data }) => {
-        if (data === 'fail') throw Object.assign(new RangeError('no'), { code: 'E_NO' });
-        return data === 'big' ? 1n : { twice: data * 2 };
-      }, { attempts: 2, backoff: { type: 'fixed', delayMs: 0 } });`,
-      { path },
-    );
-    await queue.result(queue.push(0));
-    let id: string;
-    for (const n of range(100)) {
-      id = queue.push(n);
-      expect(await queue.result(id)).toEqual({ twice: n * 2 });
-    }
-    await expect(queue.result(id)).rejects.toMatchObject({ code: 'ERR_JOB_GONE' });
-    expect(await queue.get(id)).toBeUndefined();
-    const failing = queue.push('fail');
-    for (const _ of range(2))
-      await expect(queue.result(failing)).rejects.toMatchObject({ name: 'RangeError', message: 'no', code: 'E_NO' });
-    await expect(queue.result(queue.push('big'))).rejects.toMatchObject({ code: 'ERR_ENCODE' });
-  });
-
-  test('a caller that is held up just after any kind of push gets the outcome all the same', async () => {
-    const { store, queue, path } = await openJobs();
-    startScript(
-      `import { open } from 'spillway';
-      const store = await open(JSON.parse(process.env.INPUT));
-      store.queue('jobs').consume(({ data }) => (data === 'nothing' ? undefined : { twice: data * 2 }));
-      store.queue('out').forward({ name: 'none', async send() {} });`,
-      { path },
-    );
-    const out = store.queue('out');
-    await Promise.all([queue.result(queue.push(0)), out.result(out.push(0))]);
-    const ids = queue.pushMany(range(3000));
-    const [copy, forwarded] = store.fanOut([queue, out]).push(21);
-    const nothing = queue.push('nothing');
-    const [, duplicate] = queue.pushMany([1, 1], { dedupeKey: 'a' });
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 500);
-    const codeOf = (result) => result.catch(({ code }) => code);
-    const results = [out.result(forwarded), codeOf(out.result(copy))];
-    results.push(...[copy, nothing, duplicate, ...ids].map((id) => codeOf(queue.result(id))));
-    expect(await Promise.all(results)).toEqual([
-      ...[undefined, 'ERR_JOB_GONE', { twice: 42 }, undefined, 'ERR_JOB_GONE'],
-      ...range(3000).map((n) => ({ twice: n * 2 })),
+describe('bury and cancel leave a job that has started', () => {
+  test('and take one that is only prefetched', async () => {
+    const { queue, stats } = await openJobs();
+    const [blocked, release] = [latch(), latch()];
+    queue.pushMany(range(500));
+    const [running, buried, cancelled] = queue.pushMany(['block', 'buried', 'cancelled', 'last']);
+    const seen = [];
+    let signal: AbortSignal;
+    queue.consume((job) => {
+      if (typeof job.data === 'string') seen.push(job.data);
+      if (job.data !== 'block') return;
+      ({ signal } = job);
+      blocked.open();
+      return release.opened;
+    });
+    await blocked.opened;
+    expect(await queue.bury([running, buried, buried, 'nonsense'])).toBe(1);
+    expect(await Promise.all([running, cancelled].map((id) => queue.cancel(id, { running: false })))).toEqual([
+      false,
+      true,
     ]);
-  });
-
-  test('a consumer keeps no large value alive', async () => {
-    const { queue, path } = await openJobs();
-    queue.pushMany(range(30));
-    const script = startScript(
-      `import { setFlagsFromString } from 'node:v8';
-      import { runInNewContext } from 'node:vm';
-      import { open } from 'spillway';
-      setFlagsFromString('--expose-gc');
-      const queue = (await open(JSON.parse(process.env.INPUT))).queue('jobs');
-      const values = [];
-      queue.consume(({ data }) => {
-        const rows = new Array(100_000).fill(data);
-        values.push(new WeakRef(rows));
-        return [rows, { rows }, new Map([[1, rows]])][data % 3];
-      });
-      await queue.onEmpty();
-      runInNewContext('gc')();
-      console.log(values.length, 'returned,', values.filter((value) => value.deref()).length, 'kept');`,
-      { path },
-    );
-    await script.printed('30 returned, 0 kept');
-  });
-
-  test('a wait ends with a cancel, an expiry, a replacement or its signal', async () => {
-    const { queue } = await openJobs();
-    const codeOf = (id, options) =>
-      queue.result(id, options).catch((error) => `${error.code ?? error} ${error.message}`);
-    const [cancelled, kept] = queue.pushMany([1, 2]);
-    const controller = new AbortController();
-    const waits = [codeOf(cancelled), codeOf(queue.push(3, { ttlMs: 500 })), codeOf(queue.push(4, { dedupeKey: 'a' }))];
-    waits.push(codeOf(kept, { signal: controller.signal }));
-    await queue.cancel(cancelled);
-    queue.push(5, { dedupeKey: 'a', replace: true });
-    controller.abort('enough');
-    expect((await Promise.all(waits)).join('\n')).toMatch(/CANCELLED.*\n.*GONE.*expired.*\n.*GONE.*replaced.*\nenough/);
-  });
-
-  test('a wait outlasts the engine', async () => {
-    const { queue, path } = await openJobs();
-    const [started, release] = [latch(), latch()];
-    queue.consume(() => {
-      started.open();
-      return release.opened.then(() => 'late');
-    });
-    const result = queue.result(queue.push(1));
-    await started.opened;
-    process.kill(ownerPid(path), 'SIGKILL');
     release.open();
-    expect(await result).toBe('late');
-  });
-
-  test('keepResultsMs keeps outcomes over a restart, until their time is up', async () => {
-    const first = await openJobs();
-    const ids = first.queue.pushMany(['value', 'none']);
-    const consumer = first.queue.consume(({ data }) => (data === 'value' ? Buffer.of(7) : undefined), {
-      keepResultsMs: 60_000,
-    });
-    await first.queue.onEmpty();
-    await consumer.close();
-    await first.store.close();
-    const { store, queue, stats } = await openJobs({ path: first.path });
-    expect(await Promise.all(ids.map((id) => queue.result(id)))).toEqual([Buffer.of(7), undefined]);
-    expect(await queue.get(ids[0])).toMatchObject({
-      state: 'completed',
-      data: 'value',
-      attempts: 1,
-      result: Buffer.of(7),
-    });
-    expect((await stats()).usedBytes).toBeGreaterThan(0);
-    await queue.remove();
-    expect(await store.stats()).toMatchObject({ usedBytes: 0, queueCount: 0 });
-
-    const id = queue.push('brief');
-    queue.consume(() => 1, { keepResultsMs: 50 });
     await queue.onEmpty();
-    await expect.poll(async () => (await stats()).usedBytes).toBe(0);
-    expect(await queue.get(id)).toBeUndefined();
+    expect([seen, signal.aborted]).toEqual([['block', 'last'], false]);
+    expect(await queue.deadLetters()).toMatchObject([{ id: buried, error: { name: 'Buried' } }]);
+    expect((await stats()).totals).toMatchObject({ delivered: 502, dropped: 1 });
   });
 
-  test('the results of many queues leave a quarter of the store to messages', async () => {
-    const { store } = await openJobs({ maxBytes: 2 ** 20 });
-    for (const name of ['a', 'b', 'c']) {
-      const queue = store.queue(name);
-      const ids = queue.pushMany(range(60));
-      queue.consume(() => '.'.repeat(10_000), { keepResultsMs: 60_000 });
-      await queue.onEmpty();
-      expect((await queue.get(ids[59])).state).toBe('completed');
-    }
-    expect((await store.stats()).usageRatio).toBeLessThan(3 / 4);
-  });
-
-  test('results take at most half of the limit, and the oldest make way', async () => {
-    const { queue, stats } = await openJobs({ maxBytes: 2 ** 20 });
-    const ids = queue.pushMany(range(300));
-    queue.consume(() => '.'.repeat(10_000), { keepResultsMs: 60_000 });
-    await queue.onEmpty();
-    expect((await stats()).usedBytes).toBeLessThanOrEqual(2 ** 19);
-    expect([await queue.get(ids[0]), (await queue.get(ids[299])).state]).toEqual([undefined, 'completed']);
+  test('and read only the rows that hold their messages', async () => {
+    const { rig, push } = await rigged();
+    const ids = range(40).flatMap(() => {
+      const pushed = range(500).map(() => push());
+      rig.turn(['flush', {}]);
+      return pushed;
+    });
+    const getListed = vi.spyOn(rig.rows, 'getListed');
+    expect(rig.turn(['bury', { queue: 'jobs', ids: [ids.at(-1)] }])).toEqual([{ count: 1, rest: [] }]);
+    expect(getListed.mock.calls.length).toBeGreaterThan(0);
+    expect(getListed.mock.calls.length).toBeLessThan(5);
   });
 });
 
@@ -264,7 +154,7 @@ describe('options', () => {
     const { queue } = await openJobs();
     const attempts = [];
     queue.consume((job) => attempts.push(job.attempt) < 4 && job.postpone(1), { attempts: 1 });
-    expect(await queue.result(queue.push(1))).toBe(false);
+    expect(await queue.request(1)).toBe(false);
     expect(attempts).toEqual([1, 1, 1, 1]);
   });
 

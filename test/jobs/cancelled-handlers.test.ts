@@ -22,7 +22,7 @@ describe('a handler that runs on', () => {
     await started.opened;
     const expectHeldUp = async () => {
       await aborted.opened;
-      await opened.queue.result(opened.queue.push('other', { group: 'h' }));
+      await opened.queue.request('other', { group: 'h' });
       await sleep(50);
       expect(seen).not.toContain('next');
     };
@@ -73,7 +73,7 @@ test('a cancelled job of pull() lets its group go on', async () => {
 
 describe.each(['none', 'before', 'after'])('with a death of the engine at the cancel: %s', (moment) => {
   test.each([
-    ['lets go of it', ({ client }, { cell, stamp }) => client.board.release(cell, stamp)],
+    ['lets go of it', ({ client }, { cell, serial }) => client.board.release(cell, serial)],
     ['reports a failure', ({ rig }, job) => rig.turn(['failJob', { ...job, failure: FAILURE, retryInMs: 0 }])],
     ['dies', ({ rig, client }) => rig.kill(client)],
     [
@@ -91,7 +91,7 @@ describe.each(['none', 'before', 'after'])('with a death of the engine at the ca
       rig.restart();
     }
     rig.turn(cancel);
-    expect(client.board.holds(job.cell, job.stamp)).toBe(false);
+    expect(client.board.holds(job.cell, job.serial)).toBe(false);
     const id = world.push({ group: 'g' });
     expect(world.take({}, other)).toEqual([]);
     letGo(world, job);
@@ -113,7 +113,7 @@ describe('a job that waits for a cancelled handler', () => {
       next,
       plain,
       offer: world.take()[0],
-      letGo: () => world.client.board.release(job.cell, job.stamp),
+      letGo: () => world.client.board.release(job.cell, job.serial),
     };
   }
 

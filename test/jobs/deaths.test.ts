@@ -1,4 +1,5 @@
 import { writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { need } from '../support/need.js';
@@ -144,15 +145,15 @@ describe('being stopped from outside', () => {
     expect(await startScript(source, workplace().input).ended).toEqual({ code: null, signal: 'SIGTERM' });
   });
 
-  /** Runs the consumer under `node --watch`, and restarts it each time that it has started a job. */
-  async function watch(fields, maySave) {
+  /** Runs the consumer under a watcher, and restarts it each time that it has started a job. */
+  async function watch(flags, fields, maySave) {
     const place = workplace();
     const { queue } = await openJobs({ path: place.path });
     queue.push({ n: 0, ...fields });
     const main = `${place.log}.mjs`;
     const save = () => writeFileSync(main, `import ${JSON.stringify(CONSUMER.href)};`);
     save();
-    const script = startScript(pathToFileURL(main), place.input, { flags: ['--watch'] });
+    const script = startScript(pathToFileURL(main), place.input, { flags });
     // The watcher passes this on, and a kill would leave its child behind.
     onTestFinished(() => script.child.kill('SIGTERM') && script.ended);
     for (const count of range(3, 1)) {
@@ -163,14 +164,19 @@ describe('being stopped from outside', () => {
     return { place, queue };
   }
 
-  test('by node --watch uses no attempt', async () => {
-    const { place } = await watch({ waits: true }, () => true);
+  const TSX = [createRequire(import.meta.url).resolve('tsx/cli'), 'watch'];
+
+  test.each([
+    ['node --watch', ['--watch']],
+    ['tsx watch', TSX],
+  ])('by %s uses no attempt', async (_, flags) => {
+    const { place } = await watch(flags, { waits: true }, () => true);
     await expect.poll(() => place.starts().map(({ attempt }) => attempt)).toEqual([1, 1, 1, 1]);
   });
 
   test('is not assumed under node --watch when the job ends the process', async () => {
     const hasExited = ({ lines }, count) => lines.filter((line) => line.includes('Completed running')).length === count;
-    const { queue } = await watch({ exits: true }, hasExited);
+    const { queue } = await watch(['--watch'], { exits: true }, hasExited);
     await expect.poll(() => queue.deadLetters()).toMatchObject([{ attempts: 3 }]);
   });
 });

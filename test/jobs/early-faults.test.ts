@@ -1,5 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { scheduleOf } from '../../dist/client/jobs/schedules.js';
+import { CellState } from '../../dist/ipc/board.js';
 import { Kind } from '../../dist/ring/envelope.js';
 import { FAILURE, jobsIn, queue, rigged } from './rigged.js';
 
@@ -79,9 +80,10 @@ describe.each(Object.keys(FAULTS))('when a waking engine %s', (fault) => {
     const world = await rigged();
     const id = world.push();
     const settings = { keepResultsMs: 60_000 };
-    startedBefore(fault, world, world.ask(settings)).forEach(world.finish);
+    const finish = ({ cell, serial }) => world.client.board.move(cell, serial, CellState.STARTED, CellState.DONE_KEPT);
+    startedBefore(fault, world, world.ask(settings)).forEach(finish);
     recover(world);
-    world.run(settings).forEach(world.finish);
+    world.run(settings).forEach(finish);
     expect(world.rig.turn(['get', { queue, job: { id } }])).toMatchObject([{ state: 'completed' }]);
   });
 
@@ -128,7 +130,7 @@ test('a job that started early is aborted if its engine dies just after cancelli
   rig.restart();
   rig.turn();
   // This is when its consumer connects, and looks at the board.
-  expect(world.client.board.holds(job.cell, job.stamp)).toBe(true);
+  expect(world.client.board.holds(job.cell, job.serial)).toBe(true);
   rig.turn();
   expect(rig.revoked).toEqual([job.cell]);
 });

@@ -200,12 +200,14 @@ describe('pause and close', () => {
     async (which, options) => {
       const { store, path, queue } = await openJobs();
       const steps = [];
-      const close = async () => ({ consumer, store })[which].close({ timeoutMs: Infinity });
+      const close = async (except) => ({ consumer, store })[which].close({ timeoutMs: Infinity, except });
       queue.pushMany(['returns', 'throws', 'other']);
       const consumer = queue.consume(
-        async ({ data }) => {
+        async (job) => {
+          const { data } = job;
           await sleep(data === 'other' ? 200 : 20);
-          if (data !== 'other') await close();
+          // In a way that no stack trace shows.
+          if (data !== 'other') await new Promise((resolve) => close(job).then(resolve));
           steps.push(data);
           if (data === 'throws') throw new Error('no');
         },
@@ -218,13 +220,28 @@ describe('pause and close', () => {
     },
   );
 
+  test("except takes a handler's batch or a loop's jobs, and nothing else", async () => {
+    const { store, path, queue } = await openJobs();
+    queue.pushMany(range(4));
+    const stream = queue.pull();
+    const held = [(await stream.next()).value, (await stream.next()).value];
+    expect(() => store.close({ except: { ...held[0] } })).toThrow("except must be the handler's job");
+    await stream.close({ except: held, timeoutMs: Infinity });
+    expect(held.map((job) => job.ack())).toEqual([true, true]);
+    const closed = latch();
+    queue.consumeBatch((jobs) => store.close({ except: jobs, timeoutMs: Infinity }).then(closed.open));
+    await closed.opened;
+    await store.close();
+    expect(await (await openJobs({ path })).stats()).toMatchObject({ waiting: 0, totals: { delivered: 4 } });
+  });
+
   test('a handler that awaits closing and then exits has done its job', async () => {
     const place = workplace();
     const source = `import { open } from 'spillway';
       const store = await open({ path: JSON.parse(process.env.INPUT).path });
       store.queue('jobs').push('x');
-      store.queue('jobs').consume(async () => {
-        await store.close({ timeoutMs: 0 });
+      store.queue('jobs').consume(async (job) => {
+        await store.close({ timeoutMs: 0, except: job });
         process.exit();
       });`;
     expect(await startScript(source, place.input).ended).toMatchObject({ code: 0 });

@@ -11,14 +11,14 @@ describe('dedupeKey', () => {
     const { queue, stats } = await openJobs();
     const first = queue.push(1, { dedupeKey: 'a' });
     const second = queue.push(2, { dedupeKey: 'a' });
-    queue.pushMany([3, 4], { dedupeKey: 'b', delayMs: 60_000 });
+    queue.pushMany([3, 4], () => ({ dedupeKey: 'b', delayMs: 60_000 }));
     expect(dataOf(await queue.peek())).toEqual([1, 3]);
     expect(await queue.get(second)).toBeUndefined();
     await expect(queue.result(second)).rejects.toMatchObject({ code: 'ERR_JOB_GONE' });
 
     const job = (await queue.pull().next()).value;
     expect(job).toMatchObject({ id: first, dedupeKey: 'a' });
-    queue.pushMany([5, 6], { dedupeKey: 'a' });
+    queue.pushMany([5, 6], () => ({ dedupeKey: 'a' }));
     expect(await queue.get({ dedupeKey: 'a' })).toMatchObject({ data: 5, state: 'waiting' });
     expect((await stats()).totals).toMatchObject({ pushed: 6, deduplicated: 3 });
     expect(await queue.cancel({ dedupeKey: 'a' })).toBe(true);
@@ -177,7 +177,7 @@ describe('group', () => {
 
   test('a forwarder keeps a group in order past a message that steps aside', async () => {
     const { queue } = await openJobs();
-    const [first] = queue.pushMany(['a1', 'a2'], { group: 'a' });
+    const [first] = queue.pushMany(['a1', 'a2'], { group: 'a', keepResultsMs: 60_000 });
     queue.pushMany(['b1', 'b2'], { group: 'b' });
     const sent = [];
     let hasSteppedAside = false;

@@ -2,7 +2,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { expect, onTestFinished, test } from 'vitest';
-import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
+import { CellState, SERIAL_LIMIT } from '../../dist/ipc/board.js';
 import { Rig, statsCall } from '../model/rig.js';
 import { openStore, range } from '../support/store.js';
 
@@ -44,10 +44,10 @@ test.each(Object.keys(OPTIONS))("the engine's heap does not grow with %s", async
     for (const n of numbers) lastId = rig.push(client, 'jobs', 5, OPTIONS[kind](n));
     rig.turn(['flush', {}]);
     if (kind !== 'results') return;
-    const [{ cells, stamp }] = rig.turn(['takeJobs', { queue: 'jobs', consumer: 1, holder, pid: 1, ...limits }]);
-    const leases = Array.from(cells, (cell, index) => ({ cell, stamp: (stamp + index) % STAMP_LIMIT }));
-    for (const lease of leases) board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.STARTED);
-    rig.turn(...leases.map((lease) => ['finishJob', { ...lease, value: Uint8Array.of(1) }]));
+    const [{ cells, serial }] = rig.turn(['takeJobs', { queue: 'jobs', consumer: 1, holder, pid: 1, ...limits }]);
+    const leases = Array.from(cells, (cell, index) => ({ cell, serial: (serial + index) % SERIAL_LIMIT }));
+    for (const lease of leases) board.move(lease.cell, lease.serial, CellState.OFFERED, CellState.STARTED);
+    rig.turn(...leases.map((lease) => ['finishJob', { ...lease, keepResultsMs, value: Uint8Array.of(1) }]));
   });
   const [stats, last] = rig.turn(statsCall('jobs'), ['get', { queue: 'jobs', job: { id: lastId } }]);
   expect(last.state).toBe(kind === 'results' ? 'completed' : 'waiting');

@@ -1,7 +1,7 @@
 /** One consumer of the queue `jobs`, played by hand against an engine that the test turns. */
 import { onTestFinished } from 'vitest';
 import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
-import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
+import { CellState, SERIAL_LIMIT } from '../../dist/ipc/board.js';
 import { Rig, statsCall } from '../model/rig.js';
 
 export const queue = 'jobs';
@@ -10,7 +10,7 @@ export const FAILURE = { name: 'Error', message: 'no' };
 export function jobsIn(grant) {
   if (!grant) return [];
   const ids = mapRecords(Buffer.concat(grant.records), (region, at) => toStoredMessage(region, at, 'waiting').id);
-  return ids.map((id, index) => ({ id, cell: grant.cells[index], stamp: (grant.stamp + index) % STAMP_LIMIT }));
+  return ids.map((id, index) => ({ id, cell: grant.cells[index], serial: (grant.serial + index) % SERIAL_LIMIT }));
 }
 
 export const idsOf = (jobs) => jobs.map(({ id }) => id);
@@ -20,7 +20,7 @@ export async function rigged() {
   onTestFinished(() => rig.stop());
   rig.turn();
   const client = rig.connect(1);
-  const move = (from, to) => (job) => client.board.move(job.cell, job.stamp, from, to);
+  const move = (from, to) => (job) => client.board.move(job.cell, job.serial, from, to);
   const ask = (settings = {}, { holder, pid } = client) => [
     'takeJobs',
     { queue, consumer: 1, holder, pid, count: 9, concurrency: 9, attempts: 3, maxPerSecond: Infinity, ...settings },

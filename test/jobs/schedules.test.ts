@@ -1,20 +1,47 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { scheduleOf } from '../../dist/client/jobs/schedules.js';
 import { Kind } from '../../dist/ring/envelope.js';
-import { Rig, statsCall } from '../model/rig.js';
+import { Rig, readMessages, statsCall } from '../model/rig.js';
 import { range } from '../support/store.js';
 import { openJobs } from './support.js';
 
 const MINUTE_MS = 60_000;
 
-async function scheduledRig(now, when) {
+async function scheduledRig(now, when, options = {}) {
   const rig = await Rig.start();
   onTestFinished(() => rig.stop());
   rig.wallMs = Date.parse(now);
-  const declare = () => rig.turn(['schedule', { queue: 'jobs', ...scheduleOf('s', when, Kind.raw, 'x', {}, 100) }]);
+  const declare = () =>
+    rig.turn(['schedule', { queue: 'jobs', ...scheduleOf('s', when, Kind.raw, 'x', options, 100) }]);
   declare();
   return { rig, declare, pushedCount: () => rig.turn(statsCall('jobs'))[0].queues[0][1].totals.pushed };
 }
+
+test.each([{ everyMs: MINUTE_MS }, { cron: '* * * * *' }])(
+  'a late tick counts from when it was due, and may have expired: %o',
+  async (when) => {
+    const { rig } = await scheduledRig('2027-01-01T00:00Z', when, { ttlMs: 3000, dedupeKey: 'k', replace: true });
+    const waitingAt = (time) => {
+      rig.wallMs = Date.parse(time);
+      return readMessages(rig.turn(['list', { queue: 'jobs', state: 'waiting', limit: 9 }])[0]);
+    };
+    expect(waitingAt('2027-01-01T00:01:04Z')).toEqual([]);
+    expect(rig.turn(statsCall('jobs'))[0].queues[0][1].totals).toMatchObject({ pushed: 1, dropped: 1 });
+    const tickAt = Date.parse('2027-03-05T17:43:00Z');
+    expect(waitingAt('2027-03-05T17:43:02Z')).toMatchObject([
+      { schedule: { name: 's', tickAt }, enqueuedAt: tickAt, expiresAt: tickAt + 3000 },
+    ]);
+  },
+);
+
+test("a tick's job has its schedule's name and time, which are not among the schedule's options", async () => {
+  const { queue } = await openJobs();
+  await queue.schedule('poll', { everyMs: 20 }, 1, { name: 'own' });
+  const { value: job } = await queue.pull().next();
+  expect(job).toMatchObject({ name: 'own', schedule: { name: 'poll', tickAt: job.enqueuedAt } });
+  expect((await queue.schedules())[0].options).toEqual({ name: 'own' });
+  job.ack();
+});
 
 test.each([
   [

@@ -19,7 +19,7 @@ const bug = (place) => ({
 test('a call that meets a bug fails alone, with the stack, and the store goes on', async () => {
   const { rig, client } = await start();
   expect(rig.turn(['retryDead', { queue: 'q', ids: null }])).toEqual([undefined]);
-  expect(rig.errors).toEqual([bug('browse')]);
+  expect(rig.errors).toEqual([bug('by-id')]);
   expect(rig.push(client, 'q', 10)).toBeDefined();
   expect(rig.turn(statsCall('q'))[0].messages.waiting).toBe(2);
 });

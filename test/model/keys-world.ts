@@ -3,8 +3,7 @@
  * which job is handed out, only which may be: it is told of each start, and checks that none is withheld for good.
  */
 import assert from 'node:assert/strict';
-import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
-import { PARKED_RANK } from '../../dist/wal/block.js';
+import { CellState, SERIAL_LIMIT } from '../../dist/ipc/board.js';
 import { delayOptions, readMessages as read, statsCall } from './rig.js';
 import { TICKS, Ticks } from './ticks.js';
 import { WaitingResults } from './waiting-results.js';
@@ -15,8 +14,9 @@ const MAX_CONCURRENCY = 5;
 const LIVE = ['waiting', 'delayed', 'active'];
 const FAILURE = { name: 'Error', message: 'no' };
 
-function finish(board, { cell, stamp }) {
-  if (!board.move(cell, stamp, CellState.STARTED, CellState.DONE)) board.release(cell, stamp);
+function finish(board, { cell, serial }, isKept) {
+  if (!board.move(cell, serial, CellState.STARTED, isKept ? CellState.DONE_KEPT : CellState.DONE))
+    board.release(cell, serial);
 }
 
 export class KeysWorld {
@@ -66,7 +66,7 @@ export class KeysWorld {
     const client = this.#clients[who];
     this.#rig.kill(client);
     for (const { message } of client.running) {
-      if (message.state === 'active') Object.assign(message, { state: 'waiting', attempts: undefined });
+      this.#comeBack(message, { state: 'waiting', attempts: undefined });
     }
     this.#clients[who] = this.#connect(client.pid);
     this.#call('flush', {});
@@ -76,10 +76,9 @@ export class KeysWorld {
   work({ who, count, endCount = 0 }) {
     const client = this.#clients[who];
     const { holder, pid, board } = client;
-    // Outcomes that the same turn finds let a group's next job be leased where it is parked.
-    const ended = client.running.filter(({ message }) => !this.#results.isWanted(client, message)).slice(0, endCount);
+    const ended = client.running.slice(0, endCount);
     client.running = client.running.filter((lease) => !ended.includes(lease));
-    for (const lease of ended) finish(board, lease);
+    for (const lease of ended) finish(board, lease, this.#keepMs > 0);
     for (const { message } of ended) if (message.state === 'active') Object.assign(message, this.#completion());
     const settings = {
       attempts: 1000,
@@ -90,18 +89,16 @@ export class KeysWorld {
     const reply = this.#call('takeJobs', { queue, consumer: 1, holder, pid, count: 3, concurrency: 99, ...settings });
     for (const [index, { id }] of read(reply).entries()) {
       const message = this.#messages.find((each) => each.id === id);
-      client.offers.push({ message, cell: reply.cells[index], stamp: (reply.stamp + index) % STAMP_LIMIT });
+      client.offers.push({ message, cell: reply.cells[index], serial: (reply.serial + index) % SERIAL_LIMIT });
     }
     for (const lease of client.offers.splice(0, count)) {
-      if (!board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.STARTED)) continue;
+      if (!board.move(lease.cell, lease.serial, CellState.OFFERED, CellState.STARTED)) continue;
       assert.equal(lease.message.state, 'waiting');
       assert.equal(this.#firstOf(lease.message), lease.message, 'only the first of a group runs');
-      const isOfGroup = ({ message }) =>
-        message.group === lease.message.group && message.priority === lease.message.priority;
+      const isOfGroup = ({ message }) => message.group === lease.message.group;
       const others = this.#clients.flatMap(({ running }) => running.filter(isOfGroup));
       assert.ok(!lease.message.group || others.length === 0, 'a group waits for a cancelled handler');
       lease.message.state = 'active';
-      if (board.read(lease.cell).rank === PARKED_RANK) this.reached.add('ran while parked');
       client.running.push(lease);
     }
     assert.ok(this.#in('active').length <= MAX_CONCURRENCY);
@@ -112,24 +109,27 @@ export class KeysWorld {
     const { running, board } = client;
     const [lease] = running.splice(pick % running.length, 1);
     if (!lease) return;
-    const { cell, stamp, message } = lease;
+    const { cell, serial, message } = lease;
     const now = this.#rig.wallMs;
     const attempts = message.attempts === undefined ? undefined : message.attempts + 1;
     const completed = this.#completion();
-    const isReported = outcome !== 'done' || this.#results.isWanted(client, message);
+    const isReported = outcome !== 'done' && (outcome !== 'value' || this.#keepMs > 0);
+    const value = Uint8Array.of(pick);
     const [name, request, changes] = {
-      done: isReported ? ['finishJob', { cell, stamp }, completed] : ['flush', {}, completed],
-      value: ['finishJob', { cell, stamp, value: Uint8Array.of(pick) }, { ...completed, value: pick }],
+      done: ['flush', {}, completed],
+      value: isReported
+        ? ['finishJob', { cell, serial, keepResultsMs: this.#keepMs, value }, { ...completed, value: pick }]
+        : ['flush', {}, completed],
       retry: [
         'failJob',
-        { cell, stamp, failure: FAILURE, retryInMs: 1000 },
+        { cell, serial, failure: FAILURE, retryInMs: 1000 },
         { state: 'delayed', dueAt: now + 1000, attempts },
       ],
-      bury: ['failJob', { cell, stamp, failure: FAILURE }, { state: 'dead', attempts }],
-      postpone: ['postponeJob', { cell, stamp, delayMs: 1000 }, { state: 'delayed', dueAt: now + 1000 }],
+      bury: ['failJob', { cell, serial, failure: FAILURE }, { state: 'dead', attempts }],
+      postpone: ['postponeJob', { cell, serial, delayMs: 1000 }, { state: 'delayed', dueAt: now + 1000 }],
     }[outcome];
-    if (!isReported) finish(board, lease);
-    this.#call(name, request, () => message.state === 'active' && Object.assign(message, changes));
+    if (!isReported) finish(board, lease, this.#keepMs > 0);
+    this.#call(name, request, () => this.#comeBack(message, changes));
   }
 
   cancel({ pick, state, dedupeKey }) {
@@ -144,7 +144,8 @@ export class KeysWorld {
 
   awaitResult({ pick, state }) {
     const message = this.#choose(state, pick);
-    if (!message) return;
+    // The result of a duplicate is another job's, which the simulator checks.
+    if (!message || ['absorbed', 'key taken'].includes(message.removal)) return;
     this.#results.ask(message);
     this.#call('flush', {});
   }
@@ -192,7 +193,7 @@ export class KeysWorld {
       while (this.#clients[0].running.length > 0) this.endJob({ who: 0, pick: 0, outcome: 'done' });
     }
     this.purge({ state: 'dead' });
-    for (let pass = 0; pass < 2; pass++) this.moveClock({ byMs: 10_000 });
+    for (let pass = 0; pass < 2; pass++) this.moveClock({ byMs: 10_000_000 });
     assert.equal(this.#rig.turn(statsCall(queue))[0].queues[0][1].usedBytes, 0);
     assert.deepEqual(this.#rig.verify().problems, []);
     const leftOver = [...this.#rig.rows.keysFrom([15])].filter(
@@ -206,7 +207,16 @@ export class KeysWorld {
   }
 
   #completion() {
-    return { state: 'completed', isDone: true, keptUntil: this.#rig.wallMs + this.#keepMs };
+    return { state: 'completed', isDone: true, isKept: this.#keepMs > 0, keptUntil: this.#rig.wallMs + this.#keepMs };
+  }
+
+  /** A job that was replaced while it ran does not run again. */
+  #comeBack(message, changes) {
+    if (message.state !== 'active') return;
+    if (!message.isReplaced || !LIVE.includes(changes.state))
+      return Object.assign(message, changes, { isReplaced: false });
+    this.#deduplicatedCount++;
+    this.#remove(message, 'replaced while it ran');
   }
 
   #in(...states) {
@@ -224,14 +234,14 @@ export class KeysWorld {
   }
 
   #firstOf(message) {
-    const { group, priority } = message;
-    const members = this.#in(...LIVE).filter((each) => each.group === group && each.priority === priority);
+    const { group } = message;
+    const members = this.#in(...LIVE).filter((each) => each.group === group);
     return group ? members.sort((left, right) => left.joined - right.joined)[0] : message;
   }
 
   #remove(message, how) {
     this.reached.add(how);
-    Object.assign(message, { state: 'gone', removal: how, untilAt: message.state === 'dead' ? message.untilAt : 0 });
+    Object.assign(message, { state: 'gone', removal: how, untilAt: 0 });
   }
 
   #admit(message) {
@@ -244,6 +254,7 @@ export class KeysWorld {
       this.#deduplicatedCount++;
       return this.#remove(message, waiting.length > 0 ? 'absorbed' : 'key taken');
     }
+    if (replace) for (const holder of this.#holders(dedupeKey)) holder.isReplaced = true;
     for (const earlier of waiting) {
       this.#deduplicatedCount++;
       message.untilAt = Math.max(message.untilAt, earlier.untilAt);

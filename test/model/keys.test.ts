@@ -65,8 +65,8 @@ test(
       'key taken',
       'parked',
       'purged',
-      'ran while parked',
       'replaced',
+      'replaced while it ran',
       ...['ERR_JOB_CANCELLED', 'ERR_JOB_GONE', 'after a crash', 'done', 'failed: no'].map((got) => `result ${got}`),
       ...['Asia/Kolkata', 'UTC', 'step'].map((zone) => `ticked in ${zone}`),
     ]);

@@ -43,8 +43,8 @@ async function start() {
   });
   const crashInJob = () => {
     const doomed = rig.connect(2);
-    const [{ cells, stamp }] = rig.turn(['takeJobs', jobsFor(doomed)]);
-    doomed.board.move(cells[0], stamp, CellState.OFFERED, CellState.STARTED);
+    const [{ cells, serial }] = rig.turn(['takeJobs', jobsFor(doomed)]);
+    doomed.board.move(cells[0], serial, CellState.OFFERED, CellState.STARTED);
     rig.kill(doomed);
   };
   return { rig, client, submit, wait, batchOf, jobsFor, crashInJob };

@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { mapRecords } from '../../dist/client/messages.js';
 import { Service } from '../../dist/engine/service.js';
-import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
+import { CellState, SERIAL_LIMIT } from '../../dist/ipc/board.js';
 import { idAt } from '../../dist/ring/id.js';
 import { range } from '../support/store.js';
 import { Rig, statsCall } from './rig.js';
@@ -28,7 +28,7 @@ async function start() {
     const [reply] = rig.turn(['takeJobs', { ...request, ...settings }]);
     if (!reply) return [];
     return mapRecords(Buffer.concat(reply.records), (region, offset, index) => {
-      const move = (from, to) => board.move(reply.cells[index], (reply.stamp + index) % STAMP_LIMIT, from, to);
+      const move = (from, to) => board.move(reply.cells[index], (reply.serial + index) % SERIAL_LIMIT, from, to);
       const begin = () => move(CellState.OFFERED, CellState.STARTED);
       const finish = () => move(CellState.STARTED, CellState.DONE);
       return { id: idAt(region, offset), begin, finish, run: () => begin() && finish() };

@@ -1,8 +1,5 @@
 /** Calls of `result` that stay open from step to step, and what each must get once its job has ended. */
 import assert from 'node:assert/strict';
-import { steadyMicroseconds } from '../../dist/base/clock.js';
-import { ResultMarks } from '../../dist/ipc/result-marks.js';
-import { ticketOf } from '../../dist/ring/id.js';
 
 export class WaitingResults {
   #rig;
@@ -18,17 +15,9 @@ export class WaitingResults {
 
   /** For a job that has ended, only what is stored can answer. */
   ask(message) {
-    const request = { queue: this.#queue, id: message.id, askedMicroseconds: steadyMicroseconds() };
+    const request = { queue: this.#queue, id: message.id };
     const isLate = message.state === 'gone';
     this.#waits.push({ message, isLate, call: this.#rig.keepAsking('result', request) });
-  }
-
-  /** Whether a consumer that ends this job would send its value. It must, if anyone waits. */
-  isWanted({ producer, pusherOf }, message) {
-    const { key } = pusherOf(this.#queue).queue;
-    const isMarked = new ResultMarks(producer.control.spare).has(key, ticketOf(message.id), this.#rig.wallMs);
-    assert.ok(isMarked || !this.#waits.some((wait) => wait.message === message), 'an awaited job is marked');
-    return isMarked;
   }
 
   /** With `lostReplies`, an engine has just died between a commit and its replies. */
@@ -48,8 +37,8 @@ export class WaitingResults {
   }
 }
 
-function outcomeOf({ state, isDone, removal }) {
-  if (isDone) return 'done';
+function outcomeOf({ state, isDone, isKept, removal }) {
+  if (isDone) return isKept ? 'done' : 'ERR_JOB_GONE';
   if (state === 'dead') return 'failed: no';
   if (state === 'gone') return removal.startsWith('cancelled') ? 'ERR_JOB_CANCELLED' : 'ERR_JOB_GONE';
 }

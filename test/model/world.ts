@@ -1,6 +1,6 @@
 /** Three clients and a once-only broker, acting on the engine and the model alike. Each method is one kind of step. */
 import assert from 'node:assert/strict';
-import { CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
+import { CellState, SERIAL_LIMIT } from '../../dist/ipc/board.js';
 import { ticketOf } from '../../dist/ring/id.js';
 import { ATTEMPTS, attemptsMaxOf, Model } from './model.js';
 import { delayOptions, readMessages as read, statsCall } from './rig.js';
@@ -114,7 +114,7 @@ export class World {
         assert.deepEqual(described(read(reply)), described(granted));
         for (const [index, { lease }] of granted.entries()) {
           client.offers.push(
-            Object.assign(lease, { cell: reply.cells[index], stamp: (reply.stamp + index) % STAMP_LIMIT }),
+            Object.assign(lease, { cell: reply.cells[index], serial: (reply.serial + index) % SERIAL_LIMIT }),
           );
         }
       },
@@ -125,7 +125,7 @@ export class World {
     const client = this.#clients[who];
     for (let left = count; left > 0 && client.offers.length > 0; ) {
       const lease = client.offers.shift();
-      const started = client.board.move(lease.cell, lease.stamp, CellState.OFFERED, CellState.STARTED);
+      const started = client.board.move(lease.cell, lease.serial, CellState.OFFERED, CellState.STARTED);
       assert.equal(started, lease.message.lease === lease && lease.state === 'offered');
       if (!started) continue;
       lease.state = 'started';
@@ -151,15 +151,15 @@ export class World {
     const { running, board } = this.#clients[who];
     const [lease] = running.splice(pick % running.length, 1);
     if (!lease) return;
-    const { cell, stamp } = lease;
+    const { cell, serial } = lease;
     if (outcome === 'done' || outcome === 'returned') {
-      assert.ok(board.move(cell, stamp, CellState.STARTED, CellState[outcome.toUpperCase()]), 'a running job is kept');
+      assert.ok(board.move(cell, serial, CellState.STARTED, CellState[outcome.toUpperCase()]), 'a running job is kept');
       lease.state = outcome;
       return;
     }
     const retryInMs =
       outcome === 'bury' || lease.message.attempts + 1 >= attemptsMaxOf(lease.message) ? undefined : outcome;
-    this.#call('failJob', { cell, stamp, failure: FAILURE, retryInMs }, () =>
+    this.#call('failJob', { cell, serial, failure: FAILURE, retryInMs }, () =>
       this.model.failJob(lease, FAILURE, retryInMs),
     );
   }
@@ -285,7 +285,9 @@ export class World {
 
   #modelTurn(apply) {
     const { board } = this.#clients[0];
-    this.model.turn(({ cell, stamp }) => board.state(cell) === CellState.OFFERED && board.read(cell).stamp === stamp);
+    this.model.turn(
+      ({ cell, serial }) => board.state(cell) === CellState.OFFERED && board.read(cell).serial === serial,
+    );
     const expected = apply();
     this.model.endTurn();
     return expected;

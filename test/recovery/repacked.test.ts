@@ -2,7 +2,7 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { Board, CellState, STAMP_LIMIT } from '../../dist/ipc/board.js';
+import { Board, CellState, SERIAL_LIMIT } from '../../dist/ipc/board.js';
 import { salvage, verify } from '../../dist/recovery/index.js';
 import { valuesIn } from '../../dist/recovery/scan.js';
 import { queueKeyOf } from '../../dist/ring/envelope.js';
@@ -197,9 +197,9 @@ test('running jobs that were repacked are the ones that finish, after a restart 
   const board = new Board(control.spare);
   store.push(range(1000).map((number) => text(number, 300)));
   const wish = { count: 1000, concurrency: 1000, attempts: 3, maxPerSecond: Infinity };
-  const { cells, stamp } = store.ask('takeJobs', { queue: 'q', consumer: 1, holder, pid: 1, ...wish });
+  const { cells, serial } = store.ask('takeJobs', { queue: 'q', consumer: 1, holder, pid: 1, ...wish });
   const move = (number, from, to) =>
-    expect(board.move(cells[number], (stamp + number) % STAMP_LIMIT, from, to)).toBe(true);
+    expect(board.move(cells[number], (serial + number) % SERIAL_LIMIT, from, to)).toBe(true);
   for (const number of range(1000)) move(number, CellState.OFFERED, number % 10 ? CellState.DONE : CellState.STARTED);
   store.ask('flush', {});
   leaveAlone(store);

@@ -95,7 +95,7 @@ test("the data file's rows", () => {
     16 0001"
   `);
   expect(JSON.stringify(newStoreRow('ab'))).toMatchInlineSnapshot(
-    `"{"format":2,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"configuredCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0,"resultBytes":0},"historyBytes":0}"`,
+    `"{"format":3,"id":"ab","maxBytes":1073741824,"overflow":"reject","sequence":0,"ticket":0,"lanes":[],"boot":null,"sums":{"queueCount":0,"configuredCount":0,"backlogCount":0,"delayedCount":0,"deadCount":0,"usedBytes":0,"followingBytes":0,"droppingBytes":0,"idleBytes":0,"grownBytes":0,"resultBytes":0},"historyBytes":0}"`,
   );
   expect(JSON.stringify(newQueueRow())).toMatchInlineSnapshot(
     `"{"name":null,"backlog":{"count":0,"bytes":0},"delayed":{"count":0,"bytes":0},"dead":{"count":0,"bytes":0},"totals":{"pushed":0,"delivered":0,"retried":0,"dead":0,"dropped":0,"deduplicated":0,"residenceMs":0},"paused":false,"forwarder":null,"batches":[]}"`,
@@ -185,7 +185,7 @@ test('the other files', () => {
   for (const name of ['lanes', 'side']) mkdirSync(join(folder, name));
 
   writeIdentity(folder, 'ab');
-  expect(readFileSync(join(folder, 'spillway.json'), 'utf8')).toBe('{"format":2,"id":"ab"}\n');
+  expect(readFileSync(join(folder, 'spillway.json'), 'utf8')).toBe('{"format":3,"id":"ab"}\n');
 
   const control = new Control(folder, SALT);
   control.takeTickets(9);
@@ -215,7 +215,7 @@ test('the other files', () => {
   control.close();
   expect(dumpOf('ring')).toMatchInlineSnapshot(`
     "2359296 bytes
-    0 5350524702000000
+    0 5350524703000000
     8 0100000000000000
     16 0403020100000000
     128 0900000000000000
@@ -260,7 +260,7 @@ test('the other files', () => {
   lane.close();
   expect(dumpOf('lanes/0.lane')).toMatchInlineSnapshot(`
     "131072 bytes
-    0 53504c4e02000000
+    0 53504c4e03000000
     8 0100000000000000
     16 0000010000000000
     24 ac9596ef00000000
@@ -274,7 +274,7 @@ test('the other files', () => {
   writeSideFile(folder, { lane: 0, ticket: 9 }, blank(8));
   expect(dumpOf('side/0-9')).toMatchInlineSnapshot(`
     "8 bytes
-    0 5350534402000000"
+    0 5350534403000000"
   `);
 
   const marker = new ShutdownMarker(folder, 2);
@@ -284,7 +284,7 @@ test('the other files', () => {
   marker.close();
   expect(dumpOf('data.seal')).toMatchInlineSnapshot(`
     "65536 bytes
-    0 5350534c02000000
+    0 5350534c03000000
     8 0100000000000000
     24 0100000001000000
     32 0200000000000000

@@ -186,7 +186,7 @@ class Load {
             continue;
           }
           sizeBytes += this.#measure(message, nowMs);
-          const { schedule, codec, bytes: body } = message;
+          const { declares: schedule, codec, bytes: body } = message;
           if (!schedule) messages.push(message);
           else {
             const request = scheduleOf(schedule.name, schedule.when, Kind[codec], body, schedule.options, Infinity);

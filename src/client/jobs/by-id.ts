@@ -1,20 +1,30 @@
-/** `get`, `cancel` and `result`. */
-import { steadyMicroseconds, wallMs } from '../../base/clock.js';
+/** The calls about one job. */
 import { fromFailure } from '../../base/failure.js';
-import { abortSignal, checkOptions, checkValue, object, required, text } from '../../base/options.js';
+import { abortSignal, boolean, checkOptions, checkValue, number, object, required, text } from '../../base/options.js';
 import { Region } from '../../base/region.js';
 import type { JobName } from '../../ipc/calls.js';
-import { ticketOf } from '../../ring/id.js';
 import type { Handle } from '../handle.js';
 import { type StoredMessage, toStoredMessage } from '../messages.js';
-import type { DeclaredQueue } from '../push/declared-queue.js';
-import { key } from '../push-options.js';
+import { DURATION_MAX_MS, key, type PushOptions } from '../push-options.js';
 import { decodeValue } from './value.js';
 
 /** A message's id, or the key that it was pushed with. */
 export type JobReference = string | Readonly<{ dedupeKey: string }>;
 
-export function jobNameOf(call: string, job: JobReference): JobName {
+export interface CancelOptions {
+  /** With `false`, a job that has started is left alone. Default `true`. */
+  running?: boolean;
+}
+
+export interface RequestOptions extends PushOptions {
+  /** Ends the wait. The job goes on. */
+  signal?: AbortSignal;
+}
+
+/** A request's outcome is kept so long by default, for a caller whose engine is replaced just as the job ends. */
+const REQUEST_KEEP_MS = 60_000;
+
+function jobNameOf(call: string, job: JobReference): JobName {
   if (!object.accepts(job)) checkValue(call, 'id', job, text);
   if (typeof job === 'string') return { id: job };
   checkOptions(call, job, { dedupeKey: required(key) });
@@ -39,21 +49,42 @@ export async function getJob<T>(
   return { ...message, attempts: message.attempts + 1, finishedAt, result };
 }
 
+export async function cancelJob(
+  handle: Handle,
+  queue: string,
+  job: JobReference,
+  options: CancelOptions,
+): Promise<boolean> {
+  checkOptions('cancel', options, { running: boolean });
+  return handle.call('cancel', { queue, job: jobNameOf('cancel', job), sparesRunning: options.running === false });
+}
+
 export async function awaitResult(
   handle: Handle,
-  queue: DeclaredQueue,
+  queue: string,
   id: string,
   options: { signal?: AbortSignal },
 ): Promise<unknown> {
   checkValue('result', 'id', id, text);
   checkOptions('result', options, { signal: abortSignal });
-  const { producer, marks, loopTurnTicket } = handle.session;
-  const ticket = ticketOf(id) ?? -1;
-  // It counts as made with the push, however long this thread was held up between the two.
-  const isJustPushed = ticket >= loopTurnTicket && producer.hasIssued(id);
-  const askedMicroseconds = isJustPushed ? 0 : steadyMicroseconds();
-  if (ticket >= 0 && !handle.isClosed) marks.add(queue.key, ticket, wallMs());
-  const { value, failure } = await handle.call('result', { queue: queue.name, id, askedMicroseconds }, options.signal);
+  const { value, failure } = await handle.call('result', { queue, id }, options.signal);
   if (failure) throw fromFailure(failure);
   return decodeValue(value);
+}
+
+export async function request(
+  handle: Handle,
+  queue: string,
+  push: (options: PushOptions) => string,
+  options: RequestOptions,
+): Promise<unknown> {
+  checkValue('request', 'options', options, object);
+  const { signal, keepResultsMs = REQUEST_KEEP_MS, ...pushOptions } = options;
+  checkOptions(
+    'request',
+    { signal, keepResultsMs },
+    { signal: abortSignal, keepResultsMs: number(1, DURATION_MAX_MS) },
+  );
+  signal?.throwIfAborted();
+  return awaitResult(handle, queue, push({ ...pushOptions, keepResultsMs }), { signal });
 }

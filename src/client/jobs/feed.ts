@@ -1,48 +1,47 @@
-import { setImmediate as nextLoopTurn } from 'node:timers/promises';
-import { performance, queueMicrotask } from '../../base/clock.js';
+import { performance, queueMicrotask, setImmediate } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
-import { type CloseOptions, closeTimeoutMs } from '../../base/options.js';
 import { Region } from '../../base/region.js';
 import { type Deferred, deferred, settledWithin } from '../../base/waiting.js';
-import { STAMP_LIMIT } from '../../ipc/board.js';
+import { SERIAL_LIMIT } from '../../ipc/board.js';
 import type { Reply } from '../../ipc/calls.js';
 import type { BackgroundCall } from '../../ipc/client.js';
 import { onProcessEnd } from '../../platform/process-end.js';
-import { queueKeyOf } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Session } from '../session.js';
-import { RunningJob } from './job.js';
+import { type CloseJobsOptions, closeSettings } from './close-options.js';
+import type { RunningJob } from './job.js';
 import { CLOSE_TIMEOUT_MS, type JobSettings } from './options.js';
-import { RunningJobs } from './running-jobs.js';
-import { unlessAwaitedByHandler } from './self-close.js';
-import { Waker } from './waker.js';
+import { type JobSlot, type RunListener, RunningJobs } from './running-jobs.js';
 
 export interface Consumer extends AsyncDisposable {
   /** Starts no more jobs. Running ones go on, and prefetched ones go back for others. */
   pause(): void;
   resume(): void;
   /** Lets running jobs finish within `timeoutMs`, 20 s by default, and returns the rest without using an attempt. */
-  close(options?: CloseOptions): Promise<void>;
+  close(options?: CloseJobsOptions): Promise<void>;
 }
 
 /** Prefetch about this much work. It costs others nothing, since the engine can take back what has not started. */
 const PREFETCH_MS = 50;
 const PREFETCH_MAX = 8192;
 const GRANTS_MAX = 2;
-const LARGE_GRANT = 100;
+/** The engine ends a grant at about twice this size, so a smaller one was not cut short for its size. */
+const SMALL_GRANT_BYTES = 2 ** 19;
 /** Handlers that never wait on I/O would otherwise keep the event loop to themselves. */
 const YIELD_EVERY_MS = 4;
 
+/** Jobs that the engine has offered, and how far they have been started. */
 type Grant = {
   readonly region: Region;
   readonly cells: number[];
-  readonly stamp: number;
+  readonly serial: number;
+  readonly claimed: ReadonlySet<number> | undefined;
   index: number;
   offset: number;
 };
 
 /** Keeps a consumer supplied with jobs. Its subclasses decide when each one starts. */
-export abstract class Feed<T> extends Closable implements Consumer {
+export abstract class Feed<T> extends Closable implements Consumer, RunListener {
   protected readonly running: RunningJobs<T>;
   protected offeredCount = 0;
   readonly #session: Session;
@@ -51,19 +50,18 @@ export abstract class Feed<T> extends Closable implements Consumer {
   readonly #ended: () => void;
   readonly #unwatch: () => void;
   #grants: Grant[] = [];
-  readonly #takings = new Set<BackgroundCall<Reply<'takeJobs'>>>();
+  #taking: BackgroundCall<Reply<'takeJobs'>> | undefined;
   #prefetchCount = 0;
-  #cameShort = false;
-  /** The size of the last grant, if that was large. */
-  #largeCount = 0;
-  readonly #waker = new Waker(
-    () => this.#idle || this.#session.client.wake(false),
-    () => this.#askAhead(),
-  );
+  /** The last grant had fewer jobs than were asked for, so the queue is empty. */
+  #isQueueShort = false;
+  /** Other jobs wait for those of the last grant to end. */
+  #holdsUpOthers = false;
+  #isWakeDue = false;
   #yieldAtMs = 0;
   #yielding: Promise<void> | undefined;
   #isPaused = false;
-  #idle: Deferred<void> | undefined;
+  /** Set by closing, and resolved once no job is left. */
+  #allEnded: Deferred<void> | undefined;
   readonly #othersEnded = deferred();
   #hasCrashed = false;
 
@@ -73,10 +71,10 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
     this.#ended = ended;
-    this.running = new RunningJobs(session, queueKeyOf(queue), settings, () => this.#noteEnd());
+    this.running = new RunningJobs(session, settings, this);
     this.#unwatch = onProcessEnd(this.running);
     session.events.onRevoked.add(this.running.revoke);
-    session.client.onConnect.add(this.running.checkBoard);
+    session.client.onConnect.add(this.#reconnected);
   }
 
   /** How many jobs could be running now. */
@@ -88,23 +86,14 @@ export abstract class Feed<T> extends Closable implements Consumer {
   /** Jobs have been offered, or the feed is closing. */
   protected abstract changed(): void;
 
-  /** The jobs whose handler awaits the caller. */
-  protected awaitingJobs(): RunningJob<T>[] {
-    return [];
-  }
-
   protected get isClosing(): boolean {
-    return this.#idle !== undefined;
+    return this.#allEnded !== undefined;
   }
 
   pause(): void {
     if (this.#isPaused) return;
     this.#isPaused = true;
-    for (const taking of this.#takings) taking.cancel();
-    this.#takings.clear();
-    this.#grants = [];
-    this.offeredCount = 0;
-    this.#session.client.callInBackground('leave', this.#caller);
+    this.#returnOffers();
   }
 
   resume(): void {
@@ -113,13 +102,10 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.refill();
   }
 
-  override close(options: CloseOptions = {}): Promise<void> {
-    const closing = super.close({ timeoutMs: closeTimeoutMs(options, CLOSE_TIMEOUT_MS) });
-    return unlessAwaitedByHandler(
-      closing,
-      () => this.spare(),
-      () => this.othersEnded.then(() => this.#session.client.settled()),
-    );
+  override close(options: CloseJobsOptions = {}): Promise<void> {
+    const { timeoutMs = CLOSE_TIMEOUT_MS, except } = closeSettings(options);
+    const closing = super.close({ timeoutMs });
+    return this.except(except) ? this.othersEnded.then(() => this.#session.client.settled()) : closing;
   }
 
   /** For a closing store, whose time limit stands even if the consumer was already closing with a longer one. */
@@ -134,23 +120,36 @@ export abstract class Feed<T> extends Closable implements Consumer {
     return this.#othersEnded.promise;
   }
 
-  spare(): boolean {
-    const jobs = this.awaitingJobs();
-    for (const job of jobs) RunningJob.runOf(job).awaitsClose = true;
-    this.#noteEnd();
-    return jobs.length > 0;
+  except(jobs: readonly RunningJob<unknown>[]): boolean {
+    const isOurs = this.running.except(jobs);
+    this.#checkClosing();
+    return isOurs;
   }
 
+  jobEnded(): void {
+    this.#checkClosing();
+    if (!this.#holdsUpOthers || this.offeredCount > 0 || this.#isWakeDue) return;
+    // The engine looks at the board only now and then, which is too slow for jobs that others wait for.
+    this.#isWakeDue = true;
+    setImmediate(() => {
+      this.#isWakeDue = false;
+      if (!this.isClosing) this.#session.client.wake(false);
+    });
+  }
+
+  slotGivenUp(): void {}
+
   /** Starts the next offered job, if there is one. Call `refill` after a run of these. */
-  protected startNext(): RunningJob<T> | undefined {
+  protected startNext(slot?: JobSlot<T>): RunningJob<T> | undefined {
     let job: RunningJob<T> | undefined;
     while (!job && this.offeredCount > 0) {
       const grant = this.#grants[0];
-      const { region, index, offset } = grant;
+      const { region, index, offset, claimed } = grant;
       grant.offset += sizeAt(region, offset);
       if (++grant.index === grant.cells.length) this.#grants.shift();
       this.offeredCount--;
-      job = this.running.start(region, offset, grant.cells[index], (grant.stamp + index) % STAMP_LIMIT);
+      const cell = grant.cells[index];
+      job = this.running.start(region, offset, cell, (grant.serial + index) % SERIAL_LIMIT, !!claimed?.has(cell), slot);
     }
     return job;
   }
@@ -160,76 +159,100 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#abandon(false);
   }
 
-  #abandon(closersToo: boolean): void {
-    this.#hasCrashed = this.running.abandon(closersToo) || this.#hasCrashed;
-  }
-
-  #noteEnd(): void {
-    if (this.#waker.isNeeded && this.offeredCount === 0) this.#waker.request();
-    if (!this.#idle) return;
-    if (this.running.allAwaitClose) this.#othersEnded.resolve();
-    if (this.running.count === 0) this.#idle.resolve();
-  }
-
   /** A promise to wait for if the event loop is due a turn. */
   protected yieldIfDue(): Promise<void> | undefined {
     if (this.running.lastSeenMs < this.#yieldAtMs) return undefined;
-    this.#yielding ??= nextLoopTurn().then(() => {
+    this.#yielding ??= new Promise<void>((resolve) => setImmediate(resolve)).then(() => {
       this.#yielding = undefined;
       this.#yieldAtMs = performance.now() + YIELD_EVERY_MS;
     });
     return this.#yielding;
   }
 
-  /** For a job that is about to run. While the queue is short, its start does not wait for a call that can. */
+  /** For a job that is about to run. If the queue is empty, start the handler before requesting more jobs. */
   protected refillBehindJob(): void {
-    if (this.#cameShort && this.offeredCount === 0 && !this.#waker.isNeeded) queueMicrotask(() => this.refill());
+    if (this.#mayWaitForTurn && this.offeredCount === 0) queueMicrotask(() => this.refill());
     else this.refill();
   }
 
   protected refill(): void {
-    if (this.#takings.size > 0 || this.offeredCount > this.#prefetchCount / 2) return;
+    if (this.#taking || this.offeredCount > this.#prefetchCount / 2) return;
     if (this.#isPaused || this.#grants.length >= GRANTS_MAX) return;
     this.#updatePrefetch();
     const count = this.freeSlotCount + this.#prefetchCount - this.offeredCount;
     if (count > 0) this.#ask(count);
   }
 
-  /** Beside a call that the engine is busy with, so that it can go straight on to the next turn. */
-  #askAhead(): boolean {
-    const count = 2 * this.#largeCount;
-    if (this.#takings.size !== 1 || this.offeredCount > 0 || count === 0 || count > this.#prefetchCount) return false;
-    this.#ask(count);
-    return true;
+  protected async shutDown(timeoutMs: number): Promise<void> {
+    this.pause();
+    this.#allEnded = deferred();
+    this.changed();
+    this.#checkClosing();
+    if (this.running.hasUnfinished(false)) await settledWithin(this.othersEnded, timeoutMs);
+    this.giveUp();
+    if (this.running.hasUnfinished(true)) await settledWithin(this.#allEnded.promise, CLOSE_TIMEOUT_MS);
+    this.#abandon(true);
+    this.#unwatch();
+    this.#session.events.onRevoked.delete(this.running.revoke);
+    this.#session.client.onConnect.delete(this.#reconnected);
+    if (this.#hasCrashed) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
+    await this.#session.client.settled();
+    this.#ended();
+  }
+
+  /** Nothing is likely to be ready, so a request for jobs need not wake the engine. */
+  get #mayWaitForTurn(): boolean {
+    return this.#isQueueShort && !this.#holdsUpOthers;
+  }
+
+  /** A grant may have been lost with the last connection, and its jobs would wait for this consumer for ever. */
+  readonly #reconnected = (): void => {
+    this.running.checkBoard();
+    if (!this.#taking) return;
+    this.#returnOffers();
+    this.refill();
+  };
+
+  #returnOffers(): void {
+    this.#taking?.cancel();
+    this.#taking = undefined;
+    this.#grants = [];
+    this.offeredCount = 0;
+    this.#session.client.callInBackground('leave', this.#caller);
+  }
+
+  #abandon(exceptedToo: boolean): void {
+    this.#hasCrashed = this.running.abandon(exceptedToo) || this.#hasCrashed;
+  }
+
+  #checkClosing(): void {
+    if (!this.#allEnded || this.running.hasUnfinished(false)) return;
+    this.#othersEnded.resolve();
+    if (!this.running.hasUnfinished(true)) this.#allEnded.resolve();
   }
 
   #ask(count: number): void {
-    const concurrency = this.slotCount;
     const { isPull, attempts, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs } = this.#settings;
     const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
     const settings = { isPull, attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
-    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency };
-    const taking = this.#session.client.callInBackground('takeJobs', request, this.#cameShort && !this.#waker.isNeeded);
-    this.#takings.add(taking);
+    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency: this.slotCount };
+    const taking = this.#session.client.callInBackground('takeJobs', request, this.#mayWaitForTurn);
+    this.#taking = taking;
     taking.result.then((reply) => {
-      if (!reply || !this.#takings.delete(taking)) return;
-      this.#cameShort = reply.cells.length < count && reply.records.length < 2 ** 19;
-      this.#largeCount = reply.cells.length > Math.max(concurrency, LARGE_GRANT) ? reply.cells.length : 0;
-      this.#waker.noteGrant(reply.holdsUp, this.#largeCount > 0);
+      if (!reply || this.#taking !== taking) return;
+      const { records, cells, serial, claimed, holdsUp } = reply;
+      this.#taking = undefined;
+      this.#isQueueShort = cells.length < count && records.length < SMALL_GRANT_BYTES;
+      this.#holdsUpOthers = holdsUp;
       this.running.readWallClock();
-      this.#grants.push({
-        region: Region.of(reply.records),
-        cells: reply.cells,
-        stamp: reply.stamp,
-        index: 0,
-        offset: 0,
-      });
-      this.offeredCount += reply.cells.length;
+      const region = Region.of(records);
+      this.#grants.push({ region, cells, serial, claimed: claimed && new Set(claimed), index: 0, offset: 0 });
+      this.offeredCount += cells.length;
       this.changed();
     });
   }
 
-  /** Under a limit there is none, so that jobs start when the engine lets them. */
+  /** A queue with a limit is not prefetched, so that its jobs start when the engine lets them. */
   #updatePrefetch(): void {
     const { ended } = this.running;
     const { maxPerSecond, maxConcurrency } = this.#settings;
@@ -238,23 +261,5 @@ export abstract class Feed<T> extends Closable implements Consumer {
     this.#prefetchCount = Math.floor(Math.min(PREFETCH_MAX, perHorizon) / this.batchSize) * this.batchSize;
     ended.count = 0;
     ended.busyMs = 0;
-  }
-
-  protected async shutDown(timeoutMs: number): Promise<void> {
-    this.pause();
-    this.#idle = deferred();
-    this.changed();
-    this.#noteEnd();
-    if (this.running.count > 0) await settledWithin(this.othersEnded, timeoutMs);
-    this.giveUp();
-    if (this.running.count > 0) await settledWithin(this.#idle.promise, CLOSE_TIMEOUT_MS);
-    this.#abandon(true);
-    this.running.cancelled.endAll();
-    this.#unwatch();
-    this.#session.events.onRevoked.delete(this.running.revoke);
-    this.#session.client.onConnect.delete(this.running.checkBoard);
-    if (this.#hasCrashed) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
-    await this.#session.client.settled();
-    this.#ended();
   }
 }

@@ -1,10 +1,12 @@
 import { SpillwayError } from '../../base/errors.js';
-import type { Headers } from '../../base/message.js';
+import type { Headers, Tick } from '../../base/message.js';
 import { checkOptions, checkValue, rule } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
 import { attemptsAt, enqueuedAt, parseLabelsAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { retryDelay } from './options.js';
+import type { RunState } from './run-states.js';
+import type { Slot } from './slot.js';
 
 export interface Job<T = unknown> {
   readonly id: string;
@@ -13,6 +15,8 @@ export interface Job<T = unknown> {
   readonly headers: Headers | undefined;
   readonly group: string | undefined;
   readonly dedupeKey: string | undefined;
+  /** Set if a schedule pushed it. */
+  readonly schedule: Tick | undefined;
   /** 1 on the first run. */
   readonly attempt: number;
   readonly enqueuedAt: number;
@@ -24,7 +28,7 @@ export interface Job<T = unknown> {
 
 /** A job that its receiver may end itself. The first outcome counts, and later ones return `false`. */
 export interface HeldJob<T = unknown> extends Job<T> {
-  /** `value` is for `queue.result`. */
+  /** `value` is the job's result. */
   ack(value?: unknown): boolean;
   /** Uses an attempt: the job runs again after `delayMs` or the backoff, or is a dead letter if that was its last. */
   retry(options?: { delayMs?: number; error?: unknown }): boolean;
@@ -49,25 +53,19 @@ export interface JobReporter<T> {
 }
 
 /** What the feed keeps about a run, out of sight of the handler. */
-export interface Run {
+export interface Run<T> {
   readonly cell: number;
-  readonly stamp: number;
-  readonly ticket: number;
-  /** Its pusher cannot be about to ask for its result, since this thread's event loop has turned since. */
-  readonly isOwnPush: boolean;
-  readonly startedAtMs: number;
+  readonly serial: number;
+  readonly slot: Slot<RunningJob<T>>;
+  /** Its push, or a duplicate of it, has asked for its result. */
+  readonly isAwaited: boolean;
+  state: RunState;
+  /** Its place among the consumer's running jobs. */
+  index: number;
   /** The push's `attempts`, or else the consumer's. */
   attemptsMax: number;
-  /** Its place among the running jobs; -1 once it has an outcome. */
-  slot: number;
-  timer: NodeJS.Timeout | undefined;
-  onTimeout: ((error: SpillwayError) => void) | undefined;
-  /** It has timed out, and fails with this once its handler has ended. */
-  overdue: SpillwayError | undefined;
   /** An exception went uncaught while it ran. */
   sawFault: boolean;
-  /** Its handler awaits `close`, which therefore does not wait for it. */
-  awaitsClose: boolean;
 }
 
 const RETRY_RULES = { delayMs: retryDelay, error: rule('anything', () => true) };
@@ -79,21 +77,23 @@ export class RunningJob<T> implements HeldJob<T> {
   readonly headers: Headers | undefined;
   readonly group: string | undefined;
   readonly dedupeKey: string | undefined;
+  readonly schedule: Tick | undefined;
   readonly attempt: number;
   readonly enqueuedAt: number;
   readonly #reporter: JobReporter<T>;
-  readonly #run: Run;
+  readonly #run: Run<T>;
   /** Made on demand: it costs more than all the rest of an empty job. */
   #controller: AbortController | undefined;
 
-  constructor(region: Region, offset: number, data: T, run: Run, reporter: JobReporter<T>) {
-    const { name, headers, group, dedupeKey, maxAttempts } = parseLabelsAt(region, offset);
+  constructor(region: Region, offset: number, data: T, run: Run<T>, reporter: JobReporter<T>) {
+    const { name, headers, group, dedupeKey, schedule, maxAttempts } = parseLabelsAt(region, offset);
     this.id = idAt(region, offset);
     this.data = data;
     this.name = name;
     this.headers = headers;
     this.group = group;
     this.dedupeKey = dedupeKey;
+    this.schedule = schedule;
     run.attemptsMax = maxAttempts ?? run.attemptsMax;
     this.attempt = attemptsAt(region, offset) + 1;
     this.enqueuedAt = enqueuedAt(region, offset);
@@ -101,7 +101,11 @@ export class RunningJob<T> implements HeldJob<T> {
     this.#reporter = reporter;
   }
 
-  static runOf(job: RunningJob<unknown>): Run {
+  static is(value: unknown): value is RunningJob<unknown> {
+    return typeof value === 'object' && value !== null && #run in value;
+  }
+
+  static runOf<T>(job: RunningJob<T>): Run<T> {
     return job.#run;
   }
 

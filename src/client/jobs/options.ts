@@ -12,7 +12,7 @@ import {
   required,
   TIMER_MAX_MS,
 } from '../../base/options.js';
-import { attempts, DURATION_MAX_MS } from '../push-options.js';
+import { attempts, DURATION_MAX_MS, keepResultsMs } from '../push-options.js';
 
 /**
  * The wait before the next run, given the attempt that has just failed (1 for the first run). `jitter`, from 0 to 1, is
@@ -34,7 +34,7 @@ export interface PullOptions {
   maxPerSecond?: number;
   /** How many jobs may run at once, over all of the queue's consumers. */
   maxConcurrency?: number;
-  /** How long a completed job stays available to `result` and `get`. Default 0: only to those already waiting. */
+  /** How long a completed job stays available to `result` and `get`. Default 0: only if its push asked. */
   keepResultsMs?: number;
 }
 
@@ -59,15 +59,13 @@ export interface JobSettings {
   readonly maxConcurrency: number;
   readonly keepResultsMs: number;
   readonly lingerMs: number;
-  /** What a handler returned, for whoever wants it. */
+  /** For what a handler returned, if that is to be kept. */
   encodeValue(value: unknown): Uint8Array | undefined;
   backoffMs(attempt: number, error: unknown): number;
 }
 
 /** Most service managers kill a process 30 s after they ask it to stop. */
 export const CLOSE_TIMEOUT_MS = 20_000;
-/** A handler that ignores its signal must not hold others up for ever. It gets its time again, and at least this. */
-export const GRACE_MIN_MS = 10_000;
 export const SLOTS_MAX = 10_000;
 export const retryDelay: Rule = number(0, DURATION_MAX_MS);
 export const PULL_RULES = {
@@ -76,7 +74,7 @@ export const PULL_RULES = {
   timeoutMs: number(1, TIMER_MAX_MS),
   maxPerSecond: rate,
   maxConcurrency: integer(1),
-  keepResultsMs: number(0, DURATION_MAX_MS),
+  keepResultsMs,
 };
 export const CONSUME_RULES = { concurrency: integer(1, SLOTS_MAX), ...PULL_RULES };
 export const BATCH_RULES = { batchSize: integer(1, SLOTS_MAX), lingerMs: number(0, TIMER_MAX_MS), ...CONSUME_RULES };

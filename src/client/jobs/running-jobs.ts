@@ -1,4 +1,4 @@
-import { clearTimeout, performance, setTimeout, wallMs } from '../../base/clock.js';
+import { performance, wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
 import { checkValue } from '../../base/options.js';
@@ -6,48 +6,68 @@ import type { Region } from '../../base/region.js';
 import { callSync, captureContext } from '../../base/user-code.js';
 import { CellState } from '../../ipc/board.js';
 import { type EndListener, isWatched } from '../../platform/process-end.js';
-import { ticketAt } from '../../ring/record.js';
+import { isStopCode } from '../../platform/stop-request.js';
+import { keepsResultAt } from '../../ring/envelope.js';
 import { decodeAt } from '../codecs.js';
-import { KEEP_MS } from '../recent-values.js';
 import type { Session } from '../session.js';
-import { CancelledHandlers } from './cancelled-handlers.js';
 import { type JobReporter, type Run, RunningJob } from './job.js';
-import { defaultBackoffMs, GRACE_MIN_MS, type JobSettings, retryDelay } from './options.js';
+import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
+import { type RunEvent, TRANSITIONS } from './run-states.js';
+import { Slot, type SlotListener } from './slot.js';
 
-/** One consumer's jobs from start to outcome. Starting and finishing are writes to the board, and survive a kill. */
-export class RunningJobs<T> implements JobReporter<T>, EndListener {
+export type JobSlot<T> = Slot<RunningJob<T>>;
+
+export interface RunListener {
+  jobEnded(): void;
+  /** A handler has hung through its grace, and its slot is free. */
+  slotGivenUp(): void;
+}
+
+const { runOf } = RunningJob;
+
+/**
+ * One consumer's jobs from start to outcome: it moves each through the table of run-states.ts, and carries the effects
+ * out. Starting and finishing are writes to the board, and survive a kill.
+ */
+export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T>>, EndListener {
   /** Since the feed last cleared them. */
   readonly ended = { count: 0, busyMs: 0 };
   /** The clock at the last outcome or `readClock`. A job that starts right after another ends needs no new reading. */
   lastSeenMs = 0;
   /** The context in which the consumer was started, for each call into the user's code. */
   readonly inContext = captureContext();
-  readonly cancelled: CancelledHandlers;
   readonly #session: Session;
-  readonly #queueKey: number;
   readonly #settings: JobSettings;
-  readonly #onEnd: () => void;
+  readonly #listener: RunListener;
+  /** Those that have not ended, in no order. */
   readonly #jobs: RunningJob<T>[] = [];
   /** What the board says of each of them. */
-  #state: CellState = isWatched() ? CellState.EXCUSED : CellState.STARTED;
+  #cellState: CellState = isWatched() ? CellState.EXCUSED : CellState.STARTED;
   #isStopRequested = false;
   /** The system clock less the steady one, which spares each job a reading. */
   #wallOffsetMs = 0;
 
-  constructor(session: Session, queueKey: number, settings: JobSettings, onEnd: () => void) {
-    this.cancelled = new CancelledHandlers(session);
-    this.#queueKey = queueKey;
+  constructor(session: Session, settings: JobSettings, listener: RunListener) {
     this.#session = session;
     this.#settings = settings;
-    this.#onEnd = onEnd;
+    this.#listener = listener;
   }
 
   get count(): number {
     return this.#jobs.length;
   }
 
-  get allAwaitClose(): boolean {
-    return this.#jobs.every((job) => RunningJob.runOf(job).awaitsClose);
+  /** Whether closing has a job to wait for. A cancelled one has no outcome to give. */
+  hasUnfinished(exceptedToo: boolean): boolean {
+    return this.#jobs.some((job) => runOf(job).state !== 'cancelled' && (exceptedToo || !runOf(job).slot.isExcepted));
+  }
+
+  /** Lets closing go on without the handlers of `jobs`. False unless one of those has a job of this consumer left. */
+  except(jobs: readonly RunningJob<unknown>[]): boolean {
+    const slots = new Set(jobs.map((job) => runOf(job).slot));
+    const ours = this.#jobs.map((job) => runOf(job).slot).filter((slot) => slots.has(slot));
+    for (const slot of ours) slot.isExcepted = true;
+    return ours.length > 0;
   }
 
   /** Call this before `start` if time has passed since the last outcome. */
@@ -60,183 +80,193 @@ export class RunningJobs<T> implements JobReporter<T>, EndListener {
     this.#wallOffsetMs = wallMs() - performance.now();
   }
 
-  /** Aborts a job that was cancelled. Whatever its handler does from here is ignored. */
-  readonly revoke = (cell: number, stamp: number): void => {
-    this.#cancel((run) => run.cell === cell && run.stamp === stamp);
+  /** For the engine's event that a running job was cancelled. */
+  readonly revoke = (cell: number, serial: number): void => {
+    this.#cancel((run) => run.cell === cell && run.serial === serial);
   };
 
-  /** The same for those that the last engine had no time to tell of. */
-  readonly checkBoard = (): void => {
-    this.#cancel(({ cell, stamp }) => !this.#session.board.holds(cell, stamp));
-  };
-
-  #cancel(selects: (run: Run) => boolean): void {
-    const jobs = this.#jobs.filter((job) => selects(RunningJob.runOf(job)));
-    const { timeoutMs, isPull } = this.#settings;
-    for (const job of jobs) {
-      const run = RunningJob.runOf(job);
-      this.#end(run);
-      const leftMs = timeoutMs === undefined ? GRACE_MIN_MS : run.startedAtMs + timeoutMs - this.lastSeenMs;
-      if (job.group !== undefined) this.cancelled.add(run, isPull ? 0 : leftMs);
-    }
-    for (const job of jobs) this.#abort(job, new SpillwayError('ERR_JOB_CANCELLED', 'The job was cancelled.'));
+  /** For the cancels that the last engine had no time to tell of. */
+  checkBoard(): void {
+    this.#cancel(({ cell, serial }) => !this.#session.board.holds(cell, serial));
   }
 
-  /** `undefined` if the engine has taken the job back, or it cannot be decoded. */
-  start(region: Region, offset: number, cell: number, stamp: number): RunningJob<T> | undefined {
-    if (!this.#session.board.move(cell, stamp, CellState.OFFERED, this.#state)) return undefined;
-    this.#session.board.noteStart(cell, Math.ceil(this.#wallOffsetMs + this.lastSeenMs));
+  /**
+   * Starts a job in `slot`, or else in a new one. `isClaimed`: a duplicate has asked for its result. Returns `undefined`
+   * if the engine has taken the job back, or it cannot be decoded.
+   */
+  start(
+    region: Region,
+    offset: number,
+    cell: number,
+    serial: number,
+    isClaimed: boolean,
+    slot: JobSlot<T> | undefined,
+  ): RunningJob<T> | undefined {
+    const { board, client } = this.#session;
+    if (!board.move(cell, serial, CellState.OFFERED, this.#cellState)) return undefined;
+    board.noteStart(cell, Math.ceil(this.#wallOffsetMs + this.lastSeenMs));
     let data: T;
     try {
       data = decodeAt(region, offset) as T;
     } catch (error) {
-      this.#session.client.callInBackground(
-        'failJob',
-        { cell, stamp, failure: toFailure(error), retryInMs: undefined },
-        true,
-      );
+      client.callInBackground('failJob', { cell, serial, failure: toFailure(error), retryInMs: undefined }, true);
       return undefined;
     }
-    const run: Run = {
+    const run: Run<T> = {
       cell,
-      stamp,
-      ticket: ticketAt(region, offset),
-      isOwnPush: this.#session.producer.hasWritten(region, offset),
-      startedAtMs: this.lastSeenMs,
+      serial,
+      slot: slot ?? new Slot(this, this.#settings.timeoutMs, this.lastSeenMs),
+      isAwaited: isClaimed || keepsResultAt(region, offset),
+      state: 'running',
+      index: this.#jobs.length,
       attemptsMax: this.#settings.attempts,
-      slot: this.count,
-      timer: undefined,
-      onTimeout: undefined,
-      overdue: undefined,
       sawFault: false,
-      awaitsClose: false,
     };
     const job = new RunningJob(region, offset, data, run, this);
     this.#jobs.push(job);
-    const { timeoutMs } = this.#settings;
-    if (timeoutMs !== undefined) run.timer = setTimeout(() => this.#timerFired(job, timeoutMs), timeoutMs);
+    run.slot.jobs.push(job);
     return job;
   }
 
   complete(job: RunningJob<T>, value?: unknown): boolean {
-    const run = RunningJob.runOf(job);
-    if (run.slot < 0 || run.overdue) return false;
-    const { cell, stamp } = run;
-    const { client } = this.#session;
-    const isAwaited = this.#session.marks.has(this.#queueKey, run.ticket, this.#wallOffsetMs + this.lastSeenMs);
-    if (isAwaited || (value !== undefined && this.#settings.keepResultsMs > 0)) {
-      const encoded = this.#encodeValue(value);
-      if (run.slot < 0) return false; // The value's `toJSON` ended it.
-      client.callInBackground('finishJob', { cell, stamp, value: encoded }, !isAwaited);
+    if (!this.#decide(job)) return false;
+    const run = runOf(job);
+    const { cell, serial, isAwaited } = run;
+    const { keepResultsMs, encodeValue } = this.#settings;
+    if (isAwaited || (keepResultsMs > 0 && value !== undefined)) {
+      const report = { cell, serial, keepResultsMs, value: this.inContext(encodeValue, value) };
+      this.#session.client.callInBackground('finishJob', report);
     } else {
-      if (value !== undefined && !run.isOwnPush) this.#keepValue(job, run.ticket, value);
-      if (run.slot < 0) return false; // One of the value's getters ended it.
-      this.#leaveCell(run, CellState.DONE);
+      this.#leaveCell(run, keepResultsMs > 0 ? CellState.DONE_KEPT : CellState.DONE);
     }
-    this.#end(run);
-    return true;
+    return this.#end(run);
   }
-
-  /** It may have been cancelled a moment ago. */
-  #leaveCell({ cell, stamp }: Run, state: CellState): void {
-    const { board } = this.#session;
-    if (!board.move(cell, stamp, this.#state, state)) board.release(cell, stamp);
-  }
-
-  #keepValue({ enqueuedAt }: RunningJob<T>, ticket: number, value: unknown): void {
-    const { recentValues } = this.#session;
-    if (this.#wallOffsetMs + this.lastSeenMs - enqueuedAt > KEEP_MS) recentValues.forget(ticket);
-    else recentValues.add(ticket, value, this.#encodeValue);
-  }
-
-  readonly #encodeValue = (value: unknown): Uint8Array | undefined => this.inContext(this.#settings.encodeValue, value);
 
   postpone(job: RunningJob<T>, delayMs: number): boolean {
-    const run = RunningJob.runOf(job);
-    if (run.slot < 0 || run.overdue) return false;
-    this.#session.client.callInBackground('postponeJob', { cell: run.cell, stamp: run.stamp, delayMs }, true);
-    this.#end(run);
-    return true;
+    if (!this.#decide(job)) return false;
+    const { cell, serial } = runOf(job);
+    this.#session.client.callInBackground('postponeJob', { cell, serial, delayMs }, true);
+    return this.#end(runOf(job));
   }
 
   fail(job: RunningJob<T>, error: unknown, wish?: number | 'never'): boolean {
-    const run = RunningJob.runOf(job);
-    if (run.slot < 0 || run.overdue) return false;
-    const failure = toFailure(error);
-    const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= run.attemptsMax;
-    const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
-    if (run.slot < 0) return false; // The user's backoff function ended it.
-    this.#session.client.callInBackground('failJob', { cell: run.cell, stamp: run.stamp, failure, retryInMs }, true);
-    this.#end(run);
+    if (!this.#decide(job)) return false;
+    this.#reportFailure(job, error, wish);
+    return this.#end(runOf(job));
+  }
+
+  /** Returns false if the slot had been given up already. */
+  handlerEnded(slot: JobSlot<T>): boolean {
+    if (slot.isFree) return false;
+    for (const job of slot.jobs) if (runOf(job).state !== 'ended') this.#step(job, 'handlerGone');
+    slot.free();
     return true;
+  }
+
+  timedOut(slot: JobSlot<T>): void {
+    // All of a batch first, or what one abort sets off could give the others an outcome.
+    const effects = slot.jobs.map((job) => this.#move(job, 'timeout'));
+    for (const effect of effects) effect();
+    slot.startGrace(slot.jobs);
+  }
+
+  graceIsOver(slot: JobSlot<T>, aborted: readonly RunningJob<T>[]): void {
+    for (const job of aborted) this.#step(job, 'handlerGone');
+    if (slot.jobs.some((job) => runOf(job).state !== 'ended')) return;
+    slot.free();
+    this.#listener.slotGivenUp();
   }
 
   /**
    * Hands back whatever is still running, without using an attempt. A job that has hung since an uncaught exception may
    * have thrown it, and stays on the board. Returns whether there is one.
    */
-  abandon(closersToo: boolean): boolean {
-    for (const job of [...this.#jobs]) this.failOverdue(job);
-    const jobs = this.#jobs.filter((job) => closersToo || !RunningJob.runOf(job).awaitsClose);
-    const runs = jobs.map(RunningJob.runOf);
-    for (const run of runs) {
-      this.#leaveCell(run, run.sawFault ? CellState.STARTED : CellState.RETURNED);
-      this.#end(run);
-    }
-    for (const job of jobs) this.#abort(job, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
-    return runs.some(({ sawFault }) => sawFault);
+  abandon(exceptedToo: boolean): boolean {
+    const jobs = this.#jobs.filter((job) => exceptedToo || !runOf(job).slot.isExcepted);
+    const hasFaulty = jobs.some((job) => runOf(job).state === 'running' && runOf(job).sawFault);
+    for (const effect of jobs.map((job) => this.#move(job, 'close'))) effect();
+    return hasFaulty;
   }
 
   stopRequested(): void {
     this.#isStopRequested = true;
-    this.#setState(CellState.EXCUSED);
+    this.#setCellState(CellState.EXCUSED);
   }
 
   faulted(): void {
-    for (const job of this.#jobs) RunningJob.runOf(job).sawFault = true;
+    for (const job of this.#jobs) runOf(job).sawFault = true;
   }
 
   exiting(exitCode: number): void {
-    // `await store.close(); process.exit()` is how such a handler ends.
-    for (const job of [...this.#jobs]) if (exitCode === 0 && RunningJob.runOf(job).awaitsClose) this.complete(job);
-    const sawFault = this.#jobs.some((job) => RunningJob.runOf(job).sawFault);
-    if (sawFault || !this.#isStopRequested) this.#setState(CellState.STARTED);
+    // `await store.close({ except: job }); process.exit()` is how such a handler ends.
+    for (const job of [...this.#jobs]) if (exitCode === 0 && runOf(job).slot.isExcepted) this.complete(job);
+    const isStopped = this.#isStopRequested || isStopCode(exitCode);
+    const isExcused = isStopped && !this.#jobs.some((job) => runOf(job).sawFault);
+    this.#setCellState(isExcused ? CellState.EXCUSED : CellState.STARTED);
   }
 
-  #setState(state: CellState): void {
-    for (const { cell, stamp } of this.#jobs.map(RunningJob.runOf)) {
-      this.#session.board.move(cell, stamp, this.#state, state);
-    }
-    this.#state = state;
+  /** Whether an outcome that is given now counts. If so, the caller reports it and ends the run. */
+  #decide(job: RunningJob<T>): boolean {
+    const run = runOf(job);
+    const { timeoutMs } = this.#settings;
+    if (timeoutMs !== undefined && run.state === 'running' && performance.now() - run.slot.startedAtMs > timeoutMs)
+      run.slot.timeOut();
+    const transition = TRANSITIONS[run.state].outcome;
+    if (transition) [run.state] = transition;
+    return transition !== undefined;
   }
 
-  /**
-   * The outcome is fixed first, so that whatever the abort sets off cannot change it. With `waits`, a job that will be
-   * retried, or that has a group, stays active until `failOverdue`.
-   */
-  timeOut(job: RunningJob<T>, error: SpillwayError, waits: boolean): void {
-    const run = RunningJob.runOf(job);
-    if (waits && (job.attempt < run.attemptsMax || job.group !== undefined)) run.overdue = error;
-    else this.fail(job, error);
-    this.#abort(job, error);
+  #step(job: RunningJob<T>, event: RunEvent): void {
+    this.#move(job, event)();
   }
 
-  failOverdue(job: RunningJob<T>): void {
-    const run = RunningJob.runOf(job);
-    const { overdue } = run;
-    run.overdue = undefined;
-    if (overdue) this.fail(job, overdue);
+  /** Changes the state at once, and returns the effect. That may run the user's code, which must see the new state. */
+  #move(job: RunningJob<T>, event: RunEvent): () => void {
+    const run = runOf(job);
+    const transition = TRANSITIONS[run.state][event];
+    if (!transition) return () => {};
+    const [next, effect] = transition;
+    run.state = next;
+    return () => {
+      if (effect === 'failLate') this.#reportFailure(job, job.signal.reason);
+      else if (effect === 'letGo') this.#session.board.release(run.cell, run.serial);
+      else if (effect === 'handBack') this.#leaveCell(run, run.sawFault ? CellState.STARTED : CellState.RETURNED);
+      if (next === 'ended') this.#end(run);
+      if (effect === 'handBack') this.#abort(job, 'ERR_CLOSED', 'The consumer has closed.');
+      else if (effect === 'abortCancelled') this.#abort(job, 'ERR_JOB_CANCELLED', 'The job was cancelled.');
+      else if (effect === 'abortLate')
+        this.#abort(
+          job,
+          'ERR_JOB_TIMEOUT',
+          `The job ran for longer than its timeoutMs of ${this.#settings.timeoutMs}.`,
+        );
+      if (!this.#waitsForHandler(job)) this.#step(job, 'handlerGone');
+    };
   }
 
-  #abort(job: RunningJob<T>, reason: SpillwayError): void {
-    this.inContext(() => RunningJob.abort(job, reason));
+  /** Only a retry, or the next job of its group, could overlap an aborted handler. A job of `pull` has no handler. */
+  #waitsForHandler(job: RunningJob<T>): boolean {
+    const { state, attemptsMax } = runOf(job);
+    return !this.#settings.isPull && (job.group !== undefined || (state === 'overdue' && job.attempt < attemptsMax));
   }
 
-  #timerFired(job: RunningJob<T>, timeoutMs: number): void {
-    const error = new SpillwayError('ERR_JOB_TIMEOUT', `The job ran for longer than its timeoutMs of ${timeoutMs}.`);
-    const { onTimeout } = RunningJob.runOf(job);
-    if (onTimeout) onTimeout(error);
-    else this.timeOut(job, error, false);
+  #cancel(selects: (run: Run<T>) => boolean): void {
+    const jobs = this.#jobs.filter((job) => runOf(job).state !== 'cancelled' && selects(runOf(job)));
+    for (const effect of jobs.map((job) => this.#move(job, 'cancel'))) effect();
+    for (const job of jobs) runOf(job).slot.startGrace([job]);
+    if (jobs.length > 0) this.#listener.jobEnded();
+  }
+
+  #abort(job: RunningJob<T>, code: 'ERR_CLOSED' | 'ERR_JOB_CANCELLED' | 'ERR_JOB_TIMEOUT', message: string): void {
+    this.inContext(() => RunningJob.abort(job, new SpillwayError(code, message)));
+  }
+
+  #reportFailure(job: RunningJob<T>, error: unknown, wish?: number | 'never'): void {
+    const { cell, serial, attemptsMax } = runOf(job);
+    const failure = toFailure(error);
+    const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= attemptsMax;
+    const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
+    this.#session.client.callInBackground('failJob', { cell, serial, failure, retryInMs }, true);
   }
 
   #backoffMs(attempt: number, error: unknown): number {
@@ -252,17 +282,29 @@ export class RunningJobs<T> implements JobReporter<T>, EndListener {
     }
   }
 
-  #end(run: Run): void {
+  /** The move fails if the job was cancelled a moment ago. Its group then has to be let go. */
+  #leaveCell({ cell, serial }: Run<T>, state: CellState): void {
+    const { board } = this.#session;
+    if (!board.move(cell, serial, this.#cellState, state)) board.release(cell, serial);
+  }
+
+  #setCellState(state: CellState): void {
+    for (const { cell, serial } of this.#jobs.map(runOf))
+      this.#session.board.move(cell, serial, this.#cellState, state);
+    this.#cellState = state;
+  }
+
+  #end(run: Run<T>): true {
     const last = this.#jobs.pop() as RunningJob<T>;
-    if (run.slot < this.#jobs.length) {
-      this.#jobs[run.slot] = last;
-      RunningJob.runOf(last).slot = run.slot;
+    if (run.index < this.#jobs.length) {
+      this.#jobs[run.index] = last;
+      runOf(last).index = run.index;
     }
-    run.slot = -1;
-    if (run.timer) clearTimeout(run.timer);
+    if (this.#settings.isPull) run.slot.free();
     this.readClock();
     this.ended.count++;
-    this.ended.busyMs += this.lastSeenMs - run.startedAtMs;
-    this.#onEnd();
+    this.ended.busyMs += this.lastSeenMs - run.slot.startedAtMs;
+    this.#listener.jobEnded();
+    return true;
   }
 }

@@ -59,7 +59,8 @@ export function scheduleOf(
   if ((options as PushOptions | null)?.runAt !== undefined) {
     throw invalidOption('schedule: runAt does not go with a schedule. To run after each tick, use delayMs.');
   }
-  const extras = toExtras(options, 0, 'schedule');
+  // The engine fills the time in, which then takes no more room than this.
+  const extras = toExtras(options, 0, 'schedule', { name, tickAt: Number.MAX_SAFE_INTEGER });
   sizesOf({ kinds: [kind], bodies: [body], extras: [extras], nowMs: 0 }, maxMessageBytes);
   const template = newRecord(0, 0, kind, extras, body).bytes;
   return {
@@ -76,7 +77,7 @@ export async function listSchedules<T>(handle: Handle, queue: string): Promise<S
     for (const { name, when, nextAt, template } of page.schedules) {
       const region = Region.of(template);
       const { data, bytes, codec, priority } = toStoredMessage<T>(region, 0, 'waiting');
-      const { maxAttempts: attempts, ...labels } = parseLabelsAt(region, 0);
+      const { maxAttempts: attempts, schedule: _, ...labels } = parseLabelsAt(region, 0);
       const numbers = Object.entries({ priority, attempts, delayMs: dueAt(region, 0), ttlMs: expiresAt(region, 0) });
       const options = { ...labels, ...Object.fromEntries(numbers.filter(([, value]) => value && value < Infinity)) };
       schedules.push({ name, ...when, nextAt, data, bytes, codec, options });

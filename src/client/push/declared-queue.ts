@@ -60,6 +60,11 @@ export class DeclaredQueue implements LimitedQueue {
     if (this.dropsOldest && limiter.queue.reader === ReaderState.NONE) this.#write({ isRead: true }, 0);
   }
 
+  /** So that a duplicate that is pushed next gets its result, even if the consumer's first call arrives after it. */
+  announceResults(keepResultsMs: number): void {
+    this.#write({ keepResultsMs }, 0);
+  }
+
   #write(details: Declaration | undefined, maxWaitMs: number): Refusal | undefined {
     const extras = details && freshExtras(0, 0, 0, JSON.stringify(details));
     const record = { kinds: [Kind.declaration], bodies: [this.name], extras: [extras], nowMs: 0 };

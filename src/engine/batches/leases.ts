@@ -102,7 +102,7 @@ export class BatchLeases {
     const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
     if (!batch) return;
     const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, place]));
-    const isOneByOne = chosen || failures || retries || queue.mayBeAwaited;
+    const isOneByOne = chosen || failures || retries;
     const spans = isOneByOne ? batch.spans : this.#deliverWholeBlocks(queue, batch.spans);
     let leftCount = 0;
     this.#each(queue, spans, RecordState.HELD, (block, index) => {

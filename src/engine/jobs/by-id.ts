@@ -1,19 +1,22 @@
-/** The calls about one job. */
+/** The calls that name messages by their id or key. */
 
 import type { Failure } from '../../base/failure.js';
-import type { Answer, JobName, Request } from '../../ipc/calls.js';
-import { failureAt } from '../../ring/envelope.js';
+import type { Answer, JobName, Reply, Request } from '../../ipc/calls.js';
+import { attemptsAt, failureAt } from '../../ring/envelope.js';
 import { idAt, ticketOf } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { RecordState } from '../../wal/block.js';
-import type { Result } from '../../wal/results.js';
-import { type Context, type NotYet, UntilChange } from '../context.js';
-import { type Found, findMessage } from '../queues/lookup.js';
+import { isClaim } from '../../wal/results.js';
+import { Table } from '../../wal/tables.js';
+import { type Context, UntilChange } from '../context.js';
+import { type Found, findMessage, findMessages, type InBacklog, type InSorted } from '../queues/lookup.js';
 import type { QueueState } from '../queues/queue-state.js';
-import { unknownJobError, type Verdict } from '../results/verdicts.js';
+import { notKeptError, type Verdict } from '../results/verdicts.js';
 import type { Waiter, Waiters } from '../results/waiters.js';
 import type { JobLeases } from './leases.js';
 import { leaseAt, runOf } from './runs.js';
+
+const BY_HAND: Failure = { name: 'Buried', message: 'It was set aside by hand.' };
 
 export class JobsById {
   readonly #context: Context;
@@ -30,9 +33,9 @@ export class JobsById {
   get(queue: QueueState, job: JobName): Answer<'get'> {
     const found = this.#find(queue, job);
     if (!found) {
-      const result = 'id' in job ? this.#resultOf(queue, job.id) : undefined;
-      if (!result || result.finishedMicroseconds > 0) return { records: [] };
-      const { region, offset, finishedAt, value } = result;
+      const kept = 'id' in job ? queue.outcomes.keptFor(job.id) : undefined;
+      if (!kept || isClaim(kept)) return { records: [] };
+      const { region, offset, finishedAt, value } = kept;
       return { records: [region.view(offset, offset + sizeAt(region, offset))], state: 'completed', finishedAt, value };
     }
     const records = [queue.dead.expand(found.region, found.offset, found.state === 'dead').bytes];
@@ -44,13 +47,16 @@ export class JobsById {
   }
 
   /** By its key, every holder goes: a running job, and one that was pushed meanwhile. */
-  cancel(queue: QueueState, job: JobName): boolean {
+  cancel(queue: QueueState, { job, sparesRunning }: Request<'cancel'>): boolean {
     let hasRemoved = false;
-    for (let found = this.#find(queue, job); found; found = 'id' in job ? undefined : this.#find(queue, job)) {
-      const lease = found.state === 'waiting' ? leaseAt(this.#leases, queue, found) : undefined;
-      if (lease && !this.#leases.revoke(lease)) continue;
-      if (found.state === 'waiting') queue.drop(found.block, found.index, 'cancelled');
-      else queue.dropSorted(found, 'cancelled');
+    for (const ticket of this.#ticketsOf(queue, job)) {
+      const found = findMessage(queue, ticket);
+      if (!found || ('id' in job && idAt(found.region, found.offset) !== job.id)) continue;
+      if (found.state === 'waiting' && found.block.states[found.index] === RecordState.HELD) {
+        const lease = leaseAt(this.#leases, queue, found);
+        if (lease ? !this.#leases.revoke(lease, !sparesRunning) : sparesRunning) continue;
+      }
+      queue.remove([found], 'cancelled');
       hasRemoved = true;
     }
     return hasRemoved;
@@ -58,49 +64,72 @@ export class JobsById {
 
   promote(queue: QueueState, id: string): boolean {
     const found = this.#find(queue, { id });
-    if (found?.state !== 'delayed') return false;
-    queue.delayed.takeFrom(found.key, (region, offset) => ticketAt(region, offset) === ticketOf(id));
-    queue.revive('delayed', found.region, found.offset);
-    return true;
+    if (found?.state === 'delayed') queue.reviveAll([found]);
+    return found?.state === 'delayed';
   }
 
-  result(queue: QueueState, request: Request<'result'>): Verdict | UntilChange | NotYet {
+  retryDead(queue: QueueState, ids: readonly string[]): Reply<'retryDead'> {
+    const { found, rest } = this.#findSome(queue, ids, Table.DEAD);
+    queue.reviveAll(found as InSorted[]);
+    return { count: found.length, rest };
+  }
+
+  /** Takes messages that wait, also prefetched or in a forwarder's batch. A job that has started is left. */
+  bury(queue: QueueState, ids: readonly string[]): Reply<'bury'> {
+    const { found, rest } = this.#findSome(queue, ids, Table.BLOCK);
+    let count = 0;
+    for (const place of found as InBacklog[]) {
+      const lease = leaseAt(this.#leases, queue, place);
+      if (place.block.states[place.index] === RecordState.DONE || (lease && !this.#leases.revoke(lease, false)))
+        continue;
+      queue.bury(place.block, place.index, BY_HAND, attemptsAt(place.region, place.offset));
+      count++;
+    }
+    return { count, rest };
+  }
+
+  result(queue: QueueState, request: Request<'result'>): Verdict | UntilChange {
     const verdict = this.#waiterOf.get(request)?.verdict;
     if (verdict) return verdict;
-    const found = this.#find(queue, request);
+    let found = this.#find(queue, request);
     if (!found) {
-      const result = this.#resultOf(queue, request.id);
-      const isLate =
-        result && result.finishedMicroseconds > 0 && request.askedMicroseconds > result.finishedMicroseconds;
-      if (!result && request.askedMicroseconds === 0)
-        return this.#waiters.recent.seek(ticketOf(request.id) ?? -1, queue.key);
-      return !result || isLate ? unknownJobError() : { value: result.value };
+      let kept = queue.outcomes.keptFor(request.id);
+      if (kept && isClaim(kept)) {
+        found = findMessage(queue, kept.awaitedTicket);
+        kept = queue.outcomes.kept(kept.awaitedTicket);
+      }
+      if (!found) return kept && !isClaim(kept) ? { value: kept.value } : notKeptError();
     }
     if (found.state === 'dead') {
       const failure: Failure = JSON.parse(failureAt(queue.dead.expand(found.region, found.offset, true), 0));
       return { failure };
     }
-    const waiter = this.#waiters.add(queue.key, ticketAt(found.region, found.offset));
+    const waiter = this.#waiters.add(ticketAt(found.region, found.offset));
     this.#waiterOf.set(request, waiter);
     return new UntilChange(waiter);
   }
 
-  /** A key names the latest of its messages that is waiting, delayed or active. */
-  #find(queue: QueueState, job: JobName): Found | undefined {
-    if ('id' in job) {
-      const ticket = ticketOf(job.id);
-      const found = ticket === undefined ? undefined : findMessage(queue, ticket);
-      return found && idAt(found.region, found.offset) === job.id ? found : undefined;
-    }
-    const ticket = queue.row.keys && queue.keys.latestOf(job.dedupeKey);
-    return ticket === undefined ? undefined : findMessage(queue, ticket);
+  /** A key names those of its messages that are waiting, delayed or active, the latest first. */
+  #ticketsOf(queue: QueueState, job: JobName): number[] {
+    if ('id' in job) return [ticketOf(job.id) ?? []].flat();
+    return queue.row.keys ? queue.keys.holdersOf(job.dedupeKey) : [];
   }
 
-  #resultOf(queue: QueueState, id: string): Result | undefined {
-    const ticket = ticketOf(id);
-    const result = ticket === undefined ? undefined : queue.outcomes.results.get(ticket);
-    return result && result.untilAt > this.#context.nowMs && idAt(result.region, result.offset) === id
-      ? result
-      : undefined;
+  #find(queue: QueueState, job: JobName): Found | undefined {
+    const [ticket] = this.#ticketsOf(queue, job);
+    const found = ticket === undefined ? undefined : findMessage(queue, ticket);
+    return found && (!('id' in job) || idAt(found.region, found.offset) === job.id) ? found : undefined;
+  }
+
+  /** In the order pushed. `rest` holds the ids that this turn had no time for. */
+  #findSome(queue: QueueState, ids: readonly string[], table: number): { found: Found[]; rest: string[] } {
+    const wanted = new Set(ids);
+    const tickets = ids.flatMap((id) => ticketOf(id) ?? []).sort((left, right) => left - right);
+    const { found, rest } = findMessages(queue, tickets, (key) => key[0] === table, this.#context.newBudget());
+    const left = new Set(rest);
+    return {
+      found: found.filter(({ region, offset }) => wanted.has(idAt(region, offset))),
+      rest: ids.filter((id) => left.has(ticketOf(id) ?? -1)),
+    };
   }
 }

@@ -1,33 +1,68 @@
 import { randomInt } from 'node:crypto';
-import { type Assignment, type Board, STAMP_LIMIT } from '../../ipc/board.js';
+import { type Assignment, type Board, CELL_COUNT, CellState, SERIAL_LIMIT } from '../../ipc/board.js';
 import type { OnCell } from '../../ipc/calls.js';
 import type { Context } from '../context.js';
+
+export type UsedCell = Assignment & OnCell;
+
+/** A crash can leave several cells for one job. Then the one that got furthest is the latest. */
+const RESTORE_ORDER: readonly CellState[] = [
+  CellState.DONE,
+  CellState.DONE_KEPT,
+  CellState.STARTED,
+  CellState.EXCUSED,
+  CellState.RETURNED,
+];
 
 /** Which cells of the board are free. */
 export class Cells {
   readonly board: Board;
   readonly #context: Context;
-  readonly #free: number[];
+  readonly #free: number[] = [];
+  #recovered: UsedCell[] = [];
   #spent: number[] = [];
-  #nextStamp = randomInt(STAMP_LIMIT);
+  #nextSerial = randomInt(SERIAL_LIMIT);
 
-  constructor(context: Context, board: Board, free: number[]) {
+  /** Reads the board as the last engine, or the last failed turn, has left it. */
+  constructor(context: Context, board: Board) {
     this.board = board;
     this.#context = context;
-    this.#free = free;
+    for (let cell = CELL_COUNT - 1; cell >= 0; cell--) {
+      const isFree = board.state(cell) === CellState.FREE;
+      const job = isFree ? undefined : board.read(cell);
+      if (job) this.#recovered.push({ ...job, cell });
+      else if (isFree) this.#free.push(cell);
+      else this.spend(cell);
+    }
   }
 
   get freeCount(): number {
     return this.#free.length;
   }
 
-  /** Successive offers have successive stamps. */
+  /** With those that are free once this turn commits. */
+  get unusedCount(): number {
+    return this.#free.length + this.#spent.length;
+  }
+
+  /** The cells that were in use, in the order to restore them. Offers are withdrawn, since they may never have arrived. */
+  takeRecovered(): UsedCell[] {
+    const used = this.#recovered;
+    this.#recovered = [];
+    used.sort((left, right) => left.rank - right.rank || left.sequence - right.sequence || left.index - right.index);
+    for (const { cell, serial } of used.toReversed()) this.board.withdraw(cell, serial);
+    // Read once, since living consumers go on moving their cells.
+    const places = used.map((job) => ({ job, place: RESTORE_ORDER.indexOf(this.board.state(job.cell)) }));
+    return places.sort((left, right) => left.place - right.place).map(({ job }) => job);
+  }
+
+  /** Successive offers have successive serials. */
   offer(job: Assignment): OnCell {
     const cell = this.#free.pop() as number;
-    const stamp = this.#nextStamp;
-    this.#nextStamp = (stamp + 1) % STAMP_LIMIT;
-    this.board.offer(cell, stamp, job);
-    return { cell, stamp };
+    const serial = this.#nextSerial;
+    this.#nextSerial = (serial + 1) % SERIAL_LIMIT;
+    this.board.offer(cell, serial, job);
+    return { cell, serial };
   }
 
   /** It is free once the turn commits. */

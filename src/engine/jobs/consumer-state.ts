@@ -5,7 +5,7 @@ import type { QueueState } from '../queues/queue-state.js';
 
 export interface Lease {
   readonly cell: number;
-  readonly stamp: number;
+  readonly serial: number;
   readonly consumer: ConsumerState;
   block: Block;
   index: number;

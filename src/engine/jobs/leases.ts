@@ -1,53 +1,41 @@
 /** The jobs that are out with consumers: the engine's side of the board, and what each outcome does to the store. */
 
-import { type Assignment, type Board, BY_TICKET, CELL_COUNT, CellState, isRunning } from '../../ipc/board.js';
+import { type Assignment, type Board, BY_TICKET, CELL_COUNT, CellState, isDone, isRunning } from '../../ipc/board.js';
 import type { OnCell } from '../../ipc/calls.js';
 import { attemptsAt, hasKeys } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
-import { type Block, PARKED_RANK, RecordState } from '../../wal/block.js';
+import type { Block } from '../../wal/block.js';
 import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
-import type { Completion } from '../results/outcomes.js';
-import { CancelledRuns, groupAt } from './cancelled-runs.js';
+import { CancelledRuns } from './cancelled-runs.js';
 import { Cells } from './cells.js';
 import { type ConsumerState, type Lease, newConsumer, ticketOfLease } from './consumer-state.js';
 import { Offer } from './offer.js';
-import { recoverCells } from './recovered-cells.js';
-import { Restorer } from './restore.js';
 import { afterDeath, blameOf, CRASH, isLikelyCause, type Place } from './suspects.js';
 
 export class JobLeases {
   readonly board: Board;
   readonly cancelled: CancelledRuns;
-  readonly restorer: Restorer;
+  readonly cells: Cells;
   readonly #context: Context;
   readonly #catalog: Catalog;
-  readonly #cells: Cells;
   readonly #consumers = new Map<QueueState, ConsumerState[]>();
   /** Those that have leases. A turn looks at no other. */
   readonly busy = new Set<ConsumerState>();
   readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
 
-  /** Reads the leases back from the board. */
   constructor(context: Context, catalog: Catalog, board: Board) {
     this.#context = context;
     this.#catalog = catalog;
     this.board = board;
-    const { free, torn, used } = recoverCells(board);
-    this.#cells = new Cells(context, board, free);
-    for (const cell of torn) this.#cells.spend(cell);
-    this.cancelled = new CancelledRuns(context, this.#cells);
-    this.restorer = new Restorer(context, catalog, this.#cells, this, used);
-  }
-
-  get freeCount(): number {
-    return this.#cells.freeCount;
+    this.cells = new Cells(context, board);
+    this.cancelled = new CancelledRuns(context, catalog, this.cells);
   }
 
   get isEmpty(): boolean {
-    return this.freeCount === CELL_COUNT;
+    return this.cells.freeCount === CELL_COUNT;
   }
 
   consumersOf(queue: QueueState): readonly ConsumerState[] {
@@ -85,17 +73,16 @@ export class JobLeases {
       index: block.firstIndexAt(index),
       solo,
     };
-    return this.hold(consumer, place, this.#cells.offer(job), solo, this.#context.steadyMs);
+    return this.hold(consumer, place, this.cells.offer(job), solo, this.#context.steadyMs);
   }
 
-  hold(consumer: ConsumerState, { block, index }: Place, { cell, stamp }: OnCell, solo: boolean, atMs: number): Lease {
-    const lease = { cell, stamp, consumer, block, index, solo, offeredAtMs: atMs };
+  hold(consumer: ConsumerState, { block, index }: Place, { cell, serial }: OnCell, solo: boolean, atMs: number): Lease {
+    const lease = { cell, serial, consumer, block, index, solo, offeredAtMs: atMs };
     const { queue } = consumer;
     queue.backlog.hold(block, index);
-    if (block.rank === PARKED_RANK) queue.keys.leaveOver([ticketOfLease(lease)]);
     if (queue.row.keys?.dedupe.count && hasKeys(block.region, block.offsets[index])) {
       queue.offers ??= new Map();
-      queue.offers.set(ticketOfLease(lease), new Offer(this.board, cell, stamp));
+      queue.offers.set(ticketOfLease(lease), new Offer(this.board, cell, serial));
     }
     if (consumer.leases.push(lease) === 1) this.busy.add(consumer);
     this.#byCell[cell] = lease;
@@ -111,20 +98,20 @@ export class JobLeases {
     return leases.length > 0 && this.isOffered(leases[leases.length - 1]);
   }
 
-  /** Ends a lease so that its job can be removed. False if the job has just finished. */
-  revoke(lease: Lease): boolean {
-    const { cell, stamp } = lease;
-    const state = this.board.withdraw(cell, stamp);
-    if (state === CellState.DONE) {
-      this.collectFrom(lease.consumer);
-      return false;
+  /** Ends a lease so that its job can be removed. False if the job has just finished, or runs and is to be left. */
+  revoke(lease: Lease, evenIfRunning: boolean): boolean {
+    const { cell, serial, consumer } = lease;
+    const state = this.board.withdraw(cell, serial);
+    if (state === CellState.RETURNED) {
+      this.#remove(lease);
+      return true;
     }
-    if (isRunning(state)) this.#context.emit({ event: 'revoked', detail: { cell, stamp } });
-    const { consumer } = lease;
-    const group = isRunning(state) && !consumer.hasCrashed ? groupAt(consumer.queue, lease) : undefined;
-    const holdsUp = group !== undefined && this.freeCount > 0;
+    if (isDone(state) || !evenIfRunning) return false;
+    this.#context.emit({ event: 'revoked', detail: { cell, serial } });
+    const { queue, holder, id, hasCrashed } = consumer;
+    const holdsUp = !hasCrashed && !!queue.row.keys && queue.keys.addStandIn(ticketOfLease(lease), cell, serial);
     this.#remove(lease, holdsUp);
-    if (holdsUp) this.cancelled.add(lease, group);
+    if (holdsUp) this.cancelled.add({ cell, serial, holder, consumer: id, queue });
     return true;
   }
 
@@ -133,7 +120,7 @@ export class JobLeases {
     // From the back, so that a consumer that is starting jobs meanwhile keeps a run without holes.
     for (let position = consumer.leases.length - 1; position >= 0; position--) {
       const lease = consumer.leases[position];
-      if (selects(lease, position)) this.board.withdraw(lease.cell, lease.stamp);
+      if (selects(lease, position)) this.board.withdraw(lease.cell, lease.serial);
     }
     this.collectFrom(consumer);
   }
@@ -181,7 +168,7 @@ export class JobLeases {
   /** Ends the lease that a consumer's call names, and returns it. A stale call gets none. */
   take(report: OnCell): Lease | undefined {
     const lease = this.#byCell[report.cell];
-    if (lease?.stamp !== report.stamp) {
+    if (lease?.serial !== report.serial) {
       this.cancelled.endOn(report);
       return undefined;
     }
@@ -216,16 +203,16 @@ export class JobLeases {
         leases[keptCount++] = lease;
         continue;
       }
-      if (state === CellState.DONE) done.push(lease);
-      else queue.release(lease.block, lease.index);
+      this.#catalog.touch(queue);
       this.#end(lease);
+      if (!isDone(state)) queue.release(lease.block, lease.index);
+      else
+        queue.deliver(lease.block, lease.index, state === CellState.DONE ? null : { keepMs: consumer.keepResultsMs });
+      if (isDone(state)) done.push(lease);
     }
     if (keptCount === leases.length) return;
     leases.length = keptCount;
-    this.#catalog.touch(queue);
     if (done.length > 0) Object.assign(consumer, { lostGrantCount: 0, heldBackAtMs: undefined });
-    const completion: Completion = { keepMs: consumer.keepResultsMs, isReported: false, holder: consumer.holder };
-    for (const { block, index } of done) queue.deliver(block, index, completion);
     for (const { block, index } of done.slice(-HISTORY_LENGTH)) {
       queue.history.record(block, index, 'completed', attemptsAt(block.region, block.offsets[index]) + 1);
     }
@@ -256,18 +243,15 @@ export class JobLeases {
     const { block, index, cell } = lease;
     const queue = this.#catalog.touch(lease.consumer.queue);
     const blame = blameOf(lease);
-    queue.history.record(block, index, 'retried', blame.attempts + 1, CRASH);
     const isExcused = this.board.state(cell) === CellState.EXCUSED;
-    queue.retry(block, index, { ...afterDeath(blame, isCause, isExcused), dueAt: 0 }, CRASH);
+    const isRetried = queue.retry(block, index, { ...afterDeath(blame, isCause, isExcused), dueAt: 0 }, CRASH);
+    queue.history.record(block, index, isRetried ? 'retried' : 'failed', blame.attempts + 1, CRASH);
     this.#end(lease);
   }
 
   #end(lease: Lease, keepsCell = false): void {
     this.#byCell[lease.cell] = undefined;
-    const { consumer, block, index } = lease;
-    consumer.queue.offers?.delete(ticketOfLease(lease));
-    if (block.rank === PARKED_RANK)
-      consumer.queue.keys.endParkedLease(ticketOfLease(lease), block.states[index] === RecordState.WAITING);
-    if (!keepsCell) this.#cells.spend(lease.cell);
+    lease.consumer.queue.offers?.delete(ticketOfLease(lease));
+    if (!keepsCell) this.cells.spend(lease.cell);
   }
 }

@@ -4,12 +4,12 @@ import { type Board, CellState } from '../../ipc/board.js';
 export class Offer {
   readonly #board: Board;
   readonly #cell: number;
-  readonly #stamp: number;
+  readonly #serial: number;
 
-  constructor(board: Board, cell: number, stamp: number) {
+  constructor(board: Board, cell: number, serial: number) {
     this.#board = board;
     this.#cell = cell;
-    this.#stamp = stamp;
+    this.#serial = serial;
   }
 
   get hasStarted(): boolean {
@@ -18,6 +18,6 @@ export class Offer {
   }
 
   withdraw(): boolean {
-    return this.#board.withdraw(this.#cell, this.#stamp) === CellState.RETURNED;
+    return this.#board.withdraw(this.#cell, this.#serial) === CellState.RETURNED;
   }
 }

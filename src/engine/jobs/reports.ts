@@ -17,9 +17,10 @@ export function failJob(lease: Lease, { failure, retryInMs }: Request<'failJob'>
     index,
   } = lease;
   const attempts = attemptOf(lease);
-  queue.history.record(block, index, retryInMs === undefined ? 'failed' : 'retried', attempts, failure);
   if (retryInMs === undefined) queue.bury(block, index, failure, attempts);
-  else queue.retry(block, index, { attempts, ...CLEARED, dueAt: nowMs + retryInMs }, failure);
+  const changes = { attempts, ...CLEARED, dueAt: nowMs + (retryInMs ?? 0) };
+  const isRetried = retryInMs !== undefined && queue.retry(block, index, changes, failure);
+  queue.history.record(block, index, isRetried ? 'retried' : 'failed', attempts, failure);
 }
 
 export function postponeJob(
@@ -30,12 +31,8 @@ export function postponeJob(
   consumer.queue.postpone(block, index, { ...CLEARED, dueAt: nowMs + delayMs });
 }
 
-export function finishJob(lease: Lease, { value }: Request<'finishJob'>): void {
-  const {
-    consumer: { queue, keepResultsMs },
-    block,
-    index,
-  } = lease;
-  queue.history.record(block, index, 'completed', attemptOf(lease));
-  queue.deliver(block, index, { keepMs: keepResultsMs, isReported: true, value });
+export function finishJob(lease: Lease, { keepResultsMs, value }: Request<'finishJob'>): void {
+  const { consumer, block, index } = lease;
+  consumer.queue.history.record(block, index, 'completed', attemptOf(lease));
+  consumer.queue.deliver(block, index, { keepMs: keepResultsMs, value });
 }

@@ -13,14 +13,13 @@ export function hashOf(text: string): KeyHash {
 }
 
 /** Groups tend to come again, so the last few thousand are remembered. */
-export function groupHashOf(group: string, priority: number): number {
-  const text = priority === 0 ? group : `${priority}${group}`;
-  let known = groupHashes.get(text);
+export function groupHashOf(group: string): number {
+  let known = groupHashes.get(group);
   if (known === undefined) {
-    [known] = hashOf(text);
+    [known] = hashOf(group);
     if (groupHashes.size >= GROUPS_REMEMBERED) groupHashes.clear();
     // A copy, since `group` is a slice that would keep all of its labels in memory.
-    if (text.length <= REMEMBERED_CHARACTERS) groupHashes.set(Buffer.from(text).toString(), known);
+    if (group.length <= REMEMBERED_CHARACTERS) groupHashes.set(Buffer.from(group).toString(), known);
   }
   return known;
 }

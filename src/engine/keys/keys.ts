@@ -3,13 +3,13 @@
  *
  * K1  Only the first member of a group stands in line. The others are parked: in the backlog, under a rank that the
  *     line never reaches. A delayed one stays among the delayed, and is parked if it comes due before its turn.
- * K2  When a member becomes the first, it moves to the back of the line. That is how groups take turns. If it is
- *     handed out in that turn, it may stay where it is: see heads.ts.
+ * K2  When a member becomes the first, it moves to the back of the line, at its own priority. That is how groups take turns.
  * K3  A message absorbs a push with its key only if it has yet to start, so that some run begins after that push.
  *     One that had expired by then counts as gone, though it may have yet to be dropped.
+ * K4  A message that is replaced while it is out finishes that run, and is discarded if it comes back.
  */
 import type { Region } from '../../base/region.js';
-import { enqueuedAt, expiresAt, keysAt, priorityAt } from '../../ring/envelope.js';
+import { enqueuedAt, expiresAt, keysAt } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Budget } from '../../wal/context.js';
 import { PagedMap } from '../../wal/paged-map.js';
@@ -30,8 +30,11 @@ export interface Readers {
   withdraw(ticket: number): boolean;
 }
 
-function groupOf(region: Region, offset: number, group: string | undefined): number | undefined {
-  return group === undefined ? undefined : groupHashOf(group, priorityAt(region, offset));
+/** A stand-in is a member with no message. Its ticket lies between two real ones. */
+const STAND_IN_OFFSET = 0.5;
+
+function groupOf(group: string | undefined): number | undefined {
+  return group === undefined ? undefined : groupHashOf(group);
 }
 
 export class Keys {
@@ -45,8 +48,6 @@ export class Keys {
   /** Members that have become the first of their group: in this turn, and in turns that had no time for them. */
   #unblocked: number[] = [];
   readonly #leftOver: PagedMap;
-  /** Where the last sweep of those stopped. The held stay among them, and may use up a whole budget. */
-  #sweepFrom = 0;
 
   constructor(context: Context, queueKey: number, tally: KeysTally, readers: Readers, onDamage: () => void) {
     this.members = new Members(context, queueKey, tally, onDamage);
@@ -66,21 +67,18 @@ export class Keys {
     return this.#unblocked.length > 0;
   }
 
-  get unblockedCount(): number {
-    return this.#unblocked.length;
-  }
-
-  /** For a push. False if it is a duplicate. */
-  admit(region: Region, offset: number): boolean {
+  /** For a push. If it is a duplicate, returns the ticket of the message that absorbs it. */
+  admit(region: Region, offset: number): number | undefined {
     const { group, dedupeKey, dedupeMs, replace } = keysAt(region, offset);
     if (dedupeKey !== undefined) {
       const pushedAt = enqueuedAt(region, offset);
       const untilAt = dedupeMs ? pushedAt + dedupeMs : 0;
-      if (!this.#take(hashOf(dedupeKey), ticketAt(region, offset), pushedAt, untilAt, replace)) return false;
+      const absorber = this.#take(hashOf(dedupeKey), ticketAt(region, offset), pushedAt, untilAt, replace);
+      if (absorber !== undefined) return absorber;
     }
     const keyExpiresAt = dedupeKey === undefined ? undefined : expiresAt(region, offset);
-    this.members.join(ticketAt(region, offset), groupOf(region, offset, group), keyExpiresAt);
-    return true;
+    this.members.join(ticketAt(region, offset), groupOf(group), keyExpiresAt);
+    return undefined;
   }
 
   /** For a message that is in the store already, and so is no duplicate: it joins the back of its group. */
@@ -95,52 +93,57 @@ export class Keys {
         this.dedupe.add(key, ticket, 0);
     }
     const keyExpiresAt = dedupeKey === undefined ? undefined : expiresAt(region, offset);
-    this.members[way](ticket, groupOf(region, offset, group), keyExpiresAt);
+    this.members[way](ticket, groupOf(group), keyExpiresAt);
   }
 
-  /** A message that is removed without having had its runs gives up its key at once, whatever its `dedupeMs`. */
-  leave(region: Region, offset: number, hasRun: boolean): void {
+  /** A message that is removed, even a dead letter, gives up its key at once, whatever its `dedupeMs`. */
+  leave(region: Region, offset: number, isRemoved: boolean): void {
     const ticket = ticketAt(region, offset);
-    const departure = this.members.leave(ticket);
-    if (departure?.next !== undefined) this.#unblocked.push(departure.next);
-    if (!departure?.hadDedupeKey) return;
-    this.#tally.endedCount++;
-    if (hasRun) return;
+    if (this.#depart(ticket)) this.#tally.endedCount++;
+    if (!isRemoved) return;
     const { dedupeKey, dedupeMs, replace } = keysAt(region, offset);
-    // One that replaced another has taken over its time.
+    // One that replaced another has taken over its `dedupeMs`.
     if (dedupeKey !== undefined && (dedupeMs || replace)) this.dedupe.delete(hashOf(dedupeKey), ticket);
   }
 
-  /** The ticket of the latest live message with this key. */
-  latestOf(dedupeKey: string): number | undefined {
-    const live = this.dedupe.holdersOf(hashOf(JSON.stringify(dedupeKey))).filter(({ isLive }) => isLive);
-    return live.length === 0 ? undefined : Math.max(...live.map(({ ticket }) => ticket));
+  /** Keeps the turn of a running job in its group, for when the job is removed. False if it has no group. */
+  addStandIn(ticket: number, cell: number, serial: number): boolean {
+    if (!this.members.joinBehind(ticket + STAND_IN_OFFSET, ticket)) return false;
+    this.#tally.standIns ??= [];
+    this.#tally.standIns.push([cell, serial, ticket]);
+    return true;
   }
 
-  /** In order, and with a budget also some that earlier turns left over and that are not `held`. The caller moves them. */
-  takeUnblocked(budget?: Budget, held?: ReadonlySet<number>): number[] {
+  removeStandIn(cell: number): void {
+    const others = (this.#tally.standIns ?? []).filter(([itsCell, , ticket]) => {
+      if (itsCell === cell) this.#depart(ticket + STAND_IN_OFFSET);
+      return itsCell !== cell;
+    });
+    this.#tally.standIns = others.length > 0 ? others : undefined;
+  }
+
+  /** The tickets of the live messages with this key, the latest first. */
+  holdersOf(dedupeKey: string): number[] {
+    const live = this.dedupe.holdersOf(hashOf(JSON.stringify(dedupeKey))).filter(({ isLive }) => isLive);
+    return live.map(({ ticket }) => ticket).sort((left, right) => right - left);
+  }
+
+  /** In order, and with a budget also some that earlier turns left over. The caller lines them up. */
+  takeUnblocked(budget?: Budget): number[] {
     const tickets = this.#unblocked;
     this.#unblocked = [];
     if (budget && this.#tally.unblocked.count > 0) {
-      const next = this.#leftOver.sweep(this.#sweepFrom, budget, (fields, at) => {
-        if (held?.has(fields[at])) return true;
+      this.#leftOver.sweep(0, budget, (fields, at) => {
         tickets.push(fields[at]);
         budget.spend(0, 1 / 8);
         return false;
       });
-      this.#sweepFrom = next ?? 0;
     }
     return tickets.sort((left, right) => left - right);
   }
 
   leaveOver(tickets: Iterable<number>): void {
     for (const ticket of tickets) this.#leftOver.set([ticket]);
-  }
-
-  /** The lease of a parked member has ended. One that `waits` again has to be lined up. */
-  endParkedLease(ticket: number, waits: boolean): void {
-    this.#leftOver.delete(ticket);
-    if (waits) this.#unblocked.push(ticket);
   }
 
   /** Forgets all that the messages can tell again. */
@@ -156,7 +159,15 @@ export class Keys {
     this.#leftOver.flush();
   }
 
-  #take(key: KeyHash, ticket: number, pushedAt: number, ownUntilAt: number, replaces: boolean): boolean {
+  /** Returns whether it had a dedupe key. */
+  #depart(ticket: number): boolean {
+    const departure = this.members.leave(ticket);
+    if (departure?.next !== undefined) this.#unblocked.push(departure.next);
+    return departure?.hadDedupeKey === true;
+  }
+
+  /** Gives the key to a push, or returns the ticket of the holder that absorbs it. */
+  #take(key: KeyHash, ticket: number, pushedAt: number, ownUntilAt: number, replaces: boolean): number | undefined {
     const holders = this.dedupe
       .holdersOf(key)
       .filter(
@@ -164,19 +175,21 @@ export class Keys {
           !isLive || !this.members.hasExpired(ticket, pushedAt) || this.#readers.hasStarted(ticket),
       );
     const waiting = holders.filter((holder) => holder.isLive && !this.#readers.hasStarted(holder.ticket)); // K3
-    if (waiting.length > 0 && !replaces) return false;
+    if (waiting.length > 0 && !replaces) return Math.max(...waiting.map((holder) => holder.ticket));
     const replaced = waiting.filter((holder) => this.#readers.withdraw(holder.ticket));
-    if (replaced.length === 0 && holders.some(({ untilAt }) => untilAt > pushedAt)) return false;
+    const throttling = replaced.length === 0 ? holders.find(({ untilAt }) => untilAt > pushedAt) : undefined;
+    if (throttling) return throttling.ticket;
     let untilAt = ownUntilAt;
     for (const holder of replaced) {
       this.replaced.add(holder.ticket);
       untilAt = Math.max(untilAt, holder.untilAt);
     }
     for (const holder of holders) {
+      if (replaces && holder.isLive) this.members.setReplaced(holder.ticket); // K4
       const isSpent = !holder.isLive && holder.untilAt <= this.#context.nowMs;
       if (isSpent || replaced.includes(holder)) this.dedupe.delete(key, holder.ticket);
     }
     this.dedupe.add(key, ticket, untilAt);
-    return true;
+    return undefined;
   }
 }

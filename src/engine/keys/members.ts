@@ -17,6 +17,8 @@ const UNLINKED = -2;
 /** In `dedupe`, which is otherwise the time at which a member with a dedupe key expires. */
 const NO_KEY = 0;
 const NEVER_EXPIRES = 1;
+/** A time long past, so that a member that was replaced absorbs no push. */
+const REPLACED = 2;
 const LINK_STEP_BYTES = 2 ** 16;
 
 function dedupeFieldOf(keyExpiresAt: number | undefined): number {
@@ -57,6 +59,44 @@ export class Members {
   hasExpired(ticket: number, byMs: number): boolean {
     const expiresAt = this.#members.getField(ticket, DEDUPE) ?? NO_KEY;
     return expiresAt > NEVER_EXPIRES && expiresAt <= byMs;
+  }
+
+  isReplaced(ticket: number): boolean {
+    return this.#members.getField(ticket, DEDUPE) === REPLACED;
+  }
+
+  setReplaced(ticket: number): void {
+    this.#members.setField(ticket, DEDUPE, REPLACED);
+  }
+
+  /** Right behind another member. False if that has no group. */
+  joinBehind(ticket: number, previous: number): boolean {
+    const [, group = NONE, , next = NONE] = this.#members.get(previous) ?? [];
+    if (group === NONE) return false;
+    this.#members.set([ticket, group, previous, next, NO_KEY]);
+    this.#link(previous, NEXT, ticket);
+    if (next === NONE) this.#groups.set([group, ticket]);
+    else this.#link(next, PREVIOUS, ticket);
+    return true;
+  }
+
+  /** Makes one group of two, in the order pushed as far as that keeps the order of each. It works from their ends. */
+  merge(from: number, into: number): void {
+    const lasts = [from, into].map((group) => this.#groups.getField(group, 1) ?? NONE);
+    this.#groups.delete(from);
+    this.#groups.set([into, Math.max(...lasts)]);
+    let next = NONE;
+    while (lasts[0] !== NONE) {
+      const side = lasts[0] > lasts[1] ? 0 : 1;
+      const ticket = lasts[side];
+      lasts[side] = this.#members.getField(ticket, PREVIOUS) ?? NONE;
+      this.#link(ticket, GROUP, into);
+      this.#link(ticket, NEXT, next);
+      this.#link(next, PREVIOUS, ticket);
+      next = ticket;
+    }
+    this.#link(next, PREVIOUS, lasts[1]);
+    this.#link(lasts[1], NEXT, next);
   }
 
   /** At the back of its group, if it has one. `keyExpiresAt` is its expiry, if it has a dedupe key. */

@@ -1,38 +1,56 @@
-/** Works out a queue's groups and dedupe keys afresh from its messages, after a salvage or damage. */
+/** Works out a queue's groups and dedupe keys from its messages: afresh after damage, and in part after an upgrade. */
 import type { Region } from '../../base/region.js';
-import { attemptsAt, hasKeys } from '../../ring/envelope.js';
+import { attemptsAt, hasKeys, keysAt } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import { PARKED_RANK, RecordState } from '../../wal/block.js';
 import { LOST } from '../../wal/record-row.js';
-import type { QueueState } from '../queues/queue-state.js';
+import type { StoredQueue } from '../queues/stored-queue.js';
+import { groupHashOf } from './hash.js';
 
-type Visit = (region: Region, offset: number, isHeld: boolean) => void;
+/** `hasHadTurn`: it is in line, or is a retry. */
+type Visit = (region: Region, offset: number, hasHadTurn: boolean) => void;
+
+export function needsRelink({ row }: StoredQueue): boolean {
+  return !!(row.isUnlinked ?? row.hasSplitGroups);
+}
+
+export function relink(queue: StoredQueue): void {
+  if (queue.row.isUnlinked) linkAfresh(queue);
+  else mergeSplitGroups(queue);
+  Object.assign(queue.row, { isUnlinked: undefined, hasSplitGroups: undefined });
+}
 
 /** In each group, whatever had its turn goes first, and the rest follow in the order pushed. */
-export function relink(queue: QueueState): void {
-  const { backlog, keys } = queue;
-  const eachInBacklog = (from: number, below: number, visit: Visit): void => {
-    let block = backlog.blockFrom(from, 0);
-    for (; block && block.rank < below; block = backlog.blockFrom(block.rank, block.sequence + 1)) {
-      const { region, offsets, states } = block;
-      offsets.forEach((offset, index) => {
-        if (offset !== LOST && states[index] !== RecordState.DONE && hasKeys(region, offset))
-          visit(region, offset, states[index] === RecordState.HELD);
-      });
-      backlog.flush(); // Lets go of the block.
-    }
-  };
+function linkAfresh(queue: StoredQueue): void {
+  const { keys } = queue;
   keys.clear();
-  eachInBacklog(0, PARKED_RANK, (region, offset) => keys.rejoin(region, offset));
-  queue.delayed.read([0, 0], (region, offset) => {
-    if (hasKeys(region, offset)) keys.rejoin(region, offset, attemptsAt(region, offset) > 0 ? 'join' : 'enter');
-    return true;
-  });
-  eachInBacklog(PARKED_RANK, Infinity, (region, offset, isHeld) => {
-    keys.rejoin(region, offset, isHeld ? 'join' : 'enter');
-    if (isHeld) keys.leaveOver([ticketAt(region, offset)]);
-  });
+  eachWithKeys(queue, (region, offset, hasHadTurn) => keys.rejoin(region, offset, hasHadTurn ? 'join' : 'enter'));
   keys.members.linkEntered((ticket) => keys.leaveOver([ticket]));
   keys.dedupe.recount();
-  queue.row.isUnlinked = undefined;
+}
+
+/** Format 2 had a group for each priority. A job that thus stood in line too soon is parked when it reaches the front. */
+function mergeSplitGroups(queue: StoredQueue): void {
+  const { members } = queue.keys;
+  eachWithKeys(queue, (region, offset) => {
+    const { group } = keysAt(region, offset);
+    const stored = members.groupOf(ticketAt(region, offset));
+    if (group !== undefined && stored !== undefined && stored !== groupHashOf(group))
+      members.merge(stored, groupHashOf(group));
+  });
+}
+
+function eachWithKeys({ backlog, delayed }: StoredQueue, visit: Visit): void {
+  for (let block = backlog.blockFrom(0, 0); block; block = backlog.blockFrom(block.rank, block.sequence + 1)) {
+    const { region, offsets, states, rank } = block;
+    offsets.forEach((offset, index) => {
+      if (offset !== LOST && states[index] !== RecordState.DONE && hasKeys(region, offset))
+        visit(region, offset, rank !== PARKED_RANK);
+    });
+    backlog.flush(); // Lets go of the block.
+  }
+  delayed.read([0, 0], (region, offset) => {
+    if (hasKeys(region, offset)) visit(region, offset, attemptsAt(region, offset) > 0);
+    return true;
+  });
 }

@@ -2,7 +2,6 @@
 import type { Region } from '../../base/region.js';
 import type { Answer, Cursor, Reply, Request, RunStart } from '../../ipc/calls.js';
 import { failureAt } from '../../ring/envelope.js';
-import { idAt, ticketOf } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, PARKED_RANK, RecordState } from '../../wal/block.js';
 import type { Budget } from '../../wal/context.js';
@@ -50,9 +49,8 @@ export function list(
     else records.append(region, offset, sizeAt(region, offset));
   };
   if (state === 'dead' || state === 'delayed') {
-    const sorted = state === 'dead' ? queue.dead.records : queue.delayed;
     return page(
-      sorted.read([from[0], from[1]], (region, offset) => {
+      queue.sorted(state).read([from[0], from[1]], (region, offset) => {
         if (passes()) return true;
         if (isFull()) return false;
         append(region, offset);
@@ -76,7 +74,7 @@ export function list(
 }
 
 /** From the block that now holds the records first written under `sequence`. */
-export function* blocksFrom({ backlog }: QueueState, rank: number, sequence: number): Generator<Block> {
+function* blocksFrom({ backlog }: QueueState, rank: number, sequence: number): Generator<Block> {
   let block = backlog.locate(rank, sequence) ?? backlog.blockFrom(rank, sequence);
   for (; block; block = backlog.blockFrom(block.rank, block.sequence + 1)) yield block;
 }
@@ -97,7 +95,6 @@ export function sweep(queue: QueueState, request: Request<'sweep'>, store: Store
     if (state === 'dead' && from && diedSince(failedAtOf(failureAt(region, offset)), startedAt, context.nowMs))
       return false;
     if (action === 'revive' && state !== 'waiting') queue.revive(state, region, offset);
-    else if (state === 'dead') queue.countDrop('purged');
     else queue.end(region, offset, 'purged');
     count++;
     return true;
@@ -105,7 +102,7 @@ export function sweep(queue: QueueState, request: Request<'sweep'>, store: Store
   let next =
     state === 'waiting'
       ? purgeWaiting(queue, [major, minor], lastSequence, budget, takes)
-      : queue[state].take({ from: [major, minor], isUnordered: action === 'purge' }, budget, takes);
+      : queue.sorted(state).take({ from: [major, minor], isUnordered: action === 'purge' }, budget, takes);
   if (state === 'waiting' && major === PARKED_RANK && !next) {
     queue.unblock();
     queue.backlog.flush();
@@ -139,26 +136,4 @@ function purgeWaiting(
     block = sequence >= lastSequence ? backlog.blockFrom(rank + 1, 0) : backlog.blockFrom(rank, sequence + 1);
   }
   return block && isInPass(block) ? [block.rank, block.sequence] : undefined;
-}
-
-/** `rest` holds the ids that one turn had no time for. */
-export function retryDead(queue: QueueState, ids: readonly string[], budget: Budget): Reply<'retryDead'> {
-  const wanted = new Set(ids);
-  const tickets = ids.flatMap((id) => ticketOf(id) ?? []).sort((left, right) => left - right);
-  if (tickets.length === 0) return { count: 0, rest: [] };
-  let count = 0;
-  let ahead = 0;
-  const mayHold = (first: number, last: number): boolean => {
-    // Rows come in the order of their first tickets.
-    while (tickets[ahead] < first) ahead++;
-    return tickets[ahead] <= last;
-  };
-  const selection = { from: [tickets[0], 0] as const, lastOrder: tickets[tickets.length - 1], mayHold };
-  const next = queue.dead.take(selection, budget, (region, offset) => {
-    if (!wanted.has(idAt(region, offset))) return false;
-    queue.revive('dead', region, offset);
-    count++;
-    return true;
-  });
-  return { count, rest: next ? ids.filter((id) => (ticketOf(id) ?? -1) >= next[0]) : [] };
 }

@@ -26,7 +26,7 @@ import {
 } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
-import { relink } from '../keys/relink.js';
+import { needsRelink, relink } from '../keys/relink.js';
 import type { Waiters } from '../results/waiters.js';
 import { QueueState } from './queue-state.js';
 
@@ -228,7 +228,7 @@ export class Catalog {
       queue.indexEntries = entriesOf(key, row);
     }
     queue.holdBatches();
-    if (whole.isUnlinked && context.mayWrite) relink(queue);
+    if (needsRelink(queue) && context.mayWrite) relink(queue);
     if (queue.row.forwarder) this.forwarded.add(queue);
     return this.touch(queue);
   }

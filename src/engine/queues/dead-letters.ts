@@ -2,12 +2,10 @@ import type { Failure } from '../../base/failure.js';
 import { Region } from '../../base/region.js';
 import { failureAt, hasExtras, withExtras } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
-import type { Budget } from '../../wal/context.js';
 import { growthLimitOf } from '../../wal/disk-bound.js';
 import { Failures } from '../../wal/failures.js';
 import type { QueueRow, StoreRow } from '../../wal/schema.js';
-import type { SortKey } from '../../wal/sorted-reader.js';
-import { type Selection, SortedRecords } from '../../wal/sorted-records.js';
+import { SortedRecords } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
 import type { TicketIndex } from '../../wal/ticket-index.js';
 import type { Context } from '../context.js';
@@ -59,14 +57,6 @@ export class DeadLetters {
     const stored = failureAt(region, offset);
     if (stored === '' && !isDead) return Region.of(region.view(offset, offset + sizeAt(region, offset)));
     return withExtras(region, offset, { failure: this.#failures.expand(stored) }, this.#context.rows.salt);
-  }
-
-  take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): SortKey | undefined {
-    return this.records.take(selection, budget, (region, offset) => {
-      const isTaken = takes(region, offset);
-      if (isTaken) this.#failures.release(failureAt(region, offset));
-      return isTaken;
-    });
   }
 
   flush(): void {

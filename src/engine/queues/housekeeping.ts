@@ -97,7 +97,7 @@ export class Housekeeping {
     this.#pinnedCount = 0;
     for (const queue of catalog.loaded.values()) {
       const isIdle = steadyMs - queue.usedAtMs >= UNLOAD_AFTER_MS;
-      const isPinned = queue.hasReader || queue.onChange !== undefined;
+      const isPinned = queue.hasReader || queue.onChange !== undefined || !!queue.row.keys?.standIns;
       if (isPinned) this.#pinnedCount++;
       // Only a delivery would end it otherwise, and a queue that counts as failing may have all its pushes refused.
       if (isIdle && isPinned && queue.usage.failureStreak > 0) catalog.touch(queue).usage.failureStreak = 0;

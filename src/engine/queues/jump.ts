@@ -15,10 +15,7 @@ export function jump(
   hiddenIn: (block: Block) => number,
 ): Jump | undefined {
   if (offset === 0 || state === 'active') return undefined;
-  if (state !== 'waiting') {
-    const sorted = state === 'dead' ? queue.dead.records : queue.delayed;
-    return sorted.jump([from[0], from[1]], offset, KEYS_PER_JUMP);
-  }
+  if (state !== 'waiting') return queue.sorted(state).jump([from[0], from[1]], offset, KEYS_PER_JUMP);
   const { backlog } = queue;
   const hidden = new Map(backlog.heldBlocks().map((block) => [block.sequence, hiddenIn(block)]));
   let passedCount = 0;

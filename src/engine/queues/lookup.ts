@@ -3,7 +3,8 @@ import type { Region } from '../../base/region.js';
 import { countUpTo } from '../../base/search.js';
 import { ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
-import type { Key } from '../../wal/keys.js';
+import type { Budget } from '../../wal/context.js';
+import { compareKeys, type Key, tallyOf } from '../../wal/keys.js';
 import { LOST } from '../../wal/record-row.js';
 import { Table } from '../../wal/tables.js';
 import type { StoredQueue } from './stored-queue.js';
@@ -14,34 +15,60 @@ export type InBacklog = Record & Readonly<{ state: 'waiting'; block: Block; inde
 export type InSorted = Record & Readonly<{ state: 'delayed' | 'dead'; key: Key }>;
 export type Found = InBacklog | InSorted;
 
-/** Those of the sorted tickets that are in a block. */
-export function findInBlock(block: Block, tickets: readonly number[]): InBacklog[] {
-  const { region, offsets, states } = block;
-  const found: InBacklog[] = [];
-  // Where the next is likely to be, since a block's tickets mostly rise.
+/** Changing a few records of a row costs about so much of writing it anew. */
+const ROW_SHARE = 1 / 4;
+
+export function findMessage(queue: StoredQueue, ticket: number): Found | undefined {
+  for (const key of queue.rowsHolding([ticket])) {
+    const [found] = findInRow(queue, key, [ticket]);
+    if (found) return found;
+  }
+  return undefined;
+}
+
+/**
+ * The messages with the sorted tickets, in that order, from the rows that `selects` picks. If the budget runs out, `rest`
+ * holds the tickets that are yet to be looked for.
+ */
+export function findMessages(
+  queue: StoredQueue,
+  tickets: readonly number[],
+  selects: (key: Key) => boolean,
+  budget?: Budget,
+): { found: Found[]; rest: number[] } {
+  const found: Found[] = [];
+  let rest: number[] = [];
+  for (const key of queue.rowsHolding(tickets).filter(selects).sort(compareKeys)) {
+    if (budget?.isSpent) {
+      const reached = new Set(found.map(ticketOfFound));
+      rest = tickets.filter((ticket) => !reached.has(ticket));
+      break;
+    }
+    const inRow = findInRow(queue, key, tickets);
+    if (inRow.length > 0) budget?.spend(tallyOf(key).bytes, ROW_SHARE);
+    for (const each of inRow) found.push(each);
+  }
+  return { found: found.sort((left, right) => ticketOfFound(left) - ticketOfFound(right)), rest };
+}
+
+export function ticketOfFound({ region, offset }: Found): number {
+  return ticketAt(region, offset);
+}
+
+function findInRow(queue: StoredQueue, key: Key, tickets: readonly number[]): Found[] {
+  const state = key[0] === Table.DEAD ? 'dead' : 'delayed';
+  const block = key[0] === Table.BLOCK ? queue.backlog.blockAt(key) : undefined;
+  const { region, offsets } = block ?? queue.sorted(state).readRow(key);
+  const found: Found[] = [];
+  // Where the next is likely to be, since a row's tickets mostly rise.
   let place = 0;
   for (let index = 0; index < offsets.length; index++) {
     const offset = offsets[index];
-    if (states[index] === RecordState.DONE || offset === LOST) continue;
+    if (offset === LOST || block?.states[index] === RecordState.DONE) continue;
     const ticket = ticketAt(region, offset);
     place = place < tickets.length && tickets[place] === ticket ? place + 1 : countUpTo(tickets, ticket);
-    if (place > 0 && tickets[place - 1] === ticket) found.push({ state: 'waiting', region, offset, block, index });
+    if (place === 0 || tickets[place - 1] !== ticket) continue;
+    found.push(block ? { state: 'waiting', region, offset, block, index } : { state, region, offset, key });
   }
   return found;
-}
-
-export function findMessage(queue: StoredQueue, ticket: number): Found | undefined {
-  const wanted = [ticket];
-  for (const key of queue.rowsHolding(wanted)) {
-    if (key[0] === Table.BLOCK) {
-      const [found] = findInBlock(queue.backlog.blockAt(key), wanted);
-      if (found) return found;
-      continue;
-    }
-    const state = key[0] === Table.DEAD ? 'dead' : 'delayed';
-    const { region, offsets } = (state === 'dead' ? queue.dead.records : queue.delayed).readRow(key);
-    const offset = offsets.find((each) => each !== LOST && ticketAt(region, each) === ticket);
-    if (offset !== undefined) return { state, region, offset, key };
-  }
-  return undefined;
 }

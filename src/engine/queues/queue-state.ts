@@ -22,22 +22,24 @@ import {
   failureAt,
   hasExtras,
   hasKeys,
+  keepsResultAt,
   PRIORITY_MIN,
   priorityAt,
+  readyAt,
   withExtras,
 } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
-import { type Block, PARKED_RANK, type Summary } from '../../wal/block.js';
+import { type Block, PARKED_RANK, RecordState, type Summary } from '../../wal/block.js';
 import type { RecordRun } from '../../wal/block-writer.js';
 import type { Budget } from '../../wal/context.js';
+import type { Key } from '../../wal/keys.js';
 import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
-import { unpark } from '../keys/moves.js';
-import type { Completion } from '../results/outcomes.js';
-import { NO_HOLDER } from '../results/recent-ends.js';
-import { type Removal, removedError } from '../results/verdicts.js';
-import type { InSorted } from './lookup.js';
+import { Table } from '../../wal/tables.js';
+import { Outcomes } from '../results/outcomes.js';
+import { notKeptError, type Removal, removedError } from '../results/verdicts.js';
+import { type Found, findMessages, type InBacklog, type InSorted, ticketOfFound } from './lookup.js';
 import { StoredQueue } from './stored-queue.js';
 import { keepUp, upkeepAt } from './upkeep.js';
 
@@ -54,7 +56,10 @@ export function priorityOfRank(rank: number): number {
 }
 
 const PLAIN_RANK = rankOf(0, false);
-const FORWARDED: Completion = { keepMs: 0, isReported: true, holder: NO_HOLDER };
+
+/** What a reader says of a message that it has delivered: how long it wants the result kept, and the result. */
+type Report = Readonly<{ keepMs: number; value?: Uint8Array | undefined }>;
+const FORWARDED: Report = { keepMs: 0 };
 
 export class QueueState extends StoredQueue {
   /** The ticket counter when the queue was seen to be empty, if nothing has joined the line since. */
@@ -96,16 +101,50 @@ export class QueueState extends StoredQueue {
 
   #admitKeys(region: Region, offset: number): boolean {
     const beforeBytes = this.usedBytes;
-    const isNew = this.keys.admit(region, offset);
-    if (isNew) this.usage.pushedBytes += this.usedBytes - beforeBytes;
-    else this.row.totals.deduplicated++;
-    return isNew;
+    const absorber = this.keys.admit(region, offset);
+    if (absorber !== undefined) {
+      this.row.totals.deduplicated++;
+      const wantsResult = keepsResultAt(region, offset) || this.row.keepResultsMs !== undefined;
+      const isLive = wantsResult && this.keys.members.has(absorber);
+      // A consumer that has prefetched the job has not been told to send its result, so it is offered again.
+      if (wantsResult && this.outcomes.claim(region, offset, absorber, isLive)) this.withdraw(absorber);
+    }
+    this.usage.pushedBytes += Math.max(0, this.usedBytes - beforeBytes);
+    return absorber === undefined;
   }
 
-  /** Lines up the messages whose group has let them go since the last call. */
-  unblock(): void {
-    if (!this.row.keys || !this.keys.hasUnblocked) return;
-    unpark(this, this.keys.takeUnblocked(), this.context.mayWrite ? this.context.newBudget() : undefined);
+  /** Lines up the messages whose group has let them go since the last call, and with a budget those left from before. */
+  unblock(leftOverBudget?: Budget): void {
+    if (!this.row.keys || !(leftOverBudget || this.keys.hasUnblocked)) return;
+    const { keys, backlog, context } = this;
+    const tickets = keys.takeUnblocked(leftOverBudget);
+    if (tickets.length === 0 || !backlog.tally.parkedCount) return;
+    const isParked = (key: Key): boolean => key[0] === Table.BLOCK && key[2] === PARKED_RANK;
+    const { found, rest } = context.mayWrite
+      ? findMessages(this, tickets, isParked, context.newBudget())
+      : { found: [], rest: tickets };
+    keys.leaveOver(rest);
+    for (const { block, index, region, offset } of found as InBacklog[]) {
+      // It may have become a dead letter since, and joined the back of its group again.
+      if (block.states[index] !== RecordState.WAITING || keys.members.isBlocked(ticketAt(region, offset))) continue;
+      backlog.finish(block, index);
+      this.enqueue(region, offset, sizeAt(region, offset), true);
+    }
+  }
+
+  /** Removes the messages that this turn's pushes have replaced. One that is out goes when it comes back. */
+  removeReplaced(): void {
+    const replaced = this.row.keys && this.keys.replaced;
+    if (!replaced?.size) return;
+    const tickets = [...replaced].sort((left, right) => left - right);
+    replaced.clear();
+    const { found } = findMessages(this, tickets, (key) => key[0] !== Table.DEAD);
+    const isOut = (each: Found): boolean =>
+      each.state === 'waiting' && each.block.states[each.index] === RecordState.HELD;
+    this.remove(
+      found.filter((each) => !isOut(each)),
+      'replaced',
+    );
   }
 
   /** Stores a record as waiting, or as delayed if it is not due. */
@@ -141,7 +180,9 @@ export class QueueState extends StoredQueue {
     if (this.row.backlog.count > 0 && this.backlog.nextExpiryAt <= nowMs) {
       this.backlog.expire(nowMs, expiries, (block, index) => this.drop(block, index, 'expired'));
     }
-    if (upkeepAt(this) <= nowMs) keepUp(this, this.context, expiries);
+    if (upkeepAt(this) > nowMs) return;
+    keepUp(this, nowMs, expiries);
+    this.unblock(expiries);
   }
 
   /** For a broker that does its own delaying. */
@@ -179,6 +220,12 @@ export class QueueState extends StoredQueue {
     return front && front.rank < rank ? priorityOfRank(front.rank) : undefined;
   }
 
+  /** Whether the first waiting message has been ready for so long. A clock that was set back must not prolong the wait. */
+  hasLingered(lingerMs: number): boolean {
+    const block = this.backlog.front();
+    return !!block && Math.abs(this.context.nowMs - readyAt(block.region, block.offsets[block.next])) >= lingerMs;
+  }
+
   /** The block whose `next` record should be handed out, if this turn can reach one. With `early`, it need not be due. */
   nextReady(early: boolean): Block | undefined {
     for (let block = this.backlog.front(); block; block = this.backlog.front()) {
@@ -186,10 +233,10 @@ export class QueueState extends StoredQueue {
       const offset = block.offsets[next];
       if (!hasExtras(region, offset)) return block;
       if (this.#skippedBytes >= SKIP_MAX_BYTES) break;
-      if (expiresAt(region, offset) <= this.context.nowMs) {
-        this.drop(block, next, 'expired');
-      } else if (!early && this.row.hasEarly && dueAt(region, offset) > this.context.nowMs) {
-        // It was lined up for a broker that does its own delaying, and that forwarder has gone.
+      const removal = this.#removalOf(region, offset);
+      if (removal) {
+        this.drop(block, next, removal);
+      } else if (this.#isOutOfTurn(region, offset, early)) {
         if (!this.context.mayMove) break;
         this.backlog.finish(block, next);
         this.#place(region, offset, sizeAt(region, offset));
@@ -201,41 +248,57 @@ export class QueueState extends StoredQueue {
     return undefined;
   }
 
-  /** Puts a held record back in its place, unless it has expired: expiry passes over held records and does not return. */
+  /**
+   * Whether a message stands in line too soon: for a broker that does its own delaying, whose forwarder has gone, or
+   * because its group was put together anew.
+   */
+  #isOutOfTurn(region: Region, offset: number, early: boolean): boolean {
+    if (!early && this.row.hasEarly && dueAt(region, offset) > this.context.nowMs) return true;
+    return hasKeys(region, offset) && this.keys.members.isBlocked(ticketAt(region, offset));
+  }
+
+  /** Why a message may not be handed out again, if it may not. */
+  #removalOf(region: Region, offset: number): Removal | undefined {
+    if (this.#isReplaced(region, offset)) return 'replaced';
+    return expiresAt(region, offset) <= this.context.nowMs ? 'expired' : undefined;
+  }
+
+  #isReplaced(region: Region, offset: number): boolean {
+    return hasKeys(region, offset) && this.keys.members.isReplaced(ticketAt(region, offset));
+  }
+
+  /** Puts a held record back in its place, unless it was replaced or has expired meanwhile. */
   release(block: Block, index: number): void {
-    if (expiresAt(block.region, block.offsets[index]) <= this.context.nowMs) this.drop(block, index, 'expired');
+    const removal = this.#removalOf(block.region, block.offsets[index]);
+    if (removal) this.drop(block, index, removal);
     else this.backlog.release(block, index);
   }
 
-  deliver(block: Block, index: number, completion: Completion = FORWARDED): void {
+  /** The report is `null` if the consumer was not asked for the result, and so has not said what its handler returned. */
+  deliver(block: Block, index: number, report: Report | null = FORWARDED): void {
     const { region } = block;
     const offset = block.offsets[index];
     this.#countDelivered(1, this.context.nowMs - enqueuedAt(region, offset));
     this.backlog.finish(block, index);
-    if (hasExtras(region, offset)) this.#leave(region, offset, true);
-    if (completion.holder !== undefined) this.waiters.recent.add(ticketAt(region, offset), this.key, completion.holder);
-    if (completion.keepMs > 0 || this.waiters.mayAwait(this.key)) {
-      const otherResultBytes = this.store.sums.resultBytes - this.counted.resultBytes;
-      // On a nearly full disk it takes the place of older results, or they would keep accepted messages out.
-      const storeBytes = this.context.room.mayTidy ? this.#storeBytes : Infinity;
-      this.outcomes.complete(region, offset, completion, { storeBytes, otherResultBytes });
+    let keepMs = report?.keepMs ?? 0;
+    if (hasExtras(region, offset)) {
+      this.#leave(region, offset, false);
+      const claimedMs = this.row.results ? this.outcomes.claimedMs(region, offset) : 0;
+      if (report) keepMs = Math.max(keepMs, Outcomes.askedMs(region, offset), claimedMs);
     }
+    if (keepMs > 0) this.outcomes.complete(region, offset, keepMs, report?.value);
+    this.waiters.get(ticketAt(region, offset))?.settle(keepMs > 0 ? { value: report?.value } : notKeptError());
   }
 
-  /** Someone may wait for a result of this queue. */
-  get mayBeAwaited(): boolean {
-    return this.waiters.mayAwait(this.key);
-  }
-
-  /** As `deliver` from a forwarder, for a block that `isWholly` held, unless `mayBeAwaited`. */
+  /** As `deliver` from a forwarder, for a block that `isWholly` held. Its messages have no options. */
   deliverAll(block: Block): void {
     const { region, offsets } = block;
-    const { firstTicket, hasTicketsInARow, enqueuedAtSum } = block.summary as Summary;
-    const { recent } = this.waiters;
-    for (let index = 0; index < offsets.length; index++) {
-      recent.add(hasTicketsInARow ? firstTicket + index : ticketAt(region, offsets[index]), this.key, NO_HOLDER);
-    }
-    this.#countDelivered(offsets.length, offsets.length * this.context.nowMs - enqueuedAtSum);
+    if (!this.waiters.isEmpty)
+      for (const offset of offsets) this.waiters.get(ticketAt(region, offset))?.settle(notKeptError());
+    this.#countDelivered(
+      offsets.length,
+      offsets.length * this.context.nowMs - (block.summary as Summary).enqueuedAtSum,
+    );
     this.backlog.finishAll(block);
   }
 
@@ -250,29 +313,50 @@ export class QueueState extends StoredQueue {
     this.end(block.region, block.offsets[index], reason);
   }
 
-  dropSorted({ state, key, region, offset }: InSorted, reason: Removal): void {
-    const ticket = ticketAt(region, offset);
-    (state === 'dead' ? this.dead.records : this.delayed).takeFrom(key, (row, at) => ticketAt(row, at) === ticket);
-    this.end(region, offset, reason);
+  remove(found: readonly Found[], reason: Removal): void {
+    this.#takeOut(found);
+    for (const { region, offset } of found) this.end(region, offset, reason);
+  }
+
+  reviveAll(found: readonly InSorted[]): void {
+    this.#takeOut(found);
+    for (const { state, region, offset } of found) this.revive(state, region, offset);
+  }
+
+  /** Each row is written once, however many of its messages go. */
+  #takeOut(found: readonly Found[]): void {
+    const tickets = new Set(found.map(ticketOfFound));
+    const rows = new Map<Key, InSorted['state']>();
+    for (const each of found) {
+      if (each.state === 'waiting') this.backlog.finish(each.block, each.index);
+      else rows.set(each.key, each.state);
+    }
+    for (const [key, state] of rows) this.sorted(state).takeFrom(key, (row, at) => tickets.has(ticketAt(row, at)));
   }
 
   /** For a message that has been taken out of its place for good, undelivered. */
   end(region: Region, offset: number, reason: Removal): void {
-    if (hasExtras(region, offset)) this.#leave(region, offset, false);
+    if (hasExtras(region, offset)) this.#leave(region, offset, true);
     this.waiters.get(ticketAt(region, offset))?.settle(removedError(reason));
     if (reason === 'replaced') this.row.totals.deduplicated++;
-    else this.countDrop(reason);
+    else this.#countDrop(reason);
   }
 
-  countDrop(reason: DropReason): void {
+  /** For a message that has expired before it could be stored. */
+  countExpired(): void {
+    this.row.totals.pushed++;
+    this.#countDrop('expired');
+  }
+
+  #countDrop(reason: DropReason): void {
     this.row.totals.dropped++;
     this.#drops ??= new Map();
     this.#drops.set(reason, (this.#drops.get(reason) ?? 0) + 1);
   }
 
-  #leave(region: Region, offset: number, hasRun: boolean): void {
+  #leave(region: Region, offset: number, isRemoved: boolean): void {
     this.#releaseError(region, offset);
-    if (hasKeys(region, offset)) this.keys.leave(region, offset, hasRun);
+    if (hasKeys(region, offset)) this.keys.leave(region, offset, isRemoved);
   }
 
   #releaseError(region: Region, offset: number): void {
@@ -281,9 +365,8 @@ export class QueueState extends StoredQueue {
   }
 
   /** A full disk counts as a full store, in which errors are not kept. */
-  get #storeBytes(): number {
-    if (!this.context.room.mayGrow) return Infinity;
-    return this.store.sums.usedBytes + this.usedBytes - this.counted.usedBytes;
+  get #storeBytesForErrors(): number {
+    return this.context.room.mayGrow ? this.storeBytes : Infinity;
   }
 
   /** Stores a changed copy of a record as waiting or delayed. */
@@ -293,31 +376,37 @@ export class QueueState extends StoredQueue {
     this.#place(copy, 0, copy.bytes.length);
   }
 
-  /** Without a `failure` it keeps its last error. Either way it keeps its turn in its group. */
-  postpone(block: Block, index: number, changes: Partial<Extras>, failure?: Failure): void {
+  /** Without a `failure` it keeps its last error. It keeps its turn in its group. False if it was replaced, and has gone. */
+  postpone(block: Block, index: number, changes: Partial<Extras>, failure?: Failure): boolean {
     const { region } = block;
     const offset = block.offsets[index];
+    if (this.#isReplaced(region, offset)) {
+      this.drop(block, index, 'replaced');
+      return false;
+    }
     const beforeBytes = this.usedBytes;
-    const stored = failure && this.dead.addError(failure, this.#storeBytes);
+    const stored = failure && this.dead.addError(failure, this.#storeBytesForErrors);
     if (failure) this.#releaseError(region, offset);
     this.backlog.finish(block, index);
     this.#placeChanged(region, offset, stored === undefined ? changes : { ...changes, failure: stored });
     this.usage.grownBytes += this.usedBytes - beforeBytes;
+    return true;
   }
 
-  retry(block: Block, index: number, changes: Partial<Extras>, failure?: Failure): void {
-    this.postpone(block, index, changes, failure);
+  retry(block: Block, index: number, changes: Partial<Extras>, failure?: Failure): boolean {
+    if (!this.postpone(block, index, changes, failure)) return false;
     this.row.totals.retried++;
     this.usage.failureStreak++;
+    return true;
   }
 
   bury(block: Block, index: number, failure: Failure, attempts: number): void {
     const { region } = block;
     const offset = block.offsets[index];
-    const [beforeBytes, storeBytes] = [this.usedBytes, this.#storeBytes];
+    const [beforeBytes, storeBytes] = [this.usedBytes, this.#storeBytesForErrors];
     this.backlog.finish(block, index);
     this.dead.add(region, offset, failure, attempts, storeBytes);
-    this.#leave(region, offset, true);
+    this.#leave(region, offset, false);
     this.waiters.get(ticketAt(region, offset))?.settle({ failure });
     this.context.noteMove(sizeAt(region, offset));
     this.row.totals.dead++;
@@ -329,6 +418,7 @@ export class QueueState extends StoredQueue {
 
   /** Gives a delayed message or a dead letter that has been taken out its turn now; a dead letter starts afresh. */
   revive(state: 'delayed' | 'dead', region: Region, offset: number): void {
+    if (state === 'dead') this.#releaseError(region, offset);
     const afresh = { attempts: 0, crashes: 0, uncounted: 0, expiresAt: 0, failure: '' };
     if (hasExtras(region, offset))
       this.#placeChanged(region, offset, state === 'dead' ? afresh : { dueAt: 0 }, state === 'dead');

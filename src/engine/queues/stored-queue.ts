@@ -74,6 +74,11 @@ export abstract class StoredQueue implements Readers {
     return usedBytesOf(this.row);
   }
 
+  /** What the store holds, with this queue's changes of this turn. */
+  protected get storeBytes(): number {
+    return this.store.sums.usedBytes + this.usedBytes - this.counted.usedBytes;
+  }
+
   get hasReader(): boolean {
     return this.consumerCount > 0 || this.row.forwarder !== null;
   }
@@ -94,6 +99,10 @@ export abstract class StoredQueue implements Readers {
     return this.#dead;
   }
 
+  sorted(state: 'delayed' | 'dead'): SortedRecords {
+    return state === 'dead' ? this.dead.records : this.delayed;
+  }
+
   /** Makes `row.keys` if there is none. */
   get keys(): Keys {
     this.row.keys ??= newKeysTally();
@@ -102,7 +111,10 @@ export abstract class StoredQueue implements Readers {
   }
 
   get outcomes(): Outcomes {
-    this.#outcomes ??= new Outcomes(this.context, this.store, this.key, this.row, this.waiters);
+    this.#outcomes ??= new Outcomes(this.context, this.store, this.key, this.row, () => ({
+      storeBytes: this.storeBytes,
+      otherResultBytes: this.store.sums.resultBytes - this.counted.resultBytes,
+    }));
     return this.#outcomes;
   }
 
@@ -201,7 +213,8 @@ export abstract class StoredQueue implements Readers {
   #flushKeys(): void {
     const { keys, isUnlinked } = this.row;
     this.#keys?.flush();
-    if (!keys || isUnlinked || keys.members.count + keys.dedupe.count + keys.unblocked.count > 0) return;
+    if (!keys || isUnlinked || keys.standIns || keys.members.count + keys.dedupe.count + keys.unblocked.count > 0)
+      return;
     this.row.keys = undefined;
     this.#keys = undefined;
   }

@@ -1,75 +1,109 @@
-/** Tells those who wait how one queue's jobs ended, and keeps what has to be kept. */
-import { steadyMicroseconds } from '../../base/clock.js';
+/** Keeps the results that were asked for of one queue's jobs, within their share of the store. */
 import type { Region } from '../../base/region.js';
-import { MARK_MS } from '../../ipc/result-marks.js';
+import { enqueuedAt, hasKeys, keepsResultAt, parseLabelsAt } from '../../ring/envelope.js';
+import { idAt, ticketOf } from '../../ring/id.js';
 import { ticketAt } from '../../ring/record.js';
-import { type Result, Results, resultBytesOf } from '../../wal/results.js';
+import type { Budget } from '../../wal/context.js';
+import { isClaim, type Kept, keptBytesOf, Results } from '../../wal/results.js';
 import { type QueueRow, type StoreRow, usedBytesOf } from '../../wal/schema.js';
 import type { Context } from '../context.js';
-import type { Waiters } from './waiters.js';
 
 /** A queue's results leave at least the rest of its limit to its jobs. */
 const LIMIT_SHARE = 1 / 2;
 /** All results stay within this share of the store, and each queue's within a share of what the others leave of that. */
 const STORE_SHARE = 3 / 4;
 const LEFT_SHARE = LIMIT_SHARE / STORE_SHARE;
+/** So much is kept even in a full store, so that a request does not lose its answer to another queue's flood. */
+const FULL_STORE_SHARE = 1 / 32;
 
-/** What the store holds without the job, and how much of that is other queues' results. */
-type Held = Readonly<{ storeBytes: number; otherResultBytes: number }>;
-
-export interface Completion {
-  readonly keepMs: number;
-  /** False if the consumer saw nobody waiting, and so has not said what the handler returned. */
-  readonly isReported: boolean;
-  readonly value?: Uint8Array | undefined;
-  /** Whom to ask for the value afterwards. */
-  readonly holder?: number;
-}
+/** What the store holds, and how much of that is other queues' results. */
+export type StoreUse = Readonly<{ storeBytes: number; otherResultBytes: number }>;
 
 export class Outcomes {
   readonly results: Results;
   readonly #context: Context;
   readonly #store: StoreRow;
-  readonly #queueKey: number;
   readonly #queue: QueueRow;
-  readonly #waiters: Waiters;
+  readonly #measure: () => StoreUse;
 
-  constructor(context: Context, store: StoreRow, queueKey: number, queue: QueueRow, waiters: Waiters) {
+  constructor(context: Context, store: StoreRow, queueKey: number, queue: QueueRow, measure: () => StoreUse) {
     this.results = new Results(context, queueKey, queue);
     this.#context = context;
     this.#store = store;
-    this.#queueKey = queueKey;
     this.#queue = queue;
-    this.#waiters = waiters;
+    this.#measure = measure;
   }
 
-  complete(region: Region, offset: number, { keepMs, isReported, value }: Completion, held: Held): void {
-    const { nowMs, mayWrite } = this.#context;
+  /** A claim lasts until `expire` finds its job gone, so its time does not count here. */
+  kept(ticket: number): Kept | undefined {
+    const kept = this.results.get(ticket);
+    return kept && (isClaim(kept) || kept.untilAt > this.#context.nowMs) ? kept : undefined;
+  }
+
+  keptFor(id: string): Kept | undefined {
+    const kept = this.kept(ticketOf(id) ?? -1);
+    return kept && idAt(kept.region, kept.offset) === id ? kept : undefined;
+  }
+
+  /** How long a job's push has asked for its result to be kept. */
+  static askedMs(region: Region, offset: number): number {
+    return keepsResultAt(region, offset) ? (parseLabelsAt(region, offset).keepResultsMs ?? 0) : 0;
+  }
+
+  /** The same for the duplicates that it has absorbed. */
+  claimedMs(region: Region, offset: number): number {
+    return hasKeys(region, offset) ? this.#claimedMs(ticketAt(region, offset)) : 0;
+  }
+
+  /** Leads from a duplicate's id to the job that absorbed it. Returns whether that job now has to keep more than it did. */
+  claim(region: Region, offset: number, awaitedTicket: number, isLive: boolean): boolean {
+    const keepMs = Outcomes.askedMs(region, offset);
+    const untilAt = this.#context.nowMs + Math.max(keepMs, this.#queue.keepResultsMs ?? 0);
+    const claim = { ticket: ticketAt(region, offset), untilAt, region, offset, keepMs, awaitedTicket };
+    this.#keep(claim);
+    if (!isLive || keepMs <= this.#claimedMs(awaitedTicket)) return false;
+    this.results.delete(awaitedTicket);
+    this.#keep({ ...claim, ticket: awaitedTicket });
+    return true;
+  }
+
+  complete(region: Region, offset: number, keepMs: number, value: Uint8Array | undefined): void {
+    const { nowMs } = this.#context;
     const ticket = ticketAt(region, offset);
-    this.#waiters.get(ticket)?.settle(isReported || keepMs > 0 ? { value } : undefined);
-    if (!mayWrite || (keepMs === 0 && !(isReported && this.#waiters.isMarked(this.#queueKey, ticket)))) return;
-    const times = {
-      untilAt: nowMs + (keepMs || MARK_MS),
-      finishedAt: nowMs,
-      finishedMicroseconds: keepMs > 0 ? 0 : steadyMicroseconds(),
-    };
-    this.#keep({ ...times, region, offset, value }, held);
+    if (hasKeys(region, offset)) this.results.delete(ticket);
+    this.#keep({ ticket, untilAt: nowMs + keepMs, finishedAt: nowMs, region, offset, value });
+  }
+
+  /** One step. A claim whose job is still there goes on for as long again as it has lasted, so it is seldom rewritten. */
+  expire(budget: Budget, isStored: (ticket: number) => boolean): void {
+    const { nowMs } = this.#context;
+    this.results.expire(nowMs, budget, (claim) => {
+      const awaited = this.kept(claim.awaitedTicket);
+      if (awaited && !isClaim(awaited)) return awaited.untilAt;
+      if (!isStored(claim.awaitedTicket)) return undefined;
+      return nowMs + Math.max(1, claim.keepMs, nowMs - enqueuedAt(claim.region, claim.offset));
+    });
+  }
+
+  #claimedMs(ticket: number): number {
+    const kept = this.results.get(ticket);
+    return kept && isClaim(kept) ? kept.keepMs : 0;
   }
 
   /** Older results make way for it, but no message does. */
-  #keep(result: Result, { storeBytes, otherResultBytes }: Held): void {
+  #keep(kept: Kept): void {
+    if (!this.#context.mayWrite) return;
+    const { storeBytes, otherResultBytes } = this.#measure();
     const { maxBytes } = this.#store;
     const ownMaxBytes = Math.min(maxBytes, this.#queue.maxBytes ?? Infinity);
-    const { bytes = 0, briefBytes = 0 } = this.#queue.results ?? {};
+    const sizeBytes = keptBytesOf(kept);
+    const ownBytes = (this.#queue.results?.bytes ?? 0) + sizeBytes;
+    const shareBytes = Math.min(ownMaxBytes * LIMIT_SHARE, (maxBytes * STORE_SHARE - otherResultBytes) * LEFT_SHARE);
     const roomBytes = Math.min(maxBytes - storeBytes, ownMaxBytes - usedBytesOf(this.#queue));
-    const sizeBytes = resultBytesOf(result);
-    const shareBytes = (maxBytes * STORE_SHARE - otherResultBytes) * LEFT_SHARE;
-    const lackBytes = Math.max(
-      bytes + briefBytes + sizeBytes - ownMaxBytes * LIMIT_SHARE,
-      result.finishedMicroseconds > 0
-        ? 0
-        : Math.max(bytes + sizeBytes - shareBytes, Math.min(sizeBytes, sizeBytes - roomBytes)),
-    );
-    if (lackBytes <= 0 || this.results.evict(lackBytes)) this.results.add(result);
+    const floorBytes = Math.min(ownMaxBytes * FULL_STORE_SHARE, maxBytes * FULL_STORE_SHARE - otherResultBytes);
+    // On a nearly full disk it always takes the place of older ones, or results would keep accepted messages out.
+    const overBytes = this.#context.room.mayTidy ? Math.min(sizeBytes - roomBytes, ownBytes - floorBytes) : Infinity;
+    const lackBytes = Math.max(ownBytes - shareBytes, Math.min(sizeBytes, overBytes));
+    if (lackBytes <= 0 || this.results.evict(lackBytes)) this.results.add(kept);
   }
 }

@@ -19,10 +19,10 @@ export function removedError(reason: Removal): SpillwayError {
   return new SpillwayError(reason === 'cancelled' ? 'ERR_JOB_CANCELLED' : 'ERR_JOB_GONE', REMOVALS[reason]);
 }
 
-export function unknownJobError(): SpillwayError {
+export function notKeptError(): SpillwayError {
   return new SpillwayError(
     'ERR_JOB_GONE',
-    'The queue has no such job and no outcome of it. It was a duplicate, was removed, or ended before this call: ' +
-      "to ask later, set the consumer's keepResultsMs.",
+    "The job's outcome was not kept, or the queue knows no such job. To get an outcome, push with queue.request(), or " +
+      'set keepResultsMs on the push or the consumer.',
   );
 }

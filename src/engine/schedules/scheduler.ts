@@ -3,17 +3,24 @@
 import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf, SpillwayError } from '../../base/errors.js';
+import type { When } from '../../base/message.js';
 import { invalidOption } from '../../base/options.js';
 import { Region } from '../../base/region.js';
 import { quote } from '../../base/text.js';
 import type { Reply, Request } from '../../ipc/calls.js';
-import { bodyAt, dueAt, extrasAt, hasExtras, kindAt, newRecord } from '../../ring/envelope.js';
+import {
+  bodyAt,
+  extrasAt,
+  formatLabels,
+  kindAt,
+  newRecord,
+  parseLabelsAt,
+  TEXT_MAX_BYTES,
+} from '../../ring/envelope.js';
 import { lengthAt, type Nonce, writeRecordHeader } from '../../ring/record.js';
 import type { Budget } from '../../wal/context.js';
 import { type ScheduleRow, scheduleBytesOf } from '../../wal/schedules.js';
 import type { Context } from '../context.js';
-import type { JobLeases } from '../jobs/leases.js';
-import { removeReplaced } from '../keys/moves.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Quotas } from '../queues/quotas.js';
@@ -24,16 +31,25 @@ const PAGE_BYTES = 2 ** 20;
 /** Working out a cron's next time takes as long as writing so many rows. */
 const CRON_ROWS = 10;
 
+/** The latest tick that is due, given the first. It halves the span, since a pattern can only be read forwards. */
+function lastTickOf(when: When, firstAt: number, nowMs: number): number {
+  let tickAt = firstAt;
+  for (let from = firstAt, upTo = nowMs; tickAt < upTo; from = Math.floor((tickAt + upTo) / 2)) {
+    const laterAt = nextTimeOf(when, firstAt, from) ?? Infinity;
+    if (laterAt <= nowMs) tickAt = laterAt;
+    else upTo = from;
+  }
+  return tickAt;
+}
+
 export class Scheduler {
   readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #quotas: Quotas;
-  readonly #leases: JobLeases;
   readonly #takeTicket: () => number;
   #nonce: Nonce | undefined;
 
-  constructor(context: Context, catalog: Catalog, quotas: Quotas, leases: JobLeases, takeTicket: () => number) {
-    this.#leases = leases;
+  constructor(context: Context, catalog: Catalog, quotas: Quotas, takeTicket: () => number) {
     this.#context = context;
     this.#catalog = catalog;
     this.#quotas = quotas;
@@ -82,39 +98,48 @@ export class Scheduler {
     if (!row.schedules || Math.max(row.schedules.nextAt, queue.tickRetryAt) > nowMs) return;
     for (const schedule of schedules.due(nowMs)) {
       if (budget.isSpent) break;
-      if (!this.#push(queue, schedule)) {
+      const { tickAt, nextAt } = this.#timesOf(schedule);
+      if (!this.#push(queue, schedule, tickAt)) {
         queue.tickRetryAt = nowMs + FULL_RETRY_MS;
         continue;
       }
-      const nextAt = this.#nextTimeOf(schedule);
       if (nextAt === undefined) schedules.delete(schedule);
       else schedules.put({ ...schedule, nextAt, setAt: nowMs }, schedule);
       budget.spend(2 * schedule.template.length, 'cron' in schedule.when ? CRON_ROWS : 1);
     }
     schedules.findNext();
-    removeReplaced(queue, this.#leases);
+    queue.removeReplaced();
   }
 
   /** A time zone that this Node does not know must not stop the engine, nor end the schedule. */
-  #nextTimeOf({ name, when, nextAt }: ScheduleRow): number | undefined {
+  #timesOf({ name, when, nextAt }: ScheduleRow): { tickAt: number; nextAt: number | undefined } {
     const { nowMs } = this.#context;
     try {
-      return nextTimeOf(when, nextAt, nowMs);
+      return { tickAt: lastTickOf(when, nextAt, nowMs), nextAt: nextTimeOf(when, nextAt, nowMs) };
     } catch (error) {
       const message = `The schedule ${quote(name)} has no next time, and waits a day: ${messageOf(error)}`;
       this.#context.emit({ event: 'error', detail: { code: 'ERR_INVALID_OPTION', message } });
-      return nowMs + 86_400_000;
+      return { tickAt: nextAt, nextAt: nowMs + 86_400_000 };
     }
   }
 
-  #push(queue: QueueState, schedule: ScheduleRow): boolean {
+  /** The job counts as pushed at `tickAt`, so its `delayMs`, `ttlMs` and `dedupeMs` start then. */
+  #push(queue: QueueState, { name, template: stored }: ScheduleRow, tickAt: number): boolean {
     const { nowMs, rows } = this.#context;
-    const template = Region.of(Buffer.from(schedule.template, 'base64'));
-    if (!this.#quotas.hasRoom(queue, template.bytes.length, dueAt(template, 0) > 0)) return false;
-    const extras = hasExtras(template, 0) ? extrasAt(template, 0) : undefined;
-    if (extras?.dueAt) extras.dueAt += nowMs;
-    if (extras?.expiresAt) extras.expiresAt += nowMs;
-    const record = newRecord(queue.key, nowMs, kindAt(template, 0), extras, bodyAt(template, 0));
+    const template = Region.of(Buffer.from(stored, 'base64'));
+    const extras = extrasAt(template, 0);
+    const labels = formatLabels({ ...parseLabelsAt(template, 0), schedule: { name, tickAt } });
+    // Only a schedule of format 2 can have left no room for its name.
+    if (Buffer.byteLength(labels) <= TEXT_MAX_BYTES) extras.labels = labels;
+    if (extras.dueAt) extras.dueAt += tickAt;
+    if (extras.expiresAt) extras.expiresAt += tickAt;
+    if (extras.expiresAt && extras.expiresAt <= nowMs) {
+      // Without being stored, so that it replaces no earlier job.
+      queue.countExpired();
+      return true;
+    }
+    const record = newRecord(queue.key, tickAt, kindAt(template, 0), extras, bodyAt(template, 0));
+    if (!this.#quotas.hasRoom(queue, record.bytes.length, extras.dueAt > 0)) return false;
     const ticket = this.#takeTicket();
     this.#nonce ??= [randomBytes(4).readInt32LE(), randomBytes(4).readInt32LE()];
     writeRecordHeader(record, 0, lengthAt(record, 0), ticket, this.#nonce, rows.salt);

@@ -72,6 +72,7 @@ function pushOptionsOf(
     group,
     dedupeKey,
     dedupeMs,
+    keepResultsMs: message.keepResultsMs,
     replace,
     headers,
   };
