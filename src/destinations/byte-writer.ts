@@ -1,7 +1,6 @@
 /** Puts a request together in one buffer. A string or a view for each message would cost several times the copying. */
 import { BODY_BYTES, BODY_START, ID_LENGTH, IS_JUST_BEFORE, isInPlace, REGION, WRITE_ID } from '../base/in-place.js';
 import type { Region } from '../base/region.js';
-import { borrowBytes } from '../base/spare-bytes.js';
 
 /** A message, or what was made of one. */
 export type Body = Readonly<{ bytes: Buffer }>;
@@ -41,7 +40,7 @@ export class ByteWriter {
 
   /** It grows if it has to. */
   constructor(expectedBytes: number) {
-    this.#bytes = borrowBytes(expectedBytes);
+    this.#bytes = Buffer.allocUnsafe(expectedBytes);
     this.#view = viewOf(this.#bytes);
     this.#sourceView = this.#view;
   }

@@ -6,7 +6,6 @@
  */
 import type { Socket } from 'node:net';
 import { lazyPackr } from '../base/msgpack.js';
-import { borrowBytes } from '../base/spare-bytes.js';
 
 const PREFIX_BYTES = 8;
 /** msgpackr's flag for leaving room before the value. */
@@ -64,7 +63,7 @@ export class FrameReader<Head> {
     let head: Head;
     try {
       if (body === this.#prefix) {
-        this.#target = borrowBytes(recordsBytes + body.readUInt32LE(0));
+        this.#target = Buffer.allocUnsafe(recordsBytes + body.readUInt32LE(0));
         return true;
       }
       head = packr().unpack(body.subarray(recordsBytes));

@@ -12,11 +12,9 @@ import { Closable } from '../../base/closable.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { type CloseOptions, closeTimeoutMs, TIMER_MAX_MS } from '../../base/options.js';
-import { giveBack } from '../../base/spare-bytes.js';
 import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
-import { keepsNoMessage } from '../../destinations/keeping.js';
 import { Culprits } from './culprits.js';
 import { deliver } from './delivery.js';
 import { assess, assessAside } from './failure.js';
@@ -214,7 +212,6 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
       if (culprits.isRoundOver) throw culprits.endRound();
       if (culprits.isSearching) return DONE;
     }
-    if (keepsNoMessage(this.#destination)) giveBack(batch.records);
     const isAside = batch.asideReason !== undefined && !batch.hasProgress;
     const trouble = isAside ? assessAside(batch, this.#status.state, this.#flow) : undefined;
     const { wasHeldUp } = this.#flow;

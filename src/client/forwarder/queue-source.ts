@@ -60,7 +60,7 @@ export class QueueSource<T> implements Source<T> {
     if (!reply) return undefined;
     const { epoch, number, records, more } = reply;
     const messages = mapRecords(records, (region, offset) => new RecordMessage<T>(region, offset));
-    return { epoch, number, records, messages, more, hasProgress: false, inDoubt: epoch !== this.#caller.epoch };
+    return { epoch, number, messages, more, hasProgress: false, inDoubt: epoch !== this.#caller.epoch };
   }
 
   cancel(): void {

@@ -5,8 +5,6 @@ import type { Undelivered } from '../../ipc/calls.js';
 export interface Batch<T> {
   readonly epoch: string;
   readonly number: number;
-  /** What its messages are views of. */
-  readonly records: Uint8Array;
   /** Those not yet settled. */
   messages: readonly Message<T>[];
   /** It may have reached the destination already. */

@@ -1,9 +1,7 @@
 /** The HTTP destination. */
 import { checkOptions } from '../../base/options.js';
-import { giveBack } from '../../base/spare-bytes.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
-import { keepingNoMessage } from '../keeping.js';
 import { Prepared } from '../prepare.js';
 import { HttpClient } from './client.js';
 import { toTarget } from './head.js';
@@ -35,15 +33,12 @@ export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
   });
   const prepared = new Prepared<T, Request<T>[]>();
 
-  const destination = connector.guard<T>({
+  return connector.guard<T>({
     batchSize: Math.min(BATCH_SIZE_MAX, concurrency * (batch ? MESSAGES_PER_REQUEST : REQUESTS_PER_BATCH)),
     prepare: (messages) => prepared.keep(messages, toRequests(messages, options, concurrency)),
     async send(messages, context) {
       const requests = prepared.take(messages) ?? toRequests(messages, options, concurrency);
       await connector.use(context.signal, (client, signal) => sender.sendAll(client, requests, { ...context, signal }));
-      // The requests share one buffer, which a function for the headers has seen.
-      if (requests.length > 0 && typeof headers !== 'function') giveBack(requests[0].body);
     },
   });
-  return keepingNoMessage(destination, [url, headers, options.encode]);
 }

@@ -100,7 +100,6 @@ export function laravel<T = unknown>(options: LaravelOptions<T>): Destination<T>
     batchSize: 4000,
     writeBlob: WRITE_BLOB,
     extraBytes: PAYLOAD_FIELDS_BYTES + (typeof job === 'string' ? 2 * job.length : 0),
-    ownOption: job,
     addValues(blob, message) {
       const { dueAt, enqueuedAt } = message;
       const isDelayed = dueAt > enqueuedAt && dueAt > wallMs();

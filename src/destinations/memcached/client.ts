@@ -4,7 +4,6 @@
  */
 import { connect, type Socket } from 'node:net';
 import { setTimeout } from '../../base/clock.js';
-import { giveBack } from '../../base/spare-bytes.js';
 import { type Body, ByteWriter, roomFor, sizeOf } from '../byte-writer.js';
 
 export type Address = Readonly<{ host?: string; port?: number; path?: string; username?: string; password?: string }>;
@@ -67,7 +66,7 @@ export class MemcachedClient {
   }
 
   /** As `ask`, with an `add` for each value, under the key and a number that counts up from `first`. */
-  async addAll(key: string, first: number, values: readonly Body[]): Promise<Reply[]> {
+  addAll(key: string, first: number, values: readonly Body[]): Promise<Reply[]> {
     const start = Buffer.from(`add ${key}`);
     const writer = new ByteWriter(roomFor(values, start.length + COMMAND_REST_BYTES));
     for (let from = 0; from < values.length; from += COMMANDS_PER_WRITE) {
@@ -76,9 +75,7 @@ export class MemcachedClient {
       for (let index = from; index < end; index++) writeAdd(writer, start, first + index, values[index]);
       this.socket.write(writer.bytes.subarray(offset));
     }
-    const replies = await this.#await(values.length);
-    if (this.socket.writableLength === 0) giveBack(writer.bytes);
-    return replies;
+    return this.#await(values.length);
   }
 
   #await(count: number): Promise<Reply[]> {

@@ -17,7 +17,6 @@ import {
 import { type Body, roomFor, sizeOf } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
-import { keepingNoMessage } from '../keeping.js';
 import { Prepared, prepareEach, toBody } from '../prepare.js';
 import { partsWithin, SizeLimit } from '../size-limit.js';
 import { type Address, MemcachedClient } from './client.js';
@@ -99,7 +98,7 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     });
   }
 
-  const destination = connector.guard<T>({
+  return connector.guard<T>({
     batchSize: BATCH_SIZE,
     prepare: (messages) => prepared.keep(messages, valuesOf(messages)),
     async send(messages, context) {
@@ -128,7 +127,6 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
     },
     depth: ({ signal }) => use(signal, ({ queue }) => queue.depth()).catch(throwAsSendError),
   });
-  return keepingNoMessage(destination, [encode]);
 }
 
 function throwAsSendError(error: unknown): never {

@@ -3,11 +3,9 @@
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { callable, integer, type Rule, required, text } from '../../base/options.js';
-import { giveBack } from '../../base/spare-bytes.js';
 import { type Body, roomFor } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, UnreachableError } from '../contract.js';
-import { keepingNoMessage } from '../keeping.js';
 import { Prepared, prepareEach, toBody } from '../prepare.js';
 import { SizeLimit } from '../size-limit.js';
 import { ADDRESS_RULES, type AddressOptions } from './address.js';
@@ -42,8 +40,6 @@ export interface Shape<T> {
   readonly writeBlob: string;
   /** About how much a message adds to a blob besides its body. */
   readonly extraBytes: number;
-  /** Its option, besides `encode`, that may be a function which `addValues` calls. */
-  readonly ownOption: unknown;
   /** Adds one, two or four values, the same number for each message. A throw rejects the message. */
   addValues(blob: BlobWriter, message: Message<T>, body: Body): void;
 }
@@ -73,7 +69,7 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
     });
   }
 
-  const destination = connector.guard<T>({
+  return connector.guard<T>({
     onceOnly: true,
     batchSize: shape.batchSize,
 
@@ -99,7 +95,6 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
         await runScript(redis, parts ? uploadedScript : script, [key, marks], values);
         stage = 'applied';
         isSending = false;
-        if (blobs.length > 0) giveBack(blobs[0]);
         if (waitForReplicas === 0) return;
         const replicas = Number(await redis.wait(waitForReplicas, REPLICA_TIMEOUT_MS));
         if (replicas < waitForReplicas) {
@@ -123,7 +118,6 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
       }
     },
   });
-  return keepingNoMessage(destination, [encode, shape.ownOption]);
 }
 
 function toBlobs<T>(

@@ -17,7 +17,6 @@ export function redisList<T = unknown>(options: RedisListOptions<T>): Destinatio
     batchSize: 8000,
     writeBlob: `call('${options.command}', key, cmsgpack.unpack(blob))`,
     extraBytes: VALUE_HEADER_BYTES,
-    ownOption: undefined,
     addValues: (blob, _, body) => blob.addBody(body),
   });
 }

@@ -27,7 +27,6 @@ export function redisSortedSet<T = unknown>(options: RedisSortedSetOptions<T>): 
     batchSize: 2000,
     writeBlob: `call('ZADD', key, cmsgpack.unpack(blob))`,
     extraBytes: SCORE_AND_ID_BYTES,
-    ownOption: score,
     addValues(blob, message, body) {
       const value = callSync('score', score, message);
       // Redis would refuse it half way through the batch.

@@ -34,7 +34,6 @@ export function redisStream<T = unknown>(options: RedisStreamOptions<T>): Destin
     batchSize: 4000,
     writeBlob: writeBlob(options.maxLength),
     extraBytes: 2 * VALUE_HEADER_BYTES + ID_LENGTH + 2,
-    ownOption: undefined,
     addValues(blob, message, body) {
       const { name, headers } = message;
       blob.begin().addId(message);

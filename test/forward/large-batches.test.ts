@@ -1,7 +1,6 @@
 import { http } from 'spillway/http';
-import { laravel } from 'spillway/laravel';
 import { memcached } from 'spillway/memcached';
-import { redisList, redisSortedSet } from 'spillway/redis';
+import { redisList } from 'spillway/redis';
 import { afterAll, expect, test } from 'vitest';
 import { startReceiver } from '../http/support.js';
 import { startMemcached } from '../support/memcached.js';
@@ -14,7 +13,7 @@ const cache = await startMemcached();
 afterAll(() => Promise.all([redis.dispose(), cache.dispose()]));
 const { url } = redis;
 
-/** Enough for many large batches, each of which could be given the memory of an earlier one. */
+/** Enough for many large batches. */
 const COUNT = 20_000;
 const valueAt = (n) => ({ n, text: String(n).padEnd(400, '.') });
 const wrongIn = (values) => range(COUNT).filter((n) => JSON.stringify(values[n]) !== JSON.stringify(valueAt(n))).length;
@@ -29,46 +28,6 @@ async function drainWith(options, destinations) {
   for (const [index, queue] of queues.entries()) queue.forward(destinations[index], { ...fast, ...options });
   await Promise.all(queues.map((queue) => queue.onEmpty()));
 }
-
-function wrapping(inner, name, keep) {
-  const call = (messages, context) => {
-    for (const message of messages) keep(message);
-    return inner[name](messages, context);
-  };
-  return { ...inner, [name]: call };
-}
-
-test.each([
-  ["a wrapper of a list's send", (keep) => wrapping(redisList({ url, key: 'a', command: 'RPUSH' }), 'send', keep)],
-  [
-    "a wrapper of a list's prepare",
-    (keep) => wrapping(redisList({ url, key: 'b', command: 'RPUSH' }), 'prepare', keep),
-  ],
-  ["a list's encode", (keep) => redisList({ url, key: 'c', command: 'RPUSH', encode: (each) => keep(each, 'x') })],
-  ["a sorted set's score", (keep) => redisSortedSet({ url, key: 'd', score: (each) => keep(each, 1) })],
-  ["Laravel's job", (keep) => laravel({ url, prefix: '', job: (each) => keep(each, 'Job@handle') })],
-  ["memcached's encode", (keep) => memcached({ url: cache.url, key: 'e', encode: (each) => keep(each, 'x') })],
-  ["HTTP's url", (keep, hook) => http({ url: (each) => keep(each, hook), batch: 'array' })],
-  ["HTTP's encode", (keep, hook) => http({ url: hook, batch: 'array', encode: (each) => keep(each, '1') })],
-  ["HTTP's headers", (keep, hook) => http({ url: hook, batch: 'array', headers: (each) => keep(each, {}) })],
-])('a message that %s has kept stays as it was', async (_, destinationOf) => {
-  const receiver = await startReceiver();
-  const kept = [];
-  const keep = (message, result) => {
-    kept.push([message, String(message.bytes)]);
-    return result;
-  };
-  await drain(destinationOf(keep, receiver.url));
-  expect(kept.length).toBeGreaterThan(5);
-  expect(kept.filter(([{ bytes }, text]) => String(bytes) !== text).length).toBe(0);
-});
-
-test("a request's body that the headers function has kept stays as it was", async () => {
-  const receiver = await startReceiver();
-  const bodies = [];
-  await drain(http({ url: receiver.url, batch: 'array', headers: (_, body) => ({ 'x-count': bodies.push(body) }) }));
-  expect(wrongIn(bodies.flatMap((body) => JSON.parse(String(body))))).toBe(0);
-});
 
 test('queues that drain at once, through refusals, each deliver their own messages', async () => {
   let answerCount = 0;
