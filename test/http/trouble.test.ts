@@ -50,7 +50,7 @@ test.each([
   const { store, events } = await openStore();
   const queue = store.queue('q');
   queue.pushMany(range(3));
-  queue.forward(http({ url, retryLaterMs: 100 }));
+  queue.forward(http({ url, retryLaterMs: 100 }), { attempts: 1000 });
   await expect.poll(async () => (await queue.stats()).forwarder?.state).toBe(state);
   await sleep(300);
   expect([events[state].length, events.up.length]).toEqual([1, 0]);
@@ -109,4 +109,13 @@ test('with retryLaterMs, a message that fails its batch ends up alone, while new
   queue.pushMany(range(64));
   queue.forward(http({ url, batch: 'array', retryLaterMs: 50 }), { initialPerSecond: Infinity });
   await expect.poll(() => numbers().filter((n) => n < 64).length).toBe(63);
+});
+
+test.each([403, undefined])('of a batch that draws %s for one message, only that one steps aside', async (status) => {
+  const { url, numbers } = await startReceiver(({ text }) => (JSON.parse(text).includes(5) ? status : 200));
+  const queue = (await openStore()).store.queue('q');
+  queue.pushMany(range(16));
+  queue.forward(http({ url, batch: 'array', retryLaterMs: 3_600_000 }), { timeoutMs: 500 });
+  await expect.poll(numbers).toEqual(range(16).toSpliced(5, 1));
+  expect(await queue.peek({ state: 'delayed' })).toMatchObject([{ data: 5 }]);
 });

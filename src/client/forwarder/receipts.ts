@@ -80,9 +80,7 @@ export class Receipts<T> {
     for (const message of this.#take(ids)) {
       const fault = culprits.faultOf(message, culprits.deliveryCount, isOutage);
       if (fault !== 'proven') this.#batch.asideCode = code;
-      // Of several that could not be sent together, any one may be the cause.
-      const usesAttempt = fault !== 'unknown' && !(isOutage && ids.length > 1);
-      this.#retries.set(message, usesAttempt ? { ...retry, attemptsMax: attempts } : retry);
+      this.#retries.set(message, fault === 'unknown' ? retry : { ...retry, attemptsMax: attempts });
     }
     this.#stored ??= deferred();
     const { promise } = this.#stored;

@@ -16,12 +16,11 @@ import {
 } from '../contract.js';
 import type { Answer, HttpClient } from './client.js';
 import { failureOf, networkFailureOf, outcomeOf } from './failures.js';
-import { Halves } from './halves.js';
 import { redirected, toHeaders } from './head.js';
 import { type HttpOptions, type HttpOutcome, OUTCOMES } from './options.js';
 import { idsOf, type Request, toRequests } from './requests.js';
 
-/** The size limit halves at a 413 and grows by this at a success, so that it stays near the receiver's. */
+/** The size limit halves at a failure that may lie in the request, and grows by this at a success. */
 const LIMIT_GROWTH = 1.1;
 const CUT_OFF_MAX = 10_000;
 const REDIRECTS_MAX = 5;
@@ -38,7 +37,6 @@ export class Sender<T> {
   #limitBytes = Infinity;
   /** The first id of each recent request on which the server hung up. */
   readonly #cutOff = new Set<string>();
-  readonly #halves = new Halves();
 
   constructor(options: HttpOptions<T>) {
     this.#options = options;
@@ -52,18 +50,31 @@ export class Sender<T> {
     const open = new Map<Request<T>, number | undefined>();
     const failures: SendError[] = [];
     const endAtMs = performance.now() + SEND_MAX_MS;
+    const failed = (request: Request<T>, error: SendError): void => {
+      const { retryLaterMs, url } = this.#options;
+      // A Retry-After, or a server that cannot be reached, is the same for every message to that URL.
+      const isForUrl = retryAfterMsOf(error) !== undefined || error.nothingSent;
+      const othersWait = typeof url === 'string' ? !retryLaterMs || isForUrl : retryLaterMs === false;
+      if (othersWait || error instanceof RejectedError) failures.push(error);
+      else if (isForUrl || request.messages.length === 1) {
+        void context.retryLater(idsOf(request), { delayMs: retryLaterMs || undefined, error });
+      } else {
+        // Its size or one of its messages may be the cause, and the others must not pay for that with their attempts.
+        this.#limitBytes = request.body.length / 2;
+        left.push(request);
+      }
+    };
     const sendInTurn = async (): Promise<void> => {
       while (left.length > 0 && failures.length === 0 && !context.signal.aborted && performance.now() < endAtMs) {
         const request = left.pop() as Request<T>;
-        const parts = this.#partsOf(request);
-        if (parts) {
-          left.push(...parts.reverse());
+        if (request.body.length > this.#limitBytes && request.messages.length > 1) {
+          left.push(...toRequests(request.messages, this.#options, 2).reverse());
           continue;
         }
         open.set(request, undefined);
         const error = await this.#send(client, request, context, (status) => open.set(request, status));
         open.delete(request);
-        if (error && !this.#stepAside(request, error, context)) failures.push(error);
+        if (error) failed(request, error);
         // The last is confirmed by resolving, which costs nothing for each message.
         if (!error && left.length + open.size + failures.length > 0) context.confirm(idsOf(request));
         // Starts the deadline anew, which would otherwise cut off a request for the slowness of those before it.
@@ -73,9 +84,9 @@ export class Sender<T> {
     const onAbort = addAbortListener(context.signal, () => {
       for (const [request, status] of open) {
         // The receiver has said yes, and only the rest of the exchange is late.
-        if (status && this.#outcomeOf({ status, headers: {}, body: [] }) === 'delivered')
-          context.confirm(idsOf(request));
-        else this.#stepAside(request, new UnreachableError(NO_ANSWER), context);
+        const isTaken = status && this.#outcomeOf({ status, headers: {}, body: [] }) === 'delivered';
+        if (isTaken) context.confirm(idsOf(request));
+        else failed(request, new UnreachableError(NO_ANSWER));
       }
     });
     const start = (): Promise<unknown> => sendInTurn().catch((error) => failures.push(error));
@@ -85,23 +96,6 @@ export class Sender<T> {
     if (failures.length > 0)
       throw failures.sort((one, other) => (retryAfterMsOf(other) ?? 0) - (retryAfterMsOf(one) ?? 0))[0];
     if (left.length > 0) throw new UnreachableError(SLOW, { retryAfterMs: 1 });
-  }
-
-  /** The requests to send in its place, if it must not go as it is. */
-  #partsOf({ messages, body }: Request<T>): Request<T>[] | undefined {
-    const separated = this.#halves.separate(messages);
-    if (separated) return separated.flatMap((part) => toRequests(part, this.#options, 1));
-    return body.length > this.#limitBytes && messages.length > 1 ? toRequests(messages, this.#options, 2) : undefined;
-  }
-
-  #stepAside(request: Request<T>, error: SendError, context: SendContext): boolean {
-    const { retryLaterMs, url, batch } = this.#options;
-    // With one URL, a Retry-After or a server that cannot be reached is the same for the other messages.
-    const holdsAll = typeof url === 'string' && (!retryLaterMs || retryAfterMsOf(error) || error.nothingSent);
-    if (retryLaterMs === false || error instanceof RejectedError || holdsAll) return false;
-    if (batch) this.#halves.remember(request.messages);
-    void context.retryLater(idsOf(request), { delayMs: retryLaterMs, error });
-    return true;
   }
 
   async #send(
