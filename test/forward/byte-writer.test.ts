@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { Region } from '../../dist/base/region.js';
 import { RecordMessage } from '../../dist/client/messages.js';
 import { ByteWriter, sizeOf, textOf } from '../../dist/destinations/byte-writer.js';
+import { toTargetOf } from '../../dist/destinations/http/head.js';
 import { toRequests } from '../../dist/destinations/http/requests.js';
 import { isHarmlessJson } from '../../dist/destinations/laravel/php.js';
 import { Kind, newRecord } from '../../dist/ring/envelope.js';
@@ -78,12 +79,15 @@ test('the requests of a batch hold each value once, in order, at its own URL, ho
   });
   const property = fc.property(fc.array(entry, { minLength: 1 }), settings, (entries, { batch, partCount, url }) => {
     const messages = stored(entries.map(({ value, spacing }) => ({ body: JSON.stringify(value, null, spacing) })));
-    const arrivals = toRequests(messages, { url, batch }, partCount).flatMap(({ body, target, messages: own }) => {
-      const lines = String(body).split(/[\r\n]/);
-      const values = batch === 'array' ? JSON.parse(String(body)) : lines.slice(0, -1).map((line) => JSON.parse(line));
-      expect(values).toHaveLength(own.length);
-      return values.map((value) => [`http://127.0.0.1${target.path}`, value]);
-    });
+    const arrivals = toRequests(messages, { targetOf: toTargetOf(url), batch }, partCount).flatMap(
+      ({ body, target, messages: own }) => {
+        const lines = String(body).split(/[\r\n]/);
+        const values =
+          batch === 'array' ? JSON.parse(String(body)) : lines.slice(0, -1).map((line) => JSON.parse(line));
+        expect(values).toHaveLength(own.length);
+        return values.map((value) => [`http://127.0.0.1${target.path}`, value]);
+      },
+    );
     expect(arrivals).toEqual(messages.map((each) => [typeof url === 'string' ? url : url(each), each.data]));
   });
   fc.assert(property, SEEDED);
@@ -94,7 +98,7 @@ test('each choice of stored messages has an Idempotency-Key of its own', () => {
   const messages = stored(places.toSpliced(2, 0, { ticket: 1, nonce: [1, 3] }));
   const keys = Array.from({ length: 2 ** messages.length - 1 }, (_, choice) => {
     const chosen = messages.filter((_, index) => ((choice + 1) >> index) & 1);
-    return toRequests(chosen, { url: 'http://127.0.0.1/', batch: 'array' }, 1)[0].idempotencyKey;
+    return toRequests(chosen, { targetOf: toTargetOf('http://127.0.0.1/'), batch: 'array' }, 1)[0].idempotencyKey;
   });
   expect(new Set(keys).size).toBe(keys.length);
 });

@@ -1,7 +1,10 @@
 /** Where a request goes and the headers that it carries. No error here quotes either: both often hold a token. */
 import type { RequestOptions } from 'node:http';
 import { format, urlToHttpOptions } from 'node:url';
+import type { Message } from '../../base/message.js';
 import { invalidOption } from '../../base/options.js';
+import { callSync } from '../../base/user-code.js';
+import type { HttpOptions } from './options.js';
 
 export type Target = Pick<RequestOptions, 'protocol' | 'hostname' | 'port' | 'path' | 'auth'>;
 
@@ -10,7 +13,21 @@ const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 const FRAMING = new Set(['content-length', 'transfer-encoding', 'connection', 'upgrade', 'expect', 'trailer']);
 const NOT_PRINTABLE_ASCII = /[^ -~]+/g;
 
-export function toTarget(url: string): Target {
+/** Neighbouring messages for one URL get the same object. A fixed URL is checked at once. */
+export function toTargetOf<T>(url: HttpOptions<T>['url']): (message: Message<T>) => Target {
+  if (typeof url === 'string') {
+    const target = toTarget(url);
+    return () => target;
+  }
+  let last: { href: string; target: Target } | undefined;
+  return (message) => {
+    const href = String(callSync('url', url, message));
+    if (last?.href !== href) last = { href, target: toTarget(href) };
+    return last.target;
+  };
+}
+
+function toTarget(url: string): Target {
   try {
     const { protocol, hostname, port, path, auth } = urlToHttpOptions(new URL(url));
     if (protocol === 'http:' || protocol === 'https:') return { protocol, hostname, port, path, auth };

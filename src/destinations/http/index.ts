@@ -4,7 +4,7 @@ import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
 import { Prepared } from '../prepare.js';
 import { HttpClient } from './client.js';
-import { toTarget } from './head.js';
+import { toTargetOf } from './head.js';
 import { type HttpOptions, RULES } from './options.js';
 import { type Request, toRequests } from './requests.js';
 import { Sender } from './sender.js';
@@ -19,9 +19,8 @@ const BATCH_SIZE_MAX = 100_000;
 /** Sends each message, or each batch, as one request. Any 2xx answer confirms it. */
 export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
   checkOptions('http', given, RULES);
-  const options = { ...given };
+  const options = { ...given, targetOf: toTargetOf(given.url) };
   const { url, headers, tls = {}, batch, concurrency = 1 } = options;
-  if (typeof url === 'string') toTarget(url);
   const sender = new Sender(options);
   const connector = new Connector<object, object, HttpClient>({
     call: 'http',

@@ -1,15 +1,14 @@
 /** Turns messages into requests. */
 import { createHash } from 'node:crypto';
 import type { Message } from '../../base/message.js';
-import { callSync } from '../../base/user-code.js';
 import { areNeighbours, type Body, ByteWriter, roomFor } from '../byte-writer.js';
 import { hasControlByte, toJson } from '../json.js';
 import { prepareEach, toBody } from '../prepare.js';
-import { type Target, toTarget } from './head.js';
+import type { Target } from './head.js';
 import type { HttpOptions } from './options.js';
 
-/** What each message is sent as, and where to. */
-type Plan = Readonly<{ items: readonly Body[]; targetAt: (index: number) => Target }>;
+/** The options that decide what requests there are. `targetOf` stands for `url`. */
+export type RequestPlan<T> = Pick<HttpOptions<T>, 'encode' | 'batch'> & { targetOf(message: Message<T>): Target };
 /** Neighbouring messages for one URL: their places in the batch, and where their body starts. */
 type Part = Readonly<{ first: number; end: number; offset: number }>;
 
@@ -40,11 +39,16 @@ const CONTENT_TYPES: Readonly<Record<Message['codec'], string>> = {
 /** With `batch`, makes at least `partCount` requests. Rejects the messages that no request can be made of. */
 export function toRequests<T>(
   messages: readonly Message<T>[],
-  options: HttpOptions<T>,
+  { targetOf, encode, batch }: RequestPlan<T>,
   partCount: number,
 ): Request<T>[] {
-  const { url, encode, batch } = options;
-  const { items, targetAt } = planOf(messages, options);
+  const items: Body[] = [];
+  const targets: Target[] = [];
+  prepareEach(messages, (message) => {
+    targets.push(targetOf(message));
+    const needsJson = batch && !encode && message.codec !== 'json';
+    items.push(needsJson ? { bytes: Buffer.from(toJson(message.data)) } : toBody(message, encode));
+  });
   const countMax = batch ? Math.ceil(items.length / partCount) : 1;
   const frame = batch && FRAMES[batch];
   const writer = new ByteWriter(roomFor(items, 1) + FRAME_ROOM_BYTES);
@@ -52,12 +56,12 @@ export function toRequests<T>(
   const parts: Part[] = [];
   for (let first = 0, end = 0; first < items.length; first = end) {
     const endMax = Math.min(items.length, first + countMax);
-    end = typeof url === 'string' ? endMax : first + 1;
-    while (end < endMax && targetAt(end) === targetAt(first)) end++;
+    while (end < endMax && targets[end] === targets[first]) end++;
     parts.push({ first, end, offset: writer.length });
-    if (frame) writer.addText(frame.start);
-    if (frame) addSpaced(writer, items, first, end, itemEnds);
-    else writer.addBody(items[first]);
+    if (frame) {
+      writer.addText(frame.start);
+      addSpaced(writer, items, first, end, itemEnds);
+    } else writer.addBody(items[first]);
   }
   const { bytes } = writer;
   if (batch && !encode) blankLineEnds(messages, bytes, itemEnds);
@@ -65,7 +69,7 @@ export function toRequests<T>(
     const own = messages.slice(first, end);
     if (frame) punctuate(bytes, itemEnds.subarray(first, end), frame.after);
     return {
-      target: targetAt(first),
+      target: targets[first],
       messages: own,
       body: bytes.subarray(offset, parts[index + 1]?.offset),
       contentType: frame?.contentType ?? (encode ? JSON_TYPE : CONTENT_TYPES[own[0].codec]),
@@ -86,28 +90,6 @@ function hashOfIds(messages: readonly Message[]): string {
     ranges.push(last === first ? messages[first].id : `${messages[first].id}..${messages[last].id}`);
   }
   return createHash('sha256').update(ranges.join()).digest('hex');
-}
-
-function planOf<T>(messages: readonly Message<T>[], { url, encode, batch }: HttpOptions<T>): Plan {
-  if (typeof url === 'string' && !encode && (!batch || messages.every(isJson))) {
-    const target = toTarget(url);
-    return { items: messages, targetAt: () => target };
-  }
-  const items: Body[] = [];
-  const targets: Target[] = [];
-  let last: { href: string; target: Target } | undefined;
-  prepareEach(messages, (message) => {
-    const href = typeof url === 'string' ? url : String(callSync('url', url, message));
-    if (last?.href !== href) last = { href, target: toTarget(href) };
-    targets.push(last.target);
-    const needsJson = batch && !encode && !isJson(message);
-    items.push(needsJson ? { bytes: Buffer.from(toJson(message.data)) } : toBody(message, encode));
-  });
-  return { items, targetAt: (index) => targets[index] };
-}
-
-function isJson({ codec }: Message): boolean {
-  return codec === 'json';
 }
 
 /** A space follows each item, to keep the place of its separator. */

@@ -18,7 +18,7 @@ import type { Answer, HttpClient } from './client.js';
 import { failureOf, networkFailureOf, outcomeOf } from './failures.js';
 import { redirected, toHeaders } from './head.js';
 import { type HttpOptions, type HttpOutcome, OUTCOMES } from './options.js';
-import { idsOf, type Request, toRequests } from './requests.js';
+import { idsOf, type Request, type RequestPlan, toRequests } from './requests.js';
 
 /** The size limit halves at a failure that may lie in the request, and grows by this at a success. */
 const LIMIT_GROWTH = 1.1;
@@ -32,13 +32,13 @@ const NO_ANSWER = 'The HTTP server did not answer in time.';
 const compress = promisify(gzip);
 
 export class Sender<T> {
-  readonly #options: HttpOptions<T>;
+  readonly #options: HttpOptions<T> & RequestPlan<T>;
   readonly #fixedHeaders: Readonly<Record<string, string>> | undefined;
   #limitBytes = Infinity;
   /** The first id of each recent request on which the server hung up. */
   readonly #cutOff = new Set<string>();
 
-  constructor(options: HttpOptions<T>) {
+  constructor(options: HttpOptions<T> & RequestPlan<T>) {
     this.#options = options;
     if (typeof options.headers !== 'function') this.#fixedHeaders = toHeaders(options.headers ?? {});
   }
