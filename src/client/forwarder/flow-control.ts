@@ -1,7 +1,7 @@
 /** How much a forwarder takes, and whether it is behind. It only decides: the forwarder does the waiting and sending. */
 import { doubled, jittered } from '../../base/backoff.js';
 import { TIMER_MAX_MS } from '../../base/options.js';
-import type { ForwardOptions } from './options.js';
+import type { ForwardSettings } from './options.js';
 import { Pacer } from './pacer.js';
 import type { Batch, Fill } from './source.js';
 import type { TimedCall } from './timed-call.js';
@@ -36,7 +36,7 @@ export class FlowControl {
   resumeAtMs = 0;
   /** A call has waited for the broker to recover, so what follows it is ramped. */
   wasHeldUp = false;
-  readonly #settings: Required<ForwardOptions>;
+  readonly #settings: ForwardSettings;
   /** When `forward` was called; cleared by the first batch. */
   #startedAt: number | undefined;
   /** Lowered by sends that are too slow, and by sends that keep failing. */
@@ -51,7 +51,7 @@ export class FlowControl {
   #isBehind = true;
   #hadMore = false;
 
-  constructor(settings: Required<ForwardOptions>, startedAt: number, nowMs: number) {
+  constructor(settings: ForwardSettings, startedAt: number, nowMs: number) {
     this.pacer = new Pacer(settings.initialPerSecond, settings.maxPerSecond, nowMs);
     this.#settings = settings;
     this.#startedAt = startedAt;

@@ -19,7 +19,7 @@ import { Culprits } from './culprits.js';
 import { deliver } from './delivery.js';
 import { assess, assessAside } from './failure.js';
 import { FlowControl } from './flow-control.js';
-import type { ForwardOptions } from './options.js';
+import type { ForwardSettings } from './options.js';
 import { ReadAhead } from './read-ahead.js';
 import type { Receipts } from './receipts.js';
 import type { Batch, Source } from './source.js';
@@ -44,7 +44,7 @@ const DONE = { name: 'done' } as const;
 export class ForwardLoop<T> extends Closable implements Forwarder {
   readonly #source: Source<T>;
   readonly #destination: Destination<T>;
-  readonly #settings: Required<ForwardOptions>;
+  readonly #settings: ForwardSettings;
   readonly #flow: FlowControl;
   readonly #readAhead: ReadAhead<T>;
   readonly #status: StatusReporter;
@@ -60,7 +60,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   #failed: Batch<T> | undefined;
   #wake: (() => void) | undefined;
 
-  constructor(source: Source<T>, destination: Destination<T>, settings: Required<ForwardOptions>) {
+  constructor(source: Source<T>, destination: Destination<T>, settings: ForwardSettings) {
     super();
     this.#source = source;
     this.#destination = destination;

@@ -31,9 +31,12 @@ export interface ForwardOptions {
   timeoutMs?: number;
 }
 
+/** With the defaults filled in, except that of `batchBytes`, which is the engine's for every reader. */
+export type ForwardSettings = Required<Omit<ForwardOptions, 'batchBytes'>> & Pick<ForwardOptions, 'batchBytes'>;
+
 const batchSize = integer(1, 100_000);
 
-export function forwardSettings<T>(destination: Destination<T>, options: ForwardOptions): Required<ForwardOptions> {
+export function forwardSettings<T>(destination: Destination<T>, options: ForwardOptions): ForwardSettings {
   checkValue('forward', 'destination', destination, object);
   checkValue('forward', 'destination.send', destination.send, callable);
   checkValue('forward', 'destination.batchSize', destination.batchSize ?? 1, batchSize);
@@ -52,7 +55,7 @@ export function forwardSettings<T>(destination: Destination<T>, options: Forward
   }
   return {
     attempts: options.attempts ?? 30,
-    batchBytes: options.batchBytes ?? 2 ** 20,
+    batchBytes: options.batchBytes,
     batchSize: options.batchSize ?? destination.batchSize ?? 1000,
     initialPerSecond: options.initialPerSecond ?? 2000,
     lingerMs: options.lingerMs ?? 0,

@@ -22,7 +22,7 @@ export interface Batch<T> {
 }
 
 /** The limits of a batch, and how long its first message may wait for the rest. `isRepeat`: it asks for one in doubt. */
-export type Fill = Readonly<{ count: number; bodyBytes: number; lingerMs: number; isRepeat?: boolean }> & PassOver;
+export type Fill = Readonly<{ count: number; bodyBytes?: number; lingerMs: number; isRepeat?: boolean }> & PassOver;
 
 export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;
 
