@@ -30,8 +30,17 @@ test.each([false, true])(
 
 test('no message of a once-only batch is blamed if all had been read', async () => {
   const { queue, ids } = await backlog(3);
-  queue.forward(sink(() => JSON.parse('{'), { onceOnly: true }));
+  queue.forward(sink((messages) => messages.at(3).id, { onceOnly: true }));
   await expect.poll(() => lastErrorOf(queue)).toContain(`one of the 3 messages from ${ids[0]} to ${ids[2]}: `);
+});
+
+test('an answer that cannot be parsed is an outage, and no message is blamed for it', async () => {
+  const { queue, events } = await backlog(8);
+  const destination = sink((_, __, call) => call === 1 && JSON.parse('<html>'));
+  queue.forward(destination);
+  await queue.onEmpty();
+  expect(destination.calls.map(({ data }) => data.length)).toEqual([8, 8]);
+  expect(events.down).toMatchObject([{ reason: expect.not.stringContaining('--bury') }]);
 });
 
 test('a message that any other error sticks to is found too', async () => {

@@ -5,7 +5,8 @@ import type { Message } from '../../base/message.js';
 import { hideCredentials } from '../../destinations/secrets.js';
 import { RecordMessage } from '../messages.js';
 
-const BUG_NAMES = ['TypeError', 'RangeError', 'ReferenceError', 'SyntaxError', 'URIError'];
+/** Not `SyntaxError`, which is what parsing a proxy's error page throws. */
+const BUG_NAMES = ['TypeError', 'RangeError', 'ReferenceError', 'URIError'];
 const STACK_CHARACTERS = 2000;
 
 /** `fetch` reports an outage as a `TypeError` too, but with a cause. */
