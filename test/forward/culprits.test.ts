@@ -87,14 +87,28 @@ test('the rest of a once-only batch goes under a new name if a refused message i
   expect(new Set(destination.calls.map(({ number }) => number)).size).toBe(3);
 });
 
-test('the search for a good message goes no deeper than 10,000 and a batch', async () => {
+test('the search for a good message goes no deeper than 10,000 and three batches', async () => {
   const { queue, events } = await backlog(30_000);
   const destination = sink((messages) => Promise.reject(new RejectedError(idsOf(messages))));
   queue.forward(destination, { ...fast, batchSize: 4000 });
   await expect.poll(() => destination.calls.length).toBeGreaterThan(8);
-  expect(Math.max(...destination.calls.map(({ data }) => data.at(-1)))).toBeLessThan(14_010);
+  expect(Math.max(...destination.calls.map(({ data }) => data.at(-1)))).toBeLessThan(22_010);
   expect(events.dead).toHaveLength(5);
 });
+
+test.each([false, true])(
+  'good messages among more than 10,000 bad ones in one batch go (onceOnly: %s)',
+  async (onceOnly) => {
+    const { queue, store } = await backlog(24_000);
+    await store.stats();
+    const refuse = (messages) => {
+      const bad = messages.filter(({ data }) => data % 2 === 0 || data < 20);
+      if (bad.length > 0) throw new RejectedError(idsOf(bad));
+    };
+    queue.forward(sink(refuse, { onceOnly }), { ...fast, batchSize: 100_000 });
+    await expect.poll(async () => (await queue.stats()).totals).toMatchObject({ delivered: 11_990, dead: 12_010 });
+  },
+);
 
 /** Sends one message at a time, and lets those for which `errorFor` gives an error step aside. */
 function steppingAside(errorFor, options = { delayMs: 0 }) {

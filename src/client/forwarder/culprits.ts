@@ -19,6 +19,8 @@ const ROUND_MAX = 160;
 /** The search goes no deeper, since the engine reads past every spared message for each batch. */
 const SPARED_MAX = 10_000;
 const SPARED_MAX_BYTES = 2 ** 27;
+/** Enough to try the oldest message, a batch, and what was not refused of that batch. */
+const ROUND_WHEN_FULL = 3;
 /** Forgetting a failure costs only another try. */
 const FAILURES_MAX = 100_000;
 
@@ -43,7 +45,7 @@ export class Culprits {
   }
 
   get isRoundOver(): boolean {
-    return this.#refusedSends >= this.#roundSends || this.#isFull;
+    return this.#refusedSends >= (this.#isFull ? ROUND_WHEN_FULL : this.#roundSends);
   }
 
   get #isFull(): boolean {
