@@ -21,7 +21,8 @@ export interface JobOptions {
 }
 
 /** A stored message. `bytes` and `data` are worked out when first read. Times are milliseconds since 1970. */
-export interface Message<T = unknown> {
+export interface Message<T = unknown>
+  extends Pick<JobOptions, 'group' | 'dedupeKey' | 'dedupeMs' | 'replace' | 'maxAttempts'> {
   readonly id: string;
   /** The encoded value, exactly as it was stored. */
   readonly bytes: Buffer;

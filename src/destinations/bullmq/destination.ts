@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Job, Queue } from 'bullmq';
-import type { JobOptions, Message } from '../../base/message.js';
+import type { Message } from '../../base/message.js';
 import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
 import { type Destination, RejectedError } from '../contract.js';
 import { prepareEach } from '../prepare.js';
@@ -105,7 +105,7 @@ class JobAdder<T> {
 
   /** For a job that it discards as a duplicate, BullMQ returns the id of the job that holds the key. */
   async #wronglyDiscarded(
-    messages: readonly (Message<T> & JobOptions)[],
+    messages: readonly Message<T>[],
     jobs: readonly Required<JobSpec>[],
     added: readonly Job[],
   ): Promise<Required<JobSpec>[]> {

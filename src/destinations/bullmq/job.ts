@@ -4,7 +4,7 @@ import * as bullmq from 'bullmq';
 import { wallMs } from '../../base/clock.js';
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { hasRoundedNumber, roundingError } from '../../base/exact-json.js';
-import type { JobOptions, Message } from '../../base/message.js';
+import type { Message } from '../../base/message.js';
 import {
   boolean,
   checkOptions,
@@ -131,7 +131,7 @@ function throughJson(data: unknown): unknown {
 }
 
 /** What was not asked for is left to the queue's default options. */
-function optionsOf(message: Message & JobOptions): JobsOptions {
+function optionsOf(message: Message): JobsOptions {
   const { priority, enqueuedAt, dueAt, maxAttempts } = message;
   const opts: JobsOptions = {};
   const deduplication = deduplicationOf(message);

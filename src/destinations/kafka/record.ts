@@ -1,5 +1,5 @@
 /** A message as a Kafka record. */
-import type { JobOptions, Message } from '../../base/message.js';
+import type { Message } from '../../base/message.js';
 import { callSync } from '../../base/user-code.js';
 import { bodyOf } from '../prepare.js';
 import { toOwnBytes } from '../utf8.js';
@@ -23,7 +23,7 @@ const RECORD_BYTES_MAX = 99 * 2 ** 20;
 const FRAMING_BYTES = 16;
 
 /** It gets no timestamp of its own: retention goes by that, and could delete an old backlog as it arrives. */
-export function toRecord<T>(message: Message<T> & JobOptions, options: RecordOptions<T>): KafkaRecord {
+export function toRecord<T>(message: Message<T>, options: RecordOptions<T>): KafkaRecord {
   const key = options.key ? callSync('key', options.key, message) : message.group;
   if (key !== undefined && key !== null && typeof key !== 'string' && !(key instanceof Uint8Array)) {
     throw new TypeError('key must return a string, a Uint8Array or nothing.');

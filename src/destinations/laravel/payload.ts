@@ -1,6 +1,6 @@
 /** A job as Laravel's Redis queue stores it. */
 import { randomUUID } from 'node:crypto';
-import type { JobOptions, Message } from '../../base/message.js';
+import type { Message } from '../../base/message.js';
 import { boolean, checkOptions, integer, required, rule } from '../../base/options.js';
 import type { ByteWriter } from '../byte-writer.js';
 import { checkJsonData, isHarmlessJson, serializeJob } from './php.js';
@@ -59,7 +59,7 @@ export function payloadWriter(given: string | LaravelJob): PayloadWriter {
 
   const middleOf = (all: object): Buffer => Buffer.from(`",${JSON.stringify(all).slice(1, -1)},"data":`);
   const middle = middleOf(fields);
-  return (writer, message: Message & JobOptions) => {
+  return (writer, message) => {
     const { maxAttempts } = message;
     writer.addBytes(nextUuidField());
     writer.addId(message);
