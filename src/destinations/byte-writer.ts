@@ -19,7 +19,7 @@ export function textOf(body: Body): string {
   return body[REGION].bytes.toString(undefined, body[BODY_START], body[BODY_START] + body[BODY_BYTES]);
 }
 
-/** Whether it is plain that the second's id is the next after the first's. */
+/** True if the second message's id directly follows the first's. False also where that cannot be told cheaply. */
 export function areNeighbours(first: object, second: object): boolean {
   return isInPlace(first) && isInPlace(second) && first[IS_JUST_BEFORE](second);
 }
@@ -129,7 +129,7 @@ export class ByteWriter {
       if (Number.isNaN(eight)) hasNaN = true;
       to.setFloat64(offset + done, eight, true);
     }
-    // The bits of a NaN need not survive.
+    // JavaScript may change the bits of a NaN, so such bytes are copied again the slow way.
     if (hasNaN) this.#bytes.set(region.view(start, start + sizeBytes), offset);
   }
 

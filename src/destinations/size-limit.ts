@@ -16,7 +16,7 @@ type Sending = Pick<SendContext, 'batch' | 'unblocked'>;
 export class SizeLimit {
   #maxBytes = Infinity;
   #untilMs = 0;
-  /** The epochs whose last send went unanswered. Another queue's small batches say nothing about theirs. */
+  /** The epochs whose last send went unanswered. Kept for each forwarder, since another's success may be of a smaller batch. */
   readonly #failing = new Set<string>();
   readonly #sending = new Set<Sending>();
 

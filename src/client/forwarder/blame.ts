@@ -31,7 +31,7 @@ export function describeSuspects(messages: readonly Message[]): string {
     : `one of the ${messages.length} messages from ${id} to ${messages.at(-1)?.id}`;
 }
 
-/** A once-only batch cannot be split. But code that stops part of the way stops at the data that it read last. */
+/** A once-only batch cannot be split. The likely culprit is the last message whose `data` was read before the throw. */
 function suspectOf(error: unknown, messages: readonly Message[]): string | undefined {
   if (messages.length === 1) return messages[0].id;
   const readCount = messages.findLastIndex(RecordMessage.isDecoded) + 1;

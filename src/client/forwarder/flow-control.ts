@@ -39,8 +39,9 @@ export class FlowControl {
   readonly #settings: ForwardSettings;
   /** When `forward` was called; cleared by the first batch. */
   #startedAt: number | undefined;
-  /** Lowered by sends that are too slow, and by sends that keep failing. */
+  /** Lowered by sends that time out. It grows again only while sends are quick. */
   #batchLimit: number;
+  /** Lowered by sends that keep failing. It grows again with every success. */
   #suspectLimit = Infinity;
   #lastDeliveredCount = 0;
   #remoteRoom: number;
@@ -65,12 +66,12 @@ export class FlowControl {
     return { count, bodyBytes: this.#settings.batchBytes, lingerMs: this.isHurried ? 0 : this.#settings.lingerMs };
   }
 
-  /** It doubles, so that calls which are only slow soon run one at a time, and one that hangs stops nothing for ever. */
+  /** How long to wait for a call that ignores its deadline. It doubles with each lost call, so that slow calls stop overlapping. */
   get overtimeMs(): number {
     return Math.min(TIMER_MAX_MS, Math.max(OVERTIME_MIN_MS, this.#settings.timeoutMs) * 2 ** this.#lostCount);
   }
 
-  /** Also just after the last batch of a backlog, whose end someone may be waiting for. */
+  /** Still true just after a backlog's last batch, so that whoever awaits `onEmpty` hears of it promptly. */
   get isBehind(): boolean {
     return this.#isBehind;
   }
@@ -107,7 +108,7 @@ export class FlowControl {
     return isBacklog;
   }
 
-  /** `wasKept`: its `more` dates from before the outage, so it cannot end the ramp. */
+  /** `wasKept`: the batch was taken before the outage, so its `more` is stale and must not end the ramp. */
   delivered(batch: Batch<unknown>, wasKept: boolean, nowMs: number): void {
     this.#failureCount = 0;
     if (batch.hasProgress) this.#asideSinceMs = undefined;

@@ -159,7 +159,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     return batch ? { name: 'taken', batch } : DONE;
   }
 
-  /** Someone may have buried the message that it fails on. */
+  /** Reads the kept batch from the store again, since someone may have buried the message that it fails on. */
   async #takeAgain({ epoch, number }: Batch<T>): Promise<Batch<T> | undefined> {
     const batch = await this.#source.take({ ...this.#flow.fill, isRepeat: true }, [], false);
     if (!batch) return undefined;
@@ -217,7 +217,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     const { wasHeldUp } = this.#flow;
     this.#flow.delivered(batch, batch === this.#kept, performance.now());
     this.#kept = undefined;
-    // What was prefetched was taken at full speed.
+    // The prefetched batches are too large for the ramp that starts now.
     if (wasHeldUp) this.#rewind();
     const isRecovering = this.#status.state !== 'live' || this.#flow.pacer.isRamping;
     const moving = batch.more && isRecovering ? 'catching-up' : 'live';
@@ -267,7 +267,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   async #rest(): Promise<StateEnd<T>> {
     this.#rewind();
-    // A standby's earlier report counted for nothing.
+    // Again, since the engine ignores the reports of a forwarder that is still on standby.
     this.#status.showPaused(true);
     await this.#sleep(Infinity);
     return DONE;

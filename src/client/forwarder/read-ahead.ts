@@ -32,7 +32,7 @@ export class ReadAhead<T> {
     const place = this.#held.indexOf(batch);
     this.#held = place < 0 ? [batch] : this.#held.slice(place);
     this.#isNextPrepared = false;
-    // Once the send is on its way. An engine that is woken first may take this thread's core.
+    // Ask for more only once the send is on its way, or the engine may wake and take this thread's core first.
     this.#owesTake = true;
     setImmediate(() => {
       this.#takeIfOwed();
@@ -64,7 +64,7 @@ export class ReadAhead<T> {
     const taking = this.#source.take(this.#flow.fill, this.#held, false);
     this.#taking = taking;
     this.#next.push(taking);
-    // Whoever shifts it hears of a failure.
+    // A failure reaches the caller of `shift`.
     taking.then((batch) => (this.#taking === taking ? this.#arrived(batch) : undefined)).catch(() => {});
   }
 
@@ -76,7 +76,7 @@ export class ReadAhead<T> {
     this.#prepareNext();
   }
 
-  /** The one after it arrives about when the broker answers, and preparing it then would hold up the next send. */
+  /** Only the next batch is prepared. The one after arrives about when the broker answers, and would delay the next send. */
   #prepareNext(): void {
     if (this.#isNextPrepared || this.#held.length < 2) return;
     this.#isNextPrepared = true;

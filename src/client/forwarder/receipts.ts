@@ -12,7 +12,7 @@ import type { Batch, Source } from './source.js';
 
 /** Each call to the engine walks the whole batch, so receipts are gathered for this long. */
 const GATHER_MS = 10;
-/** Or a message that always steps aside would keep the disk busy. */
+/** With less, a message that always steps aside would keep the disk busy. */
 const DELAY_MIN_MS = 50;
 const ERROR_CHARACTERS = 200;
 const RETRY_RULES = { delayMs: number(0, Number.MAX_SAFE_INTEGER), error: rule('anything', () => true) };
@@ -28,7 +28,7 @@ export interface Delivery<T> {
   readonly attempts: number;
 }
 
-/** What one `send` says of single messages. The first word on a message stands, and other ids are ignored. */
+/** What one `send` says of single messages. Only the first receipt for a message counts, and unknown ids are ignored. */
 export class Receipts<T> {
   readonly #batch: Batch<T>;
   readonly #messages: readonly Message<T>[];

@@ -37,7 +37,7 @@ export const STORED: Reply = { status: 'STORED' };
 const STORED_LINE = STORED.status + CRLF;
 /** Far above any line of the protocol: more means that something else is listening. */
 const LINE_MAX_BYTES = 64 * 1024;
-/** So many commands keep the server busy for longer than the rest. */
+/** While this many replies are owed, the server stays busy through a pause of `REST_MS` in our reading. */
 const REST_OWED_MIN = 1500;
 const REST_MS = 1;
 /** Every connection of a thread reads into this, since each read is used up before the next. */
@@ -83,7 +83,7 @@ export class MemcachedClient {
     return new Promise((resolve) => this.#calls.push({ replies: [], count, resolve }));
   }
 
-  /** Returns whether to go on reading at once. The server replies to twenty commands at a time, and pays to wake us. */
+  /** Returns whether to go on reading at once. A pause saves the server from waking us for every twenty replies. */
   #receive(sizeBytes: number): boolean {
     this.#read(this.#unread + inbox.toString('latin1', 0, sizeBytes));
     if (this.#owedCount < REST_OWED_MIN || sizeBytes === inbox.length) return true;

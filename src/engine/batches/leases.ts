@@ -18,7 +18,7 @@ import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 
-/** A batch of so many blocks is as good as full without a part of the next. */
+/** A batch that holds this many whole blocks is full enough, so the next block is not split to top it up. */
 const FULL_BLOCK_COUNT = 32;
 const BACKOFF_FIRST_MS = 1000;
 const BACKOFF_MAX_MS = 3_600_000;
@@ -63,7 +63,7 @@ export class BatchLeases {
     if (claimed !== null) return claimed;
     if (queue.row.paused && !(request.isRepeat && queue.row.batches.length > 0)) return new UntilChange(queue);
     const { epoch, number, holding, onceOnly } = request;
-    // At the broker, a message could no longer absorb a duplicate or hold up its group.
+    // Delayed messages stay here while the queue has groups or dedupe keys, which do not work once a message is at the broker.
     const sendEarly = request.sendEarly && !queue.row.keys?.members.count;
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
@@ -214,7 +214,7 @@ export class BatchLeases {
         queue.backlog.holdAll(block);
         continue;
       }
-      // A block that is split goes one record at a time, twice. Only a count has to be met exactly.
+      // A split block is handled record by record in two batches, which is worth it only to meet `count` exactly.
       if (isWhole && records.count + left.count <= count && records.sizeBytes >= FULL_BLOCK_COUNT * left.bytes) break;
       const sizeBytes = sizeAt(region, block.offsets[index]);
       if (records.count > 0 && !fits(1, sizeBytes)) break;
