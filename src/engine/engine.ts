@@ -25,6 +25,7 @@ import type { Clock } from './context.js';
 import { IntakeBudget } from './intake-budget.js';
 import { IntakeSink } from './intake-sink.js';
 import { internalError } from './internal-error.js';
+import { checkInvariants } from './invariants.js';
 import { Monitor } from './monitor.js';
 import { Catalog, readStoreRow } from './queues/catalog.js';
 import { Waiters } from './results/waiters.js';
@@ -75,7 +76,7 @@ export class Engine {
     this.#control.bell.announceEngine();
     this.#turn = new Turn(folder, dataFile, this.#intake, emit);
     this.#monitor = new Monitor(this.#turn);
-    this.#calls = new WaitingCalls(this.#turn, () => this.#turn.catalog?.touched.size ?? 0);
+    this.#calls = new WaitingCalls(this.#turn, () => this.#turn.catalog?.changed.size ?? 0);
   }
 
   submit(call: Call): void {
@@ -197,9 +198,10 @@ export class Engine {
     service.timers.update();
     this.#monitor.checkPressure(catalog);
     if (this.#isStopping && !this.#trouble) catalog.row.boot = null;
-    for (const { row } of catalog.touched) noteLargestStep(catalog.row, row, this.#dataFile.rows.largestRowBytes);
+    for (const { row } of catalog.changed) noteLargestStep(catalog.row, row, this.#dataFile.rows.largestRowBytes);
     this.#dataFile.limit(catalog.row);
     const limits = service.quotas.changes();
+    checkInvariants(service);
     catalog.finishTurn();
     return { taken, limits };
   }

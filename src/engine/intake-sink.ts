@@ -83,7 +83,7 @@ export class IntakeSink implements RecordSink {
     if (details === '') return;
     const { isRead, keepResultsMs, ...settings }: Declaration = JSON.parse(details);
     if (keepResultsMs) {
-      queue.row.keepResultsMs = Math.max(keepResultsMs, queue.row.keepResultsMs ?? 0);
+      queue.edit().keepResultsMs = Math.max(keepResultsMs, queue.row.keepResultsMs ?? 0);
       return;
     }
     if (isRead) {
@@ -98,8 +98,9 @@ export class IntakeSink implements RecordSink {
 
   #switchTo(key: number): QueueState {
     const catalog = this.#catalog;
-    this.#queue = catalog.touch(catalog.byKey(key));
-    this.hasEnough ||= catalog.loaded.size >= this.#loadedMax || catalog.touched.size >= this.#context.queuesPerTurn;
+    this.#queue = catalog.byKey(key);
+    this.#queue.edit();
+    this.hasEnough ||= catalog.loaded.size >= this.#loadedMax || catalog.changed.size >= this.#context.queuesPerTurn;
     return this.#queue;
   }
 }

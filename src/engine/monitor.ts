@@ -47,6 +47,7 @@ export class Monitor {
   report(queue: QueueState, report: Request<'report'>): void {
     if (queue.row.forwarder?.epoch !== report.epoch) return;
     this.#reports.set(queue.key, report);
+    queue.edit(); // Its limits depend on whether it is being drained.
     const { event, lastError } = report;
     if (event === 'up') this.#turn.emit({ event, detail: { queue: queue.name } });
     else if (event) this.#turn.emit({ event, detail: { queue: queue.name, reason: lastError ?? '' } });

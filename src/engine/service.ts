@@ -63,9 +63,9 @@ export class Service {
     this.catalog = catalog;
     catalog.resume();
     this.batches = new BatchLeases(context, catalog);
-    this.jobs = new JobLeases(context, catalog, new Board(control.spare));
+    this.jobs = new JobLeases(context, new Board(control.spare));
     this.restorer = new Restorer(context, catalog, this.jobs);
-    this.takeBack = new TakeBack(context, catalog, this.jobs);
+    this.takeBack = new TakeBack(context, this.jobs);
     this.#dispatch = new JobDispatch(context, catalog, this.jobs, this.takeBack);
     this.quotas = new Quotas(context, catalog, monitor);
     this.#scheduler = new Scheduler(context, catalog, this.quotas, () => control.takeTicket());
@@ -80,7 +80,7 @@ export class Service {
 
   /** After the intake: applies what consumers have done, and what the pushes mean for other messages. */
   collect(checksIdle: boolean): void {
-    for (const queue of this.catalog.touched) queue.removeReplaced();
+    for (const queue of this.catalog.changed) queue.removeReplaced();
     this.jobs.collect(checksIdle);
   }
 
@@ -105,18 +105,18 @@ export class Service {
       const queue = this.#lineOf(request);
       const { backlog, delayed, keys } = queue.row;
       // With nothing in line, whatever is parked waits for a delayed message.
-      const count = request.delayedToo ? backlog.count + delayed.count : queue.backlog.inLineCount;
+      const count = request.delayedToo ? backlog.count + delayed.count : queue.inLineCount;
       if (count > 0 || keys?.unblocked.count) return new UntilChange(queue);
       // The last job may have pushed another just before it finished, and that one may still be in its lane.
       queue.emptyAtTicket ??= tickets.next();
       return tickets.storedBelow >= queue.emptyAtTicket ? null : NOT_YET;
     },
     list: (request) => {
-      const queue = this.catalog.touch(this.#lineOf(request));
+      const queue = this.#lineOf(request);
       return list(queue, request, runsOf(this.jobs, queue, this.#context.nowMs));
     },
     sweep: (request) => {
-      const queue = this.#touch(request);
+      const queue = this.#queueOf(request);
       if (request.isRemoving && queue.hasReader) return hasReaderError(queue.name);
       if (request.isRemoving) this.batches.putBack(queue, () => true);
       if (request.state === 'waiting')
@@ -124,42 +124,42 @@ export class Service {
       return sweep(queue, request, this.catalog.row, this.#context);
     },
     clear: (request) => {
-      const queue = this.#touch(request);
+      const queue = this.#queueOf(request);
       if (queue.hasReader) return hasReaderError(queue.name);
       return clear(queue, this.#context.nowMs, this.#context.newBudget());
     },
     remove: (request) => {
-      const queue = this.catalog.byName(request.queue);
+      const queue = this.#queueOf(request);
       return queue.hasReader ? hasReaderError(queue.name) : this.#remove(queue);
     },
-    retryDead: (request) => this.#byId.retryDead(this.#touch(request), request.ids),
-    bury: (request) => (this.#context.mayMove ? this.#byId.bury(this.#touch(request), request.ids) : NOT_YET),
-    get: (request) => this.#byId.get(this.#touch(request), request.job),
-    cancel: (request) => this.#byId.cancel(this.#touch(request), request),
-    promote: (request) => this.#byId.promote(this.#touch(request), request.id),
-    result: (request) => this.#byId.result(this.#touch(request), request),
-    schedule: (request) => this.#scheduler.declare(this.#touch(request), request),
+    retryDead: (request) => this.#byId.retryDead(this.#queueOf(request), request.ids),
+    bury: (request) => (this.#context.mayMove ? this.#byId.bury(this.#queueOf(request), request.ids) : NOT_YET),
+    get: (request) => this.#byId.get(this.#queueOf(request), request.job),
+    cancel: (request) => this.#byId.cancel(this.#queueOf(request), request),
+    promote: (request) => this.#byId.promote(this.#queueOf(request), request.id),
+    result: (request) => this.#byId.result(this.#queueOf(request), request),
+    schedule: (request) => this.#scheduler.declare(this.#queueOf(request), request),
     unschedule: (request) => {
-      const { schedules } = this.#touch(request);
+      const { schedules } = this.#queueOf(request);
       const schedule = schedules.get(request.name);
       if (schedule) schedules.delete(schedule);
       return !!schedule;
     },
     schedules: ({ queue, from }) => this.#scheduler.list(this.catalog.byName(queue), from),
-    takenKeys: (request) => listTakenKeys(this.#touch(request), request.from, this.#context.nowMs),
-    takeKeys: (request) => takeKeys(this.#touch(request), request.keys, this.quotas),
+    takenKeys: (request) => listTakenKeys(this.#queueOf(request), request.from, this.#context.nowMs),
+    takeKeys: (request) => takeKeys(this.#queueOf(request), request.keys, this.quotas),
     history: ({ queue }) => this.catalog.byName(queue).history.newestFirst(),
     verify: ({ from }) => inspectPage(this.#context.rows, from),
     pause: (request) => {
-      const queue = this.#touch(request);
+      const queue = this.#queueOf(request);
       const refusal = request.paused ? this.catalog.refuseSettings(queue) : undefined;
       if (refusal) return refusal;
-      queue.row.paused = request.paused;
+      queue.edit().paused = request.paused;
       this.takeBack.overtaken();
       return null;
     },
     takeJobs: (request) => {
-      const queue = this.catalog.byName(request.queue);
+      const queue = this.#queueOf(request);
       if (queue.row.forwarder) return modeConflict(queue, 'consumed', 'forwarder');
       if (queue.row.batches.length > 0) this.batches.putBack(queue, () => true);
       return this.#dispatch.take(queue, request);
@@ -168,11 +168,11 @@ export class Service {
     postponeJob: (request) => this.#endJob(request, postponeJob),
     finishJob: (request) => this.#endJob(request, finishJob),
     leave: (request) => {
-      this.#dispatch.leave(this.catalog.byName(request.queue), request);
+      this.#dispatch.leave(this.#queueOf(request), request);
       return null;
     },
     claim: (request) => {
-      const queue = this.catalog.byName(request.queue);
+      const queue = this.#queueOf(request);
       return this.#refuseForwarder(queue) ?? this.batches.claim(queue, request);
     },
     takeBatch: (request) => {
@@ -180,26 +180,26 @@ export class Service {
       return this.#refuseForwarder(queue) ?? this.batches.take(queue, request);
     },
     settle: (request) => {
-      this.batches.settle(this.catalog.byName(request.queue), request);
+      this.batches.settle(this.#queueOf(request), request);
       return null;
     },
     rewind: (request) => {
-      this.batches.rewind(this.catalog.byName(request.queue), request);
+      this.batches.rewind(this.#queueOf(request), request);
       return null;
     },
     report: (request) => {
-      this.#monitor.report(this.#touch(request), request);
+      this.#monitor.report(this.#queueOf(request), request);
       return null;
     },
   };
 
-  #touch({ queue }: { queue: string }): QueueState {
-    return this.catalog.touch(this.catalog.byName(queue));
+  #queueOf({ queue }: { queue: string }): QueueState {
+    return this.catalog.byName(queue);
   }
 
   /** With all that its groups have let go in this turn. */
   #lineOf(request: { queue: string }): QueueState {
-    const queue = this.catalog.byName(request.queue);
+    const queue = this.#queueOf(request);
     queue.unblock();
     return queue;
   }
@@ -215,7 +215,7 @@ export class Service {
   }
 
   #remove(queue: QueueState): null {
-    const { row } = this.catalog.touch(queue);
+    const row = queue.edit();
     // What was pushed meanwhile belongs to a new queue of the same name.
     const pushed = messageCountOf(row);
     Object.assign(row, {

@@ -8,7 +8,7 @@ import type { Reply, Request } from '../ipc/calls.js';
 import { queueKeyOf } from '../ring/envelope.js';
 import { after, next } from '../wal/keys.js';
 import { Category, categoryOf } from '../wal/queue-index.js';
-import { newQueueRow, type QueueRow, usedBytesOf } from '../wal/schema.js';
+import { newQueueRow, type ReadonlyRow, usedBytesOf } from '../wal/schema.js';
 import { Table } from '../wal/tables.js';
 import type { Context } from './context.js';
 import { isAtWork } from './jobs/consumer-state.js';
@@ -42,7 +42,7 @@ export class StatsReader {
     let [idleLeftCount, ...start] = rest;
     let leftCount = queueLimit;
     const listed = new Map<number, [string, QueueStats]>();
-    const list = (key: number, row: QueueRow | undefined): void => {
+    const list = (key: number, row: ReadonlyRow | undefined): void => {
       const hasReader = !!catalog.loaded.get(key)?.hasReader;
       if (!row || listed.has(key) || leftCount <= 0) return;
       if (!hasReader && categoryOf(row) >= Category.LIMITED && (!wasUsed(row) || idleLeftCount-- <= 0)) return;
@@ -96,7 +96,7 @@ export class StatsReader {
       );
   }
 
-  #statsOf(key: number, row: QueueRow): QueueStats {
+  #statsOf(key: number, row: ReadonlyRow): QueueStats {
     const { nowMs } = this.#context;
     const queue = this.#catalog.loaded.get(key);
     const oldestAt = queue ? this.#oldestAt(queue) : row.oldestAt;
@@ -130,13 +130,13 @@ export class StatsReader {
 
   #oldestAt(queue: QueueState): number | undefined {
     if (queue.row.backlog.count === 0) return undefined;
-    const oldestAt = this.#catalog.touch(queue).findOldestAt();
+    const oldestAt = queue.findOldestAt();
     // Lets go of the blocks that it read.
     queue.backlog.flush();
     return oldestAt;
   }
 }
 
-function wasUsed(row: QueueRow): boolean {
+function wasUsed(row: ReadonlyRow): boolean {
   return row.totals.pushed > 0 || categoryOf(row) === Category.LIMITED;
 }

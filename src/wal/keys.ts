@@ -53,3 +53,5 @@ export function next(key: Key): Key {
 export function after(prefix: Key): Key {
   return [...prefix, Infinity];
 }
+
+export type Count = { count: number };

@@ -5,7 +5,7 @@
  */
 import { countUpTo } from '../base/search.js';
 import type { Budget, WalContext } from './context.js';
-import { after, type Key, NO_VALUE } from './keys.js';
+import { after, type Count, type Key, NO_VALUE } from './keys.js';
 import { Page } from './page.js';
 
 const OPEN_PAGES_MAX = 4096;
@@ -16,7 +16,6 @@ const LOWS_AHEAD = 8;
 const SEEKS_KEPT = 4;
 
 export type Entry = readonly number[];
-export type Count = { count: number };
 
 export class PagedMap {
   readonly #context: WalContext;

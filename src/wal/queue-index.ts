@@ -4,7 +4,15 @@
  */
 import { after, type Key, NO_VALUE } from './keys.js';
 import type { Rows } from './rows.js';
-import { hasContents, hasOwnLimits, messageCountOf, type QueueRow, type Sums, usedBytesOf } from './schema.js';
+import {
+  hasContents,
+  hasOwnLimits,
+  messageCountOf,
+  type QueueRow,
+  type ReadonlyRow,
+  type Sums,
+  usedBytesOf,
+} from './schema.js';
 import { queueOf, Table } from './tables.js';
 
 /** The categories of the BY_SIZE index. The first three have contents. */
@@ -25,14 +33,14 @@ export type Category = (typeof Category)[keyof typeof Category];
 /** About what an idle queue's row and index entry take, beyond its name. */
 export const IDLE_ROW_BYTES = 800;
 
-export function categoryOf(row: QueueRow): Category {
+export function categoryOf(row: ReadonlyRow): Category {
   if (!hasContents(row)) return row.paused ? Category.PAUSED : hasOwnLimits(row) ? Category.LIMITED : Category.IDLE;
   if (row.backlog.count === 0 || row.overflow === 'reject') return Category.KEEPING;
   return row.overflow === undefined ? Category.FOLLOWING : Category.DROPPING;
 }
 
 /** One queue's part in the store's sums. */
-export function sumsOf(row: QueueRow): Sums {
+export function sumsOf(row: ReadonlyRow): Sums {
   return {
     queueCount: 1,
     configuredCount: Number(row.paused || hasOwnLimits(row)),
@@ -63,7 +71,7 @@ export function addSums(to: Sums, part: Sums, sign: 1 | -1): void {
 }
 
 /** The index entries of a queue that is not loaded. */
-export function entriesOf(queueKey: number, row: QueueRow): Key[] {
+export function entriesOf(queueKey: number, row: ReadonlyRow): Key[] {
   // `0 -` keeps -0 out of the key.
   const entries = [[Table.BY_SIZE, categoryOf(row), 0 - usedBytesOf(row), queueKey]];
   if (row.wakeAt !== undefined) entries.push([Table.BY_WAKE, row.wakeAt, queueKey]);

@@ -3,12 +3,14 @@
  * backlog counts its waste, and once that is worth it a pass goes through its blocks, a step each turn, and merges the
  * wasteful ones with their neighbours. A queue that simply drains never needs one.
  */
+
 import type { Backlog } from './backlog.js';
 import { type Block, wasteIn } from './block.js';
 import { BlockPacker, writePacked } from './block-packer.js';
 import type { Budget, WalContext } from './context.js';
 import { after, type Key, tallyOf } from './keys.js';
 import { isWellPacked, LARGE_ROW_BYTES } from './packing.js';
+import type { BacklogTally, ReadonlyRow } from './schema.js';
 
 /** A pass reads every key, so it waits for waste in proportion to the backlog. */
 const WASTE_SHARE = 1 / 8;
@@ -17,7 +19,7 @@ const KEYS_PER_STEP = 4000;
 /** Held records have moved from the first block to the second, under the same addresses. */
 export type OnRepacked = (from: Block, to: Block) => void;
 
-export function needsRepack({ tally }: Backlog, toleratedBytes: number): boolean {
+export function needsRepack(tally: ReadonlyRow<BacklogTally>, toleratedBytes: number): boolean {
   return tally.repackFrom !== undefined || (tally.wasteBytes ?? 0) > tally.bytes * WASTE_SHARE + toleratedBytes;
 }
 

@@ -4,8 +4,7 @@ import { randomBytes } from 'node:crypto';
 import { FORMAT_VERSION } from '../base/format.js';
 import type { Overflow, QueueTotals } from '../base/stats.js';
 import type { LaneMark } from '../ring/lane-cursor.js';
-import type { Tally } from './keys.js';
-import type { Count } from './paged-map.js';
+import type { Count, Tally } from './keys.js';
 import { Table } from './tables.js';
 
 export interface StoreRow {
@@ -49,14 +48,14 @@ export interface Sums {
 }
 
 /** Records of one rank, by address: those first written under `sequence`, from index `start` to just before `end`. */
-export type Span = [rank: number, sequence: number, start: number, end: number];
+export type Span = readonly [rank: number, sequence: number, start: number, end: number];
 
 export interface BatchRow {
   epoch: string;
   number: number;
   onceOnly: boolean;
   /** Its messages: those records of each span that are not done. */
-  spans: Span[];
+  spans: readonly Span[];
 }
 
 interface Emptied extends Tally {
@@ -162,6 +161,9 @@ export interface QueueRow {
   batches: BatchRow[];
 }
 
+/** A row, or a part of one, for whoever only reads it. */
+export type ReadonlyRow<Part = QueueRow> = { readonly [Field in keyof Part]: ReadonlyRow<Part[Field]> };
+
 const DEFAULT_MAX_BYTES = 2 ** 30;
 
 export function newStoreId(): string {
@@ -244,7 +246,7 @@ export function tallyIn(row: QueueRow, table: number): Tally {
   return table === Table.BLOCK ? row.backlog : table === Table.DELAYED ? row.delayed : row.dead;
 }
 
-export function messageCountOf({ backlog, delayed, dead }: QueueRow): number {
+export function messageCountOf({ backlog, delayed, dead }: ReadonlyRow): number {
   return backlog.count + delayed.count + dead.count;
 }
 
@@ -252,7 +254,15 @@ export function messageCountIn({ backlogCount, delayedCount, deadCount }: Sums):
   return backlogCount + delayedCount + deadCount;
 }
 
-export function usedBytesOf({ backlog, delayed, dead, failureBytes = 0, keys, results, schedules }: QueueRow): number {
+export function usedBytesOf({
+  backlog,
+  delayed,
+  dead,
+  failureBytes = 0,
+  keys,
+  results,
+  schedules,
+}: ReadonlyRow): number {
   const keyFields = keys
     ? keys.members.count * MEMBER_FIELDS + keys.groups.count * GROUP_FIELDS + keys.dedupe.count * DEDUPE_FIELDS
     : 0;
@@ -261,10 +271,10 @@ export function usedBytesOf({ backlog, delayed, dead, failureBytes = 0, keys, re
 }
 
 /** Whether it has rows beside its own and its history. */
-export function hasContents(row: QueueRow): boolean {
+export function hasContents(row: ReadonlyRow): boolean {
   return messageCountOf(row) > 0 || !!(row.index ?? row.keys ?? row.results ?? row.schedules ?? row.isUnlinked);
 }
 
-export function hasOwnLimits({ maxBytes, overflow }: QueueRow): boolean {
+export function hasOwnLimits({ maxBytes, overflow }: ReadonlyRow): boolean {
   return maxBytes !== undefined || overflow !== undefined;
 }

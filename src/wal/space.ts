@@ -18,7 +18,7 @@ import { hasHoles, reserve, unreserve } from '../platform/reserve.js';
 import { dataLimitOf, RESERVE_BYTES } from './disk-bound.js';
 import { PADDING_SHARE } from './packing.js';
 import type { Rows } from './rows.js';
-import { DEDUPE_FIELDS, GROUP_FIELDS, messageCountIn, type QueueRow, type StoreRow } from './schema.js';
+import { DEDUPE_FIELDS, GROUP_FIELDS, messageCountIn, type ReadonlyRow, type StoreRow } from './schema.js';
 
 const MiB = 2 ** 20;
 const STEP_MIN_BYTES = MiB;
@@ -51,7 +51,7 @@ export function tryReserve(fd: number, end: number, start = 0): boolean {
  * Two kinds of step cannot be made smaller: moving one large message, and ending a few jobs whose keys or errors lie on
  * every page of those. Such pages are as little as half full.
  */
-export function noteLargestStep(store: StoreRow, { keys, failureBytes = 0 }: QueueRow, rowBytes: number): void {
+export function noteLargestStep(store: StoreRow, { keys, failureBytes = 0 }: ReadonlyRow, rowBytes: number): void {
   const keyBytes = keys ? 8 * (keys.dedupe.count * DEDUPE_FIELDS + keys.groups.count * GROUP_FIELDS) : 0;
   const sizeBytes = Math.max(store.largestStepBytes ?? 0, rowBytes, 2 * (keyBytes + failureBytes));
   store.largestStepBytes = messageCountIn(store.sums) > 0 && sizeBytes > LARGE_STEP_BYTES ? sizeBytes : undefined;

@@ -29,8 +29,8 @@ const SOURCE = join(ROOT, 'src');
 const files = readdirSync(SOURCE, { recursive: true }).filter((name) => name.endsWith('.ts'));
 const folderOf = (file) => file.split(sep)[0];
 
-function importsOf(file, pattern = /(?:from |import\()'([^']+)'/g) {
-  return [...readFileSync(join(SOURCE, file), 'utf8').matchAll(pattern)].map(([, name]) =>
+function importsOf(file) {
+  return [...readFileSync(join(SOURCE, file), 'utf8').matchAll(/(?:from |import\()'([^']+)'/g)].map(([, name]) =>
     name.startsWith('.') ? relative(SOURCE, join(SOURCE, dirname(file), name)).replace(/\.js$/, '.ts') : name,
   );
 }
@@ -50,10 +50,8 @@ test('a folder imports only those that are listed before it', () => {
   expect(wrong).toEqual([]);
 });
 
-test('no module loads itself by way of others', () => {
-  const loads = new Map(
-    files.map((file) => [file, importsOf(file, /^(?:import|export) (?!type )[^;]*?from '([^']+)'/gm)]),
-  );
+test('no module imports itself by way of others, not even for a type', () => {
+  const loads = new Map(files.map((file) => [file, importsOf(file)]));
   for (let size = 0; size !== loads.size; ) {
     size = loads.size;
     for (const [file, names] of loads) if (!names.some((name) => loads.has(name))) loads.delete(file);

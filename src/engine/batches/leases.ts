@@ -9,10 +9,10 @@
 import { doubled } from '../../base/backoff.js';
 import type { PassOver, StepAside } from '../../ipc/batch-calls.js';
 import type { Answer, BatchName, Request } from '../../ipc/calls.js';
-import { attemptsAt, dueAt, parseLabelsAt, readyAt } from '../../ring/envelope.js';
+import { attemptsAt, dueAt, parseLabelsAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
-import type { BatchRow, Span } from '../../wal/schema.js';
+import type { BatchRow, ReadonlyRow, Span } from '../../wal/schema.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
@@ -33,8 +33,6 @@ function isNamed(batch: BatchName, name: BatchName): boolean {
 export class BatchLeases {
   readonly #context: Context;
   readonly #catalog: Catalog;
-  /** When each lingering call has waited enough, by the steady clock. */
-  readonly #lingersUntilMs = new WeakMap<object, number>();
 
   constructor(context: Context, catalog: Catalog) {
     this.#context = context;
@@ -46,14 +44,13 @@ export class BatchLeases {
     for (const queue of this.#catalog.forwarded) {
       const { forwarder } = queue.row;
       if (!forwarder || this.#context.isAlive(forwarder.holder)) continue;
-      this.#catalog.touch(queue).row.forwarder = null;
+      queue.edit().forwarder = null;
       this.putBack(queue, (batch) => !batch.onceOnly); // F3
     }
   }
 
   claim(queue: QueueState, { epoch, holder }: Request<'claim'>): Answer<'claim'> | NotYet | UntilChange {
-    if (!queue.row.forwarder && this.#context.isAlive(holder))
-      this.#catalog.touch(queue).row.forwarder = { epoch, holder };
+    if (!queue.row.forwarder && this.#context.isAlive(holder)) queue.edit().forwarder = { epoch, holder };
     if (!queue.row.forwarder) return NOT_YET;
     return queue.row.forwarder.epoch === epoch ? null : new UntilChange(queue);
   }
@@ -79,21 +76,21 @@ export class BatchLeases {
       }
     } else {
       const hasEarly = sendEarly && queue.row.delayed.count > 0;
-      if (hasEarly && promotes) this.#catalog.touch(queue).promoteEarly();
-      if (queue.backlog.waitingCount === 0) return hasEarly ? NOT_YET : new UntilChange(queue);
+      if (hasEarly && promotes) queue.promoteEarly();
+      if (queue.waitingCount === 0) return hasEarly ? NOT_YET : new UntilChange(queue);
       if (this.#lingers(queue, request)) return NOT_YET;
       batch = {
         epoch,
         number,
         onceOnly,
-        spans: this.#fill(this.#catalog.touch(queue), { ...request, sendEarly }, records),
+        spans: this.#fill(queue, { ...request, sendEarly }, records),
       };
       if (records.count > 0)
-        queue.row.batches.push(batch); // F1
+        queue.edit().batches.push(batch); // F1
       else if (!request.except) return NOT_YET;
     }
     const more =
-      queue.backlog.waitingCount > 0 || batch !== queue.row.batches.at(-1) || (promotes && queue.row.delayed.count > 0);
+      queue.waitingCount > 0 || batch !== queue.row.batches.at(-1) || (promotes && queue.row.delayed.count > 0);
     return { epoch: batch.epoch, number: batch.number, records: records.finish(), more };
   }
 
@@ -112,24 +109,26 @@ export class BatchLeases {
       else if (retries) this.#stepAside(queue, block, index, retries[place]);
       else queue.deliver(block, index);
     });
-    if (leftCount === 0) queue.row.batches = queue.row.batches.filter((other) => other !== batch);
+    if (leftCount === 0) queue.edit().batches = queue.edit().batches.filter((other) => other !== batch);
   }
 
   rewind(queue: QueueState, { epoch, keep, resign }: Request<'rewind'>): void {
     this.putBack(queue, (batch) => batch.epoch === epoch && batch.number !== keep);
-    if (resign && queue.row.forwarder?.epoch === epoch) this.#catalog.touch(queue).row.forwarder = null;
+    if (resign && queue.row.forwarder?.epoch === epoch) queue.edit().forwarder = null;
   }
 
-  putBack(queue: QueueState, selects: (batch: BatchRow) => boolean): void {
-    for (const batch of queue.row.batches.filter(selects)) {
+  putBack(queue: QueueState, selects: (batch: ReadonlyRow<BatchRow>) => boolean): void {
+    const batches = queue.row.batches.filter(selects);
+    if (batches.length === 0) return;
+    for (const batch of batches) {
       this.#each(queue, batch.spans, RecordState.HELD, (block, index) => queue.release(block, index));
     }
-    queue.row.batches = queue.row.batches.filter((batch) => !selects(batch));
+    queue.edit().batches = queue.edit().batches.filter((batch) => !selects(batch));
   }
 
   /** Returns the spans that are left. */
   #deliverWholeBlocks(queue: QueueState, spans: readonly Span[]): Span[] {
-    const { backlog } = this.#catalog.touch(queue);
+    const { backlog } = queue;
     return spans.filter(([rank, sequence, start, end]) => {
       const block = backlog.locate(rank, sequence);
       if (!block?.isWholly(RecordState.HELD) || end - start !== block.heldCount) return true;
@@ -159,7 +158,7 @@ export class BatchLeases {
     }
     const backoffMs = backsOff ? doubled(BACKOFF_FIRST_MS, attempts, BACKOFF_MAX_MS) : 0;
     const until = this.#context.nowMs + Math.max(delayMs, backoffMs);
-    queue.row.asideUntil = Math.max(queue.row.asideUntil ?? 0, until);
+    queue.edit().asideUntil = Math.max(queue.row.asideUntil ?? 0, until);
     // One that was handed over before it was due keeps its own time.
     queue.retry(block, index, { attempts, dueAt: Math.max(until, dueAt(region, offset)) }, failure);
   }
@@ -168,25 +167,17 @@ export class BatchLeases {
     const { asideUntil, delayed } = queue.row;
     if (asideUntil === undefined) return false;
     if (asideUntil > this.#context.nowMs && delayed.count > 0) return true;
-    this.#catalog.touch(queue).row.asideUntil = undefined;
+    queue.edit().asideUntil = undefined;
     return false;
   }
 
   /** The wait counts from when the first message was ready, so a backlog and a repeat go at once. */
   #lingers(queue: QueueState, request: Request<'takeBatch'>): boolean {
     const { lingerMs, count, bodyBytes } = request;
-    const { waitingCount, tally } = queue.backlog;
+    const { waitingCount, row } = queue;
     if (!lingerMs || waitingCount >= count) return false;
-    const fullBytes = this.#catalog.handOutBytes(queue, waitingCount, bodyBytes);
-    if ((tally.bytes * waitingCount) / tally.count >= fullBytes) return false;
-    const { nowMs, steadyMs } = this.#context;
-    let untilMs = this.#lingersUntilMs.get(request);
-    if (untilMs === undefined) {
-      const { region, offsets, next } = this.#catalog.touch(queue).backlog.front() as Block;
-      untilMs = steadyMs + lingerMs - Math.max(0, nowMs - readyAt(region, offsets[next]));
-      this.#lingersUntilMs.set(request, untilMs);
-    }
-    return steadyMs < untilMs;
+    const waitingBytes = (row.backlog.bytes * waitingCount) / row.backlog.count;
+    return waitingBytes < this.#catalog.handOutBytes(queue, waitingCount, bodyBytes) && !queue.hasLingered(lingerMs);
   }
 
   #fill(queue: QueueState, { count, bodyBytes, sendEarly, except }: Take, records: RecordRuns): Span[] {
@@ -196,7 +187,7 @@ export class BatchLeases {
     const spans: Span[] = [];
     const unwanted = except && new Set(except);
     const passed: [Block, number][] = [];
-    let span: Span | undefined;
+    let span: [...Span] | undefined;
     while (records.count < count) {
       const block = queue.nextReady(sendEarly);
       if (!block) break;
@@ -233,7 +224,7 @@ export class BatchLeases {
   }
 
   #each(queue: QueueState, spans: readonly Span[], state: number, visit: (block: Block, index: number) => void): void {
-    const { backlog } = this.#catalog.touch(queue);
+    const { backlog } = queue;
     for (const span of spans) backlog.eachIn(span, state, visit);
   }
 }

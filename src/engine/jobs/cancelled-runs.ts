@@ -5,7 +5,6 @@
 import { CellState, isRunning } from '../../ipc/board.js';
 import type { OnCell } from '../../ipc/calls.js';
 import type { Context } from '../context.js';
-import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Cells } from './cells.js';
 
@@ -14,14 +13,16 @@ type CancelledRun = OnCell & Consumer & Readonly<{ queue: QueueState }>;
 
 export class CancelledRuns {
   readonly #context: Context;
-  readonly #catalog: Catalog;
   readonly #cells: Cells;
   readonly #byCell = new Map<number, CancelledRun>();
 
-  constructor(context: Context, catalog: Catalog, cells: Cells) {
+  constructor(context: Context, cells: Cells) {
     this.#context = context;
-    this.#catalog = catalog;
     this.#cells = cells;
+  }
+
+  get count(): number {
+    return this.#byCell.size;
   }
 
   /** Takes over the cell of a run whose queue has a stand-in for it. */
@@ -50,7 +51,7 @@ export class CancelledRuns {
 
   #end({ cell, queue }: CancelledRun): void {
     this.#byCell.delete(cell);
-    this.#catalog.touch(queue).keys.removeStandIn(cell);
+    queue.keys.removeStandIn(cell);
     this.#cells.spend(cell);
   }
 }

@@ -39,14 +39,13 @@ export class JobDispatch {
     const consumer = this.#leases.consumer(queue, request);
     const hasNewSettings = this.#takeSettings(consumer, request);
     queue.unblock();
-    if (queue.row.paused || queue.backlog.inLineCount === 0) return new UntilChange(queue);
+    if (queue.row.paused || queue.inLineCount === 0) return new UntilChange(queue);
     const screening = new Screening(consumer, this.#leases.busy, steadyMs);
     const bucket = this.#bucket(queue);
     const startsAllowed = screening.isTaken() ? 0 : Math.floor(bucket.available(steadyMs));
     if (startsAllowed < 1) return NOT_YET;
     this.#takeBack.forConsumer(consumer);
-    if (queue.backlog.waitingCount === 0) return NOT_YET;
-    this.#catalog.touch(queue);
+    if (queue.waitingCount === 0) return NOT_YET;
     this.#takeBack.overtaken([consumer]); // An earlier call of this turn may have brought an urgent job back.
 
     const consumers = this.#leases.consumersOf(queue);
@@ -55,8 +54,8 @@ export class JobDispatch {
     const count = decideGrant({
       wantedCount: request.count,
       freeSlotCount: consumer.concurrency - consumer.leases.length,
-      waitingCount: queue.backlog.waitingCount,
-      heldCount: queue.backlog.heldCount,
+      waitingCount: queue.waitingCount,
+      heldCount: queue.heldCount,
       consumerCount: consumers.length,
       startsAllowed,
       maxConcurrency,
@@ -70,7 +69,7 @@ export class JobDispatch {
     const { grant, isEarly } = this.#lease(consumer, count, screening, mayBeEarly);
     bucket.spend(grant.cells.length, steadyMs);
     if (grant.cells.length === 0) return NOT_YET;
-    queue.row.limitedAt = bucket.perSecond < Infinity ? nowMs : undefined;
+    queue.edit().limitedAt = bucket.perSecond < Infinity ? nowMs : undefined;
     const answer = { ...grant, holdsUp: maxConcurrency < Infinity || !!queue.row.backlog.parkedCount };
     return isEarly ? new AtOnce(answer) : answer;
   }
@@ -139,8 +138,7 @@ export class JobDispatch {
     Object.assign(consumer, { concurrency, attempts, isPull, maxPerSecond, maxConcurrency, left: false });
     if (keepResultsMs === consumer.keepResultsMs) return false;
     consumer.keepResultsMs = keepResultsMs;
-    this.#catalog.touch(queue).row.keepResultsMs =
-      Math.max(...consumers.map((each) => each.keepResultsMs)) || undefined;
+    queue.edit().keepResultsMs = Math.max(...consumers.map((each) => each.keepResultsMs)) || undefined;
     return true;
   }
 

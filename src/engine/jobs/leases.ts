@@ -6,7 +6,6 @@ import { attemptsAt, hasKeys } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
 import type { Context } from '../context.js';
-import type { Catalog } from '../queues/catalog.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { CancelledRuns } from './cancelled-runs.js';
@@ -20,18 +19,16 @@ export class JobLeases {
   readonly cancelled: CancelledRuns;
   readonly cells: Cells;
   readonly #context: Context;
-  readonly #catalog: Catalog;
   readonly #consumers = new Map<QueueState, ConsumerState[]>();
   /** Those that have leases. A turn looks at no other. */
   readonly busy = new Set<ConsumerState>();
   readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
 
-  constructor(context: Context, catalog: Catalog, board: Board) {
+  constructor(context: Context, board: Board) {
     this.#context = context;
-    this.#catalog = catalog;
     this.board = board;
     this.cells = new Cells(context, board);
-    this.cancelled = new CancelledRuns(context, catalog, this.cells);
+    this.cancelled = new CancelledRuns(context, this.cells);
   }
 
   get isEmpty(): boolean {
@@ -172,7 +169,6 @@ export class JobLeases {
       this.cancelled.endOn(report);
       return undefined;
     }
-    this.#catalog.touch(lease.consumer.queue);
     this.#remove(lease);
     return lease;
   }
@@ -190,7 +186,8 @@ export class JobLeases {
   #setConsumers(queue: QueueState, consumers: ConsumerState[]): void {
     if (consumers.length === 0) this.#consumers.delete(queue);
     else this.#consumers.set(queue, consumers);
-    this.#catalog.touch(queue).consumerCount = consumers.length;
+    queue.edit(); // Whether it has a reader matters to its limits and to the calls that wait on it.
+    queue.consumerCount = consumers.length;
   }
 
   collectFrom(consumer: ConsumerState): void {
@@ -203,7 +200,6 @@ export class JobLeases {
         leases[keptCount++] = lease;
         continue;
       }
-      this.#catalog.touch(queue);
       this.#end(lease);
       if (!isDone(state)) queue.release(lease.block, lease.index);
       else
@@ -241,7 +237,7 @@ export class JobLeases {
 
   #crashed(lease: Lease, isCause: boolean): void {
     const { block, index, cell } = lease;
-    const queue = this.#catalog.touch(lease.consumer.queue);
+    const queue = lease.consumer.queue;
     const blame = blameOf(lease);
     const isExcused = this.board.state(cell) === CellState.EXCUSED;
     const isRetried = queue.retry(block, index, { ...afterDeath(blame, isCause, isExcused), dueAt: 0 }, CRASH);

@@ -39,10 +39,14 @@ export class Restorer {
       for (const [cell, serial] of queue.row.keys?.standIns ?? []) {
         const job = gone.get(cell);
         if (job?.serial === serial && gone.delete(cell)) leases.cancelled.add({ ...job, queue });
-        else catalog.touch(queue).keys.removeStandIn(cell);
+        else queue.keys.removeStandIn(cell);
       }
     }
     for (const cell of gone.keys()) leases.cells.spend(cell);
+  }
+
+  get awaitedCount(): number {
+    return this.#early.length;
   }
 
   /** An intake `isWhole` if it has left nothing in the lanes. */
@@ -67,7 +71,7 @@ export class Restorer {
   #restore(job: UsedCell): boolean {
     // Format 2 leased jobs where they were parked. Unless it is done, such a job is lined up and runs again.
     if (job.rank === PARKED_RANK && this.#leases.board.state(job.cell) !== CellState.DONE) return false;
-    const queue = this.#catalog.touch(this.#catalog.byKey(job.queueKey));
+    const queue = this.#catalog.byKey(job.queueKey);
     const place = job.rank === BY_TICKET ? findEarlyJob(queue, job.sequence) : findByAddress(queue, job);
     if (place) this.#leases.hold(this.#leases.consumer(queue, job), place, job, job.solo, 0);
     return place !== undefined;

@@ -28,7 +28,5 @@ export function runsOf(jobs: JobLeases, queue: QueueState, nowMs: number): (tick
 }
 
 export function activeCountOf(jobs: JobLeases, queue: QueueState): number {
-  return (
-    queue.backlog.heldCount - leasesOf(jobs, queue).filter(({ cell }) => !isRunning(jobs.board.state(cell))).length
-  );
+  return queue.heldCount - leasesOf(jobs, queue).filter(({ cell }) => !isRunning(jobs.board.state(cell))).length;
 }

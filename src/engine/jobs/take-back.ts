@@ -2,7 +2,6 @@
 import { expiresAt, priorityAt } from '../../ring/envelope.js';
 import type { Block } from '../../wal/block.js';
 import type { Context } from '../context.js';
-import type { Catalog } from '../queues/catalog.js';
 import type { ConsumerState } from './consumer-state.js';
 import type { JobLeases } from './leases.js';
 import { mustRunElsewhere } from './screening.js';
@@ -23,12 +22,10 @@ function expiryOf({ block, index }: Place): number {
 
 export class TakeBack {
   readonly #context: Context;
-  readonly #catalog: Catalog;
   readonly #leases: JobLeases;
 
-  constructor(context: Context, catalog: Catalog, leases: JobLeases) {
+  constructor(context: Context, leases: JobLeases) {
     this.#context = context;
-    this.#catalog = catalog;
     this.#leases = leases;
   }
 
@@ -40,7 +37,7 @@ export class TakeBack {
   /** Offers that others have sat on for too long and, if nothing else waits, half of those that they cannot start. */
   forConsumer(asker: ConsumerState): void {
     const { queue } = asker;
-    const isIdle = queue.backlog.waitingCount === 0;
+    const isIdle = queue.waitingCount === 0;
     if (isIdle && asker.leases.length >= asker.concurrency) return;
     for (const other of this.#leases.consumersOf(queue)) {
       if (other === asker || !this.#leases.hasOffers(other)) continue;
@@ -72,7 +69,7 @@ export class TakeBack {
   /** The most urgent waiting priority that goes ahead of `priority`, without the suspects that this consumer may not run. */
   #priorityAhead(consumer: ConsumerState, priority: number): number | undefined {
     const { queue } = consumer;
-    const { backlog } = this.#catalog.touch(queue);
+    const { backlog } = queue;
     const passedOver: Place[] = [];
     let ahead = queue.priorityAhead(priority);
     for (; ahead !== undefined; ahead = queue.priorityAhead(priority)) {

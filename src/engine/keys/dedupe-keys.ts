@@ -6,7 +6,7 @@ import type { TakenKey } from '../../base/message.js';
 import type { Reply } from '../../ipc/calls.js';
 import { Budget, type WalContext } from '../../wal/context.js';
 import { PagedMap } from '../../wal/paged-map.js';
-import { DEDUPE_FIELDS, type KeysTally } from '../../wal/schema.js';
+import { DEDUPE_FIELDS, type KeysTally, type ReadonlyRow } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { KeyHash } from './hash.js';
 import type { Members } from './members.js';
@@ -32,7 +32,7 @@ export class DedupeKeys {
     this.#members = members;
   }
 
-  static wakeAtOf({ dedupe, endedCount, passAt = Infinity, passFrom }: KeysTally): number {
+  static wakeAtOf({ dedupe, endedCount, passAt = Infinity, passFrom }: ReadonlyRow<KeysTally>): number {
     if (dedupe.count === 0) return Infinity;
     return passFrom !== undefined || 2 * endedCount > dedupe.count ? 0 : passAt;
   }

@@ -17,7 +17,7 @@ export function needsRelink({ row }: StoredQueue): boolean {
 export function relink(queue: StoredQueue): void {
   if (queue.row.isUnlinked) linkAfresh(queue);
   else mergeSplitGroups(queue);
-  Object.assign(queue.row, { isUnlinked: undefined, hasSplitGroups: undefined });
+  Object.assign(queue.edit(), { isUnlinked: undefined, hasSplitGroups: undefined });
 }
 
 /** In each group, whatever had its turn goes first, and the rest follow in the order pushed. */

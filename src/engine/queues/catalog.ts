@@ -22,6 +22,7 @@ import {
   newQueueRow,
   newSums,
   type QueueRow,
+  type ReadonlyRow,
   type StoreRow,
 } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
@@ -29,6 +30,7 @@ import type { Context } from '../context.js';
 import { needsRelink, relink } from '../keys/relink.js';
 import type { Waiters } from '../results/waiters.js';
 import { QueueState } from './queue-state.js';
+import type { QueueHost } from './stored-queue.js';
 
 const HAND_OUT_BYTES = 2 ** 20;
 /** Of each record's header. The rest leaves room for a separator, so the bodies still fit a request of the same size. */
@@ -41,11 +43,10 @@ export function readStoreRow(rows: Rows): StoreRow {
   return row;
 }
 
-export class Catalog {
+export class Catalog implements QueueHost {
   readonly row: StoreRow;
   readonly loaded = new Map<number, QueueState>();
-  /** The queues that this turn has used, and so must flush. */
-  readonly touched = new Set<QueueState>();
+  readonly changed = new Set<QueueState>();
   /** Those of the loaded queues that have a forwarder, and that time alone will give work. */
   readonly forwarded = new Set<QueueState>();
   readonly timed = new Set<QueueState>();
@@ -87,29 +88,21 @@ export class Catalog {
     return Math.min(limitBytes, Math.min(this.row.maxBytes, row.maxBytes ?? Infinity) / HAND_OUTS_PER_STORE);
   }
 
-  /** Every change to a queue goes through here first. */
-  touch(queue: QueueState): QueueState {
-    this.touched.add(queue);
-    queue.beforeChange();
-    return queue;
-  }
-
   byKey(key: number, name?: string): QueueState {
     const queue = this.loaded.get(key) ?? this.#load(key, name);
     queue.usedAtMs = this.#context.steadyMs;
     return queue;
   }
 
-  /** A queue that is only asked about gets its name in memory, and no row. */
   byName(name: string): QueueState {
     const queue = this.byKey(this.#byName.get(name)?.key ?? queueKeyOf(name), name);
-    queue.row.name = name;
+    queue.setName(name);
     this.#byName.set(name, queue);
     return queue;
   }
 
   /** A queue's row without loading it, if it has a sound one. */
-  rowOf(key: number): QueueRow | undefined {
+  rowOf(key: number): ReadonlyRow | undefined {
     return this.loaded.get(key)?.row ?? this.#context.rows.getJson<QueueRow>([Table.QUEUE, key]) ?? undefined;
   }
 
@@ -134,7 +127,7 @@ export class Catalog {
 
   /** Brings the store's sums up to date with this turn's changes. */
   updateSums(): void {
-    for (const queue of this.touched) this.count(queue);
+    for (const queue of this.changed) this.count(queue);
   }
 
   count(queue: QueueState): void {
@@ -143,13 +136,14 @@ export class Catalog {
     addSums(this.row.sums, queue.counted, 1);
   }
 
-  /** Writes the queues that this turn has changed. They stay in `touched` until `finishTurn`. */
+  /** Writes the queues that this turn has changed. They stay in `changed` until `finishTurn`. */
   flushQueues(): void {
-    for (const queue of this.touched) this.flush(queue);
+    for (const queue of this.changed) this.flush(queue);
   }
 
   finishTurn(): void {
-    this.touched.clear();
+    for (const queue of this.changed) queue.endTurn();
+    this.changed.clear();
     this.departed.clear();
     const row = JSON.stringify(this.row);
     if (row !== this.#savedRow) this.#context.rows.put(STORE_KEY, Buffer.from(row));
@@ -173,7 +167,7 @@ export class Catalog {
   delete(queue: QueueState): void {
     const { rows } = this.#context;
     this.flush(queue);
-    queue.beforeChange();
+    queue.edit(); // Wakes the calls that wait on it.
     queue.history.delete();
     for (const entry of queue.indexEntries ?? [loadedKey(queue.key)]) rows.remove(entry);
     queue.deleteRow();
@@ -184,7 +178,7 @@ export class Catalog {
   }
 
   #depart(queue: QueueState): void {
-    for (const set of [this.touched, this.timed, this.forwarded]) set.delete(queue);
+    for (const set of [this.changed, this.timed, this.forwarded]) set.delete(queue);
     this.loaded.delete(queue.key);
     this.#byName.delete(queue.name);
     this.departed.add(queue);
@@ -216,7 +210,7 @@ export class Catalog {
     const row = context.rows.getJson<QueueRow>(rowKey);
     const whole = Object.assign(newQueueRow(), row ?? { name: name ?? this.formerNames.get(key)?.name ?? null });
     whole.backlog = Object.assign(newBacklogTally(), whole.backlog);
-    const queue = new QueueState(context, this.row, key, whole, row !== undefined, this.waiters);
+    const queue = new QueueState(context, this, key, whole, row !== undefined);
     this.loaded.set(key, queue);
     if (row === undefined && this.#hasRecords(key)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
     if (row === null) {
@@ -230,7 +224,8 @@ export class Catalog {
     queue.holdBatches();
     if (needsRelink(queue) && context.mayWrite) relink(queue);
     if (queue.row.forwarder) this.forwarded.add(queue);
-    return this.touch(queue);
+    queue.edit(); // Threads are told its limits, and its timers are looked at.
+    return queue;
   }
 
   /** Without its row, neither a queue's index entries nor its part in the sums are known. */

@@ -41,12 +41,12 @@ export class Housekeeping {
 
   /** Before the turn's queues are written. */
   repack(onRepacked: (queue: QueueState, from: Block, to: Block) => void): void {
-    const { touched, loaded } = this.#catalog;
-    if (touched.size === 0 || !this.#context.mayWrite) return;
+    const { changed, loaded } = this.#catalog;
+    if (changed.size === 0 || !this.#context.mayWrite) return;
     const budget = this.#context.newBudget();
     const shareBytes = Math.max(UNLOADED_WASTE_BYTES, SHARED_WASTE_BYTES / loaded.size);
     const toleratedBytes = this.#context.isWasteHarmless ? Infinity : Math.min(LOADED_WASTE_BYTES, shareBytes);
-    for (const queue of touched) queue.repack(toleratedBytes, budget, (from, to) => onRepacked(queue, from, to));
+    for (const queue of changed) queue.repack(toleratedBytes, budget, (from, to) => onRepacked(queue, from, to));
   }
 
   /** After they are written. */
@@ -55,7 +55,7 @@ export class Housekeeping {
     const catalog = this.#catalog;
     const looks = this.isDue || steadyMs >= this.#lookAtMs || catalog.loaded.size > this.#pinnedCount + LOADED_MAX;
     this.isDue = false;
-    for (const queue of catalog.touched) if (!queue.history.isSaved) this.#unsaved.add(queue);
+    for (const queue of catalog.changed) if (!queue.history.isSaved) this.#unsaved.add(queue);
     if (!mayWrite) return;
     this.#saveHistories(isStopping);
     if (catalog.row.historyBytes > historyLimitOf(catalog.row.maxBytes)) this.#forgetHistories();
@@ -100,16 +100,19 @@ export class Housekeeping {
       const isPinned = queue.hasReader || queue.onChange !== undefined || !!queue.row.keys?.standIns;
       if (isPinned) this.#pinnedCount++;
       // Only a delivery would end it otherwise, and a queue that counts as failing may have all its pushes refused.
-      if (isIdle && isPinned && queue.usage.failureStreak > 0) catalog.touch(queue).usage.failureStreak = 0;
+      if (isIdle && isPinned && queue.usage.failureStreak > 0) {
+        queue.edit();
+        queue.usage.failureStreak = 0;
+      }
       if (!isIdle && (isPinned || unloadedCount >= surplusCount)) continue;
       if (unloadedCount >= Math.min(UNLOADS_PER_TURN, 1.5 * queuesPerTurn)) {
         this.isDue ||= !isPinned;
         continue;
       }
-      if (needsRepack(queue.backlog, UNLOADED_WASTE_BYTES)) {
+      if (needsRepack(queue.row.backlog, UNLOADED_WASTE_BYTES)) {
         // That gives it a turn at once, in which it is loaded again if need be.
-        queue.row.backlog.repackFrom ??= [];
-        catalog.flush(catalog.touch(queue));
+        queue.edit().backlog.repackFrom ??= [];
+        catalog.flush(queue);
       }
       if (isPinned || this.#unsaved.has(queue)) continue;
       catalog.unload(queue);

@@ -40,14 +40,14 @@ export class OverflowPolicy {
   /** Afterwards `isDue` says whether there is more to do. */
   apply(): void {
     const catalog = this.#catalog;
-    for (const { key } of this.#unfinished.splice(0)) catalog.touch(catalog.byKey(key));
+    for (const { key } of this.#unfinished.splice(0)) catalog.byKey(key).edit();
     const wasDue = this.isDue;
     this.isDue = false;
     this.#leftBytes = DROP_MAX_BYTES;
-    for (const { usage } of catalog.touched) this.#leftBytes += usage.pushedBytes;
+    for (const { usage } of catalog.changed) this.#leftBytes += usage.pushedBytes;
     const hasPushes = this.#leftBytes > DROP_MAX_BYTES;
     let mayDrop = false;
-    for (const queue of catalog.touched) {
+    for (const queue of catalog.changed) {
       if (!this.#quotas.mayDrop(queue)) continue;
       mayDrop = true;
       if (queue.row.maxBytes === undefined) continue;
@@ -66,7 +66,7 @@ export class OverflowPolicy {
     if (excessBytes <= 0) return;
     excessBytes = this.#dropHeaviest(excessBytes);
     if (this.isDue) return;
-    for (const queue of this.#catalog.touched) {
+    for (const queue of this.#catalog.changed) {
       const { pushedBytes, overflowedBytes } = queue.usage;
       const addedBytes = pushedBytes - overflowedBytes;
       if (excessBytes <= 0 || addedBytes <= 0 || !quotas.mayDrop(queue)) continue;
@@ -132,7 +132,7 @@ export class OverflowPolicy {
 
   #drop(queue: QueueState, sizeBytes: number): number {
     if (sizeBytes <= 0 || this.#leftBytes <= 0) return 0;
-    const cursor = this.#cursors.get(queue) ?? new OldestFirst(this.#catalog.touch(queue));
+    const cursor = this.#cursors.get(queue) ?? new OldestFirst(queue);
     this.#cursors.set(queue, cursor);
     const droppedBytes = cursor.drop(Math.min(sizeBytes, this.#leftBytes));
     this.#leftBytes -= droppedBytes;

@@ -34,7 +34,6 @@ import { type Block, PARKED_RANK, RecordState, type Summary } from '../../wal/bl
 import type { RecordRun } from '../../wal/block-writer.js';
 import type { Budget } from '../../wal/context.js';
 import type { Key } from '../../wal/keys.js';
-import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
 import { Outcomes } from '../results/outcomes.js';
@@ -77,14 +76,13 @@ export class QueueState extends StoredQueue {
   get wakeAt(): number {
     const { backlog, delayed, dead, schedules } = this.row;
     if (backlog.repackFrom || delayed.repackFrom || dead.repackFrom) return 0;
-    const expiryAt = backlog.count > 0 ? this.backlog.nextExpiryAt : Infinity;
     const tickAt = schedules ? Math.max(schedules.nextAt, this.tickRetryAt) : Infinity;
-    return Math.min(delayed.count > 0 ? this.#nextDueAt : Infinity, expiryAt, tickAt, upkeepAt(this));
+    return Math.min(delayed.count > 0 ? this.#nextDueAt : Infinity, this.nextExpiryAt, tickAt, upkeepAt(this));
   }
 
   /** Takes a pushed record. One that came due in its lane is delayed all the same, so as not to overtake others. */
   admit(region: Region, offset: number, sizeBytes: number): void {
-    this.row.totals.pushed++;
+    this.edit().totals.pushed++;
     if (hasKeys(region, offset) && !this.#admitKeys(region, offset)) return;
     this.usage.pushedBytes += sizeBytes;
     if (dueAt(region, offset) === 0) this.enqueue(region, offset, sizeBytes);
@@ -93,7 +91,7 @@ export class QueueState extends StoredQueue {
 
   /** As `admit`, for neighbouring records without extras. */
   admitAll(run: RecordRun): void {
-    this.row.totals.pushed += run.count;
+    this.edit().totals.pushed += run.count;
     this.usage.pushedBytes += run.end - run.start;
     this.backlog.appendAll(PLAIN_RANK, run);
     this.emptyAtTicket = undefined;
@@ -103,7 +101,7 @@ export class QueueState extends StoredQueue {
     const beforeBytes = this.usedBytes;
     const absorber = this.keys.admit(region, offset);
     if (absorber !== undefined) {
-      this.row.totals.deduplicated++;
+      this.edit().totals.deduplicated++;
       const wantsResult = keepsResultAt(region, offset) || this.row.keepResultsMs !== undefined;
       const isLive = wantsResult && this.keys.members.has(absorber);
       // A consumer that has prefetched the job has not been told to send its result, so it is offered again.
@@ -115,7 +113,7 @@ export class QueueState extends StoredQueue {
 
   /** Lines up the messages whose group has let them go since the last call, and with a budget those left from before. */
   unblock(leftOverBudget?: Budget): void {
-    if (!this.row.keys || !(leftOverBudget || this.keys.hasUnblocked)) return;
+    if (!this.row.keys || !(leftOverBudget || this.hasUnblocked)) return;
     const { keys, backlog, context } = this;
     const tickets = keys.takeUnblocked(leftOverBudget);
     if (tickets.length === 0 || !backlog.tally.parkedCount) return;
@@ -176,8 +174,9 @@ export class QueueState extends StoredQueue {
   /** Moves what has come due, and drops what has expired. */
   advance(moves: Budget, expiries: Budget): void {
     const { nowMs } = this.context;
+    this.edit(); // Also for a repacking, which the turn gives to each queue that has changed.
     if (this.row.delayed.count > 0 && this.#nextDueAt <= nowMs) this.#promote(nowMs, moves);
-    if (this.row.backlog.count > 0 && this.backlog.nextExpiryAt <= nowMs) {
+    if (this.nextExpiryAt <= nowMs) {
       this.backlog.expire(nowMs, expiries, (block, index) => this.drop(block, index, 'expired'));
     }
     if (upkeepAt(this) > nowMs) return;
@@ -188,7 +187,7 @@ export class QueueState extends StoredQueue {
   /** For a broker that does its own delaying. */
   promoteEarly(): void {
     if (!this.context.mayMove) return;
-    this.row.hasEarly = true;
+    this.edit().hasEarly = true;
     this.#promote(Infinity, this.context.newBudget());
   }
 
@@ -199,18 +198,6 @@ export class QueueState extends StoredQueue {
       return true;
     });
     this.#nextDueAt = this.delayed.firstOrder();
-  }
-
-  /** One step of making its rows take less room, if they waste more than is tolerated. */
-  repack(toleratedBytes: number, budget: Budget, onRepacked: OnRepacked): void {
-    const { backlog, row } = this;
-    if (toleratedBytes < Infinity) backlog.flush();
-    if (needsRepack(backlog, toleratedBytes)) {
-      if (budget.isSpent) row.backlog.repackFrom ??= [];
-      else repack(this.context, backlog, budget, onRepacked);
-    }
-    if (row.delayed.repackFrom && !budget.isSpent) this.delayed.repack(budget);
-    if (row.dead.repackFrom && !budget.isSpent) this.dead.records.repack(budget);
   }
 
   /** The most urgent priority that is waiting, if that goes ahead of `priority`. Mostly known without reading a block. */
@@ -303,8 +290,8 @@ export class QueueState extends StoredQueue {
   }
 
   #countDelivered(count: number, residenceMs: number): void {
-    this.row.totals.delivered += count;
-    this.row.totals.residenceMs += Math.max(0, residenceMs);
+    this.edit().totals.delivered += count;
+    this.edit().totals.residenceMs += Math.max(0, residenceMs);
     this.usage.failureStreak = 0;
   }
 
@@ -338,18 +325,18 @@ export class QueueState extends StoredQueue {
   end(region: Region, offset: number, reason: Removal): void {
     if (hasExtras(region, offset)) this.#leave(region, offset, true);
     this.waiters.get(ticketAt(region, offset))?.settle(removedError(reason));
-    if (reason === 'replaced') this.row.totals.deduplicated++;
+    if (reason === 'replaced') this.edit().totals.deduplicated++;
     else this.#countDrop(reason);
   }
 
   /** For a message that has expired before it could be stored. */
   countExpired(): void {
-    this.row.totals.pushed++;
+    this.edit().totals.pushed++;
     this.#countDrop('expired');
   }
 
   #countDrop(reason: DropReason): void {
-    this.row.totals.dropped++;
+    this.edit().totals.dropped++;
     this.#drops ??= new Map();
     this.#drops.set(reason, (this.#drops.get(reason) ?? 0) + 1);
   }
@@ -395,7 +382,7 @@ export class QueueState extends StoredQueue {
 
   retry(block: Block, index: number, changes: Partial<Extras>, failure?: Failure): boolean {
     if (!this.postpone(block, index, changes, failure)) return false;
-    this.row.totals.retried++;
+    this.edit().totals.retried++;
     this.usage.failureStreak++;
     return true;
   }
@@ -409,7 +396,7 @@ export class QueueState extends StoredQueue {
     this.#leave(region, offset, false);
     this.waiters.get(ticketAt(region, offset))?.settle({ failure });
     this.context.noteMove(sizeAt(region, offset));
-    this.row.totals.dead++;
+    this.edit().totals.dead++;
     this.usage.grownBytes += this.usedBytes - beforeBytes;
     this.usage.failureStreak++;
     const detail = { queue: this.name, id: idAt(region, offset), reason: failure.message };

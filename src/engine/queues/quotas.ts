@@ -4,7 +4,7 @@ import { CREDIT_BYTES, type LimitChanges } from '../../ring/control.js';
 import { type Fullest, QueueLimits, ReaderState, StoreLimits } from '../../ring/limit-table.js';
 import { after } from '../../wal/keys.js';
 import { Category, largestIn } from '../../wal/queue-index.js';
-import { hasOwnLimits, type QueueRow, usedBytesOf } from '../../wal/schema.js';
+import { hasOwnLimits, type ReadonlyRow, usedBytesOf } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
 import type { Monitor } from '../monitor.js';
@@ -38,8 +38,8 @@ export class Quotas {
     return sums.droppingBytes + (overflow === 'drop-oldest' ? sums.followingBytes : 0);
   }
 
-  mayDrop({ row, backlog }: QueueState): boolean {
-    return (row.overflow ?? this.#catalog.row.overflow) === 'drop-oldest' && row.backlog.count > backlog.heldCount;
+  mayDrop({ row, heldCount }: QueueState): boolean {
+    return (row.overflow ?? this.#catalog.row.overflow) === 'drop-oldest' && row.backlog.count > heldCount;
   }
 
   /** Whether it may drop for the sake of others. A burst in a queue that is being drained never does. */
@@ -74,7 +74,7 @@ export class Quotas {
     const { maxBytes, usedBytes } = this.storeUse();
     const messageBytes = this.#catalog.row.sums.usedBytes;
     let grownBytes = 0;
-    for (const queue of this.#catalog.touched) grownBytes += queue.usage.grownBytes;
+    for (const queue of this.#catalog.changed) grownBytes += queue.usage.grownBytes;
     return (
       ((usedBytes - grownBytes - maxBytes) * messageBytes) / Math.max(1, messageBytes + this.#context.overheadBytes)
     );
@@ -110,15 +110,17 @@ export class Quotas {
     catalog.updateSums();
     const overBytes = store.sums.usedBytes + this.#context.overheadBytes - store.maxBytes;
     store.fullSince = overBytes > 0 ? (store.fullSince ?? this.#context.nextSequence()) : undefined;
-    for (const queue of catalog.touched) {
+    for (const queue of catalog.changed) {
       const { row, usage, usedBytes } = queue;
       const pastLimitBytes = Math.max(overBytes, usedBytes - (row.maxBytes ?? Infinity));
       const grownBytes = clamp(this.grownBytesOf(queue), 0, Math.min(pastLimitBytes, usedBytes));
       // What leaves makes up for growth first, and only then gives headroom back.
       const addedBytes = usedBytes - grownBytes - (usage.startBytes - (row.grownBytes ?? 0));
       const borrowedBytes = clamp(this.useOf(queue).borrowedBytes + addedBytes, 0, overBytes);
-      row.grownBytes = grownBytes || undefined;
-      row.borrowed = store.fullSince !== undefined && borrowedBytes > 0 ? [store.fullSince, borrowedBytes] : undefined;
+      const edited = queue.edit();
+      edited.grownBytes = grownBytes || undefined;
+      edited.borrowed =
+        store.fullSince !== undefined && borrowedBytes > 0 ? [store.fullSince, borrowedBytes] : undefined;
       usage.startTurn(usedBytes);
     }
   }
@@ -138,7 +140,7 @@ export class Quotas {
 
     const nearBytes = store.maxBytes - CREDIT_BYTES;
     let isUrgent = store.maxBytes !== told?.maxBytes || store.dropsOldest !== told.dropsOldest;
-    for (const queue of told ? catalog.touched : catalog.loaded.values()) {
+    for (const queue of told ? catalog.changed : catalog.loaded.values()) {
       const { row, usedBytes, usage } = queue;
       const limits = Object.assign(limitsOf(row), { reader: this.#readerOf(queue), isLoaded: true });
       queues.set(queue.key, limits);
@@ -204,14 +206,14 @@ export class Quotas {
     return new Map(keys.map((key) => [key, this.#limitsOfUnloaded(this.#catalog.rowOf(key))]));
   }
 
-  #limitsOfUnloaded(row: QueueRow | undefined): QueueLimits | undefined {
+  #limitsOfUnloaded(row: ReadonlyRow | undefined): QueueLimits | undefined {
     const isNotable =
       row && (hasOwnLimits(row) || row.borrowed || usedBytesOf(row) >= this.#catalog.row.maxBytes * NOTABLE_SHARE);
     return isNotable ? limitsOf(row) : undefined;
   }
 }
 
-function limitsOf(row: QueueRow): QueueLimits {
+function limitsOf(row: ReadonlyRow): QueueLimits {
   const limits = new QueueLimits();
   limits.usedBytes = usedBytesOf(row);
   limits.backlogBytes = row.backlog.bytes;
@@ -221,7 +223,7 @@ function limitsOf(row: QueueRow): QueueLimits {
   return limits;
 }
 
-function fullestState({ backlog, delayed, dead, failureBytes = 0 }: QueueRow): Fullest['state'] {
+function fullestState({ backlog, delayed, dead, failureBytes = 0 }: ReadonlyRow): Fullest['state'] {
   if (dead.bytes + failureBytes > Math.max(backlog.bytes, delayed.bytes)) return 'dead';
   return delayed.bytes > backlog.bytes ? 'delayed' : 'waiting';
 }

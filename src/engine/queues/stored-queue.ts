@@ -1,10 +1,20 @@
 import { enqueuedAt, type QueueSettings } from '../../ring/envelope.js';
 import { Backlog } from '../../wal/backlog.js';
 import { RecordState } from '../../wal/block.js';
+import type { Budget } from '../../wal/context.js';
 import { failureBytesIn } from '../../wal/failures.js';
 import type { Key } from '../../wal/keys.js';
+import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { Schedules } from '../../wal/schedules.js';
-import { newKeysTally, newSums, type QueueRow, type StoreRow, type Sums, usedBytesOf } from '../../wal/schema.js';
+import {
+  newKeysTally,
+  newSums,
+  type QueueRow,
+  type ReadonlyRow,
+  type StoreRow,
+  type Sums,
+  usedBytesOf,
+} from '../../wal/schema.js';
 import { SortedRecords, wakeTimeOf } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
 import { TicketIndex } from '../../wal/ticket-index.js';
@@ -17,12 +27,22 @@ import { DeadLetters } from './dead-letters.js';
 import { History } from './history.js';
 import { Usage } from './usage.js';
 
-/** A loaded queue: its row, the parts that hold its messages, and what keeps it in memory. */
+/** What a queue shares with the others of its store. */
+export interface QueueHost {
+  readonly row: StoreRow;
+  readonly waiters: Waiters;
+  /** The queues that this turn has to write. Each adds itself. */
+  readonly changed: Set<StoredQueue>;
+}
+
+/**
+ * A loaded queue: its row, the parts that hold its messages, and what keeps it in memory.
+ *
+ * `row` and the counts only read. Whatever could change it, which is `edit` and each part, first notes it as changed, so
+ * that the turn writes it and wakes the calls that wait on it.
+ */
 export abstract class StoredQueue implements Readers {
   readonly key: number;
-  readonly row: QueueRow;
-  readonly backlog: Backlog;
-  readonly index: TicketIndex;
   readonly history: History;
   readonly usage: Usage;
   isStored: boolean;
@@ -41,6 +61,12 @@ export abstract class StoredQueue implements Readers {
   protected readonly context: Context;
   protected readonly store: StoreRow;
   protected readonly waiters: Waiters;
+  readonly #changed: Set<StoredQueue>;
+  readonly #row: QueueRow;
+  readonly #backlog: Backlog;
+  readonly #index: TicketIndex;
+  /** The sample of the store's rates in which it was noted as changed, or -1 if it is unchanged. */
+  #changedInSample = -1;
   #keys: Keys | undefined;
   #outcomes: Outcomes | undefined;
   #delayed: SortedRecords | undefined;
@@ -48,23 +74,70 @@ export abstract class StoredQueue implements Readers {
   #savedRow: string;
   #storedBytes: number;
 
-  constructor(context: Context, store: StoreRow, key: number, row: QueueRow, isStored: boolean, waiters: Waiters) {
-    this.waiters = waiters;
+  constructor(context: Context, host: QueueHost, key: number, row: QueueRow, isStored: boolean) {
+    this.waiters = host.waiters;
+    this.#changed = host.changed;
     this.context = context;
-    this.store = store;
+    this.store = host.row;
     this.key = key;
-    this.row = row;
+    this.#row = row;
     this.isStored = isStored;
     this.#savedRow = JSON.stringify(row);
     this.#storedBytes = Buffer.byteLength(this.#savedRow);
-    this.index = new TicketIndex(context, key, row);
-    this.backlog = new Backlog(context, key, row.backlog, this.index);
-    this.history = new History(context, store, key);
+    this.#index = new TicketIndex(context, key, row);
+    this.#backlog = new Backlog(context, key, row.backlog, this.#index);
+    this.history = new History(context, host.row, key);
     this.usage = new Usage(usedBytesOf(row));
   }
 
   /** When time alone next gives it work. */
   abstract get wakeAt(): number;
+
+  get row(): ReadonlyRow {
+    return this.#row;
+  }
+
+  /** The row, for changing it. */
+  edit(): QueueRow {
+    const { sampleNumber } = this.context;
+    if (this.#changedInSample !== sampleNumber) {
+      this.#changedInSample = sampleNumber;
+      this.#changed.add(this);
+      this.usage.noteTotals(sampleNumber, this.#row);
+    }
+    this.onChange?.();
+    return this.#row;
+  }
+
+  /** Once the turn has written it. */
+  endTurn(): void {
+    this.#changedInSample = -1;
+  }
+
+  get inLineCount(): number {
+    return this.#backlog.inLineCount;
+  }
+
+  get waitingCount(): number {
+    return this.#backlog.waitingCount;
+  }
+
+  get heldCount(): number {
+    return this.#backlog.heldCount;
+  }
+
+  /** No waiting message expires before this. */
+  get nextExpiryAt(): number {
+    return this.#row.backlog.count > 0 ? this.#backlog.nextExpiryAt : Infinity;
+  }
+
+  protected get hasUnblocked(): boolean {
+    return this.#keys?.hasUnblocked === true;
+  }
+
+  get indexWakeAt(): number {
+    return this.#index.wakeAt;
+  }
 
   get name(): string {
     return this.row.name ?? `unnamed-${this.key}`;
@@ -83,19 +156,25 @@ export abstract class StoredQueue implements Readers {
     return this.consumerCount > 0 || this.row.forwarder !== null;
   }
 
+  get backlog(): Backlog {
+    this.edit();
+    return this.#backlog;
+  }
+
+  get index(): TicketIndex {
+    this.edit();
+    return this.#index;
+  }
+
   get delayed(): SortedRecords {
-    this.#delayed ??= new SortedRecords(
-      this.context,
-      [Table.DELAYED, this.key],
-      this.row.delayed,
-      wakeTimeOf,
-      this.index,
-    );
+    const { delayed } = this.edit();
+    this.#delayed ??= new SortedRecords(this.context, [Table.DELAYED, this.key], delayed, wakeTimeOf, this.#index);
     return this.#delayed;
   }
 
   get dead(): DeadLetters {
-    this.#dead ??= new DeadLetters(this.context, this.store, this.key, this.row, this.index);
+    const row = this.edit();
+    this.#dead ??= new DeadLetters(this.context, this.store, this.key, row, this.#index);
     return this.#dead;
   }
 
@@ -105,13 +184,15 @@ export abstract class StoredQueue implements Readers {
 
   /** Makes `row.keys` if there is none. */
   get keys(): Keys {
-    this.row.keys ??= newKeysTally();
-    this.#keys ??= new Keys(this.context, this.key, this.row.keys, this, this.index.distrust);
+    const row = this.edit();
+    row.keys ??= newKeysTally();
+    this.#keys ??= new Keys(this.context, this.key, row.keys, this, this.#index.distrust);
     return this.#keys;
   }
 
   get outcomes(): Outcomes {
-    this.#outcomes ??= new Outcomes(this.context, this.store, this.key, this.row, () => ({
+    const row = this.edit();
+    this.#outcomes ??= new Outcomes(this.context, this.store, this.key, row, () => ({
       storeBytes: this.storeBytes,
       otherResultBytes: this.store.sums.resultBytes - this.counted.resultBytes,
     }));
@@ -119,11 +200,11 @@ export abstract class StoredQueue implements Readers {
   }
 
   get schedules(): Schedules {
-    return new Schedules(this.context, this.key, this.row);
+    return new Schedules(this.context, this.key, this.edit());
   }
 
   hasStarted(ticket: number): boolean {
-    return this.offers?.get(ticket)?.hasStarted ?? !!this.backlog.heldWithKeys?.has(ticket);
+    return this.offers?.get(ticket)?.hasStarted ?? !!this.#backlog.heldWithKeys?.has(ticket);
   }
 
   withdraw(ticket: number): boolean {
@@ -133,34 +214,35 @@ export abstract class StoredQueue implements Readers {
   /** The keys of the rows that may hold any of the sorted tickets. */
   rowsHolding(tickets: readonly number[]): Key[] {
     for (const part of [this.backlog, this.#delayed, this.#dead?.records]) part?.write();
-    return this.index.rowsHolding(tickets, this.context.nowMs);
+    return this.#index.rowsHolding(tickets, this.context.nowMs);
+  }
+
+  /** A queue that is only asked about gets its name in memory, and no row. */
+  setName(name: string): void {
+    this.#row.name = name;
   }
 
   /** A pusher says what the queue is called. */
   declare(name: string): void {
-    this.row.name = name;
+    this.edit().name = name;
     // Stored even if no push follows, since the pusher will not say it again.
-    if (!this.isStored) this.markChanged();
+    if (!this.isStored) this.forceSave();
   }
 
   configure({ maxBytes = this.row.maxBytes, overflow = this.row.overflow }: QueueSettings): void {
-    Object.assign(this.row, { maxBytes: maxBytes ?? undefined, overflow });
+    Object.assign(this.edit(), { maxBytes: maxBytes ?? undefined, overflow });
     this.usage.hasNewLimits = true;
   }
 
-  beforeChange(): void {
-    this.usage.noteTotals(this.context.sampleNumber, this.row);
-    this.onChange?.();
-  }
-
   /** Has the row written even if it is as it was. */
-  markChanged(): void {
+  forceSave(): void {
+    this.edit();
     this.#savedRow = '';
   }
 
   /** Batches that a forwarder may have sent are held from the moment that the queue is loaded. */
   holdBatches(): void {
-    for (const span of this.row.batches.flatMap(({ spans }) => spans)) {
+    for (const span of this.#row.batches.flatMap(({ spans }) => spans)) {
       this.backlog.eachIn(span, RecordState.WAITING, (block, index) => this.backlog.hold(block, index));
     }
   }
@@ -177,29 +259,41 @@ export abstract class StoredQueue implements Readers {
 
   /** Puts into the row what has to be known of it once it is unloaded. */
   noteTimes(): void {
-    this.row.oldestAt = this.findOldestAt();
-    this.row.wakeAt = this.wakeAt < Infinity ? this.wakeAt : undefined;
+    this.#row.oldestAt = this.findOldestAt();
+    this.#row.wakeAt = this.wakeAt < Infinity ? this.wakeAt : undefined;
   }
 
   /** Rebuilds the tallies from the keys, after damage to the row. */
   recount(): void {
     for (const part of [this.backlog, this.delayed, this.dead.records]) part.recount();
-    this.row.failureBytes = failureBytesIn(this.context.rows, this.key) || undefined;
+    this.#row.failureBytes = failureBytesIn(this.context.rows, this.key) || undefined;
     this.outcomes.results.recount();
     this.schedules.recount();
-    Object.assign(this.row, { isUnlisted: true, isUnlinked: true });
+    Object.assign(this.#row, { isUnlisted: true, isUnlinked: true });
     this.usage.startTurn(this.usedBytes);
-    this.markChanged();
+    this.forceSave();
+  }
+
+  /** One step of making its rows take less room, if they waste more than is tolerated. */
+  repack(toleratedBytes: number, budget: Budget, onRepacked: OnRepacked): void {
+    const row = this.#row;
+    if (toleratedBytes < Infinity) this.#backlog.flush();
+    if (needsRepack(row.backlog, toleratedBytes)) {
+      if (budget.isSpent) row.backlog.repackFrom ??= [];
+      else repack(this.context, this.backlog, budget, onRepacked);
+    }
+    if (row.delayed.repackFrom && !budget.isSpent) this.delayed.repack(budget);
+    if (row.dead.repackFrom && !budget.isSpent) this.dead.records.repack(budget);
   }
 
   /** Writes what this turn changed. Returns whether the row was among it. */
   save(): boolean {
-    this.backlog.flush();
+    this.#backlog.flush();
     this.#delayed?.flush();
     this.#dead?.flush();
-    this.index.flush(this.context.nowMs);
+    this.#index.flush(this.context.nowMs);
     this.#flushKeys();
-    if (this.row.hasEarly && this.row.backlog.count === 0) this.row.hasEarly = undefined;
+    if (this.row.hasEarly && this.row.backlog.count === 0) this.#row.hasEarly = undefined;
     const row = JSON.stringify(this.row);
     if (row === this.#savedRow) return false;
     const bytes = Buffer.from(row);
@@ -215,7 +309,7 @@ export abstract class StoredQueue implements Readers {
     this.#keys?.flush();
     if (!keys || isUnlinked || keys.standIns || keys.members.count + keys.dedupe.count + keys.unblocked.count > 0)
       return;
-    this.row.keys = undefined;
+    this.#row.keys = undefined;
     this.#keys = undefined;
   }
 

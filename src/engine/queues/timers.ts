@@ -30,7 +30,7 @@ export class Timers {
     const { nowMs } = this.#context;
     const catalog = this.#catalog;
     if (this.#unloadedAt <= nowMs) this.#loadWoken();
-    const due = new Set([...catalog.touched].filter(({ wakeAt }) => wakeAt <= nowMs));
+    const due = new Set([...catalog.changed].filter(({ wakeAt }) => wakeAt <= nowMs));
     if (this.#loadedAt <= nowMs) {
       this.#loadedAt = Infinity;
       for (const queue of catalog.timed) {
@@ -48,14 +48,14 @@ export class Timers {
         return;
       }
       queue.advancedAtMs = this.#context.steadyMs;
-      catalog.touch(queue).advance(moves, expiries);
+      queue.advance(moves, expiries);
       this.#scheduler.tick(queue, ticks);
     }
   }
 
   /** After the turn's changes. */
   update(): void {
-    for (const { wakeAt } of this.#catalog.touched) this.#loadedAt = Math.min(this.#loadedAt, wakeAt);
+    for (const { wakeAt } of this.#catalog.changed) this.#loadedAt = Math.min(this.#loadedAt, wakeAt);
     for (const { row } of this.#catalog.departed) this.#unloadedAt = Math.min(this.#unloadedAt, row.wakeAt ?? Infinity);
   }
 
@@ -65,8 +65,8 @@ export class Timers {
     const prefix = [Table.BY_WAKE];
     for (const entry of rows.keys(prefix, after([...prefix, nowMs]), Math.min(WAKES_PER_TURN, queuesPerTurn))) {
       rows.remove(entry);
-      const queue = catalog.touch(catalog.byKey(entry[2]));
-      if (queue.isStored) queue.markChanged();
+      const queue = catalog.byKey(entry[2]);
+      if (queue.isStored) queue.forceSave();
     }
     this.#unloadedAt = rows.keys(prefix, after(prefix), 1)[0]?.[1] ?? Infinity;
   }

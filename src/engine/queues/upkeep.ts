@@ -8,7 +8,7 @@ import type { StoredQueue } from './stored-queue.js';
 export function upkeepAt(queue: StoredQueue): number {
   const { keys, results } = queue.row;
   if (needsRelink(queue) || keys?.unblocked.count) return 0;
-  return Math.min(queue.index.wakeAt, results?.nextAt ?? Infinity, keys ? DedupeKeys.wakeAtOf(keys) : Infinity);
+  return Math.min(queue.indexWakeAt, results?.nextAt ?? Infinity, keys ? DedupeKeys.wakeAtOf(keys) : Infinity);
 }
 
 export function keepUp(queue: StoredQueue, nowMs: number, budget: Budget): void {

@@ -1,4 +1,4 @@
-import type { QueueRow } from '../../wal/schema.js';
+import type { ReadonlyRow } from '../../wal/schema.js';
 
 const SAMPLES_KEPT = 4;
 
@@ -23,14 +23,14 @@ export class Usage {
     this.startBytes = usedBytes;
   }
 
-  noteTotals(sample: number, { totals }: QueueRow): void {
+  noteTotals(sample: number, { totals }: ReadonlyRow): void {
     if (sample === this.#lastSample) return;
     this.#lastSample = sample;
     this.#samples = [...this.#samples.slice(1 - SAMPLES_KEPT), [sample, totals.pushed, totals.delivered]];
   }
 
   /** How many messages were pushed and delivered since a sample. */
-  since(sample: number, { totals }: QueueRow): readonly [pushed: number, delivered: number] {
+  since(sample: number, { totals }: ReadonlyRow): readonly [pushed: number, delivered: number] {
     const then = this.#samples.find(([number]) => number >= sample);
     return then ? [Math.max(0, totals.pushed - then[1]), Math.max(0, totals.delivered - then[2])] : [0, 0];
   }
