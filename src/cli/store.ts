@@ -3,7 +3,7 @@ import { readStats } from '../client/stats.js';
 import { Store } from '../client/store.js';
 import { identityPath } from '../folder/folder.js';
 import { type OpenOptions, open, type Queue, type QueueStats, type StoreStats } from '../index.js';
-import { actAsCommand } from '../ownership/rank.js';
+import { actAsCommand } from '../ownership/precedence.js';
 import { describeLockOut } from '../platform/file-owner.js';
 import { type Arguments, CommandError } from './command.js';
 import { note } from './output.js';

@@ -4,7 +4,7 @@ import { SpillwayError } from '../base/errors.js';
 import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
 import { RELEASE } from '../base/release.js';
 import type { Overflow } from '../base/stats.js';
-import { dataPath, folderError, identityPath, readIdentity } from '../folder/folder.js';
+import { dataPath, folderError, identityPath, readIdentity, refuseOtherUser } from '../folder/folder.js';
 import { withoutEarlierRelease } from '../ownership/earlier-release.js';
 import { isAlreadyThere } from '../platform/errno.js';
 import { type FileIdentity, fileIdentity } from '../platform/file-identity.js';
@@ -99,6 +99,7 @@ function findFolder(path: string, create: boolean): { folder: string; key: FileI
       throw new SpillwayError('ERR_NO_STORE', `There is no store in ${JSON.stringify(path)}. Check the path.`);
     }
     const folder = realpathSync.native(path);
+    refuseOtherUser(folder);
     readIdentity(folder); // Refuses a file, and a newer format, before anything is touched.
     accessSync(folder, constants.R_OK | constants.W_OK | constants.X_OK);
     withoutEarlierRelease(folder); // Its owner may be frozen, and would never answer.

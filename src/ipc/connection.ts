@@ -27,7 +27,7 @@ export class Connection {
   readonly #listener: ConnectionListener;
   readonly #socket: Socket;
 
-  constructor(_folder: string, endpoint: Endpoint, isReturning: boolean, listener: ConnectionListener) {
+  constructor(endpoint: Endpoint, isReturning: boolean, listener: ConnectionListener) {
     this.#listener = listener;
     const frames = new FrameReader<EngineFrame>((frame, records) => this.#receive(frame, records));
     const callback = (sizeBytes: number): boolean => {

@@ -126,7 +126,7 @@ export class Reconnector {
 
   #connect(): void {
     if (!this.#listener.mayConnect()) return;
-    this.#connection = new Connection(this.#folder, this.#endpoint, this.#wasReady, {
+    this.#connection = new Connection(this.#endpoint, this.#wasReady, {
       ...this.#listener,
       onWelcome: (welcome) => this.#welcomed(welcome),
       onAnswer: (frame, records) => {

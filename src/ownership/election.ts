@@ -7,7 +7,7 @@
 import { doubled } from '../base/backoff.js';
 import { performance, setImmediate } from '../base/clock.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
-import { folderError, ownerLockPath, refuseOtherUser } from '../folder/folder.js';
+import { folderError, ownerLockPath } from '../folder/folder.js';
 import { readLaunchCount, writeLaunchCount } from '../platform/launch-counter.js';
 import { isHeld } from '../platform/lock.js';
 import { Launcher } from './launcher.js';
@@ -36,7 +36,6 @@ export class Election {
   #hasYielded = true;
 
   constructor(folder: string, onFailure: OnFailure) {
-    refuseOtherUser(folder);
     this.#folder = folder;
     this.#lockPath = ownerLockPath(folder);
     this.#onFailure = onFailure;

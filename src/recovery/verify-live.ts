@@ -21,7 +21,7 @@ export async function verifyThroughOwner(folder: string): Promise<VerifyReport |
     () => {},
   );
   const silence = setTimeout(() => calls.fail(unresponsiveError(folder, SILENCE_MAX_MS)), SILENCE_MAX_MS);
-  const connection: Connection = new Connection(folder, endpoint, false, {
+  const connection: Connection = new Connection(endpoint, false, {
     onActivity: () => silence.refresh(),
     onWelcome() {
       isWelcome = true;

@@ -1,1 +1,0 @@
-export { actAsCommand } from './precedence.js';
