@@ -213,6 +213,8 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
       run.slot.timeOut();
     const transition = TRANSITIONS[run.state].outcome;
     if (transition) [run.state] = transition;
+    // A handler has gone on past its job's end, and that time is not the next job's.
+    else this.readClock();
     return transition !== undefined;
   }
 
