@@ -1,5 +1,6 @@
 /** The simulator runs in a process of its own, since it takes over the handling of microtasks and rejections. */
 import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { IS_LINUX, SLOWNESS } from '../support/requirements.js';
@@ -14,11 +15,12 @@ function simulate(...flags: string[]): Promise<string> {
   );
 }
 
-const MUST_REACH = ['power cut'];
+/** The faults, features and outcomes that some seed must come to, as `--reached` names them. */
+const MUST_REACH = readFileSync(join(ROOT, 'test/model/simulator/must-reach.txt'), 'utf8').trim().split('\n');
 
 test.runIf(IS_LINUX)('fixed seeds keep every promise, and reach every fault and feature', LONG, async () => {
-  const output = await simulate('--from', '8', '--seeds', '60', '--reached');
-  expect(output).toMatch(/^60 seeds .* 0 failed/m);
+  const output = await simulate('--seeds', '600', '--reached');
+  expect(output).toMatch(/^600 seeds .* 0 failed/m);
   expect(MUST_REACH.filter((what) => !output.includes(`reached ${what}:`))).toEqual([]);
 });
 

@@ -8,6 +8,8 @@ import type { Simulation } from './simulation.js';
 /** Ends an action that a fault has spoilt. */
 export const GIVEN_UP = new Error('The action was given up.');
 
+const CLOSE_TIMEOUT_MS = 20_000;
+
 export const codeOf = (error: unknown): string => (error as { code: string })?.code;
 
 export class App {
@@ -16,6 +18,8 @@ export class App {
   library!: typeof import('spillway');
   store!: Store;
   isClosing = false;
+  /** When its closing stops waiting for jobs. */
+  abortsAtMs = Infinity;
   /** When it ended without closing its store in good order. */
   diedAtMs = Infinity;
   endedAtMs = Infinity;
@@ -36,6 +40,7 @@ export class App {
       if (this.#hasClosedWell) return;
       this.diedAtMs = simulation.now();
       simulation.deaths.note();
+      if (this.process.isOnStack || simulation.isPowerOff) simulation.unseenStarts.note();
       simulation.disturb('an app dies');
     });
     this.post(() => this.#open());
@@ -110,10 +115,11 @@ export class App {
   }
 
   /** Closes the store and exits. Nothing may be left that would keep the process alive. */
-  async close(options: Parameters<Store['close']>[0] = {}): Promise<void> {
+  async close(options: { timeoutMs?: number } = {}): Promise<void> {
     const simulation = this.#simulation;
     const startMs = simulation.now();
     this.isClosing = true;
+    this.abortsAtMs = startMs + (options.timeoutMs ?? CLOSE_TIMEOUT_MS);
     await this.run(async () => {
       await this.flush(() => this.store.close(options));
       this.#hasClosedWell = !simulation.diskTrouble.since(startMs - 1000);

@@ -7,7 +7,6 @@ import type { PushOptions } from 'spillway';
 import type { App } from './app.js';
 import type { Run } from './loads/runs.js';
 import { KILLED } from './machine/machine.js';
-import { HAS_NEW_JOBS } from './new-jobs.js';
 import type { Simulation } from './simulation.js';
 
 export type Value = { number: number; padding: string };
@@ -176,10 +175,9 @@ export class Book {
   checkGroupOrder(message: Message): void {
     const { group } = message.options;
     if (group === undefined || message.mayBeRevived) return;
-    const shares = (other: Message): boolean =>
-      other.options.group === group && (HAS_NEW_JOBS || other.priority === message.priority);
+
     const later = this.messages.find(
-      (other) => shares(other) && message.precedes(other) && other.firstSeenAtMs < Infinity,
+      (other) => other.options.group === group && message.precedes(other) && other.firstSeenAtMs < Infinity,
     );
     this.simulation.check(!later, () => `${message} comes after ${later}, which is behind it in its group.`);
   }

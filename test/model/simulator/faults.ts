@@ -1,7 +1,6 @@
 /** What goes wrong, by name. Each seed has some of these. Those of handlers and brokers are with their loads. */
 import { MOMENT_MS } from './book.js';
 import type { Process, Step } from './machine/machine.js';
-import { HAS_NEW_JOBS } from './new-jobs.js';
 import type { Simulation } from './simulation.js';
 
 const STEPS: Record<'app' | 'engine', Step[]> = {
@@ -93,7 +92,7 @@ export const FAULTS: Record<string, (simulation: Simulation) => void> = {
       const socket = simulation.random.pick([...simulation.computer.network.sockets]);
       // One that has yet to be accepted has no listener for an error.
       if (!socket?.peer?.listenerCount('error') || !socket.listenerCount('error')) return;
-      if (!HAS_NEW_JOBS) return;
+
       simulation.disturb('a connection is cut');
       for (const end of [socket, socket.peer]) end.destroy(new Error('read ECONNRESET'));
     }),

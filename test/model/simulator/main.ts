@@ -42,6 +42,18 @@ let lastStack = '';
 process.stdout.on('error', () => process.exit(1));
 process.on('unhandledRejection', (error) => running?.machine.uncaught(error));
 
+// Node throws again from a tick what an abort listener has thrown, and does not survive that under `runMicrotasks`.
+const { nextTick } = process;
+process.nextTick = (run: (...values: unknown[]) => void, ...values: unknown[]) =>
+  nextTick(() => {
+    try {
+      run(...values);
+    } catch (error) {
+      if (!running) throw error;
+      running.machine.uncaught(error);
+    }
+  });
+
 /** Returns how it failed, if it did. */
 function simulate(seed: number, product: Product): string | undefined {
   const digest = createHash('sha1');
@@ -72,7 +84,12 @@ function simulate(seed: number, product: Product): string | undefined {
   return failure;
 }
 
-/** Runs the seeds, up to the first that fails unless `--all` is given. */
+/** Microtasks can be run by hand only from a macrotask. LMDB's own timers get their turn between seeds. */
+function simulateSoon(seed: number, product: Product): Promise<string | undefined> {
+  return new Promise((done) => setImmediate(() => done(simulate(seed, product))));
+}
+
+/** Runs the seeds, up to the first that fails unless `--all` is given. Returns how many. */
 async function search(plant: string | undefined, report: (seed: number, failure: string) => void): Promise<number> {
   if (plant !== undefined && !Object.hasOwn(PLANTED, plant)) throw new Error(`No planted bug is called ${plant}.`);
   const product = await loadProduct(dist, plant === undefined ? undefined : PLANTED[plant]);
@@ -80,8 +97,7 @@ async function search(plant: string | undefined, report: (seed: number, failure:
   let count = 0;
   while (count < seedCount && performance.now() < untilMs) {
     const seed = firstSeed + count++;
-    // Microtasks can be run by hand only from a macrotask. LMDB's own timers get their turn here too.
-    const failure = await new Promise<string | undefined>((done) => setImmediate(() => done(simulate(seed, product))));
+    const failure = await simulateSoon(seed, product);
     if (failure === undefined) continue;
     report(seed, failure);
     if (!flags.all) break;
@@ -90,13 +106,17 @@ async function search(plant: string | undefined, report: (seed: number, failure:
 }
 
 if (flags.planted) {
+  const sound = await loadProduct(dist);
   for (const name of Object.keys(PLANTED)) {
-    let finding: string | undefined;
+    let found: { seed: number; failure: string } | undefined;
     await search(name, (seed, failure) => {
-      finding ??= `seed ${seed}: ${failure.slice(0, 200)}`;
+      found ??= { seed, failure };
     }).catch((error) => console.log(error.message));
+    const isByPlant = found && (await simulateSoon(found.seed, sound)) === undefined;
+    const finding =
+      found && `seed ${found.seed}${isByPlant ? '' : ' FAILS WITHOUT IT TOO'}: ${found.failure.slice(0, 200)}`;
     console.log(`${name}\n  ${finding ?? 'NOT FOUND'}`);
-    if (!finding) process.exitCode = 1;
+    if (!isByPlant) process.exitCode = 1;
   }
 } else {
   const startMs = performance.now();

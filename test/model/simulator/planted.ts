@@ -1,4 +1,93 @@
 /** Bugs that the simulator must find, each a change to one file of `dist`. `npm run simulate -- --planted` tries them. */
 import type { Edit } from './machine/product.js';
 
-export const PLANTED: Record<string, Edit> = {};
+const edit = (file: string, find: string, put: string): Edit => ({ file: `${file}.js`, find, put });
+
+export const PLANTED: Record<string, Edit> = {
+  // In the client.
+  'a job starts though the engine has taken it back': edit(
+    'client/jobs/running-jobs',
+    '!board.move(cell, serial, CellState.OFFERED, this.#cellState)',
+    '!board.move(cell, serial, CellState.OFFERED, this.#cellState) && false',
+  ),
+  'a job gets one attempt too many': edit(
+    'client/jobs/running-jobs',
+    'job.attempt >= attemptsMax',
+    'job.attempt > attemptsMax',
+  ),
+  'a retry does not wait': edit('client/jobs/running-jobs', 'this.#backoffMs(job.attempt, error))', '0)'),
+  'a hung handler keeps its slot for good': edit('client/jobs/running-jobs', 'this.#listener.slotGivenUp();', ''),
+  'a group does not wait for an aborted handler': edit('client/jobs/running-jobs', 'job.group !== undefined ||', ''),
+  'a handler that blocks past its timeout has not failed': edit(
+    'client/jobs/running-jobs',
+    'performance.now() - run.slot.startedAtMs > timeoutMs',
+    'false',
+  ),
+  'the time of a late handler counts against the next job': edit(
+    'client/jobs/running-jobs',
+    'else\n            this.readClock();',
+    '',
+  ),
+  'a consumer runs one handler too many': edit(
+    'client/jobs/handler-feed',
+    '#workerCount < this',
+    '#workerCount <= this',
+  ),
+  'the jobs of a lost grant are not given back': edit(
+    'client/jobs/feed',
+    'this.running.checkBoard();',
+    'this.running.checkBoard(); return;',
+  ),
+  'calls are not sent again to a new engine': edit('ipc/client', 'this.#calls.sendAll();', ''),
+  'flush writes nothing to the journal': edit(
+    'ring/journal',
+    'return this.#writeAt(from, Buffer.concat(views));',
+    'return Promise.resolve();',
+  ),
+  'a push does not wake a sleeping engine': edit('ring/producer', 'Bell.isListenedTo(this.#seenBell)', 'false'),
+  'the records of pushMany are not tied together': edit('ring/producer', 'lengths[index] | MORE', 'lengths[index]'),
+  'closing leaves a timer running': edit('ipc/keep-alive', 'clearInterval(this.#timer);', 'this.#timer.ref();'),
+
+  // In the engine.
+  'lanes are read one after another, and not by ticket': edit('ring/intake', 'cursor.ticket < rivalTicket', 'true'),
+  'lanes are freed before the commit': edit(
+    'engine/engine',
+    'sink.flush();',
+    'sink.flush(); this.#intake.release(taken);',
+  ),
+  'a commit that failed after it happened is taken in twice': edit(
+    'engine/engine',
+    'this.#intake.release({ marks });',
+    '',
+  ),
+  'a new engine forgets the jobs that are out': edit('engine/jobs/restore', 'leases.cells.takeRecovered()', '[]'),
+  'a paused queue hands out jobs': edit('engine/jobs/dispatch', 'queue.row.paused ||', ''),
+  'maxConcurrency is one too high': edit('engine/jobs/dispatch', 'each.maxConcurrency', 'each.maxConcurrency + 1'),
+  'the rate limit spends nothing': edit('engine/jobs/dispatch', 'bucket.spend(grant.cells.length, steadyMs);', ''),
+  'the jobs of a dead consumer stay with it': edit(
+    'engine/jobs/leases',
+    '|| !this.#context.isAlive(consumer.holder)',
+    '',
+  ),
+  'a once-only batch in doubt is dissolved when its forwarder dies': edit(
+    'engine/batches/leases',
+    '(batch) => !batch.onceOnly',
+    '() => true',
+  ),
+  'a tick does not store the next time': edit(
+    'engine/schedules/scheduler',
+    '{ ...schedule, nextAt, setAt: nowMs }',
+    '{ ...schedule, nextAt: tickAt + 500 }',
+  ),
+  'dedupeMs ends with its job': edit(
+    'engine/keys/dedupe-keys',
+    '[first, ticket, second, untilAt]',
+    '[first, ticket, second, 0]',
+  ),
+  'an idle engine polls': edit('engine/loop', 'engine.maySleepMs()', '0'),
+  'messages after a large one are not found': edit(
+    'wal/block-writer',
+    'block.lowest = Math.min(block.lowest, ticketAt(region, from));',
+    '',
+  ),
+};

@@ -44,6 +44,8 @@ export class Simulation {
   readonly deaths = new Activity(this);
   /** An app has stood still in the midst of its code, perhaps between the product's reading of the clock and ours. */
   readonly heldApps = new Activity(this);
+  /** An app has died in the midst of a task, perhaps between the start of a job and the call of its handler. */
+  readonly unseenStarts = new Activity(this);
   readonly clockJumps = new Activity(this);
   readonly diskTrouble = new Activity(this);
   readonly powerCutsAtMs: number[] = [];
@@ -70,7 +72,13 @@ export class Simulation {
       this.options.maxBytes = 2 ** 19;
       this.options.overflow = this.has('drop-oldest') ? 'drop-oldest' : 'reject';
     }
+    disk.isTight = this.has('full disk', 0.3) && this.has('a disk with little room', 0.6);
     this.loads = LOADS.map((load) => load(this));
+  }
+
+  /** Pushes may be refused at any time, and results go early. */
+  get isShortOfRoom(): boolean {
+    return this.options.maxBytes !== undefined || this.computer.disk.isTight;
   }
 
   /** Whether this seed has a feature. Each has only some, since a bug that needs a few is often hidden by the others. */

@@ -5,10 +5,16 @@ import type { Book, Message } from '../book.js';
 import type { Load, Simulation } from '../simulation.js';
 
 export function audits(simulation: Simulation): Load {
+  const heardOf = new Set<string>();
   return {
+    opened(app) {
+      app.store.on('dead', ({ id }) => heardOf.add(id));
+    },
     async audit(app) {
       const dead = new Set<Message>();
       for (const book of simulation.books) for (const message of await audit(app, book)) dead.add(message);
+      const unheard = simulation.isCalm(0) && [...dead].find(({ id }) => !heardOf.has(id as string));
+      simulation.check(!unheard, () => `${unheard} became a dead letter without an event.`);
       const wasStored = (message: Message): boolean =>
         dead.has(message) ||
         (message.firstSeenAtMs > (simulation.powerCutsAtMs.at(-1) ?? 0) && message.firstSeenAtMs < Infinity);
@@ -68,7 +74,9 @@ async function audit(app: App, book: Book): Promise<Message[]> {
   const stats = await app.ask(`stats ${book.name}`, () => queue.stats());
   const dead = letters.map((letter) => {
     const message = messages.find(({ value }) => value.number === letter.data.number) as Message;
-    const hasKilled = letter.error.name === 'ConsumerDied' && simulation.deaths.since(message.beganAtMs);
+    const hasKilled =
+      letter.error.name === 'ConsumerDied' &&
+      (simulation.unseenStarts.since(message.beganAtMs) || message.runs.some((run) => !run.isSure));
     simulation.reach(hasKilled ? 'a dead letter by deaths' : 'a dead letter');
     simulation.check(
       message.mayBeDead || hasKilled,

@@ -2,7 +2,6 @@
 import type { Consumer, HeldJob, Job } from 'spillway';
 import { type App, codeOf } from '../app.js';
 import { Book, type Value } from '../book.js';
-import { HAS_NEW_JOBS } from '../new-jobs.js';
 import type { Load, Simulation } from '../simulation.js';
 import { KEEP_RESULTS_MS } from './pushes.js';
 import { checkStart, type Outcome, type Reader, Run } from './runs.js';
@@ -74,7 +73,13 @@ class JobQueue {
     if (isBatch) Object.assign(options, { batchSize: random.integer(2, 5), lingerMs: random.pick([0, 30]) });
     const reader: Reader & { consumer?: Consumer } = {
       ...{ app, book: this.#book, options, isPull, backoffMs: this.#backoffMs, peers: this.#readers, calls: [] },
-      ...{ isPaused: false, isClosing: false, closedAtMs: Infinity },
+      ...{
+        asksSinceMs: simulation.now(),
+        isPaused: false,
+        isClosing: false,
+        abortsAtMs: Infinity,
+        closedAtMs: Infinity,
+      },
     };
     this.#readers.push(reader);
     app.log(`${isPull ? 'pulls' : 'consumes'} ${this.#book.name} ${JSON.stringify(options)}`);
@@ -104,12 +109,13 @@ class JobQueue {
       consumer.pause();
       await app.sleep(simulation.random.scale(1, 500));
       reader.isPaused = false;
+      reader.asksSinceMs = simulation.now();
       consumer.resume();
     } else if (simulation.uses('closing a consumer', 0.3, 0.3)) {
+      const timeoutMs = simulation.random.pick([0, 50, 1000]);
       reader.isClosing = true;
-      await app.ask(`close consumer of ${this.#book.name}`, () =>
-        consumer.close({ timeoutMs: simulation.random.pick([0, 50, 1000]) }),
-      );
+      reader.abortsAtMs = simulation.now() + timeoutMs;
+      await app.ask(`close consumer of ${this.#book.name}`, () => consumer.close({ timeoutMs }));
       reader.closedAtMs = simulation.now();
       const open = this.#book.messages.find(({ runs }) => runs.some((run) => run.reader === reader && run.isOpen));
       simulation.check(!open, () => `A consumer has closed, and ${open} has neither ended nor been aborted.`);
@@ -119,7 +125,7 @@ class JobQueue {
 
   release(): void {
     for (const { run, resolve } of this.#hung) {
-      if (run.abortedAtMs === Infinity || !HAS_NEW_JOBS) run.reader.app.process.post(this.#simulation.now(), resolve);
+      if (run.abortedAtMs === Infinity) run.reader.app.process.post(this.#simulation.now(), resolve);
     }
   }
 
@@ -156,7 +162,7 @@ class JobQueue {
         run.abortedAtMs - run.startedAtMs > (reader.options.timeoutMs ?? Infinity) - 50 ||
         simulation.heldApps.since(run.startedAtMs - 50),
       ERR_JOB_CANCELLED: message.cancelAskedAtMs < Infinity,
-      ERR_CLOSED: reader.isClosing || reader.app.isClosing,
+      ERR_CLOSED: run.abortedAtMs >= Math.min(reader.abortsAtMs, reader.app.abortsAtMs),
     }[code];
     simulation.check(isExplained, () => `${message} is aborted with ${code} for no reason.`);
     run.end(ABORTS[code]);
@@ -172,10 +178,9 @@ class JobQueue {
       machine.kill(app.process);
       app.checkAlive();
     }
-    if (this.#hangCount < HANGS_MAX && simulation.uses('hung handlers', 0.08, 0.2)) {
-      this.#hangCount++;
+    if (this.#mayHang('hung handlers', 0.08)) {
       app.log(`${run.message} hangs`);
-      return options.timeoutMs && HAS_NEW_JOBS ? never : new Promise((resolve) => this.#hung.push({ run, resolve }));
+      return options.timeoutMs ? never : new Promise((resolve) => this.#hung.push({ run, resolve }));
     }
     if (simulation.uses('blocking handlers', 0.05, 0.15)) {
       return app.sleep(0).then(() => {
@@ -185,8 +190,15 @@ class JobQueue {
         app.checkAlive();
       });
     }
-    if (simulation.uses('slow handlers', 0.1, 0.4)) return app.sleep(random.scale(50, 1000));
+    if (simulation.uses('slow handlers', 0.1, options.timeoutMs ? 0.8 : 0.4)) return app.sleep(random.scale(50, 1000));
     return simulation.uses('async handlers', 0.7, 0.7) ? app.sleep(random.scale(0.1, 30)) : undefined;
+  }
+
+  #mayHang(feature: string, share: number): boolean {
+    const hangs =
+      this.#simulation.isFaulty && this.#hangCount < HANGS_MAX && this.#simulation.uses(feature, share, 0.3);
+    this.#hangCount += Number(hangs);
+    return hangs;
   }
 
   #decide(): 'done' | 'failed' | 'buried' | 'postponed' {
@@ -200,12 +212,11 @@ class JobQueue {
     const { reader, message } = run;
     const { app } = reader;
     run.end('done');
-    const hasResult = !HAS_NEW_JOBS || [message, ...message.twins].some(({ options }) => 'keepResultsMs' in options);
-    const isWanted = this.#book.keepsResults || (hasResult && (HAS_NEW_JOBS || this.#simulation.has('results')));
+    const isWanted =
+      this.#book.keepsResults || [message, ...message.twins].some(({ options }) => options.keepResultsMs);
     // By its next task, the product has seen the handler return.
     if (!isWanted) app.process.post(this.#simulation.now(), () => Object.assign(run, { isOnBoard: true }));
-    const isShared =
-      HAS_NEW_JOBS && reader.options.concurrency === 1 && !reader.options.batchSize && run.outcome === 'done';
+    const isShared = reader.options.concurrency === 1 && !reader.options.batchSize && run.outcome === 'done';
     const value = (isShared && this.#returned.get(app)) || { number: 0 };
     if (isShared) this.#returned.set(app, value);
     return Object.assign(value, { number: message.value.number });
@@ -215,9 +226,14 @@ class JobQueue {
     const [run] = this.#start(reader, [job]);
     const finish = (): unknown => {
       const outcome = this.#decide();
-      run.hasHandlerEnded = true;
+      const hangs =
+        outcome === 'postponed' && reader.options.timeoutMs && this.#mayHang('a handler hangs after postpone', 0.6);
+      if (!hangs) run.handlerEndedAtMs = this.#simulation.now();
       if (outcome === 'done') return this.#done(run);
-      if (outcome === 'postponed') return this.#postpone(run, job);
+      if (outcome === 'postponed') {
+        this.#postpone(run, job);
+        return hangs ? never : undefined;
+      }
       run.end(outcome, reader.backoffMs(run.attempt));
       throw outcome === 'failed' ? new Error('The job failed.') : new reader.app.library.UnrecoverableError();
     };
@@ -246,6 +262,8 @@ class JobQueue {
         else job.bury();
       }
     }
-    for (const run of runs) run.hasHandlerEnded = true;
+    if (this.#simulation.uses('work after the outcome', 0.2, 0.3))
+      await reader.app.sleep(this.#simulation.random.scale(1, 300));
+    for (const run of runs) run.handlerEndedAtMs = this.#simulation.now();
   }
 }

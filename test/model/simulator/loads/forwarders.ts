@@ -93,6 +93,7 @@ class Broker {
       const aside = random.pick(messages);
       app.log(`${aside} steps aside`);
       aside.mayHaveMoved = true;
+      aside.mayBeDead ||= aside.options.attempts !== undefined;
       messages = messages.filter((message) => message !== aside);
       await context.retryLater(idsOf([aside]), { delayMs: 50 });
       app.checkAlive();

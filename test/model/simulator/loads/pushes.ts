@@ -2,7 +2,6 @@
 import type { PushOptions } from 'spillway';
 import { type App, codeOf } from '../app.js';
 import { type Book, Message, MOMENT_MS, type Value } from '../book.js';
-import { HAS_NEW_JOBS } from '../new-jobs.js';
 import type { Load, Simulation } from '../simulation.js';
 
 /** Longer than any simulation. */
@@ -10,13 +9,12 @@ export const KEEP_RESULTS_MS = 3_600_000;
 
 export function pushes(simulation: Simulation): Load {
   const { random, books } = simulation;
-  const hasFullDisk = simulation.has('full disk', 0.3);
-  simulation.computer.disk.isTight = hasFullDisk;
+
   let nextNumber = 1;
 
   const newValue = (): Value => {
     // Those above half a lane go to side files.
-    const isLarge = simulation.uses('large messages', 0.15, hasFullDisk || simulation.options.maxBytes ? 0.8 : 0.2);
+    const isLarge = simulation.uses('large messages', 0.15, simulation.isShortOfRoom ? 0.8 : 0.2);
     const number = nextNumber++;
     return {
       number,
@@ -35,8 +33,7 @@ export function pushes(simulation: Simulation): Load {
     if (simulation.uses("a push's attempts", 0.2, 0.3)) options.attempts = random.integer(1, 4);
     if (simulation.uses('names and headers', 0.2))
       Object.assign(options, { name: 'name', headers: { key: nextNumber } });
-    if (HAS_NEW_JOBS && simulation.uses("a push's keepResultsMs", 0.4))
-      Object.assign(options, { keepResultsMs: KEEP_RESULTS_MS });
+    if (simulation.uses("a push's keepResultsMs", 0.4)) options.keepResultsMs = KEEP_RESULTS_MS;
     if (simulation.uses('dedupe keys', 0.4, 0.35)) {
       options.dedupeKey = `key ${random.integer(1, 2)}`;
       if (simulation.uses('replace', 0.5)) options.replace = true;
@@ -144,7 +141,7 @@ async function askResult(simulation: Simulation, app: App, message: Message): Pr
     if (app.process.isDead || app.expects(error)) return;
     const candidates = [message, ...message.twins];
     const mayBeGone = !isKept || message.mayBeLost || message.mayBeDropped || candidates.length > 1;
-    const mayGoEarly = simulation.options.maxBytes !== undefined || simulation.diskTrouble.since(message.beganAtMs);
+    const mayGoEarly = simulation.isShortOfRoom || simulation.diskTrouble.since(message.beganAtMs);
     const isExplained = {
       ERR_JOB_GONE: mayBeGone || mayGoEarly,
       ERR_JOB_CANCELLED: candidates.some(({ cancelAskedAtMs }) => cancelAskedAtMs < Infinity),
@@ -161,5 +158,5 @@ async function askResult(simulation: Simulation, app: App, message: Message): Pr
     () => `The result of ${message} is ${JSON.stringify(value)}, which its handler did not return.`,
   );
   const mayBeKept = isKept || message.twins.some(({ options }) => 'keepResultsMs' in options);
-  simulation.check(mayBeKept || !HAS_NEW_JOBS, () => `${message} has a result that nobody asked to keep.`);
+  simulation.check(mayBeKept, () => `${message} has a result that nobody asked to keep.`);
 }

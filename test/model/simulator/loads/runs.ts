@@ -2,7 +2,6 @@
 import type { ConsumeBatchOptions } from 'spillway';
 import type { App } from '../app.js';
 import { type Book, type Message, MOMENT_MS } from '../book.js';
-import { HAS_NEW_JOBS } from '../new-jobs.js';
 
 /** `unclear`: it ended so near its timeout that it may count as either. */
 export type Outcome = 'done' | 'failed' | 'buried' | 'postponed' | 'timed out' | 'cancelled' | 'closed' | 'unclear';
@@ -24,7 +23,11 @@ export interface Reader {
   /** For each call of its handler, the first of its jobs. */
   readonly calls: Run[];
   isPaused: boolean;
+  /** When it was made, or last resumed. */
+  asksSinceMs: number;
   isClosing: boolean;
+  /** When its closing stops waiting for jobs. */
+  abortsAtMs: number;
   closedAtMs: number;
 }
 
@@ -38,7 +41,7 @@ export class Run {
   /** The least time until it may run again. */
   waitMs = 0;
   abortedAtMs = Infinity;
-  hasHandlerEnded = false;
+  handlerEndedAtMs = Infinity;
   /** Its outcome is in shared memory, which outlives its process. */
   isOnBoard = false;
 
@@ -47,6 +50,10 @@ export class Run {
     this.reader = reader;
     this.attempt = attempt;
     this.startedAtMs = message.book.simulation.now();
+  }
+
+  get hasHandlerEnded(): boolean {
+    return this.handlerEndedAtMs < Infinity;
   }
 
   get isOpen(): boolean {
@@ -107,7 +114,7 @@ export class Run {
     this.outcomeAtMs = simulation.now();
     const overMs = this.outcomeAtMs - this.startedAtMs - (reader.options.timeoutMs ?? Infinity);
     const isByHandler = !['timed out', 'cancelled', 'closed'].includes(outcome);
-    if (isByHandler && HAS_NEW_JOBS && overMs > 1) this.outcome = 'timed out';
+    if (isByHandler && overMs > 1) this.outcome = 'timed out';
     else this.outcome = outcome !== 'timed out' && (overMs > -SLACK_MS || this.#mayHaveStalled()) ? 'unclear' : outcome;
     const hasFailed = ['failed', 'timed out', 'unclear'].includes(this.outcome);
     this.waitMs = this.outcome === 'timed out' ? reader.backoffMs(this.attempt) : waitMs;
@@ -143,14 +150,13 @@ export function checkStart(run: Run): void {
   const replacement = message.twins.find(
     (twin) => twin.options.replace && message.precedes(twin) && twin.runs.length > 0,
   );
-  refuse(
-    HAS_NEW_JOBS && replacement && !message.mayBeRevived && !replacement.mayBeLost,
-    `after its replacement ${replacement}`,
-  );
+  refuse(replacement && !message.mayBeRevived && !replacement.mayBeLost, `after its replacement ${replacement}`);
   checkAfterLastRun(run, refuse);
   checkLimits(run, refuse);
   book.checkGroupOrder(message);
-  if (message.runs.length === 0) checkOrder(run, refuse);
+  if (message.runs.length > 0) return;
+  checkOrder(run, refuse);
+  checkPromptness(run, refuse);
 }
 
 type Refuse = (isWrong: unknown, why: string) => void;
@@ -159,8 +165,8 @@ function checkAfterLastRun(run: Run, refuse: Refuse): void {
   const { message, reader, attempt } = run;
   const { simulation, promotions } = message.book;
   const last = message.runs.at(-1);
-  // A death can use an attempt before the handler has been called.
-  const mayHaveDied = simulation.deaths.since(last?.startedAtMs ?? message.beganAtMs);
+
+  const mayHaveDied = simulation.unseenStarts.since(last?.startedAtMs ?? message.beganAtMs);
   refuse(attempt > (message.options.attempts ?? reader.options.attempts), `attempt ${attempt}, which is one too many`);
   if (!last) {
     refuse(attempt !== 1 && !mayHaveDied, `at attempt ${attempt}`);
@@ -189,9 +195,10 @@ function checkLimits(run: Run, refuse: Refuse): void {
   const { maxConcurrency = Infinity, maxPerSecond = Infinity } = reader.options;
   const runs = messages.flatMap((other) => other.runs);
   const { group } = message.options;
-  const shares = (other: Message): boolean =>
-    other.options.group === group && (HAS_NEW_JOBS || other.priority === message.priority);
-  const rival = runs.find((other) => group !== undefined && shares(other.message) && other.holdsOthersUp);
+
+  const rival = runs.find(
+    (other) => group !== undefined && other.message.options.group === group && other.holdsOthersUp,
+  );
   refuse(rival, `beside ${rival?.message} of its group`);
   const openCount = runs.filter((other) => other.isOpen && other.message.cancelAskedAtMs === Infinity).length;
   refuse(openCount >= maxConcurrency, `beside ${openCount} others, past maxConcurrency`);
@@ -223,4 +230,18 @@ function checkOrder(run: Run, refuse: Refuse): void {
       `after ${other}, which is less urgent`,
     );
   }
+}
+
+/** A job does not wait while a consumer has nothing to do. */
+function checkPromptness(run: Run, refuse: Refuse): void {
+  const { message, reader, startedAtMs } = run;
+  const { simulation, messages, resumes } = message.book;
+  const { delayMs = 0, runAt, group } = message.options;
+  const fromMs = startedAtMs - MOMENT_MS;
+  const wasReady = !runAt && !group && message.returnedAtMs + delayMs < fromMs && !simulation.clockJumps.since(0);
+  if (!wasReady || message.mayBeRevived || !simulation.isCalm(fromMs) || simulation.deaths.since(message.beganAtMs))
+    return;
+  const wasAsking = reader.asksSinceMs < fromMs && !resumes.since(fromMs);
+  const wasBusy = (other: Run): boolean => other.handlerEndedAtMs > fromMs && !other.reader.app.process.isDead;
+  refuse(wasAsking && !messages.some(({ runs }) => runs.some(wasBusy)), 'late, though its consumer had nothing to do');
 }

@@ -1,6 +1,5 @@
 /** A schedule that every app declares each time that it starts. A tick is one push, through any kill. */
 import { MOMENT_MS } from '../book.js';
-import { HAS_NEW_JOBS } from '../new-jobs.js';
 import type { Load, Simulation } from '../simulation.js';
 
 export function schedules(simulation: Simulation): Load {
@@ -16,8 +15,7 @@ export function schedules(simulation: Simulation): Load {
       const queue = app.store.queue<string>('ticks');
       queue.consume((job) => {
         app.checkAlive();
-        const { schedule } = job as { schedule?: { name: string; tickAt: number } };
-        const tickAt = HAS_NEW_JOBS ? (schedule?.tickAt as number) : job.enqueuedAt;
+        const { schedule, enqueuedAt: tickAt } = job;
         app.log(`runs the tick of ${tickAt}`);
         simulation.reach('a tick runs');
         lastRunAtMs = simulation.now();
@@ -26,11 +24,11 @@ export function schedules(simulation: Simulation): Load {
           () => `The tick of ${tickAt} comes early or changed.`,
         );
         simulation.check(
-          !HAS_NEW_JOBS || (schedule?.name === 'often' && job.enqueuedAt === tickAt),
+          schedule?.name === 'often' && schedule.tickAt === tickAt,
           () => `A tick's job has ${JSON.stringify(schedule)}.`,
         );
         const isAmiss = ([id, other]: [string, number]): boolean =>
-          id !== job.id && (other === tickAt || (HAS_NEW_JOBS && (other - tickAt) % everyMs !== 0));
+          id !== job.id && (other === tickAt || (other - tickAt) % everyMs !== 0);
         const twin = !simulation.clockJumps.since(0) && [...ticks].find(isAmiss);
         simulation.check(!twin, () => `The tick of ${tickAt} is a second push of ${twin}, or out of step with it.`);
         ticks.set(job.id, tickAt);

@@ -5,13 +5,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Consumer, HeldJob, JobStream, PushOptions, Queue } from 'spillway';
 import { type App, codeOf, GIVEN_UP } from '../app.js';
-import { HAS_NEW_JOBS } from '../new-jobs.js';
 import type { Load, Simulation } from '../simulation.js';
 import { KEEP_RESULTS_MS } from './pushes.js';
 
 /** Longer than any simulation. */
 const LONG_MS = 3_600_000;
-const KEPT = (HAS_NEW_JOBS ? { keepResultsMs: KEEP_RESULTS_MS } : {}) as PushOptions;
+const KEPT = { keepResultsMs: KEEP_RESULTS_MS };
 
 class Story {
   readonly simulation: Simulation;
@@ -124,7 +123,7 @@ async function keys(story: Story): Promise<void> {
     (await story.ask('stats', () => queue.stats())).totals.deduplicated;
   story.expect('deduplicated', await countDuplicates(), Number(isReplaced || !isStored));
   simulation.reach(`a key whose message is ${state}`);
-  if (!HAS_NEW_JOBS) return;
+
   if (isReplaced)
     story.expect("the earlier one's result", await story.outcomeOf(() => queue.result(first)), 'ERR_JOB_GONE');
   if (!isStored) {
@@ -154,10 +153,7 @@ async function prefetched(story: Story): Promise<void> {
   (await story.take()).ack();
   const running = await story.take();
   await story.ask('bury', () => queue.bury([running.id, ids[2]]));
-  for (const id of [running.id, ids[3]])
-    await story.ask('cancel', () =>
-      (queue.cancel as (id: string, options: object) => Promise<boolean>)(id, { running: false }),
-    );
+  for (const id of [running.id, ids[3]]) await story.ask('cancel', () => queue.cancel(id, { running: false }));
   const states = [await story.stateOf(running.id), await story.stateOf(ids[2]), await story.stateOf(ids[3])];
   story.expect('what is running, buried and cancelled', states, ['active', 'dead', 'gone']);
   story.expect('the next job', (await story.take()).data, 'e');
@@ -166,9 +162,7 @@ async function prefetched(story: Story): Promise<void> {
 async function request(story: Story): Promise<void> {
   const { queue, simulation } = story;
   const fails = simulation.random.chance(0.3);
-  const outcome = story.outcomeOf(() =>
-    (queue as unknown as { request(value: string): Promise<unknown> }).request('question'),
-  );
+  const outcome = story.outcomeOf(() => queue.request('question'));
   const handle = ({ data }: { data: string }): string => {
     if (fails) throw new Error('No answer.');
     return `${data} answered`;
@@ -187,7 +181,7 @@ async function closingHandler(story: Story): Promise<void> {
     async (job) => {
       await app.sleep(job.data === 'slow' ? 50 : 5);
       if (job.data === 'slow') hasSlowEnded = true;
-      else await consumer.close({ except: job } as object);
+      else await consumer.close({ except: job });
       return hasSlowEnded && !job.signal.aborted;
     },
     { concurrency: 2 },
@@ -198,11 +192,10 @@ async function closingHandler(story: Story): Promise<void> {
 
 const STORIES: Record<string, (story: Story) => Promise<void>> = {
   'the table of keys': keys,
-  ...(HAS_NEW_JOBS && {
-    'calls on prefetched jobs': prefetched,
-    request,
-    'a handler closes its consumer': closingHandler,
-  }),
+
+  'calls on prefetched jobs': prefetched,
+  request,
+  'a handler closes its consumer': closingHandler,
 };
 
 export function stories(simulation: Simulation): Load {
@@ -218,6 +211,6 @@ export function stories(simulation: Simulation): Load {
       for (const consumer of story.consumers) app.run(() => story.ask('close', () => consumer.close({ timeoutMs: 0 })));
     }
   };
-  // A small store may drop or refuse anything.
-  return { actions: titles.length > 0 && simulation.options.maxBytes === undefined ? [tell] : [] };
+
+  return { actions: titles.length > 0 && !simulation.isShortOfRoom ? [tell] : [] };
 }

@@ -10,6 +10,8 @@ import type { Product, Programs } from './product.js';
 const require = createRequire(import.meta.url);
 /** These do the same for every process and every seed. The simulator must be taught any other that the product uses. */
 const PLAIN_MODULES = new Set([
+  'node:assert',
+  'node:assert/strict',
   'node:path',
   'node:url',
   'node:util',
@@ -101,9 +103,13 @@ export class Computer {
           end === undefined ? random.integer(0, first - 1) : random.integer(first, end - 1),
       },
     };
-    const take = (module: string, name: string): unknown =>
-      (PLAIN_MODULES.has(module) ? require(module) : modules[module])?.[name] ??
-      (() => machine.fail(`The simulator has no ${name} of ${module}.`));
+    const take = (module: string, name: string): unknown => {
+      const whole = PLAIN_MODULES.has(module) ? require(module) : modules[module];
+      return (
+        (name === 'default' ? whole : whole?.[name]) ??
+        (() => machine.fail(`The simulator has no ${name} of ${module}.`))
+      );
+    };
     return {
       process,
       emitter,

@@ -189,7 +189,7 @@ export class Machine {
     if (this.#stack.at(-1) === process) {
       const before = this.taskCount;
       while (!process.isDead && this.#runNext(untilMs));
-      if (this.taskCount > before) this.reached.add(`others run inside a task of an ${process.role}`);
+      if (this.taskCount > before) this.reached.add(`others run inside a task of the ${process.role}`);
     }
     if (!process.isDead) this.nowMs = Math.max(this.nowMs, untilMs);
   }
@@ -251,14 +251,7 @@ export class Machine {
     }
     if (mayDrain) {
       this.#isInMicrotasks = true;
-      for (let isDrained = false; !isDrained; ) {
-        try {
-          runMicrotasks();
-          isDrained = true;
-        } catch (error) {
-          this.uncaught(error);
-        }
-      }
+      runMicrotasks();
       this.#isInMicrotasks = false;
     }
     process.isOnStack = false;

@@ -50,7 +50,9 @@ export async function loadProduct(dist: string, edit?: Edit): Promise<Product> {
         const lines = names.map(
           (name) => `export const ${name} = /* @__PURE__ */ simulated.take('${path}', '${name}');`,
         );
-        return { contents: lines.join('\n') };
+        return {
+          contents: `${lines.join('\n')}\nexport default /* @__PURE__ */ simulated.take('${path}', 'default');`,
+        };
       });
       onLoad({ filter: /\.js$/ }, ({ path }) => {
         if (!edit || path !== join(dist, edit.file)) return undefined;
