@@ -180,6 +180,8 @@ export class World {
     limitFiles(Math.max(statSync(join(this.#rig.folder, 'data.mdb')).size, Math.round(0.9 * this.#maxBytes), 5 * MiB));
     try {
       this.flood({ queue, ...flood, share: 1, threadCount: 1 });
+      // Time for whatever the engine does in the background.
+      for (let turns = 0; turns < 200; turns++) this.#turn();
       if (restarts) this.restart();
       for (let rounds = 0; !this.#drainSome(); rounds++) {
         assert.ok(rounds < 100, 'a full disk drains');

@@ -8,9 +8,9 @@ const MiB = 2 ** 20;
 
 test.for([
   { disk: 'tmpfs', holds: 'soon', sizeMiB: 60 },
-  { disk: 'ext4', holds: 'soon', sizeMiB: 60, restarts: true },
-  { disk: 'tmpfs', holds: 'soon', sizeMiB: 60, sizeBytes: 3 * MiB },
-  { disk: 'tmpfs', holds: 'soon', queueCount: 200 },
+  { disk: 'ext4', holds: 'soon', sizeMiB: 60, restarts: true, perCommit: 500 },
+  { disk: 'tmpfs', holds: 'later', sizeMiB: 60, sizeBytes: 3 * MiB, perCommit: 1 },
+  { disk: 'tmpfs', holds: 'soon', queueCount: 200, sizeMiB: 16 },
   { disk: 'tmpfs', holds: 'priorities' },
   { disk: 'tmpfs', holds: 'later', before: 'cancel' },
   { disk: 'ext4', holds: 'later', before: 'purge', restarts: true },
