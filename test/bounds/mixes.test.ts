@@ -43,7 +43,7 @@ const delayed = { kind: 'flood', queue: 'a', sizeBytes: 100, mix: 'scattered', s
 /** Rare among random steps, so always run. */
 const examples = [
   [{ maxBytes: 2 * MiB }, Object.keys(BURSTS).flatMap((call) => [delayed, { kind: 'burst', queue: 'a', call }]), 1],
-  [{ maxBytes: 40 * MiB }, [{ kind: 'fullDisk', queue: 'a', sizeBytes: 200, mix: 'scattered', restarts: true }], 1],
+  [{ maxBytes: 16 * MiB }, [{ kind: 'fullDisk', queue: 'a', sizeBytes: 24, mix: 'scattered', restarts: true }], 1],
 ];
 
 test('through any mix of floods, delays, expiry, failures, bursts of calls and full disks, the folder is bounded and orders go through', {

@@ -181,7 +181,10 @@ export class World {
     try {
       this.flood({ queue, ...flood, share: 1, threadCount: 1 });
       // Time for whatever the engine does in the background.
-      for (let turns = 0; turns < 200; turns++) this.#turn();
+      for (let seconds = 0; seconds < 10; seconds++) {
+        this.wait({ forMs: 1000 });
+        for (let turns = 0; turns < 50; turns++) this.#turn();
+      }
       if (restarts) this.restart();
       for (let rounds = 0; !this.#drainSome(); rounds++) {
         assert.ok(rounds < 100, 'a full disk drains');
