@@ -71,7 +71,7 @@ export class Service {
     this.#scheduler = new Scheduler(context, catalog, this.quotas, () => control.takeTicket());
     this.timers = new Timers(context, catalog, this.#scheduler);
     this.#byId = new JobsById(context, this.jobs, catalog.waiters);
-    this.overflow = new OverflowPolicy(context, catalog, this.quotas);
+    this.overflow = new OverflowPolicy(catalog, this.quotas);
     this.housekeeping = new Housekeeping(context, catalog);
     this.#stats = new StatsReader(context, catalog, this.jobs, monitor);
     this.#context = context;

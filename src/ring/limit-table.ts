@@ -2,8 +2,8 @@
  * What `push` needs to know of the limits, in the ring file. The engine writes it after each commit. It is only ever a
  * summary of the store, and each engine writes it afresh.
  *
- *   summary | maxBytes | used | droppable | evictable | drops oldest | epoch | fullest's size | its text's length |
- *           | rival |: f64 | the fullest queue's name and state: JSON |
+ *   summary | maxBytes | used | droppable | yielded | drops oldest | fullest's size | its text's length |: f64
+ *           | the fullest queue's name and state: JSON |
  *   queues  | a key for each slot: f64, 0 if free | for each slot: used | backlog | maxBytes | borrowed | flags |: f64
  *
  * A queue may stand in any of the slots of one set, chosen by its key. One that has none counts as empty and without
@@ -17,10 +17,9 @@ const SLOT_COUNT = 16_384;
 const SET_SLOTS = 16;
 const SLOT_FIELDS = 5;
 export const SLOTS_BYTES = SLOT_COUNT * (1 + SLOT_FIELDS) * 8;
-const TEXT_OFFSET = 72;
+const TEXT_OFFSET = 56;
 const OVERFLOWS = [undefined, 'reject', 'drop-oldest'] as const;
 const LOADED_FLAG = 16;
-const EPOCH_UNIT = 32;
 
 /** `stuck`: it is paused, its broker is away, or its jobs all fail. */
 export const ReaderState = { NONE: 0, DRAINING: 1, STUCK: 2 } as const;
@@ -30,13 +29,10 @@ export class StoreLimits {
   maxBytes = 0;
   /** What counts against `maxBytes`. */
   usedBytes = 0;
-  /** The part of it that `'drop-oldest'` could drop. For the next two, see `folder/quota.ts`. */
+  /** The part of it that `'drop-oldest'` could drop, and how much of that would be dropped for another queue's sake. */
   droppableBytes = 0;
-  rivalBytes = 0;
-  evictableBytes = 0;
+  yieldedBytes = 0;
   dropsOldest = false;
-  /** Names the time for which the store has been full; 0 if it is not. */
-  epoch = 0;
 }
 
 export class QueueLimits {
@@ -45,9 +41,8 @@ export class QueueLimits {
   /** Its own, if it has any. */
   maxBytes = Infinity;
   overflow: Overflow | undefined = undefined;
-  /** How much it has grown since the store became full in `epoch`. */
+  /** How much it has grown since the store became full. */
   borrowedBytes = 0;
-  epoch = 0;
   reader: ReaderState = ReaderState.NONE;
   /** It is in the engine's memory, so its slot is the last to be given away. */
   isLoaded = false;
@@ -75,30 +70,19 @@ export class LimitTable {
     into.maxBytes = floats[0];
     into.usedBytes = floats[1];
     into.droppableBytes = floats[2];
-    into.evictableBytes = floats[3];
+    into.yieldedBytes = floats[3];
     into.dropsOldest = floats[4] !== 0;
-    into.epoch = floats[5];
-    into.rivalBytes = floats[8];
   }
 
-  writeStore({
-    maxBytes,
-    usedBytes,
-    droppableBytes,
-    evictableBytes,
-    dropsOldest,
-    epoch,
-    rivalBytes,
-  }: StoreLimits): void {
-    this.#summary.floats[8] = rivalBytes;
-    this.#summary.floats.set([maxBytes, usedBytes, droppableBytes, evictableBytes, Number(dropsOldest), epoch]);
+  writeStore({ maxBytes, usedBytes, droppableBytes, yieldedBytes, dropsOldest }: StoreLimits): void {
+    this.#summary.floats.set([maxBytes, usedBytes, droppableBytes, yieldedBytes, Number(dropsOldest)]);
   }
 
   /** `undefined` also if it is being written. */
   readFullest(): Fullest | undefined {
     const { floats, bytes } = this.#summary;
     try {
-      return { ...JSON.parse(bytes.toString('utf8', TEXT_OFFSET, TEXT_OFFSET + floats[7])), usedBytes: floats[6] };
+      return { ...JSON.parse(bytes.toString('utf8', TEXT_OFFSET, TEXT_OFFSET + floats[6])), usedBytes: floats[5] };
     } catch {
       return undefined;
     }
@@ -106,8 +90,8 @@ export class LimitTable {
 
   writeFullest(fullest: Fullest | undefined): void {
     const { floats, bytes } = this.#summary;
-    floats[6] = fullest?.usedBytes ?? 0;
-    floats[7] = fullest ? bytes.write(JSON.stringify({ name: fullest.name, state: fullest.state }), TEXT_OFFSET) : 0;
+    floats[5] = fullest?.usedBytes ?? 0;
+    floats[6] = fullest ? bytes.write(JSON.stringify({ name: fullest.name, state: fullest.state }), TEXT_OFFSET) : 0;
   }
 
   /** False, with `into` as for an empty queue, if it has no slot. */
@@ -122,7 +106,6 @@ export class LimitTable {
     into.borrowedBytes = slot < 0 ? 0 : fields[at + 3];
     into.overflow = OVERFLOWS[flags & 3];
     into.reader = ((flags >> 2) & 3) as ReaderState;
-    into.epoch = Math.floor(flags / EPOCH_UNIT);
     return slot >= 0;
   }
 
@@ -141,8 +124,8 @@ export class LimitTable {
       slot = this.#leastNeededSlot(key);
       this.#keys[slot] = 0;
     }
-    const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded, epoch } = limits;
-    const flags = OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0) + epoch * EPOCH_UNIT;
+    const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded } = limits;
+    const flags = OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0);
     this.#fields.set([usedBytes, backlogBytes, maxBytes, borrowedBytes, flags], slot * SLOT_FIELDS);
     // Last, since a push does not wait long for an engine that is held up in here.
     this.#keys[slot] = key;

@@ -25,8 +25,6 @@ export interface StoreRow {
   historyBytes: number;
   /** The most that one step which cannot be split may write, since the store was empty. Absent if that is little. */
   largestStepBytes?: number | undefined;
-  /** While it holds more than `maxBytes`: its sequence when it passed that. */
-  fullSince?: number | undefined;
 }
 
 /** Of all queues, so that none has to be read to know them. */
@@ -133,7 +131,7 @@ export interface QueueRow {
   /** What retries and dead letters have added past a limit. Nothing is dropped for it, and no other queue refused. */
   grownBytes?: number | undefined;
   /** How much headroom it has taken since the store became full. */
-  borrowed?: [fullSince: number, sizeBytes: number] | undefined;
+  borrowedBytes?: number | undefined;
   /** While it is not loaded: when time alone gives it work, and when its oldest message in line was pushed. */
   wakeAt?: number | undefined;
   oldestAt?: number | undefined;
@@ -210,7 +208,7 @@ export function newQueueRow(): QueueRow {
     overflow: undefined,
     failureBytes: undefined,
     grownBytes: undefined,
-    borrowed: undefined,
+    borrowedBytes: undefined,
     wakeAt: undefined,
     oldestAt: undefined,
     recent: undefined,

@@ -54,6 +54,29 @@ describe.each(['reject', 'drop-oldest'])('under %s', (overflow) => {
   });
 });
 
+test('it can go on scheduling, however much it has scheduled', async () => {
+  const { store } = await openStore({ maxBytes: 8 * MiB });
+  consumeOrders(store);
+  await fill(store, 'orders', 3000, TOMORROW);
+  await fill(store, 'logs', 10_000);
+  expect(store.queue('orders').pushMany(new Array(300).fill(KB), TOMORROW)).toHaveLength(300);
+});
+
+test('it has room beside a queue that is drained, but leaves a dead letter for every fourth job', async () => {
+  const { store } = await openStore({ maxBytes: 2 * MiB });
+  const ran = consumeOrders(store);
+  const mails = store.queue('mails');
+  let count = 0;
+  mails.consume(() => count++ % 4 === 0 && Promise.reject(new Error('no')), { attempts: 1 });
+  await fill(store, 'logs', 10_000);
+  for (const _ of range(150)) {
+    for (const _ of range(40)) mails.tryPush(KB);
+    await mails.onEmpty();
+  }
+  expect(store.queue('orders').pushMany(new Array(100).fill(KB))).toHaveLength(100);
+  await expect.poll(() => ran.length).toBe(100);
+});
+
 test('it has room when the largest queue has nothing that may be dropped', async () => {
   const { store } = await openStore({ maxBytes: 32 * MiB, overflow: 'drop-oldest' });
   const ran = consumeOrders(store);

@@ -193,10 +193,8 @@ test('the other files', () => {
     maxBytes: 1,
     usedBytes: 2,
     droppableBytes: 3,
-    evictableBytes: 4,
+    yieldedBytes: 4,
     dropsOldest: true,
-    epoch: 5,
-    rivalBytes: 6,
   };
   const queue = {
     usedBytes: 1,
@@ -205,7 +203,6 @@ test('the other files', () => {
     borrowedBytes: 4,
     overflow: 'reject',
     reader: 1,
-    epoch: 5,
   };
   const fullest = { name: 'q', state: 'dead', usedBytes: 6 };
   control.publishLimits({ store, queues: new Map([[16, queue]]), fullest, isFirst: true }, 2, () => {});
@@ -227,14 +224,12 @@ test('the other files', () => {
     2064 0000000000000840
     2072 0000000000001040
     2080 000000000000f03f
-    2088 0000000000001440
-    2096 0000000000001840
-    2104 0000000000003b40
-    2112 0000000000001840
-    2120 7b226e616d65223a
-    2128 2271222c22737461
-    2136 7465223a22646561
-    2144 64227d0000000000
+    2088 0000000000001840
+    2096 0000000000003b40
+    2104 7b226e616d65223a
+    2112 2271222c22737461
+    2120 7465223a22646561
+    2128 64227d0000000000
     4096 0200000000000000
     4136 0000000000000040
     4144 0000000000000840
@@ -249,7 +244,7 @@ test('the other files', () => {
     1704584 0000000000000040
     1704592 0000000000000840
     1704600 0000000000001040
-    1704608 0000000000a06440"
+    1704608 0000000000001440"
   `);
 
   const lane = new LaneFile(folder, 0, 65_536);

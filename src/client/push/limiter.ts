@@ -35,8 +35,6 @@ export class Limiter {
   readonly #producer: Producer;
   readonly #hasReader: (name: string) => boolean;
   readonly #pending = new Map<number, Pending>();
-  readonly #storeUse = { maxBytes: 0, usedBytes: 0, rivalBytes: 0, evictableBytes: 0 };
-  readonly #queueUse = { maxBytes: 0, usedBytes: 0, borrowedBytes: 0, isDraining: false };
   #head = 0;
   #hasSlot = false;
   /** In this thread's lane, and in all lanes. */
@@ -153,21 +151,18 @@ export class Limiter {
 
   #roomGiven({ name, dropsOldest }: LimitedQueue, isDelayed: boolean, unreadBytes: number): number {
     const { store, queue } = this;
-    const storeUse = this.#storeUse;
-    const queueUse = this.#queueUse;
     const ownDroppableBytes = dropsOldest ? queue.backlogBytes : 0;
-    // A message that joins the line can always be made room for. A delayed one must not count on other queues'.
-    const droppableBytes = dropsOldest && !isDelayed ? store.droppableBytes : ownDroppableBytes;
-    storeUse.maxBytes = store.maxBytes;
-    storeUse.usedBytes = store.usedBytes - droppableBytes + this.#keptBytes;
-    storeUse.rivalBytes = store.rivalBytes - ownDroppableBytes;
-    storeUse.evictableBytes = store.evictableBytes;
-    queueUse.maxBytes = queue.maxBytes;
-    queueUse.usedBytes = queue.usedBytes - ownDroppableBytes + unreadBytes;
-    queueUse.borrowedBytes = (queue.epoch === store.epoch ? queue.borrowedBytes : 0) + unreadBytes;
-    // A reader that has only just started here is not yet known to the engine.
-    queueUse.isDraining =
-      queue.reader === ReaderState.DRAINING || (queue.reader === ReaderState.NONE && this.#hasReader(name));
+    // A message that joins the line can always be made room for, if only by dropping it. Any other is there to stay.
+    const droppableBytes =
+      dropsOldest && !isDelayed ? store.droppableBytes : Math.max(ownDroppableBytes, store.yieldedBytes);
+    const storeUse = { maxBytes: store.maxBytes, usedBytes: store.usedBytes - droppableBytes + this.#keptBytes };
+    const queueUse = {
+      maxBytes: queue.maxBytes,
+      usedBytes: queue.usedBytes - ownDroppableBytes + unreadBytes,
+      borrowedBytes: queue.borrowedBytes + unreadBytes,
+      // A reader that has only just started here is not yet known to the engine.
+      isDraining: queue.reader === ReaderState.DRAINING || (queue.reader === ReaderState.NONE && this.#hasReader(name)),
+    };
     const ownRoomBytes = roomInQueue(storeUse, queueUse);
     const storeRoomBytes = roomInStore(storeUse, queueUse);
     this.isOwnLimit = queue.maxBytes < store.maxBytes && ownRoomBytes <= storeRoomBytes;

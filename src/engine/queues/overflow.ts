@@ -2,14 +2,11 @@
  * `'drop-oldest'`: whose messages make way.
  *
  * O1  A queue past its own limit drops its own.
- * O2  In a full store the heaviest queue drops, until another is heavier.
- * O3  If the heaviest has nothing that it may drop, the others are not to blame. Each keeps what `'reject'` would have
+ * O2  In a full store the largest queue drops, until another is larger.
+ * O3  If the largest has nothing that it may drop, the others are not to blame. Each keeps what `'reject'` would have
  *     let it push, and drops only to make way for its own pushes beyond that.
  */
-import { Heap } from '../../base/heap.js';
 import { roomInStore } from '../../folder/quota.js';
-import { Category, largestIn } from '../../wal/queue-index.js';
-import type { Context } from '../context.js';
 import type { Catalog } from './catalog.js';
 import { OldestFirst } from './oldest-first.js';
 import type { QueueState } from './queue-state.js';
@@ -19,20 +16,16 @@ import type { Quotas } from './quotas.js';
 const DROP_MAX_BYTES = 16 * 2 ** 20;
 const UNLOADED_PER_TURN = 2048;
 
-type Candidate = { readonly key: number; weight: number };
-
 export class OverflowPolicy {
   /** There may be something to drop although nothing was pushed. */
   isDue = true;
-  readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #quotas: Quotas;
   readonly #cursors = new Map<QueueState, OldestFirst>();
   #unfinished: QueueState[] = [];
   #leftBytes = 0;
 
-  constructor(context: Context, catalog: Catalog, quotas: Quotas) {
-    this.#context = context;
+  constructor(catalog: Catalog, quotas: Quotas) {
     this.#catalog = catalog;
     this.#quotas = quotas;
   }
@@ -64,7 +57,7 @@ export class OverflowPolicy {
     this.#catalog.updateSums();
     let excessBytes = quotas.droppableBytes > 0 ? quotas.excessBytes() : 0;
     if (excessBytes <= 0) return;
-    excessBytes = this.#dropHeaviest(excessBytes);
+    excessBytes = this.#dropLargest(excessBytes);
     if (this.isDue) return;
     for (const queue of this.#catalog.changed) {
       const { pushedBytes, overflowedBytes } = queue.usage;
@@ -72,60 +65,32 @@ export class OverflowPolicy {
       if (excessBytes <= 0 || addedBytes <= 0 || !quotas.mayDrop(queue)) continue;
       const { maxBytes, usedBytes } = quotas.storeUse();
       const before = { ...quotas.useOf(queue), usedBytes: queue.usedBytes - addedBytes };
-      const roomBytes = roomInStore(
-        { maxBytes, usedBytes: usedBytes - addedBytes, rivalBytes: 0, evictableBytes: 0 },
-        before,
-      );
+      const roomBytes = roomInStore({ maxBytes, usedBytes: usedBytes - addedBytes }, before);
       excessBytes -= this.#drop(queue, Math.min(excessBytes, addedBytes - Math.max(0, roomBytes))); // O3
     }
   }
 
   /** O2. Returns what is still in excess. */
-  #dropHeaviest(sizeBytes: number): number {
-    const catalog = this.#catalog;
+  #dropLargest(sizeBytes: number): number {
     const quotas = this.#quotas;
-    const { rows } = this.#context;
-    const follows = catalog.row.overflow === 'drop-oldest';
-    const candidates = new Heap<Candidate>((left, right) => left.weight > right.weight);
-    /** The heaviest queue that can drop nothing, and the heaviest that may be missing among the candidates. */
-    let keptWeight = 0;
-    let unseenWeight = 0;
-    for (const queue of catalog.loaded.values()) {
-      if (quotas.givesWay(queue)) candidates.push({ key: queue.key, weight: quotas.weightOf(queue) });
-      else keptWeight = Math.max(keptWeight, quotas.weightOf(queue));
-    }
-    const loadedWeight = candidates.first?.weight ?? 0;
-    for (const category of [Category.KEEPING, Category.FOLLOWING, Category.DROPPING]) {
-      const drops = category === Category.DROPPING || (category === Category.FOLLOWING && follows);
-      let entries = largestIn(rows, category, 1);
-      const isInReach = entries.length > 0 && -entries[0][2] > loadedWeight - sizeBytes;
-      if (drops && isInReach) entries = largestIn(rows, category, UNLOADED_PER_TURN);
-      if (entries.length === UNLOADED_PER_TURN) unseenWeight = Math.max(unseenWeight, -entries[entries.length - 1][2]);
-      for (const [, , negativeBytes, key] of entries) {
-        if (catalog.loaded.has(key)) continue;
-        if (drops) candidates.push({ key, weight: -negativeBytes });
-        else keptWeight = Math.max(keptWeight, -negativeBytes);
-      }
-    }
-
+    let largest = quotas.largest(1);
+    // Mostly one queue is far ahead, and the others need not be listed.
+    if (largest.unlistedBytes > Math.max(0, (largest.droppers.first?.usedBytes ?? 0) - sizeBytes))
+      largest = quotas.largest(UNLOADED_PER_TURN);
+    let { droppers, keptBytes, unlistedBytes } = largest;
     let excessBytes = sizeBytes;
     while (excessBytes > 0 && this.#leftBytes > 0) {
-      const heaviest = candidates.pop();
-      if (!heaviest || heaviest.weight < keptWeight) break;
-      if (heaviest.weight < unseenWeight && excessBytes < sizeBytes) {
-        // Those that were dropped from have left the index by the next turn.
-        this.isDue = true;
-        break;
-      }
-      const queue = catalog.byKey(heaviest.key);
-      const rivalWeight = Math.max(keptWeight, unseenWeight, candidates.first?.weight ?? 0);
-      excessBytes -= this.#drop(
-        queue,
-        Math.min(excessBytes, rivalWeight === 0 ? Infinity : Math.max(1, heaviest.weight - rivalWeight)),
-      );
-      heaviest.weight = quotas.weightOf(queue);
-      if (quotas.givesWay(queue)) candidates.push(heaviest);
-      else keptWeight = Math.max(keptWeight, heaviest.weight);
+      const first = droppers.pop();
+      if (!first || first.usedBytes < keptBytes) break;
+      // Those that were dropped from have left the index by the next turn.
+      this.isDue ||= first.usedBytes < unlistedBytes && excessBytes < sizeBytes;
+      if (this.isDue) break;
+      const queue = this.#catalog.byKey(first.key);
+      const secondBytes = Math.max(keptBytes, unlistedBytes, droppers.first?.usedBytes ?? 0);
+      excessBytes -= this.#drop(queue, Math.min(excessBytes, Math.max(1, first.usedBytes - secondBytes)));
+      first.usedBytes = queue.usedBytes;
+      if (quotas.givesWay(queue)) droppers.push(first);
+      else keptBytes = Math.max(keptBytes, quotas.keptBytesOf(queue));
     }
     return excessBytes;
   }

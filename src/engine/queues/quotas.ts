@@ -1,4 +1,5 @@
 /** The engine's side of `folder/quota.ts`: what counts against the limits, and what it tells the threads that push. */
+import { Heap } from '../../base/heap.js';
 import { headroomOf, type QueueUse, roomInQueue, roomInStore, type StoreUse } from '../../folder/quota.js';
 import { CREDIT_BYTES, type LimitChanges } from '../../ring/control.js';
 import { type Fullest, QueueLimits, ReaderState, StoreLimits } from '../../ring/limit-table.js';
@@ -20,12 +21,27 @@ const ANNOUNCEMENT_MS = 2500;
 const LIMITED_MAX = 16_384;
 /** Below this, nobody will ask which queue fills the store. */
 const FULLEST_FROM_RATIO = 0.25;
+const WITH_CONTENTS = [Category.KEEPING, Category.FOLLOWING, Category.DROPPING];
+
+/** A queue that may drop for the sake of others. */
+export type Dropper = { readonly key: number; usedBytes: number };
+
+export interface Largest {
+  /** Largest first. */
+  readonly droppers: Heap<Dropper>;
+  /** The most that one queue holds and would not drop. Nothing smaller is to blame for a full store. */
+  readonly keptBytes: number;
+  /** No queue that is missing from `droppers` holds more. */
+  readonly unlistedBytes: number;
+  readonly fullestKey: number;
+}
 
 export class Quotas {
   readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #monitor: Monitor;
   #told: StoreLimits | undefined;
+  #wasFull = true;
 
   constructor(context: Context, catalog: Catalog, monitor: Monitor) {
     this.#context = context;
@@ -48,25 +64,40 @@ export class Quotas {
     return this.mayDrop(queue) && !(isBurst && this.#readerOf(queue) === ReaderState.DRAINING);
   }
 
-  /** How much it is to blame for a full store. One that is being drained will give its room back by itself. */
-  weightOf(queue: QueueState): number {
-    if (this.#readerOf(queue) !== ReaderState.DRAINING) return queue.usedBytes;
-    const isSpared = this.mayDrop(queue) && !this.givesWay(queue);
-    const usedBytes = queue.usedBytes - (isSpared ? queue.row.backlog.bytes : 0);
-    const [pushed, delivered] = this.#monitor.ratesOf(queue);
-    return delivered >= pushed / 2 ? usedBytes / 2 : usedBytes;
+  keptBytesOf(queue: QueueState): number {
+    return queue.usedBytes - (this.mayDrop(queue) ? queue.row.backlog.bytes : 0);
+  }
+
+  /** Of all loaded queues, and of the `count` largest in each category of the others. */
+  largest(count: number): Largest {
+    const catalog = this.#catalog;
+    const droppers = new Heap<Dropper>((left, right) => left.usedBytes > right.usedBytes);
+    const largest = { droppers, keptBytes: 0, unlistedBytes: 0, fullestKey: 0 };
+    let fullestBytes = 0;
+    const note = (key: number, usedBytes: number, keptBytes: number, givesWay: boolean): void => {
+      if (givesWay) droppers.push({ key, usedBytes });
+      largest.keptBytes = Math.max(largest.keptBytes, keptBytes);
+      if (usedBytes > fullestBytes) [largest.fullestKey, fullestBytes] = [key, usedBytes];
+    };
+    for (const queue of catalog.loaded.values())
+      note(queue.key, queue.usedBytes, this.keptBytesOf(queue), this.givesWay(queue));
+    const follows = catalog.row.overflow === 'drop-oldest';
+    for (const category of WITH_CONTENTS) {
+      const drops = category === Category.DROPPING || (category === Category.FOLLOWING && follows);
+      for (const [place, entry] of largestIn(this.#context.rows, category, drops ? count : 1).entries()) {
+        const [key, usedBytes] = [entry[3], -entry[2]];
+        if (!catalog.loaded.has(key)) note(key, usedBytes, drops ? 0 : usedBytes, drops);
+        if (drops && place === count - 1) largest.unlistedBytes = Math.max(largest.unlistedBytes, usedBytes);
+      }
+    }
+    return largest;
   }
 
   /** As of the last update of the sums. */
   storeUse(): StoreUse {
     const { maxBytes, sums } = this.#catalog.row;
     const usedBytes = sums.usedBytes + this.#context.overheadBytes;
-    return {
-      maxBytes,
-      usedBytes: usedBytes - clamp(sums.grownBytes, 0, usedBytes - maxBytes),
-      rivalBytes: 0,
-      evictableBytes: 0,
-    };
+    return { maxBytes, usedBytes: usedBytes - clamp(sums.grownBytes, 0, usedBytes - maxBytes) };
   }
 
   /** How much has to be dropped for the store to fit. Overhead goes with the messages that cause it. */
@@ -82,9 +113,8 @@ export class Quotas {
 
   useOf(queue: QueueState): QueueUse {
     const { usedBytes, row } = queue;
-    const borrowedBytes = row.borrowed && row.borrowed[0] === this.#catalog.row.fullSince ? row.borrowed[1] : 0;
     const isDraining = this.#readerOf(queue) === ReaderState.DRAINING;
-    return { maxBytes: row.maxBytes ?? Infinity, usedBytes, borrowedBytes, isDraining };
+    return { maxBytes: row.maxBytes ?? Infinity, usedBytes, borrowedBytes: row.borrowedBytes ?? 0, isDraining };
   }
 
   /** As for a push. What `isKept` cannot be dropped later, so it cannot count on making way for itself. */
@@ -109,18 +139,19 @@ export class Quotas {
     const store = catalog.row;
     catalog.updateSums();
     const overBytes = store.sums.usedBytes + this.#context.overheadBytes - store.maxBytes;
-    store.fullSince = overBytes > 0 ? (store.fullSince ?? this.#context.nextSequence()) : undefined;
+    // Nothing is borrowed once the store has room again.
+    if (this.#wasFull && overBytes <= 0)
+      for (const queue of catalog.loaded.values()) if (queue.row.borrowedBytes) queue.edit();
+    this.#wasFull = overBytes > 0;
     for (const queue of catalog.changed) {
       const { row, usage, usedBytes } = queue;
       const pastLimitBytes = Math.max(overBytes, usedBytes - (row.maxBytes ?? Infinity));
       const grownBytes = clamp(this.grownBytesOf(queue), 0, Math.min(pastLimitBytes, usedBytes));
       // What leaves makes up for growth first, and only then gives headroom back.
       const addedBytes = usedBytes - grownBytes - (usage.startBytes - (row.grownBytes ?? 0));
-      const borrowedBytes = clamp(this.useOf(queue).borrowedBytes + addedBytes, 0, overBytes);
       const edited = queue.edit();
+      edited.borrowedBytes = clamp((row.borrowedBytes ?? 0) + addedBytes, 0, overBytes) || undefined;
       edited.grownBytes = grownBytes || undefined;
-      edited.borrowed =
-        store.fullSince !== undefined && borrowedBytes > 0 ? [store.fullSince, borrowedBytes] : undefined;
       usage.startTurn(usedBytes);
     }
   }
@@ -132,7 +163,6 @@ export class Quotas {
     const store = Object.assign(new StoreLimits(), this.storeUse());
     store.droppableBytes = this.droppableBytes;
     store.dropsOldest = catalog.row.overflow === 'drop-oldest';
-    store.epoch = catalog.row.fullSince ?? 0;
     this.#told = store;
     const queues = told ? new Map<number, QueueLimits | undefined>() : this.#unloadedLimits();
     for (const { key, row, isStored } of catalog.departed)
@@ -151,7 +181,7 @@ export class Quotas {
     const hasChanged = queues.size > 0 || isUrgent;
     const fullest =
       hasChanged && store.usedBytes > store.maxBytes * FULLEST_FROM_RATIO ? this.#survey(store) : undefined;
-    if (told && !hasChanged) Object.assign(store, { rivalBytes: told.rivalBytes, evictableBytes: told.evictableBytes });
+    if (told && !hasChanged) store.yieldedBytes = told.yieldedBytes;
     const forgetsNames = [...catalog.departed].some(({ key }) => catalog.formerNames.has(key));
     return { store, queues, fullest, isFirst: !told, isUrgent, forgetsNames };
   }
@@ -165,41 +195,23 @@ export class Quotas {
       : ReaderState.DRAINING;
   }
 
-  /** Finds the fullest queue, and what the heaviest that drops would give up, as `OverflowPolicy` would judge it. */
+  /** Finds the fullest queue, and what the largest that drops would give up before it is level with one that does not. */
   #survey(store: StoreLimits): Fullest | undefined {
     const catalog = this.#catalog;
-    let fullest = { key: 0, usedBytes: 0 };
-    let keptWeight = 0;
-    let heaviest = { weight: 0, backlogBytes: 0 };
-    const note = (key: number, usedBytes: number, weight: number, backlogBytes: number | undefined): void => {
-      if (usedBytes > fullest.usedBytes) fullest = { key, usedBytes };
-      if (backlogBytes === undefined) keptWeight = Math.max(keptWeight, weight);
-      else if (weight > heaviest.weight) heaviest = { weight, backlogBytes };
-    };
-    for (const queue of catalog.loaded.values()) {
-      const { key, usedBytes, row } = queue;
-      const weight = store.droppableBytes > 0 && usedBytes > 0 ? this.weightOf(queue) : 0;
-      note(key, usedBytes, weight, this.givesWay(queue) ? row.backlog.bytes : undefined);
-    }
-    for (const category of [Category.KEEPING, Category.FOLLOWING, Category.DROPPING]) {
-      const [entry] = largestIn(this.#context.rows, category, 1);
-      if (!entry) continue;
-      const drops = category === Category.DROPPING || (category === Category.FOLLOWING && store.dropsOldest);
-      note(entry[3], -entry[2], -entry[2], drops ? catalog.rowOf(entry[3])?.backlog.bytes : undefined);
-    }
-    store.rivalBytes = heaviest.weight;
-    store.evictableBytes = clamp(heaviest.weight - keptWeight, 0, heaviest.backlogBytes);
-    const row = catalog.rowOf(fullest.key);
-    return (
-      row && { name: row.name ?? `unnamed-${fullest.key}`, state: fullestState(row), usedBytes: fullest.usedBytes }
-    );
+    const { droppers, keptBytes, fullestKey } = this.largest(1);
+    const dropper = droppers.first && catalog.rowOf(droppers.first.key);
+    const freeBytes = Math.max(0, store.maxBytes - store.usedBytes);
+    if (dropper)
+      store.yieldedBytes = clamp((usedBytesOf(dropper) - keptBytes - freeBytes) / 2, 0, dropper.backlog.bytes);
+    const row = catalog.rowOf(fullestKey);
+    return row && { name: row.name ?? `unnamed-${fullestKey}`, state: fullestState(row), usedBytes: usedBytesOf(row) };
   }
 
   #unloadedLimits(): Map<number, QueueLimits | undefined> {
     const { rows } = this.#context;
     const notableBytes = this.#catalog.row.maxBytes * NOTABLE_SHARE;
     const keys = rows.keys([Table.LIMITED], after([Table.LIMITED]), LIMITED_MAX).map((entry) => entry[1]);
-    for (const category of [Category.KEEPING, Category.FOLLOWING, Category.DROPPING]) {
+    for (const category of WITH_CONTENTS) {
       const prefix = [Table.BY_SIZE, category];
       for (const entry of rows.keys(prefix, after([...prefix, -notableBytes]), 2 / NOTABLE_SHARE)) keys.push(entry[3]);
     }
@@ -208,7 +220,7 @@ export class Quotas {
 
   #limitsOfUnloaded(row: ReadonlyRow | undefined): QueueLimits | undefined {
     const isNotable =
-      row && (hasOwnLimits(row) || row.borrowed || usedBytesOf(row) >= this.#catalog.row.maxBytes * NOTABLE_SHARE);
+      row && (hasOwnLimits(row) || row.borrowedBytes || usedBytesOf(row) >= this.#catalog.row.maxBytes * NOTABLE_SHARE);
     return isNotable ? limitsOf(row) : undefined;
   }
 }
@@ -219,7 +231,7 @@ function limitsOf(row: ReadonlyRow): QueueLimits {
   limits.backlogBytes = row.backlog.bytes;
   limits.maxBytes = row.maxBytes ?? Infinity;
   limits.overflow = row.overflow;
-  [limits.epoch, limits.borrowedBytes] = row.borrowed ?? [0, 0];
+  limits.borrowedBytes = row.borrowedBytes ?? 0;
   return limits;
 }
 
