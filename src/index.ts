@@ -2,7 +2,15 @@ export { type ErrorCode, SpillwayError } from './base/errors.js';
 export type { Failure } from './base/failure.js';
 export type { CodecName, ForwarderState, Headers, JobOptions, Message, Tick, When } from './base/message.js';
 export type { CloseOptions } from './base/options.js';
-export type { DropReason, Outcome, Overflow, QueueStats, QueueTotals, StoreStats } from './base/stats.js';
+export type {
+  DropReason,
+  Outcome,
+  Overflow,
+  QueueStats,
+  QueueTotals,
+  RefusalTotals,
+  StoreStats,
+} from './base/stats.js';
 export type { StoreEvents } from './client/events.js';
 export type { Forwarder } from './client/forwarder/forwarder.js';
 export type { ForwardOptions } from './client/forwarder/options.js';
@@ -16,7 +24,7 @@ export type { Schedule, ScheduleOptions } from './client/jobs/schedules.js';
 export type { DeadLetter, MessageState, StoredMessage } from './client/messages.js';
 export { type OpenOptions, open } from './client/open.js';
 export type { FanOut } from './client/push/fan-out.js';
-export type { EncodedMessage, PushOptions } from './client/push-options.js';
+export type { EncodedMessage, PushManyOptions, PushOptions } from './client/push-options.js';
 export type { ListOptions, Queue } from './client/queue.js';
 export type { Health, MetricsOptions, QueueOptions, StatsOptions, Store } from './client/store.js';
 export {

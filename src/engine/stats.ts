@@ -123,7 +123,11 @@ export class StatsReader {
     if (row.overflow !== undefined) stats.overflow = row.overflow;
     if (row.forwarder) {
       const { state, lastError } = this.#monitor.statusOf(key, row.forwarder.epoch);
-      stats.forwarder = { state: row.paused ? 'paused' : state, lastError, perSecond: deliveredPerSecond };
+      const status = { state, lastError };
+      stats.forwarder = {
+        ...(row.paused ? { state: 'paused', lastError: null } : status),
+        perSecond: deliveredPerSecond,
+      };
     }
     return stats;
   }

@@ -23,9 +23,17 @@ type ByForwarder = OnQueue & { epoch: string; holder: number };
 
 export type BatchName = { epoch: string; number: number };
 
-export type Retry = Readonly<{ delayMs: number; error: string | undefined }>;
+export interface StepAside {
+  readonly delayMs: number;
+  readonly error: string | undefined;
+  /** The message is at fault, so it uses an attempt. It has this many, unless its push gave a number. */
+  readonly attemptsMax?: number | undefined;
+  /** The delay starts at a second and doubles with each attempt used. `delayMs` is then the least. */
+  readonly backsOff?: boolean;
+}
+
 /** What becomes of messages that were not delivered, one entry for each: dead letters, or delayed messages. */
-export type Undelivered = { failures?: Failure[]; retries?: Retry[] };
+export type Undelivered = { failures?: Failure[]; retries?: StepAside[] };
 
 /** One step of a change to the messages with these ids. `rest` holds those that it had no time for. */
 type ByIds = { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
@@ -154,6 +162,8 @@ export interface Calls {
       lingerMs?: number;
       /** It asks for its batch in doubt, which a pause does not hold back. */
       isRepeat?: boolean;
+      /** The tickets of waiting messages to pass over. If no other is waiting, the reply has no records. */
+      except?: readonly number[];
     };
     reply: BatchName & { records: Uint8Array; more: boolean };
   };

@@ -16,7 +16,7 @@ const ESSENTIALS = [
 const REDIS = tests('redis/send', 'redis/forward', 'redis/connection');
 
 test.each([
-  ['node-24', [...BASICS, ...tests('ring/', 'jobs/', 'process/workers', 'platform/')]],
+  ['node-24', [...BASICS, ...tests('ring/', 'jobs/', 'process/workers', 'platform/', 'http/answers')]],
   [
     'macos-design',
     [...BASICS, ...tests('client/flush', 'process/folder', 'process/sharing', 'process/workers', 'cli/repair')],
@@ -27,7 +27,7 @@ test.each([
   ['node-26', ESSENTIALS],
   ['node-22', ESSENTIALS],
   // Bun's stack traces do not show which handler awaits `close`. A copy of either program is not started as Node is.
-  ['bun', [...BASICS, 'test/demo/demo', without('awaits? closing|program has been removed')]],
+  ['bun', [...BASICS, 'test/demo/demo', without('program has been removed')]],
   ['deno', [...BASICS, 'test/demo/demo', without('program has been removed')]],
 ])('%s', async (target, args) => {
   expect(await succeed('bash', ['test/matrix/run-on.sh', target, ...args], ROOT)).toMatch(/Tests +\d+ passed/);

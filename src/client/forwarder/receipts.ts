@@ -5,7 +5,7 @@ import { checkOptions, checkValue, idList, number, rule } from '../../base/optio
 import { type Deferred, deferred } from '../../base/waiting.js';
 import { BlockedError, type RetryLaterOptions, retryAfterMsOf, UnreachableError } from '../../destinations/contract.js';
 import { hideCredentials } from '../../destinations/secrets.js';
-import type { StepAside } from '../../ipc/batch-calls.js';
+import type { StepAside } from '../../ipc/calls.js';
 import { DURATION_MAX_MS } from '../push-options.js';
 import type { Culprits } from './culprits.js';
 import type { Batch, Source } from './source.js';

@@ -1,6 +1,5 @@
 import type { ForwarderState, Message } from '../../base/message.js';
-import type { PassOver } from '../../ipc/batch-calls.js';
-import type { Undelivered } from '../../ipc/calls.js';
+import type { Request, Undelivered } from '../../ipc/calls.js';
 
 export interface Batch<T> {
   readonly epoch: string;
@@ -21,8 +20,10 @@ export interface Batch<T> {
   readonly more: boolean;
 }
 
-/** The limits of a batch, and how long its first message may wait for the rest. `isRepeat`: it asks for one in doubt. */
-export type Fill = Readonly<{ count: number; bodyBytes?: number; lingerMs: number; isRepeat?: boolean }> & PassOver;
+/** Which batch the forwarder wants next. */
+export type Fill = Readonly<
+  Pick<Request<'takeBatch'>, 'count' | 'bodyBytes' | 'isRepeat' | 'except'> & { lingerMs: number }
+>;
 
 export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;
 

@@ -7,8 +7,7 @@
  *     and purge, until the next forwarder has sent it again under its first name.
  */
 import { doubled } from '../../base/backoff.js';
-import type { PassOver, StepAside } from '../../ipc/batch-calls.js';
-import type { Answer, BatchName, Request } from '../../ipc/calls.js';
+import type { Answer, BatchName, Request, StepAside } from '../../ipc/calls.js';
 import { attemptsAt, dueAt, parseLabelsAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
@@ -24,7 +23,7 @@ const BACKOFF_FIRST_MS = 1000;
 const BACKOFF_MAX_MS = 3_600_000;
 const OUT_OF_ATTEMPTS = 'The message stepped aside until it had no attempts left.';
 
-type Take = Request<'takeBatch'> & PassOver;
+type Take = Request<'takeBatch'>;
 
 function isNamed(batch: BatchName, name: BatchName): boolean {
   return batch.number === name.number && batch.epoch === name.epoch;
