@@ -261,3 +261,13 @@ test('a copy that would differ from its original is refused', async () => {
   expect(await add({})).toContain('the original is not in this queue');
   expect(await queue.peek()).toEqual([]);
 });
+
+test('a job that starts between the look at it and its removal is left alone', async () => {
+  const { store } = await openStore();
+  const queue = store.queue('q');
+  const id = queue.push('work');
+  const job = await new SpillwayAdapter(queue).getJob(id);
+  const { signal } = await new Promise((started) => queue.consume((running) => new Promise(() => started(running))));
+  await expect(job.remove()).rejects.toThrow('has started');
+  expect([await job.getState(), (await queue.get(id)).state, signal.aborted]).toEqual(['active', 'active', false]);
+});

@@ -149,6 +149,7 @@ const ALL_OPTIONS = {
   dedupeKey: 'k',
   replace: true,
   dedupeMs: 5,
+  keepResultsMs: 9,
 };
 /** What a copy has in common with its original. */
 function essenceOf({ id, enqueuedAt, dueAt, expiresAt, attempts, error, failedAt, state, ...rest }) {
@@ -192,6 +193,9 @@ test('"Duplicate" makes a true copy', async () => {
   store.queue('masked').push({ card: '4242' });
   store.queue('large').pushEncoded([{ codec: 'json', bytes: Buffer.from('{"id":9007199254740993}') }]);
   store.queue('keys').push({ car: { constructor: 'Lotus' } });
+  store
+    .queue('tick')
+    .pushEncoded([{ codec: 'json', bytes: Buffer.from('[1]'), schedule: { name: 's', tickAt: 5000 } }]);
   store.queue('zero').push(0, { name: 'two\nlines' });
   store.queue('packed', { codec: 'msgpack' }).push({ at: new Date(5) });
   store.queue('binary').push(Buffer.of(255, 0));
@@ -201,7 +205,7 @@ test('"Duplicate" makes a true copy', async () => {
   await consumer.close();
 
   const { page, errors, shows, picture, submit } = await visit(url);
-  for (const name of ['options', 'masked', 'large', 'keys', 'zero', 'packed', 'binary', 'retried']) {
+  for (const name of ['options', 'masked', 'large', 'keys', 'tick', 'zero', 'packed', 'binary', 'retried']) {
     const queue = store.queue(name);
     const [original] = await queue.peek();
     await page.goto(`${url}/queue/${name}?status=${original.state}`);

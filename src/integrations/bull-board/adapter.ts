@@ -204,7 +204,7 @@ export class SpillwayAdapter extends PartialAdapter {
     return toJob(this.#queue, message, this.#view(maxBytes), () => this.#retry([message.id]));
   }
 
-  /** Takes the name and the bytes from the store, provided that the form still has them as the board showed them. */
+  /** Takes the name, bytes and schedule from the store, provided that the form still has what the board showed them. */
   async #copy(id: string, name: string, data: unknown, form: FormOptions): Promise<EncodedMessage & { data: unknown }> {
     checkValue('Duplicate', 'copyOf', id, string);
     const original = await this.#queue.get(id);
@@ -215,7 +215,8 @@ export class SpillwayAdapter extends PartialAdapter {
       const isSameName = nameFromForm(String(this.format('name', json, json.name))) === nameFromForm(name);
       return isSameName && jsonFromForm(this.format('data', json.data)) === jsonFromForm(data);
     });
-    if (isUnchanged) return { ...toMessage(original, original.name, form), data: original.data };
+    if (isUnchanged)
+      return { ...toMessage(original, original.name, form), data: original.data, schedule: original.schedule };
     throw invalidOption(
       'Duplicate: the form does not hold this message exactly as it is stored, so it can only be copied unchanged. ' +
         'To add what is in the form, take "copyOf" out of the options.',

@@ -15,7 +15,7 @@ const DROPPED_KEYS = new Set(['__proto__', 'constructor', 'prototype']);
 export function toJob(queue: Queue, message: StoredMessage, view: View, retry: () => Promise<unknown>): QueueJob {
   const { id } = message;
   const json = toJson(message, view);
-  const state: JobState = message.state === 'dead' ? 'failed' : message.state;
+  let state: JobState = message.state === 'dead' ? 'failed' : message.state;
   return {
     opts: json.opts,
     toJSON: () => json,
@@ -24,7 +24,10 @@ export function toJob(queue: Queue, message: StoredMessage, view: View, retry: (
     promote: async () => void (await queue.promote(id)),
     // The board offers this only for a job that is not running, but the job may have started since.
     remove: async () => {
-      if (state === 'active' || !(await queue.cancel(id))) throw invalidOption('The job has started meanwhile.');
+      if (await queue.cancel(id, { running: false })) return;
+      // The board asks for the state again, and has a message of its own for an active job.
+      if ((await queue.get(id))?.state === 'active') state = 'active';
+      throw invalidOption('The job has started or ended meanwhile.');
     },
     // Without this method, the board would report that it had made the change.
     updateData: () => Promise.reject(invalidOption('A stored message cannot be changed. Add a new one.')),
@@ -79,10 +82,10 @@ function pushOptionsOf(
 }
 
 /** Whether "Duplicate" would send back exactly this message. */
-function survivesForm({ name, codec, bytes }: StoredMessage, data: unknown, view: View): boolean {
+function survivesForm({ name, codec, bytes, schedule }: StoredMessage, data: unknown, view: View): boolean {
   if (view.hasDataFormatter || view.hasNameFormatter || (name !== undefined && nameFromForm(name) !== name))
     return false;
-  return codec === 'json' && !isStandIn(data) && bytes.equals(Buffer.from(jsonFromForm(data)));
+  return codec === 'json' && !schedule && !isStandIn(data) && bytes.equals(Buffer.from(jsonFromForm(data)));
 }
 
 /** The form turns data such as 0 or null into `{}`, and its HTTP client drops some keys. */
