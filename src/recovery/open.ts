@@ -22,21 +22,21 @@ export async function openDataFile(
     refuseNewerFiles(folder);
     shutOutEarlierRelease(folder);
     let deathCount = 0;
-    let markedCount: number | undefined;
+    let expectedCount: number | undefined;
     if (holdsStore(folder)) {
       const repaired = await repair(folder, lockFd, occasion);
       if (repaired.problems.length > 0) report({ code: 'ERR_DAMAGED', message: repaired.problems.join(' ') });
       deathCount = repaired.deathCount;
       isFresh = repaired.rebuilt;
-      if (!repaired.row) markedCount = repaired.messageCount;
+      if (!repaired.row) expectedCount = repaired.messageCount;
     } else createDataFile(folder);
     const opened = new ShutdownMarker(folder, deathCount);
     marker = opened;
     dataFile = opened.guard(() => new DataFile(folder, opened));
-    dataFile.start(markedCount);
+    dataFile.start(expectedCount);
     return dataFile;
   } catch (error) {
-    if (meansDamage(error)) marker?.markDamaged();
+    if (meansDamage(error)) marker?.noteDamage();
     (dataFile ?? marker)?.close();
     // The marker vouched for a damaged file. It now says damaged, so a second try repairs the file.
     if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd, occasion);

@@ -85,7 +85,7 @@ export async function repair(folder: string, lockFd: number | undefined, occasio
   const marker = readMarker(folder);
   const deathCount = marker?.deathCount ?? 0;
   const untouched = { rebuilt: false, messageCount: marker?.messageCount ?? 0, lostCount: 0, problems: [], deathCount };
-  const wantsCopy = marker?.isMarkedDamaged || (deathCount >= 3 && occasion !== 'start');
+  const wantsCopy = marker?.hasMetDamage || (deathCount >= 3 && occasion !== 'start');
   const isRoutine = marker && occasion !== 'request' && !wantsCopy && readIdentity(folder) !== undefined;
   const file = dataStamp(folder);
   if (isRoutine && deathCount === 0 && matches(marker, file)) return untouched;

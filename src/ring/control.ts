@@ -122,7 +122,7 @@ export class Control {
     if (!isIntact) this.refusals.clear();
     this.loads.clear();
     this.#words[SALT_INDEX] = salt;
-    this.#file.stamp(MAGIC);
+    this.#file.writeMagic(MAGIC);
   }
 
   get salt(): number {

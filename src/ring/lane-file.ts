@@ -190,7 +190,7 @@ export class LaneFile {
   /** Only with the lock. */
   writeHeader(): void {
     this.#file.header[CAPACITY_INDEX] = this.lane.capacityBytes;
-    this.#file.stamp(MAGIC);
+    this.#file.writeMagic(MAGIC);
   }
 
   close(): void {

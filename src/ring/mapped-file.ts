@@ -57,7 +57,7 @@ export class MappedFile {
   }
 
   /** Writes the magic number last, so that `readHeader` never accepts half a header. */
-  stamp(magic: number): void {
+  writeMagic(magic: number): void {
     this.header[VERSION_INDEX] = FORMAT_VERSION;
     Atomics.store(this.header, MAGIC_INDEX, magic);
   }

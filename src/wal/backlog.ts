@@ -1,7 +1,7 @@
 /**
  * One queue's waiting and active messages: blocks in order of rank, then sequence.
  *
- * A record is waiting, held or done. Only done is stored; who holds what is for the leases to remember. Between
+ * A record is waiting, held or done. Only done is stored: the leases know who holds what. Between
  * commits, only blocks with a held record stay in memory.
  */
 
@@ -66,7 +66,7 @@ export class Backlog {
     return held.sort((left, right) => compareKeys(left.key, right.key));
   }
 
-  /** Gives every record a row. */
+  /** Writes the records that are still only in memory. */
   write(): void {
     this.#writer.flush();
   }
@@ -289,7 +289,7 @@ export class Backlog {
     const block = new Block(key, parsed, progress?.intact ? progress.bytes : undefined);
     this.#open.set(block.sequence, block);
     if (progress && !progress.intact) {
-      // Without it the block's finished records come again, which is the safe side.
+      // Without its progress, the block's finished records are delivered again, which is safer than losing any.
       this.#context.damaged(progressKey(key), progress.bytes, 0);
       rows.remove(progressKey(key));
       this.recount();

@@ -6,7 +6,7 @@ import { RecordBuffer } from './record-buffer.js';
 import { LOST, parseRecordRow } from './record-row.js';
 import type { Rows } from './rows.js';
 
-/** How far a jump can reach. */
+/** A jump stores the distance between two sequences in 32 bits. */
 const SEQUENCE_STEP_MAX = 2 ** 31 - 1;
 
 /** Makes one block of the records that are left in a run of neighbours. Each keeps its address and its state. */
@@ -62,7 +62,7 @@ export class BlockPacker {
   }
 }
 
-/** With a progress row from the start, which alone knows the size of the records without the jumps. */
+/** A repacked block always has a progress row: the size in its key counts the jumps as well as the records. */
 export function writePacked(rows: Rows, block: Block): void {
   rows.put(block.key, block.region.bytes);
   rows.put(progressKey(block.key), block.progress());

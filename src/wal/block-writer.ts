@@ -10,7 +10,7 @@ import { PART_BYTES } from './row-format.js';
 import { Table } from './tables.js';
 import { rangeIn, type TicketIndex, type TicketRange } from './ticket-index.js';
 
-/** A trickle would make a block per commit, which drains slowly. Rewriting the last block is free up to a page. */
+/** Slow pushes would make a tiny block for each commit, so they are added to the last block until it fills a page. */
 const EXTEND_MAX_BYTES = 3968;
 const EMPTY = { expiryAt: Infinity, lowest: Infinity, highest: -Infinity };
 

@@ -14,13 +14,13 @@ import { Table } from './tables.js';
 import { rangeOf, type TicketRange } from './ticket-index.js';
 
 export const RecordState = { WAITING: 0, DONE: 1, HELD: 2 } as const;
-/** Above every priority's rank: the messages that wait for an earlier one of their group. */
+/** A rank is a place in the backlog's order. The last is for jobs that wait for an earlier one of their group. */
 export const PARKED_RANK = 512;
 const PROGRESS_HEADER_BYTES = 16;
 
 export function progressKey(blockKey: Key): Key {
   const key = [Table.PROGRESS, ...blockKey.slice(1, 4)];
-  // Or a salvage could apply an earlier version's progress, and finish the wrong records.
+  // The version is in the key, or a salvage could apply an earlier version's progress and finish the wrong records.
   return isRepacked(blockKey) ? [...key, blockKey[6]] : key;
 }
 
@@ -41,7 +41,7 @@ export function wasteIn(blockKey: Key, left: Tally): number {
   return left.count === 0 ? 0 : wasteOf(whole.bytes, left.count === whole.count ? whole.bytes : left.bytes);
 }
 
-/** All that delivering a whole block needs of its records, which by then have left the processor's cache. */
+/** Worked out when a block is read, so that delivering all of it need not read each record again. */
 export type Summary = Readonly<{ firstTicket: number; hasTicketsInARow: boolean; enqueuedAtSum: number }>;
 
 /** `undefined` if any record has extras. */
@@ -66,7 +66,7 @@ export class Block {
   readonly offsets: number[];
   readonly states: Uint8Array;
   readonly left: Tally;
-  /** Only if it is plain: intact, and with no extras in any record, so that all can be treated alike. */
+  /** Present if the block is intact and no record has extras, so that all its records can be treated alike. */
   readonly summary: Summary | undefined;
   hasProgressRow: boolean;
   /** The time in this block's EXPIRY key, or Infinity if it has none. */
@@ -95,10 +95,6 @@ export class Block {
     this.countedWasteBytes = this.wasteBytes;
   }
 
-  get isPlain(): boolean {
-    return this.summary !== undefined;
-  }
-
   get ticketRange(): TicketRange {
     const { summary, offsets } = this;
     return summary?.hasTicketsInARow ? [summary.firstTicket, summary.firstTicket + offsets.length - 1] : rangeOf(this);
@@ -108,14 +104,14 @@ export class Block {
     return wasteIn(this.key, this.left);
   }
 
-  /** Whether it is plain, as first written, and has every record in that state. */
+  /** Whether it has a summary, was never repacked, and has every record in that state. */
   isWholly(state: typeof RecordState.WAITING | typeof RecordState.HELD): boolean {
     const { length } = this.offsets;
     const heldCount = state === RecordState.HELD ? length : 0;
-    return this.isPlain && !this.#addresses && this.left.count === length && this.heldCount === heldCount;
+    return !!this.summary && !this.#addresses && this.left.count === length && this.heldCount === heldCount;
   }
 
-  /** The two halves of the address of the record at `index`. */
+  /** With `firstIndexAt`, the address of the record at `index`: the block and the index where it was first written. */
   sequenceAt(index: number): number {
     return this.#addresses ? this.#addresses.sequences[index] : this.sequence;
   }
@@ -149,7 +145,7 @@ export class Block {
   /** The earliest expiry later than `afterMs` among the records that are not done. */
   firstExpiry(afterMs: number): number {
     let first = Infinity;
-    for (let index = 0; !this.isPlain && index < this.offsets.length; index++) {
+    for (let index = 0; !this.summary && index < this.offsets.length; index++) {
       if (this.offsets[index] === LOST || this.states[index] === RecordState.DONE) continue;
       const at = expiresAt(this.region, this.offsets[index]);
       if (at < first && at > afterMs) first = at;

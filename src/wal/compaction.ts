@@ -23,7 +23,7 @@ export function isMostlyEmpty(usage: FileUsage): boolean {
   return (isWorthwhile || fileBytes > limitBytes) && mayCopy(usage);
 }
 
-/** A file must stay mostly empty for a while, and for twice as long each time that it has soon filled up again. */
+/** A file must stay mostly empty for a while first. The wait doubles with each compaction, unless the last was long ago. */
 export class CompactionPolicy {
   #holdMs = HOLD_FIRST_MS;
   #emptySinceMs: number | undefined;

@@ -31,7 +31,7 @@ import { createTempFile, installTempFile, removeTempFile, tempPath } from './tem
 /** Given up to make room for a compact copy on a disk that is quite full. */
 const BALLAST_BYTES = 2 ** 19;
 const LOOK_EVERY_MS = 500;
-/** Enough for the first of them to have freed whole rows' pages for the next. */
+/** So many commits use single pages once a row has not fitted. By then, moved rows have left larger gaps. */
 const SMALL_PART_COMMITS = 8;
 const COUNTED_QUEUES_MAX = 100;
 /** A stop waits for a compaction only if it copies no more than this. */
@@ -47,7 +47,7 @@ export class DataFile {
   #compaction: Compaction | undefined;
   #lookAtMs = 0;
   #store: StoreRow | undefined;
-  /** What the last turn was told. */
+  /** What the current turn was sized for. */
   #room = AMPLE_ROOM;
   #fileBytes = 0;
   #smallPartsUntilCommit = 0;
@@ -66,7 +66,7 @@ export class DataFile {
   }
 
   /** Before the first transaction. A file that was not checked must hold the messages that its marker counted. */
-  start(markedCount: number | undefined): void {
+  start(expectedCount: number | undefined): void {
     this.#change(() => {
       this.#syncer.sync(); // The last engine may have died between a commit and its sync.
       let row = this.rows.getJson<StoreRow>(STORE_KEY);
@@ -78,7 +78,8 @@ export class DataFile {
       while (row.format < FORMAT_VERSION) row = this.#migrate(row);
       this.limit(row);
       const messageCount = this.#countMessages(row);
-      if (messageCount !== (markedCount ?? messageCount)) throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
+      if (messageCount !== (expectedCount ?? messageCount))
+        throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
       this.#marker.noteCommit(this.rows.measure().commit, messageCount);
       removeTempFile(this.#folder);
       this.#stockUp();
@@ -138,7 +139,7 @@ export class DataFile {
     });
   }
 
-  /** LMDB reuses a page only from the second commit after the one that freed it. A tiny commit lets the next have them. */
+  /** LMDB reuses a freed page only two commits later. A tiny commit now lets the next real one use those just freed. */
   #releasePages(): void {
     const { rows } = this;
     this.#change(() => {
@@ -160,7 +161,7 @@ export class DataFile {
     const canGrow = (): boolean => this.#change(() => this.#space.canGrow(this.rows.writtenBytes + RESERVE_BYTES));
     // A write past the largest size of a file that can still grow was aimed by a damaged page number.
     if (meansDamage(error) || (isFileTooLarge(error) && canGrow())) {
-      this.#marker.markDamaged();
+      this.#marker.noteDamage();
       const message = `${dataPath(this.#folder)} is damaged, so the engine is restarting to salvage it.`;
       throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
     }
@@ -171,7 +172,7 @@ export class DataFile {
     const fault = describeFault(this.#folder, error);
     const mayBeFull = isFromLmdb(error) && (fault.code === 'ERR_DISK_FULL' || mayMeanFull(error));
     if (!mayBeFull || canGrow()) return fault;
-    // There was room by our count, so its pages are too recently freed, or too scattered.
+    // The file has free pages, so they must have been freed too recently, or be too scattered.
     this.#releasePages();
     this.#smallPartsUntilCommit = this.rows.commit + SMALL_PART_COMMITS;
     return diskFull(this.#folder);
@@ -236,7 +237,7 @@ export class DataFile {
     return row;
   }
 
-  /** From the queues themselves while they are few, which shows a tree that hides one. */
+  /** While queues are few, counts from their own rows, which reveals a queue that damage has made unreachable. */
   #countMessages({ sums }: StoreRow): number {
     if (sums.queueCount > COUNTED_QUEUES_MAX) return messageCountIn(sums);
     let count = 0;

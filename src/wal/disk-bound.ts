@@ -59,7 +59,7 @@ export function isWorthMeasuring(fileBytes: number, maxBytes: number): boolean {
   return fileBytes > FREE_WASTE_BYTES + maxBytes / 8;
 }
 
-/** Rows that only fill their pages badly are likely to be delivered before the file needs their room. */
+/** Whether repacking can wait: the file is far from its limit, and its rows will probably be delivered first. */
 export function isWasteHarmless(liveBytes: number, usedBytes: number, maxBytes: number): boolean {
   return liveBytes < maxBytes / 2 && liveBytes <= 2.5 * usedBytes;
 }

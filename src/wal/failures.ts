@@ -1,6 +1,6 @@
 /**
- * Why one queue's dead letters died and its retries failed. Thousands tend to share an error, and errors that differ in their message tend to
- * share a stack, so each is stored once, with a count of those that refer to it. A record's `failure` is then:
+ * The errors of one queue's dead letters and retries. Thousands tend to share an error, and errors that differ in their
+ * message tend to share a stack, so each is stored once, with a count of its users. A record's `failure` is then:
  *
  *   | failedAt: u48 | the error's hash: u48, or 0 if it was not kept |     as 16 characters of base64
  *

@@ -6,7 +6,7 @@ import { freeDiskBytes } from '../platform/reserve.js';
 const MDB_PANIC = -30_795;
 const NEARLY_FULL_BYTES = 2 ** 18;
 
-/** LMDB also runs out of memory when it believes a damaged size. If it truly has, the rebuild fails harmlessly. */
+/** A damaged size makes LMDB report that it is out of memory. If memory really is short, the rebuild fails harmlessly. */
 export function meansDamage(error: unknown): boolean {
   const code = codeOf(error);
   if (typeof code !== 'number') return code === 'ERR_DAMAGED';

@@ -16,7 +16,7 @@ export class Front {
   #sequence = 0;
   readonly #blocks: Blocks;
   #block: Block | undefined;
-  /** The keys that follow the block's, last first. A seek costs as much as dozens of steps. */
+  /** The keys after the block's, last first. They are read ahead, since a seek costs as much as dozens of keys. */
   #keysAhead: Key[] = [];
   /** How many blocks it has stepped through in a row. */
   #stepCount = 0;
@@ -45,19 +45,19 @@ export class Front {
     if (rank < this.rank || (rank === this.rank && sequence < this.#sequence)) this.moveTo(rank, sequence);
   }
 
-  /** Its block may no longer be in memory. */
+  /** Forgets its block, which the backlog may be about to take out of memory. */
   letGo(): void {
     this.#block = undefined;
   }
 
-  /** A block has been written, and may lie between those that it knows of. */
+  /** A new block may lie between the keys that were read ahead. */
   forgetKeys(): void {
     this.#keysAhead = [];
   }
 
-  /** Of the block after its own, or of the first that may hold a waiting record. */
+  /** The key of the next block that may hold a waiting record. */
   #nextKey(): Key {
-    // A new walk is likely to be as long as the last.
+    // Reads ahead about as many keys as the last walk used, and more the longer this one lasts.
     const expectedCount = this.#block ? 8 * (this.#stepCount + 1) : this.#stepCount + (this.#stepCount >> 3) + 1;
     this.#stepCount = this.#block ? this.#stepCount + 1 : 0;
     if (!this.#block || this.#keysAhead.length === 0) {

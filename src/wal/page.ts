@@ -1,6 +1,6 @@
 import { Region } from '../base/region.js';
 
-/** With its header, a full page fills one of LMDB's. */
+/** With its header, a full page of entries fills one page of LMDB. */
 const PAGE_FIELDS = 496;
 const WIDTH_MAX = 8;
 
@@ -74,7 +74,7 @@ export class Page {
     this.isChanged = true;
   }
 
-  /** Returns the upper part if the page had to be split. Equal keys never are. */
+  /** Returns the upper part if the page had to be split. Entries with equal keys stay together. */
   insert(at: number, entry: readonly number[]): Page | undefined {
     const width = this.#width;
     if (this.length + width > this.fields.length) {
@@ -88,7 +88,7 @@ export class Page {
     this.length += width;
     this.write(at, entry);
     if (this.length <= PAGE_FIELDS) return undefined;
-    // Rising keys leave full pages behind them.
+    // When keys rise, split at the end, so that the lower page stays full.
     const low = this.fields[isLast ? at : ((this.length / width) >> 1) * width];
     const start = this.seek(low);
     if (start === 0) return undefined;

@@ -9,7 +9,7 @@ import { after, type Count, type Key, NO_VALUE } from './keys.js';
 import { Page } from './page.js';
 
 const OPEN_PAGES_MAX = 4096;
-/** Once a turn has read a page for so many entries, it lists all pages, which is cheaper than seeking each. */
+/** Once a turn has read one page for every so many entries of the map, listing all pages is cheaper than seeking each. */
 const ENTRIES_PER_SEEK = 2000;
 const SEEKS_MIN = 4;
 const LOWS_AHEAD = 8;
@@ -29,7 +29,7 @@ export class PagedMap {
   #storedLows: number[] | undefined;
   /** Where the pages after the last few that were sought start, since keys tend to rise. */
   #lowsAhead: number[][] = [];
-  /** Two, since a linked entry and its neighbour are used by turns. */
+  /** The last two pages used, since work on a linked list alternates between two entries. */
   #last: Page | undefined;
   #lastButOne: Page | undefined;
 

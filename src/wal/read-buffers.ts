@@ -4,7 +4,7 @@ import { VALUE_MAX_BYTES } from './row-format.js';
 /** Enough for the blocks that a reader has out. */
 const KEPT_MAX = 256;
 
-/** Memory for the values that are read. With a new buffer for each block, a drain is a full collection every 50 ms. */
+/** Memory for the values that are read. Without reuse, a drain causes a full garbage collection every 50 ms. */
 export class ReadBuffers {
   readonly #free: ArrayBufferLike[] = [];
   #givenBack: ArrayBufferLike[] = [];

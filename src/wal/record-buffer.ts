@@ -3,8 +3,8 @@ import { Region } from '../base/region.js';
 const FIRST_CAPACITY_BYTES = 1024;
 
 /**
- * Records laid end to end in private memory. Neighbours are copied together, when the next is no neighbour or the
- * result is asked for, so a source must stay as it is until then.
+ * Records laid end to end in private memory. Records that are adjacent in their source are copied in one go,
+ * when the run ends or the result is read. The source must not change until then.
  */
 export class RecordBuffer {
   count = 0;
@@ -37,7 +37,7 @@ export class RecordBuffer {
     this.count += count;
   }
 
-  /** Two words that are no record. */
+  /** Appends two 32-bit words in place of a record, as a repacked block's jump needs. */
   appendWords(first: number, second: number): void {
     const { words } = this.#copy(8);
     words[this.sizeBytes >> 2] = first;

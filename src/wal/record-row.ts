@@ -83,9 +83,10 @@ function searchDamaged(key: Key, region: Region, salt: number): RecordRow {
     else firstGap ??= offsets.length;
     offset += sound ? sizeBytes : 8;
   }
-  // With several gaps the indexes between them are unknown. Guessing high risks a repeat, where low would risk a loss.
+  // With several gaps, the indexes of the records between them are unknown. Too high an index risks delivering a
+  // message again, and too low a one losing it, so all lost records go in the first gap.
   offsets.splice(firstGap ?? offsets.length, 0, ...new Array<number>(count - offsets.length).fill(LOST));
-  // A jump has no checksum of its own.
+  // A jump has no checksum, so the addresses in a damaged block cannot be trusted.
   const addresses = isRepacked(key)
     ? { sequences: offsets.map(() => key[3]), indexes: offsets.map((_, index) => UNKNOWN_INDEX + index) }
     : undefined;

@@ -1,5 +1,5 @@
 /**
- * One record that is left keeps its whole block on disk, and a trickle makes blocks that fill their pages badly. So a
+ * One unfinished record keeps its whole block on disk, and slow pushes make blocks that fill their pages badly. So a
  * backlog counts its waste, and once that is worth it a pass goes through its blocks, a step each turn, and merges the
  * wasteful ones with their neighbours. A queue that simply drains never needs one.
  */

@@ -54,7 +54,7 @@ export class Rows {
   writeCount = 0;
   /** About how much of the file its puts take up. */
   writtenBytes = 0;
-  /** How much of the file it has read or changed. What it has yet to write, it has read first. */
+  /** How much it has read or changed. Reads count, since most changes are written only at the end of the turn. */
   touchedBytes = 0;
   /** The most that one of its rows takes up. */
   largestRowBytes = 0;
@@ -110,7 +110,7 @@ export class Rows {
     return parseJson(this.get(key));
   }
 
-  /** One value, in whatever state it is. Only for those who change nothing (W4). If `isBrief`, it is valid only until the next call. */
+  /** One value, even if damaged, so the caller must not delete it (W4). If `isBrief`, valid only until the next call. */
   readonly getPart = (key: Key, isBrief = false): StoredPart | undefined => {
     this.#reading[0] = 1;
     // Valid only until the next read, and only its `length` can be believed.

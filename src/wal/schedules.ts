@@ -17,7 +17,7 @@ export interface ScheduleRow {
   readonly nextAt: number;
   /** When `nextAt` was worked out. */
   readonly setAt?: number | undefined;
-  /** In base64, the record to push. Its times count from the tick. */
+  /** In base64, the record to push. Its due time and expiry are relative to the tick. */
   readonly template: string;
 }
 

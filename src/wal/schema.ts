@@ -14,7 +14,7 @@ export interface StoreRow {
   overflow: Overflow;
   /** The last sequence given to a row. */
   sequence: number;
-  /** Every record with this ticket or a higher one is still in its lane. */
+  /** No record with this ticket or a higher one has been stored yet. */
   ticket: number;
   /** How far each lane has been stored. This overrides the lane's own head. */
   lanes: [index: number, position: number, ticket: number][];
@@ -27,7 +27,7 @@ export interface StoreRow {
   largestStepBytes?: number | undefined;
 }
 
-/** Of all queues, so that none has to be read to know them. */
+/** Totals over all queues, stored so that no queue has to be read to know them. */
 export interface Sums {
   queueCount: number;
   backlogCount: number;
@@ -75,7 +75,7 @@ export interface BacklogTally extends Emptied {
 export interface SortedTally extends Emptied {
   /** A tombstone: every row that is older than `asOf`, and whose key sorts before the other two, is gone. */
   gone?: [asOf: number, order: number, ticket: number] | undefined;
-  /** The key of the row that is not yet full, after its queue. */
+  /** The key of the row that is not yet full, without its table and queue. */
   tail?: number[] | undefined;
   unmergedCount?: number | undefined;
   /** No record has a higher order, and no row's first and last lie further apart. */
@@ -88,7 +88,7 @@ export interface SortedTally extends Emptied {
 /** A row of records in the ticket index: its lowest and highest ticket, then its key without the queue. */
 export type Listing = readonly number[];
 
-/** Rows that are ordered and loose; the tickets of those that are mapped; and the entries of the map, stale or not. */
+/** See ticket-index.ts. It counts ordered and loose rows, mapped messages, and (`count`) the map's entries. */
 export interface IndexTally extends Count {
   orderedCount: number;
   looseCount: number;
@@ -135,17 +135,18 @@ export interface QueueRow {
   /** While it is not loaded: when time alone gives it work, and when its oldest message in line was pushed. */
   wakeAt?: number | undefined;
   oldestAt?: number | undefined;
-  /** The backlog may hold messages that are not due. Without it, one that came due stays due if the clock goes back. */
+  /** The backlog may hold messages that are not due, for a broker that delays them. Only then are due times checked. */
   hasEarly?: true;
-  /** A message has stepped aside until then. Nothing is sent early meanwhile, or it would be back at once. */
+  /** A forwarder has postponed a message until then. Meanwhile none is sent before it is due, or that one would be. */
   asideUntil?: number | undefined;
   /** When a job was last handed out under a rate limit. */
   limitedAt?: number | undefined;
   recent?: Listing[] | undefined;
   index?: IndexTally | undefined;
   keys?: KeysTally | undefined;
-  /** The first two, and the third, have to be worked out again from its messages. */
+  /** The ticket index (`recent` and `index`) must be rebuilt from its messages. */
   isUnlisted?: true | undefined;
+  /** The same for the links of its groups. */
   isUnlinked?: true | undefined;
   /** Its groups are still as format 2 had them, one for each priority. */
   hasSplitGroups?: true | undefined;

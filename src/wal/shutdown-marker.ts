@@ -1,6 +1,6 @@
 /**
  * The marker: how the last engine left the data file, and what it was doing. It tells the next one whether the file can
- * be opened unread. It is mapped, so it costs no write and outlives a crash; it is never synced, since a stale or
+ * be opened without a check. It is mapped, so it costs no write and outlives a crash; it is never synced, since a stale or
  * missing marker only means a check.
  *
  *   | mapped-file header | inside: i32 | reading: i32 | damaged: i32 | commits: i32 | deaths: i32 | padding |
@@ -14,7 +14,7 @@ const MAGIC = 0x4c535053; // "SPSL"
 const [INSIDE, READING, DAMAGED, COMMITS, DEATHS] = [0, 1, 2, 3, 4].map((index) => FIRST_FREE_INDEX + index);
 const FIELDS_OFFSET = 40;
 const FIELD_COUNT = 5;
-/** An engine that got this far was not stopped by whatever killed the one before it. */
+/** After so many commits, an engine's death no longer counts as a repeat of the one before. */
 const SETTLED_COMMITS = 10;
 
 export interface MarkerState extends FileStamp {
@@ -24,7 +24,7 @@ export interface MarkerState extends FileStamp {
   readonly deathCount: number;
   readonly diedReading: boolean;
   /** An engine met damage, and left the file to be replaced. */
-  readonly isMarkedDamaged: boolean;
+  readonly hasMetDamage: boolean;
 }
 
 export function markerPath(folder: string): string {
@@ -48,12 +48,12 @@ export function readMarker(folder: string): MarkerState | undefined {
     messageCount,
     deathCount: words[INSIDE] ? earlierDeaths + 1 : 0,
     diedReading: words[INSIDE] !== 0 && words[READING] !== 0,
-    isMarkedDamaged: words[DAMAGED] !== 0,
+    hasMetDamage: words[DAMAGED] !== 0,
   };
 }
 
 export class ShutdownMarker {
-  /** For `Rows`. */
+  /** `Rows` sets this while LMDB reads, so that a death shows whether reading caused it. */
   readonly reading: Int32Array;
   readonly #file: MappedFile;
   readonly #words: Int32Array;
@@ -68,7 +68,7 @@ export class ShutdownMarker {
     if (this.#words[0] !== MAGIC) this.#fields.fill(0);
     this.#words.fill(0, INSIDE, DEATHS);
     this.#words[DEATHS] = deathCount;
-    this.#file.stamp(MAGIC);
+    this.#file.writeMagic(MAGIC);
   }
 
   /** Whatever touches the data file runs in here, and calls `renew` before it ends if it has written. */
@@ -94,7 +94,7 @@ export class ShutdownMarker {
     if (this.#words[COMMITS] < SETTLED_COMMITS) this.#words[COMMITS]++;
   }
 
-  markDamaged(): void {
+  noteDamage(): void {
     this.#words[DAMAGED] = 1;
   }
 

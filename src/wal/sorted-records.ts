@@ -23,7 +23,7 @@ export interface Selection {
   readonly lastOrder?: number;
   /** Lets a row be passed over unread, by its first and last order. */
   mayHold?(first: number, last: number): boolean;
-  /** The order of taking does not matter, so a row that has been read need not be written again for its sake. */
+  /** Order does not matter, so every record of a row that is changed may be taken at once, which saves rewriting it. */
   readonly isUnordered?: boolean;
 }
 
@@ -125,7 +125,7 @@ export class SortedRecords {
     return isAtEnd ? undefined : next;
   }
 
-  /** Gives every record a row. */
+  /** Writes the records that are still only in memory. */
   write(): void {
     this.#writer.flush();
   }

@@ -48,8 +48,8 @@ export function tryReserve(fd: number, end: number, start = 0): boolean {
 }
 
 /**
- * Two kinds of step cannot be made smaller: moving one large message, and ending a few jobs whose keys or errors lie on
- * every page of those. Such pages are as little as half full.
+ * Two kinds of step cannot be made smaller: moving one large message, and ending some jobs, whose keys or errors are
+ * stored by hash and so may touch every page of those. Such pages may be only half full.
  */
 export function noteLargestStep(store: StoreRow, { keys, failureBytes = 0 }: ReadonlyRow, rowBytes: number): void {
   const keyBytes = keys ? 8 * (keys.dedupe.count * DEDUPE_FIELDS + keys.groups.count * GROUP_FIELDS) : 0;
@@ -125,7 +125,7 @@ export class Space {
     return this.#freeBytes >= DELETING_BYTES ? 'moving' : 'deleting';
   }
 
-  /** Only tries, since it is asked after every failed commit. */
+  /** Gives the space back at once, since this is asked after every failed commit. */
   canGrow(sizeBytes: number): boolean {
     const size = this.stamp().sizeBytes;
     try {

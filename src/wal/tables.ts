@@ -17,7 +17,7 @@ export type TableRole = 'records' | 'state' | 'derived';
 type Declaration = Readonly<{ id: number; role: TableRole; queueField?: number }>;
 
 const DECLARATIONS = {
-  /** `0`: settings, counters, totals and each lane's mark (JSON). */
+  /** `0`: settings, counters, totals and how far each lane is stored (JSON). */
   STORE: { id: 0, role: 'derived' },
   /** `queue`: name, settings, tallies, totals, forwarder (JSON). */
   QUEUE: { id: 1, role: 'derived', queueField: 1 },
@@ -39,11 +39,11 @@ const DECLARATIONS = {
   FAILURE: { id: 9, role: 'state', queueField: 1 },
   /** `queue, ...key`: a DELAYED or DEAD row that is yet to be merged with others (no value). */
   UNMERGED: { id: 10, role: 'derived', queueField: 1 },
-  /** `queue`: it was in the engine's memory at the last commit, and when it first changed there. The next three list the others. */
+  /** `queue`: one in the engine's memory, with the sequence of its first change. The next three index the others. */
   LOADED: { id: 11, role: 'derived', queueField: 1 },
-  /** `group, -usedBytes, queue`: every queue that is not loaded (no value). */
+  /** `category, -usedBytes, queue`: every queue that is not loaded (no value). */
   BY_SIZE: { id: 12, role: 'derived', queueField: 3 },
-  /** `wakeAt, queue`: when time alone gives it work (no value). */
+  /** `wakeAt, queue`: when its next timer is due (no value). */
   BY_WAKE: { id: 13, role: 'derived', queueField: 2 },
   /** `queue`: it has limits of its own (no value). */
   LIMITED: { id: 14, role: 'derived', queueField: 1 },

@@ -20,7 +20,7 @@ export function createTempFile(folder: string): string {
   return tempPath(folder);
 }
 
-/** Once it is closed, and the data file too unless `canReplaceOpenFiles`. */
+/** The temporary file must be closed, and so must the data file unless `canReplaceOpenFiles`. */
 export function installTempFile(folder: string): void {
   replaceFile(tempPath(folder), dataPath(folder));
   removeTempFile(folder);

@@ -81,7 +81,7 @@ export class TicketIndex {
     return index.looseCount > LOOSE_KEPT ? this.#mapAt : Infinity;
   }
 
-  /** After damage, neither the index nor what else was derived from the queue's messages can be believed. */
+  /** After damage: has the index, and the links of the queue's groups, rebuilt from its messages. */
   readonly distrust = (): void => {
     this.#queue.isUnlisted = true;
     if (this.#queue.keys) this.#queue.isUnlinked = true;

@@ -1,7 +1,7 @@
 /**
  * LMDB leaves deleted rows lying in its free pages, where a salvage that searches the file finds them. So a queue's
- * row holds tombstones that say, in a few numbers, which of its rows are gone. It may leave some out, which then come again; it never
- * names a live one, and what it says stays true for ever.
+ * row holds tombstones that say, in a few numbers, which of its rows are gone. They may miss some, whose messages a
+ * salvage then delivers again, but they never name a live row.
  */
 
 import type { WalContext } from './context.js';

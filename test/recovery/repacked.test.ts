@@ -23,7 +23,7 @@ const blockKeys = (store) => [...store.dataFile.rows.allKeys([Table.BLOCK])];
 const DAMAGE = {
   'exact copy'(folder) {
     const marker = new ShutdownMarker(folder, 0);
-    marker.markDamaged();
+    marker.noteDamage();
     marker.close();
   },
   'raw scan': (folder) => overwrite(fileIn(folder), 0, Buffer.alloc(8192)),

@@ -275,7 +275,7 @@ test('the other files', () => {
   const marker = new ShutdownMarker(folder, 2);
   marker.renew({ fileNumber: 3, sizeBytes: 4, modifiedAtMs: 5 });
   marker.noteCommit(6, 7);
-  marker.markDamaged();
+  marker.noteDamage();
   marker.close();
   expect(dumpOf('data.seal')).toMatchInlineSnapshot(`
     "65536 bytes
