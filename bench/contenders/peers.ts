@@ -6,7 +6,7 @@ import type { Queue as BullQueue } from 'bullmq';
 import type { Redis } from 'ioredis';
 import type { Queue as PlainQueue } from 'plainjob';
 import type { Holder } from '../harness/messages.js';
-import type { Context } from '../harness/row.js';
+import type { Site } from '../harness/row.js';
 
 export const KEY = 'bench';
 export const PAGE = 10_000;
@@ -14,7 +14,7 @@ export const PAGE = 10_000;
 /** Its default logger is the console, which would print several lines for each job. */
 export const SILENT = { error: console.error, warn: console.warn, info() {}, debug() {} };
 
-export async function openPlainjob({ folder, defer }: Context): Promise<Holder & { queue: PlainQueue }> {
+export async function openPlainjob({ folder, defer }: Site): Promise<Holder & { queue: PlainQueue }> {
   const { better, defineQueue } = await import('plainjob');
   const Database = createRequire(new URL('../../../bench/sqlite/', import.meta.url))('better-sqlite3');
   const database = new Database(join(folder, 'jobs.db'));
@@ -29,7 +29,7 @@ export async function openPlainjob({ folder, defer }: Context): Promise<Holder &
 }
 
 /** Connected to an empty database. */
-export async function openRedis({ redisUrl, defer }: Context): Promise<Redis> {
+export async function openRedis({ redisUrl, defer }: Site): Promise<Redis> {
   const { Redis } = await import('ioredis');
   // BullMQ's workers ask for this setting. It changes nothing while Redis is up.
   const redis = new Redis(redisUrl, { maxRetriesPerRequest: null });
@@ -39,7 +39,11 @@ export async function openRedis({ redisUrl, defer }: Context): Promise<Redis> {
   return redis;
 }
 
-export async function openRedisList(context: Context): Promise<Holder & { redis: Redis }> {
+export async function redisPid(context: Site): Promise<number> {
+  return Number(/process_id:(\d+)/.exec(await (await openRedis(context)).info('server'))?.[1]);
+}
+
+export async function openRedisList(context: Site): Promise<Holder & { redis: Redis }> {
   const redis = await openRedis(context);
   return {
     redis,
@@ -49,7 +53,7 @@ export async function openRedisList(context: Context): Promise<Holder & { redis:
   };
 }
 
-export async function openBullmq(context: Context): Promise<Holder & { queue: BullQueue; connection: Redis }> {
+export async function openBullmq(context: Site): Promise<Holder & { queue: BullQueue; connection: Redis }> {
   const { Queue } = await import('bullmq');
   const connection = await openRedis(context);
   const queue = new Queue(KEY, { connection, defaultJobOptions: { removeOnComplete: true } });

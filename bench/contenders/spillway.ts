@@ -2,9 +2,11 @@
 import { type CodecName, type OpenOptions, open, type PushOptions, type Queue, type Store } from 'spillway';
 import { type Holder, inTurns, sms, smsBytes, type Visit } from '../harness/messages.js';
 import { type Remote, startRemote } from '../harness/remote.js';
-import type { Context } from '../harness/row.js';
+import type { Context, Site } from '../harness/row.js';
 
 export const QUEUE = 'bench';
+/** Ten million messages do not fit under the default cap. */
+export const ROOMY = { maxBytes: 4 * 2 ** 30, maxWaitMs: 60_000 };
 
 export async function openStore(
   context: Pick<Context, 'folder' | 'defer'>,
@@ -21,7 +23,7 @@ export interface Opened extends Holder {
   queue: Queue;
 }
 
-export async function openQueue(context: Context, codec?: CodecName): Promise<Opened> {
+export async function openQueue(context: Site, codec?: CodecName): Promise<Opened> {
   const store = await openStore(context);
   const queue = store.queue(QUEUE, { codec });
   return { store, queue, takeAll: (visit) => takeAll(queue, visit) };
@@ -63,8 +65,7 @@ export async function stocker(
   path: string,
 ): Promise<(order: { count: number; options?: PushOptions }) => Promise<void>> {
   return async ({ count, options }) => {
-    // Ten million messages do not fit under the default cap.
-    const store = await open({ path, maxBytes: 4 * 2 ** 30, maxWaitMs: 60_000 });
+    const store = await open({ path, ...ROOMY });
     const queue = store.queue(QUEUE);
     const message = smsBytes(0);
     await inTurns(count, () => queue.push(message, options));

@@ -26,7 +26,8 @@ export const METRICS = {
   p999: { label: 'p99.9', format: formatMs },
   max: { label: 'max', format: formatMs },
   loopP99: { label: 'event-loop delay p99', format: formatMs },
-  call: { label: 'the call', format: formatMs },
+  call: { label: 'median call', format: formatMs },
+  toStart: { label: 'median push to start', format: formatMs },
   firstPush: { label: 'first push', format: formatMs },
   life: { label: 'whole script', format: formatMs },
   open: { label: 'open', format: formatMs },
@@ -36,6 +37,8 @@ export const METRICS = {
   backlog: { label: 'backlog', format: formatNumber },
   cpu: { label: 'CPU', format: (share: number) => `${formatNumber(share * 100)}%` },
   jobCpu: { label: 'CPU a job', format: formatMs },
+  messageCpu: { label: 'CPU a message', format: formatMs },
+  written: { label: 'written', format: (bytes: number) => `${formatNumber(bytes / 1e9)} GB a day` },
   folder: { label: 'folder', format: formatMb },
   metrics: { label: 'metrics', format: (bytes: number) => `${formatNumber(bytes / 1e3)} kB` },
   messageSize: { label: 'size', format: (bytes: number) => `${formatNumber(bytes)} B` },
@@ -87,12 +90,18 @@ export function heapBytes(): number {
   return process.memoryUsage().heapUsed + sum(enginePids().map(anonymousBytesOf));
 }
 
-/** Of this process and its engine. */
-export function cpuMs(): number {
+/** Of this process, its engine and `otherPids`. */
+export function cpuMs(otherPids: readonly number[] = []): number {
   const { user, system } = process.cpuUsage();
-  const threads = enginePids().flatMap((pid) =>
+  const threads = [...enginePids(), ...otherPids].flatMap((pid) =>
     readdirSync(`/proc/${pid}/task`).map((id) => `/proc/${pid}/task/${id}`),
   );
-  const engineNs = sum(threads.map((thread) => Number.parseInt(readFileSync(`${thread}/schedstat`, 'utf8'), 10)));
-  return (user + system) / 1000 + engineNs / 1e6;
+  const othersNs = sum(threads.map((thread) => Number.parseInt(readFileSync(`${thread}/schedstat`, 'utf8'), 10)));
+  return (user + system) / 1000 + othersNs / 1e6;
+}
+
+/** What this process, its engine and `otherPids` have given the kernel to write to a disk, in whole pages. */
+export function writtenBytes(otherPids: readonly number[]): number {
+  const counters = ['self', ...enginePids(), ...otherPids].map((pid) => readFileSync(`/proc/${pid}/io`, 'utf8'));
+  return sum(counters.map((text) => Number(/^write_bytes: (\d+)/m.exec(text)?.[1])));
 }

@@ -49,6 +49,11 @@ export function checkCount(what: string, actual: number, expected: number): void
 /** Takes a message as an object, or as JSON in a string or a buffer. */
 export type Visit = (message: unknown) => void;
 
+export function indexOf(message: unknown): number {
+  const isEncoded = typeof message === 'string' || Buffer.isBuffer(message);
+  return ((isEncoded ? JSON.parse(message.toString()) : message) as Sms).n - FIRST;
+}
+
 /** Expects messages 0 to `count - 1`, once each. */
 export class Arrivals {
   readonly all: Promise<void>;
@@ -65,8 +70,7 @@ export class Arrivals {
   }
 
   readonly add: Visit = (message) => {
-    const isEncoded = typeof message === 'string' || Buffer.isBuffer(message);
-    const index = ((isEncoded ? JSON.parse(message.toString()) : message) as Sms).n - FIRST;
+    const index = indexOf(message);
     if (this.#seen[index] === 0) this.#distinct++;
     this.#seen[index] = 1;
     if (++this.#total === this.#seen.length) this.#resolve();

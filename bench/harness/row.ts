@@ -21,6 +21,9 @@ export interface Context {
   defer(close: () => unknown): void;
 }
 
+/** What it takes to open a queue, Spillway's or a peer's. */
+export type Site = Pick<Context, 'folder' | 'redisUrl' | 'defer'>;
+
 /** Does the work once, throws unless every message arrived, and leaves things ready for the next round. */
 export type Round = () => Promise<Figures>;
 
@@ -38,7 +41,7 @@ export interface Contender {
 export interface Row {
   id: string;
   title: string;
-  /** One long round with no warm-up, in place of several short ones. */
+  /** One long round, with no round before it to warm up, in place of several short ones. */
   isOnce?: boolean;
   /** Targets compare with the first. */
   contenders: readonly Contender[];

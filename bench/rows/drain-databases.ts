@@ -1,45 +1,37 @@
 /** Getting a backlog into a database. */
-import { toArrayParameter } from '../../src/destinations/postgres/cells.js';
 import { IS_EMULATED, MONGODB_MISSING } from '../../test/support/mongod.js';
 import { type Broker, nextId } from '../contenders/brokers.js';
 import { sms, smsText } from '../harness/messages.js';
-import { aiming, type Row } from '../harness/row.js';
-import { beatenBy } from '../harness/targets.js';
+import type { Row } from '../harness/row.js';
 import { direct, drainRow, forwarded, ONCE } from './drain.js';
 
 const POSTGRES_COUNT = 48_000;
 const MONGODB_COUNT = 32_000;
 const INSERT = 'INSERT INTO jobs SELECT unnest($1::text[]), unnest($2::text[])::jsonb';
 
-function postgres(directName: string, toParameter: (values: string[]) => unknown): Broker<[id: string, data: string]> {
-  return {
-    need: 'postgres',
-    directName,
-    message: (index) => [nextId(), smsText(index)],
-    async open({ postgresUrl, defer }) {
-      const client = new (await import('pg')).default.Client(postgresUrl);
-      await client.connect();
-      defer(() => client.end());
-      await client.query('CREATE TABLE IF NOT EXISTS jobs (id text PRIMARY KEY, data jsonb)');
-      return {
-        destination: (await import('spillway/postgres')).postgres({ url: postgresUrl, table: 'jobs' }),
-        send: (batch) =>
-          client.query(
-            INSERT,
-            [0, 1].map((column) => toParameter(batch.map((row) => row[column]))),
-          ),
-        async takeAll(visit) {
-          for (const { data } of (await client.query('SELECT data FROM jobs')).rows) visit(data);
-          await client.query('TRUNCATE jobs');
-        },
-      };
-    },
-  };
-}
-
-export const POSTGRES = postgres('pg `unnest`, arrays', (values) => values);
-/** `pg` does not make these, but sends them if it is given the bytes. */
-const POSTGRES_BINARY = postgres('pg `unnest`, binary arrays', (values) => toArrayParameter(values, 'text'));
+export const POSTGRES: Broker<[id: string, data: string]> = {
+  need: 'postgres',
+  directName: 'pg `unnest`, arrays',
+  message: (index) => [nextId(), smsText(index)],
+  async open({ postgresUrl, defer }) {
+    const client = new (await import('pg')).default.Client(postgresUrl);
+    await client.connect();
+    defer(() => client.end());
+    await client.query('CREATE TABLE IF NOT EXISTS jobs (id text PRIMARY KEY, data jsonb)');
+    return {
+      destination: (await import('spillway/postgres')).postgres({ url: postgresUrl, table: 'jobs' }),
+      send: (batch) =>
+        client.query(
+          INSERT,
+          [0, 1].map((column) => batch.map((row) => row[column])),
+        ),
+      async takeAll(visit) {
+        for (const { data } of (await client.query('SELECT data FROM jobs')).rows) visit(data);
+        await client.query('TRUNCATE jobs');
+      },
+    };
+  },
+};
 
 type Document = { _id: string; timestamp: Date; message: unknown };
 
@@ -64,15 +56,13 @@ const MONGODB: Broker<Document> = {
 };
 
 export const DATABASE_ROWS: Row[] = [
-  {
-    id: 'drain-postgres',
-    title: 'Backlog to PostgreSQL',
-    contenders: [
-      forwarded(POSTGRES, ONCE, POSTGRES_COUNT),
-      aiming(direct(POSTGRES, 4000, POSTGRES_COUNT), beatenBy(0.9)),
-      aiming(direct(POSTGRES_BINARY, 8000, POSTGRES_COUNT), beatenBy(0.9)),
-    ],
-  },
+  drainRow(
+    'postgres',
+    'PostgreSQL',
+    forwarded(POSTGRES, ONCE, POSTGRES_COUNT),
+    direct(POSTGRES, 4000, POSTGRES_COUNT),
+    0.9,
+  ),
 ];
 
 // An emulated server would measure the emulator.

@@ -1,7 +1,6 @@
 /** Getting a backlog out to a broker. */
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ForwardOptions } from 'spillway';
 import { startProxy } from '../../test/support/proxy.js';
 import { type Broker, BULLMQ, LIST, listDestination, RABBITMQ, STREAM } from '../contenders/brokers.js';
 import { openRedisList } from '../contenders/peers.js';
@@ -25,16 +24,9 @@ async function timeDrain(holder: Holder, count: number, drain: () => Promise<unk
   return { ...figures, loopP99: delays.percentile(99) / 1e6 };
 }
 
-export function forwarded<T>(
-  broker: Broker<T>,
-  guarantee: string,
-  count: number,
-  targets: Target[] = [],
-  options: ForwardOptions = {},
-): Contender {
-  const settings = Object.entries(options).map(([name, value]) => `\`${name}\` ${value.toLocaleString('en-US')}`);
+export function forwarded<T>(broker: Broker<T>, guarantee: string, count: number, targets: Target[] = []): Contender {
   return {
-    name: ['Spillway `forward`', ...settings].join(', '),
+    name: 'Spillway `forward`',
     guarantee,
     count,
     targets,
@@ -43,7 +35,7 @@ export function forwarded<T>(
       const far = await broker.open(context);
       const opened = await openQueue(context);
       const { queue } = opened;
-      queue.forward(far.destination, { initialPerSecond: Infinity, ...options });
+      queue.forward(far.destination, { initialPerSecond: Infinity });
       return async () => {
         await queue.pause();
         await fill(opened, context.count);

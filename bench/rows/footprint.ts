@@ -1,4 +1,4 @@
-/** What a store costs when no message moves. */
+/** What a store costs to start, to keep idle, and in memory. */
 import { execFile } from 'node:child_process';
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
@@ -7,13 +7,15 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { open } from 'spillway';
 import { listDestination } from '../contenders/brokers.js';
-import { openRedisList } from '../contenders/peers.js';
+import { drainer } from '../contenders/drainer.js';
+import { KEY, openRedis, openRedisList } from '../contenders/peers.js';
 import { fill, openQueue, openStore, QUEUE, stock } from '../contenders/spillway.js';
 import { anonymousBytes, cpuMs, type Figures } from '../harness/figures.js';
-import { checkCount, checkHeld } from '../harness/messages.js';
+import { checkCount, checkHeld, MESSAGE_BYTES } from '../harness/messages.js';
 import { startRemote } from '../harness/remote.js';
 import { aiming, type Contender, type Context, type Row, scaled } from '../harness/row.js';
 import { addsUnder, under, within } from '../harness/targets.js';
+import { ONCE } from './drain.js';
 
 /** The clock runs until the first `stats()`, so that work which `open` leaves to the engine counts. */
 export async function opener(path: string): Promise<(stored: number) => Promise<Figures>> {
@@ -99,6 +101,25 @@ const idle: Contender = {
   },
 };
 
+const DRAINER_MODULE = new URL('../contenders/drainer.js', import.meta.url).href;
+
+const draining: Contender = {
+  name: 'Spillway `forward`',
+  guarantee: ONCE,
+  count: Math.ceil(2 ** 30 / MESSAGE_BYTES),
+  needs: ['redis'],
+  async setUp(context) {
+    const redis = await openRedis(context);
+    await stock(context.folder, context.count);
+    return async () => {
+      const remote = await startRemote('process', DRAINER_MODULE, drainer, context.folder);
+      const figures = await remote.call(context.redisUrl).finally(() => remote.close());
+      checkCount('Entries in Redis', await redis.llen(KEY), context.count);
+      return figures;
+    };
+  },
+};
+
 export const FOOTPRINT_ROWS: Row[] = [
   {
     id: 'start',
@@ -112,6 +133,12 @@ export const FOOTPRINT_ROWS: Row[] = [
       opening('Spillway, empty', 0),
       aiming(opening('Spillway, 10 million stored', 10_000_000), within('open', 2), addsUnder('memory', 50e6)),
     ],
+  },
+  {
+    id: 'memory',
+    title: 'Peak memory, draining 1 GiB to Redis',
+    isOnce: true,
+    contenders: [aiming(draining, under('memory', 100 * 2 ** 20))],
   },
   { id: 'idle', title: 'Idle', isOnce: true, contenders: [aiming(idle, under('cpu', 0.001))] },
 ];

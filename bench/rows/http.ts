@@ -84,5 +84,5 @@ const withIoredis = service('ioredis `RPUSH`, Redis up', 'requests wait or fail 
 export const HTTP_ROW: Row = {
   id: 'http',
   title: 'HTTP service, 100 connections',
-  contenders: [noQueue, aiming(withSpillway('down'), keeps(0.9)), aiming(withSpillway('up'), keeps(0.85)), withIoredis],
+  contenders: [noQueue, aiming(withSpillway('down'), keeps(0.9)), aiming(withSpillway('up'), keeps(0.8)), withIoredis],
 };

@@ -9,9 +9,11 @@ import { JOB_ROWS } from './jobs.js';
 import { PUSH_ROWS } from './push.js';
 import { RING_ROW } from './ring.js';
 import { SCALE_ROWS } from './scale.js';
+import { STEADY_ROWS } from './steady.js';
 import { WAKE_ROWS } from './wake.js';
 
 export const ROWS: readonly Row[] = [
+  ...STEADY_ROWS,
   ...PUSH_ROWS,
   RING_ROW,
   HTTP_ROW,

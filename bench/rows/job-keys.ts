@@ -1,8 +1,8 @@
 /** Groups, dedupe keys, and finding one job among many. */
 import type { PushOptions } from 'spillway';
-import { KEY, openBullmq, openRedis } from '../contenders/peers.js';
-import { openQueue, openStore, QUEUE } from '../contenders/spillway.js';
-import { bullmqJobs, spillwayJobs } from '../contenders/workers.js';
+import { KEY, openBullmq } from '../contenders/peers.js';
+import { openQueue, openStore, QUEUE, ROOMY } from '../contenders/spillway.js';
+import { bullmqJobs, groupmqJobs, spillwayJobs } from '../contenders/workers.js';
 import { heapBytes, percentilesOf, rateOf } from '../harness/figures.js';
 import { Arrivals, checkCount, inBatches, inTurns, listOf, sms, smsBytes, type Visit } from '../harness/messages.js';
 import { aiming, type Contender, type Context, type Row, scaled } from '../harness/row.js';
@@ -54,24 +54,17 @@ function spillway(name: string, optionsOf: (index: number) => PushOptions, block
   });
 }
 
-const groupmq = addedAndProcessed(
-  { name: 'GroupMQ worker', guarantee: bullmqJobs.guarantee, count: 10_000, needs: ['redis'], targets: [beatenBy(10)] },
-  async (context) => {
-    const { Queue, Worker } = await import('groupmq');
-    const redis = await openRedis(context);
-    // It is typed against its own version of ioredis.
-    const queue = new Queue({ redis: redis as never, namespace: KEY, autoBatch: true });
-    return async (count, handle, until) => {
-      const jobs = listOf(count, (index) => ({ groupId: groupOf(index), data: sms(index) }));
-      await inBatches(jobs, 1000, (batch) => Promise.all(batch.map((job) => queue.add(job))));
-      const worker = new Worker({ queue, handler: async (job) => handle(job.data), concurrency: CONCURRENCY });
-      void worker.run();
-      await until;
-      while ((await queue.getActiveCount()) > 0);
-      return worker;
-    };
-  },
-);
+const batchingGroupmq = groupmqJobs({ autoBatch: true });
+
+const groupmq = addedAndProcessed({ ...batchingGroupmq, count: 10_000, targets: [beatenBy(5)] }, async (context) => {
+  const queue = await batchingGroupmq.open(context);
+  const add = (index: number): unknown => queue.add(sms(index), { group: groupOf(index) });
+  return async (count, handle, until) => {
+    await inBatches(listOf(count, Number), 1000, (indexes) => Promise.all(indexes.map(add)));
+    await queue.work(handle, until, CONCURRENCY);
+    return { close: queue.reset };
+  };
+});
 
 const bullmq = addedAndProcessed(
   { ...bullmqJobs, name: 'BullMQ `deduplication`', count: 8000, targets: [beatenBy(10)] },
@@ -103,7 +96,7 @@ function among(call: 'get' | 'cancel', name: string, storedCount: number): Conte
     count: CALLS,
     async setUp(context) {
       const stored = Math.max(1000, scaled(storedCount, context.scale));
-      const queue = (await openStore(context, { maxBytes: 4 * 2 ** 30, maxWaitMs: 60_000 })).queue(QUEUE);
+      const queue = (await openStore(context, ROOMY)).queue(QUEUE);
       const message = smsBytes(0);
       const step = Math.floor(stored / 1000);
       const ids: string[] = [];

@@ -142,7 +142,6 @@ export const PUSH_ROWS: Row[] = [
     contenders: [
       flatOut(spillwayPush('msgpack'), 400_000),
       flatOut(lmdbPut('msgpack'), 200_000),
-      flatOut(threadStream, 300_000),
       aiming(
         encodingAlone('msgpackr `pack`', (value) => packr.pack(value)),
         beatenBy(0.6),

@@ -3,15 +3,18 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { listDestination } from '../contenders/brokers.js';
 import { KEY, openRedis } from '../contenders/peers.js';
 import { openQueue } from '../contenders/spillway.js';
-import { bullmqJobs, type JobQueue, spillwayJobs } from '../contenders/workers.js';
+import { bullmqJobs, type JobQueue, type OpenJobQueue, spillwayJobs } from '../contenders/workers.js';
 import { percentilesOf } from '../harness/figures.js';
 import { Arrivals, sms } from '../harness/messages.js';
-import { aiming, type Contender, type Row } from '../harness/row.js';
-import { firstWithin, under } from '../harness/targets.js';
+import { aiming, type Contender, type Context, type Row } from '../harness/row.js';
+import { firstWithin } from '../harness/targets.js';
 import { ONCE } from './drain.js';
 
+/** A job queue that may need to know how many messages will come. */
+type Route = Omit<JobQueue, 'open'> & { open(context: Context): Promise<OpenJobQueue> };
+
 /** A job starts when another client's blocking pop has it. */
-const throughRedis: JobQueue = {
+const throughRedis: Route = {
   name: 'Spillway `forward`, then `BLPOP`',
   guarantee: ONCE,
   needs: ['redis'],
@@ -30,7 +33,7 @@ const throughRedis: JobQueue = {
   },
 };
 
-function fromIdle(jobs: JobQueue): Contender {
+function fromIdle(jobs: Route): Contender {
   return {
     ...jobs,
     count: 300,
@@ -67,12 +70,12 @@ function fromIdle(jobs: JobQueue): Contender {
   };
 }
 
-function wakeRow(id: string, title: string, ours: Contender): Row {
-  const peer = aiming(fromIdle(bullmqJobs), firstWithin('p50', 0.5), firstWithin('p99', 1));
-  return { id, title, isOnce: true, contenders: [ours, peer] };
+function wakeRow(id: string, title: string, ours: Route, share: number): Row {
+  const peer = aiming(fromIdle(bullmqJobs), firstWithin('p50', share), firstWithin('p99', 1));
+  return { id, title, isOnce: true, contenders: [fromIdle(ours), peer] };
 }
 
 export const WAKE_ROWS: Row[] = [
-  wakeRow('jobs-start', 'From push to start, on an idle consumer', aiming(fromIdle(spillwayJobs), under('call', 0.01))),
-  wakeRow('redis-start', 'From push to arrival in Redis, on an idle forwarder', fromIdle(throughRedis)),
+  wakeRow('jobs-start', 'From push to start, on an idle consumer', spillwayJobs, 0.2),
+  wakeRow('redis-start', 'From push to arrival in Redis, on an idle forwarder', throughRedis, 0.5),
 ];

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { Arrivals, sms, smsBytes, smsText } from '../../build/bench/harness/messages.js';
 import { addsUnder, beatenBy, keeps, medianAboveP99, under, within } from '../../build/bench/harness/targets.js';
+import { dueTimesMs, trickleInto } from '../../build/bench/harness/trickle.js';
 import { merged, writeDocs } from '../../build/bench/report/docs.js';
 import { ROWS } from '../../build/bench/rows/index.js';
 import { tempFolder } from '../support/store.js';
@@ -30,6 +31,42 @@ test('rows run beside their peers, are judged and saved, and leave no store behi
   for (const { figures } of rows.flatMap(({ results }) => results)) expect(figures.perSecond).toBeGreaterThan(0);
   expect(Object.keys(versions)).toEqual(['Node', 'Redis']);
   expect(readdirSync(folder)).toEqual([]);
+});
+
+test('a steady row gives all of its figures from one run, also when other processes push', async () => {
+  const json = join(tempFolder(), 'run.json');
+  const run = await bench(
+    ...TINY,
+    '--filter',
+    '^steady-(jobs-100|processes)$',
+    '--folder',
+    tempFolder(),
+    '--json',
+    json,
+  );
+  expect(run.code, run.stderr).toBe(0);
+  expect(run.stdout).toMatch(/\d of 4 targets met/);
+  const results = JSON.parse(readFileSync(json, 'utf8')).rows.flatMap((row) => row.results);
+  expect(results).toHaveLength(4);
+  for (const { figures } of results) {
+    expect(Math.min(figures.call, figures.jobCpu, figures.toStart)).toBeGreaterThan(0);
+    expect(figures.written).toBeGreaterThanOrEqual(0);
+  }
+});
+
+test('a trickle has the same random times in every run, and its pushers share its messages', async () => {
+  const stretch = { first: 5, count: 2000, perSecond: 100 };
+  const times = dueTimesMs(stretch);
+  expect(dueTimesMs(stretch)).toEqual(times);
+  expect(times.at(-1)).toBeLessThan(20_000);
+  // Of random gaps, 1 in e is longer than their mean.
+  const longGaps = times.filter((ms, at) => ms - times[at - 1] > 10);
+  expect(longGaps.length / times.length).toBeCloseTo(1 / Math.E, 1);
+
+  const short = { first: 0, count: 10, perSecond: 1000 };
+  const arrivals = new Arrivals(10);
+  await Promise.all([0, 1, 2].map((pusher) => trickleInto(arrivals.add, [short], { pusher, pusherCount: 3 })(short)));
+  expect(() => arrivals.check()).not.toThrow();
 });
 
 test('the wide matrix gives a cost per message and per byte', async () => {
@@ -97,8 +134,11 @@ test('the docs get one table and three charts, and only from a whole set of rows
   const path = join(folder, 'benchmarks.md');
   const original = readFileSync('docs/benchmarks.md', 'utf8');
   writeFileSync(path, original);
-  const again = madeUpReport(7000, ROWS.slice(0, 1));
-  expect(() => writeDocs(again, folder)).toThrow(/no results for push-msgpack/);
+  const again = madeUpReport(
+    7000,
+    ROWS.filter(({ id }) => id === 'push-json'),
+  );
+  expect(() => writeDocs(again, folder)).toThrow(/no results for .*push-msgpack/);
   expect(() => merged([madeUpReport(1), { ...again, scale: 0.5 }])).toThrow(/cannot share a table/);
   expect(readFileSync(path, 'utf8')).toBe(original);
 
