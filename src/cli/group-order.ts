@@ -5,10 +5,6 @@ const HELD_MAX_BYTES = 64 * 2 ** 20;
 const MESSAGE_BYTES = 500;
 const GROUP_BYTES = 150;
 
-function groupOf({ group, priority }: StoredMessage): string | undefined {
-  return group === undefined ? undefined : `${priority} ${group}`;
-}
-
 /** By group, the earliest last. */
 async function findLatecomers(queue: Queue): Promise<Map<string, StoredMessage[]>> {
   const byGroup = new Map<string, StoredMessage[]>();
@@ -17,8 +13,7 @@ async function findLatecomers(queue: Queue): Promise<Map<string, StoredMessage[]
   let [heldBytes, latestBytes] = [0, 0];
   for await (const page of queue.pages()) {
     for (const message of page) {
-      const { id, state, bytes } = message;
-      const group = groupOf(message);
+      const { id, state, bytes, group } = message;
       if (group === undefined) continue;
       const latestId = latestIds.get(group);
       if (state !== 'delayed' && !(latestId && latestId > id)) {
@@ -53,7 +48,7 @@ export async function* inGroupOrder(
     }
     yield page.flatMap((message) => {
       if (heldIds?.has(message.id)) return [];
-      const held = byGroup.get(groupOf(message) ?? '') ?? [];
+      const held = byGroup.get(message.group ?? '') ?? [];
       return [...held.splice(held.findLastIndex(({ id }) => id > message.id) + 1).reverse(), message];
     });
   }

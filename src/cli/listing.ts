@@ -33,7 +33,7 @@ export async function list(args: Arguments, queue: Queue, options: ListOptions, 
 
 function describe(message: StoredMessage): string {
   const { id, state, name, priority, attempts, headers, enqueuedAt, dueAt, expiresAt } = message;
-  const { error, failedAt, startedAt, pid, finishedAt, result, group, dedupeKey } = message;
+  const { error, failedAt, startedAt, pid, finishedAt, result, group, dedupeKey, schedule, keepResultsMs } = message;
   const nowMs = Date.now();
   const facts = [
     state,
@@ -48,6 +48,8 @@ function describe(message: StoredMessage): string {
     name !== undefined && `name ${JSON.stringify(name)}`,
     group && `group ${JSON.stringify(group)}`,
     dedupeKey && `key ${JSON.stringify(dedupeKey)}`,
+    schedule && `schedule ${JSON.stringify(schedule.name)}`,
+    keepResultsMs && `result kept for ${duration(keepResultsMs)}`,
     headers && `headers ${JSON.stringify(headers)}`,
   ];
   const lines = [printable(`${id}  ${facts.filter(Boolean).join(', ')}`), `  ${clip(bodyOf(message), BODY_COLUMNS)}`];

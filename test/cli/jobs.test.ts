@@ -79,7 +79,7 @@ test('export and push lose no job to a shared key, and carry taken keys, next ti
   (await jobs.next()).value.ack();
   queue.push('old', { dedupeKey: 'k', replace: true });
   const { value: old } = await jobs.next();
-  queue.push('new', { dedupeKey: 'k', replace: true });
+  queue.push('new', { dedupeKey: 'k' });
   await queue.stats();
   old.retry({ delayMs: 60_000 });
   await jobs.close();
@@ -100,4 +100,24 @@ test('export and push lose no job to a shared key, and carry taken keys, next ti
   expect(seen).toEqual([1, 2, 3]);
   const bad = await spillwayJson(['push', path, 'copy', tempFile('{"$spillway":1,"keyHash":"12","untilAt":1}')]);
   expect(bad.error.message).toMatch('keyHash must be 26');
+});
+
+test("export keeps a group's order whatever its priorities", async () => {
+  const { store, path } = await openStore();
+  for (const n of [1, 2, 3]) store.queue('jobs').push(n, { group: 'g', priority: -n, delayMs: n === 1 ? 60_000 : 0 });
+  const { stdout } = await spillway(['export', path, 'jobs']);
+  expect(parseLines(stdout).map(({ data }) => data)).toEqual([1, 2, 3]);
+});
+
+test("get shows a tick's schedule and how long its result is kept, and export and push carry both", async () => {
+  const { store, path } = await openStore();
+  const queue = store.queue('jobs');
+  await queue.schedule('often', { everyMs: 20 }, 1, { dedupeKey: 'k', keepResultsMs: 60_000 });
+  await expect.poll(() => queue.get({ dedupeKey: 'k' })).toBeDefined();
+  await queue.unschedule('often');
+  const { id, schedule } = await queue.get({ dedupeKey: 'k' });
+  const { stdout } = await spillway(['export', path, 'jobs']);
+  await spillway(['push', path, 'copy', tempFile(stdout)]);
+  expect(await store.queue('copy').peek()).toMatchObject([{ schedule, keepResultsMs: 60_000 }]);
+  expect((await spillway(['get', path, 'jobs', id])).stdout).toMatch(/schedule "often", result kept for /);
 });
