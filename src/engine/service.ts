@@ -6,6 +6,7 @@ import type { Answer, CallName, Request } from '../ipc/calls.js';
 import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
 import type { Control } from '../ring/control.js';
+import { ticketOf } from '../ring/id.js';
 import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
 import { BatchLeases } from './batches/leases.js';
 import { type AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
@@ -137,7 +138,10 @@ export class Service {
     get: (request) => this.#byId.get(this.#queueOf(request), request.job),
     cancel: (request) => this.#byId.cancel(this.#queueOf(request), request),
     promote: (request) => this.#byId.promote(this.#queueOf(request), request.id),
-    result: (request) => this.#byId.result(this.#queueOf(request), request),
+    result: (request, { storedBelow, next }) => {
+      const ticket = ticketOf(request.id) ?? -1;
+      return this.#byId.result(this.#queueOf(request), request, ticket >= storedBelow && ticket < next());
+    },
     schedule: (request) => this.#scheduler.declare(this.#queueOf(request), request),
     unschedule: (request) => {
       const { schedules } = this.#queueOf(request);

@@ -14,8 +14,9 @@
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
  *                       └─ either side ─► RETURNED ◄─ consumer ─┘
  *
- * DONE_KEPT is DONE for a job that returned nothing, and whose consumer keeps results. EXCUSED stands in for STARTED while the consumer expects to be stopped from outside. The engine moves a running
- * job of a group to CANCELLED, and its consumer moves that to RETURNED once the handler has ended.
+ * DONE_KEPT is DONE for a job whose result is wanted, and that returned nothing. EXCUSED takes the place of STARTED while
+ * the consumer expects to be stopped from outside. The engine moves a running job of a group to CANCELLED, and its
+ * consumer moves that to RETURNED once the handler has ended.
  *
  * B1  Every move is a compare-and-swap that includes the serial, which is new for each offer. So the engine can take
  *     back a job that has not started, even from a blocked thread, and a stale consumer can change nothing.

@@ -128,8 +128,12 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
 
   jobEnded(): void {
     this.#checkClosing();
-    if (!this.#holdsUpOthers || this.offeredCount > 0 || this.#isWakeDue) return;
-    // The engine looks at the board only now and then, which is too slow for jobs that others wait for.
+    if (this.#holdsUpOthers && this.offeredCount === 0) this.wakeEngine();
+  }
+
+  /** The engine looks at the board only now and then, which is too slow when a job or a caller waits for an outcome. */
+  wakeEngine(): void {
+    if (this.#isWakeDue) return;
     this.#isWakeDue = true;
     setImmediate(() => {
       this.#isWakeDue = false;

@@ -19,6 +19,7 @@ export type JobSlot<T> = Slot<RunningJob<T>>;
 
 export interface RunListener {
   jobEnded(): void;
+  wakeEngine(): void;
   /** A handler has hung through its grace, and its slot is free. */
   slotGivenUp(): void;
 }
@@ -133,11 +134,13 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
     const run = runOf(job);
     const { cell, serial, isAwaited } = run;
     const { keepResultsMs, encodeValue } = this.#settings;
-    if (isAwaited || (keepResultsMs > 0 && value !== undefined)) {
+    const isKept = isAwaited || keepResultsMs > 0;
+    if (isKept && value !== undefined) {
       const report = { cell, serial, keepResultsMs, value: this.inContext(encodeValue, value) };
       this.#session.client.callInBackground('finishJob', report);
     } else {
-      this.#leaveCell(run, keepResultsMs > 0 ? CellState.DONE_KEPT : CellState.DONE);
+      this.#leaveCell(run, isKept ? CellState.DONE_KEPT : CellState.DONE);
+      if (isAwaited) this.#listener.wakeEngine();
     }
     return this.#end(run);
   }

@@ -8,7 +8,7 @@ import { sizeAt, ticketAt } from '../../ring/record.js';
 import { RecordState } from '../../wal/block.js';
 import { isClaim } from '../../wal/results.js';
 import { Table } from '../../wal/tables.js';
-import { type Context, UntilChange } from '../context.js';
+import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
 import { type Found, findMessage, findMessages, type InBacklog, type InSorted } from '../queues/lookup.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { notKeptError, type Verdict } from '../results/verdicts.js';
@@ -88,12 +88,14 @@ export class JobsById {
     return { count, rest };
   }
 
-  result(queue: QueueState, request: Request<'result'>): Verdict | UntilChange {
+  /** `mayBeInLane`: the push may be among those that a full disk keeps the engine from storing. */
+  result(queue: QueueState, request: Request<'result'>, mayBeInLane: boolean): Verdict | NotYet | UntilChange {
     const verdict = this.#waiterOf.get(request)?.verdict;
     if (verdict) return verdict;
     let found = this.#find(queue, request);
     if (!found) {
       let kept = queue.outcomes.keptFor(request.id);
+      if (!kept && mayBeInLane) return NOT_YET;
       if (kept && isClaim(kept)) {
         found = findMessage(queue, kept.awaitedTicket);
         kept = queue.outcomes.kept(kept.awaitedTicket);

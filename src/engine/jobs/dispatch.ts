@@ -115,7 +115,7 @@ export class JobDispatch {
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(region, offset));
       records.append(region, offset, sizeAt(region, offset));
       if (cells.push(lease.cell) === 1) serial = lease.serial;
-      if (queue.row.results && queue.outcomes.claimedMs(region, offset) > 0) {
+      if (queue.claimedMs(region, offset) > 0) {
         claimed ??= [];
         claimed.push(lease.cell);
       }

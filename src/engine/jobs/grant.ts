@@ -24,9 +24,8 @@ export function decideGrant(facts: GrantFacts): number {
   const cellCount = cellsFor(heldCount, facts.freeCellCount);
   // Prefetching takes no more than an even share of what waits, and never the queue's last cells.
   const prefetchCount = Math.min(Math.ceil(waitingCount / facts.consumerCount), Math.floor(cellCount / 2));
-  const limitCount = Math.min(facts.startsAllowed, facts.maxConcurrency - heldCount, cellCount);
-  const countMax = Math.min(facts.wantedCount, limitCount, Math.max(facts.freeSlotCount, prefetchCount));
-  const count = Math.max(0, Math.min(countMax, waitingCount));
+  const countMax = Math.min(facts.wantedCount, facts.startsAllowed, facts.maxConcurrency - heldCount, cellCount);
+  const count = Math.max(0, Math.min(countMax, waitingCount, Math.max(facts.freeSlotCount, prefetchCount)));
   if (!linger) return count;
   // Whole batches go at once. So does a short one that a limit would never let fill.
   const wholeCount = count - (count % linger.batchSize);

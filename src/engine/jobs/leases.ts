@@ -145,10 +145,9 @@ export class JobLeases {
   forgetIfGone(consumer: ConsumerState): void {
     const { queue, leases, left, holder } = consumer;
     if (leases.length > 0 || (!left && this.#context.isAlive(holder))) return;
-    this.#setConsumers(
-      queue,
-      this.consumersOf(queue).filter((other) => other !== consumer),
-    );
+    this.busy.delete(consumer); // Or the next turn would come back to a queue that may be unloaded by then.
+    const others = this.consumersOf(queue).filter((other) => other !== consumer);
+    this.#setConsumers(queue, others);
   }
 
   /** Follows records that a repacking has moved. */

@@ -14,7 +14,9 @@ function leasesOf(jobs: JobLeases, queue: QueueState): Lease[] {
 
 export function leaseAt(jobs: JobLeases, queue: QueueState, { block, index }: Place): Lease | undefined {
   if (block.states[index] !== RecordState.HELD) return undefined;
-  return leasesOf(jobs, queue).find((lease) => lease.block === block && lease.index === index);
+  for (const { leases } of jobs.consumersOf(queue))
+    for (const lease of leases) if (lease.index === index && lease.block === block) return lease;
+  return undefined;
 }
 
 export function runOf({ board }: JobLeases, { cell, consumer: { pid } }: Lease, nowMs: number): RunStart | undefined {

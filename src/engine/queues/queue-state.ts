@@ -24,6 +24,7 @@ import {
   hasKeys,
   keepsResultAt,
   PRIORITY_MIN,
+  parseLabelsAt,
   priorityAt,
   readyAt,
   withExtras,
@@ -99,16 +100,25 @@ export class QueueState extends StoredQueue {
 
   #admitKeys(region: Region, offset: number): boolean {
     const beforeBytes = this.usedBytes;
+    const isAsking = keepsResultAt(region, offset);
+    if (isAsking) this.#withdrawUnclaimed(parseLabelsAt(region, offset).dedupeKey);
     const absorber = this.keys.admit(region, offset);
     if (absorber !== undefined) {
       this.edit().totals.deduplicated++;
-      const wantsResult = keepsResultAt(region, offset) || this.row.keepResultsMs !== undefined;
-      const isLive = wantsResult && this.keys.members.has(absorber);
-      // A consumer that has prefetched the job has not been told to send its result, so it is offered again.
-      if (wantsResult && this.outcomes.claim(region, offset, absorber, isLive)) this.withdraw(absorber);
+      if (isAsking || this.row.keepResultsMs !== undefined)
+        this.outcomes.claim(region, offset, absorber, this.keys.members.has(absorber));
     }
     this.usage.pushedBytes += Math.max(0, this.usedBytes - beforeBytes);
     return absorber === undefined;
+  }
+
+  /**
+   * A consumer learns with each offer whether to send the job's result. So a prefetched job is taken back before it can
+   * absorb the first push that asks for one.
+   */
+  #withdrawUnclaimed(dedupeKey: string | undefined): void {
+    if (dedupeKey === undefined) return;
+    for (const ticket of this.keys.holdersOf(dedupeKey)) if (!this.outcomes.claimedMs(ticket)) this.withdraw(ticket);
   }
 
   /** Lines up the messages whose group has let them go since the last call, and with a budget those left from before. */
@@ -270,11 +280,15 @@ export class QueueState extends StoredQueue {
     let keepMs = report?.keepMs ?? 0;
     if (hasExtras(region, offset)) {
       this.#leave(region, offset, false);
-      const claimedMs = this.row.results ? this.outcomes.claimedMs(region, offset) : 0;
-      if (report) keepMs = Math.max(keepMs, Outcomes.askedMs(region, offset), claimedMs);
+      if (report) keepMs = Math.max(keepMs, Outcomes.askedMs(region, offset), this.claimedMs(region, offset));
     }
     if (keepMs > 0) this.outcomes.complete(region, offset, keepMs, report?.value);
     this.waiters.get(ticketAt(region, offset))?.settle(keepMs > 0 ? { value: report?.value } : notKeptError());
+  }
+
+  /** How long the duplicates that a job has absorbed have asked for its result to be kept. */
+  claimedMs(region: Region, offset: number): number {
+    return this.row.results && hasKeys(region, offset) ? this.outcomes.claimedMs(ticketAt(region, offset)) : 0;
   }
 
   /** As `deliver` from a forwarder, for a block that `isWholly` held. Its messages have no options. */

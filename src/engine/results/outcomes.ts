@@ -51,20 +51,20 @@ export class Outcomes {
   }
 
   /** The same for the duplicates that it has absorbed. */
-  claimedMs(region: Region, offset: number): number {
-    return hasKeys(region, offset) ? this.#claimedMs(ticketAt(region, offset)) : 0;
+  claimedMs(ticket: number): number {
+    const kept = this.results.get(ticket);
+    return kept && isClaim(kept) ? kept.keepMs : 0;
   }
 
-  /** Leads from a duplicate's id to the job that absorbed it. Returns whether that job now has to keep more than it did. */
-  claim(region: Region, offset: number, awaitedTicket: number, isLive: boolean): boolean {
+  /** Notes under a duplicate's ticket which job absorbed it, and under that job's ticket that its result is wanted. */
+  claim(region: Region, offset: number, awaitedTicket: number, isLive: boolean): void {
     const keepMs = Outcomes.askedMs(region, offset);
     const untilAt = this.#context.nowMs + Math.max(keepMs, this.#queue.keepResultsMs ?? 0);
     const claim = { ticket: ticketAt(region, offset), untilAt, region, offset, keepMs, awaitedTicket };
     this.#keep(claim);
-    if (!isLive || keepMs <= this.#claimedMs(awaitedTicket)) return false;
+    if (!isLive || keepMs <= this.claimedMs(awaitedTicket)) return;
     this.results.delete(awaitedTicket);
     this.#keep({ ...claim, ticket: awaitedTicket });
-    return true;
   }
 
   complete(region: Region, offset: number, keepMs: number, value: Uint8Array | undefined): void {
@@ -83,11 +83,6 @@ export class Outcomes {
       if (!isStored(claim.awaitedTicket)) return undefined;
       return nowMs + Math.max(1, claim.keepMs, nowMs - enqueuedAt(claim.region, claim.offset));
     });
-  }
-
-  #claimedMs(ticket: number): number {
-    const kept = this.results.get(ticket);
-    return kept && isClaim(kept) ? kept.keepMs : 0;
   }
 
   /** Older results make way for it, but no message does. */
