@@ -21,7 +21,7 @@ export interface RequestOptions extends PushOptions {
   signal?: AbortSignal;
 }
 
-/** A request's outcome is kept so long by default, for a caller whose engine is replaced just as the job ends. */
+/** The default `keepResultsMs` of a request: long enough to ask again if the engine dies just as the job ends. */
 const REQUEST_KEEP_MS = 60_000;
 
 function jobNameOf(call: string, job: JobReference): JobName {
@@ -44,7 +44,7 @@ export async function getJob<T>(
   try {
     result = decodeValue(value);
   } catch {
-    // As with `data`: looking must work whatever is there. `result` says why.
+    // `get` must work even if the value cannot be decoded. `result` throws the reason.
   }
   return { ...message, attempts: message.attempts + 1, finishedAt, result };
 }

@@ -25,7 +25,7 @@ export interface Consumer extends AsyncDisposable {
 const PREFETCH_MS = 50;
 const PREFETCH_MAX = 8192;
 const GRANTS_MAX = 2;
-/** The engine ends a grant at about twice this size, so a smaller one was not cut short for its size. */
+/** The engine cuts a grant off at about twice this size. So a smaller grant that lacks jobs means an empty queue. */
 const SMALL_GRANT_BYTES = 2 ** 19;
 /** Handlers that never wait on I/O would otherwise keep the event loop to themselves. */
 const YIELD_EVERY_MS = 4;
@@ -54,7 +54,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
   #prefetchCount = 0;
   /** The last grant had fewer jobs than were asked for, so the queue is empty. */
   #isQueueShort = false;
-  /** Other jobs wait for those of the last grant to end. */
+  /** Other jobs wait for those of the last grant to end, because of a group or of `maxConcurrency`. */
   #holdsUpOthers = false;
   #isWakeDue = false;
   #yieldAtMs = 0;
@@ -108,7 +108,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     return this.except(except) ? this.othersEnded.then(() => this.#session.client.settled()) : closing;
   }
 
-  /** For a closing store, whose time limit stands even if the consumer was already closing with a longer one. */
+  /** Called by a closing store. Its `timeoutMs` applies even if the consumer was already closing with a longer one. */
   async finish(timeoutMs = CLOSE_TIMEOUT_MS): Promise<void> {
     const closing = super.close({ timeoutMs });
     await settledWithin(closing, timeoutMs);
@@ -163,7 +163,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     this.#abandon(false);
   }
 
-  /** A promise to wait for if the event loop is due a turn. */
+  /** Returns a promise to await if handlers have kept the event loop busy for too long. */
   protected yieldIfDue(): Promise<void> | undefined {
     if (this.running.lastSeenMs < this.#yieldAtMs) return undefined;
     this.#yielding ??= new Promise<void>((resolve) => setImmediate(resolve)).then(() => {

@@ -17,7 +17,7 @@ export class HandlerFeed<T> extends Feed<T> {
   readonly #handling: Handling<T>;
   /** Each worker fills one slot after another, for as long as there are jobs. */
   #workerCount = 0;
-  /** Those of them that are in a handler. */
+  /** How many of the workers are inside a handler. */
   #busyCount = 0;
 
   constructor(session: Session, queue: string, settings: JobSettings, handling: Handling<T>, ended: () => void) {

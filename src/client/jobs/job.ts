@@ -123,7 +123,7 @@ export class RunningJob<T> implements HeldJob<T> {
     return this.#reporter.complete(this, value);
   }
 
-  /** Bound when asked for, since handlers take their job apart. */
+  /** A getter, so that it still works when a handler destructures its job. */
   get postpone(): (delayMs: number) => boolean {
     return (delayMs) => {
       checkValue('postpone', 'delayMs', delayMs, retryDelay);

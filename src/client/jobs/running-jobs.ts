@@ -31,7 +31,7 @@ const { runOf } = RunningJob;
  * out. Starting and finishing are writes to the board, and survive a kill.
  */
 export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T>>, EndListener {
-  /** Since the feed last cleared them. */
+  /** How many jobs have ended, and how long they ran, since the feed last sized its prefetch. */
   readonly ended = { count: 0, busyMs: 0 };
   /** The clock at the last outcome or `readClock`. A job that starts right after another ends needs no new reading. */
   lastSeenMs = 0;
@@ -40,12 +40,12 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
   readonly #session: Session;
   readonly #settings: JobSettings;
   readonly #listener: RunListener;
-  /** Those that have not ended, in no order. */
+  /** The jobs that have not ended, in no order. */
   readonly #jobs: RunningJob<T>[] = [];
-  /** What the board says of each of them. */
+  /** The state that all of their cells have on the board. */
   #cellState: CellState = isWatched() ? CellState.EXCUSED : CellState.STARTED;
   #isStopRequested = false;
-  /** The system clock less the steady one, which spares each job a reading. */
+  /** The system clock minus the steady clock, so that a job's start time needs no new reading. */
   #wallOffsetMs = 0;
 
   constructor(session: Session, settings: JobSettings, listener: RunListener) {
@@ -63,7 +63,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
     return this.#jobs.some((job) => runOf(job).state !== 'cancelled' && (exceptedToo || !runOf(job).slot.isExcepted));
   }
 
-  /** Lets closing go on without the handlers of `jobs`. False unless one of those has a job of this consumer left. */
+  /** Stops closing from waiting for the handlers of `jobs`. True if any of those handlers still runs a job here. */
   except(jobs: readonly RunningJob<unknown>[]): boolean {
     const slots = new Set(jobs.map((job) => runOf(job).slot));
     const ours = this.#jobs.map((job) => runOf(job).slot).filter((slot) => slots.has(slot));
@@ -86,7 +86,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
     this.#cancel((run) => run.cell === cell && run.serial === serial);
   };
 
-  /** For the cancels that the last engine had no time to tell of. */
+  /** Finds jobs that were cancelled by an engine that died before it could send the event. */
   checkBoard(): void {
     this.#cancel(({ cell, serial }) => !this.#session.board.holds(cell, serial));
   }
@@ -167,7 +167,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
   }
 
   timedOut(slot: JobSlot<T>): void {
-    // All of a batch first, or what one abort sets off could give the others an outcome.
+    // Change every job's state before any abort listener runs, or a listener could still ack the batch's other jobs.
     const effects = slot.jobs.map((job) => this.#move(job, 'timeout'));
     for (const effect of effects) effect();
     slot.startGrace(slot.jobs);
@@ -181,8 +181,8 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
   }
 
   /**
-   * Hands back whatever is still running, without using an attempt. A job that has hung since an uncaught exception may
-   * have thrown it, and stays on the board. Returns whether there is one.
+   * Hands back whatever is still running, without using an attempt. A job that was running at an uncaught exception may
+   * have caused it, so it is left as running and counts as a death. Returns whether there is such a job.
    */
   abandon(exceptedToo: boolean): boolean {
     const jobs = this.#jobs.filter((job) => exceptedToo || !runOf(job).slot.isExcepted);
@@ -287,7 +287,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
     }
   }
 
-  /** The move fails if the job was cancelled a moment ago. Its group then has to be let go. */
+  /** The move fails if the job has just been cancelled. The cell is then released, so that its group can go on. */
   #leaveCell({ cell, serial }: Run<T>, state: CellState): void {
     const { board } = this.#session;
     if (!board.move(cell, serial, this.#cellState, state)) board.release(cell, serial);

@@ -31,7 +31,7 @@ function isTimeZone(timeZone: unknown): boolean {
 }
 
 const WHEN_RULES = {
-  // With a colon, the library would take it for a date.
+  // croner would read a text with a colon as a date.
   cron: rule(
     "a cron expression such as '30 2 * * *'",
     (value) => typeof value === 'string' && /^[^:]{1,1000}$/.test(value) && value.trim() !== '',
@@ -59,7 +59,7 @@ export function scheduleOf(
   if ((options as PushOptions | null)?.runAt !== undefined) {
     throw invalidOption('schedule: runAt does not go with a schedule. To run after each tick, use delayMs.');
   }
-  // The engine fills the time in, which then takes no more room than this.
+  // The engine sets `tickAt` at each tick. The largest number here reserves room for any.
   const extras = toExtras(options, 0, 'schedule', { name, tickAt: Number.MAX_SAFE_INTEGER });
   sizesOf({ kinds: [kind], bodies: [body], extras: [extras], nowMs: 0 }, maxMessageBytes);
   const template = newRecord(0, 0, kind, extras, body).bytes;

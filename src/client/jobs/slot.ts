@@ -47,7 +47,7 @@ export class Slot<Job> {
     if (this.#timers) for (const timer of this.#timers) clearTimeout(timer);
   }
 
-  /** An open consumer keeps the process alive, so these need not. */
+  /** The timers are unreferenced, since an open consumer already keeps the process alive. */
   #after(delayMs: number, work: () => void): void {
     if (this.isFree) return;
     this.#timers ??= [];

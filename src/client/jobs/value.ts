@@ -1,4 +1,4 @@
-/** What a handler returned, on its way through the engine: a record, which holds the value or why it has none. */
+/** Encodes a handler's return value as a record for the engine. If that fails, the record holds the reason instead. */
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { Region } from '../../base/region.js';
 import { failureAt, Kind, newRecord } from '../../ring/envelope.js';

@@ -41,12 +41,12 @@ export class JobsById {
     const records = [queue.dead.expand(found.region, found.offset, found.state === 'dead').bytes];
     const isHeld = found.state === 'waiting' && found.block.states[found.index] === RecordState.HELD;
     const lease = isHeld ? leaseAt(this.#leases, queue, found) : undefined;
-    // Without a lease it is a forwarder's.
+    // A held message without a lease is in a forwarder's batch.
     const run = lease ? runOf(this.#leases, lease, this.#context.nowMs) : isHeld ? {} : undefined;
     return { records, state: run ? 'active' : found.state, run };
   }
 
-  /** By its key, every holder goes: a running job, and one that was pushed meanwhile. */
+  /** A dedupe key can name several messages, such as a running job and a later push. All of them are removed. */
   cancel(queue: QueueState, { job, sparesRunning }: Request<'cancel'>): boolean {
     let hasRemoved = false;
     for (const ticket of this.#ticketsOf(queue, job)) {

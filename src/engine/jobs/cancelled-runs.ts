@@ -25,7 +25,7 @@ export class CancelledRuns {
     return this.#byCell.size;
   }
 
-  /** Takes over the cell of a run whose queue has a stand-in for it. */
+  /** Keeps the cell of a cancelled run in use. Its queue must already have the stand-in. */
   add(run: CancelledRun): void {
     this.#byCell.set(run.cell, run);
     this.#context.afterCommit(() => this.#cells.board.cancel(run.cell, run.serial));

@@ -5,7 +5,7 @@ import type { Context } from '../context.js';
 
 export type UsedCell = Assignment & OnCell;
 
-/** A crash can leave several cells for one job. Then the one that got furthest is the latest. */
+/** A crash can leave several cells for one job. The first to be restored gets the job, so the furthest state goes first. */
 const RESTORE_ORDER: readonly CellState[] = [
   CellState.DONE,
   CellState.DONE_KEPT,
@@ -40,7 +40,7 @@ export class Cells {
     return this.#free.length;
   }
 
-  /** With those that are free once this turn commits. */
+  /** The free cells, and those that will be free once this turn commits. */
   get unusedCount(): number {
     return this.#free.length + this.#spent.length;
   }
@@ -65,7 +65,7 @@ export class Cells {
     return { cell, serial };
   }
 
-  /** It is free once the turn commits. */
+  /** Frees the cell once the turn commits. */
   spend(cell: number): void {
     if (this.#spent.push(cell) > 1) return;
     this.#context.afterCommit(() => {

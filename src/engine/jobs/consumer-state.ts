@@ -10,7 +10,7 @@ export interface Lease {
   block: Block;
   index: number;
   readonly solo: boolean;
-  /** It was to run alone, and has taken too long for that. */
+  /** It was meant to run alone, but has taken so long that other jobs may now start beside it. */
   isAccompanied?: boolean;
   readonly offeredAtMs: number;
 }
@@ -36,7 +36,7 @@ export interface ConsumerState {
   expiryAt: number;
   /** How often it was too slow to start its offers, since it last ended a job. */
   lostGrantCount: number;
-  /** When a suspect first kept a job from it, since it last ended one. */
+  /** Since when it has been given fewer jobs because of a suspect (suspects.ts). Reset whenever it ends a job. */
   heldBackAtMs: number | undefined;
   /** It has closed after an uncaught exception. The jobs that it left running count as if it had died. */
   hasCrashed: boolean;

@@ -97,7 +97,7 @@ export class JobDispatch {
     let isEarly = mayBeEarly;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const block = queue.nextReady(false);
-      // A less urgent job would be taken back at once for the suspect that waits.
+      // Stop at jobs less urgent than a suspect that was passed over: they would be taken back at once.
       if (!block || priorityOfRank(block.rank) > lastPriority) break;
       const { region, next: index } = block;
       const offset = block.offsets[index];
@@ -127,7 +127,7 @@ export class JobDispatch {
     return { grant: { records: records.finish(), cells, serial, claimed }, isEarly };
   }
 
-  /** Returns whether they change what is stored. */
+  /** Copies the request's settings to the consumer. Returns whether its `keepResultsMs` has changed. */
   #takeSettings(consumer: ConsumerState, request: Request<'takeJobs'>): boolean {
     const { concurrency, attempts, isPull = false, maxPerSecond, maxConcurrency = Infinity } = request;
     const { keepResultsMs = 0 } = request;
@@ -149,7 +149,7 @@ export class JobDispatch {
     if (bucket?.perSecond !== perSecond) {
       const { nowMs, steadyMs } = this.#context;
       const { limitedAt } = queue.row;
-      // Take the bucket to have been empty after the last start, which may have been under an earlier engine.
+      // Assume that the last start emptied the bucket, so that the limit also holds over a restart of the engine.
       const sinceMs = steadyMs - Math.max(0, nowMs - (limitedAt ?? nowMs));
       bucket = new TokenBucket(perSecond, sinceMs);
       if (limitedAt !== undefined && perSecond < Infinity) bucket.spend(bucket.burst, sinceMs);

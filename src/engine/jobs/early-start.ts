@@ -13,10 +13,10 @@ import { findMessage } from '../queues/lookup.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { Place } from './suspects.js';
 
-/** Finding a job by its ticket costs a seek. */
+/** The most such jobs in one grant, since restoring each of them needs a lookup by ticket. */
 export const EARLY_JOBS_MAX = 64;
 
-/** It is as it was pushed, and a second reading of its lane would put it in line again, which keys do not promise. */
+/** Only a job that is unchanged since its push and has no group or key. With those, a second intake might park or drop it. */
 export function mayStartEarly(region: Region, offset: number, fromTicket: number): boolean {
   if (ticketAt(region, offset) < fromTicket) return false;
   const hasMoved = attemptsAt(region, offset) + crashesAt(region, offset) + dueAt(region, offset) > 0;

@@ -27,7 +27,7 @@ export function decideGrant(facts: GrantFacts): number {
   const countMax = Math.min(facts.wantedCount, facts.startsAllowed, facts.maxConcurrency - heldCount, cellCount);
   const count = Math.max(0, Math.min(countMax, waitingCount, Math.max(facts.freeSlotCount, prefetchCount)));
   if (!linger) return count;
-  // Whole batches go at once. So does a short one that a limit would never let fill.
+  // Full batches go at once. A short one goes when it has lingered, or when a limit would never let it fill.
   const wholeCount = count - (count % linger.batchSize);
   return wholeCount === 0 && (linger.isOver || count === countMax) ? count : wholeCount;
 }

@@ -20,7 +20,7 @@ export class JobLeases {
   readonly cells: Cells;
   readonly #context: Context;
   readonly #consumers = new Map<QueueState, ConsumerState[]>();
-  /** Those that have leases. A turn looks at no other. */
+  /** The consumers that have leases, so that idle ones cost a turn nothing. */
   readonly busy = new Set<ConsumerState>();
   readonly #byCell = new Array<Lease | undefined>(CELL_COUNT).fill(undefined);
 
@@ -46,7 +46,7 @@ export class JobLeases {
     return this.consumersOf(queue).find((consumer) => consumer.id === id && consumer.holder === holder);
   }
 
-  /** A new one counts as having left until it asks for jobs. */
+  /** Finds or creates a consumer. A new one counts as having left until it asks for jobs. */
   consumer(queue: QueueState, caller: Pick<Assignment, 'consumer' | 'holder' | 'pid'>): ConsumerState {
     let consumer = this.known(queue, caller);
     if (!consumer) {
@@ -90,7 +90,7 @@ export class JobLeases {
     return this.board.state(lease.cell) === CellState.OFFERED;
   }
 
-  /** A consumer starts its jobs in the order offered. */
+  /** Only the last lease is checked, since a consumer starts its jobs in the order offered. */
   hasOffers({ leases }: ConsumerState): boolean {
     return leases.length > 0 && this.isOffered(leases[leases.length - 1]);
   }
@@ -127,7 +127,7 @@ export class JobLeases {
     this.cancelled.collect();
     const dead: ConsumerState[] = [];
     for (const consumer of this.busy) {
-      // Death first, then the board: only then is what the board says final.
+      // Check for death before reading the board, since only a dead consumer can no longer change its cells.
       if (consumer.hasCrashed || !this.#context.isAlive(consumer.holder)) dead.push(consumer);
       if (dead.at(-1) === consumer) this.withdraw(consumer);
       else this.collectFrom(consumer);
@@ -213,7 +213,7 @@ export class JobLeases {
     }
   }
 
-  /** Their running jobs go back in the order they were pushed. */
+  /** Puts the running jobs of dead consumers back in line, in the order pushed. */
   #reclaimFrom(dead: readonly ConsumerState[]): void {
     const verdicts = dead.flatMap(({ pid, leases }) => {
       const held = [...this.busy].flatMap((consumer) => (consumer.pid === pid ? consumer.leases : []));
@@ -224,7 +224,7 @@ export class JobLeases {
     const isOneProcess = dead.every(({ pid }) => pid === dead[0].pid);
     const ended = new Set<Lease>();
     for (const { lease, isCause } of verdicts) {
-      // The rest wait for the next turn, unless that would leave one to be taken for having run alone.
+      // Out of room, leave the rest to the next turn. Never leave just one, which would be blamed for running alone.
       if (!this.#context.mayMove && isOneProcess && verdicts.length - ended.size > 1) break;
       this.#crashed(lease, isCause);
       ended.add(lease);

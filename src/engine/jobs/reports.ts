@@ -3,7 +3,7 @@ import type { Request } from '../../ipc/calls.js';
 import { attemptsAt } from '../../ring/envelope.js';
 import type { Lease } from './consumer-state.js';
 
-/** It ended in the ordinary way, so the crashes it was near were not its doing. */
+/** A job that ends a run normally is no longer suspected of the earlier deaths of its consumers. */
 const CLEARED = { crashes: 0, uncounted: 0 };
 
 function attemptOf({ block, index }: Lease): number {

@@ -21,7 +21,7 @@ export class Restorer {
   readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #leases: JobLeases;
-  /** Cells of jobs that started early, and that may still be in their lanes. */
+  /** Cells of jobs that started before their commit, and whose records may still be in their lanes. */
   #early: UsedCell[] = [];
 
   constructor(context: Context, catalog: Catalog, leases: JobLeases) {
@@ -49,7 +49,7 @@ export class Restorer {
     return this.#early.length;
   }
 
-  /** An intake `isWhole` if it has left nothing in the lanes. */
+  /** `isWhole`: the intake has emptied the lanes, so a job that is still not found is gone. */
   afterIntake(isWhole: boolean): void {
     if (this.#early.length === 0) return;
     this.#early = this.#early.filter((job) => !this.#restore(job));

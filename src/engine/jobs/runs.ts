@@ -7,7 +7,7 @@ import { type Lease, ticketOfLease } from './consumer-state.js';
 import type { JobLeases } from './leases.js';
 import type { Place } from './suspects.js';
 
-/** From the back, so that a consumer that is racing through its jobs is not seen running each of them. */
+/** Last first. Read in the order in which a fast consumer starts them, each of its jobs could be seen as running. */
 function leasesOf(jobs: JobLeases, queue: QueueState): Lease[] {
   return jobs.consumersOf(queue).flatMap(({ leases }) => leases.toReversed());
 }
@@ -23,7 +23,7 @@ export function runOf({ board }: JobLeases, { cell, consumer: { pid } }: Lease, 
   return isRunning(board.state(cell)) ? { startedAt: board.startedAt(cell, nowMs), pid } : undefined;
 }
 
-/** By ticket. A held message without a lease is a forwarder's. */
+/** Gives a held message's run by its ticket: `undefined` if it is only prefetched, and `{}` if a forwarder has it. */
 export function runsOf(jobs: JobLeases, queue: QueueState, nowMs: number): (ticket: number) => RunStart | undefined {
   const runs = new Map(leasesOf(jobs, queue).map((lease) => [ticketOfLease(lease), runOf(jobs, lease, nowMs)]));
   return (ticket) => (runs.has(ticket) ? runs.get(ticket) : {});

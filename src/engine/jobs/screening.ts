@@ -8,7 +8,7 @@ import { blameOf, groupSizeOf, type Place, patienceMs, suspicionOf } from './sus
  */
 export type Placement = 'ordinary' | 'solo' | 'later' | 'elsewhere' | 'stop';
 
-/** Those that run a suspect alone in the process. */
+/** The consumers in this process that are running a suspect alone. */
 function rivalsIn(pid: number, busy: Iterable<ConsumerState>): ConsumerState[] {
   return [...busy].filter((other) => other.pid === pid && other.leases[0]?.solo);
 }

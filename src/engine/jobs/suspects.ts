@@ -32,7 +32,7 @@ export function blameOf({ block, index }: Place): Blame {
   return extrasAt(block.region, block.offsets[index]);
 }
 
-/** Excused deaths are among `crashes`, and in neither of the other two. */
+/** The deaths that were not excused. `crashes` counts all deaths, and `attempts` and `uncounted` only those. */
 function deathsOf({ attempts, crashes, uncounted }: Blame): number {
   return Math.min(crashes, attempts + uncounted);
 }

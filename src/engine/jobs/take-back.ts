@@ -29,12 +29,12 @@ export class TakeBack {
     this.#leases = leases;
   }
 
-  /** Offers that would keep a more urgent job waiting, that have expired, or whose queue is paused. */
+  /** Takes back offers that would keep a more urgent job waiting, that have expired, or whose queue is paused. */
   overtaken(consumers: Iterable<ConsumerState> = this.#leases.busy): void {
     for (const consumer of consumers) if (this.#leases.hasOffers(consumer)) this.#overtakenOf(consumer);
   }
 
-  /** Offers that others have sat on for too long and, if nothing else waits, half of those that they cannot start. */
+  /** Takes back what other consumers are too slow to start and, if nothing else waits, half of their prefetched jobs. */
   forConsumer(asker: ConsumerState): void {
     const { queue } = asker;
     const isIdle = queue.waitingCount === 0;

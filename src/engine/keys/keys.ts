@@ -20,7 +20,7 @@ import { DedupeKeys } from './dedupe-keys.js';
 import { groupHashOf, hashOf, type KeyHash } from './hash.js';
 import { Members } from './members.js';
 
-/** Any number of dead letters may share a key, and each push with it reads all of its holders. */
+/** Caps how many retried dead letters may hold one key, since each push with that key reads all of its holders. */
 const HOLDERS_MAX = 32;
 
 /** Whether a message is out with a reader, as the queue knows it. */
@@ -30,7 +30,7 @@ export interface Readers {
   withdraw(ticket: number): boolean;
 }
 
-/** A stand-in is a member with no message. Its ticket lies between two real ones. */
+/** A stand-in (jobs/cancelled-runs.ts) is a member with no message. Its ticket lies between two real ones. */
 const STAND_IN_OFFSET = 0.5;
 
 function groupOf(group: string | undefined): number | undefined {
@@ -58,7 +58,7 @@ export class Keys {
     this.#readers = readers;
   }
 
-  /** About how many pages this turn has to write for them, and for the rows of what they replace. */
+  /** About how many pages this turn has to write for groups, keys and replaced messages. */
   get pageCount(): number {
     return this.members.openCount + this.dedupe.openCount + this.replaced.size;
   }
@@ -96,7 +96,7 @@ export class Keys {
     this.members[way](ticket, groupOf(group), keyExpiresAt);
   }
 
-  /** A message that is removed, even a dead letter, gives up its key at once, whatever its `dedupeMs`. */
+  /** `isRemoved`: it was cancelled, dropped or replaced, and so gives up its key at once, whatever its `dedupeMs`. */
   leave(region: Region, offset: number, isRemoved: boolean): void {
     const ticket = ticketAt(region, offset);
     if (this.#depart(ticket)) this.#tally.endedCount++;
@@ -128,7 +128,7 @@ export class Keys {
     return live.map(({ ticket }) => ticket).sort((left, right) => right - left);
   }
 
-  /** In order, and with a budget also some that earlier turns left over. The caller lines them up. */
+  /** The sorted tickets of members whose turn has come. With a budget, also some that earlier turns had no time for. */
   takeUnblocked(budget?: Budget): number[] {
     const tickets = this.#unblocked;
     this.#unblocked = [];
@@ -146,7 +146,7 @@ export class Keys {
     for (const ticket of tickets) this.#leftOver.set([ticket]);
   }
 
-  /** Forgets all that the messages can tell again. */
+  /** Deletes what relink.ts can rebuild from the messages. */
   clear(): void {
     this.members.clear();
     this.#leftOver.clear();

@@ -29,7 +29,7 @@ function linkAfresh(queue: StoredQueue): void {
   keys.dedupe.recount();
 }
 
-/** Format 2 had a group for each priority. A job that thus stood in line too soon is parked when it reaches the front. */
+/** Format 2 split a group by priority, so several of its jobs may be in line. `nextReady` parks all but the first. */
 function mergeSplitGroups(queue: StoredQueue): void {
   const { members } = queue.keys;
   eachWithKeys(queue, (region, offset) => {

@@ -79,7 +79,7 @@ function* blocksFrom({ backlog }: QueueState, rank: number, sequence: number): G
   for (; block; block = backlog.blockFrom(block.rank, block.sequence + 1)) yield block;
 }
 
-/** A cursor here is two fields as above, then the store's sequence and ticket and the time when the sweep began. */
+/** Its cursor is a position of two fields, then the store's sequence and ticket and the time when the sweep began. */
 export function sweep(queue: QueueState, request: Request<'sweep'>, store: StoreRow, context: Context): Reply<'sweep'> {
   const { action, state, from } = request;
   if (!from) queue.backlog.flush(); // Gives every block that is still being written its sequence.
@@ -112,7 +112,7 @@ export function sweep(queue: QueueState, request: Request<'sweep'>, store: Store
   return { count, next: next && [...next, ...start] };
 }
 
-/** A time still ahead of us is from before the clock was set back. */
+/** A `failedAt` in the future dates from before the clock was set back, and so is not recent. */
 function diedSince(failedAt: number, startedAt: number, nowMs: number): boolean {
   return failedAt > startedAt && failedAt <= nowMs;
 }

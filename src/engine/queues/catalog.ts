@@ -33,7 +33,7 @@ import { QueueState } from './queue-state.js';
 import type { QueueHost } from './stored-queue.js';
 
 const HAND_OUT_BYTES = 2 ** 20;
-/** Of each record's header. The rest leaves room for a separator, so the bodies still fit a request of the same size. */
+/** Header bytes per record that do not count as body. The rest of the header counts, to leave room for a separator. */
 const UNCOUNTED_BYTES = 32;
 const HAND_OUTS_PER_STORE = 8;
 
@@ -47,7 +47,7 @@ export class Catalog implements QueueHost {
   readonly row: StoreRow;
   readonly loaded = new Map<number, QueueState>();
   readonly changed = new Set<QueueState>();
-  /** Those of the loaded queues that have a forwarder, and that time alone will give work. */
+  /** The loaded queues that have a forwarder, and those that have timed work ahead. */
   readonly forwarded = new Set<QueueState>();
   readonly timed = new Set<QueueState>();
   /** Those that this turn has unloaded or deleted. */
@@ -224,7 +224,7 @@ export class Catalog implements QueueHost {
     queue.holdBatches();
     if (needsRelink(queue) && context.mayWrite) relink(queue);
     if (queue.row.forwarder) this.forwarded.add(queue);
-    queue.edit(); // Threads are told its limits, and its timers are looked at.
+    queue.edit(); // So that this turn publishes its limits and checks its timers.
     return queue;
   }
 

@@ -22,7 +22,7 @@ export function takeHistory(rows: Rows, store: StoreRow, key: Key): Outcome[] {
   return parseJson<Outcome[]>(row) ?? [];
 }
 
-/** A queue's most recent job outcomes. They are saved now and then, to stay off the plain path. */
+/** A queue's most recent job outcomes. They are saved about once a second, so that a job's end costs no write. */
 export class History {
   savedAtMs = -Infinity;
   readonly #context: Context;

@@ -13,7 +13,7 @@ import type { QueueState } from './queue-state.js';
 
 const LOOK_EVERY_MS = 1000;
 const UNLOAD_AFTER_MS = 5000;
-/** Beside those that have a reader or a waiting call. */
+/** The most queues that stay loaded, not counting those with a reader or a waiting call. */
 const LOADED_MAX = 4096;
 const UNLOADS_PER_TURN = 1500;
 const UNSAVED_HISTORIES_MAX = 128;
@@ -99,7 +99,7 @@ export class Housekeeping {
       const isIdle = steadyMs - queue.usedAtMs >= UNLOAD_AFTER_MS;
       const isPinned = queue.hasReader || queue.onChange !== undefined || !!queue.row.keys?.standIns;
       if (isPinned) this.#pinnedCount++;
-      // Only a delivery would end it otherwise, and a queue that counts as failing may have all its pushes refused.
+      // End an idle queue's failure streak. Its pushes may be refused meanwhile, so no delivery might ever end it.
       if (isIdle && isPinned && queue.usage.failureStreak > 0) {
         queue.edit();
         queue.usage.failureStreak = 0;

@@ -3,7 +3,7 @@ import type { Cursor, Request } from '../../ipc/calls.js';
 import type { Block } from '../../wal/block.js';
 import type { QueueState } from './queue-state.js';
 
-/** One call's share, so that other calls get their turns in between. */
+/** The most rows that one call passes over, so that other calls are not held up. */
 const KEYS_PER_JUMP = 2048;
 
 export type Jump = Readonly<{ next: Cursor; passedCount: number }>;

@@ -15,7 +15,7 @@ export type InBacklog = Record & Readonly<{ state: 'waiting'; block: Block; inde
 export type InSorted = Record & Readonly<{ state: 'delayed' | 'dead'; key: Key }>;
 export type Found = InBacklog | InSorted;
 
-/** Changing a few records of a row costs about so much of writing it anew. */
+/** Changing a few records of a row costs about this share of writing a whole row. */
 const ROW_SHARE = 1 / 4;
 
 export function findMessage(queue: StoredQueue, ticket: number): Found | undefined {
@@ -60,7 +60,7 @@ function findInRow(queue: StoredQueue, key: Key, tickets: readonly number[]): Fo
   const block = key[0] === Table.BLOCK ? queue.backlog.blockAt(key) : undefined;
   const { region, offsets } = block ?? queue.sorted(state).readRow(key);
   const found: Found[] = [];
-  // Where the next is likely to be, since a row's tickets mostly rise.
+  // Where in `tickets` the next record is likely to be, which saves a search: a row's tickets mostly rise.
   let place = 0;
   for (let index = 0; index < offsets.length; index++) {
     const offset = offsets[index];

@@ -64,7 +64,7 @@ const FORWARDED: Report = { keepMs: 0 };
 export class QueueState extends StoredQueue {
   /** The ticket counter when the queue was seen to be empty, if nothing has joined the line since. */
   emptyAtTicket: number | undefined;
-  /** When time last gave it work. */
+  /** When `advance` last ran for it. */
   advancedAtMs = 0;
   /** A tick has found no room, and none is tried again before this. */
   tickRetryAt = 0;
@@ -121,7 +121,7 @@ export class QueueState extends StoredQueue {
     for (const ticket of this.keys.holdersOf(dedupeKey)) if (!this.outcomes.claimedMs(ticket)) this.withdraw(ticket);
   }
 
-  /** Lines up the messages whose group has let them go since the last call, and with a budget those left from before. */
+  /** Moves into line the messages that have become first in their group. With a budget, also those left by earlier turns. */
   unblock(leftOverBudget?: Budget): void {
     if (!this.row.keys || !(leftOverBudget || this.hasUnblocked)) return;
     const { keys, backlog, context } = this;
@@ -194,7 +194,7 @@ export class QueueState extends StoredQueue {
     this.unblock(expiries);
   }
 
-  /** For a broker that does its own delaying. */
+  /** Moves delayed messages into line before they are due, for a broker that does its own delaying. */
   promoteEarly(): void {
     if (!this.context.mayMove) return;
     this.edit().hasEarly = true;
@@ -246,8 +246,8 @@ export class QueueState extends StoredQueue {
   }
 
   /**
-   * Whether a message stands in line too soon: for a broker that does its own delaying, whose forwarder has gone, or
-   * because its group was put together anew.
+   * Whether a message is in line too soon: it was moved there before it was due, for a forwarder that has since gone, or
+   * its group was rebuilt and it is not the first.
    */
   #isOutOfTurn(region: Region, offset: number, early: boolean): boolean {
     if (!early && this.row.hasEarly && dueAt(region, offset) > this.context.nowMs) return true;

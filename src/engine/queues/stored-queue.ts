@@ -38,8 +38,8 @@ export interface QueueHost {
 /**
  * A loaded queue: its row, the parts that hold its messages, and what keeps it in memory.
  *
- * `row` and the counts only read. Whatever could change it, which is `edit` and each part, first notes it as changed, so
- * that the turn writes it and wakes the calls that wait on it.
+ * `row` and the counts are read-only. `edit` and the getter of each part (`backlog`, `keys` and so on) note the queue as
+ * changed, so that the turn writes it and wakes the calls that wait on it.
  */
 export abstract class StoredQueue implements Readers {
   readonly key: number;
@@ -50,7 +50,7 @@ export abstract class StoredQueue implements Readers {
   counted: Sums = newSums();
   /** Its entries in the indexes of queues that are not loaded, until its first change. */
   indexEntries: Key[] | undefined = [];
-  /** The store's sequence at that change. */
+  /** The store's sequence number when it was first changed after loading. */
   changedAt = 0;
   usedAtMs = 0;
   consumerCount = 0;
@@ -90,7 +90,7 @@ export abstract class StoredQueue implements Readers {
     this.usage = new Usage(usedBytesOf(row));
   }
 
-  /** When time alone next gives it work. */
+  /** When it next has timed work: a due message, an expiry, a tick or upkeep. */
   abstract get wakeAt(): number;
 
   get row(): ReadonlyRow {
@@ -109,7 +109,7 @@ export abstract class StoredQueue implements Readers {
     return this.#row;
   }
 
-  /** Once the turn has written it. */
+  /** Call this once the turn has written it. */
   endTurn(): void {
     this.#changedInSample = -1;
   }
@@ -225,7 +225,7 @@ export abstract class StoredQueue implements Readers {
   /** A pusher says what the queue is called. */
   declare(name: string): void {
     this.edit().name = name;
-    // Stored even if no push follows, since the pusher will not say it again.
+    // Store the name even if no push follows, since each pusher sends it only once.
     if (!this.isStored) this.forceSave();
   }
 

@@ -10,7 +10,7 @@ import type { Context } from '../context.js';
 
 /** A queue's results leave at least the rest of its limit to its jobs. */
 const LIMIT_SHARE = 1 / 2;
-/** All results stay within this share of the store, and each queue's within a share of what the others leave of that. */
+/** All results together stay within `STORE_SHARE`. One queue may take `LEFT_SHARE` of what the others leave of that. */
 const STORE_SHARE = 3 / 4;
 const LEFT_SHARE = LIMIT_SHARE / STORE_SHARE;
 /** So much is kept even in a full store, so that a request does not lose its answer to another queue's flood. */
@@ -74,7 +74,7 @@ export class Outcomes {
     this.#keep({ ticket, untilAt: nowMs + keepMs, finishedAt: nowMs, region, offset, value });
   }
 
-  /** One step. A claim whose job is still there goes on for as long again as it has lasted, so it is seldom rewritten. */
+  /** One step of deleting what is past its time. While a claim's job is stored, the claim's lifetime is doubled instead. */
   expire(budget: Budget, isStored: (ticket: number) => boolean): void {
     const { nowMs } = this.#context;
     this.results.expire(nowMs, budget, (claim) => {
@@ -85,7 +85,7 @@ export class Outcomes {
     });
   }
 
-  /** Older results make way for it, but no message does. */
+  /** Stores a result or a claim if it fits, evicting the queue's older results if need be, but never a message. */
   #keep(kept: Kept): void {
     if (!this.#context.mayWrite) return;
     const { storeBytes, otherResultBytes } = this.#measure();

@@ -1,9 +1,9 @@
 /** The calls that wait for a job's outcome. */
 import type { Verdict } from './verdicts.js';
 
-/** What the calls for one job are parked on. It lasts for as long as any is. */
+/** What the `result` calls for one job wait on. It is forgotten when the last of them is woken or cancelled. */
 export class Waiter {
-  /** A result goes out with the commit of its outcome, and not after the next rest. */
+  /** Its calls are answered in the turn that wakes them, so a result goes out with the commit of its outcome. */
   readonly isPrompt = true;
   verdict: Verdict | undefined;
   #onChange: (() => void) | undefined;
