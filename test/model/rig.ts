@@ -1,8 +1,9 @@
-/** The real engine over real LMDB and lanes, in this thread, turned by hand on a clock that the test sets. */
+/**
+ * The real engine over real LMDB and lanes, in this thread, turned by hand on a clock that the test sets. It is for tests
+ * of one turn. `simulator/` runs whole processes, with the real client, from a seed.
+ */
 
-import { existsSync, mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { rmSync } from 'node:fs';
 import { replaceWallClock } from '../../dist/base/clock.js';
 import { Handle } from '../../dist/client/handle.js';
 import { mapRecords, toStoredMessage } from '../../dist/client/messages.js';
@@ -15,6 +16,8 @@ import { Inspection } from '../../dist/recovery/inspection.js';
 import { openDataFile } from '../../dist/recovery/open.js';
 import { Kind } from '../../dist/ring/envelope.js';
 import { Producer } from '../../dist/ring/producer.js';
+import { memoryFolder } from './simulator/machine/folder.js';
+import { START_WALL_MS } from './simulator/machine/machine.js';
 
 const KILLED = Object.assign(new Error('killed'), { code: 'EKILLED' });
 
@@ -30,7 +33,7 @@ export function delayOptions(delayMs, now, form = 'delayMs') {
 }
 
 export class Rig {
-  wallMs = 1_700_000_000_000;
+  wallMs = START_WALL_MS;
   steadyMs = 0;
   /** How much the steady clock moves with each turn. */
   turnMs = 7;
@@ -46,7 +49,7 @@ export class Rig {
 
   static async start() {
     const rig = new Rig();
-    rig.folder = mkdtempSync(join(existsSync('/dev/shm') ? '/dev/shm' : tmpdir(), 'spillway-model-'));
+    rig.folder = memoryFolder();
     rig.#dataFile = await openDataFile(rig.folder, (error) => rig.errors.push(error));
     rig.restart();
     return rig;

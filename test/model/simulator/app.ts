@@ -43,6 +43,7 @@ export class App {
       if (this.process.isOnStack || simulation.isPowerOff) simulation.unseenStarts.note();
       simulation.disturb('an app dies');
     });
+    this.#started.emitter.on('SIGTERM', () => this.log('hears SIGTERM'));
     this.post(() => this.#open());
   }
 
@@ -65,6 +66,12 @@ export class App {
   /** For code that the product calls, which it may still do while a killed process is unwound. */
   checkAlive(): void {
     this.#simulation.machine.checkAlive(this.process);
+  }
+
+  /** Keeps its thread to itself. Call it before anything in this task has queued a microtask, or from a microtask. */
+  block(what: string, durationMs: number): void {
+    this.#simulation.disturb(what, durationMs);
+    this.#simulation.machine.block(this.process, durationMs);
   }
 
   /** Runs an action as a task of its own, unless the store is closing by then. */
@@ -130,6 +137,10 @@ export class App {
     this.exit();
   }
 
+  hearStopSignal(): void {
+    this.#started.emitter.emit('SIGTERM');
+  }
+
   exit(code = 0): void {
     this.checkAlive();
     this.#started.emitter.emit('exit', code);
@@ -146,8 +157,11 @@ export class App {
     this.store.on('error', (error) => {
       this.log(`hears of ${error.code}: ${error.message}`);
       simulation.reach(`the event ${error.code}`);
+      // These files are never synced, so a power cut can leave them damaged.
+      const isFromPowerCut =
+        simulation.powerCutsAtMs.length > 0 && error.code === 'ERR_DAMAGED' && /\/(ring |side\/)/.test(error.message);
       simulation.check(
-        this.expects(error),
+        this.expects(error) || isFromPowerCut,
         () => `${this.process.name} did not expect the event ${error.code}: ${error}`,
       );
     });

@@ -119,7 +119,10 @@ export const FAULTS: Record<string, (simulation: Simulation) => void> = {
     for (const app of random.chance(0.5) ? apps : [random.pick(apps)]) {
       if (!app?.isOpen) continue;
       simulation.disturb('an app closes', timeoutMs);
-      app.post(() => (random.chance(0.8) ? app.close({ timeoutMs }) : app.exit()));
+      app.post(() => {
+        if (simulation.uses('SIGTERM', 0.5)) app.hearStopSignal();
+        return random.chance(0.8) ? app.close({ timeoutMs }) : app.exit();
+      });
     }
   },
 };

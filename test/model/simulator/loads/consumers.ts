@@ -183,12 +183,7 @@ class JobQueue {
       return options.timeoutMs ? never : new Promise((resolve) => this.#hung.push({ run, resolve }));
     }
     if (simulation.uses('blocking handlers', 0.05, 0.15)) {
-      return app.sleep(0).then(() => {
-        const durationMs = random.scale(20, 800);
-        simulation.disturb('a handler blocks', durationMs);
-        machine.hold(app.process, durationMs);
-        app.checkAlive();
-      });
+      return app.sleep(0).then(() => app.block('a handler blocks', random.scale(20, 800)));
     }
     if (simulation.uses('slow handlers', 0.1, options.timeoutMs ? 0.8 : 0.4)) return app.sleep(random.scale(50, 1000));
     return simulation.uses('async handlers', 0.7, 0.7) ? app.sleep(random.scale(0.1, 30)) : undefined;

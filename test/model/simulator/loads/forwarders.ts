@@ -1,5 +1,5 @@
 /** Queues that every app offers to forward, to a broker that takes each batch once and to one that may get it twice. */
-import type { SendContext, Message as Sent } from 'spillway';
+import type { Forwarder, SendContext, Message as Sent } from 'spillway';
 import type { App } from '../app.js';
 import { Book, type Message, type Value } from '../book.js';
 import type { Load, Simulation } from '../simulation.js';
@@ -13,7 +13,7 @@ export function forwarders(simulation: Simulation): Load {
     opened(app) {
       for (const broker of brokers) broker.forward(app);
     },
-    actions: brokers.map((broker) => () => broker.perhapsGoDown()),
+    actions: brokers.map((broker) => (app) => broker.interrupt(app)),
   };
 }
 
@@ -25,6 +25,8 @@ class Broker {
   readonly #applied = new Map<string, number>();
   /** When a forwarder was told that a message had arrived. */
   readonly #confirmedAtMs = new Map<Message, number>();
+  /** Those that are not being paused or replaced. */
+  readonly #forwarders = new Map<App, Forwarder>();
   #sending: { app: App; signal: AbortSignal } | undefined;
   #downUntilMs = 0;
 
@@ -59,13 +61,29 @@ class Broker {
         if (this.#sending === own) this.#sending = undefined;
       }
     };
-    app.queue(this.#book).forward({ send, onceOnly: this.#isOnceOnly }, options);
+    this.#forwarders.set(app, app.queue(this.#book).forward({ send, onceOnly: this.#isOnceOnly }, options));
   }
 
-  perhapsGoDown(): void {
+  /** Takes the broker away, or pauses or replaces the app's forwarder. */
+  async interrupt(app: App): Promise<void> {
     const simulation = this.#simulation;
-    if (simulation.uses('broker outages', 0.2))
-      this.#downUntilMs = simulation.now() + simulation.random.scale(10, 2000);
+    const { random } = simulation;
+    if (simulation.uses('broker outages', 0.2)) this.#downUntilMs = simulation.now() + random.scale(10, 2000);
+    const forwarder = this.#forwarders.get(app);
+    if (forwarder && simulation.uses('pausing a forwarder', 0.3, 0.3)) {
+      this.#forwarders.delete(app);
+      app.log(`pauses its forwarder of ${this.#book.name}`);
+      forwarder.pause();
+      await app.ask('a pause', () => app.sleep(random.scale(1, 500)));
+      forwarder.resume();
+      this.#forwarders.set(app, forwarder);
+    } else if (forwarder && simulation.uses('closing a forwarder', 0.3, 0.3)) {
+      this.#forwarders.delete(app);
+      await app.ask(`close forwarder of ${this.#book.name}`, () =>
+        forwarder.close({ timeoutMs: random.pick([0, 10, 1000]) }),
+      );
+      if (app.isOpen) this.forward(app);
+    }
   }
 
   async #send(app: App, batch: Message[], context: SendContext): Promise<void> {

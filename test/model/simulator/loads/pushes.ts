@@ -89,16 +89,20 @@ export function pushes(simulation: Simulation): Load {
     return message && simulation.uses('results', 0.3) && askResult(simulation, app, message);
   };
 
-  const pushMany = (app: App): void => {
+  const pushMany = (app: App): unknown => {
     const { dedupeKey: _key, replace: _replace, dedupeMs: _ms, ...options } = newOptions();
     const book = random.pick(books);
     const count = Math.floor(random.scale(2, simulation.has('floods', 0.2) ? 60 : 8));
     if (books.length > 1 && simulation.uses('fanOut', 0.3)) {
-      push(app, books, 2, options, (values) =>
+      return push(app, books, 2, options, (values) =>
         app.store.fanOut(books.map(({ name }) => name)).pushMany(values, options),
       );
-    } else if (simulation.uses('pushMany', 1, 0.7))
-      push(app, [book], count, options, (values) => app.queue(book).pushMany(values, options));
+    }
+    if (!simulation.uses('pushMany', 1, 0.7)) return;
+    const messages = push(app, [book], count, options, (values) => app.queue(book).pushMany(values, options));
+    if (!simulation.uses('a caller is busy between push and result', 0.5, 0.15)) return;
+    app.block('a caller is busy', random.scale(20, 200));
+    return Promise.all(messages.slice(0, 4).map((message) => askResult(simulation, app, message)));
   };
 
   const askLater = (app: App): unknown => {

@@ -3,7 +3,7 @@
  * faults, and check the rules that a book of random traffic can only bound.
  */
 import { isDeepStrictEqual } from 'node:util';
-import type { Consumer, HeldJob, JobStream, PushOptions, Queue } from 'spillway';
+import type { Consumer, HeldJob, Job, JobStream, PushOptions, Queue } from 'spillway';
 import { type App, codeOf, GIVEN_UP } from '../app.js';
 import type { Load, Simulation } from '../simulation.js';
 import { KEEP_RESULTS_MS } from './pushes.js';
@@ -190,12 +190,32 @@ async function closingHandler(story: Story): Promise<void> {
   for (const id of ids) story.expect('an outcome', await story.outcomeOf(() => queue.result(id)), true);
 }
 
+/** Ends its app, so it counts as a fault. */
+async function handlerClosesStore(story: Story): Promise<void> {
+  const { queue, app, simulation } = story;
+  if (!simulation.isFaulty) throw GIVEN_UP;
+  story.push('closer');
+  const job = await new Promise<Job<string> | undefined>((resolve) => {
+    const handle = async (own: Job<string>): Promise<void> => {
+      resolve(app.isClosing || !simulation.isFaulty ? undefined : own);
+      if (app.isClosing || !simulation.isFaulty) return;
+      simulation.disturb('a handler closes its store', 50);
+      void app.close({ timeoutMs: 50 });
+      await app.store.close({ except: own }).catch(() => {});
+      simulation.check(!own.signal.aborted, () => 'A handler that awaits close({ except }) of its store is aborted.');
+    };
+    story.consumers.push(queue.consume(handle));
+  });
+  if (!job) throw GIVEN_UP;
+}
+
 const STORIES: Record<string, (story: Story) => Promise<void>> = {
   'the table of keys': keys,
 
   'calls on prefetched jobs': prefetched,
   request,
   'a handler closes its consumer': closingHandler,
+  'a handler closes its store': handlerClosesStore,
 };
 
 export function stories(simulation: Simulation): Load {

@@ -265,10 +265,7 @@ function atomicsOf(machine: Machine, process: Process): object {
     load: stepFirst('read', Atomics.load),
     wait(_words: unknown, _index: number, _value: number, timeoutMs: number) {
       machine.reached.add('a push waits for room');
-      process.isBlocked = true;
-      machine.hold(process, Math.max(timeoutMs, WAIT_MIN_MS));
-      process.isBlocked = false;
-      machine.checkAlive(process);
+      machine.block(process, Math.max(timeoutMs, WAIT_MIN_MS));
       return 'timed-out';
     },
   };

@@ -37,7 +37,7 @@ export class Process {
   taskCount = 0;
   isDead = false;
   isOnStack = false;
-  /** It waits in a system call, and has no microtasks. */
+  /** See `Machine.block`. */
   isBlocked = false;
   stalledUntilMs = 0;
   /** How long it has stood still inside its tasks, in all. */
@@ -192,6 +192,14 @@ export class Machine {
       if (this.taskCount > before) this.reached.add(`others run inside a task of the ${process.role}`);
     }
     if (!process.isDead) this.nowMs = Math.max(this.nowMs, untilMs);
+  }
+
+  /** The same for a process that has no microtasks waiting, so that other apps can run too. */
+  block(process: Process, durationMs: number): void {
+    process.isBlocked = true;
+    this.hold(process, durationMs);
+    process.isBlocked = false;
+    this.checkAlive(process);
   }
 
   /** Call it from a macrotask. */
