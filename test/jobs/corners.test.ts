@@ -99,3 +99,14 @@ test('a queue that is unloaded in the turn in which its consumer leaves is not w
   rig.turn(['flush', {}]);
   expect([unloaded.name, flush.mock.calls.some(([queue]) => queue === unloaded)]).toEqual([name, false]);
 });
+
+test('a duplicate that waits gets its result, however many other results push its claim out', async () => {
+  const { queue } = await openJobs({ maxBytes: 2 ** 20 });
+  const id = queue.push('first', { dedupeKey: 'a', delayMs: 600_000 });
+  const waiting = queue.request('second', { dedupeKey: 'a' });
+  await queue.stats();
+  queue.consume(({ data }) => (data === 'first' ? data : '.'.repeat(10_000)));
+  await Promise.all(range(100).map((n) => queue.request(n)));
+  await queue.promote(id);
+  expect(await waiting).toBe('first');
+});

@@ -5,7 +5,7 @@ import type { HeldJob } from './job.js';
 /** Leaving a `for await` over it closes it. */
 export interface JobStream<T> extends Consumer, AsyncIterableIterator<HeldJob<T>> {}
 
-/** How long leaving a loop waits for jobs that it still holds. Short, since a loop's exception surfaces only afterwards. */
+/** How long leaving a loop waits for the jobs that it holds. Short, since the loop's exception waits that long too. */
 const LEAVE_TIMEOUT_MS = 1000;
 
 /** Starts a job each time the caller asks for one. */
@@ -27,7 +27,7 @@ export class PullFeed<T> extends Feed<T> implements JobStream<T> {
     return 1;
   }
 
-  /** A throw in the loop looks like `break`, so both use an attempt. Otherwise a job that always throws would run for ever. */
+  /** A throw in the loop looks like `break`, so both use an attempt. Or a job that always throws would never end. */
   protected override giveUp(): void {
     this.#walkedAwayFrom?.retry({ error: 'The loop over pull() ended without ack, retry or bury for this job.' });
     super.giveUp();

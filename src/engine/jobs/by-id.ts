@@ -93,10 +93,12 @@ export class JobsById {
     const verdict = this.#waiterOf.get(request)?.verdict;
     if (verdict) return verdict;
     let found = this.#find(queue, request);
+    let claimedMs = 0;
     if (!found) {
       let kept = queue.outcomes.keptFor(request.id);
       if (!kept && mayBeInLane) return NOT_YET;
       if (kept && isClaim(kept)) {
+        claimedMs = kept.keepMs;
         found = findMessage(queue, kept.awaitedTicket);
         kept = queue.outcomes.kept(kept.awaitedTicket);
       }
@@ -107,6 +109,7 @@ export class JobsById {
       return { failure };
     }
     const waiter = this.#waiters.add(ticketAt(found.region, found.offset));
+    waiter.claimedMs = Math.max(waiter.claimedMs, claimedMs);
     this.#waiterOf.set(request, waiter);
     return new UntilChange(waiter);
   }

@@ -5,7 +5,7 @@ import type { Context } from '../context.js';
 
 export type UsedCell = Assignment & OnCell;
 
-/** A crash can leave several cells for one job. The first to be restored gets the job, so the furthest state goes first. */
+/** A crash can leave several cells for one job. The first one restored gets the job, so later states go first. */
 const RESTORE_ORDER: readonly CellState[] = [
   CellState.DONE,
   CellState.DONE_KEPT,

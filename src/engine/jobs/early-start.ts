@@ -16,7 +16,7 @@ import type { Place } from './suspects.js';
 /** The most such jobs in one grant, since restoring each of them needs a lookup by ticket. */
 export const EARLY_JOBS_MAX = 64;
 
-/** Only a job that is unchanged since its push and has no group or key. With those, a second intake might park or drop it. */
+/** Only a job that is as it was pushed, with no group or key: with those, a second intake might park or drop it. */
 export function mayStartEarly(region: Region, offset: number, fromTicket: number): boolean {
   if (ticketAt(region, offset) < fromTicket) return false;
   const hasMoved = attemptsAt(region, offset) + crashesAt(region, offset) + dueAt(region, offset) > 0;

@@ -121,7 +121,7 @@ export class QueueState extends StoredQueue {
     for (const ticket of this.keys.holdersOf(dedupeKey)) if (!this.outcomes.claimedMs(ticket)) this.withdraw(ticket);
   }
 
-  /** Moves into line the messages that have become first in their group. With a budget, also those left by earlier turns. */
+  /** Lines up the messages that have become first in their group. With a budget, also those left by earlier turns. */
   unblock(leftOverBudget?: Budget): void {
     if (!this.row.keys || !(leftOverBudget || this.hasUnblocked)) return;
     const { keys, backlog, context } = this;
@@ -288,7 +288,9 @@ export class QueueState extends StoredQueue {
 
   /** How long the duplicates that a job has absorbed have asked for its result to be kept. */
   claimedMs(region: Region, offset: number): number {
-    return this.row.results && hasKeys(region, offset) ? this.outcomes.claimedMs(ticketAt(region, offset)) : 0;
+    if (!hasKeys(region, offset)) return 0;
+    const ticket = ticketAt(region, offset);
+    return Math.max(this.row.results ? this.outcomes.claimedMs(ticket) : 0, this.waiters.get(ticket)?.claimedMs ?? 0);
   }
 
   /** As `deliver` from a forwarder, for a block that `isWholly` held. Its messages have no options. */

@@ -74,7 +74,7 @@ export class Outcomes {
     this.#keep({ ticket, untilAt: nowMs + keepMs, finishedAt: nowMs, region, offset, value });
   }
 
-  /** One step of deleting what is past its time. While a claim's job is stored, the claim's lifetime is doubled instead. */
+  /** One step of deleting what is past its time. A claim whose job is still stored has its lifetime doubled. */
   expire(budget: Budget, isStored: (ticket: number) => boolean): void {
     const { nowMs } = this.#context;
     this.results.expire(nowMs, budget, (claim) => {

@@ -6,6 +6,8 @@ export class Waiter {
   /** Its calls are answered in the turn that wakes them, so a result goes out with the commit of its outcome. */
   readonly isPrompt = true;
   verdict: Verdict | undefined;
+  /** The longest `keepResultsMs` of the duplicates that wait here, whose stored claims may be evicted meanwhile. */
+  claimedMs = 0;
   #onChange: (() => void) | undefined;
   readonly #onEnd: () => void;
 
