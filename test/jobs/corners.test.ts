@@ -2,9 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Offer } from '../../dist/engine/jobs/offer.js';
 import { Catalog } from '../../dist/engine/queues/catalog.js';
+import { PARKED_RANK } from '../../dist/wal/block.js';
+import { Table } from '../../dist/wal/tables.js';
 import { startScript } from '../support/script.js';
 import { range } from '../support/store.js';
-import { jobsIn, queue as name, rigged } from './rigged.js';
+import { idsOf, jobsIn, queue as name, rigged } from './rigged.js';
 import { latch, openJobs } from './support.js';
 
 const keepResultsMs = 60_000;
@@ -109,4 +111,20 @@ test('a duplicate that waits gets its result, however many other results push it
   await Promise.all(range(100).map((n) => queue.request(n)));
   await queue.promote(id);
   expect(await waiting).toBe('first');
+});
+
+test("a group goes on after damage has brought back a job's parked copy", async () => {
+  const { rig, push, run, finish, stats } = await rigged();
+  const ids = range(3).map(() => push({ group: 'g' }));
+  run().forEach(finish);
+  rig.turn();
+  const { rows } = rig;
+  const progress = rows.keys([Table.PROGRESS], [Table.PROGRESS + 1], 9).find((key) => key[2] === PARKED_RANK);
+  rows.salt++;
+  rows.transact(() => rows.put(progress, Buffer.of(0)));
+  rows.salt--;
+  rig.restart();
+  rig.turn(['list', { queue: name, state: 'waiting', limit: 9 }]);
+  const ran = range(4).flatMap(() => run().filter(finish));
+  expect([idsOf(ran), stats().waiting]).toEqual([ids.slice(1), 0]);
 });

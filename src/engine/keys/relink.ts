@@ -7,8 +7,8 @@ import { LOST } from '../../wal/record-row.js';
 import type { StoredQueue } from '../queues/stored-queue.js';
 import { groupHashOf } from './hash.js';
 
-/** `hasHadTurn`: it is in line, or is a retry. */
-type Visit = (region: Region, offset: number, hasHadTurn: boolean) => void;
+/** `hasHadTurn`: it is in line, or is a retry. `discard` is there for one that waits. */
+type Visit = (region: Region, offset: number, hasHadTurn: boolean, discard?: () => void) => void;
 
 export function needsRelink({ row }: StoredQueue): boolean {
   return !!(row.isUnlinked ?? row.hasSplitGroups);
@@ -24,7 +24,11 @@ export function relink(queue: StoredQueue): void {
 function linkAfresh(queue: StoredQueue): void {
   const { keys } = queue;
   keys.clear();
-  eachWithKeys(queue, (region, offset, hasHadTurn) => keys.rejoin(region, offset, hasHadTurn ? 'join' : 'enter'));
+  eachWithKeys(queue, (region, offset, hasHadTurn, discard) => {
+    // A block that has lost its progress shows again the messages that have moved out of it.
+    if (keys.members.has(ticketAt(region, offset))) discard?.();
+    else keys.rejoin(region, offset, hasHadTurn ? 'join' : 'enter');
+  });
   keys.members.linkEntered((ticket) => keys.leaveOver([ticket]));
   keys.dedupe.recount();
 }
@@ -41,16 +45,17 @@ function mergeSplitGroups(queue: StoredQueue): void {
 }
 
 function eachWithKeys({ backlog, delayed }: StoredQueue, visit: Visit): void {
-  for (let block = backlog.blockFrom(0, 0); block; block = backlog.blockFrom(block.rank, block.sequence + 1)) {
-    const { region, offsets, states, rank } = block;
-    offsets.forEach((offset, index) => {
-      if (offset !== LOST && states[index] !== RecordState.DONE && hasKeys(region, offset))
-        visit(region, offset, rank !== PARKED_RANK);
-    });
-    backlog.flush(); // Lets go of the block.
-  }
   delayed.read([0, 0], (region, offset) => {
     if (hasKeys(region, offset)) visit(region, offset, attemptsAt(region, offset) > 0);
     return true;
   });
+  for (let block = backlog.blockFrom(0, 0); block; block = backlog.blockFrom(block.rank, block.sequence + 1)) {
+    const { region, offsets, states, rank } = block;
+    for (const [index, offset] of offsets.entries()) {
+      if (offset === LOST || states[index] === RecordState.DONE || !hasKeys(region, offset)) continue;
+      const discard = states[index] === RecordState.WAITING ? backlog.finish.bind(backlog, block, index) : undefined;
+      visit(region, offset, rank !== PARKED_RANK, discard);
+    }
+    backlog.flush(); // Lets go of the block.
+  }
 }
