@@ -1,7 +1,7 @@
 import { Region } from '../base/region.js';
 
 /** With its header, a full page of entries fills one page of LMDB. */
-const PAGE_FIELDS = 496;
+export const PAGE_FIELDS = 496;
 const WIDTH_MAX = 8;
 
 /** A page of a `PagedMap` while it is in memory: the entries whose keys are from `low` to just below `high`. */

@@ -75,6 +75,17 @@ export class PagedMap {
     return entries;
   }
 
+  /** In order, from `low` to just below `high`. */
+  keysBetween(low: number, high: number): number[] {
+    const keys: number[] = [];
+    for (let key = low; key < high; ) {
+      const page = this.#pageOf(key);
+      for (let at = page.seek(key), end = page.seek(high); at < end; at += this.#width) keys.push(page.fields[at]);
+      key = page.high;
+    }
+    return keys;
+  }
+
   /** For a map whose keys are unique. */
   set(entry: Entry): void {
     const page = this.#pageOf(entry[0]);

@@ -5,6 +5,7 @@
 import type { TakenKey } from '../../base/message.js';
 import type { Reply } from '../../ipc/calls.js';
 import { Budget, type WalContext } from '../../wal/context.js';
+import { HashedMap, hashAt } from '../../wal/hashed-map.js';
 import { PagedMap } from '../../wal/paged-map.js';
 import { DEDUPE_FIELDS, type KeysTally, type ReadonlyRow } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
@@ -22,12 +23,12 @@ export type KeyHolder = Readonly<{ ticket: number; isLive: boolean; untilAt: num
 
 export class DedupeKeys {
   /** `first hash, ticket, second hash, untilAt` */
-  readonly #map: PagedMap;
+  readonly #map: HashedMap;
   readonly #tally: KeysTally;
   readonly #members: Members;
 
   constructor(context: WalContext, queueKey: number, tally: KeysTally, members: Members, onDamage: () => void) {
-    this.#map = new PagedMap(context, [Table.DEDUPE, queueKey], DEDUPE_FIELDS, tally.dedupe, onDamage);
+    this.#map = new HashedMap(new PagedMap(context, [Table.DEDUPE, queueKey], DEDUPE_FIELDS, tally.dedupe, onDamage));
     this.#tally = tally;
     this.#members = members;
   }
@@ -61,7 +62,8 @@ export class DedupeKeys {
     const keys: TakenKey[] = [];
     const next = this.#map.sweep(from, budget, (fields, at) => {
       const untilAt = fields[at + 3];
-      if (untilAt > nowMs && !this.#members.has(fields[at + 1])) keys.push([fields[at], fields[at + 2], untilAt]);
+      if (untilAt > nowMs && !this.#members.has(fields[at + 1]))
+        keys.push([hashAt(fields, at), fields[at + 2], untilAt]);
       return true;
     });
     return { keys, next };

@@ -3,6 +3,7 @@
  * first member may run. Entries lie in ticket order, so jobs that end in about the order pushed touch few pages.
  */
 import { Budget, type WalContext } from '../../wal/context.js';
+import { HashedMap } from '../../wal/hashed-map.js';
 import { PagedMap } from '../../wal/paged-map.js';
 import { GROUP_FIELDS, type KeysTally, MEMBER_FIELDS } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
@@ -32,11 +33,11 @@ export class Members {
   /** `ticket, group, previous, next, dedupe` */
   readonly #members: PagedMap;
   /** `group, its last member` */
-  readonly #groups: PagedMap;
+  readonly #groups: HashedMap;
 
   constructor(context: WalContext, queueKey: number, tally: KeysTally, onDamage: () => void) {
     this.#members = new PagedMap(context, [Table.MEMBER, queueKey], MEMBER_FIELDS, tally.members, onDamage);
-    this.#groups = new PagedMap(context, [Table.GROUP, queueKey], GROUP_FIELDS, tally.groups, onDamage);
+    this.#groups = new HashedMap(new PagedMap(context, [Table.GROUP, queueKey], GROUP_FIELDS, tally.groups, onDamage));
   }
 
   get openCount(): number {
