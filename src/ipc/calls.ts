@@ -164,8 +164,10 @@ export interface Calls {
       isRepeat?: boolean;
       /** The tickets of waiting messages to pass over. If no other is waiting, the reply has no records. */
       except?: readonly number[];
+      /** The epochs whose batches in doubt are passed over. */
+      exceptEpochs?: readonly string[];
     };
-    reply: BatchName & { records: Uint8Array; more: boolean };
+    reply: BatchName & { records: Uint8Array; more: boolean; buriedInARow: number };
   };
   /** Ends the messages with the given tickets, or with no `tickets` the whole batch. */
   settle: { request: OnQueue & Undelivered & { batch: BatchName; tickets?: number[] }; reply: null };

@@ -156,6 +156,8 @@ export interface QueueRow {
   /** Its consumers', for duplicates, and for jobs that end before their consumer has found a new engine. */
   keepResultsMs?: number | undefined;
   forwarder: { epoch: string; holder: number } | null;
+  /** The dead letters that its forwarders have made since one of them last delivered a message. */
+  buriedInARow?: number | undefined;
   /** Batches that a forwarder may have sent, oldest first. */
   batches: BatchRow[];
 }

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BlockedError, RejectedError, UnreachableError } from 'spillway';
 import { describe, expect, test } from 'vitest';
-import { range } from '../support/store.js';
+import { openStore, range } from '../support/store.js';
 import { backlog, fast, sink } from './support.js';
 
 const idsOf = (messages) => messages.map(({ id }) => id);
@@ -191,4 +191,96 @@ test('no error is shown while a forwarder is paused, or catches up after it', as
   forwarder.resume();
   await expect.poll(shown).toMatchObject({ state: 'catching-up', lastError: null });
   await forwarder.close();
+});
+
+const refuseAll = (messages) => Promise.reject(new RejectedError(idsOf(messages)));
+
+test('forwarders that follow one another bury five between them, also through restarts of the store', async () => {
+  let { store, queue, path } = await backlog(50);
+  for (const _ of range(3)) {
+    const destination = sink(refuseAll);
+    const forwarder = queue.forward(destination);
+    await expect.poll(() => destination.calls.length).toBeGreaterThan(2);
+    await forwarder.close();
+    await store.close();
+    ({ store } = await openStore({ path }));
+    queue = store.queue('q');
+  }
+  expect(await deadOf(queue)).toEqual(range(5));
+
+  const mended = queue.forward(sink());
+  await queue.onEmpty();
+  await mended.close();
+  queue.push(50);
+  queue.forward(sink(refuseAll));
+  await expect.poll(() => deadOf(queue)).toEqual([...range(5), 50]);
+});
+
+describe.each([
+  ['the same forwarder', false],
+  ['the next forwarder', true],
+])('a once-only batch in doubt that %s finds wholly refused', (_, isHandedOver) => {
+  /** Its first reply is lost. Like Redis, it skips a batch unless the number is above the last of that epoch. */
+  async function inDoubt(hasArrived, isBad) {
+    const { queue } = await backlog(50);
+    const [got, lastNumbers] = [[], new Map()];
+    let isFirst = true;
+    async function send(messages, { batch: { epoch, number } }) {
+      const bad = isFirst ? [] : messages.filter(({ data }) => isBad(data));
+      if (bad.length > 0) throw new RejectedError(idsOf(bad));
+      if ((hasArrived || !isFirst) && number > (lastNumbers.get(epoch) ?? 0)) {
+        lastNumbers.set(epoch, number);
+        got.push(...messages.map(({ data }) => data));
+      }
+      if (!isFirst) return;
+      isFirst = false;
+      if (isHandedOver) void first.close().then(() => queue.forward(destination, fast));
+      throw new UnreachableError('reply lost');
+    }
+    const destination = { send, onceOnly: true };
+    const first = queue.forward(destination, fast);
+    await expect.poll(() => stateOf(queue)).toBe('blocked');
+    return { queue, got };
+  }
+
+  test.each([false, true])('is kept, and arrives once after a mend (had arrived: %s)', async (hasArrived) => {
+    let isBroken = true;
+    const { queue, got } = await inDoubt(hasArrived, () => isBroken);
+    queue.pushMany(range(10, 50));
+    await sleep(200);
+    isBroken = false;
+    await queue.onEmpty();
+    expect(await deadOf(queue)).toEqual(range(5));
+    expect(got.toSorted((a, b) => a - b)).toEqual(hasArrived ? range(60) : range(55, 5));
+  });
+
+  test('does not hold up a good message behind it', async () => {
+    const { queue, got } = await inDoubt(false, (n) => n < 50);
+    queue.push(50);
+    await queue.onEmpty();
+    expect([await deadOf(queue), got]).toEqual([range(50), [50]]);
+  });
+});
+
+test('having stepped aside in an outage is not held against a message that a broken setup then refuses', async () => {
+  const { queue } = await backlog(50);
+  const seen = new Set();
+  queue.forward({
+    async send(messages, { retryLater }) {
+      if (messages.some(({ id }) => seen.has(id))) return refuseAll(messages);
+      for (const { id } of messages) seen.add(id);
+      void retryLater(idsOf(messages.slice(1)), { delayMs: 0, error: new UnreachableError('away') });
+    },
+  });
+  await expect.poll(() => stateOf(queue)).toBe('blocked');
+  expect(await deadOf(queue)).toEqual(range(5, 1));
+});
+
+test('messages that step aside in an outage wait longer as it goes on', async () => {
+  const { queue } = await backlog(1);
+  const destination = steppingAside(() => new UnreachableError('away'), {});
+  queue.forward(destination);
+  await expect.poll(() => destination.triesOf(0).length).toBe(3);
+  const [, second, third] = destination.triesOf(0).map(({ at }) => at);
+  expect(third - second).toBeGreaterThan(1990);
 });

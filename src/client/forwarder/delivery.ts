@@ -40,16 +40,18 @@ export async function deliver<T>(
       const [named, others] = partition(unconfirmed, ({ id }) => namedIds.has(id));
 
       if (isRejection && (named.length > 0 || part.length === 1)) {
-        // A batch that may have been applied cannot be put back, so none of it can be spared.
+        const hasRest = named.length > 0 && others.length > 0;
+        // Once the rest of a batch in doubt is sent, all of it counts as applied. So it is spared wholly or not at all.
+        const maySpare = !(onceOnly && batch.inDoubt && hasRest);
         const [dead, spared] = partition(
           named.length > 0 ? named : part,
-          (message) => culprits.faultOf(message, deliveryCount) !== 'unknown' || (onceOnly && batch.inDoubt),
+          (message) => culprits.faultOf(message, deliveryCount) !== 'unknown' || !maySpare,
         );
         for (const message of dead) culprits.buried(message);
         if (dead.length > 0) void source.settle(batch, dead, { failures: failuresOf(error, dead) });
         if (spared.length > 0) culprits.spare(spared, failuresOf(error, [spared[0]])[0].message);
         hasSpared ||= spared.length > 0;
-        if (named.length > 0 && others.length > 0) parts.push(others);
+        if (hasRest) parts.push(others);
       } else if (!onceOnly && (isRejection || (part.length > 1 && isBug(error)))) {
         const half = Math.ceil(others.length / 2);
         parts.push(...[others.slice(half), others.slice(0, half)].filter((each) => each.length > 0));

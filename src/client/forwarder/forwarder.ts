@@ -196,6 +196,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   async #deliver(batch: Batch<T>): Promise<StateEnd<T>> {
     if (this.#flow.startsBacklog(batch, wallMs())) this.#status.set('catching-up');
     const culprits = this.#culprits;
+    culprits.inherit(batch.buriedInARow);
     if (!culprits.isSearching) this.#readAhead.follow(batch);
     const onceOnly = this.#destination.onceOnly === true;
     const delivery = { source: this.#source, culprits, onceOnly, attempts: this.#settings.attempts };
@@ -209,6 +210,11 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     }
     if (!isSettled) {
       this.#rewind();
+      if (onceOnly && batch.inDoubt) {
+        this.#kept = undefined;
+        culprits.passOver(batch.epoch);
+        if (this.#source.leaveInDoubt(batch)) return { name: 'unclaimed' };
+      }
       if (culprits.isRoundOver) throw culprits.endRound();
       if (culprits.isSearching) return DONE;
     }
@@ -267,8 +273,6 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   async #rest(): Promise<StateEnd<T>> {
     this.#rewind();
-    // Again, since the engine ignores the reports of a forwarder that is still on standby.
-    this.#status.showPaused(true);
     await this.#sleep(Infinity);
     return DONE;
   }

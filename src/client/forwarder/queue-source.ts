@@ -14,6 +14,7 @@ const SECOND_FORWARDER =
   'until that closes. To send to both, give each its own queue and push with store.fanOut([a, b]).';
 
 type Forwarding = Readonly<{ queue: string; destination: object }>;
+const newEpoch = (): string => randomBytes(12).toString('hex');
 const destinationsOf = new WeakMap<Session, Map<string, Set<Forwarding>>>();
 
 /** A forwarder's side of the protocol. Its epoch is random, so a copied folder never shares one with its original. */
@@ -31,7 +32,7 @@ export class QueueSource<T> implements Source<T> {
 
   constructor(session: Session, queue: string, destination: Destination<T>, ended: () => void) {
     this.#client = session.client;
-    this.#caller = { queue, epoch: randomBytes(12).toString('hex'), holder: session.producer.holder };
+    this.#caller = { queue, epoch: newEpoch(), holder: session.producer.holder };
     this.#onceOnly = destination.onceOnly === true;
     this.#sendEarly = destination.sendEarly === true;
     this.#ended = ended;
@@ -44,7 +45,10 @@ export class QueueSource<T> implements Source<T> {
   }
 
   async claim(): Promise<boolean> {
-    return (await this.#wait(this.#client.callInBackground('claim', this.#caller))) !== undefined;
+    const isClaimed = (await this.#wait(this.#client.callInBackground('claim', { ...this.#caller }))) !== undefined;
+    // The engine ignores the reports of a forwarder on standby.
+    if (isClaimed) this.#retell();
+    return isClaimed;
   }
 
   async take(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): Promise<Batch<T> | undefined> {
@@ -58,9 +62,9 @@ export class QueueSource<T> implements Source<T> {
     };
     const reply = await this.#wait(this.#client.callInBackground('takeBatch', request, lazy));
     if (!reply) return undefined;
-    const { epoch, number, records, more } = reply;
+    const { records, ...batch } = reply;
     const messages = mapRecords(records, (region, offset) => new RecordMessage<T>(region, offset));
-    return { epoch, number, messages, more, hasProgress: false, inDoubt: epoch !== this.#caller.epoch };
+    return { ...batch, messages, hasProgress: false, inDoubt: batch.epoch !== this.#caller.epoch };
   }
 
   cancel(): void {
@@ -79,6 +83,13 @@ export class QueueSource<T> implements Source<T> {
   rewind(keep: Batch<T> | undefined, resign = false): void {
     const number = keep?.epoch === this.#caller.epoch ? keep.number : undefined;
     this.#client.callInBackground('rewind', { ...this.#caller, keep: number, resign });
+  }
+
+  leaveInDoubt(batch: Batch<T>): boolean {
+    if (batch.epoch !== this.#caller.epoch) return false;
+    this.rewind(batch, true);
+    this.#caller.epoch = newEpoch();
+    return true;
   }
 
   report(status: Status, event?: 'down' | 'blocked' | 'up'): void {

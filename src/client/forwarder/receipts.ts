@@ -80,7 +80,9 @@ export class Receipts<T> {
     for (const message of this.#take(ids)) {
       const fault = culprits.faultOf(message, culprits.deliveryCount, isOutage);
       if (fault !== 'proven') this.#batch.asideCode = code;
-      this.#retries.set(message, fault === 'unknown' ? retry : { ...retry, attemptsMax: attempts });
+      if (fault !== 'unknown') this.#retries.set(message, { ...retry, attemptsMax: attempts });
+      else if (!retry.backsOff) this.#retries.set(message, retry);
+      else this.#retries.set(message, { ...retry, delayMs: Math.max(retry.delayMs, culprits.waitMsOf(message)) });
     }
     this.#stored ??= deferred();
     const { promise } = this.#stored;

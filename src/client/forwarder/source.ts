@@ -18,11 +18,13 @@ export interface Batch<T> {
   blame?: string | undefined;
   /** More were waiting when it was taken. */
   readonly more: boolean;
+  /** The queue's dead letters since its last delivery, also those of earlier forwarders. */
+  readonly buriedInARow: number;
 }
 
 /** Which batch the forwarder wants next. */
 export type Fill = Readonly<
-  Pick<Request<'takeBatch'>, 'count' | 'bodyBytes' | 'isRepeat' | 'except'> & { lingerMs: number }
+  Pick<Request<'takeBatch'>, 'count' | 'bodyBytes' | 'isRepeat' | 'except' | 'exceptEpochs'> & { lingerMs: number }
 >;
 
 export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;
@@ -41,6 +43,11 @@ export interface Source<T> {
   readonly isMoving: boolean;
   /** Puts back every batch that was taken and not settled, except `keep`. */
   rewind(keep: Batch<T> | undefined): void;
+  /**
+   * Leaves a batch in doubt for later. If it is of this epoch, a new one begins, or the next batch would make it count as
+   * applied. The result is then true, and the queue must be claimed again.
+   */
+  leaveInDoubt(batch: Batch<T>): boolean;
   report(status: Status, event?: 'down' | 'blocked' | 'up'): void;
   /** Resolves once nothing is left that could be sent now. */
   drained(signal: AbortSignal): Promise<void>;

@@ -58,12 +58,16 @@ export class BatchLeases {
     const claimed = this.claim(queue, request);
     if (claimed !== null) return claimed;
     if (queue.row.paused && !(request.isRepeat && queue.row.batches.length > 0)) return new UntilChange(queue);
-    const { epoch, number, holding, onceOnly } = request;
+    const { epoch, number, holding, exceptEpochs, onceOnly } = request;
     // Delayed messages stay here while the queue has groups or dedupe keys, which do not work once a message is at the broker.
     const sendEarly = request.sendEarly && !queue.row.keys?.members.count;
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
-    let batch = queue.row.batches.find((recorded) => !holding?.some((name) => isNamed(recorded, name)));
+    const due = queue.row.batches.filter(
+      (recorded) => !holding?.some((name) => isNamed(recorded, name)) && !exceptEpochs?.includes(recorded.epoch),
+    );
+    // Its own comes first, since it may be asking for that again while older ones are passed over.
+    let batch = due.find((recorded) => recorded.epoch === epoch) ?? due.at(0);
     if (batch) {
       this.#each(queue, batch.spans, RecordState.HELD, ({ region, offsets }, index) => {
         records.append(region, offsets[index], sizeAt(region, offsets[index]));
@@ -76,7 +80,7 @@ export class BatchLeases {
     } else {
       const hasEarly = sendEarly && queue.row.delayed.count > 0;
       if (hasEarly && promotes) queue.promoteEarly();
-      if (queue.waitingCount === 0) return hasEarly ? NOT_YET : new UntilChange(queue);
+      if (queue.waitingCount === 0 && !exceptEpochs?.length) return hasEarly ? NOT_YET : new UntilChange(queue);
       if (this.#lingers(queue, request)) return NOT_YET;
       batch = {
         epoch,
@@ -90,7 +94,8 @@ export class BatchLeases {
     }
     const more =
       queue.waitingCount > 0 || batch !== queue.row.batches.at(-1) || (promotes && queue.row.delayed.count > 0);
-    return { epoch: batch.epoch, number: batch.number, records: records.finish(), more };
+    const { buriedInARow = 0 } = queue.row;
+    return { epoch: batch.epoch, number: batch.number, records: records.finish(), more, buriedInARow };
   }
 
   settle(queue: QueueState, request: Request<'settle'>): void {
@@ -100,6 +105,7 @@ export class BatchLeases {
     const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, place]));
     const isOneByOne = chosen || failures || retries;
     const spans = isOneByOne ? batch.spans : this.#deliverWholeBlocks(queue, batch.spans);
+    const deadBefore = queue.row.totals.dead;
     let leftCount = 0;
     this.#each(queue, spans, RecordState.HELD, (block, index) => {
       const place = chosen ? chosen.get(ticketAt(block.region, block.offsets[index])) : 0;
@@ -108,7 +114,9 @@ export class BatchLeases {
       else if (retries) this.#stepAside(queue, block, index, retries[place]);
       else queue.deliver(block, index);
     });
-    if (leftCount === 0) queue.edit().batches = queue.edit().batches.filter((other) => other !== batch);
+    const row = queue.edit();
+    row.buriedInARow = failures || retries ? (row.buriedInARow ?? 0) + row.totals.dead - deadBefore : undefined;
+    if (leftCount === 0) row.batches = row.batches.filter((other) => other !== batch);
   }
 
   rewind(queue: QueueState, { epoch, keep, resign }: Request<'rewind'>): void {
