@@ -10,21 +10,12 @@ const TLS_FILES = { sslrootcert: 'ca', sslcert: 'cert', sslkey: 'key' };
 /** These tune another client's pool or sockets, or tag the URL for its provider. */
 const IGNORED = `pgbouncer connection_limit pool_timeout socket_timeout statement_cache_size supa workaround
   uselibpqcompat keepalives keepalives_idle keepalives_interval keepalives_count`.split(/\s+/);
-const TEXTS = [
-  'host',
-  'user',
-  'password',
-  'dbname',
-  'application_name',
-  'options',
-  'schema',
-  ...Object.keys(TLS_FILES),
-];
+const TEXTS = ['host', 'user', 'password', 'dbname', 'application_name', 'options', 'schema'];
 
 const anyText = rule('a string', () => true);
 const digits = rule('a whole number', (value) => /^\d{1,5}$/.test(value as string));
 const PARAMETERS: Readonly<Record<string, Rule>> = {
-  ...Object.fromEntries([...TEXTS, ...IGNORED].map((name) => [name, anyText])),
+  ...Object.fromEntries([...TEXTS, ...Object.keys(TLS_FILES), ...IGNORED].map((name) => [name, anyText])),
   port: digits,
   connect_timeout: digits,
   sslmode: oneOf('disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full', 'no-verify'),
@@ -47,10 +38,9 @@ export function parseUrl(url: string) {
   }
   const { hostname, port, username, password, pathname, searchParams } = new URL(whole);
   const given: Parameters = Object.fromEntries(searchParams);
+  const names = Object.keys(given);
   // The name is not quoted: it may be the rest of a password that was not percent-encoded.
-  if (
-    [...searchParams.keys()].some((name) => !Object.hasOwn(PARAMETERS, name) || searchParams.getAll(name).length > 1)
-  ) {
+  if (names.length < searchParams.size || names.some((name) => !Object.hasOwn(PARAMETERS, name))) {
     throw invalidOption(
       `postgres: url may have only these parameters, once each: ${Object.keys(PARAMETERS).join(', ')}.`,
     );
