@@ -2,8 +2,8 @@
  * A `PagedMap` whose keys are hashes of 52 bits. They lie scattered, so in one large map each new key would cost a page.
  *
  * Hashes are divided into buckets by their first bits. A new entry is stored under its hash, where a bucket has about one
- * page. When that is full, the bucket's entries move together to `hash + MOVED`. So however large the map is, new keys
- * share a few hundred pages, and a page of moved entries is written once for several of them.
+ * page. When that is full, the bucket's entries move together to `hash + MOVED`. So new keys share under a thousand
+ * pages, and a page of moved entries is written once for several of them.
  */
 import type { Budget } from './context.js';
 import { PAGE_FIELDS } from './page.js';
@@ -73,7 +73,7 @@ export class HashedMap {
 
   getAll(hash: number): Entry[] {
     const entries = this.#map.getAll(hash);
-    if (this.#mayBeMoved(hash)) for (const [, ...rest] of this.#map.getAll(hash + MOVED)) entries.push([hash, ...rest]);
+    if (this.#mayBeMoved(hash)) for (const entry of this.#map.getAll(hash + MOVED)) entries.push(entry.with(0, hash));
     return entries;
   }
 
@@ -115,7 +115,7 @@ export class HashedMap {
     const hashes = map.keysBetween(low, low + BUCKET_SPAN);
     if (hashes.length + COUNT_EVERY < fullCount) return;
     for (const hash of hashes) {
-      for (const [, ...rest] of map.getAll(hash)) map.add([hash + MOVED, ...rest]);
+      for (const entry of map.getAll(hash)) map.add(entry.with(0, hash + MOVED));
       map.delete(hash);
     }
     this.#filters.set(bucket, new Filter(map.keysBetween(MOVED + low, MOVED + low + BUCKET_SPAN)));
