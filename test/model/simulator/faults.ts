@@ -70,6 +70,21 @@ function cutPower(simulation: Simulation): void {
   machine.after(5, boot);
 }
 
+/** The engine is held back, so that only the flush can have made the last pushes durable. */
+function cutPowerAfterFlush(simulation: Simulation): void {
+  const { machine, random, computer } = simulation;
+  const app = random.pick(simulation.apps);
+  if (!app?.isOpen) return;
+  computer.disk.snapshot();
+  simulation.disturb('power cut after a flush', 300);
+  for (const process of machine.processes) if (process.role === 'engine') process.stalledUntilMs = machine.nowMs + 300;
+  for (let count = 0; count < 3; count++) simulation.act(app);
+  app.post(async () => {
+    await app.flush();
+    machine.after(0, () => simulation.isFaulty && !simulation.isPowerOff && cutPower(simulation));
+  });
+}
+
 export const FAULTS: Record<string, (simulation: Simulation) => void> = {
   'kill an engine': (simulation) =>
     strike(simulation, 'engine', (process, where) => {
@@ -84,8 +99,11 @@ export const FAULTS: Record<string, (simulation: Simulation) => void> = {
   'stall an engine': (simulation) =>
     strike(simulation, 'engine', (process, where) => stall(simulation, process, where, ...ENGINE_CODES)),
   'stall an app': (simulation) => strike(simulation, 'app', (process, where) => stall(simulation, process, where)),
-  'power cut': (simulation) =>
-    strike(simulation, simulation.random.pick(['app', 'engine']), () => cutPower(simulation)),
+  'power cut'(simulation) {
+    const { random } = simulation;
+    if (random.chance(0.3)) cutPowerAfterFlush(simulation);
+    else strike(simulation, random.pick(['app', 'engine']), () => cutPower(simulation));
+  },
   'cut a connection': (simulation) =>
     // Just after a commit, its replies are what is lost.
     strike(simulation, 'engine', () => {

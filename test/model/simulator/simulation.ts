@@ -134,6 +134,11 @@ export class Simulation {
     });
   }
 
+  /** Has the app do one thing. */
+  act(app: App): void {
+    app.post(() => this.random.pick(this.loads.flatMap((load) => load.actions ?? []))(app));
+  }
+
   /** Call it from a macrotask. */
   run(): void {
     this.#direct().then(
@@ -172,7 +177,7 @@ export class Simulation {
 
   async #work(): Promise<void> {
     const { machine, random } = this;
-    const actions = this.loads.flatMap((load) => load.actions ?? []);
+
     const faults = this.has('faults', 0.8) ? Object.entries(FAULTS).filter(([name]) => this.has(name, 0.3)) : [];
     const faultShare = faults.length > 0 ? random.scale(0.01, 0.12) : 0;
     const gapMaxMs = random.pick([3, 30, 300]);
@@ -180,7 +185,7 @@ export class Simulation {
       await machine.sleep(random.scale(0.05, gapMaxMs));
       const app = random.pick(this.apps);
       const isReady = app?.isOpen && app.process.stalledUntilMs < machine.nowMs;
-      if (isReady) app.post(() => random.pick(actions)(app));
+      if (isReady) this.act(app);
       else await machine.sleep(random.scale(1, 500));
       left -= isReady ? 1 : 0.2;
       if (random.chance(faultShare) && !this.isPowerOff) random.pick(faults)[1](this);

@@ -190,6 +190,20 @@ async function closingHandler(story: Story): Promise<void> {
   for (const id of ids) story.expect('an outcome', await story.outcomeOf(() => queue.result(id)), true);
 }
 
+/** One handler goes on long after it has ended its job. The jobs behind it are prefetched by then. */
+async function lateHandler(story: Story): Promise<void> {
+  const { queue, app, simulation } = story;
+  const startMs = simulation.now();
+  const ids = ['quick', 'quick', 'quick', 'late', 'last'].map((value) => story.push(value, KEPT));
+  const handle = async ([job]: HeldJob<string>[]): Promise<void> => {
+    job.ack(job.data);
+    if (job.data === 'late') await app.sleep(300);
+  };
+  story.consumers.push(queue.consumeBatch(handle, { batchSize: 1, attempts: 1, timeoutMs: 200 }));
+  const outcome = await story.outcomeOf(() => queue.result(ids[4]));
+  if (simulation.isCalm(startMs)) story.expect("the last job's result", outcome, 'last');
+}
+
 /** Ends its app, so it counts as a fault. */
 async function handlerClosesStore(story: Story): Promise<void> {
   const { queue, app, simulation } = story;
@@ -214,6 +228,7 @@ const STORIES: Record<string, (story: Story) => Promise<void>> = {
 
   'calls on prefetched jobs': prefetched,
   request,
+  'a handler outlasts its job': lateHandler,
   'a handler closes its consumer': closingHandler,
   'a handler closes its store': handlerClosesStore,
 };
