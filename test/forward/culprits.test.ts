@@ -284,32 +284,3 @@ test('messages that step aside in an outage wait longer as it goes on', async ()
   const [, second, third] = destination.triesOf(0).map(({ at }) => at);
   expect(third - second).toBeGreaterThan(1990);
 });
-
-describe.each([false, true])('bad messages (onceOnly: %s)', (onceOnly) => {
-  const refuseNumbers = (messages) => {
-    const bad = messages.filter(({ data }) => typeof data === 'number');
-    return bad.length > 0 && refuseAll(bad);
-  };
-
-  test.each([
-    ['in one group', () => ({ group: 'a' })],
-    ['in three groups', (_, index) => ({ group: `g${index % 3}` })],
-    ['of a higher priority', (_, index) => ({ priority: index < 100 ? -(index % 3) : 1 })],
-  ])('do not hold up good ones behind a hundred %s', async (_, optionsOf) => {
-    const { queue } = await backlog(0);
-    queue.pushMany([...range(100), 'a', 'b', 'c', 'd'], optionsOf);
-    const destination = sink(refuseNumbers, { onceOnly });
-    queue.forward(destination, fast);
-    await expect.poll(() => destination.got.toSorted()).toEqual(['a', 'b', 'c', 'd']);
-    expect(destination.got.indexOf('a')).toBeLessThan(destination.got.indexOf('d'));
-    await expect.poll(async () => (await deadOf(queue)).length).toBeGreaterThan(90);
-  });
-
-  test('let nothing pass a delayed message of their group', async () => {
-    const { queue } = await backlog(0);
-    queue.pushMany([...range(8), 'later', 'last'], (value) => ({ group: 'a', delayMs: value === 'later' ? 1500 : 0 }));
-    const destination = sink(refuseNumbers, { onceOnly });
-    queue.forward(destination, fast);
-    await expect.poll(() => destination.got).toEqual(['later', 'last']);
-  });
-});

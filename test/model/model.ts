@@ -127,7 +127,7 @@ export class Model {
     if (this.paused.jobs || own().some(({ lease }) => lease.solo)) return [];
     const sharers = new Set([...this.#asking, ...this.leased().map(({ lease }) => lease.client)]);
     const share = Math.max(concurrency - own().length, Math.ceil(this.waiting('jobs').length / sharers.size));
-    const grantCount = linger ? this.#afterLinger(Math.min(count, share), linger) : Math.min(count, share);
+    const grantCount = linger ? this.#afterLinger(count, share, linger) : Math.min(count, share);
     const granted = [];
     let lastPriority = Infinity;
     for (const message of this.waiting('jobs')) {
@@ -224,8 +224,8 @@ export class Model {
   }
 
   /** Full batches go at once. So does one that cannot get any fuller, or whose first job has waited long enough. */
-  #afterLinger(count, { batchSize, lingerMs }) {
-    const ready = this.waiting('jobs').slice(0, count);
+  #afterLinger(count, share, { batchSize, lingerMs }) {
+    const ready = this.waiting('jobs').slice(0, Math.min(count, share));
     if (ready.length >= batchSize) return ready.length - (ready.length % batchSize);
     if (ready.length === 0 || ready.length === count) return ready.length;
     // A clock that was set back that far ends the wait too.

@@ -196,7 +196,7 @@ export class BatchLeases {
     const passed: [Block, number][] = [];
     let span: [...Span] | undefined;
     while (records.count < count) {
-      const block = queue.nextReady(sendEarly) ?? (records.count === 0 && unwanted && queue.nextOutOfTurn(unwanted));
+      const block = queue.nextReady(sendEarly);
       if (!block) break;
       const { region, next: index, left } = block;
       if (unwanted?.has(ticketAt(region, block.offsets[index]))) {

@@ -52,12 +52,6 @@ export class Members {
     return (this.#members.getField(ticket, PREVIOUS) ?? NONE) !== NONE;
   }
 
-  /** The member right behind it in its group. */
-  nextOf(ticket: number): number | undefined {
-    const next = this.#members.getField(ticket, NEXT);
-    return next === NONE ? undefined : next;
-  }
-
   groupOf(ticket: number): number | undefined {
     const group = this.#members.getField(ticket, GROUP);
     return group === NONE ? undefined : group;

@@ -57,8 +57,6 @@ export function priorityOfRank(rank: number): number {
 
 const PLAIN_RANK = rankOf(0, false);
 
-const isParked = (key: Key): boolean => key[0] === Table.BLOCK && key[2] === PARKED_RANK;
-
 /** What a reader says of a message that it has delivered: how long it wants the result kept, and the result. */
 type Report = Readonly<{ keepMs: number; value?: Uint8Array | undefined }>;
 const FORWARDED: Report = { keepMs: 0 };
@@ -129,6 +127,7 @@ export class QueueState extends StoredQueue {
     const { keys, backlog, context } = this;
     const tickets = keys.takeUnblocked(leftOverBudget);
     if (tickets.length === 0 || !backlog.tally.parkedCount) return;
+    const isParked = (key: Key): boolean => key[0] === Table.BLOCK && key[2] === PARKED_RANK;
     const { found, rest } = context.mayWrite
       ? findMessages(this, tickets, isParked, context.newBudget())
       : { found: [], rest: tickets };
@@ -242,25 +241,6 @@ export class QueueState extends StoredQueue {
         return block;
       }
       this.#skippedBytes += sizeAt(region, offset);
-    }
-    return undefined;
-  }
-
-  /**
-   * As `nextReady`, once the line is empty: a message that waits in its group right behind one of the `refused`. Only its
-   * delivery can show that they are at fault. If it is put back, `nextReady` parks it again.
-   */
-  nextOutOfTurn(refused: ReadonlySet<number>): Block | undefined {
-    const { backlog, context } = this;
-    if (!backlog.tally.parkedCount || backlog.waitingCount > 0 || !context.mayMove) return undefined;
-    for (const ticket of refused) {
-      const next = this.keys.members.nextOf(ticket);
-      if (next === undefined || refused.has(next)) continue;
-      const [found] = findMessages(this, [next], isParked).found as InBacklog[];
-      if (!found || this.#removalOf(found.region, found.offset)) continue;
-      backlog.finish(found.block, found.index);
-      this.enqueue(found.region, found.offset, sizeAt(found.region, found.offset), true);
-      return backlog.front();
     }
     return undefined;
   }
