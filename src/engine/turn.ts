@@ -145,10 +145,11 @@ export class Turn implements Context {
     this.#liveness.clear();
   }
 
-  damaged(key: Key, bytes: Buffer, lostCount: number): void {
+  damaged(key: Key, bytes: Buffer, lostCount: number | undefined): void {
     const name = this.catalog?.loaded.get(key[1])?.name;
     const place = name === undefined ? 'A row' : `A row of the queue ${JSON.stringify(name)}`;
-    const loss = lostCount === 1 ? '1 message in it is lost' : `${lostCount} messages in it are lost`;
+    const counted = lostCount === 1 ? '1 message in it is lost' : `${lostCount} messages in it are lost`;
+    const loss = lostCount === undefined ? 'some of its messages may be lost or come again' : counted;
     const kept = keepBytes(this.#folder, `row-${key.join('-')}`, bytes);
     const message = `${place} in ${this.#folder} is damaged: ${loss}, and the rest carry on. ${kept}`;
     this.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });

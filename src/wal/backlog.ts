@@ -35,6 +35,8 @@ export class Backlog {
   readonly #open = new Map<number, Block>();
   /** For each rank, the highest sequence that this flush has removed. */
   readonly #removed = new Map<number, number>();
+  /** The sequences of the damaged blocks that have been reported. */
+  readonly #toldOf = new Set<number>();
   readonly #front = new Front(this);
 
   constructor(context: WalContext, queueKey: number, tally: BacklogTally, index: TicketIndex) {
@@ -295,18 +297,21 @@ export class Backlog {
       this.recount();
       this.#index.distrust();
     }
-    if (!parsed.intact) this.#finishLost(block);
+    if (!parsed.intact) this.#finishLost(block, parsed.isAmbiguous === true);
     return block;
   }
 
-  #finishLost(block: Block): void {
+  #finishLost(block: Block, isAmbiguous: boolean): void {
     const countBefore = block.left.count;
     block.offsets.forEach((offset, index) => {
       if (offset === LOST && block.states[index] !== RecordState.DONE) this.finish(block, index);
     });
     const lostCount = countBefore - block.left.count;
-    if (lostCount === 0) return;
-    this.#context.damaged(block.key, block.region.bytes, lostCount);
+    // A finished record may stand in for a lost one. Nothing in the block then changes, so only memory says that it was told.
+    const isInDoubt = isAmbiguous && block.left.count < block.offsets.length && !this.#toldOf.has(block.sequence);
+    if (lostCount === 0 && !isInDoubt) return;
+    this.#toldOf.add(block.sequence);
+    this.#context.damaged(block.key, block.region.bytes, lostCount || undefined);
     this.#index.distrust();
   }
 

@@ -12,8 +12,8 @@ export interface WalContext {
   readonly room?: Room;
   /** Never repeats, and is saved in the same commit. */
   nextSequence(): number;
-  /** `lostCount` messages of this row cannot be read. The row is about to go, so keep `bytes`. */
-  damaged(key: Key, bytes: Buffer, lostCount: number): void;
+  /** `lostCount` messages of this row cannot be read, if that is known. The row is about to go, so keep `bytes`. */
+  damaged(key: Key, bytes: Buffer, lostCount: number | undefined): void;
 }
 
 /** What is left of a turn's work for one purpose. All that it reads is in memory until the commit. */

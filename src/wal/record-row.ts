@@ -28,6 +28,8 @@ export interface RecordRow {
   /** Only in a repacked block. */
   readonly addresses: Addresses | undefined;
   readonly intact: boolean;
+  /** It is damaged in several places, so it is not known which of its records are the lost ones. */
+  readonly isAmbiguous?: boolean;
 }
 
 export function isRepacked(key: Key): boolean {
@@ -75,20 +77,21 @@ function searchDamaged(key: Key, region: Region, salt: number): RecordRow {
   const end = region.bytes.length;
   const { count } = tallyOf(key);
   const offsets: number[] = [];
-  let firstGap: number | undefined;
+  const gaps = new Set<number>();
   for (let offset = 0; offset + PLAIN_HEADER_BYTES <= end && offsets.length < count; ) {
     const sizeBytes = intactSize(region, offset, end, salt);
     const sound = sizeBytes >= PLAIN_HEADER_BYTES && queueKeyAt(region, offset) === key[1];
     if (sound) offsets.push(offset);
-    else firstGap ??= offsets.length;
+    else gaps.add(offsets.length);
     offset += sound ? sizeBytes : 8;
   }
   // With several gaps, the indexes of the records between them are unknown. Too high an index risks delivering a
   // message again, and too low a one losing it, so all lost records go in the first gap.
-  offsets.splice(firstGap ?? offsets.length, 0, ...new Array<number>(count - offsets.length).fill(LOST));
+  const [firstGap = offsets.length] = gaps;
+  offsets.splice(firstGap, 0, ...new Array<number>(count - offsets.length).fill(LOST));
   // A jump has no checksum, so the addresses in a damaged block cannot be trusted.
   const addresses = isRepacked(key)
     ? { sequences: offsets.map(() => key[3]), indexes: offsets.map((_, index) => UNKNOWN_INDEX + index) }
     : undefined;
-  return { region, offsets, addresses, intact: false };
+  return { region, offsets, addresses, intact: false, isAmbiguous: gaps.size > 1 };
 }

@@ -1,5 +1,5 @@
 /** Carries keys whose job has ended from one queue to another. */
-import { SpillwayError } from '../../base/errors.js';
+import type { SpillwayError } from '../../base/errors.js';
 import type { TakenKey } from '../../base/message.js';
 import type { Reply } from '../../ipc/calls.js';
 import { Budget } from '../../wal/context.js';
@@ -15,9 +15,7 @@ export function listTakenKeys(queue: QueueState, from: number, nowMs: number): R
 }
 
 export function takeKeys(queue: QueueState, keys: readonly TakenKey[], quotas: Quotas): null | SpillwayError {
-  if (!quotas.hasRoom(queue, keys.length * DEDUPE_FIELDS * 8, true)) {
-    return new SpillwayError('ERR_STORE_FULL', 'There is no room for the dedupe keys. Raise maxBytes.');
-  }
+  if (!quotas.hasRoom(queue, keys.length * DEDUPE_FIELDS * 8, true)) return quotas.noRoomError('the dedupe keys');
   for (const key of keys) queue.keys.dedupe.addTaken(key);
   return null;
 }

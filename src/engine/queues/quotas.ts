@@ -1,4 +1,5 @@
 /** The engine's side of `folder/quota.ts`: what counts against the limits, and what it tells the threads that push. */
+import { SpillwayError } from '../../base/errors.js';
 import { Heap } from '../../base/heap.js';
 import { headroomOf, type QueueUse, roomInQueue, roomInStore, type StoreUse } from '../../folder/quota.js';
 import { CREDIT_BYTES, type LimitChanges } from '../../ring/control.js';
@@ -125,6 +126,12 @@ export class Quotas {
     const use = this.useOf(queue);
     const roomBytes = Math.min(roomInStore(store, use), roomInQueue(store, use));
     return sizeBytes <= roomBytes || (!isKept && this.mayDrop(queue));
+  }
+
+  /** For when `hasRoom` says no. */
+  noRoomError(what: string): SpillwayError {
+    const remedy = this.#context.room.mayGrow ? 'Raise maxBytes.' : 'The disk is full.';
+    return new SpillwayError('ERR_STORE_FULL', `There is no room for ${what}. ${remedy}`);
   }
 
   /** What its retries and dead letters have added, less whatever has left it since, other than by overflowing. */

@@ -2,7 +2,7 @@
 
 import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { messageOf, SpillwayError } from '../../base/errors.js';
+import { messageOf, type SpillwayError } from '../../base/errors.js';
 import type { When } from '../../base/message.js';
 import { invalidOption } from '../../base/options.js';
 import { Region } from '../../base/region.js';
@@ -74,7 +74,7 @@ export class Scheduler {
     if (isSame && nextAt === keptAt && schedule.template === old.template) return null;
     const addedBytes = scheduleBytesOf(schedule) - (old ? scheduleBytesOf(old) : 0);
     if (addedBytes > 0 && !this.#quotas.hasRoom(queue, addedBytes, true)) {
-      return new SpillwayError('ERR_STORE_FULL', `There is no room for the schedule ${quote(name)}. Raise maxBytes.`);
+      return this.#quotas.noRoomError(`the schedule ${quote(name)}`);
     }
     queue.schedules.put(schedule, old);
     return null;

@@ -1,0 +1,141 @@
+import type { Failure } from '../../base/failure.js';
+import type { Region } from '../../base/region.js';
+import type { DropReason } from '../../base/stats.js';
+import { enqueuedAt, failureAt, hasExtras, hasKeys } from '../../ring/envelope.js';
+import { idAt } from '../../ring/id.js';
+import { sizeAt, ticketAt } from '../../ring/record.js';
+import type { Block, Summary } from '../../wal/block.js';
+import type { Key } from '../../wal/keys.js';
+import { Outcomes } from '../results/outcomes.js';
+import { notKeptError, type Removal, removedError } from '../results/verdicts.js';
+import { type Found, type InSorted, ticketOfFound } from './lookup.js';
+import { StoredQueue } from './stored-queue.js';
+
+/** What a reader says of a message that it has delivered: how long it wants the result kept, and the result. */
+type Report = Readonly<{ keepMs: number; value?: Uint8Array | undefined }>;
+const FORWARDED: Report = { keepMs: 0 };
+
+/** How a queue's messages end: delivered, dead or removed. Each way counts it, lets its group go on and tells who waits. */
+export abstract class Departures extends StoredQueue {
+  #drops: Map<DropReason, number> | undefined;
+
+  /** The report is `null` if the consumer was not asked for the result, and so has not said what its handler returned. */
+  deliver(block: Block, index: number, report: Report | null = FORWARDED): void {
+    const { region } = block;
+    const offset = block.offsets[index];
+    this.#countDelivered(1, this.context.nowMs - enqueuedAt(region, offset));
+    this.backlog.finish(block, index);
+    let keepMs = report?.keepMs ?? 0;
+    if (hasExtras(region, offset)) {
+      this.#leave(region, offset, false);
+      if (report) keepMs = Math.max(keepMs, Outcomes.askedMs(region, offset), this.claimedMs(region, offset));
+    }
+    if (keepMs > 0) this.outcomes.complete(region, offset, keepMs, report?.value);
+    this.waiters.get(ticketAt(region, offset))?.settle(keepMs > 0 ? { value: report?.value } : notKeptError());
+  }
+
+  /** How long the duplicates that a job has absorbed have asked for its result to be kept. */
+  claimedMs(region: Region, offset: number): number {
+    if (!hasKeys(region, offset)) return 0;
+    const ticket = ticketAt(region, offset);
+    return Math.max(this.row.results ? this.outcomes.claimedMs(ticket) : 0, this.waiters.get(ticket)?.claimedMs ?? 0);
+  }
+
+  /** As `deliver` from a forwarder, for a block that `isWholly` held. Its messages have no options. */
+  deliverAll(block: Block): void {
+    const { region, offsets } = block;
+    if (!this.waiters.isEmpty)
+      for (const offset of offsets) this.waiters.get(ticketAt(region, offset))?.settle(notKeptError());
+    this.#countDelivered(
+      offsets.length,
+      offsets.length * this.context.nowMs - (block.summary as Summary).enqueuedAtSum,
+    );
+    this.backlog.finishAll(block);
+  }
+
+  #countDelivered(count: number, residenceMs: number): void {
+    this.edit().totals.delivered += count;
+    this.edit().totals.residenceMs += Math.max(0, residenceMs);
+    this.usage.failureStreak = 0;
+  }
+
+  drop(block: Block, index: number, reason: Removal): void {
+    this.backlog.finish(block, index);
+    this.end(block.region, block.offsets[index], reason);
+  }
+
+  remove(found: readonly Found[], reason: Removal): void {
+    this.takeOut(found);
+    for (const { region, offset } of found) this.end(region, offset, reason);
+  }
+
+  /** Each row is written once, however many of its messages go. */
+  protected takeOut(found: readonly Found[]): void {
+    const tickets = new Set(found.map(ticketOfFound));
+    const rows = new Map<Key, InSorted['state']>();
+    for (const each of found) {
+      if (each.state === 'waiting') this.backlog.finish(each.block, each.index);
+      else rows.set(each.key, each.state);
+    }
+    for (const [key, state] of rows) this.sorted(state).takeFrom(key, (row, at) => tickets.has(ticketAt(row, at)));
+  }
+
+  /** For a message that has been taken out of its place for good, undelivered. */
+  end(region: Region, offset: number, reason: Removal): void {
+    if (hasExtras(region, offset)) this.#leave(region, offset, true);
+    this.waiters.get(ticketAt(region, offset))?.settle(removedError(reason));
+    if (reason === 'replaced') this.edit().totals.deduplicated++;
+    else this.#countDrop(reason);
+  }
+
+  /** For a message that has expired before it could be stored. */
+  countExpired(): void {
+    this.edit().totals.pushed++;
+    this.#countDrop('expired');
+  }
+
+  #countDrop(reason: DropReason): void {
+    this.edit().totals.dropped++;
+    this.#drops ??= new Map();
+    this.#drops.set(reason, (this.#drops.get(reason) ?? 0) + 1);
+  }
+
+  #leave(region: Region, offset: number, isRemoved: boolean): void {
+    this.releaseError(region, offset);
+    if (hasKeys(region, offset)) this.keys.leave(region, offset, isRemoved);
+  }
+
+  protected releaseError(region: Region, offset: number): void {
+    const stored = failureAt(region, offset);
+    if (stored !== '') this.dead.releaseError(stored);
+  }
+
+  /** A full disk counts as a full store, in which errors are not kept. */
+  protected get storeBytesForErrors(): number {
+    return this.context.room.mayGrow ? this.storeBytes : Infinity;
+  }
+
+  bury(block: Block, index: number, failure: Failure, attempts: number): void {
+    const { region } = block;
+    const offset = block.offsets[index];
+    const [beforeBytes, storeBytes] = [this.usedBytes, this.storeBytesForErrors];
+    this.backlog.finish(block, index);
+    this.dead.add(region, offset, failure, attempts, storeBytes);
+    this.#leave(region, offset, false);
+    this.waiters.get(ticketAt(region, offset))?.settle({ failure });
+    this.context.noteMove(sizeAt(region, offset));
+    this.edit().totals.dead++;
+    this.usage.grownBytes += this.usedBytes - beforeBytes;
+    this.usage.failureStreak++;
+    const detail = { queue: this.name, id: idAt(region, offset), reason: failure.message };
+    this.context.emit({ event: 'dead', detail });
+  }
+
+  override save(): boolean {
+    for (const [reason, count] of this.#drops ?? []) {
+      this.context.emit({ event: 'drop', detail: { queue: this.name, count, reason } });
+    }
+    this.#drops = undefined;
+    return super.save();
+  }
+}
