@@ -159,6 +159,19 @@ async function prefetched(story: Story): Promise<void> {
   story.expect('the next job', (await story.take()).data, 'e');
 }
 
+async function mixedSizes(story: Story): Promise<void> {
+  const { queue, simulation } = story;
+  const sizes = Array.from({ length: 6 }, () => simulation.random.pick([1, 1, 3000, 40_000]));
+  const ids = await story.outcomeOf(async () => queue.pushMany(sizes.map((size) => 'x'.repeat(size))));
+  if (ids === 'ERR_RING_FULL') throw GIVEN_UP;
+  const found = await story.ask('get', () => Promise.all((ids as string[]).map((id) => queue.get(id))));
+  story.expect(
+    'what their ids find',
+    found.map((message) => message?.data.length),
+    sizes,
+  );
+}
+
 async function request(story: Story): Promise<void> {
   const { queue, simulation } = story;
   const fails = simulation.random.chance(0.3);
@@ -227,6 +240,7 @@ const STORIES: Record<string, (story: Story) => Promise<void>> = {
   'the table of keys': keys,
 
   'calls on prefetched jobs': prefetched,
+  'messages of mixed sizes': mixedSizes,
   request,
   'a handler outlasts its job': lateHandler,
   'a handler closes its consumer': closingHandler,
