@@ -41,6 +41,8 @@ function breakDisk(simulation: Simulation, what: string, state: 'isFull' | 'isFa
   const durationMs = simulation.random.scale(20, 3000);
   simulation.disturb(what, durationMs, 'ERR_STORE_FULL', ...codes);
   simulation.diskTrouble.note(durationMs + 2000);
+  // A failed write on a disk that has little room is taken for a full one.
+  if (disk.isTight) simulation.expectedCodes.add('ERR_DISK_FULL');
   disk[state] = true;
   simulation.machine.after(durationMs, () => {
     disk[state] = false;

@@ -1,11 +1,18 @@
 /** `npm run simulate`. docs/testing.md has its flags. */
+import { fork } from 'node:child_process';
 import { createHash } from 'node:crypto';
+import { once } from 'node:events';
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { loadProduct, type Product } from './machine/product.js';
 import { PLANTED } from './planted.js';
 import { Simulation } from './simulation.js';
+
+type Tally = { count: number; failedCount: number };
+
+/** A process grows by about a quarter of a MB with each seed, so a long run takes several. */
+const SEEDS_PER_PROCESS = 1000;
 
 const text = { type: 'string' } as const;
 const flag = { type: 'boolean' } as const;
@@ -105,6 +112,39 @@ async function search(plant: string | undefined, report: (seed: number, failure:
   return count;
 }
 
+async function searchHere(): Promise<Tally> {
+  let failedCount = 0;
+  const count = await search(flags.plant, (seed, failure) => {
+    const same = `${flags.dist ? ` --dist ${flags.dist}` : ''}${flags.plant ? ` --plant "${flags.plant}"` : ''}`;
+    console.log(`Seed ${seed} failed: ${failure}\n  npm run simulate -- --from ${seed} --seeds 1 --trace${same}`);
+    failedCount++;
+  });
+  return { count, failedCount };
+}
+
+async function searchInChildren(): Promise<Tally> {
+  const total = { count: 0, failedCount: 0 };
+  const untilMs = performance.now() + limitMs;
+  while (total.count < seedCount && performance.now() < untilMs && (flags.all || total.failedCount === 0)) {
+    const from = firstSeed + total.count;
+    const seeds = Math.min(SEEDS_PER_PROCESS, seedCount - total.count);
+    const seconds = Math.ceil((untilMs - performance.now()) / 1000);
+    // The last of a flag counts.
+    const own = [`--from=${from}`, `--seeds=${seeds}`, `--seconds=${seconds}`];
+    const child = fork(fileURLToPath(import.meta.url), [...process.argv.slice(2), ...own]);
+    let tally: (Tally & { reached: [string, number][] }) | undefined;
+    child.on('message', (message: typeof tally) => {
+      tally = message;
+    });
+    const [code, signal] = await once(child, 'close');
+    if (!tally) throw new Error(`The process for ${seeds} seeds from ${from} ended early (${signal ?? code}).`);
+    total.count += tally.count;
+    total.failedCount += tally.failedCount;
+    for (const [what, count] of tally.reached) reachedCounts.set(what, (reachedCounts.get(what) ?? 0) + count);
+  }
+  return total;
+}
+
 if (flags.planted) {
   const sound = await loadProduct(dist);
   for (const name of Object.keys(PLANTED)) {
@@ -118,18 +158,13 @@ if (flags.planted) {
     console.log(`${name}\n  ${finding ?? 'NOT FOUND'}`);
     if (!isByPlant) process.exitCode = 1;
   }
+} else if (process.send) {
+  process.send({ ...(await searchHere()), reached: [...reachedCounts] }, () => process.disconnect());
 } else {
   const startMs = performance.now();
-  let failedCount = 0;
-  const count = await search(flags.plant, (seed, failure) => {
-    const same = `${flags.dist ? ` --dist ${flags.dist}` : ''}${flags.plant ? ` --plant '${flags.plant}'` : ''}`;
-    console.log(`Seed ${seed} failed: ${failure}\n  npm run simulate -- --from ${seed} --seeds 1 --trace${same}`);
-    failedCount++;
-    process.exitCode = 1;
-  });
+  const { count, failedCount } = await (seedCount > SEEDS_PER_PROCESS ? searchInChildren() : searchHere());
   if (flags.reached) for (const [what, seeds] of [...reachedCounts].sort()) console.log(`reached ${what}: ${seeds}`);
   const seconds = ((performance.now() - startMs) / 1000).toFixed(1);
-  console.log(
-    `${count} seeds from ${firstSeed} in ${seconds} s and ${Math.round(process.memoryUsage.rss() / 2 ** 20)} MiB: ${failedCount} failed.`,
-  );
+  console.log(`${count} seeds from ${firstSeed} in ${seconds} s: ${failedCount} failed.`);
+  if (failedCount > 0) process.exitCode = 1;
 }

@@ -65,8 +65,9 @@ export class Simulation {
     this.computer = new Computer(this.machine, product);
     const { disk, network } = this.computer;
     if (this.has('pauses inside tasks', 0.7)) this.machine.stepsPerPause = this.random.scale(10, 500);
-    if (this.has('small socket buffers', 0.2)) network.bufferBytes = this.random.pick([512, 8192]);
-    if (this.has('slow sockets', 0.3)) network.latencyMaxMs = 5;
+    // With both, a large grant would take longer than any promise about time allows.
+    if (this.has('small socket buffers', 0.2)) network.bufferBytes = this.random.pick([2048, 8192]);
+    else if (this.has('slow sockets', 0.3)) network.latencyMaxMs = 5;
     this.options = { path: disk.folder, laneBytes: 65_536, maxWaitMs: this.random.pick([20, 200]) };
     if (this.has('small store', 0.1)) {
       this.options.maxBytes = 2 ** 19;

@@ -142,13 +142,15 @@ class JobQueue {
       job.signal.addEventListener('abort', () => this.#aborted(run, codeOf(job.signal.reason)));
       return run;
     });
-    const busyCount = calls.filter((call) => !call.hasHandlerEnded && simulation.now() < call.graceEndsAtMs).length;
+    const busyCount = calls.filter((call) =>
+      call.every((run) => !run.hasHandlerEnded && simulation.now() < run.graceEndsAtMs),
+    ).length;
     simulation.check(
       busyCount < (options.concurrency ?? Infinity),
       () => `${runs[0].message} starts with all ${busyCount} slots in use.`,
     );
     simulation.check(jobs.length <= (options.batchSize ?? 1), () => `A batch has ${jobs.length} jobs.`);
-    calls.push(runs[0]);
+    calls.push(runs);
     return runs;
   }
 

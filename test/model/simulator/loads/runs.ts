@@ -20,8 +20,8 @@ export interface Reader {
   readonly isPull: boolean;
   /** All that this queue has had. */
   readonly peers: readonly Reader[];
-  /** For each call of its handler, the first of its jobs. */
-  readonly calls: Run[];
+  /** The jobs of each call of its handler. */
+  readonly calls: Run[][];
   isPaused: boolean;
   /** When it was made, or last resumed. */
   asksSinceMs: number;
@@ -121,6 +121,13 @@ export class Run {
     message.mayBeDead ||= outcome === 'buried' || (hasFailed && this.isLastAttempt);
     reader.app.log(`${message}: ${this.outcome}`);
     simulation.reach(`a run ends as ${this.outcome}`);
+    if (!isByHandler || this.outcome === 'timed out') return;
+    // The product looks at the clock only after the handler has returned.
+    reader.app.process.post(simulation.now(), () => {
+      if (!this.#mayHaveStalled()) return;
+      this.outcome = 'unclear';
+      message.mayBeDead ||= this.isLastAttempt;
+    });
   }
 
   #mayHaveStalled(): boolean {

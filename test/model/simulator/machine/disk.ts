@@ -250,7 +250,7 @@ export class Disk {
     // The engine first asks for a MiB more than it needs.
     const isAhead =
       growthBytes >= MiB && !this.#hasRefusedAhead && fs.readlinkSync(`/proc/self/fd/${fd}`).endsWith('.mdb');
-    this.#hasRefusedAhead = this.isTight && !this.isFailing && isAhead;
+    this.#hasRefusedAhead = this.isTight && isAhead;
     return !this.#hasRefusedAhead;
   }
 
