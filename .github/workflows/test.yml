@@ -55,7 +55,7 @@ jobs:
         node: [20, 22, 24]
         include:
           - os: windows-2025
-            node: '22.16' # Its stat and fstat differ in dev.
+            node: "22.16" # Its stat and fstat differ in dev.
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:

@@ -36,7 +36,7 @@ export class Handle {
     return this.fastMaxBytes < 0;
   }
 
-  markClosed(): void {
+  setClosed(): void {
     this.fastMaxBytes = -1;
   }
 

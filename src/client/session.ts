@@ -43,14 +43,14 @@ export class Session {
     const events = new EventDispatcher();
     const client = EngineClient.create(folder, (event) => events.dispatch(event));
     try {
-      const early = afterCleanStop(folder, () => {
+      const withoutEngine = afterCleanStop(folder, () => {
         const session = new Session(folder, client, events, laneBytes);
         restartHeartbeat(session.producer.control);
         return session;
       });
-      if (early) {
+      if (withoutEngine) {
         client.startLate();
-        return early;
+        return withoutEngine;
       }
       // Otherwise the ring is ours to touch only once an engine has recovered it.
       client.start();

@@ -214,10 +214,10 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       const finished = readers.map((reader) => reader.finish(timeoutMs));
       this.#othersEnded = readers.map((reader, index) => reader.othersEnded ?? finished[index]);
       if (readers.length > 0) await Promise.all(finished);
-      handle.markClosed();
+      handle.setClosed();
       return await this.#storeAll();
     } finally {
-      handle.markClosed();
+      handle.setClosed();
       handle.session.client.closeCallsOf(handle);
       await this.#release();
       this.#unwatch();

@@ -33,7 +33,7 @@ export interface Context extends WalContext {
    * Jobs from this ticket on have come from the lanes in this turn. Infinity unless the engine has had time to spare
    * and has only taken in the lanes, since a failed commit would not make its moves again as they were.
    */
-  readonly earlyFromTicket: number;
+  readonly eagerFromTicket: number;
   noteMove(sizeBytes: number): void;
   /** `turnBytes` to spend. */
   newBudget(): Budget;

@@ -3,7 +3,7 @@
  *
  * E1  A turn is one transaction: take in the lanes, apply outcomes, move what is due, answer calls.
  * E2  Nothing that a turn decides is seen outside before it commits: not a reply, an event or free space in a lane.
- *     The one exception is in jobs/early-start.ts.
+ *     The one exception is in jobs/eager-start.ts.
  * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
  * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
  * E5  Moving a message takes room for a second copy, so a full disk makes turns small. If a small one does not fit,
@@ -19,7 +19,7 @@ import type { Intake, IntakeResult } from '../ring/intake.js';
 import { ReaderState } from '../ring/limit-table.js';
 import type { DataFile } from '../wal/data-file.js';
 import { isStorageFault } from '../wal/faults.js';
-import { storedMarks } from '../wal/schema.js';
+import { storedCheckpoints } from '../wal/schema.js';
 import { noteLargestStep } from '../wal/space.js';
 import type { Clock } from './context.js';
 import { IntakeBudget } from './intake-budget.js';
@@ -178,7 +178,7 @@ export class Engine {
     if (!this.#hasStarted) {
       catalog.row.boot = currentBoot();
       catalog.row.lanes = [];
-      catalog.recordMarks(this.#intake.marks(), this.#control.nextTicket());
+      catalog.recordCheckpoints(this.#intake.checkpoints(), this.#control.nextTicket());
     }
     const turn = this.#turn;
     const taken = takesIn ? this.#takeIn(catalog) : undefined;
@@ -211,10 +211,10 @@ export class Engine {
     this.#turn.catalog = catalog;
     this.#turn.measure();
     // A commit that reported failure may have happened all the same, and its records must not be taken twice.
-    const marks = storedMarks(catalog.row);
-    for (const [lane, { position }] of this.#intake.marks())
-      if ((marks.get(lane)?.position ?? 0) <= position) marks.delete(lane);
-    this.#intake.release({ marks });
+    const checkpoints = storedCheckpoints(catalog.row);
+    for (const [lane, { position }] of this.#intake.checkpoints())
+      if ((checkpoints.get(lane)?.position ?? 0) <= position) checkpoints.delete(lane);
+    this.#intake.release({ checkpoints });
     this.#service = new Service(this.#turn, catalog, this.#control, this.#monitor);
     // A reader with no job out has left no other trace, and may take a moment to find this engine.
     for (const key of this.#control.limits.findQueues(({ reader }) => reader === ReaderState.DRAINING)) {
@@ -227,7 +227,7 @@ export class Engine {
     const sink = new IntakeSink(this.#folder, this.#turn, catalog);
     const taken = this.#intake.read(sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
     sink.flush();
-    if (taken.marks.size > 0) catalog.recordMarks(taken.marks, taken.belowTicket);
+    if (taken.checkpoints.size > 0) catalog.recordCheckpoints(taken.checkpoints, taken.belowTicket);
     return taken;
   }
 

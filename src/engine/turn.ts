@@ -76,7 +76,7 @@ export class Turn implements Context {
     return this.mayWrite && this.#movedBytes < this.turnBytes;
   }
 
-  get earlyFromTicket(): number {
+  get eagerFromTicket(): number {
     return this.isWaking && this.#movedBytes === 0 ? this.#firstNewTicket : Infinity;
   }
 

@@ -14,9 +14,9 @@ import { currentUser } from '../platform/file-owner.js';
 import { tryLock } from '../platform/lock.js';
 import { OpenFile } from '../platform/open-file.js';
 import { Admission, type Control, controlPath, statedControl } from '../ring/control.js';
-import { isDrained, laneIndexes, lanePath, statedCapacity, statedMark } from '../ring/lane-file.js';
+import { isDrained, laneIndexes, lanePath, statedCapacity, statedCheckpoint } from '../ring/lane-file.js';
 import { listSideFiles } from '../ring/side-file.js';
-import { readMarker } from '../wal/shutdown-marker.js';
+import { readSeal } from '../wal/seal.js';
 
 /** `undefined` if there is something to recover, or no telling. */
 function fingerprint(folder: string): number | undefined {
@@ -28,12 +28,12 @@ function fingerprint(folder: string): number | undefined {
     const mapped = (path: string): object => ({ ...fileStamp(path), modifiedAtMs: 0 });
     const facts = [
       [boot, RELEASE, FORMAT_VERSION, process.execPath, createRequire(import.meta.url).resolve('lmdb'), currentUser()],
-      [readIdentity(folder), fileStamp(dataPath(folder)), readMarker(folder), listSideFiles(folder)],
+      [readIdentity(folder), fileStamp(dataPath(folder)), readSeal(folder), listSideFiles(folder)],
       [mapped(controlPath(folder)), statedControl(folder)?.counters],
       indexes.map((index) => [
         mapped(lanePath(folder, index)),
         statedCapacity(folder, index),
-        statedMark(folder, index),
+        statedCheckpoint(folder, index),
       ]),
     ];
     return createHash('sha256').update(JSON.stringify(facts)).digest().readUIntLE(0, 6);

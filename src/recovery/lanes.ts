@@ -4,16 +4,23 @@ import { readWholeFile } from '../platform/open-file.js';
 import { passChain } from '../ring/chain.js';
 import { journaledCapacity, restoreFlushed } from '../ring/journal.js';
 import { CURSORS_BYTES, Lane } from '../ring/lane.js';
-import { LaneCursor, type LaneMark } from '../ring/lane-cursor.js';
-import { impliedCapacity, laneIndexes, lanePath, lanesPath, statedCapacity, statedMark } from '../ring/lane-file.js';
+import { type Checkpoint, LaneCursor } from '../ring/lane-cursor.js';
+import {
+  impliedCapacity,
+  laneIndexes,
+  lanePath,
+  lanesPath,
+  statedCapacity,
+  statedCheckpoint,
+} from '../ring/lane-file.js';
 import { PAGE_BYTES } from '../ring/mapped-file.js';
-import { type StoreRow, storedMarks } from '../wal/schema.js';
+import { type StoreRow, storedCheckpoints } from '../wal/schema.js';
 
 export interface KnownLane {
   readonly index: number;
   readonly path: string;
   /** Where its unstored records start. */
-  readonly mark: LaneMark;
+  readonly checkpoint: Checkpoint;
   /** Some of its records were stored, so it was once whole. */
   readonly wasUsed: boolean;
   readonly exists: boolean;
@@ -21,16 +28,22 @@ export interface KnownLane {
 
 /** The lanes that have a file, or should have one. */
 export function knownLanes(folder: string, row: StoreRow): KnownLane[] {
-  const stored = storedMarks(row);
+  const stored = storedCheckpoints(row);
   const hasLanes = existsSync(lanesPath(folder));
   const present = hasLanes ? laneIndexes(folder) : [];
   const journaled = hasLanes ? laneIndexes(folder, 'journal') : [];
   return Array.from(new Set([...present, ...journaled, ...stored.keys()]), (index) => {
-    const [ours, its] = [stored.get(index), statedMark(folder, index)];
-    // The lane's own mark is ahead only of an older data file, such as a backup. The records between the two are
+    const [ours, its] = [stored.get(index), statedCheckpoint(folder, index)];
+    // The lane's own checkpoint is ahead only of an older data file, such as a backup. The records between the two are
     // overwritten.
-    const mark = its && its.position > (ours?.position ?? 0) ? its : (ours ?? { position: 0, ticket: -1 });
-    return { index, path: lanePath(folder, index), mark, wasUsed: mark.position > 0, exists: present.includes(index) };
+    const checkpoint = its && its.position > (ours?.position ?? 0) ? its : (ours ?? { position: 0, ticket: -1 });
+    return {
+      index,
+      path: lanePath(folder, index),
+      checkpoint,
+      wasUsed: checkpoint.position > 0,
+      exists: present.includes(index),
+    };
   });
 }
 
@@ -55,22 +68,22 @@ export function copyOfLane({ path }: KnownLane, capacityBytes: number): Lane {
 }
 
 /**
- * Puts back what was flushed, follows the records after the mark up to the first gap, and returns the end of the last
+ * Puts back what was flushed, follows the records after the checkpoint up to the first gap, and returns the end of the last
  * whole chain, with what is wrong if the lane's tail stands elsewhere. `visit` sees each record, including those of a
  * chain that is cut short.
  */
 export function walkLane(
   folder: string,
-  { index, path, mark: from }: KnownLane,
+  { index, path, checkpoint: from }: KnownLane,
   lane: Lane,
   salt: number,
   visit?: (cursor: LaneCursor) => void,
-): { end: LaneMark; problem: string | undefined } {
+): { end: Checkpoint; problem: string | undefined } {
   const limit = from.position + lane.capacityBytes;
   restoreFlushed(folder, index, lane, from, limit, salt);
   const cursor = new LaneCursor(lane, from, limit, salt);
   let end = from;
-  while (passChain(cursor, visit)) end = cursor.mark;
+  while (passChain(cursor, visit)) end = cursor.checkpoint;
   const tail = lane.tail(from.position);
   if (tail >= from.position && tail <= end.position) return { end, problem: undefined };
   const isBelievable = tail > end.position && tail <= limit;

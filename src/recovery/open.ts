@@ -2,7 +2,7 @@
 import { fromPlainError, type PlainError } from '../base/errors.js';
 import { createDataFile, DataFile } from '../wal/data-file.js';
 import { describeFault, isFromLmdb, meansDamage } from '../wal/faults.js';
-import { ShutdownMarker } from '../wal/shutdown-marker.js';
+import { Seal } from '../wal/seal.js';
 import { holdsStore, type Occasion, refuseNewerFiles, repair } from './repair.js';
 import { shutOutEarlierRelease } from './upgrade.js';
 
@@ -15,7 +15,7 @@ export async function openDataFile(
   lockFd?: number,
   occasion: Occasion = 'start',
 ): Promise<DataFile> {
-  let marker: ShutdownMarker | undefined;
+  let seal: Seal | undefined;
   let dataFile: DataFile | undefined;
   let isFresh = true;
   try {
@@ -30,15 +30,15 @@ export async function openDataFile(
       isFresh = repaired.rebuilt;
       if (!repaired.row) expectedCount = repaired.messageCount;
     } else createDataFile(folder);
-    const opened = new ShutdownMarker(folder, deathCount);
-    marker = opened;
+    const opened = new Seal(folder, deathCount);
+    seal = opened;
     dataFile = opened.guard(() => new DataFile(folder, opened));
     dataFile.start(expectedCount);
     return dataFile;
   } catch (error) {
-    if (meansDamage(error)) marker?.noteDamage();
-    (dataFile ?? marker)?.close();
-    // The marker vouched for a damaged file. It now says damaged, so a second try repairs the file.
+    if (meansDamage(error)) seal?.noteDamage();
+    (dataFile ?? seal)?.close();
+    // The seal vouched for a damaged file. It now says damaged, so a second try repairs the file.
     if (!isFresh && meansDamage(error)) return openDataFile(folder, report, lockFd, occasion);
     throw isFromLmdb(error) ? fromPlainError(describeFault(folder, error)) : error;
   }

@@ -1,7 +1,7 @@
 /**
  * Decides how far a data file can be trusted, and replaces it if it is damaged. Nothing here loads LMDB.
  *
- *   the marker                                  what is done before the engine opens the file
+ *   the seal                                    what is done before the engine opens the file
  *   matches                                     nothing
  *   says that an engine died using the file     a check of bounded length
  *   is missing or broken; or says that one      a check of everything
@@ -21,7 +21,7 @@ import { hasControl } from '../ring/control.js';
 import { laneIndexes, lanesPath, statedCapacity } from '../ring/lane-file.js';
 import { listSideFiles, refuseNewerSideFile, sidePath } from '../ring/side-file.js';
 import type { StoreRow } from '../wal/schema.js';
-import { type MarkerState, readMarker, ShutdownMarker } from '../wal/shutdown-marker.js';
+import { readSeal, Seal, type SealState } from '../wal/seal.js';
 import { installTempFile, removeTempFile } from '../wal/temp-file.js';
 import { dataBytes, isolate } from './isolate.js';
 import { keepOriginal } from './quarantine.js';
@@ -32,30 +32,30 @@ import type { Findings } from './tasks.js';
 const QUICK_CHECK_MS = 100;
 const PROBLEMS_QUOTED = 3;
 
-/** A `crash` is a start after one, or after a stall. On `request`, everything is read whatever the marker says. */
+/** A `crash` is a start after one, or after a stall. On `request`, everything is read whatever the seal says. */
 export type Occasion = 'start' | 'crash' | 'request';
 
 export interface Repaired {
-  /** Missing if the marker matched, so that the file was not read. */
+  /** Missing if the seal matched, so that the file was not read. */
   readonly row?: StoreRow | undefined;
   readonly rebuilt: boolean;
-  /** Taken from the marker if there is no `row`. */
+  /** Taken from the seal if there is no `row`. */
   readonly messageCount: number;
   readonly lostCount: number;
   readonly problems: string[];
-  /** For the next marker. */
+  /** For the next seal. */
   readonly deathCount: number;
 }
 
 /** Whether there is a store, or what is left of one. */
 export function holdsStore(folder: string): boolean {
-  return readIdentity(folder) !== undefined || dataBytes(folder) > 0 || readMarker(folder) !== undefined;
+  return readIdentity(folder) !== undefined || dataBytes(folder) > 0 || readSeal(folder) !== undefined;
 }
 
 /** Call it before anything is changed. Each of these readers throws for a newer format. */
 export function refuseNewerFiles(folder: string): void {
   readIdentity(folder);
-  readMarker(folder);
+  readSeal(folder);
   hasControl(folder);
   if (existsSync(lanesPath(folder))) for (const index of laneIndexes(folder)) statedCapacity(folder, index);
   if (existsSync(sidePath(folder))) for (const name of listSideFiles(folder)) refuseNewerSideFile(folder, name);
@@ -71,34 +71,34 @@ export async function check(folder: string, lockFd: number | undefined, budgetMs
   });
   const file = dataStamp(folder);
   if (!file?.sizeBytes) return broken(file ? 'It is empty.' : 'It is missing.');
-  const marker = readMarker(folder);
-  const isSameFile = marker?.fileNumber === file.fileNumber;
-  const isCut = isSameFile && file.sizeBytes < marker.sizeBytes;
-  const request = { folder, budgetMs: isCut ? undefined : budgetMs, lastCommit: isSameFile ? marker.commit : 0 };
+  const seal = readSeal(folder);
+  const isSameFile = seal?.fileNumber === file.fileNumber;
+  const isCut = isSameFile && file.sizeBytes < seal.sizeBytes;
+  const request = { folder, budgetMs: isCut ? undefined : budgetMs, lastCommit: isSameFile ? seal.commit : 0 };
   const findings = (await isolate('check', request, lockFd)) ?? broken('LMDB crashes on it.');
-  if (isCut) findings.problems.unshift(`It has been cut from ${marker.sizeBytes} to ${file.sizeBytes} bytes.`);
+  if (isCut) findings.problems.unshift(`It has been cut from ${seal.sizeBytes} to ${file.sizeBytes} bytes.`);
   return findings;
 }
 
 /** Only with the folder's lock. */
 export async function repair(folder: string, lockFd: number | undefined, occasion: Occasion): Promise<Repaired> {
-  const marker = readMarker(folder);
-  const deathCount = marker?.deathCount ?? 0;
-  const untouched = { rebuilt: false, messageCount: marker?.messageCount ?? 0, lostCount: 0, problems: [], deathCount };
-  const wantsCopy = marker?.hasMetDamage || (deathCount >= 3 && occasion !== 'start');
-  const isRoutine = marker && occasion !== 'request' && !wantsCopy && readIdentity(folder) !== undefined;
+  const seal = readSeal(folder);
+  const deathCount = seal?.deathCount ?? 0;
+  const untouched = { rebuilt: false, messageCount: seal?.messageCount ?? 0, lostCount: 0, problems: [], deathCount };
+  const wantsCopy = seal?.hasMetDamage || (deathCount >= 3 && occasion !== 'start');
+  const isRoutine = seal && occasion !== 'request' && !wantsCopy && readIdentity(folder) !== undefined;
   const file = dataStamp(folder);
-  if (isRoutine && deathCount === 0 && matches(marker, file)) return untouched;
+  if (isRoutine && deathCount === 0 && matches(seal, file)) return untouched;
 
   // The folder may be a fresh copy, or its last engine may have died between a rename and its sync.
   syncFolder(folder);
   syncAncestors(folder);
-  const isQuick = isRoutine && deathCount === 1 && !marker.diedReading && marker.fileNumber === file?.fileNumber;
+  const isQuick = isRoutine && deathCount === 1 && !seal.diedReading && seal.fileNumber === file?.fileNumber;
   const findings = await check(folder, lockFd, isQuick ? QUICK_CHECK_MS : undefined);
   const sound = { ...untouched, row: findings.row, messageCount: findings.messageCount };
   if (findings.problems.length === 0 && !wantsCopy) return sound;
   try {
-    return await replace(folder, lockFd, findings, marker);
+    return await replace(folder, lockFd, findings, seal);
   } catch (error) {
     if (findings.problems.length === 0 && codeOf(error) === 'ERR_DISK_FULL') return sound;
     throw error;
@@ -111,11 +111,9 @@ function dataStamp(folder: string): FileStamp | undefined {
   return existsSync(dataPath(folder)) ? fileStamp(dataPath(folder)) : undefined;
 }
 
-function matches(marker: MarkerState, file: FileStamp | undefined): boolean {
+function matches(seal: SealState, file: FileStamp | undefined): boolean {
   return (
-    marker.fileNumber === file?.fileNumber &&
-    marker.sizeBytes === file.sizeBytes &&
-    marker.modifiedAtMs === file.modifiedAtMs
+    seal.fileNumber === file?.fileNumber && seal.sizeBytes === file.sizeBytes && seal.modifiedAtMs === file.modifiedAtMs
   );
 }
 
@@ -123,16 +121,16 @@ async function replace(
   folder: string,
   lockFd: number | undefined,
   findings: Findings,
-  marker: MarkerState | undefined,
+  seal: SealState | undefined,
 ): Promise<Repaired> {
   const path = dataPath(folder);
-  const needsProof = findings.looksForeign || (readIdentity(folder) === undefined && !marker);
+  const needsProof = findings.looksForeign || (readIdentity(folder) === undefined && !seal);
   const copied = findings.hasSoundKeys ? await isolate('copy', { folder }, lockFd) : undefined;
   const rebuilt = copied ?? (await isolate('scan', { folder, needsProof }, lockFd));
   if (!rebuilt) throw new SpillwayError('ERR_DAMAGED', `${path} is damaged, and the process that salvages it crashed.`);
 
   const { row, messageCount } = rebuilt;
-  const lostCount = Math.max(rebuilt.lostCount, copied || !marker ? 0 : marker.messageCount - messageCount);
+  const lostCount = Math.max(rebuilt.lostCount, copied || !seal ? 0 : seal.messageCount - messageCount);
   const problems: string[] = [];
   if (findings.problems.length > 0 || !copied) {
     problems.push(`${path} was damaged.`, ...findings.problems.slice(0, PROBLEMS_QUOTED));
@@ -140,7 +138,7 @@ async function replace(
     if (dataBytes(folder) > 0) problems.push(keepOriginal(folder, path));
   }
   installTempFile(folder);
-  const fresh = new ShutdownMarker(folder, 0);
+  const fresh = new Seal(folder, 0);
   fresh.renew(fileStamp(path));
   fresh.noteCommit(0, messageCount);
   fresh.close();

@@ -1,5 +1,5 @@
 /**
- * What a start means for the ring. Replay itself is ordinary reading: each lane continues from the mark that was
+ * What a start means for the ring. Replay itself is ordinary reading: each lane continues from the checkpoint that was
  * stored in the same commit as its records, so nothing is taken twice or skipped.
  *
  * A lane that someone holds has been in memory ever since it was last checked, and is trusted. Any other may have been
@@ -13,7 +13,7 @@ import { tryHold } from '../platform/lock.js';
 import { Control, controlPath, hasControl } from '../ring/control.js';
 import { Intake } from '../ring/intake.js';
 import { journaledCapacity } from '../ring/journal.js';
-import type { LaneMark } from '../ring/lane-cursor.js';
+import type { Checkpoint } from '../ring/lane-cursor.js';
 import { impliedCapacity, isDrained, LANE_MIN_BYTES, LaneFile, lanesPath, statedCapacity } from '../ring/lane-file.js';
 import { RECORD_HEADER_BYTES } from '../ring/record.js';
 import { sidePath } from '../ring/side-file.js';
@@ -25,7 +25,7 @@ import { keepFile } from './quarantine.js';
 const SIDE_TICKETS = 2 ** 24;
 
 type Report = (trouble: PlainError) => void;
-type Recovered = Readonly<{ file: LaneFile; mark: LaneMark; lastTicket: number }>;
+type Recovered = Readonly<{ file: LaneFile; checkpoint: Checkpoint; lastTicket: number }>;
 
 /** A power cut can take a lane's last records together with the tail that told of them, and leave no other trace. */
 export function reportReboot(folder: string, row: StoreRow, report: Report): void {
@@ -54,8 +54,8 @@ export function recoverRing(folder: string, row: StoreRow, report: Report): { co
     for (const known of knownLanes(folder, row)) {
       const lane = recoverLane(folder, known, control.salt, report);
       if (!lane) continue;
-      lane.file.release(lane.mark);
-      intake.add(lane.file, lane.mark);
+      lane.file.release(lane.checkpoint);
+      intake.add(lane.file, lane.checkpoint);
       const unreadTickets = Math.ceil(lane.file.lane.capacityBytes / RECORD_HEADER_BYTES) + SIDE_TICKETS;
       ticketFloor = Math.max(ticketFloor, lane.lastTicket) + unreadTickets;
     }
@@ -77,7 +77,7 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
     const isRuined = capacityBytes === undefined;
     if (capacityBytes === undefined) {
       const ruin = describeRuin(known);
-      const kept = ruin && known.exists ? ` ${keepFile(folder, known.path, known.mark.position)}` : '';
+      const kept = ruin && known.exists ? ` ${keepFile(folder, known.path, known.checkpoint.position)}` : '';
       if (ruin) report({ code: 'ERR_DAMAGED', message: ruin + kept });
       ftruncateSync(lock.fd);
       capacityBytes = journaledCapacity(folder, known.index) ?? (ruin ? LANE_MIN_BYTES : undefined);
@@ -89,17 +89,21 @@ function recoverLane(folder: string, known: KnownLane, salt: number, report: Rep
       report({ code: 'ERR_UNFLUSHED_LOST', message: `${problem} ${keepFile(folder, file.path)}` });
     file.lane.setTail(end.position);
     file.writeHeader();
-    return { file, mark: known.mark, lastTicket: end.ticket };
+    return { file, checkpoint: known.checkpoint, lastTicket: end.ticket };
   } finally {
     lock.close();
   }
 }
 
-function resumeHeldLane(folder: string, { index, mark }: KnownLane): Recovered | undefined {
+function resumeHeldLane(folder: string, { index, checkpoint }: KnownLane): Recovered | undefined {
   // A lane with no header is still being made, unless it holds records: then its header is damaged.
   const capacityBytes =
     statedCapacity(folder, index) ?? (isDrained(folder, index) ? undefined : impliedCapacity(folder, index));
   if (capacityBytes === undefined) return undefined;
   const file = new LaneFile(folder, index, capacityBytes);
-  return { file, mark: { ...mark, position: Math.max(mark.position, file.lane.head()) }, lastTicket: mark.ticket };
+  return {
+    file,
+    checkpoint: { ...checkpoint, position: Math.max(checkpoint.position, file.lane.head()) },
+    lastTicket: checkpoint.ticket,
+  };
 }

@@ -3,11 +3,11 @@
  *
  *   bell: i32, odd while the engine listens | engine: i32, new for each engine
  *
- * S1  The engine raises the bell and then looks at the lanes; a push publishes and then reads the bell. One sees the other.
- * S2  That read is a plain one, which a processor may make a moment early. So the engine's first sleep is a short one.
- * S3  Each thread rings for itself, once for each value, so none depends on another that may be frozen. Every turn
+ * N1  The engine raises the bell and then looks at the lanes; a push publishes and then reads the bell. One sees the other.
+ * N2  That read is a plain one, which a processor may make a moment early. So the engine's first sleep is a short one.
+ * N3  Each thread rings for itself, once for each value, so none depends on another that may be frozen. Every turn
  *     changes the value.
- * S4  A thread rings through its connection. While it has none that works, its lane says so, and the engine polls.
+ * N4  A thread rings through its connection. While it has none that works, its lane says so, and the engine polls.
  */
 const [BELL, ENGINE] = [0, 1];
 
@@ -22,7 +22,7 @@ export class Bell {
     return (value & 1) === 1;
   }
 
-  /** S2 */
+  /** N2 */
   get value(): number {
     return this.#words[BELL];
   }

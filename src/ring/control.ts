@@ -3,7 +3,7 @@
  *
  *   0     mapped-file header | salt: i32 | padding | the fingerprint of the last clean stop: f64
  *   128   next ticket: i64                       every push adds to it, so it has a cache line to itself
- *   256   admission: i32 | stamp: i32 | names revision: i32 | the bell     every push reads these, and they rarely change
+ *   256   admission: i32 | limits version: i32 | names revision: i32 | the bell     every push reads these, and they rarely change
  *   384   revision: i32 | lanes made: i32
  *   1024  the engine's heartbeat: last beat: i32 | pid: i32 | protocol: i32 | the sleep that follows: i32
  *   2048  the summary of the limits
@@ -31,7 +31,7 @@ const SALT_INDEX = FIRST_FREE_INDEX;
 const FINGERPRINT_OFFSET = 24;
 const TICKET_OFFSET = 128;
 const ADMISSION_INDEX = 256 / 4;
-const STAMP_INDEX = ADMISSION_INDEX + 1;
+const LIMITS_VERSION_INDEX = ADMISSION_INDEX + 1;
 const NAMES_INDEX = ADMISSION_INDEX + 2;
 const BELL_OFFSET = (ADMISSION_INDEX + 3) * 4;
 const REVISION_INDEX = 384 / 4;
@@ -135,8 +135,8 @@ export class Control {
   }
 
   /** Changes whenever threads must look at the limits again. Also a plain read. */
-  get stamp(): number {
-    return this.#words[STAMP_INDEX];
+  get limitsVersion(): number {
+    return this.#words[LIMITS_VERSION_INDEX];
   }
 
   /** Changes whenever the store forgets a queue, whose name has to be declared again. */
@@ -201,11 +201,11 @@ export class Control {
   /** Owner only. Holds until the next `publishLimits`. */
   setAdmission(admission: Admission): void {
     Atomics.store(this.#words, ADMISSION_INDEX, admission);
-    this.bumpStamp();
+    this.bumpLimitsVersion();
   }
 
-  bumpStamp(): void {
-    Atomics.add(this.#words, STAMP_INDEX, 1);
+  bumpLimitsVersion(): void {
+    Atomics.add(this.#words, LIMITS_VERSION_INDEX, 1);
   }
 
   /** Read this before the limits, and `isSettled` after them. */

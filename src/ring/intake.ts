@@ -10,7 +10,7 @@ import type { Region } from '../base/region.js';
 import { isHeld } from '../platform/lock.js';
 import type { Control } from './control.js';
 import { restoreFlushed } from './journal.js';
-import { LaneCursor, type LaneMark } from './lane-cursor.js';
+import { type Checkpoint, LaneCursor } from './lane-cursor.js';
 import { LaneFile, laneIndexes, laneOfHolder, statedCapacity } from './lane-file.js';
 import { hasFlag, MORE, POINTER, RECORD_HEADER_BYTES, sizeAt } from './record.js';
 import {
@@ -37,12 +37,12 @@ export interface IntakeResult {
   readonly sizeBytes: number;
   /** More was ready to be read. */
   readonly isCutShort: boolean;
-  readonly marks: ReadonlyMap<number, LaneMark>;
+  readonly checkpoints: ReadonlyMap<number, Checkpoint>;
   readonly sideFiles: readonly SideFileName[];
 }
 
 /** `goneHolder`: a tenancy that is known to have ended. */
-type Source = { readonly file: LaneFile; mark: LaneMark; goneHolder?: number };
+type Source = { readonly file: LaneFile; checkpoint: Checkpoint; goneHolder?: number };
 type Reading = Readonly<{ file: LaneFile; cursor: LaneCursor }>;
 
 export class Intake {
@@ -56,18 +56,19 @@ export class Intake {
     this.#control = control;
   }
 
-  add(file: LaneFile, mark: LaneMark): void {
-    this.#sources.push({ file, mark });
-    this.#control.loads.noteHead(file.index, mark.position);
+  add(file: LaneFile, checkpoint: Checkpoint): void {
+    this.#sources.push({ file, checkpoint });
+    this.#control.loads.noteHead(file.index, checkpoint.position);
   }
 
-  marks(): Map<number, LaneMark> {
-    return new Map(this.#sources.map(({ file, mark }) => [file.index, mark]));
+  checkpoints(): Map<number, Checkpoint> {
+    return new Map(this.#sources.map(({ file, checkpoint }) => [file.index, checkpoint]));
   }
 
   hasUnread(): boolean {
     this.#findNewLanes();
-    for (const { file, mark } of this.#sources) if (file.lane.tail(mark.position) !== mark.position) return true;
+    for (const { file, checkpoint } of this.#sources)
+      if (file.lane.tail(checkpoint.position) !== checkpoint.position) return true;
     return false;
   }
 
@@ -87,7 +88,7 @@ export class Intake {
     });
   }
 
-  /** Reads from the last released marks. Stops at the first whole chain past `budgetBytes`. */
+  /** Reads from the last released checkpoints. Stops at the first whole chain past `budgetBytes`. */
   read(sink: RecordSink, budgetBytes: number): IntakeResult {
     const counter = this.#control.nextTicket(); // I1
     const readings = this.#startReading();
@@ -117,18 +118,18 @@ export class Intake {
       } while (more && (inChain || (cursor.ticket < rivalTicket && sizeBytes < budgetBytes && !sink.hasEnough)));
       if (!more) waiting.shift();
     }
-    const marks = new Map(readings.map(({ file, cursor }) => [file.index, cursor.mark]));
-    return { belowTicket, sizeBytes, isCutShort: waiting.length > 0, marks, sideFiles };
+    const checkpoints = new Map(readings.map(({ file, cursor }) => [file.index, cursor.checkpoint]));
+    return { belowTicket, sizeBytes, isCutShort: waiting.length > 0, checkpoints, sideFiles };
   }
 
   /** I3 */
-  release({ marks }: Pick<IntakeResult, 'marks'>): void {
+  release({ checkpoints }: Pick<IntakeResult, 'checkpoints'>): void {
     for (const source of this.#sources) {
-      const mark = marks.get(source.file.index);
-      if (!mark) continue;
-      source.mark = mark;
-      source.file.release(mark);
-      this.#control.loads.noteHead(source.file.index, mark.position);
+      const checkpoint = checkpoints.get(source.file.index);
+      if (!checkpoint) continue;
+      source.checkpoint = checkpoint;
+      source.file.release(checkpoint);
+      this.#control.loads.noteHead(source.file.index, checkpoint.position);
     }
   }
 
@@ -160,10 +161,10 @@ export class Intake {
   #startReading(): Reading[] {
     this.#findNewLanes();
     const readings: Reading[] = [];
-    for (const { file, mark } of this.#sources) {
-      const tail = file.lane.tail(mark.position);
-      if (tail > mark.position)
-        readings.push({ file, cursor: new LaneCursor(file.lane, mark, tail, this.#control.salt) });
+    for (const { file, checkpoint } of this.#sources) {
+      const tail = file.lane.tail(checkpoint.position);
+      if (tail > checkpoint.position)
+        readings.push({ file, cursor: new LaneCursor(file.lane, checkpoint, tail, this.#control.salt) });
     }
     return readings;
   }
@@ -173,13 +174,13 @@ export class Intake {
     if (cursor.isTorn) {
       sink.damaged(file.path, cursor.position);
       cursor.skipToEnd();
-      file.markLost(cursor.position);
+      file.noteLost(cursor.position);
     }
     return false;
   }
 
   #mend({ index, lane }: LaneFile, cursor: LaneCursor): boolean {
-    restoreFlushed(this.#folder, index, lane, cursor.mark, lane.tail(cursor.position), this.#control.salt);
+    restoreFlushed(this.#folder, index, lane, cursor.checkpoint, lane.tail(cursor.position), this.#control.salt);
     return cursor.peek();
   }
 
@@ -190,7 +191,7 @@ export class Intake {
     sideFiles.push(name);
     if (!contents) {
       sink.damaged(sideFilePath(this.#folder, name), cursor.position);
-      file.markLost(cursor.position + cursor.sizeBytes);
+      file.noteLost(cursor.position + cursor.sizeBytes);
       return 0;
     }
     for (let offset = SIDE_HEADER_BYTES; offset < contents.bytes.length; offset += sizeAt(contents, offset)) {
@@ -203,9 +204,12 @@ export class Intake {
     return listSideFiles(this.#folder).filter(({ lane, ticket }) => {
       const source = this.#source(lane);
       if (!source) return false;
-      const { file, mark } = source;
+      const { file, checkpoint } = source;
       // Unheld first, then drained: in the other order its writer could publish and leave in between.
-      return ticket <= mark.ticket || (!isHeld(file.path) && file.lane.tail(mark.position) === mark.position);
+      return (
+        ticket <= checkpoint.ticket ||
+        (!isHeld(file.path) && file.lane.tail(checkpoint.position) === checkpoint.position)
+      );
     });
   }
 }

@@ -8,7 +8,7 @@
  *
  * J1  The byte at a position of the lane stands at that position modulo the window's size.
  * J2  A write ends no further than one window from the lane's head, so it replaces only what has been stored.
- * J3  Writes leave no gap after the head. So the journal reads as the lane does, from the stored mark to the first
+ * J3  Writes leave no gap after the head. So the journal reads as the lane does, from the stored checkpoint to the first
  *     record that is torn or stale.
  */
 import { join } from 'node:path';
@@ -17,7 +17,7 @@ import { DurableFile } from '../platform/durable-file.js';
 import { readWholeFile } from '../platform/open-file.js';
 import { passChain } from './chain.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
-import { LaneCursor, type LaneMark } from './lane-cursor.js';
+import { type Checkpoint, LaneCursor } from './lane-cursor.js';
 import { isCapacity, lanesPath } from './lane-file.js';
 import { FIRST_FREE_INDEX, readHeader } from './mapped-file.js';
 import { hasFlag, POINTER } from './record.js';
@@ -55,7 +55,7 @@ export function restoreFlushed(
   folder: string,
   index: number,
   lane: Lane,
-  from: LaneMark,
+  from: Checkpoint,
   limit: number,
   salt: number,
 ): void {
@@ -70,15 +70,16 @@ export function restoreFlushed(
     }
   }
   const flushed = new LaneCursor(copy, from, end, salt);
-  for (let mark = from; flushed.peek(); mark = flushed.mark) {
-    const own = new LaneCursor(lane, mark, limit, salt);
+  for (let checkpoint = from; flushed.peek(); checkpoint = flushed.checkpoint) {
+    const own = new LaneCursor(lane, checkpoint, limit, salt);
     const ownTicket = own.peek() ? own.ticket : -1;
     const isOwnLater = ownTicket > flushed.ticket;
     // The journal may hold a record whose flush an earlier power cut interrupted. It must not overwrite a newer record in
     // the lane. If the lane has only a filler there, the filler may be the stale one, so both records are kept.
-    if (isOwnLater && !(own.position > flushed.position && passChain(new LaneCursor(copy, mark, end, salt)))) return;
+    if (isOwnLater && !(own.position > flushed.position && passChain(new LaneCursor(copy, checkpoint, end, salt))))
+      return;
     if (ownTicket !== flushed.ticket) {
-      const offset = mark.position % lane.capacityBytes;
+      const offset = checkpoint.position % lane.capacityBytes;
       lane.frames.copyFrom(copy.frames, offset, FILLER_BYTES, offset);
       lane.frames.copyFrom(copy.frames, flushed.offset, flushed.sizeBytes, flushed.offset);
     }

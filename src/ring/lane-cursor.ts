@@ -2,7 +2,7 @@ import { FILLER, type Lane } from './lane.js';
 import { intactSize, ticketAt } from './record.js';
 
 /** How far a lane has been read: the position after the last record, and that record's ticket. */
-export type LaneMark = Readonly<{ position: number; ticket: number }>;
+export type Checkpoint = Readonly<{ position: number; ticket: number }>;
 
 /**
  * Walks a lane's records, trusting none of its bytes.
@@ -22,7 +22,7 @@ export class LaneCursor {
   readonly #end: number;
   readonly #salt: number;
 
-  constructor(lane: Lane, from: LaneMark, end: number, salt: number) {
+  constructor(lane: Lane, from: Checkpoint, end: number, salt: number) {
     this.lane = lane;
     this.position = from.position;
     this.offset = (from.position % lane.capacityBytes) | 0;
@@ -31,7 +31,7 @@ export class LaneCursor {
     this.#salt = salt;
   }
 
-  get mark(): LaneMark {
+  get checkpoint(): Checkpoint {
     return { position: this.position, ticket: this.lastTicket };
   }
 

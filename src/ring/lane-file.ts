@@ -2,10 +2,10 @@
  * A lane in a file of its own. It belongs to whoever holds the file's lock; life is never judged by pid or timeout.
  * Lane files are reused and never shrink.
  *
- *   file | mapped-file header | capacity: i32 | holder: i32 | mark | lost: i64 | reach: i32 | lane, frames from 65536 |
- *   mark | checksum: i32 | padding: i32 | position: f64 | ticket: f64 |
+ *   file | mapped-file header | capacity: i32 | holder: i32 | checkpoint | lost: i64 | reach: i32 | lane, frames from 65536 |
+ *   checkpoint | checksum: i32 | padding: i32 | position: f64 | ticket: f64 |
  *
- * The mark repeats the one in the data file, so that losing that file does not bring earlier laps back.
+ * The checkpoint repeats the one in the data file, so that losing that file does not bring earlier laps back.
  * `lost` is the position after the last records that an owner could not read, which is how their writer learns of it.
  * `reach` is the number of the engine that the holder can wake, or 0.
  */
@@ -17,7 +17,7 @@ import { SpillwayError } from '../base/errors.js';
 import { isHeld, tryHold } from '../platform/lock.js';
 import { type OpenFile, withFile } from '../platform/open-file.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
-import type { LaneMark } from './lane-cursor.js';
+import type { Checkpoint } from './lane-cursor.js';
 import type { LaneLoads } from './lane-loads.js';
 import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from './mapped-file.js';
 
@@ -27,8 +27,8 @@ export const LANE_MAX_BYTES = 2 ** 30;
 const MAGIC = 0x4e4c5053; // "SPLN"
 const CAPACITY_INDEX = FIRST_FREE_INDEX;
 const HOLDER_INDEX = FIRST_FREE_INDEX + 1;
-const MARK_CHECKSUM_INDEX = FIRST_FREE_INDEX + 2;
-const MARK_INDEX = FIRST_FREE_INDEX + 4;
+const CHECKPOINT_CHECKSUM_INDEX = FIRST_FREE_INDEX + 2;
+const CHECKPOINT_INDEX = FIRST_FREE_INDEX + 4;
 const LOST_INDEX = FIRST_FREE_INDEX + 8;
 const REACH_INDEX = FIRST_FREE_INDEX + 10;
 
@@ -61,19 +61,19 @@ export function statedCapacity(folder: string, index: number): number | undefine
   return capacityBytes !== undefined && isCapacity(capacityBytes) ? capacityBytes : undefined;
 }
 
-function markChecksum(header: Int32Array): number {
-  return checksum(header, MARK_INDEX, MARK_INDEX + 4, MAGIC);
+function checkpointChecksum(header: Int32Array): number {
+  return checksum(header, CHECKPOINT_INDEX, CHECKPOINT_INDEX + 4, MAGIC);
 }
 
-function markFields(header: Int32Array): Float64Array {
-  return new Float64Array(header.buffer, MARK_INDEX * 4, 2);
+function checkpointFields(header: Int32Array): Float64Array {
+  return new Float64Array(header.buffer, CHECKPOINT_INDEX * 4, 2);
 }
 
 /** How far the header says that the lane has been stored, if it says so soundly. */
-export function statedMark(folder: string, index: number): LaneMark | undefined {
+export function statedCheckpoint(folder: string, index: number): Checkpoint | undefined {
   const header = readHeader(lanePath(folder, index), MAGIC);
-  if (!header || header[MARK_CHECKSUM_INDEX] !== markChecksum(header)) return undefined;
-  const [position, ticket] = markFields(header);
+  if (!header || header[CHECKPOINT_CHECKSUM_INDEX] !== checkpointChecksum(header)) return undefined;
+  const [position, ticket] = checkpointFields(header);
   return { position, ticket };
 }
 
@@ -84,7 +84,7 @@ export function isDrained(folder: string, index: number): boolean {
     readSync(fd, new Uint8Array(cursors), 0, CURSORS_BYTES, PAGE_BYTES - CURSORS_BYTES),
   );
   const lane = new Lane(cursors, 0, 0);
-  const { position = 0 } = statedMark(folder, index) ?? {};
+  const { position = 0 } = statedCheckpoint(folder, index) ?? {};
   return lane.head() === position && lane.tail(position) === position;
 }
 
@@ -170,12 +170,12 @@ export class LaneFile {
     Atomics.store(this.#file.header, REACH_INDEX, engineNumber);
   }
 
-  /** Owner only. Frees everything before `mark`. */
-  release(mark: LaneMark): void {
+  /** Owner only. Frees everything before `checkpoint`. */
+  release(checkpoint: Checkpoint): void {
     const { header } = this.#file;
-    markFields(header).set([mark.position, mark.ticket]);
-    header[MARK_CHECKSUM_INDEX] = markChecksum(header);
-    this.lane.setHead(mark.position);
+    checkpointFields(header).set([checkpoint.position, checkpoint.ticket]);
+    header[CHECKPOINT_CHECKSUM_INDEX] = checkpointChecksum(header);
+    this.lane.setHead(checkpoint.position);
   }
 
   get lostPosition(): number {
@@ -183,7 +183,7 @@ export class LaneFile {
   }
 
   /** Owner only, and before the commit that passes over the records: the next owner would not know of them. */
-  markLost(position: number): void {
+  noteLost(position: number): void {
     Atomics.store(this.#lost, 0, BigInt(position));
   }
 
@@ -200,7 +200,7 @@ export class LaneFile {
 
   #hold(lock: OpenFile): void {
     this.#lock = lock;
-    this.markLost(0);
+    this.noteLost(0);
     this.reach = 0;
     Atomics.store(this.#file.header, HOLDER_INDEX, randomInt(1, 2 ** 31 / LANES_MAX) * LANES_MAX + this.index);
     this.writeHeader();

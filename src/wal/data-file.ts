@@ -23,7 +23,7 @@ import {
   type QueueRow,
   type StoreRow,
 } from './schema.js';
-import type { ShutdownMarker } from './shutdown-marker.js';
+import type { Seal } from './seal.js';
 import { AMPLE_ROOM, type Room, Space, tryReserve } from './space.js';
 import { Table } from './tables.js';
 import { createTempFile, installTempFile, removeTempFile, tempPath } from './temp-file.js';
@@ -40,7 +40,7 @@ const STOP_COPY_BYTES = 8 * 2 ** 20;
 export class DataFile {
   readonly rows: Rows;
   readonly #folder: string;
-  readonly #marker: ShutdownMarker;
+  readonly #seal: Seal;
   readonly #policy = new CompactionPolicy();
   readonly #syncer: CommitSyncer;
   #space: Space;
@@ -52,11 +52,11 @@ export class DataFile {
   #fileBytes = 0;
   #smallPartsUntilCommit = 0;
 
-  constructor(folder: string, marker: ShutdownMarker) {
+  constructor(folder: string, seal: Seal) {
     this.#folder = folder;
-    this.#marker = marker;
+    this.#seal = seal;
     this.#syncer = new CommitSyncer(dataPath(folder));
-    this.rows = new Rows(dataPath(folder), marker.reading);
+    this.rows = new Rows(dataPath(folder), seal.reading);
     try {
       this.#space = new Space(dataPath(folder), this.rows);
     } catch (error) {
@@ -65,7 +65,7 @@ export class DataFile {
     }
   }
 
-  /** Before the first transaction. A file that was not checked must hold the messages that its marker counted. */
+  /** Before the first transaction. A file that was not checked must hold the messages that its seal counted. */
   start(expectedCount: number | undefined): void {
     this.#change(() => {
       this.#syncer.sync(); // The last engine may have died between a commit and its sync.
@@ -80,7 +80,7 @@ export class DataFile {
       const messageCount = this.#countMessages(row);
       if (messageCount !== (expectedCount ?? messageCount))
         throw new SpillwayError('ERR_DAMAGED', 'A queue is missing.');
-      this.#marker.noteCommit(this.rows.measure().commit, messageCount);
+      this.#seal.noteCommit(this.rows.measure().commit, messageCount);
       removeTempFile(this.#folder);
       this.#stockUp();
     });
@@ -120,7 +120,7 @@ export class DataFile {
   transact(work: () => { messageCount: number; hasAdded: boolean; hasMoved?: boolean }): void {
     const { rows } = this;
     let messageCount = 0;
-    this.#marker.guard(() => {
+    this.#seal.guard(() => {
       try {
         this.#commit(() => {
           const outcome = work();
@@ -132,9 +132,9 @@ export class DataFile {
           if ((allowed !== 'adding' && needsAll) || (allowed === 'deleting' && outcome.hasMoved))
             throw fromPlainError(diskFull(this.#folder));
         });
-        if (rows.writtenBytes > 0) this.#marker.noteCommit(rows.commit, messageCount);
+        if (rows.writtenBytes > 0) this.#seal.noteCommit(rows.commit, messageCount);
       } finally {
-        if (rows.writeCount > 0) this.#renewMarker();
+        if (rows.writeCount > 0) this.#renewSeal();
       }
     });
   }
@@ -145,7 +145,7 @@ export class DataFile {
     this.#change(() => {
       try {
         this.#commit(() => rows.copyPart(rows, STORE_KEY));
-        this.#marker.noteCommit(rows.commit);
+        this.#seal.noteCommit(rows.commit);
       } catch {
         // The next turn meets the same fault, and reports it.
       }
@@ -161,7 +161,7 @@ export class DataFile {
     const canGrow = (): boolean => this.#change(() => this.#space.canGrow(this.rows.writtenBytes + RESERVE_BYTES));
     // A write past the largest size of a file that can still grow was aimed by a damaged page number.
     if (meansDamage(error) || (isFileTooLarge(error) && canGrow())) {
-      this.#marker.noteDamage();
+      this.#seal.noteDamage();
       const message = `${dataPath(this.#folder)} is damaged, so the engine is restarting to salvage it.`;
       throw new SpillwayError('ERR_ENGINE', `${message} (${messageOf(error)})`);
     }
@@ -203,8 +203,8 @@ export class DataFile {
     this.rows.close();
     this.#syncer.close();
     this.#space.close();
-    if (mayStampChangeOnClose) this.#marker.renew(fileStamp(dataPath(this.#folder)));
-    this.#marker.close();
+    if (mayStampChangeOnClose) this.#seal.renew(fileStamp(dataPath(this.#folder)));
+    this.#seal.close();
   }
 
   #commit(work: () => void): void {
@@ -213,19 +213,19 @@ export class DataFile {
   }
 
   #change<Result>(work: () => Result): Result {
-    return this.#marker.guard(() => {
+    return this.#seal.guard(() => {
       try {
         return work();
       } finally {
-        this.#renewMarker();
+        this.#renewSeal();
       }
     });
   }
 
-  #renewMarker(): void {
+  #renewSeal(): void {
     const stamp = this.#space.stamp();
     this.#fileBytes = stamp.sizeBytes;
-    this.#marker.renew(stamp);
+    this.#seal.renew(stamp);
   }
 
   #migrate(stored: StoreRow): StoreRow {
@@ -290,7 +290,7 @@ export class DataFile {
     this.#smallPartsUntilCommit = 0;
     const old = this.#space;
     this.#space = new Space(dataPath(this.#folder), this.rows);
-    this.#marker.noteCommit(this.rows.measure().commit);
+    this.#seal.noteCommit(this.rows.measure().commit);
     // On a full disk the new file's reserve has to come out of the old file, and now.
     if (this.#space.claim(1, this.#store) === 'adding') old.closeInBackground();
     else old.close();

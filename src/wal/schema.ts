@@ -3,7 +3,7 @@
 import { randomBytes } from 'node:crypto';
 import { FORMAT_VERSION } from '../base/format.js';
 import type { Overflow, QueueTotals } from '../base/stats.js';
-import type { LaneMark } from '../ring/lane-cursor.js';
+import type { Checkpoint } from '../ring/lane-cursor.js';
 import type { Count, Tally } from './keys.js';
 import { Table } from './tables.js';
 
@@ -191,7 +191,7 @@ export function newSums(): Sums {
   return { ...counts, usedBytes: 0, followingBytes: 0, droppingBytes: 0, idleBytes: 0, grownBytes: 0, resultBytes: 0 };
 }
 
-export function storedMarks({ lanes }: StoreRow): Map<number, LaneMark> {
+export function storedCheckpoints({ lanes }: StoreRow): Map<number, Checkpoint> {
   return new Map(lanes.map(([index, position, ticket]) => [index, { position, ticket }]));
 }
 

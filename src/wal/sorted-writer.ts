@@ -2,8 +2,8 @@
  * Writes the rows of a `SortedRecords`. What a turn adds is sorted and cut into full rows, however far apart its
  * records lie, so that a row costs the same for scattered due times as for one.
  *
- * S1  At most one row is not well packed. It is the tally's `tail`, and joins whatever is written next.
- * S2  Rows of different turns may overlap. Those of small turns are merged once there are enough for a long run, which
+ * P1  At most one row is not well packed. It is the tally's `tail`, and joins whatever is written next.
+ * P2  Rows of different turns may overlap. Those of small turns are merged once there are enough for a long run, which
  *     bounds how many a reader must hold at once.
  */
 
@@ -63,7 +63,7 @@ export class SortedWriter {
     if (tally.count === 0 ? unmergedCount > 0 : mayMerge && unmergedCount >= RUN_ROWS) this.#takeUnmerged();
     const added = this.#added;
     if (!added) return;
-    if (tally.tail) this.#rewrite([...this.#prefix, ...tally.tail]); // S1
+    if (tally.tail) this.#rewrite([...this.#prefix, ...tally.tail]); // P1
     this.#added = undefined;
     tally.tail = undefined;
 
@@ -74,7 +74,7 @@ export class SortedWriter {
     if (keys.length >= RUN_ROWS / 2 || !mayMerge) return;
     for (const key of keys) {
       if (key[2] === key[7] || key[2] >= highestOrder) continue;
-      this.#context.rows.put([Table.UNMERGED, this.#prefix[1], ...key], NO_VALUE); // S2
+      this.#context.rows.put([Table.UNMERGED, this.#prefix[1], ...key], NO_VALUE); // P2
       tally.unmergedCount = (tally.unmergedCount ?? 0) + 1;
     }
   }

@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { readMarker } from '../../dist/wal/shutdown-marker.js';
+import { readSeal } from '../../dist/wal/seal.js';
 import { startPeer } from '../process/support.js';
 import { freezeOwner } from '../support/freeze.js';
 import { openStore, range, tempFolder } from '../support/store.js';
@@ -55,7 +55,7 @@ test('a flush goes through the engine if the journal cannot be written', async (
   mkdirSync(join(path, 'lanes/0.journal'));
   store.queue('q').push(1);
   await store.flush();
-  expect(readMarker(path).messageCount).toBe(1);
+  expect(readSeal(path).messageCount).toBe(1);
 });
 
 test('a flush does not wait for a thread pool that the application has filled', async () => {

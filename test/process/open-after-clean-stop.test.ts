@@ -2,7 +2,7 @@ import { cpSync, readFileSync, rmSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { afterCleanStop } from '../../dist/recovery/clean-stop.js';
-import { readMarker } from '../../dist/wal/shutdown-marker.js';
+import { readSeal } from '../../dist/wal/seal.js';
 import { overwrite } from '../recovery/support.js';
 import { startScript } from '../support/script.js';
 import { openStore, range, tempFolder } from '../support/store.js';
@@ -45,7 +45,7 @@ test.each([
   const source = `import { open } from 'spillway';
     (await open(JSON.parse(process.env.INPUT))).queue('q').push('at once'); ${end}`;
   await startScript(source, { path }).ended;
-  await expect.poll(() => readMarker(path).messageCount).toBe(2);
+  await expect.poll(() => readSeal(path).messageCount).toBe(2);
   await unowned(path);
   expect(opensWithoutEngine(path)).toBe(true);
 });

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { readMarker } from '../../dist/wal/shutdown-marker.js';
+import { readSeal } from '../../dist/wal/seal.js';
 import { resume, suspend } from '../support/freeze.js';
 import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
@@ -31,7 +31,7 @@ async function asleep(path) {
 }
 
 /** Without a call, which would wake the engine. */
-const stored = (path, count) => expect.poll(() => readMarker(path).messageCount).toBe(count);
+const stored = (path, count) => expect.poll(() => readSeal(path).messageCount).toBe(count);
 
 /** The peer's event loop never turns again. It pushes once `path` has a file named `go`. */
 function pushWhileBlocked({ queue, say }, { path, callCount = 0 }) {

@@ -7,7 +7,7 @@ import { fileStamp } from '../../dist/platform/file-identity.js';
 import { verify } from '../../dist/recovery/index.js';
 import { queueKeyOf } from '../../dist/ring/envelope.js';
 import { Rows } from '../../dist/wal/rows.js';
-import { ShutdownMarker } from '../../dist/wal/shutdown-marker.js';
+import { Seal } from '../../dist/wal/seal.js';
 import { Table } from '../../dist/wal/tables.js';
 import { ROOT } from '../support/run.js';
 import { openStore, range, statsOf, tempFolder } from '../support/store.js';
@@ -30,9 +30,9 @@ const dataOf = (path) => join(path, 'data.mdb');
 
 /** As when a disk rots: the file has changed, and its size and times have not. */
 function hideChange(path) {
-  const marker = new ShutdownMarker(path, 0);
-  marker.renew(fileStamp(dataOf(path)));
-  marker.close();
+  const seal = new Seal(path, 0);
+  seal.renew(fileStamp(dataOf(path)));
+  seal.close();
 }
 
 function scramble(path, kind) {

@@ -8,7 +8,7 @@ import { valuesIn } from '../../dist/recovery/scan.js';
 import { queueKeyOf } from '../../dist/ring/envelope.js';
 import { ticketOf } from '../../dist/ring/id.js';
 import { isRepacked } from '../../dist/wal/record-row.js';
-import { ShutdownMarker } from '../../dist/wal/shutdown-marker.js';
+import { Seal } from '../../dist/wal/seal.js';
 import { Table } from '../../dist/wal/tables.js';
 import { range } from '../support/store.js';
 import { quickFolder, recordsIn, SteppedStore } from './stepped-store.js';
@@ -22,9 +22,9 @@ const blockKeys = (store) => [...store.dataFile.rows.allKeys([Table.BLOCK])];
 /** What makes a salvage take each of its two ways. */
 const DAMAGE = {
   'exact copy'(folder) {
-    const marker = new ShutdownMarker(folder, 0);
-    marker.noteDamage();
-    marker.close();
+    const seal = new Seal(folder, 0);
+    seal.noteDamage();
+    seal.close();
   },
   'raw scan': (folder) => overwrite(fileIn(folder), 0, Buffer.alloc(8192)),
 };

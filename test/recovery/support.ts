@@ -70,9 +70,9 @@ export function overwrite(file, position, bytes) {
 /** Replaces every copy of a message in the file with junk. */
 export function spoil(file, number) {
   const bytes = readFileSync(file);
-  const marker = `<message ${number}>`;
-  for (let at = bytes.indexOf(marker); at >= 0; at = bytes.indexOf(marker, at + 1)) {
-    overwrite(file, at, Buffer.alloc(marker.length, '#'));
+  const seal = `<message ${number}>`;
+  for (let at = bytes.indexOf(seal); at >= 0; at = bytes.indexOf(seal, at + 1)) {
+    overwrite(file, at, Buffer.alloc(seal.length, '#'));
   }
 }
 

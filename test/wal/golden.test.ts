@@ -18,7 +18,7 @@ import { BlockPacker } from '../../dist/wal/block-packer.js';
 import { Failures } from '../../dist/wal/failures.js';
 import { writeValue } from '../../dist/wal/row-format.js';
 import { newQueueRow, newStoreRow } from '../../dist/wal/schema.js';
-import { ShutdownMarker } from '../../dist/wal/shutdown-marker.js';
+import { Seal } from '../../dist/wal/seal.js';
 import { SortedRecords, wakeTimeOf } from '../../dist/wal/sorted-records.js';
 import { Table } from '../../dist/wal/tables.js';
 import { overwrite } from '../recovery/support.js';
@@ -272,11 +272,11 @@ test('the other files', () => {
     0 5350534403000000"
   `);
 
-  const marker = new ShutdownMarker(folder, 2);
-  marker.renew({ fileNumber: 3, sizeBytes: 4, modifiedAtMs: 5 });
-  marker.noteCommit(6, 7);
-  marker.noteDamage();
-  marker.close();
+  const seal = new Seal(folder, 2);
+  seal.renew({ fileNumber: 3, sizeBytes: 4, modifiedAtMs: 5 });
+  seal.noteCommit(6, 7);
+  seal.noteDamage();
+  seal.close();
   expect(dumpOf('data.seal')).toMatchInlineSnapshot(`
     "65536 bytes
     0 5350534c03000000

@@ -35,7 +35,7 @@ export class DeclaredQueue implements LimitedQueue {
     this.settings = this.#hasUnsentSettings ? { ...this.settings, ...settings } : settings;
     this.#hasUnsentSettings = true;
     // Other objects for the same queue must look again too.
-    producer.control.bumpStamp();
+    producer.control.bumpLimitsVersion();
     this.declare(this.#handle.maxWaitMs);
   }
 

@@ -28,7 +28,7 @@ export class Pusher {
   readonly #limiter: Limiter;
   readonly #unread: UnreadPushes;
   /** Until either changes, the queue is known to have room for all of the lane's credit. */
-  #clearedStamp = -1;
+  #clearedVersion = -1;
   #clearedCredit = -1;
   #hasOwnLimit = true;
 
@@ -102,7 +102,7 @@ export class Pusher {
   }
 
   #isCleared(isDelayed: boolean): boolean {
-    if (this.#control.stamp !== this.#clearedStamp) return false;
+    if (this.#control.limitsVersion !== this.#clearedVersion) return false;
     const { creditNumber } = this.#producer;
     // One look at the store does for all the queues that have no limit of their own.
     if (!this.#hasOwnLimit && creditNumber === this.#limiter.roomyCredit) return true;
@@ -111,11 +111,11 @@ export class Pusher {
 
   /** Whether one record may be written at once. If there is room to spare, so may the next ones. */
   #clear(sizeBytes: number, isDelayed: boolean): boolean {
-    const { stamp } = this.#control;
+    const { limitsVersion } = this.#control;
     if (!this.queue.isDeclared || this.#producer.refusal()) return false;
     const roomBytes = this.#limiter.roomFor(this.queue, isDelayed, CREDIT_BYTES);
     this.#hasOwnLimit = this.#limiter.queue.maxBytes < Infinity;
-    this.#clearedStamp = stamp;
+    this.#clearedVersion = limitsVersion;
     this.#clearedCredit = roomBytes >= CREDIT_BYTES && !this.#limiter.isBorrowing ? this.#producer.creditNumber : -1;
     return sizeBytes <= roomBytes;
   }

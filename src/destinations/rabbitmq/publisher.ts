@@ -39,7 +39,7 @@ export class Publisher<T> {
   async publish(messages: readonly Message<T>[], client: AmqpClient): Promise<void> {
     await this.#prepare(messages);
     await client.routeDelayed(this.#publications);
-    await client.publish(await this.#probe(client), this.#markUnfit);
+    await client.publish(await this.#probe(client), this.#noteUnfit);
     await this.#retryReturned(client);
     this.#noteNacks();
     this.#memory.routes.note(this.#publications);
@@ -117,7 +117,7 @@ export class Publisher<T> {
     }
   }
 
-  readonly #markUnfit = (id: string, error: unknown): void => {
+  readonly #noteUnfit = (id: string, error: unknown): void => {
     this.#unfit.set(id, `The message cannot be published to RabbitMQ: ${messageOf(error)}`);
   };
 
@@ -127,7 +127,7 @@ export class Publisher<T> {
       try {
         this.#publications.push(toPublication(message, this.#options, now));
       } catch (error) {
-        this.#markUnfit(message.id, error);
+        this.#noteUnfit(message.id, error);
       }
       if ((index + 1) % PREPARE_PER_TURN === 0) await nextTurn();
     }
@@ -140,7 +140,7 @@ export class Publisher<T> {
     // With one route, newer messages are let by: that shows up a message that is too large for its queue.
     const hasRoutes = typeof this.#options.routingKey === 'function';
     const isHeld = (each: Publication): boolean => nacks.has(each.id) || (hasRoutes && routes.isStuckFull(each));
-    await client.publish(pickProbes(this.#publications, isHeld), this.#markUnfit);
+    await client.publish(pickProbes(this.#publications, isHeld), this.#noteUnfit);
     return afterProbes(this.#publications, isHeld);
   }
 
@@ -154,7 +154,7 @@ export class Publisher<T> {
     const lastRouted = this.#publications.findLastIndex(wasRouted);
     await client.declare();
     await client.routeDelayed(returned);
-    await client.publish(returned, this.#markUnfit);
+    await client.publish(returned, this.#noteUnfit);
     this.#unroutable = this.#publications.filter(
       (each, index) => each.answer === 'returned' && (index < lastRouted || this.#memory.routes.wasPassed(each)),
     );
@@ -164,7 +164,7 @@ export class Publisher<T> {
     this.#memory.nacks = countNacks(this.#publications, this.#memory.nacks);
     for (const [id, passed] of this.#memory.nacks) {
       if (passed >= PASSED_MAX)
-        this.#markUnfit(id, 'its queue nacks it and takes smaller ones. Check max-length-bytes.');
+        this.#noteUnfit(id, 'its queue nacks it and takes smaller ones. Check max-length-bytes.');
     }
   }
 

@@ -10,7 +10,7 @@ import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 import type { ConsumerState } from './consumer-state.js';
-import { EARLY_JOBS_MAX, mayStartEarly } from './early-start.js';
+import { EAGER_JOBS_MAX, mayStartEagerly } from './eager-start.js';
 import { decideGrant } from './grant.js';
 import type { JobLeases } from './leases.js';
 import { type Placement, Screening } from './screening.js';
@@ -18,7 +18,7 @@ import { attemptsMaxOf, blameOf, CRASH, isGuilty, type Place } from './suspects.
 import type { TakeBack } from './take-back.js';
 
 type Grant = Answer<'takeJobs'>;
-type Leased = Readonly<{ grant: Omit<Grant, 'holdsUp'>; isEarly: boolean }>;
+type Leased = Readonly<{ grant: Omit<Grant, 'holdsUp'>; isEager: boolean }>;
 
 export class JobDispatch {
   readonly #context: Context;
@@ -65,13 +65,13 @@ export class JobDispatch {
 
     // Wait for the commit if the queue is limited, `keepResultsMs` changed, or another grant of this turn waits for it.
     const isUnlimited = Math.min(bucket.perSecond, maxConcurrency) === Infinity;
-    const mayBeEarly = isUnlimited && !hasNewSettings && consumer.leases.at(-1)?.offeredAtMs !== steadyMs;
-    const { grant, isEarly } = this.#lease(consumer, count, screening, mayBeEarly);
+    const mayBeEager = isUnlimited && !hasNewSettings && consumer.leases.at(-1)?.offeredAtMs !== steadyMs;
+    const { grant, isEager } = this.#lease(consumer, count, screening, mayBeEager);
     bucket.spend(grant.cells.length, steadyMs);
     if (grant.cells.length === 0) return NOT_YET;
     queue.edit().limitedAt = bucket.perSecond < Infinity ? nowMs : undefined;
     const answer = { ...grant, holdsUp: maxConcurrency < Infinity || !!queue.row.backlog.parkedCount };
-    return isEarly ? new AtOnce(answer) : answer;
+    return isEager ? new AtOnce(answer) : answer;
   }
 
   leave(queue: QueueState, request: Request<'leave'>): void {
@@ -85,7 +85,7 @@ export class JobDispatch {
   }
 
   /** Up to `count` jobs from the front of the line. */
-  #lease(consumer: ConsumerState, count: number, screening: Screening, mayBeEarly: boolean): Leased {
+  #lease(consumer: ConsumerState, count: number, screening: Screening, mayBeEager: boolean): Leased {
     const { queue } = consumer;
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
@@ -94,7 +94,7 @@ export class JobDispatch {
     let claimed: number[] | undefined;
     let serial = 0;
     let lastPriority = Infinity;
-    let isEarly = mayBeEarly;
+    let isEager = mayBeEager;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const block = queue.nextReady(false);
       // Stop at jobs less urgent than a suspect that was passed over: they would be taken back at once.
@@ -110,8 +110,8 @@ export class JobDispatch {
         queue.backlog.hold(block, index);
         continue;
       }
-      isEarly &&= cells.length < EARLY_JOBS_MAX && mayStartEarly(region, offset, this.#context.earlyFromTicket);
-      const lease = this.#leases.offer(consumer, { block, index }, placement === 'solo', isEarly);
+      isEager &&= cells.length < EAGER_JOBS_MAX && mayStartEagerly(region, offset, this.#context.eagerFromTicket);
+      const lease = this.#leases.offer(consumer, { block, index }, placement === 'solo', isEager);
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(region, offset));
       records.append(region, offset, sizeAt(region, offset));
       if (cells.push(lease.cell) === 1) serial = lease.serial;
@@ -124,7 +124,7 @@ export class JobDispatch {
     for (const { block, index } of passedOver) queue.backlog.release(block, index);
     // It has got all that it asked for, so the suspects have not held it back.
     if (passedOver.length > 0 && cells.length === count) consumer.heldBackAtMs = undefined;
-    return { grant: { records: records.finish(), cells, serial, claimed }, isEarly };
+    return { grant: { records: records.finish(), cells, serial, claimed }, isEager };
   }
 
   /** Copies the request's settings to the consumer. Returns whether its `keepResultsMs` has changed. */

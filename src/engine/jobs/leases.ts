@@ -56,16 +56,16 @@ export class JobLeases {
     return consumer;
   }
 
-  offer(consumer: ConsumerState, place: Place, solo: boolean, isEarly: boolean): Lease {
+  offer(consumer: ConsumerState, place: Place, solo: boolean, isEager: boolean): Lease {
     const { id, holder, pid, queue } = consumer;
     const { block, index } = place;
-    const sequence = isEarly ? ticketAt(block.region, block.offsets[index]) : block.sequenceAt(index);
+    const sequence = isEager ? ticketAt(block.region, block.offsets[index]) : block.sequenceAt(index);
     const job = {
       holder,
       pid,
       consumer: id,
       queueKey: queue.key,
-      rank: isEarly ? BY_TICKET : block.rank,
+      rank: isEager ? BY_TICKET : block.rank,
       sequence,
       index: block.firstIndexAt(index),
       solo,

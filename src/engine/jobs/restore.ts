@@ -5,7 +5,7 @@ import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import type { UsedCell } from './cells.js';
-import { findEarlyJob } from './early-start.js';
+import { findEagerJob } from './eager-start.js';
 import type { JobLeases } from './leases.js';
 import type { Place } from './suspects.js';
 
@@ -22,7 +22,7 @@ export class Restorer {
   readonly #catalog: Catalog;
   readonly #leases: JobLeases;
   /** Cells of jobs that started before their commit, and whose records may still be in their lanes. */
-  #early: UsedCell[] = [];
+  #eager: UsedCell[] = [];
 
   constructor(context: Context, catalog: Catalog, leases: JobLeases) {
     this.#context = context;
@@ -31,7 +31,7 @@ export class Restorer {
     const gone = new Map<number, UsedCell>();
     for (const job of leases.cells.takeRecovered()) {
       if (this.#restore(job)) continue;
-      if (job.rank === BY_TICKET) this.#early.push(job);
+      if (job.rank === BY_TICKET) this.#eager.push(job);
       else gone.set(job.cell, job);
     }
     for (const job of gone.values()) this.#tellGone(job);
@@ -46,21 +46,21 @@ export class Restorer {
   }
 
   get awaitedCount(): number {
-    return this.#early.length;
+    return this.#eager.length;
   }
 
   /** `isWhole`: the intake has emptied the lanes, so a job that is still not found is gone. */
   afterIntake(isWhole: boolean): void {
-    if (this.#early.length === 0) return;
-    this.#early = this.#early.filter((job) => !this.#restore(job));
-    for (const job of isWhole ? this.#early.splice(0) : []) {
+    if (this.#eager.length === 0) return;
+    this.#eager = this.#eager.filter((job) => !this.#restore(job));
+    for (const job of isWhole ? this.#eager.splice(0) : []) {
       this.#tellGone(job);
       this.#leases.cells.spend(job.cell);
     }
   }
 
   awaitsIntake(cell: number): boolean {
-    return this.#early.some((job) => job.cell === cell);
+    return this.#eager.some((job) => job.cell === cell);
   }
 
   /** The job may have been cancelled, and the last engine may have died before it told the consumer. */
@@ -72,7 +72,7 @@ export class Restorer {
     // Format 2 leased jobs where they were parked. Unless it is done, such a job is lined up and runs again.
     if (job.rank === PARKED_RANK && this.#leases.board.state(job.cell) !== CellState.DONE) return false;
     const queue = this.#catalog.byKey(job.queueKey);
-    const place = job.rank === BY_TICKET ? findEarlyJob(queue, job.sequence) : findByAddress(queue, job);
+    const place = job.rank === BY_TICKET ? findEagerJob(queue, job.sequence) : findByAddress(queue, job);
     if (place) this.#leases.hold(this.#leases.consumer(queue, job), place, job, job.solo, 0);
     return place !== undefined;
   }

@@ -10,7 +10,7 @@
 import { SpillwayError } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
 import { queueKeyOf } from '../../ring/envelope.js';
-import type { LaneMark } from '../../ring/lane-cursor.js';
+import type { Checkpoint } from '../../ring/lane-cursor.js';
 import { idleLimitOf } from '../../wal/disk-bound.js';
 import { after, NO_VALUE, STORE_KEY } from '../../wal/keys.js';
 import { addSums, entriesOf, findEntriesOf, IDLE_ROW_BYTES, loadedKey, sumsOf } from '../../wal/queue-index.js';
@@ -119,9 +119,9 @@ export class Catalog implements QueueHost {
     );
   }
 
-  recordMarks(marks: ReadonlyMap<number, LaneMark>, ticket: number): void {
-    this.row.lanes = this.row.lanes.filter(([index]) => !marks.has(index));
-    for (const [index, mark] of marks) this.row.lanes.push([index, mark.position, mark.ticket]);
+  recordCheckpoints(checkpoints: ReadonlyMap<number, Checkpoint>, ticket: number): void {
+    this.row.lanes = this.row.lanes.filter(([index]) => !checkpoints.has(index));
+    for (const [index, checkpoint] of checkpoints) this.row.lanes.push([index, checkpoint.position, checkpoint.ticket]);
     this.row.ticket = Math.max(this.row.ticket, ticket);
   }
 
@@ -187,7 +187,7 @@ export class Catalog implements QueueHost {
   flush(queue: QueueState): void {
     if (queue.save()) {
       queue.usedAtMs = this.#context.steadyMs;
-      if (queue.indexEntries) this.#markLoaded(queue, queue.indexEntries);
+      if (queue.indexEntries) this.#listAsLoaded(queue, queue.indexEntries);
     }
     this.count(queue);
     if (queue.row.forwarder) this.forwarded.add(queue);
@@ -196,7 +196,7 @@ export class Catalog implements QueueHost {
     else this.timed.delete(queue);
   }
 
-  #markLoaded(queue: QueueState, entries: readonly (readonly number[])[]): void {
+  #listAsLoaded(queue: QueueState, entries: readonly (readonly number[])[]): void {
     const { rows } = this.#context;
     for (const entry of entries) rows.remove(entry);
     queue.indexEntries = undefined;

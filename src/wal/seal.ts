@@ -1,7 +1,7 @@
 /**
- * The marker: how the last engine left the data file, and what it was doing. It tells the next one whether the file can
+ * The seal: how the last engine left the data file, and what it was doing. It tells the next one whether the file can
  * be opened without a check. It is mapped, so it costs no write and outlives a crash; it is never synced, since a stale or
- * missing marker only means a check.
+ * missing seal only means a check.
  *
  *   | mapped-file header | inside: i32 | reading: i32 | damaged: i32 | commits: i32 | deaths: i32 | padding |
  *   | file number: f64 | size: f64 | mtime in ms: f64 | commit: f64 | messages: f64 |
@@ -17,7 +17,7 @@ const FIELD_COUNT = 5;
 /** After so many commits, an engine's death no longer counts as a repeat of the one before. */
 const SETTLED_COMMITS = 10;
 
-export interface MarkerState extends FileStamp {
+export interface SealState extends FileStamp {
   readonly commit: number;
   readonly messageCount: number;
   /** How many engines in a row have died while using the file, without getting anywhere in between. */
@@ -27,12 +27,12 @@ export interface MarkerState extends FileStamp {
   readonly hasMetDamage: boolean;
 }
 
-export function markerPath(folder: string): string {
+export function sealPath(folder: string): string {
   return join(folder, 'data.seal');
 }
 
-export function readMarker(folder: string): MarkerState | undefined {
-  const words = readHeader(markerPath(folder), MAGIC);
+export function readSeal(folder: string): SealState | undefined {
+  const words = readHeader(sealPath(folder), MAGIC);
   if (!words) return undefined;
   const [fileNumber, sizeBytes, modifiedAtMs, commit, messageCount] = new Float64Array(
     words.buffer,
@@ -52,7 +52,7 @@ export function readMarker(folder: string): MarkerState | undefined {
   };
 }
 
-export class ShutdownMarker {
+export class Seal {
   /** `Rows` sets this while LMDB reads, so that a death shows whether reading caused it. */
   readonly reading: Int32Array;
   readonly #file: MappedFile;
@@ -61,7 +61,7 @@ export class ShutdownMarker {
 
   /** Only with the folder's lock, once the data file has been found or made sound. */
   constructor(folder: string, deathCount: number) {
-    this.#file = new MappedFile(markerPath(folder), PAGE_BYTES);
+    this.#file = new MappedFile(sealPath(folder), PAGE_BYTES);
     this.#words = this.#file.header;
     this.#fields = new Float64Array(this.#file.buffer, FIELDS_OFFSET, FIELD_COUNT);
     this.reading = this.#words.subarray(READING, READING + 1);

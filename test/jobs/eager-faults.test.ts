@@ -69,11 +69,11 @@ describe.each(Object.keys(FAULTS))('when a waking engine %s', (fault) => {
   test.each(Object.keys(SOURCES))('%s runs once', async (source) => {
     const world = await rigged();
     const calls = SOURCES[source](world);
-    const early = startedBefore(fault, world, ...calls, world.ask());
-    early.forEach(world.finish);
+    const eager = startedBefore(fault, world, ...calls, world.ask());
+    eager.forEach(world.finish);
     recover(world);
     world.rig.turn(...calls);
-    expect([early.length, world.run().length]).toEqual(source === 'a push' ? [1, 0] : [0, 1]);
+    expect([eager.length, world.run().length]).toEqual(source === 'a push' ? [1, 0] : [0, 1]);
   });
 
   test("a new consumer's first job leaves its result", async () => {
@@ -87,7 +87,7 @@ describe.each(Object.keys(FAULTS))('when a waking engine %s', (fault) => {
     expect(world.rig.turn(['get', { queue, job: { id } }])).toMatchObject([{ state: 'completed' }]);
   });
 
-  test('a job that started early and whose consumer dies uses one attempt', async () => {
+  test('a job that started eagerly and whose consumer dies uses one attempt', async () => {
     const world = await rigged();
     world.push();
     expect(startedBefore(fault, world, world.ask())).toHaveLength(1);
@@ -96,7 +96,7 @@ describe.each(Object.keys(FAULTS))('when a waking engine %s', (fault) => {
     expect(world.stats()).toMatchObject({ waiting: 1, active: 0, totals: { pushed: 1, retried: 1 } });
   });
 
-  test('a purge passes over a job that started early, and a cancel aborts it', async () => {
+  test('a purge passes over a job that started eagerly, and a cancel aborts it', async () => {
     const world = await rigged();
     const id = world.push();
     const [{ cell }] = startedBefore(fault, world, world.ask());
@@ -113,12 +113,12 @@ test('maxConcurrency holds while the lanes cannot be stored', async () => {
   world.push({ delayMs: 1000 });
   world.take(settings);
   world.push();
-  const early = startedBefore('fails to commit', world, world.ask(settings));
+  const eager = startedBefore('fails to commit', world, world.ask(settings));
   world.rig.wallMs += 1000;
-  expect([...early, ...world.run(settings)]).toHaveLength(1);
+  expect([...eager, ...world.run(settings)]).toHaveLength(1);
 });
 
-test('a job that started early is aborted if its engine dies just after cancelling it, however full the lanes', async () => {
+test('a job that started eagerly is aborted if its engine dies just after cancelling it, however full the lanes', async () => {
   const world = await rigged();
   const { rig } = world;
   const id = world.push();
@@ -135,7 +135,7 @@ test('a job that started early is aborted if its engine dies just after cancelli
   expect(rig.revoked).toEqual([job.cell]);
 });
 
-test('a grant that starts early overtakes none that waits for the commit', async () => {
+test('a grant that starts eagerly overtakes none that waits for the commit', async () => {
   const { rig, push, ask } = await rigged();
   const ids = [push({ group: 'g' }), push()];
   const arrived = [];

@@ -14,18 +14,18 @@ import type { QueueState } from '../queues/queue-state.js';
 import type { Place } from './suspects.js';
 
 /** The most such jobs in one grant, since restoring each of them needs a lookup by ticket. */
-export const EARLY_JOBS_MAX = 64;
+export const EAGER_JOBS_MAX = 64;
 
 /** Only a job that is as it was pushed, with no group or key: with those, a second intake might park or drop it. */
-export function mayStartEarly(region: Region, offset: number, fromTicket: number): boolean {
+export function mayStartEagerly(region: Region, offset: number, fromTicket: number): boolean {
   if (ticketAt(region, offset) < fromTicket) return false;
   const hasMoved = attemptsAt(region, offset) + crashesAt(region, offset) + dueAt(region, offset) > 0;
   return !hasMoved && !hasKeys(region, offset) && failureAt(region, offset) === '';
 }
 
 /** Where such a job waits, unless it has yet to be taken in, or has had an outcome since. */
-export function findEarlyJob(queue: QueueState, ticket: number): Place | undefined {
+export function findEagerJob(queue: QueueState, ticket: number): Place | undefined {
   const found = findMessage(queue, ticket);
   if (found?.state !== 'waiting' || found.block.states[found.index] !== RecordState.WAITING) return undefined;
-  return mayStartEarly(found.region, found.offset, 0) ? found : undefined;
+  return mayStartEagerly(found.region, found.offset, 0) ? found : undefined;
 }

@@ -25,7 +25,7 @@ function buildThatStops(armed, resumed, fault) {
 }
 
 test.each(Object.keys(FAULTS).flatMap((fault) => ['finished', 'failed', 'running'].map((state) => [fault, state])))(
-  'a job that started early runs once when its engine %s, and it has %s by then',
+  'a job that started eagerly runs once when its engine %s, and it has %s by then',
   async (fault, state) => {
     const [armed, resumed] = ['armed', 'resumed'].map((name) => join(tempFolder(), name));
     const path = tempFolder();
