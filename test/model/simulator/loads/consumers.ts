@@ -38,7 +38,7 @@ class JobQueue {
   readonly #backoffMs: Reader['backoffMs'];
   readonly #readers: (Reader & { consumer?: Consumer })[] = [];
   /** Handlers that nothing else will end. */
-  readonly #hung: { run: Run; resolve(): void }[] = [];
+  readonly #hung: { runs: Run[]; resolve(): void }[] = [];
   /** Every handler returns this one object, as a careless one might. */
   readonly #returned = new Map<App, { number: number }>();
   #hangCount = 0;
@@ -124,8 +124,9 @@ class JobQueue {
   }
 
   release(): void {
-    for (const { run, resolve } of this.#hung) {
-      if (run.abortedAtMs === Infinity) run.reader.app.process.post(this.#simulation.now(), resolve);
+    for (const { runs, resolve } of this.#hung) {
+      const run = runs.find(({ abortedAtMs }) => abortedAtMs === Infinity);
+      run?.reader.app.process.post(this.#simulation.now(), resolve);
     }
   }
 
@@ -171,7 +172,8 @@ class JobQueue {
   }
 
   /** What a handler does before it decides. A quick one returns nothing to wait for. */
-  #work(run: Run): Promise<void> | undefined {
+  #work(runs: Run[]): Promise<void> | undefined {
+    const [run] = runs;
     const simulation = this.#simulation;
     const { random, machine } = simulation;
     const { app, options } = run.reader;
@@ -182,7 +184,7 @@ class JobQueue {
     }
     if (this.#mayHang('hung handlers', 0.08)) {
       app.log(`${run.message} hangs`);
-      return options.timeoutMs ? never : new Promise((resolve) => this.#hung.push({ run, resolve }));
+      return options.timeoutMs ? never : new Promise((resolve) => this.#hung.push({ runs, resolve }));
     }
     if (simulation.uses('blocking handlers', 0.05, 0.15)) {
       return app.sleep(0).then(() => app.block('a handler blocks', random.scale(20, 800)));
@@ -234,7 +236,7 @@ class JobQueue {
       run.end(outcome, reader.backoffMs(run.attempt));
       throw outcome === 'failed' ? new Error('The job failed.') : new reader.app.library.UnrecoverableError();
     };
-    return this.#work(run)?.then(finish) ?? finish();
+    return this.#work([run])?.then(finish) ?? finish();
   }
 
   #postpone(run: Run, job: Job<Value>): void {
@@ -246,7 +248,7 @@ class JobQueue {
   /** Ends each job by a call. */
   async #handleHeld(reader: Reader, jobs: HeldJob<Value>[]): Promise<void> {
     const runs = this.#start(reader, jobs);
-    await this.#work(runs[0]);
+    await this.#work(runs);
     for (const [index, run] of runs.entries()) {
       reader.app.checkAlive();
       const job = jobs[index];

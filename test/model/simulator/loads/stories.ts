@@ -159,6 +159,19 @@ async function prefetched(story: Story): Promise<void> {
   story.expect('the next job', (await story.take()).data, 'e');
 }
 
+/** The store takes a prefetched job back to note that its result is wanted now. It must not lose its place by that. */
+async function duplicateOfPrefetched(story: Story): Promise<void> {
+  const ids = ['a', 'b', 'c', 'd'].map((value) => story.push(value, { dedupeKey: value }));
+  for (let count = 0; count < 2; count++) (await story.take()).ack();
+  await story.stateOf(ids[2]);
+  const duplicate = story.push('again', { dedupeKey: 'c', ...KEPT });
+  await story.stateOf(ids[2]);
+  const job = await story.take();
+  story.expect('the next job', job.data, 'c');
+  job.ack('c');
+  story.expect("the duplicate's result", await story.outcomeOf(() => story.queue.result(duplicate)), 'c');
+}
+
 async function mixedSizes(story: Story): Promise<void> {
   const { queue, simulation } = story;
   const sizes = Array.from({ length: 6 }, () => simulation.random.pick([1, 1, 3000, 40_000]));
@@ -240,6 +253,7 @@ const STORIES: Record<string, (story: Story) => Promise<void>> = {
   'the table of keys': keys,
 
   'calls on prefetched jobs': prefetched,
+  'a duplicate of a prefetched job': duplicateOfPrefetched,
   'messages of mixed sizes': mixedSizes,
   request,
   'a handler outlasts its job': lateHandler,
