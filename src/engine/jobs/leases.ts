@@ -79,7 +79,7 @@ export class JobLeases {
     queue.backlog.hold(block, index);
     if (queue.row.keys?.dedupe.count && hasKeys(block.region, block.offsets[index])) {
       queue.offers ??= new Map();
-      queue.offers.set(ticketOfLease(lease), new Offer(this.board, cell, serial));
+      queue.offers.set(ticketOfLease(lease), new Offer(this.board, lease, consumer));
     }
     if (consumer.leases.push(lease) === 1) this.busy.add(consumer);
     this.#byCell[cell] = lease;

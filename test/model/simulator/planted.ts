@@ -84,6 +84,11 @@ export const PLANTED: Record<string, Edit> = {
     '[first, ticket, second, untilAt]',
     '[first, ticket, second, 0]',
   ),
+  'a duplicate costs a prefetched job its place': edit(
+    'engine/queues/queue-state',
+    '.withdrawInOrder()',
+    '.withdraw()',
+  ),
   'an idle engine polls': edit('engine/loop', 'engine.maySleepMs()', '0'),
   'messages after a large one are not found': edit(
     'wal/block-writer',
