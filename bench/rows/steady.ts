@@ -9,7 +9,7 @@ import { openQueue } from '../contenders/spillway.js';
 import { bullmqJobs, groupmqJobs, type JobOptions, type JobQueue, spillwayJobs } from '../contenders/workers.js';
 import { cpuMs, type Figures, formatNumber, percentilesOf, writtenBytes } from '../harness/figures.js';
 import { Arrivals, checkHeld, indexOf, listOf, sms } from '../harness/messages.js';
-import { startRemote } from '../harness/remote.js';
+import { type Remote, startRemote } from '../harness/remote.js';
 import { aiming, type Contender, type Context, type Row, scaled } from '../harness/row.js';
 import { firstWithin, under } from '../harness/targets.js';
 import { machineMs, type Push, type Stretch, type Trickle, trickleInto } from '../harness/trickle.js';
@@ -37,8 +37,15 @@ function planOf({ count, scale }: Context, perSecond: number): Plan {
 
 const totalOf = ([, { first, count }]: Plan): number => first + count;
 
+interface Costs {
+  pushes: Push[];
+  cpu: number;
+  written: number;
+  call: number;
+}
+
 /** The costs are those of this process, its engine and `otherPids`. */
-async function costsOf(trickle: Trickle, [warmUp, measured]: Plan, otherPids: readonly number[] = []) {
+async function costsOf(trickle: Trickle, [warmUp, measured]: Plan, otherPids: readonly number[] = []): Promise<Costs> {
   await trickle(warmUp);
   const [bytesBefore, cpuBefore] = [writtenBytes(otherPids), cpuMs(otherPids)];
   const pushes = await trickle(measured);
@@ -131,24 +138,37 @@ interface PusherSettings extends Pick<Context, 'folder' | 'redisUrl'> {
   share: { pusher: number; pusherCount: number };
 }
 
-/** For another process. A call without a stretch asks for its id. */
-export async function pusher({ queueName, plan, share, ...site }: PusherSettings) {
+interface PusherReport {
+  pid: number;
+  pushes: Push[];
+}
+
+/** A call without a stretch only asks for the process's id. */
+type Pusher = Remote<Stretch | undefined, PusherReport>;
+
+/** For another process. */
+export async function pusher({ queueName, plan, share, ...site }: PusherSettings): Promise<Pusher['call']> {
   const [jobs] = [spillwayJobs, bullmqJobs].filter(({ name }) => name === queueName);
   const queue = await jobs.open({ ...site, defer() {} });
   const trickle = trickleInto((value) => queue.add(value), plan, share);
-  return async (stretch?: Stretch) => ({ pid: process.pid, pushes: stretch ? await trickle(stretch) : [] });
+  return async (stretch) => ({ pid: process.pid, pushes: stretch ? await trickle(stretch) : [] });
 }
 
-async function startPushers(context: Context, queueName: string, plan: Plan, pusherCount: number) {
+async function startPushers(
+  context: Context,
+  queueName: string,
+  plan: Plan,
+  pusherCount: number,
+): Promise<{ trickle: Trickle; pids: number[] }> {
   const { folder, redisUrl, defer } = context;
-  const start = async (at: number) => {
+  const start = async (at: number): Promise<Pusher> => {
     const settings = { folder, redisUrl, queueName, plan, share: { pusher: at, pusherCount } };
     const remote = await startRemote('process', import.meta.url, pusher, settings);
     defer(() => remote.close());
     return remote;
   };
   const remotes = await Promise.all(listOf(pusherCount, start));
-  const askAll = (stretch?: Stretch) => Promise.all(remotes.map(({ call }) => call(stretch)));
+  const askAll = (stretch?: Stretch): Promise<PusherReport[]> => Promise.all(remotes.map(({ call }) => call(stretch)));
   const trickle: Trickle = async (stretch) => (await askAll(stretch)).flatMap(({ pushes }) => pushes);
   return { trickle, pids: (await askAll()).map(({ pid }) => pid) };
 }
