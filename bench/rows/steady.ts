@@ -41,7 +41,7 @@ interface Costs {
   pushes: Push[];
   cpu: number;
   written: number;
-  call: number;
+  call: Figures['call'];
 }
 
 /** The costs are those of this process, its engine and `otherPids`. */
