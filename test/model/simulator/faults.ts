@@ -30,7 +30,9 @@ function stall(simulation: Simulation, process: Process, where: string, ...codes
   const { random, machine } = simulation;
   const durationMs = random.chance(0.1) ? random.scale(5000, 15_000) : random.scale(10, 1500);
   simulation.disturb(`an ${process.role} stalls ${where}`, durationMs, ...codes);
-  if (process.role === 'app' && where !== 'between tasks') simulation.heldApps.note(durationMs);
+  // An app in whose task an engine runs stands still with it.
+  if (where !== 'between tasks' && machine.processes.some(({ role, isOnStack }) => role === 'app' && isOnStack))
+    simulation.heldApps.note(durationMs);
   if (process.isOnStack && where !== 'between tasks') machine.hold(process, durationMs);
   else process.stalledUntilMs = machine.nowMs + durationMs;
 }
