@@ -57,7 +57,7 @@ export const PLANTED: Record<string, Edit> = {
   ),
   'a commit that failed after it happened is taken in twice': edit(
     'engine/engine',
-    'this.#intake.release({ marks });',
+    'this.#intake.release({ checkpoints });',
     '',
   ),
   'a new engine forgets the jobs that are out': edit('engine/jobs/restore', 'leases.cells.takeRecovered()', '[]'),
