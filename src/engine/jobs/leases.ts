@@ -98,12 +98,11 @@ export class JobLeases {
   /** Ends a lease so that its job can be removed. False if the job has just finished, or runs and is to be left. */
   revoke(lease: Lease, evenIfRunning: boolean): boolean {
     const { cell, serial, consumer } = lease;
-    const state = this.board.withdraw(cell, serial);
-    if (state === CellState.RETURNED) {
+    if (new Offer(this.board, lease, consumer).withdraw()) {
       this.#remove(lease);
       return true;
     }
-    if (isDone(state) || !evenIfRunning) return false;
+    if (isDone(this.board.state(cell)) || !evenIfRunning) return false;
     this.#context.emit({ event: 'revoked', detail: { cell, serial } });
     const { queue, holder, id, hasCrashed } = consumer;
     const holdsUp = !hasCrashed && !!queue.row.keys && queue.keys.addStandIn(ticketOfLease(lease), cell, serial);

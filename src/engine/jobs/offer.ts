@@ -2,17 +2,15 @@ import { type Board, CellState } from '../../ipc/board.js';
 
 type OnCell = Readonly<{ cell: number; serial: number }>;
 
-/** A leased job with a key, as a later push with that key sees it. */
+/** A leased job, as a call or a push that would remove it sees it. */
 export class Offer {
   readonly #board: Board;
   readonly #cell: number;
-  readonly #serial: number;
   readonly #consumer: { readonly leases: readonly OnCell[] };
 
-  constructor(board: Board, { cell, serial }: OnCell, consumer: { readonly leases: readonly OnCell[] }) {
+  constructor(board: Board, { cell }: OnCell, consumer: { readonly leases: readonly OnCell[] }) {
     this.#board = board;
     this.#cell = cell;
-    this.#serial = serial;
     this.#consumer = consumer;
   }
 
@@ -21,14 +19,14 @@ export class Offer {
     return state !== CellState.OFFERED && state !== CellState.RETURNED;
   }
 
+  /**
+   * False if the job has started. The offers behind it go back too, and first. They would otherwise overtake it if it is
+   * offered again, as even a cancelled or replaced job is when its commit fails.
+   */
   withdraw(): boolean {
-    return this.#board.withdraw(this.#cell, this.#serial) === CellState.RETURNED;
-  }
-
-  /** For a job that will be offered again. Those behind it go back too, and first, or they would overtake it. */
-  withdrawInOrder(): void {
     const { leases } = this.#consumer;
     for (let position = leases.length - 1; this.#board.state(this.#cell) === CellState.OFFERED; position--)
       this.#board.withdraw(leases[position].cell, leases[position].serial);
+    return this.#board.state(this.#cell) === CellState.RETURNED;
   }
 }

@@ -110,7 +110,7 @@ export class QueueState extends Departures {
   #withdrawUnclaimed(dedupeKey: string | undefined): void {
     if (dedupeKey === undefined) return;
     for (const ticket of this.keys.holdersOf(dedupeKey))
-      if (!this.outcomes.claimedMs(ticket)) this.offers?.get(ticket)?.withdrawInOrder();
+      if (!this.outcomes.claimedMs(ticket)) this.offers?.get(ticket)?.withdraw();
   }
 
   /** Lines up the messages that have become first in their group. With a budget, also those left by earlier turns. */

@@ -85,9 +85,9 @@ export const PLANTED: Record<string, Edit> = {
     '[first, ticket, second, 0]',
   ),
   'a duplicate costs a prefetched job its place': edit(
-    'engine/queues/queue-state',
-    '.withdrawInOrder()',
-    '.withdraw()',
+    'engine/jobs/offer',
+    'position = leases.length - 1',
+    'position = leases.findIndex(({ cell }) => cell === this.#cell)',
   ),
   'an idle engine polls': edit('engine/loop', 'engine.maySleepMs()', '0'),
   'messages after a large one are not found': edit(
