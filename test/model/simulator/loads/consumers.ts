@@ -214,7 +214,8 @@ class JobQueue {
     const isWanted =
       this.#book.keepsResults || [message, ...message.twins].some(({ options }) => options.keepResultsMs);
     // By its next task, the product has seen the handler return.
-    if (!isWanted) app.process.post(this.#simulation.now(), () => Object.assign(run, { isOnBoard: true }));
+    if (!isWanted && run.outcome === 'done')
+      app.process.post(this.#simulation.now(), () => Object.assign(run, { isOnBoard: true }));
     const isShared = reader.options.concurrency === 1 && !reader.options.batchSize && run.outcome === 'done';
     const value = (isShared && this.#returned.get(app)) || { number: 0 };
     if (isShared) this.#returned.set(app, value);
