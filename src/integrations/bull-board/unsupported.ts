@@ -1,14 +1,20 @@
+import { createRequire } from 'node:module';
 import { BaseAdapter } from '@bull-board/api/dist/queueAdapters/base.js';
-import { queueTypeSchema } from '@bull-board/api/dist/schemas/domain.js';
 import type { QueueAdapterOptions, QueueType } from '@bull-board/api/typings/app';
 import { invalidOption } from '../../base/options.js';
 
 /**
  * For Bull Board's own two types, its form accepts only Bull's or BullMQ's options, and silently blocks any other. For
- * another type it leaves the options to the adapter. Its `validateResponses` has to be told of that type.
+ * another type it leaves the options to the adapter.
  */
 const QUEUE_TYPE = 'spillway' as QueueType;
-(queueTypeSchema.options as unknown as QueueType[]).push(QUEUE_TYPE);
+
+/** For `validateResponses`. An import would fail on an old Bull Board before its version has been checked. */
+function registerQueueType(): void {
+  const require = createRequire(import.meta.url);
+  const types: QueueType[] = require('@bull-board/api/dist/schemas/domain.js').queueTypeSchema.options;
+  if (!types.includes(QUEUE_TYPE)) types.push(QUEUE_TYPE);
+}
 
 function refuse(what: string): Promise<never> {
   return Promise.reject(invalidOption(`A Spillway queue has no ${what} on this board.`));
@@ -18,6 +24,7 @@ function refuse(what: string): Promise<never> {
 export abstract class PartialAdapter extends BaseAdapter {
   constructor(options: Partial<QueueAdapterOptions>) {
     super(QUEUE_TYPE, { ...options, allowCompletedRetries: false });
+    registerQueueType();
   }
 
   async getJobLogs(): Promise<string[]> {
