@@ -1,5 +1,6 @@
 /** On macOS and Windows, LMDB returns while a commit may still be in the drive's cache. Here Linux follows their rule. */
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { injecting } from '../disk/support.js';
 import { copyBuild } from '../process/builds.js';
@@ -61,13 +62,19 @@ test('a new engine syncs the last commit of the one before, ahead of any of its 
   expect(lettersIn(log, engine)).toMatch(/^sc/);
 });
 
-test('while the sync fails, no flush resolves, and the message is stored once', async (context) => {
+test('while the sync fails, no flush resolves, and the message is stored once', async () => {
   const path = tempFolder();
-  const build = copyBuild(NOT_LINUX);
-  await storedIn(path);
-  const failing = ['-P', `${path}/data.mdb`, '-e', 'inject=fsync:error=EIO:when=3+'];
-  const peer = await startUnder(injecting(context, 'fsync', ...failing).prefix).open({ path, build });
+  // strace could only count calls, and starts again with each new engine.
+  const fails = join(tempFolder(), 'fails');
+  const error = "Object.assign(new Error('EIO: i/o error, fsync'), { code: 'EIO', syscall: 'fsync' })";
+  const sync = 'sync(this.#file.fd);';
+  const failing = `if (statSync(${JSON.stringify(fails)}, { throwIfNoEntry: false })) throw ${error}; ${sync}`;
+  const peer = await startPeer('process').open({
+    path,
+    build: copyBuild(NOT_LINUX, ['platform/sync.js', sync, failing]),
+  });
   await peer.run(({ store }) => store.stats());
+  writeFileSync(fails, '');
   await expect(peer.run(pushLarge)).rejects.toMatchObject({ message: expect.stringContaining('EIO') });
   await peer.run(({ store }) => store.close().catch(() => {}));
   expect(await storedIn(path)).toHaveLength(1);
