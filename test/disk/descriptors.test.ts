@@ -19,7 +19,8 @@ test('no child inherits a file of the store, even if it is spawned while LMDB op
   const outcome = await outcomeOf('spawner', { path }, prefix);
   expect(outcome.inherited).toEqual([]);
   expect(outcome.childCount).toBeGreaterThan(10);
-  expect(outcome.dataBytes).toBeLessThan(5 * 2 ** 20);
+  // It was compacted, and keeps 2 MiB in reserve beside room to move its 3 MiB message.
+  expect(outcome.dataBytes).toBeLessThan(8 * 2 ** 20);
 });
 
 test.for([
