@@ -190,7 +190,7 @@ export class Engine {
     for (const request of this.#calls.newLimits()) service.configure(request);
     service.overflow.apply();
     service.takeBack.overtaken();
-    this.#answerCalls(service, taken?.belowTicket ?? this.#storedBelowTicket);
+    this.#answerCalls(service, taken);
     service.housekeeping.repack((queue, from, to) => service.jobs.relocate(queue, from, to));
     service.quotas.settle();
     catalog.flushQueues();
@@ -231,7 +231,9 @@ export class Engine {
     return taken;
   }
 
-  #answerCalls(service: Service, storedBelowTicket: number): void {
+  #answerCalls(service: Service, taken: IntakeResult | undefined): void {
+    // A push takes its ticket before it is published, so an unread one may have a ticket that an earlier turn passed.
+    const storedBelowTicket = taken?.belowTicket ?? (this.#intake.hasUnread() ? 0 : this.#storedBelowTicket);
     const tickets = { storedBelow: storedBelowTicket, next: () => this.#control.nextTicket() };
     this.#calls.answer(storedBelowTicket, this.#trouble, ({ name, request }) => service.answer(name, request, tickets));
   }
