@@ -59,6 +59,7 @@ export class JobsById {
       queue.remove([found], 'cancelled');
       hasRemoved = true;
     }
+    this.#leases.collectRevoked();
     return hasRemoved;
   }
 
@@ -85,6 +86,7 @@ export class JobsById {
       queue.bury(place.block, place.index, BY_HAND, attemptsAt(place.region, place.offset));
       count++;
     }
+    this.#leases.collectRevoked();
     return { count, rest };
   }
 

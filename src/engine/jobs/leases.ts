@@ -19,6 +19,7 @@ export class JobLeases {
   readonly cancelled: CancelledRuns;
   readonly cells: Cells;
   readonly #context: Context;
+  readonly #revokedFrom = new Set<ConsumerState>();
   readonly #consumers = new Map<QueueState, ConsumerState[]>();
   /** The consumers that have leases, so that idle ones cost a turn nothing. */
   readonly busy = new Set<ConsumerState>();
@@ -95,10 +96,14 @@ export class JobLeases {
     return leases.length > 0 && this.isOffered(leases[leases.length - 1]);
   }
 
-  /** Ends a lease so that its job can be removed. False if the job has just finished, or runs and is to be left. */
+  /**
+   * Ends a lease so that its job can be removed. False if the job has just finished, or runs and is to be left. The offers
+   * behind it go back too, so call `collectRevoked` before the next call is answered.
+   */
   revoke(lease: Lease, evenIfRunning: boolean): boolean {
     const { cell, serial, consumer } = lease;
     if (new Offer(this.board, lease, consumer).withdraw()) {
+      this.#revokedFrom.add(consumer);
       this.#remove(lease);
       return true;
     }
@@ -109,6 +114,11 @@ export class JobLeases {
     this.#remove(lease, holdsUp);
     if (holdsUp) this.cancelled.add({ cell, serial, holder, consumer: id, queue });
     return true;
+  }
+
+  collectRevoked(): void {
+    for (const consumer of this.#revokedFrom) this.collectFrom(consumer);
+    this.#revokedFrom.clear();
   }
 
   /** Takes back those of the consumer's jobs that `selects` and that have not started. */
