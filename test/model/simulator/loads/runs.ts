@@ -248,6 +248,8 @@ function checkPromptness(run: Run, refuse: Refuse): void {
   const wasReady = !runAt && !group && message.returnedAtMs + delayMs < fromMs && !simulation.clockJumps.since(0);
   if (!wasReady || message.mayBeRevived || !simulation.isCalm(fromMs) || simulation.deaths.since(message.beganAtMs))
     return;
+  // Through such buffers, a grant of large messages can be on its way for longer than a moment.
+  if (simulation.has('small socket buffers', 0.2)) return;
   const wasAsking = reader.asksSinceMs < fromMs && !resumes.since(fromMs);
   const wasBusy = (other: Run): boolean => other.handlerEndedAtMs > fromMs && !other.reader.app.process.isDead;
   refuse(wasAsking && !messages.some(({ runs }) => runs.some(wasBusy)), 'late, though its consumer had nothing to do');
