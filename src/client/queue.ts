@@ -1,3 +1,4 @@
+import { wallMs } from '../base/clock.js';
 import type { CodecName, When } from '../base/message.js';
 import {
   abortSignal,
@@ -100,7 +101,12 @@ export class Queue<T = unknown> {
 
   /** Like `pushMany`, for bodies that are already encoded: they are stored unchecked. Each gets a new id. */
   pushEncoded(messages: readonly EncodedMessage[]): string[] {
-    return this.#pusher.pushEncoded(messages);
+    return this.#pusher.pushEncoded(messages, wallMs());
+  }
+
+  /** @internal For a caller that has worked out `dueAt` and `expiresAt` from `nowMs`, which becomes `enqueuedAt`. */
+  pushEncodedAt(messages: readonly EncodedMessage[], nowMs: number): string[] {
+    return this.#pusher.pushEncoded(messages, nowMs);
   }
 
   /** Sends the queue on to a broker. Every process may call this: one forwards, and the rest stand by. */

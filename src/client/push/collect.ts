@@ -21,7 +21,7 @@ class Collector implements Encoded {
   readonly kinds: Kind[] = [];
   readonly bodies: (string | Uint8Array)[] = [];
   readonly extras: (Extras | undefined)[] = [];
-  readonly nowMs = wallMs();
+  readonly nowMs: number;
   readonly #handle: Handle;
   readonly #queues: readonly DeclaredQueue[];
   /** Counts a character as one byte, which is cheap and never too much. `pushChain` takes the exact size. */
@@ -29,8 +29,9 @@ class Collector implements Encoded {
   /** 0 until the limits have been looked at. */
   #limitBytes = 0;
 
-  constructor(handle: Handle, queues: readonly DeclaredQueue[]) {
+  constructor(handle: Handle, queues: readonly DeclaredQueue[], nowMs: number) {
     if (handle.isClosed) throw closedError();
+    this.nowMs = nowMs;
     this.#handle = handle;
     this.#queues = queues;
   }
@@ -55,7 +56,7 @@ export function encodeAll<T>(
   options: PushManyOptions<T> | undefined,
 ): Encoded {
   checkValue('pushMany', 'values', values, ARRAY);
-  const collector = new Collector(handle, queues);
+  const collector = new Collector(handle, queues, wallMs());
   const extrasOf = extrasReader(options, values.length, collector.nowMs);
   for (let index = 0; index < values.length; index++) {
     const value = values[index];
@@ -91,11 +92,12 @@ export function collectEncoded(
   handle: Handle,
   queues: readonly DeclaredQueue[],
   messages: readonly EncodedMessage[],
+  nowMs: number,
 ): Encoded {
   checkValue('pushEncoded', 'messages', messages, ARRAY);
-  const collector = new Collector(handle, queues);
+  const collector = new Collector(handle, queues, nowMs);
   for (const message of messages) {
-    const extras = extrasOfEncoded(message, collector.nowMs);
+    const extras = extrasOfEncoded(message, nowMs);
     collector.add(Kind[message.codec], message.bytes, extras);
   }
   return collector;

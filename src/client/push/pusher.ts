@@ -62,9 +62,9 @@ export class Pusher {
     return pushChain(handle, [queue], encodeAll(handle, [queue], kind, values, options), true) as string[];
   }
 
-  pushEncoded(messages: readonly EncodedMessage[]): string[] {
+  pushEncoded(messages: readonly EncodedMessage[], nowMs: number): string[] {
     const { handle, queue } = this;
-    return pushChain(handle, [queue], collectEncoded(handle, [queue], messages), true) as string[];
+    return pushChain(handle, [queue], collectEncoded(handle, [queue], messages, nowMs), true) as string[];
   }
 
   #tryWrite(kind: Kind, body: Body, extras: Extras | undefined, nowMs: number, maxLength: number): string | undefined {

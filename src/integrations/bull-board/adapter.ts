@@ -14,9 +14,8 @@ import type { CodecName } from '../../base/message.js';
 import { boolean, callable, checkOptions, checkValue, invalidOption, object, rule } from '../../base/options.js';
 import { isFailing, type QueueStats } from '../../base/stats.js';
 import type { StoredMessage } from '../../client/messages.js';
-import type { EncodedMessage } from '../../client/push-options.js';
 import type { Queue } from '../../client/queue.js';
-import { encodeData, type FormOptions, storedCodecOf, toMessage } from './add.js';
+import { type Content, encodeData, type FormOptions, storedCodecOf, toMessage } from './add.js';
 import { dataOf, isStandIn, type View } from './data.js';
 import { jsonFromForm, nameFromForm, toJob } from './job.js';
 import { LISTED_MAX_BYTES, Listing, STATES } from './listing.js';
@@ -124,20 +123,20 @@ export class SpillwayAdapter extends PartialAdapter {
   async addJob(name: string, data: unknown, options: QueueJobOptions): Promise<QueueJob> {
     const queue = this.#queue;
     const form = options as FormOptions;
-    const message =
+    const content =
       form.copyOf === undefined
-        ? toMessage(
-            encodeData(data, form.codec ?? (await storedCodecOf(queue)) ?? this.knownCodec()),
-            nameFromForm(name),
-            form,
-          )
-        : await this.#copy(form.copyOf, name, data, form);
-    const [id] = queue.pushEncoded([message]);
-    // A consumer may have finished it already, so it is not read back.
+        ? {
+            ...encodeData(data, form.codec ?? (await storedCodecOf(queue)) ?? this.knownCodec()),
+            name: nameFromForm(name),
+          }
+        : await this.#original(form.copyOf, name, data);
     const enqueuedAt = wallMs();
+    const message = toMessage(content, form, enqueuedAt);
+    const [id] = queue.pushEncodedAt([message], enqueuedAt);
+    // A consumer may have finished it already, so it is not read back.
     const { dueAt = enqueuedAt, priority = 0 } = message;
     const state = dueAt > enqueuedAt ? 'delayed' : 'waiting';
-    const added = { data, ...message, id, enqueuedAt, dueAt, priority, attempts: 0, state };
+    const added = { data: content.data, ...message, id, enqueuedAt, dueAt, priority, attempts: 0, state };
     return this.#toJob(added as StoredMessage, LISTED_MAX_BYTES);
   }
 
@@ -205,7 +204,7 @@ export class SpillwayAdapter extends PartialAdapter {
   }
 
   /** Takes the name, bytes and schedule from the store, provided that the form still has what the board showed them. */
-  async #copy(id: string, name: string, data: unknown, form: FormOptions): Promise<EncodedMessage & { data: unknown }> {
+  async #original(id: string, name: string, data: unknown): Promise<Content> {
     checkValue('Duplicate', 'copyOf', id, string);
     const original = await this.#queue.get(id);
     if (!original || original.state === 'completed')
@@ -215,8 +214,7 @@ export class SpillwayAdapter extends PartialAdapter {
       const isSameName = nameFromForm(String(this.format('name', json, json.name))) === nameFromForm(name);
       return isSameName && jsonFromForm(this.format('data', json.data)) === jsonFromForm(data);
     });
-    if (isUnchanged)
-      return { ...toMessage(original, original.name, form), data: original.data, schedule: original.schedule };
+    if (isUnchanged) return original;
     throw invalidOption(
       'Duplicate: the form does not hold this message exactly as it is stored, so it can only be copied unchanged. ' +
         'To add what is in the form, take "copyOf" out of the options.',

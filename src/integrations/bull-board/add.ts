@@ -1,6 +1,5 @@
 /** From the board's form for "Add job" and "Duplicate" to the message that is pushed. */
-import { wallMs } from '../../base/clock.js';
-import type { CodecName, Message } from '../../base/message.js';
+import type { CodecName } from '../../base/message.js';
 import { checkValue, invalidOption, oneOf } from '../../base/options.js';
 import { toBytes } from '../../client/push/records.js';
 import { type EncodedMessage, type PushOptions, toExtras } from '../../client/push-options.js';
@@ -17,27 +16,29 @@ export interface FormOptions extends Omit<PushOptions, 'runAt'> {
   copyOf?: string;
 }
 
-type Body = Pick<Message, 'bytes' | 'codec'>;
+/** The part of a message that does not come from the form's options. */
+export type Content = Pick<EncodedMessage, 'bytes' | 'codec' | 'name' | 'schedule'> & { data: unknown };
 
 const CALL = 'Add job';
 const CODECS = oneOf('json', 'msgpack', 'raw');
 
-export function toMessage(body: Body, name: string | undefined, form: FormOptions): EncodedMessage {
+export function toMessage({ bytes, codec, name, schedule }: Content, form: FormOptions, nowMs: number): EncodedMessage {
   const { delay, delayMs = delay, runAt, codec: _, copyOf: __, ...rest } = form;
   if (delay !== undefined && delay !== delayMs) throw invalidOption(`${CALL}: give delay or delayMs, not both.`);
   const options = { name, ...rest, delayMs, runAt: typeof runAt === 'string' ? new Date(runAt) : runAt };
-  const extras = toExtras(options, wallMs(), CALL);
+  const extras = toExtras(options, nowMs, CALL);
   const times = { dueAt: extras?.dueAt || undefined, expiresAt: extras?.expiresAt || undefined };
   return {
-    bytes: body.bytes,
-    codec: body.codec,
+    bytes,
+    codec,
+    schedule,
     ...JSON.parse(extras?.labels || '{}'),
     priority: extras?.priority,
     ...times,
   };
 }
 
-export function encodeData(data: unknown, codec: string | undefined): Body {
+export function encodeData(data: unknown, codec: string | undefined): Content {
   if (isStandIn(data)) throw invalidOption(`${CALL}: this data only describes a message. Duplicate that one instead.`);
   if (codec === undefined) {
     throw invalidOption(
@@ -46,7 +47,7 @@ export function encodeData(data: unknown, codec: string | undefined): Body {
   }
   checkValue(CALL, 'codec', codec, CODECS);
   JSON.stringify(data, refuseRoundedInteger);
-  return { bytes: toBytes(codec as CodecName, data), codec: codec as CodecName };
+  return { data, bytes: toBytes(codec as CodecName, data), codec: codec as CodecName };
 }
 
 /** A store does not know a queue's codec, but each message knows its own. */
