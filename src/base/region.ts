@@ -1,5 +1,15 @@
 /** Below this, a loop or `set` beats the call that reaches `memcpy`. */
 const SMALL_COPY_BYTES = 256;
+const SMALLEST_PAGE_BYTES = 4096;
+
+/**
+ * Page-aligned memory into which bytes and text are copied a page at a time: the files that are mapped on Btrfs. When
+ * that is full, making one page writable writes out all others, which makes them read-only again. A CPU instruction
+ * that stores across two pages, as `memcpy` has, would then fault on each in turn, for minutes.
+ */
+export const pagewiseBuffers: WeakSet<ArrayBufferLike> = new WeakSet();
+
+type Utf8Writer = Buffer & { utf8Write(text: string, offset: number, maxBytes: number): number };
 
 /** What `subarray` ends in, without first asking V8's runtime for the buffer, which costs as much again. */
 const BufferView = (
@@ -18,6 +28,7 @@ export class Region {
   readonly floats: Float64Array;
   readonly #buffer: ArrayBufferLike;
   readonly #byteOffset: number;
+  readonly #isPagewise: boolean;
 
   /** Every view gets an explicit length: one that tracks a growable buffer is several times slower. */
   constructor(buffer: ArrayBufferLike, byteOffset: number, byteLength: number) {
@@ -26,6 +37,8 @@ export class Region {
     this.bytes = new BufferView(buffer, byteOffset, byteLength);
     this.words = new Int32Array(buffer, byteOffset, byteLength >>> 2);
     this.floats = new Float64Array(buffer, byteOffset, byteLength >>> 3);
+    this.#isPagewise = pagewiseBuffers.has(buffer);
+    if (this.#isPagewise) this.#writeTextPagewise();
   }
 
   /** Private memory, not zeroed. */
@@ -49,7 +62,8 @@ export class Region {
 
   /** Where shared memory is involved, `set` and `copy` move one byte at a time if misaligned; `fill` is a true memcpy. */
   write(source: Uint8Array, offset: number): void {
-    if (source.length <= SMALL_COPY_BYTES) this.bytes.set(source, offset);
+    if (this.#isPagewise && source.length > this.#restOfPage(offset)) this.#writePagewise(source, offset);
+    else if (source.length <= SMALL_COPY_BYTES) this.bytes.set(source, offset);
     else this.bytes.fill(source, offset, offset + source.length);
   }
 
@@ -66,5 +80,31 @@ export class Region {
       to[write] = from[read];
       to[write + 1] = from[read + 1];
     }
+  }
+
+  #restOfPage(offset: number): number {
+    return SMALLEST_PAGE_BYTES - ((this.#byteOffset + offset) % SMALLEST_PAGE_BYTES);
+  }
+
+  #writePagewise(source: Uint8Array, offset: number): void {
+    for (
+      let start = 0, end = this.#restOfPage(offset);
+      start < source.length;
+      start = end, end += SMALLEST_PAGE_BYTES
+    ) {
+      this.write(source.subarray(start, end), offset + start);
+    }
+  }
+
+  /** Replaces the method with which text is encoded into `bytes`, so that other regions pay nothing for this. */
+  #writeTextPagewise(): void {
+    const bytes = this.bytes as Utf8Writer;
+    const writeInPlace = bytes.utf8Write.bind(bytes);
+    bytes.utf8Write = (text, offset, maxBytes) => {
+      if (text.length * 3 <= this.#restOfPage(offset)) return writeInPlace(text, offset, maxBytes);
+      const encoded = Buffer.from(text);
+      this.write(encoded, offset);
+      return encoded.length;
+    };
   }
 }

@@ -5,6 +5,8 @@
  * that, so there the memory is a view that is made first, in a plain ArrayBuffer. `Atomics` work on both, except `wait`.
  */
 import { constants } from 'node:os';
+import { pagewiseBuffers } from '../base/region.js';
+import { isOnBtrfs } from './btrfs.js';
 import {
   addressOf,
   addressOfFunction,
@@ -53,6 +55,7 @@ const windows = libc(
 export function mapFile(fd: number, sizeBytes: number): Uint8Array<SharedArrayBuffer> | undefined {
   if (isWindows) return mapOnWindows(fd, sizeBytes);
   const memory = mappableMemory(sizeBytes);
+  if (isOnBtrfs(fd)) pagewiseBuffers.add(memory.buffer);
   return mapOver(memory, fd, 0) ? memory : undefined;
 }
 

@@ -6,6 +6,7 @@
  */
 import { fstatSync, ftruncateSync, statfsSync, writeSync } from 'node:fs';
 import { constants } from 'node:os';
+import { keepBlocksInPlace } from './btrfs.js';
 import { addressOf, lastErrno, libc, systemError } from './libc.js';
 import { mapOver, mappableMemory, unmapFile } from './mapping.js';
 import { isLinux, isWindows } from './system.js';
@@ -18,16 +19,8 @@ const STAT_BLOCK_BYTES = 512;
 const SYS_FUTEX = process.arch === 'x64' ? 202 : 98;
 const FUTEX_WAKE_OP_PRIVATE = 5 | 128;
 const FUTEX_OP_ADD_ZERO = 1 << 28;
-const BTRFS_MAGIC = 0x9123683e;
-const FS_IOC_SETFLAGS = 0x40086602;
-const FS_NOCOW_FL = new Uint8Array(Int32Array.of(0x00800000, 0).buffer);
-
-/** A `struct statfs`, which starts with the filesystem's type. */
-const statfs = Buffer.allocUnsafeSlow(256);
 
 const linux = libc({
-  fstatfs: 'int fstatfs(int, uintptr_t)',
-  ioctl: 'int ioctl(int, unsigned long, uintptr_t)',
   fallocate: 'int fallocate(int, int, int64_t, int64_t)',
   syscall: 'long syscall(long, uintptr_t, long, long, long, uintptr_t, long)',
 });
@@ -59,17 +52,6 @@ function allocate(fd: number, end: number, start: number): void {
     appendZeros(fd, end);
     return;
   }
-}
-
-/**
- * Btrfs writes each change to a new block, so what was reserved would serve only once. It can be told not to, while a
- * file is still empty. If it refuses, the file works as any other does there.
- */
-export function keepBlocksInPlace(fd: number): void {
-  if (!isLinux || fstatSync(fd).size > 0) return;
-  const { fstatfs, ioctl } = linux();
-  const isBtrfs = fstatfs(fd, addressOf(statfs)) === 0 && statfs.readUInt32LE(0) === BTRFS_MAGIC;
-  if (isBtrfs) ioctl(fd, FS_IOC_SETFLAGS, addressOf(FS_NOCOW_FL));
 }
 
 /** Whether parts of the file have no disk space behind them, as in a sparse copy. */

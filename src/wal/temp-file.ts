@@ -1,8 +1,8 @@
 /** A data file is only ever made or replaced whole: written under another name, synced by its commits, then renamed. */
 import { rmSync } from 'node:fs';
 import { dataPath } from '../folder/folder.js';
+import { keepBlocksInPlace } from '../platform/btrfs.js';
 import { withFile } from '../platform/open-file.js';
-import { keepBlocksInPlace } from '../platform/reserve.js';
 import { replaceFile, syncFolder, whenNotInUse } from '../platform/sync.js';
 
 export function tempPath(folder: string): string {

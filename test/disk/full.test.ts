@@ -85,6 +85,32 @@ test('on a full Btrfs, which copies on write, pages that have been written out c
   expect(script.lines).toEqual(['{"remaining":0}']);
 });
 
+test('on a full Btrfs, bytes and text can be written across the end of a mapped page', async (context) => {
+  const disk = smallDisk(context, 'btrfs', 128);
+  const source = `
+    import { execFileSync, spawnSync } from 'node:child_process';
+    import { Region } from './dist/base/region.js';
+    import { Kind, writeEnvelope } from './dist/ring/envelope.js';
+    import { MappedFile } from './dist/ring/mapped-file.js';
+    const { disk, texts } = JSON.parse(process.env.INPUT);
+    const region = new Region(new MappedFile(disk + '/mapped', 65536).buffer, 256, 32768);
+    for (const round of [0, 1, 2]) {
+      spawnSync('dd', ['if=/dev/zero', 'of=' + disk + '/log' + round, round ? 'bs=4k' : 'bs=1M']);
+      execFileSync('sync', ['--file-system', disk]);
+    }
+    // Each body starts 8 bytes before the end of a page.
+    const offset = 8192 - 256 - 48;
+    for (const body of texts.flatMap((text) => [text, Buffer.from(text.toUpperCase())])) {
+      const length = writeEnvelope(region, offset, 1, 1, Kind.raw, undefined, body);
+      console.log(region.bytes.toString('utf8', offset + 40, offset + length));
+    }
+  `;
+  const texts = ['short', 'a'.repeat(40), '€é'.repeat(20), 'b'.repeat(300), 'c'.repeat(8 + 2 * 4096 + 3)];
+  const script = startScript(source, { disk, texts });
+  expect(await script.ended, script.stderr).toEqual({ code: 0, signal: null });
+  expect(script.lines).toEqual(texts.flatMap((text) => [text, text.toUpperCase()]));
+});
+
 test('a full disk has room for the largest message to become a dead letter', async (context) => {
   const disk = smallDisk(context, 'tmpfs', 56);
   const { store } = await openStore({ path: join(disk, 'store'), laneBytes: MiB, maxWaitMs: 30_000 });
