@@ -28,6 +28,10 @@ export function oneOf(...choices: readonly string[]): Rule {
   return rule(choices.map((choice) => `'${choice}'`).join(' or '), (value) => choices.includes(value as string));
 }
 
+export function matching(expected: string, pattern: RegExp): Rule {
+  return rule(expected, (value) => typeof value === 'string' && pattern.test(value));
+}
+
 export function either(...rules: readonly Rule[]): Rule {
   return rule(rules.map((each) => each.expected).join(' or '), (value) => rules.some((each) => each.accepts(value)));
 }

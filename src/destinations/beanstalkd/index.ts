@@ -4,6 +4,7 @@ import { wallMs } from '../../base/clock.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, either, integer, invalidOption, oneOf, required, rule } from '../../base/options.js';
+import { hostAndPort, urlMatching } from '../address.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
 import { bodyOf } from '../prepare.js';
@@ -31,9 +32,6 @@ const UINT32_MAX = 2 ** 32 - 1;
 const BATCH_SIZE = 500;
 const TOO_BIG = "The message is larger than beanstalkd's limit. Raise that with -z, then retry the dead letters.";
 
-const url = rule('a URL like beanstalkd://host:11300', (value) => {
-  return typeof value === 'string' && /^beanstalkd:\/\/[^/@?#]+\/?$/.test(value) && URL.canParse(value);
-});
 const address = rule('{ host, port } or { path }', (value) => {
   const { host, port = 0, path, ...unknown } = Object(value);
   return typeof (host ?? path) === 'string' && integer(0, 65_535).accepts(port) && Object.keys(unknown).length === 0;
@@ -42,7 +40,7 @@ const tubeName = rule('1 to 200 letters, digits or - + / ; . $ _ ( ), not starti
   return typeof value === 'string' && /^(?!-)[\w+/;.$()-]{1,200}$/.test(value);
 });
 const RULES = {
-  url,
+  url: urlMatching('a URL like beanstalkd://host:11300', /^beanstalkd:\/\/[^/@?#]+\/?$/),
   connection: either(address, callable),
   tube: required(tubeName),
   basePriority: integer(0, UINT32_MAX),
@@ -59,7 +57,7 @@ export function beanstalkd<T = unknown>(given: BeanstalkdOptions<T>): Destinatio
   }
   const connector = new Connector({
     call: 'beanstalkd',
-    connection: options.connection ?? parseUrl(options.url as string),
+    connection: options.connection ?? hostAndPort(new URL(options.url as string)),
     toAddress(given: Address) {
       if (!address.accepts(given)) throw invalidOption(`beanstalkd: connection must return ${address.expected}.`);
       return given;
@@ -89,11 +87,6 @@ export function beanstalkd<T = unknown>(given: BeanstalkdOptions<T>): Destinatio
     sendEarly: options.delay !== 'local',
     batchSize: BATCH_SIZE,
   });
-}
-
-function parseUrl(url: string): Address {
-  const { hostname, port } = new URL(url);
-  return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port) || undefined };
 }
 
 /** Adds to `delivered` as the replies come, since the connection may end before the last. */

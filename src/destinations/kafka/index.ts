@@ -1,7 +1,7 @@
 /** The Kafka destination. It loads no client: the user's function makes the producer. */
 import { addAbortListener } from 'node:events';
 import type { Message } from '../../base/message.js';
-import { callable, checkOptions, invalidOption, required, rule } from '../../base/options.js';
+import { callable, checkOptions, invalidOption, matching, required } from '../../base/options.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, RejectedError } from '../contract.js';
 import { prepareEach } from '../prepare.js';
@@ -43,9 +43,7 @@ const IDLE_MS = 5000;
 
 const RULES = {
   producer: required(callable),
-  topic: required(
-    rule('1 to 249 letters, digits or . _ -', (value) => typeof value === 'string' && /^[\w.-]{1,249}$/.test(value)),
-  ),
+  topic: required(matching('1 to 249 letters, digits or . _ -', /^[\w.-]{1,249}$/)),
   key: callable,
   encode: callable,
 };

@@ -1,7 +1,7 @@
 /** A job as Laravel's Redis queue stores it. */
 import { randomUUID } from 'node:crypto';
 import type { Message } from '../../base/message.js';
-import { boolean, checkOptions, integer, required, rule } from '../../base/options.js';
+import { boolean, checkOptions, integer, matching, required, rule } from '../../base/options.js';
 import type { ByteWriter } from '../byte-writer.js';
 import { checkJsonData, isHarmlessJson, serializeJob } from './php.js';
 
@@ -23,11 +23,7 @@ const NAME = /^[\p{L}_][\p{L}\d_]*(\\[\p{L}_][\p{L}\d_]*)*(@[\p{L}_][\p{L}\d_]*)
 const OBJECT_HANDLER = 'Illuminate\\Queue\\CallQueuedHandler@call';
 const limit = integer(0, 2 ** 31 - 1);
 const RULES = {
-  name: required(
-    rule("a PHP class's full name with no leading backslash, or Class@method", (value) => {
-      return typeof value === 'string' && NAME.test(value);
-    }),
-  ),
+  name: required(matching("a PHP class's full name with no leading backslash, or Class@method", NAME)),
   data: rule('any value', () => true),
   maxTries: limit,
   maxExceptions: limit,

@@ -9,11 +9,12 @@ import {
   either,
   integer,
   invalidOption,
+  matching,
   object,
   required,
-  rule,
   text,
 } from '../../base/options.js';
+import { hostAndPort, urlMatching, withoutUndefined } from '../address.js';
 import { type Body, roomFor, sizeOf } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
@@ -50,16 +51,10 @@ const SLOT_DIGITS_MAX = 16;
 const COMMAND_BYTES = 32;
 
 const RULES = {
-  url: rule('a URL like memcached://host:11211', (value) => {
-    return typeof value === 'string' && /^memcached:\/\/[^/?#]+\/?$/.test(value) && URL.canParse(value);
-  }),
+  url: urlMatching('a URL like memcached://host:11211', /^memcached:\/\/[^/?#]+\/?$/),
   connection: either(object, callable),
   // With a digit at the end, slot 1 of "jobs1" would be slot 11 of "jobs".
-  key: required(
-    rule('1 to 230 ASCII characters, with no space and no digit at the end', (value) => {
-      return typeof value === 'string' && /^[!-~]{1,230}(?<!\d)$/.test(value);
-    }),
-  ),
+  key: required(matching('1 to 230 ASCII characters, with no space and no digit at the end', /^[!-~]{1,230}(?<!\d)$/)),
   encode: callable,
 };
 const ADDRESS_RULES = { host: text, port: integer(1, 65_535), path: text, username: text, password: text };
@@ -135,14 +130,11 @@ function throwAsSendError(error: unknown): never {
 
 function toAddress(url: string | undefined, given: Address): Address {
   checkOptions('memcached connection', given, ADDRESS_RULES);
-  const parsed = url === undefined ? undefined : new URL(url);
-  const {
-    host = parsed?.hostname.replace(/^\[|\]$/g, ''),
-    port = Number(parsed?.port) || undefined,
-    path,
-    username = percentDecode(parsed?.username ?? ''),
-    password = percentDecode(parsed?.password ?? ''),
-  } = given;
-  if (!host && !path) throw invalidOption('memcached: give url, or a connection with host or path.');
-  return { host, port, path, username, password };
+  const address = { ...(url && parseUrl(new URL(url))), ...withoutUndefined(given) };
+  if (!address.host && !address.path) throw invalidOption('memcached: give url, or a connection with host or path.');
+  return address;
+}
+
+function parseUrl(url: URL): Address {
+  return { ...hostAndPort(url), username: percentDecode(url.username), password: percentDecode(url.password) };
 }

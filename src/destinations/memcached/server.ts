@@ -10,7 +10,7 @@ const CHECK_CREDENTIALS = 'memcached refused the connection. Check the user name
 const ITEM_OVERHEAD_BYTES = 100;
 
 /** Signs in, and resolves to how many bytes a key and its value may have together. */
-export async function admit(client: MemcachedClient, { username, password }: Address): Promise<number> {
+export async function admit(client: MemcachedClient, { username, password = '' }: Address): Promise<number> {
   let [reply] = await client.ask('stats settings');
   // Only when asked to: the sign-in is a `set`, which any other server would store for all to read.
   if (reply.status.includes('unauthenticated')) {

@@ -4,6 +4,7 @@ import type { MongoClientOptions } from 'mongodb';
 import * as driver from 'mongodb';
 import { kindOf, messageOf } from '../../base/errors.js';
 import { checkValue, invalidOption, object } from '../../base/options.js';
+import { withoutUndefined } from '../address.js';
 import { checkPeer } from '../peers.js';
 
 checkPeer('mongodb');
@@ -30,10 +31,9 @@ export function toAddress(url: string, given: MongoClientOptions, database: stri
     throw invalidOption('mongodb: url must be like mongodb://user:password@host/database, percent-encoded.');
   if (!database && !path) throw invalidOption('mongodb: name the database, in url or as database.');
 
-  const own = Object.entries(given).filter(([, value]) => value !== undefined);
-  const settings = [...new URLSearchParams(query), ...own];
+  const options = withoutUndefined(given);
+  const settings = [...new URLSearchParams(query), ...Object.entries(options)];
   const has = (pattern: RegExp): boolean => settings.some(([name]) => pattern.test(name));
-  const options: MongoClientOptions = Object.fromEntries(own);
   const wishes = settings.filter(([name]) => /^(tls|ssl)$/i.test(name)).map(([, value]) => String(value));
   if (has(NEEDS_TLS) || wishes.some((wish) => wish !== 'false')) {
     if (wishes.some((wish) => wish !== 'true')) {

@@ -1,7 +1,7 @@
 /** The MongoDB destination. */
 import type { MongoClientOptions } from 'mongodb';
 import type { Message } from '../../base/message.js';
-import { callable, checkOptions, either, object, required, rule, text } from '../../base/options.js';
+import { callable, checkOptions, either, matching, object, required, text } from '../../base/options.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
 import { Prepared, prepareEach } from '../prepare.js';
@@ -32,9 +32,7 @@ const RULES = {
   url: required(text),
   connection: either(object, callable),
   database: text,
-  collection: required(
-    rule('a name without $ or NUL', (value) => text.accepts(value) && !/[$\0]/.test(value as string)),
-  ),
+  collection: required(matching('a name without $ or NUL', /^[^$\0]+$/)),
   document: callable,
 };
 

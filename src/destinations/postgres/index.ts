@@ -1,7 +1,7 @@
 /** The PostgreSQL destination. */
 import type { Client } from 'pg';
 import type { Message } from '../../base/message.js';
-import { checkOptions, invalidOption, object, oneOf, required, rule, text } from '../../base/options.js';
+import { checkOptions, invalidOption, matching, object, oneOf, required, rule, text } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError } from '../contract.js';
@@ -45,9 +45,7 @@ const BATCH_SIZE = 8000;
 const RULES = {
   url: text,
   connection: CONNECTION_RULE,
-  table: required(
-    rule('name or schema.name', (value) => /^[^.\0]+(\.[^.\0]+)?$/.test(value as string) && text.accepts(value)),
-  ),
+  table: required(matching('name or schema.name', /^[^.\0]+(\.[^.\0]+)?$/)),
   columns: rule('an object with a function for each column', (value) => {
     const functions = object.accepts(value) ? Object.values(value as object) : [];
     return functions.length > 0 && functions.every((each) => typeof each === 'function');

@@ -4,7 +4,7 @@
  */
 import { unescape as percentDecode } from 'node:querystring';
 import type { ConnectionOptions } from 'node:tls';
-import { checkOptions, invalidOption, oneOf, type Rule, rule } from '../../base/options.js';
+import { checkOptions, invalidOption, matching, oneOf, type Rule, rule } from '../../base/options.js';
 
 const TLS_FILES = { sslrootcert: 'ca', sslcert: 'cert', sslkey: 'key' };
 /** These tune another client's pool or sockets, or tag the URL for its provider. */
@@ -13,7 +13,7 @@ const IGNORED = `pgbouncer connection_limit pool_timeout socket_timeout statemen
 const TEXTS = ['host', 'user', 'password', 'dbname', 'application_name', 'options', 'schema'];
 
 const anyText = rule('a string', () => true);
-const digits = rule('a whole number', (value) => /^\d{1,5}$/.test(value as string));
+const digits = matching('a whole number', /^\d{1,5}$/);
 const PARAMETERS: Readonly<Record<string, Rule>> = {
   ...Object.fromEntries([...TEXTS, ...Object.keys(TLS_FILES), ...IGNORED].map((name) => [name, anyText])),
   port: digits,

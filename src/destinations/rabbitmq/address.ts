@@ -3,6 +3,7 @@ import { unescape as percentDecode } from 'node:querystring';
 import type { ConnectionOptions } from 'node:tls';
 import type { Options } from 'amqplib';
 import { checkValue, either, invalidOption, object, type Rule, rule } from '../../base/options.js';
+import { hostAndPort, withoutUndefined } from '../address.js';
 
 /** The types of amqplib 0.10 have no name for these. */
 export interface SocketOptions extends ConnectionOptions {
@@ -48,18 +49,15 @@ export function toAddress(url: string | undefined, connection: RabbitmqConnectio
   return address;
 }
 
-function withoutUndefined(connection: RabbitmqConnection): RabbitmqConnection {
-  return Object.fromEntries(Object.entries(connection).filter(([, value]) => value !== undefined));
-}
-
 function parseUrl(url: string): RabbitmqConnection {
-  const { protocol, hostname, port, username, password, pathname, searchParams } = new URL(url);
+  const { protocol, username, password, pathname, searchParams } = new URL(url);
+  const { host, port } = hostAndPort(new URL(url));
   return {
     ...Object.fromEntries([...searchParams].filter(([name]) => URL_PARAMETERS.includes(name))),
     ...((username || password) && { username: percentDecode(username), password: percentDecode(password) }),
     protocol: protocol.slice(0, -1),
-    hostname: hostname.replace(/^\[|\]$/g, ''),
-    port: Number(port) || undefined,
+    hostname: host,
+    port,
     // amqplib decodes this one itself.
     vhost: pathname.slice(1),
   };

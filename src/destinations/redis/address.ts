@@ -8,10 +8,12 @@ import {
   either,
   integer,
   invalidOption,
+  matching,
   object,
   rule,
 } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
+import { withoutUndefined } from '../address.js';
 
 export type NodeAddress = Readonly<{ host: string; port: number }>;
 
@@ -39,10 +41,7 @@ export interface Address {
 }
 
 export const ADDRESS_RULES = {
-  url: rule(
-    'a redis:// or rediss:// URL, or the absolute path of a socket',
-    (value) => typeof value === 'string' && /^(rediss?:\/\/|\/)/.test(value),
-  ),
+  url: matching('a redis:// or rediss:// URL, or the absolute path of a socket', /^(rediss?:\/\/|\/)/),
   connection: either(object, callable),
 };
 
@@ -101,7 +100,7 @@ export function toAddress(call: string, base: RedisOptions | undefined, connecti
 }
 
 function merge(call: string, base: RedisOptions | undefined, given: RedisOptions): RedisOptions {
-  const options = { ...base, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) };
+  const options = { ...base, ...withoutUndefined(given) };
   // The client takes a db that is not a number for db 0.
   checkValue(call, 'db', Number(options.db ?? 0), integer(0));
   refuseMisplacedTls(call, options, FOREIGN_TLS_OPTIONS);
