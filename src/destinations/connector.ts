@@ -3,10 +3,11 @@
  * new credentials, the present master, a socket that is not half open. Nothing here retries; the forwarder does that.
  */
 import { addAbortListener, setMaxListeners } from 'node:events';
+import type { Socket } from 'node:net';
 import { clearTimeout, setTimeout } from '../base/clock.js';
 import { kindOf, messageOf } from '../base/errors.js';
 import { captureContext, type InContext } from '../base/user-code.js';
-import { BlockedError, type Destination, RejectedError, UnreachableError } from './contract.js';
+import { BlockedError, type Destination, RejectedError, SendError, UnreachableError } from './contract.js';
 import { Secrets } from './secrets.js';
 
 /** What is particular to one kind of server. */
@@ -25,10 +26,12 @@ export interface Driver<Given, Address, Client> {
   connect(address: Address, lifetime: AbortController, inContext: InContext): Promise<Client>;
   /** Calls share no socket, so the failure or abort of one is its own. `work` must let go when its signal aborts. */
   readonly isolatesCalls?: boolean;
-  /** For a client that does not abort `lifetime` when the server hangs up. */
-  isOpen?(client: Client): boolean;
-  /** No call uses the client now. Returns how long to keep it so, in milliseconds; by default for ever. */
-  onIdle?(client: Client): number | undefined;
+  /** Its one socket, which is to keep the process alive only during a call. One that was closed is replaced. */
+  socketOf?(client: Client): Pick<Socket, 'ref' | 'unref' | 'writable'>;
+  /** How long to keep a client that no call uses; by default for ever. */
+  idleMs?(client: Client): number | undefined;
+  /** For a failure that the destination has not turned into a `SendError` itself. By default it is an outage. */
+  explain?(error: unknown): SendError;
 }
 
 interface Connection<Client> {
@@ -57,7 +60,7 @@ export class Connector<Given, Address, Client> {
   /** Completes a destination: it closes the connection, and nothing that it reports holds a credential. */
   guard<T>(destination: Destination<T>): Destination<T> {
     const rethrow = (error: unknown): never => {
-      throw this.#secrets.hideIn(error);
+      throw this.#secrets.hideIn(error instanceof SendError ? error : (this.#driver.explain?.(error) ?? error));
     };
     const depth = destination.depth?.bind(destination);
     return {
@@ -88,10 +91,9 @@ export class Connector<Given, Address, Client> {
       const client = connection.client ?? (await untilAborted(connection.ready, lifetime.signal));
       connection.client = client;
       lifetime.signal.throwIfAborted();
-      return await untilAborted(
-        inContext(() => work(client, lifetime.signal)),
-        lifetime.signal,
-      );
+      this.#driver.socketOf?.(client).ref();
+      const working = inContext(() => work(client, lifetime.signal));
+      return await untilAborted(working, lifetime.signal);
     } catch (error) {
       // Not with this error as the reason: what it proves about this call's batch is not true of another's.
       if (!(error instanceof RejectedError)) lifetime.abort(new Error('another call on the connection failed'));
@@ -104,7 +106,7 @@ export class Connector<Given, Address, Client> {
 
   #acquire(inContext: InContext): Connection<Client> {
     const last = this.#current;
-    if (last?.client && this.#driver.isOpen?.(last.client) === false) {
+    if (last?.client && this.#driver.socketOf?.(last.client).writable === false) {
       last.lifetime.abort(new Error('the connection was closed'));
     }
     clearTimeout(last?.idleTimer);
@@ -121,7 +123,8 @@ export class Connector<Given, Address, Client> {
     connection.callCount--;
     if (connection.isClosing) this.#close(connection);
     if (connection.callCount > 0 || !client || lifetime.signal.aborted) return;
-    const idleMs = this.#driver.onIdle?.(client);
+    this.#driver.socketOf?.(client).unref();
+    const idleMs = this.#driver.idleMs?.(client);
     if (idleMs !== undefined) connection.idleTimer = setTimeout(() => lifetime.abort(), idleMs).unref();
   }
 

@@ -23,33 +23,37 @@ export function bodyOf<T>(message: Message<T>, encode: Encode<T>): Buffer {
 }
 
 /** Calls `prepare` for every message before anything is sent, and rejects all those that it throws for. */
-export function prepareEach<T>(
+export function prepareEach<T, Made>(
   messages: readonly Message<T>[],
-  prepare: (message: Message<T>, index: number) => void,
-): void {
+  prepare: (message: Message<T>, index: number) => Made,
+): Made[] {
+  const made: Made[] = [];
   const reasons = new Map<string, string>();
   for (let index = 0; index < messages.length; index++) {
     try {
-      prepare(messages[index], index);
+      made.push(prepare(messages[index], index));
     } catch (error) {
       reasons.set(messages[index].id, messageOf(error));
     }
   }
   if (reasons.size > 0) throw new RejectedError([...reasons.keys()], reasons, { nothingSent: true });
+  return made;
 }
 
-/** What `prepare` has made for the batches that are yet to be sent. */
-export class Prepared<T, Made> {
-  readonly #made = new WeakMap<readonly Message<T>[], Made>();
+export function idsOf(messages: readonly Readonly<{ id: string }>[]): string[] {
+  return messages.map(({ id }) => id);
+}
 
-  keep(messages: readonly Message<T>[], made: Made): void {
-    this.#made.set(messages, made);
-  }
-
-  /** Forgets it too. A weak entry outlives a minor collection, and each batch would then wait for a full one. */
-  take(messages: readonly Message<T>[]): Made | undefined {
-    const made = this.#made.get(messages);
-    this.#made.delete(messages);
-    return made;
-  }
+/** A destination's `prepare`, which calls `make` ahead of time, and `take`, which calls it only if that has not happened. */
+export function preparing<T, Made>(make: (messages: readonly Message<T>[]) => Made) {
+  const ready = new WeakMap<readonly Message<T>[], Made>();
+  return {
+    prepare: (messages: readonly Message<T>[]): void => void ready.set(messages, make(messages)),
+    take(messages: readonly Message<T>[]): Made {
+      const made = ready.get(messages);
+      // A weak entry outlives a minor collection, and each batch would then wait for a full one.
+      ready.delete(messages);
+      return made ?? make(messages);
+    },
+  };
 }

@@ -3,7 +3,7 @@
  * cannot make a batch in doubt smaller, so the destination learns the limit and sends the batch in parts.
  */
 import { performance } from '../base/clock.js';
-import type { SendContext } from './contract.js';
+import { type SendContext, SendError } from './contract.js';
 
 const PART_MIN_BYTES = 16_384;
 /** The failures may have been the network's, so whole batches are tried again after this long. */
@@ -35,7 +35,7 @@ export class SizeLimit {
       await send();
       this.#failing.delete(context.batch.epoch);
     } catch (error) {
-      const sizeBytes = unansweredBytes(error);
+      const sizeBytes = error instanceof SendError ? 0 : unansweredBytes(error);
       if (sizeBytes > PART_MIN_BYTES) this.#failed(context, sizeBytes);
       throw error;
     } finally {
@@ -64,17 +64,15 @@ export class SizeLimit {
 export type Part = readonly [start: number, end: number];
 
 /** Divides so many items, in order, into parts of at most `maxBytes`. An item that is larger goes alone. */
-export function partsWithin(maxBytes: number, count: number, sizeAt: (index: number) => number): Part[] {
-  if (maxBytes === Infinity) return count > 0 ? [[0, count]] : [];
-  const parts: [number, number][] = [];
-  for (let index = 0, roomBytes = -1; index < count; index++) {
+export function* partsWithin(maxBytes: number, count: number, sizeAt: (index: number) => number): Generator<Part> {
+  let start = 0;
+  for (let index = 0, partBytes = 0; index < count && maxBytes < Infinity; index++) {
     const sizeBytes = sizeAt(index);
-    if (sizeBytes > roomBytes) {
-      parts.push([index, index]);
-      roomBytes = maxBytes;
-    }
-    parts[parts.length - 1][1]++;
-    roomBytes -= sizeBytes;
+    partBytes += sizeBytes;
+    if (partBytes <= maxBytes || index === start) continue;
+    yield [start, index];
+    start = index;
+    partBytes = sizeBytes;
   }
-  return parts;
+  if (start < count) yield [start, count];
 }

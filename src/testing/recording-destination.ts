@@ -1,6 +1,7 @@
 import type { Message } from '../base/message.js';
 import { callSync } from '../base/user-code.js';
 import { type Destination, RejectedError, UnreachableError } from '../destinations/contract.js';
+import { idsOf } from '../destinations/prepare.js';
 
 /** Stands in for a broker. */
 export interface RecordingDestination<T = unknown> extends Destination<T> {
@@ -26,9 +27,7 @@ export function recordingDestination<T = unknown>(): RecordingDestination<T> {
     },
     async send(batch) {
       if (failure) throw failure;
-      const ids = batch
-        .filter((message) => rejection && callSync('matches', rejection.matches, message))
-        .map(({ id }) => id);
+      const ids = idsOf(batch.filter((message) => rejection && callSync('matches', rejection.matches, message)));
       if (ids.length > 0) throw new RejectedError(ids, rejection?.reason);
       for (const message of batch) messages.push(plainCopy(message));
     },

@@ -35,7 +35,7 @@ export class QueueClient {
         return queue.on('error', fail);
       },
       // Between calls the queue's errors are the user's again.
-      onIdle: () => 0,
+      idleMs: () => 0,
     });
     clientOf(queue).then(
       (client) => {

@@ -3,7 +3,7 @@ import type { Job, Queue } from 'bullmq';
 import type { Message } from '../../base/message.js';
 import { callable, checkOptions, checkValue, rule } from '../../base/options.js';
 import { type Destination, RejectedError } from '../contract.js';
-import { prepareEach } from '../prepare.js';
+import { idsOf, prepareEach } from '../prepare.js';
 import { clientOf, QueueClient } from './client.js';
 import { checkJob, type JobSpec, toJob } from './job.js';
 import { freeKey } from './keys.js';
@@ -68,8 +68,7 @@ class JobAdder<T> {
   }
 
   async #add(messages: readonly Message<T>[]): Promise<void> {
-    const jobs: Required<JobSpec>[] = [];
-    prepareEach(messages, (message) => jobs.push(toJob(this.#queue, message, this.#options.encode)));
+    const jobs = prepareEach(messages, (message) => toJob(this.#queue, message, this.#options.encode));
     const mayRepeatNext = this.#mayRepeat && (await this.#removeHalfAdded(jobs));
     this.#mayRepeat = true;
     const added = await this.#addInParts(jobs);
@@ -137,10 +136,6 @@ class JobAdder<T> {
     );
     return found.includes(true);
   }
-}
-
-function idsOf(messages: readonly Message[]): string[] {
-  return messages.map(({ id }) => id);
 }
 
 /** A user's jobId may name a key that is no job. That must not hold up the rest. */

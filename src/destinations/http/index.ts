@@ -2,7 +2,7 @@
 import { checkOptions } from '../../base/options.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
-import { Prepared } from '../prepare.js';
+import { preparing } from '../prepare.js';
 import { HttpClient } from './client.js';
 import { toTargetOf } from './head.js';
 import { type HttpOptions, RULES } from './options.js';
@@ -30,13 +30,13 @@ export function http<T = unknown>(given: HttpOptions<T>): Destination<T> {
     isolatesCalls: true,
     connect: async (_, { signal }) => new HttpClient(options, signal),
   });
-  const prepared = new Prepared<T, Request<T>[]>();
+  const { prepare, take } = preparing<T, Request<T>[]>((messages) => toRequests(messages, options, concurrency));
 
   return connector.guard<T>({
     batchSize: Math.min(BATCH_SIZE_MAX, concurrency * (batch ? MESSAGES_PER_REQUEST : REQUESTS_PER_BATCH)),
-    prepare: (messages) => prepared.keep(messages, toRequests(messages, options, concurrency)),
+    prepare,
     async send(messages, context) {
-      const requests = prepared.take(messages) ?? toRequests(messages, options, concurrency);
+      const requests = take(messages);
       await connector.use(context.signal, (client, signal) => sender.sendAll(client, requests, { ...context, signal }));
     },
   });

@@ -42,12 +42,11 @@ export function toRequests<T>(
   { targetOf, encode, batch }: RequestPlan<T>,
   partCount: number,
 ): Request<T>[] {
-  const items: Body[] = [];
   const targets: Target[] = [];
-  prepareEach(messages, (message) => {
+  const items = prepareEach(messages, (message): Body => {
     targets.push(targetOf(message));
     const needsJson = batch && !encode && message.codec !== 'json';
-    items.push(needsJson ? { bytes: Buffer.from(toJson(message.data)) } : toBody(message, encode));
+    return needsJson ? { bytes: Buffer.from(toJson(message.data)) } : toBody(message, encode);
   });
   const countMax = batch ? Math.ceil(items.length / partCount) : 1;
   const frame = batch && FRAMES[batch];
@@ -76,10 +75,6 @@ export function toRequests<T>(
       idempotencyKey: own.length === 1 ? own[0].id : hashOfIds(own),
     };
   });
-}
-
-export function idsOf({ messages }: Pick<Request<unknown>, 'messages'>): string[] {
-  return messages.map(({ id }) => id);
 }
 
 /** It stands for every id, since a receiver that took two different requests for one would drop messages. */

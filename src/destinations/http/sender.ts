@@ -14,11 +14,12 @@ import {
   type SendError,
   UnreachableError,
 } from '../contract.js';
+import { idsOf } from '../prepare.js';
 import type { Answer, HttpClient } from './client.js';
 import { failureOf, networkFailureOf, outcomeOf } from './failures.js';
 import { redirected, toHeaders } from './head.js';
 import { type HttpOptions, type HttpOutcome, OUTCOMES } from './options.js';
-import { idsOf, type Request, type RequestPlan, toRequests } from './requests.js';
+import { type Request, type RequestPlan, toRequests } from './requests.js';
 
 /** The size limit halves at a failure that may lie in the request, and grows by this at a success. */
 const LIMIT_GROWTH = 1.1;
@@ -57,7 +58,7 @@ export class Sender<T> {
       const othersWait = typeof url === 'string' ? !retryLaterMs || isForUrl : retryLaterMs === false;
       if (othersWait || error instanceof RejectedError) failures.push(error);
       else if (isForUrl || request.messages.length === 1) {
-        void context.retryLater(idsOf(request), { delayMs: retryLaterMs || undefined, error });
+        void context.retryLater(idsOf(request.messages), { delayMs: retryLaterMs || undefined, error });
       } else {
         // Its size or one of its messages may be the cause, and the others must not pay for that with their attempts.
         this.#limitBytes = request.body.length / 2;
@@ -76,7 +77,7 @@ export class Sender<T> {
         open.delete(request);
         if (error) failed(request, error);
         // The last is confirmed by resolving, which costs nothing for each message.
-        if (!error && left.length + open.size + failures.length > 0) context.confirm(idsOf(request));
+        if (!error && left.length + open.size + failures.length > 0) context.confirm(idsOf(request.messages));
         // Starts the deadline anew, which would otherwise cut off a request for the slowness of those before it.
         context.unblocked();
       }
@@ -85,7 +86,7 @@ export class Sender<T> {
       for (const [request, status] of open) {
         // The receiver has said yes, and only the rest of the exchange is late.
         const isTaken = status && this.#outcomeOf({ status, headers: {}, body: [] }) === 'delivered';
-        if (isTaken) context.confirm(idsOf(request));
+        if (isTaken) context.confirm(idsOf(request.messages));
         else failed(request, new UnreachableError(NO_ANSWER));
       }
     });
@@ -139,7 +140,7 @@ export class Sender<T> {
       // Only these two keep the method and the body.
       const mayFollow = outcome === 'blocked' && (answer.status === 307 || answer.status === 308);
       const next = mayFollow && redirectCount < REDIRECTS_MAX && redirected(target, answer.headers.location);
-      if (!next) return failureOf(outcome, answer, idsOf(request), { ...request.target, headers: given });
+      if (!next) return failureOf(outcome, answer, idsOf(request.messages), { ...request.target, headers: given });
       target = next;
     }
   }

@@ -1,10 +1,10 @@
 /** The Kafka destination. It loads no client: the user's function makes the producer. */
 import { addAbortListener } from 'node:events';
-import type { Message } from '../../base/message.js';
 import { callable, checkOptions, invalidOption, matching, required } from '../../base/options.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, RejectedError } from '../contract.js';
-import { prepareEach } from '../prepare.js';
+import { idsOf, prepareEach } from '../prepare.js';
+import { partsWithin } from '../size-limit.js';
 import { forOneTry } from './one-try.js';
 import { type KafkaRecord, type RecordOptions, sizeOf, toRecord } from './record.js';
 import { refusalOf, settingsRefusalOf, toSendError } from './send-error.js';
@@ -87,42 +87,33 @@ export function kafka<T = unknown>(given: KafkaOptions<T>): Destination<T> {
         },
       };
     },
-    onIdle: () => IDLE_MS,
+    idleMs: () => IDLE_MS,
   });
 
   return connector.guard({
     batchSize: BATCH_SIZE,
 
     async send(messages, context) {
-      const records: KafkaRecord[] = [];
-      prepareEach(messages, (message) => records.push(toRecord(message, options)));
+      const records = prepareEach(messages, (message) => toRecord(message, options));
       for (let start = 0; start < records.length; ) {
-        let end = start + 1;
-        let sizeBytes = sizeOf(records[start]);
-        for (; end < records.length; end++) {
-          const nextBytes = sizeBytes + sizeOf(records[end]);
-          if (nextBytes > requestBytes) break;
-          sizeBytes = nextBytes;
-        }
+        const rest = records.slice(start);
+        const [[, count]] = partsWithin(requestBytes, rest.length, (index) => sizeOf(rest[index]));
+        const part = rest.slice(0, count);
         try {
           // Any failure, a refusal too, ends the producer: an idempotent one may acknowledge its next batch unstored.
-          await connector.use(context.signal, (producer) => producer.send(records.slice(start, end)));
+          await connector.use(context.signal, (producer) => producer.send(part));
         } catch (error) {
           const refusal = refusalOf(error);
           if (!refusal) throw toSendError(error);
-          if (end - start === 1) throw new RejectedError([messages[start].id], refusal.reason);
+          if (count === 1) throw new RejectedError([messages[start].id], refusal.reason);
           if (!refusal.isSize) throw new RejectedError([], refusal.reason);
           // Kept for later batches, since the partitions that took their share of a refused request get it again.
-          requestBytes = sizeBytes / 2;
+          requestBytes = part.reduce((sum, record) => sum + sizeOf(record), 0) / 2;
           continue;
         }
-        if (end < records.length) context.confirm(idsOf(messages.slice(start, end)));
-        start = end;
+        if (count < rest.length) context.confirm(idsOf(messages.slice(start, start + count)));
+        start += count;
       }
     },
   });
-}
-
-function idsOf(messages: readonly Message[]): string[] {
-  return messages.map(({ id }) => id);
 }

@@ -17,8 +17,8 @@ import {
 import { hostAndPort, urlMatching, withoutUndefined } from '../address.js';
 import { type Body, roomFor, sizeOf } from '../byte-writer.js';
 import { Connector } from '../connector.js';
-import { type Destination, RejectedError, SendError, UnreachableError } from '../contract.js';
-import { Prepared, prepareEach, toBody } from '../prepare.js';
+import { type Destination, RejectedError, UnreachableError } from '../contract.js';
+import { idsOf, prepareEach, preparing, toBody } from '../prepare.js';
 import { partsWithin, SizeLimit } from '../size-limit.js';
 import { type Address, MemcachedClient } from './client.js';
 import { CounterQueue } from './queue.js';
@@ -73,35 +73,23 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
       const valueMaxBytes = (await admit(client, address)) - key.length - SLOT_DIGITS_MAX;
       return { client, valueMaxBytes, queue: new CounterQueue(client, key), inTurn: pLimit(1) };
     },
-    onIdle: ({ client }) => void client.socket.unref(),
+    socketOf: ({ client }) => client.socket,
+    explain: (error) => new UnreachableError(`memcached cannot be reached: ${messageOf(error)}`),
   });
-  const prepared = new Prepared<T, Body[]>();
+  const { prepare, take } = preparing<T, Body[]>((batch) => prepareEach(batch, (message) => toBody(message, encode)));
   // The forwarder would soon try a larger batch again, and each cut leaves the queue locked for a second or two.
   const limit = new SizeLimit();
   const extraBytes = key.length + COMMAND_BYTES;
 
-  function valuesOf(messages: readonly Message<T>[]): Body[] {
-    const values: Body[] = [];
-    prepareEach(messages, (message) => values.push(toBody(message, encode)));
-    return values;
-  }
-
-  function use<Result>(signal: AbortSignal, work: (session: Session, lifetime: AbortSignal) => Promise<Result>) {
-    return connector.use(signal, (session, lifetime) => {
-      session.client.socket.ref();
-      return work(session, lifetime);
-    });
-  }
-
   return connector.guard<T>({
     batchSize: BATCH_SIZE,
-    prepare: (messages) => prepared.keep(messages, valuesOf(messages)),
+    prepare,
     async send(messages, context) {
       const { signal, confirm } = context;
-      const values = prepared.take(messages) ?? valuesOf(messages);
+      const values = take(messages);
       let hasBegun = false;
       const append = async ({ queue, valueMaxBytes, inTurn }: Session, lifetime: AbortSignal): Promise<void> => {
-        const tooLarge = messages.filter((_, index) => sizeOf(values[index]) > valueMaxBytes).map(({ id }) => id);
+        const tooLarge = idsOf(messages.filter((_, index) => sizeOf(values[index]) > valueMaxBytes));
         if (tooLarge.length > 0) {
           const reason = `The message is above the ${valueMaxBytes} bytes that memcached takes. Raise its -I, then retry it.`;
           throw new RejectedError(tooLarge, reason);
@@ -111,21 +99,16 @@ export function memcached<T = unknown>(options: MemcachedOptions<T>): Destinatio
         for (const [first, partEnd] of partsWithin(limit.maxBytes, values.length, sizeAt)) {
           for (let start = first; start < partEnd; ) {
             const end = start + (await inTurn(() => queue.append(values.slice(start, partEnd), lifetime)));
-            if (end > start && end < values.length) confirm(messages.slice(start, end).map(({ id }) => id));
+            if (end > start && end < values.length) confirm(idsOf(messages.slice(start, end)));
             start = end;
           }
         }
       };
-      const unansweredBytes = (error: unknown): number =>
-        hasBegun && !(error instanceof SendError) ? roomFor(values, extraBytes) : 0;
-      await limit.watch(context, () => use(signal, append), unansweredBytes).catch(throwAsSendError);
+      const unansweredBytes = (): number => (hasBegun ? roomFor(values, extraBytes) : 0);
+      await limit.watch(context, () => connector.use(signal, append), unansweredBytes);
     },
-    depth: ({ signal }) => use(signal, ({ queue }) => queue.depth()).catch(throwAsSendError),
+    depth: ({ signal }) => connector.use(signal, ({ queue }) => queue.depth()),
   });
-}
-
-function throwAsSendError(error: unknown): never {
-  throw error instanceof SendError ? error : new UnreachableError(`memcached cannot be reached: ${messageOf(error)}`);
 }
 
 function toAddress(url: string | undefined, given: Address): Address {

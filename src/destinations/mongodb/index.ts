@@ -4,13 +4,13 @@ import type { Message } from '../../base/message.js';
 import { callable, checkOptions, either, matching, object, required, text } from '../../base/options.js';
 import { Connector } from '../connector.js';
 import type { Destination } from '../contract.js';
-import { Prepared, prepareEach } from '../prepare.js';
+import { prepareEach, preparing } from '../prepare.js';
 import { SizeLimit } from '../size-limit.js';
 import { type Address, toAddress } from './address.js';
 import { type Entry, sizeOf, toEntry } from './document.js';
 import { insertById, insertOnce } from './insert.js';
 import { connectLink, type Link } from './link.js';
-import { isUnanswered, toSendError } from './send-error.js';
+import { isFromServer, toSendError } from './send-error.js';
 
 export interface MongodbOptions<T = unknown> {
   /** `mongodb://user:password@host:27017/database`, or `mongodb+srv://…`. */
@@ -40,7 +40,7 @@ const RULES = {
 export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T> {
   checkOptions('mongodb', options, RULES);
   const { url, connection = {}, database, collection, document } = options;
-  const prepared = new Prepared<T, Entry[]>();
+  const { prepare, take } = preparing<T, Entry[]>((batch) => prepareEach(batch, (each) => toEntry(each, document)));
   const limit = new SizeLimit();
   const connector = new Connector<MongoClientOptions, Address, Link>({
     call: 'mongodb',
@@ -48,24 +48,19 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
     connection,
     toAddress: (given) => toAddress(url, given, database),
     connect: (address, { signal }) => connectLink(address, collection, limit, signal),
-    onIdle: () => IDLE_MS,
+    idleMs: () => IDLE_MS,
+    explain: (error) => toSendError(error, false),
   });
-
-  function entriesOf(messages: readonly Message<T>[]): Entry[] {
-    const entries: Entry[] = [];
-    prepareEach(messages, (message) => entries.push(toEntry(message, document)));
-    return entries;
-  }
 
   return connector.guard({
     onceOnly: true,
     batchSize: BATCH_SIZE,
 
-    prepare: (messages) => prepared.keep(messages, entriesOf(messages)),
+    prepare,
 
     async send(messages, context) {
       const { signal, batch, confirm } = context;
-      const entries = prepared.take(messages) ?? entriesOf(messages);
+      const entries = take(messages);
       let nothingSent = true;
       let hasBegun = false;
       const insert = (link: Link, lifetime: AbortSignal): Promise<void> => {
@@ -82,7 +77,7 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
       };
       const inTurn = (link: Link, lifetime: AbortSignal) => link.turns.take(async () => insert(link, lifetime));
       const unansweredBytes = (error: unknown): number =>
-        hasBegun && isUnanswered(error) ? entries.reduce((sum, each) => sum + sizeOf(each.document), 0) : 0;
+        hasBegun && !isFromServer(error) ? entries.reduce((sum, each) => sum + sizeOf(each.document), 0) : 0;
       try {
         await limit.watch(context, () => connector.use(signal, inTurn), unansweredBytes);
       } catch (error) {
@@ -90,12 +85,6 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
       }
     },
 
-    async depth({ signal }) {
-      try {
-        return await connector.use(signal, (link) => link.collection.estimatedDocumentCount());
-      } catch (error) {
-        throw toSendError(error, true);
-      }
-    },
+    depth: ({ signal }) => connector.use(signal, (link) => link.collection.estimatedDocumentCount()),
   });
 }

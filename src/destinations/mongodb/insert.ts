@@ -3,6 +3,7 @@ import type { Collection, Document, MongoBulkWriteError } from 'mongodb';
 import { performance } from '../../base/clock.js';
 import { RejectedError, type SendContext } from '../contract.js';
 import { SEARCH_MS } from '../database.js';
+import { idsOf } from '../prepare.js';
 import { type Part, partsWithin } from '../size-limit.js';
 import { type Entry, sizeOf } from './document.js';
 import { type Link, type Mark, WRITE_CONCERN } from './link.js';
@@ -41,14 +42,14 @@ export async function insertById(
     if (part.length === entries.length) continue;
     // If a later part fails, a repeat of these would clash on the user's own `_id`.
     const refused = new Set(own.map(({ index }) => entries[index]));
-    confirm(part.filter((entry) => !refused.has(entry)).map(({ id }) => id));
+    confirm(idsOf(part.filter((entry) => !refused.has(entry))));
   }
   if (faults.length === 0) return;
   const repeats = await repeatsAmong(link, entries, faults);
   const refused = faults.filter(({ index }) => !repeats.has(entries[index].id));
   if (refused.length === 0) return;
   const reasons = new Map(refused.map((fault) => [entries[fault.index].id, reasonOf(fault)]));
-  const delivered = entries.map(({ id }) => id).filter((id) => !reasons.has(id));
+  const delivered = idsOf(entries).filter((id) => !reasons.has(id));
   throw new RejectedError([...reasons.keys()], reasons, { delivered });
 }
 
@@ -130,17 +131,9 @@ async function repeatsAmong(link: Link, entries: readonly Entry[], faults: reado
     ({ code, errmsg }) => code === DUPLICATE_KEY && /^[^{]* index: _id_ /.test(errmsg ?? ''),
   );
   // These count even if a consumer has deleted them since.
-  const repeats = new Set(
-    refused
-      .map(({ index }) => entries[index])
-      .filter(hasOwnId)
-      .map(({ id }) => id),
-  );
+  const repeats = new Set(idsOf(refused.map(({ index }) => entries[index]).filter(hasOwnId)));
   for (const [start, end] of partsOf(link, entries)) {
-    const ids = entries
-      .slice(start, end)
-      .filter(hasOwnId)
-      .map(({ id }) => id);
+    const ids = idsOf(entries.slice(start, end).filter(hasOwnId));
     const stored = await link.collection.find({ _id: { $in: ids } }, { projection: { _id: 1 } }).toArray();
     for (const { _id } of stored) repeats.add(_id);
   }

@@ -45,11 +45,6 @@ export function isFromServer(error: unknown): error is MongoServerError & { code
   return error instanceof driver.MongoServerError && typeof error.code === 'number';
 }
 
-/** The connection ended with no word from the server. */
-export function isUnanswered(error: unknown): boolean {
-  return !(error instanceof SendError) && !isFromServer(error);
-}
-
 export function toSendError(error: unknown, nothingSent: boolean): SendError {
   if (error instanceof SendError) return error;
   const text = messageOf(error).replace(/\.$/, '');

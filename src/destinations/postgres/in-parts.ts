@@ -36,7 +36,7 @@ export async function insertInParts(
   const reasons = new Map<string, string>();
   const deadlineMs = performance.now() + SEARCH_MS;
   const sizeOfRow = (index: number): number => rows.cells.reduce((sum, column) => sum + sizeOfCell(column[index]), 0);
-  const parts = isApplied ? [] : partsWithin(limit.maxBytes, rows.ids.length, sizeOfRow).reverse();
+  const parts = isApplied ? [] : [...partsWithin(limit.maxBytes, rows.ids.length, sizeOfRow)].reverse();
   for (let part = parts.pop(); part && (reasons.size === 0 || performance.now() < deadlineMs); part = parts.pop()) {
     const [start, end] = part;
     try {

@@ -6,14 +6,14 @@ import { callSync } from '../../base/user-code.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError } from '../contract.js';
 import { Turns } from '../database.js';
-import { Prepared, prepareEach } from '../prepare.js';
+import { idsOf, prepareEach, preparing } from '../prepare.js';
 import { SizeLimit } from '../size-limit.js';
 import { toOwnBytes } from '../utf8.js';
 import { type Address, CONNECTION_RULE, type PostgresConnection, toAddress } from './address.js';
 import { type Cell, hasDefaults, sizeOfCell, toArrayParameter, toCell } from './cells.js';
 import { connectClient, socketOf } from './client.js';
 import { insertInParts } from './in-parts.js';
-import { isRowFault, isTimeout, isTypeMismatch, isUnanswered, toSendError } from './send-error.js';
+import { fromServer, isRowFault, isTimeout, isTypeMismatch, toSendError } from './send-error.js';
 import { openTable, type Table } from './table.js';
 
 export type { PostgresConnection };
@@ -68,9 +68,11 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
   const readers: Column<T>[] = options.columns
     ? Object.entries(options.columns).map(([name, read]) => toReader(`columns.${name}`, read))
     : Object.values(DEFAULT_COLUMNS);
-  const prepared = new Prepared<T, { table: Table; arrays: Buffer[] | undefined }>();
   const limit = new SizeLimit();
   let lastTable: Table | undefined;
+  const { prepare, take } = preparing((messages: readonly Message<T>[]) => {
+    return lastTable && { table: lastTable, arrays: arraysOf(messages, lastTable) };
+  });
 
   const connector = new Connector<PostgresConnection, Address, Link>({
     call: 'postgres',
@@ -83,14 +85,12 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
       const readTable = (): Promise<Table> => openTable(client, path, columns, onConflict);
       return { client, turns: new Turns(), table: await readTable(), readTable };
     },
-    onIdle: ({ client }) => void socketOf(client).unref(),
+    socketOf: ({ client }) => socketOf(client),
+    explain: (error) => toSendError(error, true),
   });
 
   function use<Result>(signal: AbortSignal, work: (link: Link) => Promise<Result>): Promise<Result> {
-    return connector.use(signal, (link) => {
-      socketOf(link.client).ref();
-      return link.turns.take(() => work(link));
-    });
+    return connector.use(signal, (link) => link.turns.take(() => work(link)));
   }
 
   function cellsOf(messages: readonly Message<T>[], { types }: Table): Cell[][] {
@@ -105,8 +105,6 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
 
   /** The parameters of `insertOnce`, if that can take these messages. */
   function arraysOf(messages: readonly Message<T>[], table: Table): Buffer[] | undefined {
-    const ready = prepared.take(messages);
-    if (ready?.table === table) return ready.arrays;
     const cells = cellsOf(messages, table);
     return hasDefaults(cells) ? undefined : table.types.map((type, index) => toArrayParameter(cells[index], type));
   }
@@ -115,10 +113,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
     onceOnly: true,
     batchSize: BATCH_SIZE,
 
-    prepare(messages) {
-      if (lastTable) prepared.keep(messages, { table: lastTable, arrays: arraysOf(messages, lastTable) });
-    },
-
+    prepare,
     async send(messages, context) {
       const { signal, batch } = context;
       let sentBytes = 0;
@@ -129,7 +124,8 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
         if (turns.isNew(batch.epoch)) await client.query(table.begin(batch.epoch));
         const mark = [table.name, batch.epoch, batch.number];
         try {
-          const arrays = arraysOf(messages, table);
+          const ready = take(messages);
+          const arrays = ready?.table === table ? ready.arrays : arraysOf(messages, table);
           sentBytes = arrays?.reduce((sum, { length }) => sum + length, 0) ?? 0;
           if (arrays && sentBytes <= limit.maxBytes) {
             await client.query(table.insertOnce, [...arrays, ...mark]);
@@ -141,11 +137,11 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
         }
         // The table may have been altered, and a message is refused only by the table as it is now.
         link.table = await link.readTable();
-        const rows = { ids: messages.map(({ id }) => id), cells: cellsOf(messages, link.table) };
+        const rows = { ids: idsOf(messages), cells: cellsOf(messages, link.table) };
         sentBytes = rows.cells.flat().reduce((sum, cell) => sum + sizeOfCell(cell), 0);
         await insertInParts(client, link.table, rows, mark, limit);
       };
-      const unansweredBytes = (error: unknown): number => (isUnanswered(error) ? sentBytes : 0);
+      const unansweredBytes = (error: unknown): number => (fromServer(error) ? 0 : sentBytes);
       try {
         await limit.watch(context, () => use(signal, insert), unansweredBytes);
       } catch (error) {
@@ -154,11 +150,7 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
     },
 
     depth: ({ signal }) =>
-      use(signal, async ({ client, table }) => Number((await client.query(table.count)).rows[0].count)).catch(
-        (error) => {
-          throw toSendError(error, false);
-        },
-      ),
+      use(signal, async ({ client, table }) => Number((await client.query(table.count)).rows[0].count)),
   });
 }
 

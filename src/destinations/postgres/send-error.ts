@@ -32,7 +32,7 @@ const CONDITIONS: Readonly<Record<string, string>> = {
   P0: 'a trigger or a function raised an error',
 };
 
-function fromServer(error: unknown): (DatabaseError & { code: string }) | undefined {
+export function fromServer(error: unknown): (DatabaseError & { code: string }) | undefined {
   return (error as DatabaseError | undefined)?.severity === undefined ? undefined : (error as never);
 }
 
@@ -57,11 +57,6 @@ export function isTimeout(error: unknown): boolean {
 /** A column no longer takes the type that the statement was made for. */
 export function isTypeMismatch(error: unknown): boolean {
   return fromServer(error)?.code === '42804';
-}
-
-/** The connection ended with no word from the server. */
-export function isUnanswered(error: unknown): boolean {
-  return !(error instanceof SendError) && !fromServer(error);
 }
 
 /** Without the server's own words, which quote the row. */

@@ -4,6 +4,7 @@ import { wallMs } from '../../base/clock.js';
 import { messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { BlockedError, RejectedError, type SendContext, type SendError } from '../contract.js';
+import { idsOf } from '../prepare.js';
 import type { AmqpClient } from './client.js';
 import { afterProbes, countNacks, type Nacks, PASSED_MAX, pickProbes } from './nacks.js';
 import type { RabbitmqOptions } from './options.js';
@@ -52,7 +53,7 @@ export class Publisher<T> {
 
     const options = { delivered: this.#delivered() };
     if (this.#unroutable.length > 0) {
-      const ids = this.#unroutable.map(({ id }) => id);
+      const ids = idsOf(this.#unroutable);
       return new RejectedError(ids, `${noRoute(this.#unroutable)} Bind one, then retry the dead letters.`, options);
     }
     if (this.#unfit.size > 0) return new RejectedError([...this.#unfit.keys()], this.#unfit, options);
@@ -76,7 +77,7 @@ export class Publisher<T> {
     if (!(error instanceof RejectedError)) return error;
     // Each search for a culprit may repeat the unconfirmed messages before it, so name it where that is possible.
     const limitBytes = sizeLimitIn(error.message) ?? Infinity;
-    const ids = this.#publications.filter(({ body }) => body.length > limitBytes).map(({ id }) => id);
+    const ids = idsOf(this.#publications.filter(({ body }) => body.length > limitBytes));
     return new RejectedError(ids, error.message, { delivered: error.delivered });
   }
 
@@ -92,11 +93,7 @@ export class Publisher<T> {
     const alike = this.#publications.filter((each) => claimOf(each) === claimOf(culprit));
     const hasAllowed = this.#publications.some((each) => permissions.isKnownToAllow(each));
     if (hasAllowed || routes.wasPassed(culprit)) {
-      return new RejectedError(
-        alike.map(({ id }) => id),
-        error.message,
-        { delivered: error.delivered },
-      );
+      return new RejectedError(idsOf(alike), error.message, { delivered: error.delivered });
     }
     routes.note(this.#publications);
     const hasOthers = alike.length < this.#publications.length;
@@ -169,7 +166,7 @@ export class Publisher<T> {
   }
 
   #delivered(): string[] {
-    return this.#publications.filter(({ answer }) => answer === 'confirmed').map(({ id }) => id);
+    return idsOf(this.#publications.filter(({ answer }) => answer === 'confirmed'));
   }
 }
 

@@ -6,12 +6,12 @@ import { callable, integer, type Rule, required, text } from '../../base/options
 import { type Body, roomFor } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, UnreachableError } from '../contract.js';
-import { Prepared, prepareEach, toBody } from '../prepare.js';
+import { prepareEach, preparing, toBody } from '../prepare.js';
 import { SizeLimit } from '../size-limit.js';
 import { ADDRESS_RULES, type AddressOptions } from './address.js';
 import { BlobWriter } from './blob.js';
 import { type KeyClient, redisDriver } from './driver.js';
-import { runScript } from './eval.js';
+import { UnjoinedCommand } from './eval.js';
 import { onceOnlyScript } from './script.js';
 import { toSendError } from './send-error.js';
 import { checkSettings, uploadParts } from './size-limit.js';
@@ -52,14 +52,18 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   const connector = new Connector(redisDriver(shape.call, options));
   const script = onceOnlyScript(shape.writeBlob);
   const { waitForReplicas = 0, encode } = options;
-  const blobsOf = (messages: readonly Message<T>[]): Buffer[] => toBlobs(messages, shape, encode);
-  const prepared = new Prepared<T, Buffer[]>();
+  const { prepare, take } = preparing(blobsOf);
   const uploadedScript = onceOnlyScript(shape.writeBlob, true);
   const limit = new SizeLimit();
 
+  function blobsOf(messages: readonly Message<T>[]): Buffer[] {
+    const blob = new BlobWriter(roomFor(messages, shape.extraBytes));
+    prepareEach(messages, (message) => shape.addValues(blob, message, toBody(message, encode)));
+    return blob.finish();
+  }
+
   function use<Result>(signal: AbortSignal, work: (client: KeyClient) => Promise<Result>): Promise<Result> {
     return connector.use(signal, async (client) => {
-      client.redis.stream.ref();
       try {
         return await work(client);
       } catch (error) {
@@ -73,11 +77,11 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
     onceOnly: true,
     batchSize: shape.batchSize,
 
-    prepare: (messages) => prepared.keep(messages, blobsOf(messages)),
+    prepare,
 
     async send(messages, context) {
       const { signal, batch } = context;
-      const blobs = prepared.take(messages) ?? blobsOf(messages);
+      const blobs = take(messages);
       const sizeBytes = blobs.reduce((sum, { length }) => sum + length, 0);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       let isSending = false;
@@ -92,7 +96,9 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
         stage = 'sent';
         // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
         const values = [batch.epoch, batch.number, ...(parts || blobs)];
-        await runScript(redis, parts ? uploadedScript : script, [key, marks], values);
+        await redis.sendCommand(
+          new UnjoinedCommand('eval', [parts ? uploadedScript : script, 2, key, marks, ...values]),
+        );
         stage = 'applied';
         isSending = false;
         if (waitForReplicas === 0) return;
@@ -110,22 +116,6 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
       }
     },
 
-    async depth({ signal }) {
-      try {
-        return Number(await use(signal, ({ redis, key }) => redis.call(shape.lengthCommand, key)));
-      } catch (error) {
-        throw toSendError(error, 'unsent');
-      }
-    },
+    depth: ({ signal }) => use(signal, ({ redis, key }) => redis.call(shape.lengthCommand, key)).then(Number),
   });
-}
-
-function toBlobs<T>(
-  messages: readonly Message<T>[],
-  shape: Shape<T>,
-  encode: RedisDestinationOptions<T>['encode'],
-): Buffer[] {
-  const blob = new BlobWriter(roomFor(messages, shape.extraBytes));
-  prepareEach(messages, (message) => shape.addValues(blob, message, toBody(message, encode)));
-  return blob.finish();
 }

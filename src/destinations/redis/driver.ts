@@ -5,6 +5,7 @@ import { type Address, type AddressOptions, parseUrl, type RedisConnection, toAd
 import { connectClient } from './client.js';
 import { ClusterMap } from './cluster.js';
 import { type Keys, keysFor, slotOf } from './keys.js';
+import { toSendError } from './send-error.js';
 
 /** The sockets that watch for a failover cannot be unreferenced, so they are closed after this long without use. */
 const SENTINEL_IDLE_MS = 2000;
@@ -44,11 +45,8 @@ export function redisDriver(
       return { ...keys, inCluster: !!cluster, redis: await connectClient(options, master, signal) };
     },
 
-    isOpen: ({ redis }) => redis.stream.writable,
-
-    onIdle({ redis }) {
-      redis.stream.unref();
-      return redis.options.sentinels ? SENTINEL_IDLE_MS : undefined;
-    },
+    socketOf: ({ redis }) => redis.stream,
+    idleMs: ({ redis }) => (redis.options.sentinels ? SENTINEL_IDLE_MS : undefined),
+    explain: (error) => toSendError(error, 'applied'),
   };
 }

@@ -1,9 +1,9 @@
 /** ioredis joins a command in a new buffer. For a batch, Redis would wait for that copy, and V8 collect it in full. */
 import type { Socket } from 'node:net';
-import type { Redis } from 'ioredis';
 import * as ioredis from 'ioredis';
 
-class UnjoinedCommand extends ioredis.Command {
+/** It writes its buffers as they are, so they must not change until it is answered. */
+export class UnjoinedCommand extends ioredis.Command {
   override toWritable(socket: Socket): string {
     const pieces = [this.name, ...this.args].map((piece) => (piece instanceof Buffer ? piece : String(piece)));
     let text = `*${pieces.length}\r\n`;
@@ -22,14 +22,4 @@ class UnjoinedCommand extends ioredis.Command {
     socket.uncork();
     return '';
   }
-}
-
-/** The buffers among `values` must stay as they are until it resolves. */
-export async function runScript(
-  redis: Redis,
-  script: string,
-  keys: readonly string[],
-  values: readonly (string | number | Buffer)[],
-): Promise<void> {
-  await redis.sendCommand(new UnjoinedCommand('eval', [script, keys.length, ...keys, ...values]));
 }
