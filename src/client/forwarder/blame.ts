@@ -31,7 +31,10 @@ export function describeSuspects(messages: readonly Message[]): string {
     : `one of the ${messages.length} messages from ${id} to ${messages.at(-1)?.id}`;
 }
 
-/** A once-only batch cannot be split. The likely culprit is the last message whose `data` was read before the throw. */
+/**
+ * A guess, for a once-only batch, which cannot be split to find out: the last message whose `data` was read before the
+ * throw, or the next one if decoding failed. If all had been read, the bug lies elsewhere.
+ */
 function suspectOf(error: unknown, messages: readonly Message[]): string | undefined {
   if (messages.length === 1) return messages[0].id;
   const readCount = messages.findLastIndex(RecordMessage.isDecoded) + 1;
