@@ -87,12 +87,8 @@ export class Region {
   }
 
   #writePagewise(source: Uint8Array, offset: number): void {
-    for (
-      let start = 0, end = this.#restOfPage(offset);
-      start < source.length;
-      start = end, end += SMALLEST_PAGE_BYTES
-    ) {
-      this.write(source.subarray(start, end), offset + start);
+    for (let start = 0; start < source.length; start += this.#restOfPage(offset + start)) {
+      this.write(source.subarray(start, start + this.#restOfPage(offset + start)), offset + start);
     }
   }
 

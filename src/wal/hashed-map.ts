@@ -1,11 +1,3 @@
-/**
- * A `PagedMap` whose keys are hashes of 52 bits. They lie scattered, so in one large map each new key would cost a page.
- *
- * Hashes are divided into buckets by their first bits. A new entry is stored under its hash, where a bucket has about one
- * page. When that is full, the bucket's entries move together to `hash + MOVED`. So new keys share under a thousand
- * pages, and a page of moved entries is written once for several of them.
- */
-import type { Budget } from './context.js';
 import { PAGE_FIELDS } from './page.js';
 import type { Entry, PagedMap } from './paged-map.js';
 
@@ -48,16 +40,15 @@ class Filter {
 }
 
 export class HashedMap {
+  /** Entries only move up, so a sweep that takes several turns misses none, though it may be offered one twice. */
+  readonly pages: Pick<PagedMap, 'openCount' | 'sweep' | 'flush'>;
   readonly #map: PagedMap;
   /** Of the moved entries, by bucket, and 2 MiB at most. Each move makes one afresh. Without one, the pages are read. */
   readonly #filters = new Map<number, Filter>();
 
   constructor(map: PagedMap) {
+    this.pages = map;
     this.#map = map;
-  }
-
-  get openCount(): number {
-    return this.#map.openCount;
   }
 
   /** For a map whose keys are unique, as is `set`. */
@@ -87,18 +78,9 @@ export class HashedMap {
     if (this.#mayBeMoved(hash)) this.#map.delete(hash + MOVED, second);
   }
 
-  /** Entries only move up, so a sweep that takes several turns misses none, though it may be offered one twice. */
-  sweep(from: number, budget: Budget, keeps: (fields: Float64Array, at: number) => boolean): number | undefined {
-    return this.#map.sweep(from, budget, keeps);
-  }
-
   clear(): void {
     this.#map.clear();
     this.#filters.clear();
-  }
-
-  flush(): void {
-    this.#map.flush();
   }
 
   #mayBeMoved(hash: number): boolean {

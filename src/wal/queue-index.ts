@@ -57,17 +57,7 @@ export function sumsOf(row: ReadonlyRow): Sums {
 }
 
 export function addSums(to: Sums, part: Sums, sign: 1 | -1): void {
-  to.queueCount += sign * part.queueCount;
-  to.configuredCount += sign * part.configuredCount;
-  to.backlogCount += sign * part.backlogCount;
-  to.delayedCount += sign * part.delayedCount;
-  to.deadCount += sign * part.deadCount;
-  to.usedBytes += sign * part.usedBytes;
-  to.followingBytes += sign * part.followingBytes;
-  to.droppingBytes += sign * part.droppingBytes;
-  to.idleBytes += sign * part.idleBytes;
-  to.grownBytes += sign * part.grownBytes;
-  to.resultBytes += sign * part.resultBytes;
+  for (const name in part) to[name as keyof Sums] += sign * part[name as keyof Sums];
 }
 
 /** The index entries of a queue that is not loaded. */

@@ -255,15 +255,8 @@ export function messageCountIn({ backlogCount, delayedCount, deadCount }: Sums):
   return backlogCount + delayedCount + deadCount;
 }
 
-export function usedBytesOf({
-  backlog,
-  delayed,
-  dead,
-  failureBytes = 0,
-  keys,
-  results,
-  schedules,
-}: ReadonlyRow): number {
+export function usedBytesOf(row: ReadonlyRow): number {
+  const { backlog, delayed, dead, failureBytes = 0, keys, results, schedules } = row;
   const keyFields = keys
     ? keys.members.count * MEMBER_FIELDS + keys.groups.count * GROUP_FIELDS + keys.dedupe.count * DEDUPE_FIELDS
     : 0;

@@ -71,11 +71,11 @@ test('a map that format 2 wrote is read whole while its entries move, with and w
         map.set([hash, step]);
         model.set(hash, step);
       }
-      map.flush();
+      map.pages.flush();
     });
   }
   const found = new Map();
-  map.sweep(0, new Budget(Infinity), (fields, at) => !!found.set(hashAt(fields, at), fields[at + 1]));
+  map.pages.sweep(0, new Budget(Infinity), (fields, at) => !!found.set(hashAt(fields, at), fields[at + 1]));
   expect(found).toEqual(model);
   expect(tally.count).toBe(model.size);
   expect(countMovedPages({ rows }, Table.GROUP)).toBeGreaterThan(20);

@@ -39,7 +39,7 @@ export class DedupeKeys {
   }
 
   get openCount(): number {
-    return this.#map.openCount;
+    return this.#map.pages.openCount;
   }
 
   holdersOf([first, second]: KeyHash): KeyHolder[] {
@@ -60,7 +60,7 @@ export class DedupeKeys {
   /** Those that only their `dedupeMs` still hold, as far as the budget goes. */
   listTaken(from: number, nowMs: number, budget: Budget): Reply<'takenKeys'> {
     const keys: TakenKey[] = [];
-    const next = this.#map.sweep(from, budget, (fields, at) => {
+    const next = this.#map.pages.sweep(from, budget, (fields, at) => {
       const untilAt = fields[at + 3];
       if (untilAt > nowMs && !this.#members.has(fields[at + 1]))
         keys.push([hashAt(fields, at), fields[at + 2], untilAt]);
@@ -80,7 +80,7 @@ export class DedupeKeys {
     const tally = this.#tally;
     if (tally.passFrom === undefined) Object.assign(tally, { endedCount: 0, passAt: undefined });
     const notBefore = nowMs + Math.max(PASS_EVERY_MS, Math.round(tally.dedupe.count * PASS_MS_PER_KEY));
-    tally.passFrom = this.#map.sweep(tally.passFrom ?? 0, budget, (fields, at) => {
+    tally.passFrom = this.#map.pages.sweep(tally.passFrom ?? 0, budget, (fields, at) => {
       if (tally.members.count > 0 && this.#members.has(fields[at + 1])) return true;
       const untilAt = fields[at + 3];
       if (untilAt > byMs) tally.passAt = Math.min(tally.passAt ?? Infinity, Math.max(untilAt, notBefore));
@@ -93,13 +93,13 @@ export class DedupeKeys {
   recount(): void {
     let count = 0;
     for (let from: number | undefined = 0; from !== undefined; ) {
-      from = this.#map.sweep(from, new Budget(Infinity), () => ++count > 0);
+      from = this.#map.pages.sweep(from, new Budget(Infinity), () => ++count > 0);
     }
     Object.assign(this.#tally, { endedCount: count, passFrom: undefined });
     this.#tally.dedupe.count = count;
   }
 
   flush(): void {
-    this.#map.flush();
+    this.#map.pages.flush();
   }
 }

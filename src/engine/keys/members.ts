@@ -41,7 +41,7 @@ export class Members {
   }
 
   get openCount(): number {
-    return this.#members.openCount + this.#groups.openCount;
+    return this.#members.openCount + this.#groups.pages.openCount;
   }
 
   has(ticket: number): boolean {
@@ -107,13 +107,8 @@ export class Members {
 
   /** Like `join`, in any order. Its place in its group is left to `linkEntered`. */
   enter(ticket: number, group: number | undefined, keyExpiresAt: number | undefined): void {
-    this.#members.set([
-      ticket,
-      group ?? NONE,
-      group === undefined ? NONE : UNLINKED,
-      NONE,
-      dedupeFieldOf(keyExpiresAt),
-    ]);
+    const previous = group === undefined ? NONE : UNLINKED;
+    this.#members.set([ticket, group ?? NONE, previous, NONE, dedupeFieldOf(keyExpiresAt)]);
   }
 
   /** In the order pushed. */
@@ -152,7 +147,7 @@ export class Members {
 
   flush(): void {
     this.#members.flush();
-    this.#groups.flush();
+    this.#groups.pages.flush();
   }
 
   #append(ticket: number, group: number, dedupe: number): void {
