@@ -92,3 +92,12 @@ export function kindOf(thrown: unknown): string {
 export function codeOf(thrown: unknown): unknown {
   return (thrown as { code?: unknown } | null | undefined)?.code;
 }
+
+/** For work whose failure means only that there is no result. */
+export function ignoringErrors<Result>(work: () => Result): Result | undefined {
+  try {
+    return work();
+  } catch {
+    return undefined;
+  }
+}

@@ -7,6 +7,7 @@
  */
 
 import { systemNanoseconds } from '../base/clock.js';
+import { ignoringErrors } from '../base/errors.js';
 import { isHeld, tryHold } from '../platform/lock.js';
 import type { OpenFile } from '../platform/open-file.js';
 import { type Control, controlPath, HeartbeatWord } from '../ring/control.js';
@@ -19,12 +20,8 @@ function steadyMs(): number {
 
 /** Whether a living engine has recovered the ring. It may be frozen. */
 export function isServed(folder: string): boolean {
-  try {
-    // Opening it for writing would wait for a hung disk.
-    return isHeld(controlPath(folder), 'read');
-  } catch {
-    return false;
-  }
+  // Opening it for writing would wait for a hung disk.
+  return ignoringErrors(() => isHeld(controlPath(folder), 'read')) ?? false;
 }
 
 /** Counts the next engine's lateness from now. The caller holds the owner's lock, so that no engine is writing. */

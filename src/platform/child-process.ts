@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs';
 import { constants } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { performance } from '../base/clock.js';
-import { SpillwayError } from '../base/errors.js';
+import { ignoringErrors, SpillwayError } from '../base/errors.js';
 import { addressOfFunction, KERNEL, libc } from './libc.js';
 import { isLinux, isWindows } from './system.js';
 
@@ -132,11 +132,7 @@ export function hasCrashed({ exitCode, signalCode }: ChildProcess): boolean {
 
 /** Whether there is such a process that this one may signal. */
 export function isAlive(pid: number): boolean {
-  try {
-    return process.kill(pid, 0);
-  } catch {
-    return false;
-  }
+  return ignoringErrors(() => process.kill(pid, 0)) ?? false;
 }
 
 /** koffi aborts the process if a worker is terminated while it binds a C function, so bind all in the first `open`. */

@@ -1,6 +1,7 @@
 /** A file whose every write is on the disk when it resolves, and that never holds up the event loop. */
 import { constants } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
+import { ignoringErrors } from '../base/errors.js';
 import { type FileIdentity, fileIdentity } from './file-identity.js';
 import { handOver } from './file-owner.js';
 import { PERMISSIONS } from './open-file.js';
@@ -37,11 +38,7 @@ export class DurableFile {
   }
 
   isInPlace(): boolean {
-    try {
-      return fileIdentity(this.#path) === this.#identity;
-    } catch {
-      return false;
-    }
+    return ignoringErrors(() => fileIdentity(this.#path)) === this.#identity;
   }
 
   async write(bytes: Uint8Array, offset: number): Promise<void> {

@@ -1,5 +1,6 @@
 /** Who holds a file's exclusive lock. Linux tells; elsewhere the holder leaves a note beside the file. */
 import { readFileSync, statSync } from 'node:fs';
+import { ignoringErrors } from '../base/errors.js';
 import { isAlive } from './child-process.js';
 import { isHeld } from './lock.js';
 import { readWholeFile, writeWholeFile } from './open-file.js';
@@ -8,20 +9,13 @@ import { isLinux } from './system.js';
 type LockHolder = { pid: number; parentPid: number };
 
 export function noteLockHolder(path: string): void {
-  try {
-    if (!isLinux) writeWholeFile(`${path}-holder`, `${process.pid} ${process.ppid}`);
-  } catch {
-    // The disk is full, and an error message may lack a pid.
-  }
+  // On a full disk this fails, and an error message may then lack a pid.
+  if (!isLinux) ignoringErrors(() => writeWholeFile(`${path}-holder`, `${process.pid} ${process.ppid}`));
 }
 
 /** As far as this process may know: one in another container is hidden. */
 export function findLockHolder(path: string): LockHolder | undefined {
-  try {
-    return isLinux ? askKernel(path) : readNote(path);
-  } catch {
-    return undefined;
-  }
+  return ignoringErrors(() => (isLinux ? askKernel(path) : readNote(path)));
 }
 
 function readNote(path: string): LockHolder | undefined {

@@ -10,6 +10,7 @@ import { writeSync } from 'node:fs';
 import { connect, type OnReadOpts, type Server, Socket } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout } from '../base/clock.js';
+import { ignoringErrors } from '../base/errors.js';
 import { copyAccessList } from './file-owner.js';
 import { isHeld, tryHold } from './lock.js';
 import { type OpenFile, readWholeFile, withFile } from './open-file.js';
@@ -88,12 +89,9 @@ export class NamedPipe {
   }
 
   #findListener(): Address | undefined {
-    try {
-      const bytes = isHeld(this.path, 'read') ? readWholeFile(this.path) : undefined;
-      return bytes && bytes.length >= FILE_BYTES ? parseAddress(bytes) : undefined;
-    } catch {
-      return undefined; // No engine has listened yet. Any other cause stops the next one too, which says so.
-    }
+    // This fails if no engine has listened yet. Any other cause stops the next one too, which says so.
+    const bytes = ignoringErrors(() => isHeld(this.path, 'read') && readWholeFile(this.path));
+    return bytes && bytes.length >= FILE_BYTES ? parseAddress(bytes) : undefined;
   }
 }
 

@@ -6,6 +6,7 @@
 import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmdirSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { ignoringErrors } from '../base/errors.js';
 import { prepareToReap, reap } from './child-process.js';
 import { isLinux, isWindows } from './system.js';
 
@@ -15,11 +16,13 @@ const SHORT_NAME = 'spillway-thread';
 /** In an engine that a worker thread has started, after `process.title` is set. */
 export function registerAsWorkersEngine(): void {
   const parentPid = process.ppid;
-  if (isLinux) attempt(() => writeFileSync('/proc/self/comm', SHORT_NAME));
+  if (isLinux) ignoringErrors(() => writeFileSync('/proc/self/comm', SHORT_NAME));
   else if (!isWindows) {
     process.on('exit', () => {
       if (process.connected || process.ppid !== parentPid) return;
-      attempt(() => mkdirSync(join(orphansPath(parentPid), String(process.pid)), { recursive: true, mode: 0o700 }));
+      ignoringErrors(() =>
+        mkdirSync(join(orphansPath(parentPid), String(process.pid)), { recursive: true, mode: 0o700 }),
+      );
     });
   }
 }
@@ -27,7 +30,8 @@ export function registerAsWorkersEngine(): void {
 export function reapOrphanedEngines(): void {
   if (isWindows) return;
   prepareToReap();
-  attempt(isLinux ? reapByName : reapListed);
+  // If this fails, another thread got there first, or a zombie stays.
+  ignoringErrors(isLinux ? reapByName : reapListed);
 }
 
 function orphansPath(parentPid: number): string {
@@ -46,12 +50,4 @@ function reapListed(): void {
   if (lstatSync(list, { throwIfNoEntry: false })?.uid !== process.geteuid?.()) return;
   for (const pid of readdirSync(list)) if (Number(pid) > 0 && reap(Number(pid))) rmdirSync(join(list, pid));
   rmdirSync(list);
-}
-
-function attempt(work: () => void): void {
-  try {
-    work();
-  } catch {
-    // Another thread got there first, or a zombie stays.
-  }
 }

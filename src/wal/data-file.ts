@@ -1,7 +1,7 @@
 /** The data file as the engine sees it: kept from filling its disk, and shrunk after a drain. */
 import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { fromPlainError, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
+import { fromPlainError, ignoringErrors, messageOf, type PlainError, SpillwayError } from '../base/errors.js';
 import { FORMAT_VERSION, refuseNewerFormat } from '../base/format.js';
 import { dataPath, readIdentity, saltOf, writeIdentity } from '../folder/folder.js';
 import { isFileTooLarge } from '../platform/errno.js';
@@ -142,14 +142,12 @@ export class DataFile {
   /** LMDB reuses a freed page only two commits later. A tiny commit now lets the next real one use those just freed. */
   #releasePages(): void {
     const { rows } = this;
-    this.#change(() => {
-      try {
-        this.#commit(() => rows.copyPart(rows, STORE_KEY));
-        this.#seal.noteCommit(rows.commit);
-      } catch {
-        // The next turn meets the same fault, and reports it.
-      }
-    });
+    const commit = (): void => {
+      this.#commit(() => rows.copyPart(rows, STORE_KEY));
+      this.#seal.noteCommit(rows.commit);
+    };
+    // If it fails, the next turn meets the same fault, and reports it.
+    this.#change(() => ignoringErrors(commit));
   }
 
   hasRoom(sizeBytes: number): boolean {
@@ -312,11 +310,8 @@ export class DataFile {
     this.#compaction?.close();
     this.#compaction = undefined;
     removeTempFile(this.#folder);
-    try {
-      this.#restoreBallast();
-    } catch {
-      // Whatever stopped the copy may stop this too. It is tried again after the next.
-    }
+    // Whatever stopped the copy may stop this too. It is tried again after the next.
+    ignoringErrors(() => this.#restoreBallast());
   }
 }
 
