@@ -28,6 +28,7 @@ import { internalError } from './internal-error.js';
 import { checkInvariants } from './invariants.js';
 import { Monitor } from './monitor.js';
 import { Catalog, readStoreRow } from './queues/catalog.js';
+import { Floods } from './queues/floods.js';
 import { Waiters } from './results/waiters.js';
 import { Service } from './service.js';
 import { Turn } from './turn.js';
@@ -36,7 +37,7 @@ import { WaitingCalls } from './waiting-calls.js';
 /** `busy`: more work is ready now. `active`: this turn moved messages. */
 export type Pace = 'busy' | 'active' | 'idle';
 
-type Outcome = Readonly<{ taken: IntakeResult | undefined; limits: LimitChanges }>;
+type Outcome = Readonly<{ taken: IntakeResult | undefined; limits: LimitChanges; floods: Floods }>;
 
 const BUSY_BYTES = 2 ** 20;
 const MOVE_RETRY_MS = 1000;
@@ -133,7 +134,11 @@ export class Engine {
       this.#dataFile.transact(() => {
         outcome = this.#work(takesIn, checksLiveness);
         const { messageCount } = turn.catalog as Catalog;
-        return { messageCount, hasAdded: !!outcome.taken?.sizeBytes, hasMoved: turn.hasMoved };
+        return {
+          messageCount,
+          hasAdded: !!outcome.taken?.sizeBytes || outcome.floods.hasAdded,
+          hasMoved: turn.hasMoved,
+        };
       });
     } catch (error) {
       this.#recover(error, takesIn);
@@ -154,6 +159,7 @@ export class Engine {
       this.#livenessCheckAtMs = 0;
       this.runTurn();
     } while (this.#storedBelowTicket < belowTicket && !this.#trouble);
+    this.#intake.holdRoom(() => 0);
     this.#dataFile.finish();
   }
 
@@ -181,16 +187,17 @@ export class Engine {
       catalog.recordCheckpoints(this.#intake.checkpoints(), this.#control.nextTicket());
     }
     const turn = this.#turn;
-    const taken = takesIn ? this.#takeIn(catalog) : undefined;
+    const floods = new Floods(turn, catalog, takesIn);
+    const taken = takesIn ? this.#takeIn(catalog, floods) : undefined;
     this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
-    service.restorer.afterIntake(taken?.isCutShort === false);
+    service.restorer.afterIntake(taken?.isCutShort === false && catalog.flooded.size === 0);
     service.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();
     for (const request of this.#calls.newLimits()) service.configure(request);
     service.overflow.apply();
     service.takeBack.overtaken();
-    this.#answerCalls(service, taken);
+    this.#answerCalls(service, taken, floods);
     service.housekeeping.repack((queue, from, to) => service.jobs.relocate(queue, from, to));
     service.quotas.settle();
     catalog.flushQueues();
@@ -203,7 +210,7 @@ export class Engine {
     const limits = service.quotas.changes();
     checkInvariants(service);
     catalog.finishTurn();
-    return { taken, limits };
+    return { taken, limits, floods };
   }
 
   #load(): Service {
@@ -223,23 +230,25 @@ export class Engine {
     return this.#service;
   }
 
-  #takeIn(catalog: Catalog): IntakeResult {
-    const sink = new IntakeSink(this.#folder, this.#turn, catalog);
+  #takeIn(catalog: Catalog, floods: Floods): IntakeResult {
+    const sink = new IntakeSink(this.#folder, this.#turn, catalog, floods);
     const taken = this.#intake.read(sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
     sink.flush();
     if (taken.checkpoints.size > 0) catalog.recordCheckpoints(taken.checkpoints, taken.belowTicket);
     return taken;
   }
 
-  #answerCalls(service: Service, taken: IntakeResult | undefined): void {
+  #answerCalls(service: Service, taken: IntakeResult | undefined, floods: Floods): void {
     // A push takes its ticket before it is published, so an unread one may have a ticket that an earlier turn passed.
     const storedBelowTicket = taken?.belowTicket ?? (this.#intake.hasUnread() ? 0 : this.#storedBelowTicket);
-    const tickets = { storedBelow: storedBelowTicket, next: () => this.#control.nextTicket() };
-    this.#calls.answer(storedBelowTicket, this.#trouble, ({ name, request }) => service.answer(name, request, tickets));
+    this.#calls.answer(storedBelowTicket, floods, this.#trouble, (call) => {
+      const storedBelow = Math.min(storedBelowTicket, floods.firstTicket(call));
+      return service.answer(call.name, call.request, { storedBelow, next: () => this.#control.nextTicket() });
+    });
   }
 
   /** E2 */
-  #afterCommit(service: Service, { taken, limits }: Outcome): Pace {
+  #afterCommit(service: Service, { taken, limits, floods }: Outcome): Pace {
     const turn = this.#turn;
     this.#hasStarted = true;
     if (taken) {
@@ -248,6 +257,7 @@ export class Engine {
       if (!taken.isCutShort) this.#trouble = undefined;
     }
     this.#control.publishLimits(limits, this.#trouble?.admission ?? Admission.OPEN, () => {
+      this.#intake.holdRoom(floods.heldBytesOf);
       if (taken) this.#intake.release(taken);
     });
     const movedAny = turn.commit() || !!taken?.sizeBytes;
@@ -258,7 +268,7 @@ export class Engine {
     }
     this.#wakeAt = turn.mayWrite ? service.timers.wakeAt : Infinity;
     const hasNewOverhead = this.#dataFile.rows.writeCount > 0 && turn.measure();
-    const isDue = this.#calls.isDue || service.overflow.isDue || service.housekeeping.isDue;
+    const isDue = this.#calls.isDue || floods.isDue || service.overflow.isDue || service.housekeeping.isDue;
     const hasMore = hasNewOverhead || isDue || (turn.mayWrite && !turn.mayMove);
     if (hasMore || taken?.isCutShort || this.#wakeAt <= turn.nowMs || (taken?.sizeBytes ?? 0) >= BUSY_BYTES) {
       this.#isUrged = true;

@@ -1,43 +1,35 @@
 import { toPlainError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { keepFile } from '../recovery/quarantine.js';
-import {
-  bodyAt,
-  type Declaration,
-  hasKeys,
-  isPlainMessage,
-  Kind,
-  kindAt,
-  labelsAt,
-  queueKeyAt,
-} from '../ring/envelope.js';
+import { bodyAt, type Declaration, isPlainMessage, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
 import type { RecordSink } from '../ring/intake.js';
 import type { RecordRun } from '../wal/block-writer.js';
-import { PAGE_BYTES } from '../wal/row-format.js';
 import type { Context } from './context.js';
 import type { Catalog } from './queues/catalog.js';
+import type { Floods } from './queues/floods.js';
 import type { QueueState } from './queues/queue-state.js';
 
 const LOADS_PER_TURN = 1024;
 
 /** Hands one turn's records from the lanes to their queues. */
 export class IntakeSink implements RecordSink {
-  hasEnough = false;
+  hasEnough: boolean;
   readonly #folder: string;
   readonly #context: Context;
   readonly #catalog: Catalog;
+  readonly #floods: Floods;
   readonly #loadedMax: number;
   #queue: QueueState | undefined;
   /** The last records, while they are neighbours without extras, for one queue. */
   #run: RecordRun | undefined;
   #hasRefused = false;
-  /** Scattered keys cost a page each, however small their messages. */
-  #pageCount = 0;
 
-  constructor(folder: string, context: Context, catalog: Catalog) {
+  constructor(folder: string, context: Context, catalog: Catalog, floods: Floods) {
     this.#folder = folder;
     this.#context = context;
     this.#catalog = catalog;
+    this.#floods = floods;
+    this.hasEnough = floods.hasEnough;
     this.#loadedMax = catalog.loaded.size + LOADS_PER_TURN;
   }
 
@@ -52,18 +44,13 @@ export class IntakeSink implements RecordSink {
     }
     this.flush();
     const queue = this.#queue?.key === key ? this.#queue : this.#switchTo(key);
-    if (isPlain) {
+    if (isPlain && !queue.hasUnadmitted) {
       this.#run = { region, start: offset, end: offset + sizeBytes, count: 1 };
     } else if (kindAt(region, offset) === Kind.declaration) {
       this.#declare(queue, bodyAt(region, offset).toString(), labelsAt(region, offset));
-    } else if (hasKeys(region, offset)) {
-      const { keys } = queue;
-      const { pageCount } = keys;
-      queue.admit(region, offset, sizeBytes);
-      this.#pageCount += Math.abs(keys.pageCount - pageCount);
-      this.hasEnough ||= this.#pageCount * PAGE_BYTES >= this.#context.turnBytes;
     } else {
-      queue.admit(region, offset, sizeBytes);
+      this.#floods.take(queue, region, offset, sizeBytes);
+      this.hasEnough ||= this.#floods.hasEnough;
     }
   }
 

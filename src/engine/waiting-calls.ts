@@ -1,6 +1,7 @@
 import { fromPlainError, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import type { Call, CallName, Request } from '../ipc/calls.js';
 import { AtOnce, type Context, NOT_YET, UntilChange } from './context.js';
+import type { Floods } from './queues/floods.js';
 
 /** These see everything that was accepted before they were made. */
 const BEHIND_PUSHES = new Set<CallName>([
@@ -77,8 +78,7 @@ export class WaitingCalls {
     return this.#ready.size > 0;
   }
 
-  add(call: Call, nextTicket: number): void {
-    const ticket = BEHIND_PUSHES.has(call.name) ? nextTicket : 0;
+  add(call: Call, ticket: number): void {
     const waiting = { call, arrival: this.#arrivalCount++, ticket, parkedOn: undefined };
     this.#calls.set(call, waiting);
     this.#ready.add(waiting);
@@ -108,7 +108,12 @@ export class WaitingCalls {
    * In the order they came, and only as many as one commit has room for. A call leaves the list, and gets its reply,
    * only if the turn commits.
    */
-  answer(storedBelowTicket: number, trouble: PlainError | undefined, ask: (call: Call) => unknown): void {
+  answer(
+    storedBelowTicket: number,
+    floods: Floods,
+    trouble: PlainError | undefined,
+    ask: (call: Call) => unknown,
+  ): void {
     this.isDue = false;
     this.hasWoken = false;
     this.isAnyoneThrottled = false;
@@ -119,7 +124,9 @@ export class WaitingCalls {
     this.#asking = [...this.#ready].sort((left, right) => left.arrival - right.arrival);
     for (const waiting of this.#asking) {
       const { call } = waiting;
-      const isBehind = waiting.ticket > storedBelowTicket;
+      const isBehind = BEHIND_PUSHES.has(call.name)
+        ? waiting.ticket > Math.min(storedBelowTicket, floods.firstTicket(call))
+        : floods.holdsReader(call, waiting.ticket);
       if (isHeldBack(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
       this.isDue = leftBytes <= 0 || leftQueueCount <= 0;
       if (this.isDue) break;

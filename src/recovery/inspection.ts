@@ -84,7 +84,7 @@ export class Inspection {
     for (const [queueKey, counted] of this.#counted) {
       const stated = this.#queueRow(queueKey);
       if (stated === null) continue;
-      const differs = [Table.BLOCK, Table.DELAYED, Table.DEAD].some((table) => {
+      const differs = [Table.BLOCK, Table.DELAYED, Table.DEAD, Table.UNADMITTED].some((table) => {
         const [left, right] = [counted, stated ?? newQueueRow()].map((row) => tallyIn(row, table));
         return left.count !== right.count || left.bytes !== right.bytes;
       });

@@ -18,14 +18,7 @@ import { parseKept, Results } from '../wal/results.js';
 import { parseJson, type Row } from '../wal/row-format.js';
 import { Rows } from '../wal/rows.js';
 import { Schedules } from '../wal/schedules.js';
-import {
-  messageCountIn,
-  messageCountOf,
-  newQueueRow,
-  newStoreRow,
-  type QueueRow,
-  type StoreRow,
-} from '../wal/schema.js';
+import { messageCountOf, newQueueRow, newStoreRow, type QueueRow, type StoreRow, tallyIn } from '../wal/schema.js';
 import { SortedRecords, wakeTimeOf } from '../wal/sorted-records.js';
 import { roleOf, Table } from '../wal/tables.js';
 import type { StaleRecords } from './stale-records.js';
@@ -60,6 +53,10 @@ type Queue = Readonly<{ stated: QueueRow; row: QueueRow; failures: FailureCounts
 function noteRecord({ row, failures }: Queue, region: Region, offset: number): void {
   failures.add(failureAt(region, offset));
   if (hasKeys(region, offset)) row.isUnlinked = true;
+}
+
+function recordCountOf(row: QueueRow): number {
+  return messageCountOf(row) + (row.unadmitted?.count ?? 0);
 }
 
 export function rebuild(source: RowSource, id: string, path: string): Rebuilt {
@@ -101,16 +98,18 @@ class Rebuilder implements WalContext {
   run(): Rebuilt {
     this.#inCommits(this.#source.keys(), (key) => this.#carry(key));
     if (!this.#source.isExact) this.#row.ticket += LEAP;
+    let messageCount = 0;
     let missingCount = 0;
     this.#inCommits(this.#queues, ([queueKey, { stated, row, failures }]) => {
       failures.write(this.rows, queueKey);
       row.failureBytes = failureBytesIn(this.rows, queueKey) || undefined;
       putUnloaded(this.rows, this.#row.sums, queueKey, row);
-      missingCount += Math.max(0, messageCountOf(stated) - messageCountOf(row));
+      messageCount += recordCountOf(row);
+      missingCount += Math.max(0, recordCountOf(stated) - recordCountOf(row));
     });
     this.rows.transact(() => this.rows.putJson(STORE_KEY, this.#row));
     const lostCount = Math.max(this.#lostCount, missingCount);
-    return { row: this.#row, hasSettings: this.#hasSettings, messageCount: messageCountIn(this.#row.sums), lostCount };
+    return { row: this.#row, hasSettings: this.#hasSettings, messageCount, lostCount };
   }
 
   nextSequence(): number {
@@ -142,6 +141,7 @@ class Rebuilder implements WalContext {
       // A scan may find an outdated batch. Sent under its old number, it would be skipped by a once-only destination.
       const batches = this.#source.isExact ? stated.batches : [];
       const derived = {
+        unadmitted: undefined,
         recent: undefined,
         index: undefined,
         keys: undefined,
@@ -214,8 +214,8 @@ class Rebuilder implements WalContext {
     const prefix = key.slice(0, 2);
     if (!this.#sorted || compareKeys(this.#sorted.prefix, prefix) !== 0) {
       this.#sorted?.records.flush();
-      const [tally, orderOf] = key[0] === Table.DELAYED ? [row.delayed, wakeTimeOf] : [row.dead, ticketAt];
-      this.#sorted = { prefix, records: new SortedRecords(this, prefix, tally, orderOf) };
+      const orderOf = key[0] === Table.DELAYED ? wakeTimeOf : ticketAt;
+      this.#sorted = { prefix, records: new SortedRecords(this, prefix, tallyIn(row, key[0]), orderOf) };
     }
     const { records } = this.#sorted;
     const { region, offsets } = parseRecordRow(key, this.#source.get(key), this.rows.salt);

@@ -133,6 +133,11 @@ export class Intake {
     }
   }
 
+  /** Sets each lane's `heldBytes`. */
+  holdRoom(heldBytesOf: (frames: Region, heldBytes: number) => number): void {
+    for (const { file } of this.#sources) file.lane.heldBytes = heldBytesOf(file.lane.frames, file.lane.heldBytes);
+  }
+
   /** Deletes the given side files, or else looks for any whose chain was stored or whose writer died before publishing. */
   removeSideFiles(names: readonly SideFileName[] = this.#spentSideFiles()): void {
     for (const name of names) removeSideFile(this.#folder, name);

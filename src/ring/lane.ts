@@ -1,7 +1,7 @@
 /**
  * A lane: a queue of byte frames from one writer to one reader, in any SharedArrayBuffer. All zeros is an empty lane.
  *
- *   lane   | tail: i32, padded | head: i64, padded | frames (capacityBytes) |
+ *   lane   | tail: i32, padded | head: i64 | held: u32, padded | frames (capacityBytes) |
  *   frame  | size word: i32, above 0 | the rest, padded to 8 bytes |
  *   filler | -1: i32 | lap: i32 |      skips to offset 0, so that no frame wraps
  *
@@ -23,11 +23,13 @@ export class Lane {
   readonly capacityBytes: number;
   readonly #tail: Int32Array;
   readonly #head: BigInt64Array;
+  readonly #held: Uint32Array;
 
   constructor(buffer: SharedArrayBuffer, byteOffset: number, capacityBytes: number) {
     this.capacityBytes = capacityBytes;
     this.#tail = new Int32Array(buffer, byteOffset, 1);
     this.#head = new BigInt64Array(buffer, byteOffset + CURSOR_STRIDE_BYTES, 1);
+    this.#held = new Uint32Array(buffer, byteOffset + CURSOR_STRIDE_BYTES + 8, 1);
     this.frames = new Region(buffer, byteOffset + CURSORS_BYTES, capacityBytes);
   }
 
@@ -38,6 +40,16 @@ export class Lane {
   /** Frees everything before `position`. Pairs with `head`. */
   setHead(position: number): void {
     Atomics.store(this.#head, 0, BigInt(position));
+  }
+
+  /** Free room that the writer may not use yet, because the reader still has work to do for frames that it has freed. */
+  get heldBytes(): number {
+    return Atomics.load(this.#held, 0);
+  }
+
+  set heldBytes(sizeBytes: number) {
+    // A write would give the kernel a page to write back.
+    if (sizeBytes !== this.#held[0]) Atomics.store(this.#held, 0, sizeBytes & ~7);
   }
 
   /** `near` is any position within 2^31 of the tail, such as the head (L3). */
@@ -88,7 +100,7 @@ export class LaneWriter {
   /** Makes `sizeBytes` writable at `offset`. Returns how many bytes are writable there, or 0 if too few are free. */
   claim(sizeBytes: number): number {
     const { lane } = this;
-    const freeBytes = lane.head() + lane.capacityBytes - this.position;
+    const freeBytes = lane.head() + lane.capacityBytes - lane.heldBytes - this.position;
     const toEndBytes = lane.capacityBytes - this.offset;
     if (sizeBytes <= toEndBytes) return sizeBytes <= freeBytes ? Math.min(toEndBytes, freeBytes) : 0;
     if (toEndBytes + sizeBytes > freeBytes) return 0;

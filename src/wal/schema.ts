@@ -121,6 +121,8 @@ export interface QueueRow {
   backlog: BacklogTally;
   delayed: SortedTally;
   dead: SortedTally;
+  /** Pushes that are stored, but count as none of its messages yet. */
+  unadmitted?: SortedTally | undefined;
   totals: QueueTotals;
   paused: boolean;
   /** Its own limits. Where one is absent, the store's applies. */
@@ -206,6 +208,7 @@ export function newQueueRow(): QueueRow {
     forwarder: null,
     batches: [],
     // Every row in memory has every field, so that they all have one shape.
+    unadmitted: undefined,
     hasEarly: undefined,
     maxBytes: undefined,
     overflow: undefined,
@@ -242,8 +245,12 @@ export function newKeysTally(): KeysTally {
   return { members: { count: 0 }, groups: { count: 0 }, dedupe: { count: 0 }, unblocked: { count: 0 }, endedCount: 0 };
 }
 
-/** The tally for the rows of the BLOCK, DELAYED or DEAD table. */
+/** The tally for a table of records. It is made if the row has none. */
 export function tallyIn(row: QueueRow, table: number): Tally {
+  if (table === Table.UNADMITTED) {
+    row.unadmitted ??= { count: 0, bytes: 0 };
+    return row.unadmitted;
+  }
   return table === Table.BLOCK ? row.backlog : table === Table.DELAYED ? row.delayed : row.dead;
 }
 
@@ -256,17 +263,18 @@ export function messageCountIn({ backlogCount, delayedCount, deadCount }: Sums):
 }
 
 export function usedBytesOf(row: ReadonlyRow): number {
-  const { backlog, delayed, dead, failureBytes = 0, keys, results, schedules } = row;
+  const { backlog, delayed, dead, unadmitted, failureBytes = 0, keys, results, schedules } = row;
   const keyFields = keys
     ? keys.members.count * MEMBER_FIELDS + keys.groups.count * GROUP_FIELDS + keys.dedupe.count * DEDUPE_FIELDS
     : 0;
   const otherBytes = failureBytes + keyFields * 8 + (results?.bytes ?? 0) + (schedules?.bytes ?? 0);
-  return backlog.bytes + delayed.bytes + dead.bytes + otherBytes;
+  return backlog.bytes + delayed.bytes + dead.bytes + (unadmitted?.bytes ?? 0) + otherBytes;
 }
 
 /** Whether it has rows beside its own and its history. */
 export function hasContents(row: ReadonlyRow): boolean {
-  return messageCountOf(row) > 0 || !!(row.index ?? row.keys ?? row.results ?? row.schedules ?? row.isUnlinked);
+  if (messageCountOf(row) > 0 || row.unadmitted?.count) return true;
+  return !!(row.index ?? row.keys ?? row.results ?? row.schedules ?? row.isUnlinked);
 }
 
 export function hasOwnLimits({ maxBytes, overflow }: ReadonlyRow): boolean {

@@ -92,7 +92,11 @@ export class SortedRecords {
   }
 
   /** Offers records in order, and removes those for which `takes` is true. Returns where to go on, if there is more. */
-  take(selection: Selection, budget: Budget, takes: (region: Region, offset: number) => boolean): SortKey | undefined {
+  take(
+    selection: Selection,
+    budget: Pick<Budget, 'isSpent' | 'spend'>,
+    takes: (region: Region, offset: number) => boolean,
+  ): SortKey | undefined {
     const { from = FIRST_PLACE, lastOrder = Infinity, isUnordered } = selection;
     const taken = new Map<SortedRow, Set<number>>();
     const changing = (row: SortedRow): Set<number> => {

@@ -65,6 +65,8 @@ const DECLARATIONS = {
   SCHEDULE: { id: 25, role: 'state', queueField: 1 },
   /** `queue, nextAt, hash` (no value). */
   SCHEDULE_DUE: { id: 26, role: 'derived', queueField: 1 },
+  /** As DEAD, for pushes whose groups and keys are yet to be looked at: `engine/queues/floods.ts`. */
+  UNADMITTED: { id: 27, role: 'records', queueField: 1 },
 } as const satisfies Record<string, Declaration>;
 
 export const Table = Object.fromEntries(Object.entries(DECLARATIONS).map(([name, { id }]) => [name, id])) as {

@@ -6,7 +6,7 @@
 
 import type { WalContext } from './context.js';
 import { after, compareKeys, type Key, sequenceOf } from './keys.js';
-import type { BacklogTally, QueueRow, SortedTally } from './schema.js';
+import { type BacklogTally, type QueueRow, type SortedTally, tallyIn } from './schema.js';
 import { Table } from './tables.js';
 
 const STRAGGLERS_MAX = 32;
@@ -42,14 +42,14 @@ export function noteSortedGone(context: WalContext, prefix: Key, tally: SortedTa
   else noteEmptied(context, tally);
 }
 
-/** For the key of a BLOCK, DELAYED or DEAD row. */
+/** For the key of a row of records. */
 export function isGone(key: Key, queue: QueueRow): boolean {
   const [table, , place, sequence] = key;
   if (table === Table.BLOCK) {
     const [through = 0, ...stragglers] = queue.backlog.gone?.[place] ?? [];
     return sequence < (queue.backlog.emptiedAt ?? 0) || (sequence <= through && !stragglers.includes(sequence));
   }
-  const { emptiedAt = 0, gone } = table === Table.DELAYED ? queue.delayed : queue.dead;
+  const { emptiedAt = 0, gone } = tallyIn(queue, table) as SortedTally;
   const writtenAt = sequenceOf(key);
   return writtenAt < emptiedAt || (!!gone && writtenAt < gone[0] && compareKeys(key.slice(2, 4), gone.slice(1)) < 0);
 }

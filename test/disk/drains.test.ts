@@ -17,6 +17,7 @@ test.for([
   { disk: 'tmpfs', holds: 'retries', sizeBytes: 100 },
   { disk: 'tmpfs', holds: 'groups', restarts: true },
   { disk: 'tmpfs', holds: 'keys', sizeBytes: 50 },
+  { disk: 'tmpfs', holds: 'keys', sizeBytes: 10, queueCount: 2, restarts: true },
   { disk: 'ext4', holds: 'dead', sizeMiB: 24 },
   { disk: 'tmpfs', holds: 'dead', before: 'purge', sizeMiB: 16 },
   { disk: 'tmpfs', holds: 'results' },

@@ -50,6 +50,8 @@ export class Catalog implements QueueHost {
   /** The loaded queues that have a forwarder, and those that have timed work ahead. */
   readonly forwarded = new Set<QueueState>();
   readonly timed = new Set<QueueState>();
+  /** Those that have unadmitted records. They stay loaded. */
+  readonly flooded = new Set<QueueState>();
   /** Those that this turn has unloaded or deleted. */
   readonly departed = new Set<QueueState>();
   /** The names of queues that were just deleted, for pushes that were already on their way. */
@@ -79,6 +81,12 @@ export class Catalog implements QueueHost {
 
   get messageCount(): number {
     return messageCountIn(this.row.sums);
+  }
+
+  get unadmittedBytes(): number {
+    let sizeBytes = 0;
+    for (const queue of this.flooded) sizeBytes += queue.unadmittedBytes;
+    return sizeBytes;
   }
 
   /** How much a reader gets at once. What is out cannot be dropped, so it must never fill a small store. */
@@ -224,6 +232,7 @@ export class Catalog implements QueueHost {
     queue.holdBatches();
     if (needsRelink(queue) && context.mayWrite) relink(queue);
     if (queue.row.forwarder) this.forwarded.add(queue);
+    if (queue.hasUnadmitted) this.flooded.add(queue);
     queue.edit(); // So that this turn publishes its limits and checks its timers.
     return queue;
   }

@@ -97,7 +97,8 @@ export class Housekeeping {
     this.#pinnedCount = 0;
     for (const queue of catalog.loaded.values()) {
       const isIdle = steadyMs - queue.usedAtMs >= UNLOAD_AFTER_MS;
-      const isPinned = queue.hasReader || queue.onChange !== undefined || !!queue.row.keys?.standIns;
+      const isPinned =
+        queue.hasReader || queue.hasUnadmitted || queue.onChange !== undefined || !!queue.row.keys?.standIns;
       if (isPinned) this.#pinnedCount++;
       // End an idle queue's failure streak. Its pushes may be refused meanwhile, so no delivery might ever end it.
       if (isIdle && isPinned && queue.usage.failureStreak > 0) {

@@ -44,7 +44,8 @@ export class OverflowPolicy {
       if (!this.#quotas.mayDrop(queue)) continue;
       mayDrop = true;
       if (queue.row.maxBytes === undefined) continue;
-      this.#drop(queue, queue.usedBytes - this.#quotas.grownBytesOf(queue) - queue.row.maxBytes); // O1
+      const admittedBytes = queue.usedBytes - queue.unadmittedBytes;
+      this.#drop(queue, admittedBytes - this.#quotas.grownBytesOf(queue) - queue.row.maxBytes); // O1
       if (this.#leftBytes <= 0) this.#unfinished.push(queue);
     }
     if ((hasPushes || wasDue) && (mayDrop || this.#quotas.droppableBytes > 0)) this.#fitStore();
@@ -55,7 +56,7 @@ export class OverflowPolicy {
   #fitStore(): void {
     const quotas = this.#quotas;
     this.#catalog.updateSums();
-    let excessBytes = quotas.droppableBytes > 0 ? quotas.excessBytes() : 0;
+    let excessBytes = quotas.droppableBytes > 0 ? quotas.excessBytes() - this.#catalog.unadmittedBytes : 0;
     if (excessBytes <= 0) return;
     excessBytes = this.#dropLargest(excessBytes);
     if (this.isDue) return;

@@ -1,4 +1,5 @@
 import { enqueuedAt, type QueueSettings } from '../../ring/envelope.js';
+import { ticketAt } from '../../ring/record.js';
 import { Backlog } from '../../wal/backlog.js';
 import { RecordState } from '../../wal/block.js';
 import type { Budget } from '../../wal/context.js';
@@ -13,6 +14,7 @@ import {
   type ReadonlyRow,
   type StoreRow,
   type Sums,
+  tallyIn,
   usedBytesOf,
 } from '../../wal/schema.js';
 import { SortedRecords, wakeTimeOf } from '../../wal/sorted-records.js';
@@ -71,6 +73,7 @@ export abstract class StoredQueue implements Readers {
   #outcomes: Outcomes | undefined;
   #delayed: SortedRecords | undefined;
   #dead: DeadLetters | undefined;
+  #unadmitted: SortedRecords | undefined;
   #savedRow: string;
   #storedBytes: number;
 
@@ -152,6 +155,15 @@ export abstract class StoredQueue implements Readers {
     return this.store.sums.usedBytes + this.usedBytes - this.counted.usedBytes;
   }
 
+  /** It has stored pushes that it has yet to admit: see floods.ts. */
+  get hasUnadmitted(): boolean {
+    return this.unadmittedBytes > 0;
+  }
+
+  get unadmittedBytes(): number {
+    return this.#row.unadmitted?.bytes ?? 0;
+  }
+
   get hasReader(): boolean {
     return this.consumerCount > 0 || this.row.forwarder !== null;
   }
@@ -176,6 +188,12 @@ export abstract class StoredQueue implements Readers {
     const row = this.edit();
     this.#dead ??= new DeadLetters(this.context, this.store, this.key, row, this.#index);
     return this.#dead;
+  }
+
+  get unadmitted(): SortedRecords {
+    const tally = tallyIn(this.edit(), Table.UNADMITTED);
+    this.#unadmitted ??= new SortedRecords(this.context, [Table.UNADMITTED, this.key], tally, ticketAt);
+    return this.#unadmitted;
   }
 
   sorted(state: 'delayed' | 'dead'): SortedRecords {
@@ -265,7 +283,7 @@ export abstract class StoredQueue implements Readers {
 
   /** Rebuilds the tallies from the keys, after damage to the row. */
   recount(): void {
-    for (const part of [this.backlog, this.delayed, this.dead.records]) part.recount();
+    for (const part of [this.backlog, this.delayed, this.dead.records, this.unadmitted]) part.recount();
     this.#row.failureBytes = failureBytesIn(this.context.rows, this.key) || undefined;
     this.outcomes.results.recount();
     this.schedules.recount();
@@ -291,6 +309,7 @@ export abstract class StoredQueue implements Readers {
     this.#backlog.flush();
     this.#delayed?.flush();
     this.#dead?.flush();
+    this.#unadmitted?.flush();
     this.#index.flush(this.context.nowMs);
     this.#flushKeys();
     if (this.row.hasEarly && this.row.backlog.count === 0) this.#row.hasEarly = undefined;

@@ -1,6 +1,7 @@
 import type { Load, Simulation } from '../simulation.js';
 import { audits } from './audits.js';
 import { consumers } from './consumers.js';
+import { floods } from './floods.js';
 import { forwarders } from './forwarders.js';
 import { operator } from './operator.js';
 import { pushes } from './pushes.js';
@@ -15,5 +16,6 @@ export const LOADS: ((simulation: Simulation) => Load)[] = [
   operator,
   schedules,
   stories,
+  floods,
   audits,
 ];

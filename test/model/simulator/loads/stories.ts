@@ -12,7 +12,7 @@ import { KEEP_RESULTS_MS } from './pushes.js';
 const LONG_MS = 3_600_000;
 const KEPT = { keepResultsMs: KEEP_RESULTS_MS };
 
-class Story {
+export class Story {
   readonly simulation: Simulation;
   readonly app: App;
   readonly queue: Queue<string>;

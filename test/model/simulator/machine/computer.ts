@@ -37,6 +37,8 @@ export class Computer {
   readonly machine: Machine;
   readonly disk: Disk;
   readonly network: Network;
+  /** In place of the engine's own share of keys for one turn. */
+  keysPerTurn: number | undefined;
   readonly #product: Product;
 
   constructor(machine: Machine, product: Product) {
@@ -118,6 +120,8 @@ export class Computer {
           globals: { ...globals, globalThis: ownGlobal },
           now: () => machine.wallMs,
           random: random.next,
+          keysPerTurn: this.keysPerTurn,
+          reach: (what) => void machine.reached.add(what),
           take,
         });
         process.onGone.push(copy.release);

@@ -24,6 +24,9 @@ export interface Host {
   readonly globals: Record<string, unknown>;
   now(): number;
   random(): number;
+  /** For `withTinyShare`. */
+  readonly keysPerTurn: number | undefined;
+  reach(what: string): void;
   /** One export of a module of Node's, or of LMDB. */
   take(module: string, name: string): unknown;
 }
@@ -37,6 +40,13 @@ const ENTRY = `Object.assign($programs, {
   engine: () => import('./engine/main.js'),
   check: () => import('./recovery/child.js'),
 });`;
+
+/** Lets a seed choose how many keys a turn admits, and tells it when a push has had to wait for a later turn. */
+function withTinyShare(source: string): string {
+  return source
+    .replace('const KEYS_PER_TURN =', '$& simulated.keysPerTurn ??')
+    .replace('queue.unadmitted.add(', "simulated.reach('a push is stored unadmitted'); $&");
+}
 
 export async function loadProduct(dist: string, edit?: Edit): Promise<Product> {
   const require = createRequire(import.meta.url);
@@ -55,8 +65,10 @@ export async function loadProduct(dist: string, edit?: Edit): Promise<Product> {
         };
       });
       onLoad({ filter: /\.js$/ }, ({ path }) => {
-        if (!edit || path !== join(dist, edit.file)) return undefined;
-        const parts = readFileSync(path, 'utf8').split(edit.find);
+        const source = readFileSync(path, 'utf8');
+        const contents = path.endsWith('/queues/floods.js') ? withTinyShare(source) : source;
+        if (!edit || path !== join(dist, edit.file)) return { contents };
+        const parts = contents.split(edit.find);
         isEdited = parts.length === 2;
         return { contents: parts.join(edit.put) };
       });
