@@ -9,7 +9,7 @@ import type { Redis } from 'ioredis';
 import type { Overflow, Store, StoreStats } from 'spillway';
 import { startProxy, type TcpProxy } from '../test/support/proxy.js';
 import { type RedisServer, startRedis } from '../test/support/redis.js';
-import { audit, auditBounds, type Evidence, isClean } from './audit.js';
+import { audit, auditBounds, type Evidence, type Findings, isClean } from './audit.js';
 import { auditFeatures } from './features/all.js';
 import { Fleet } from './fleet.js';
 import { watchFolderSize } from './folder-size.js';
@@ -33,6 +33,7 @@ const { values: flags } = parseArgs({
     kills: { type: 'string', default: '200' },
     seed: { type: 'string', default: String(Date.now()) },
     overflow: { type: 'string' },
+    trickle: { type: 'boolean', default: false },
   },
 });
 const killCount = Number(flags.kills);
@@ -101,10 +102,32 @@ async function drain(setting: Setting): Promise<Pick<Evidence, 'stored'> & { sta
       break;
   }
   const stored = await Promise.all((['waiting', 'delayed', 'dead'] as const).map((state) => storedJobs(store, state)));
-  await features.drain();
+  await features?.drain();
   const stats = await store.stats();
   await store.close({ timeoutMs: 0 });
   return { stored: stored.flat(), stats };
+}
+
+/** Adds to the troubles, and returns more figures to print. */
+function auditFullStore(
+  { troubles, fullCount }: Findings,
+  stats: StoreStats,
+  peakBytes: number,
+): Record<string, object> {
+  troubles.push(...auditBounds(stats, peakBytes, fullCount));
+  const { counts, faults } = auditFeatures(readJournals(setting.journalsPath));
+  for (const [fault, count] of Object.entries(faults)) if (count > 0) troubles.push(`${count} ${fault}`);
+  const [flood, failing] = [FLOOD, FAILING].map((name) => {
+    const { pushed, dropped, dead } = stats.queues[name].totals;
+    return { accepted: pushed, 'dropped or expired': dropped, dead };
+  });
+  const store = {
+    'bytes allowed': stats.maxBytes,
+    used: stats.usedBytes,
+    'on disk at most': peakBytes,
+    'times full': fullCount,
+  };
+  return { features: counts, 'feature faults': faults, flood, failing, store };
 }
 
 const folder = mkdtempSync(join(tmpdir(), 'spillway-soak-'));
@@ -116,10 +139,13 @@ const setting: Setting = {
   redisUrl: `redis://${proxy.host}:${proxy.port}`,
   seed: flags.seed as string,
   keptOneIn: Math.max(KEPT_ONE_IN_MIN, Math.round(killCount / 4)),
+  isTrickle: flags.trickle,
 };
 mkdirSync(setting.journalsPath);
-console.log(`seed ${setting.seed}, ${killCount} kills, overflow ${overflow}, in ${folder}`);
-await fillStore(setting.storePath, overflow, seeded(`${setting.seed} flood`));
+console.log(
+  `seed ${setting.seed}, ${killCount} kills, ${flags.trickle ? 'a trickle' : `overflow ${overflow}`}, in ${folder}`,
+);
+if (!flags.trickle) await fillStore(setting.storePath, overflow, seeded(`${setting.seed} flood`));
 const stopWatching = watchFolderSize(setting.storePath);
 const fleet = new Fleet(setting, seeded(`${setting.seed} victims`));
 try {
@@ -129,31 +155,10 @@ try {
   const peakBytes = stopWatching();
   const arrived = (await redis.client().lrange(MESSAGES, 0, -1)).map((text) => JSON.parse(text));
   const findings = audit({ entries: readJournals(setting.journalsPath), arrived, stored });
-  findings.troubles.push(...fleet.troubles, ...auditBounds(stats, peakBytes, findings.fullCount));
-  const { counts, faults } = auditFeatures(readJournals(setting.journalsPath));
-  for (const [fault, count] of Object.entries(faults)) if (count > 0) findings.troubles.push(`${count} ${fault}`);
-
+  findings.troubles.push(...fleet.troubles);
   const { messages, jobs, troubles } = findings;
-  const [flood, failing] = [FLOOD, FAILING].map((name) => {
-    const { pushed, dropped, dead } = stats.queues[name].totals;
-    return { accepted: pushed, 'dropped or expired': dropped, dead };
-  });
-  const store = {
-    'bytes allowed': stats.maxBytes,
-    used: stats.usedBytes,
-    'on disk at most': peakBytes,
-    'times full': findings.fullCount,
-  };
-  for (const [title, figures] of Object.entries({
-    killed: fleet.kills,
-    messages,
-    jobs,
-    features: counts,
-    'feature faults': faults,
-    flood,
-    failing,
-    store,
-  })) {
+  const ofFullStore = flags.trickle ? {} : auditFullStore(findings, stats, peakBytes);
+  for (const [title, figures] of Object.entries({ killed: fleet.kills, messages, jobs, ...ofFullStore })) {
     console.log(
       `${title}: ${Object.entries(figures)
         .map(([name, count]) => `${count} ${name}`)

@@ -12,7 +12,11 @@ type Inbox = { on(event: 'message', listener: (order: Order) => void): unknown }
 async function work({ setting, name }: Seating, orders: Inbox, ready: (name: string) => void): Promise<void> {
   const started = await Work.start(setting, name);
   started.keepPushing();
-  orders.on('message', (order) => order === 'settle' && started.features.settle().then(() => ready(name)));
+  orders.on('message', async (order) => {
+    if (order !== 'settle') return;
+    await started.features?.settle();
+    ready(name);
+  });
   ready(name);
 }
 

@@ -14,6 +14,8 @@ export interface Setting {
   seed: string;
   /** One job in so many is doomed, and one parked. They stay, and must fit their queue's share of a full store. */
   keptOneIn: number;
+  /** Only single plain messages, in a store with room, so that readers mostly take them straight from the lanes. */
+  isTrickle: boolean;
 }
 
 export const MESSAGES = 'messages';
@@ -48,11 +50,12 @@ function lazyRedisList(url: string): Destination {
 
 export class Work {
   readonly store: Store;
-  readonly features: Exerciser;
+  readonly features: Exerciser | undefined;
   readonly #name: string;
   readonly #note: (entry: Entry) => void;
   readonly #random: Random;
   readonly #keptOneIn: number;
+  readonly #isTrickle: boolean;
   #nextNumber = 0;
 
   /** Forwards and consumes from now on. */
@@ -62,6 +65,7 @@ export class Work {
     this.#note = openJournal(setting.journalsPath, name);
     this.#random = seeded(`${setting.seed} ${name}`);
     this.#keptOneIn = setting.keptOneIn;
+    this.#isTrickle = setting.isTrickle;
     store.on('error', (error) => this.#troubled(error));
     for (const event of ['down', 'dead', 'pressure'] as const) store.on(event, () => {});
     store.on('drop', ({ reason }) => reason === 'overflow' && this.#note({ is: 'full' }));
@@ -71,6 +75,7 @@ export class Work {
       attempts: 1000,
       backoff: { type: 'fixed', delayMs: 10 },
     });
+    if (setting.isTrickle) return;
     failJobs(store);
     this.features = new Exerciser({ store, name, note: this.#note, random: this.#random }, (error) =>
       this.#troubled(error),
@@ -84,10 +89,10 @@ export class Work {
   keepPushing(): void {
     setInterval(() => {
       try {
-        if (!pushNoise(this.store, this.#random)) this.#note({ is: 'full' });
+        if (!this.#isTrickle && !pushNoise(this.store, this.#random)) this.#note({ is: 'full' });
         this.#pushMessages();
         if (this.#random(2) === 0) this.#addJob();
-        this.features.step();
+        this.features?.step();
       } catch (error) {
         this.#troubled(error as SpillwayError);
       }
@@ -97,7 +102,8 @@ export class Work {
   #pushMessages(): void {
     const queue = this.store.queue<Message>(MESSAGES);
     const padding = '.'.repeat(this.#random(500) === 0 ? LARGE_BYTES : this.#random(40));
-    const keys = Array.from({ length: 1 + this.#random(2) * this.#random(5) }, () => this.#nextKey());
+    const length = this.#isTrickle ? 1 : 1 + this.#random(2) * this.#random(5);
+    const keys = Array.from({ length }, () => this.#nextKey());
     const beganAt = nowMicros();
     const messages = keys.map((key) => ({ key, beganAt, padding }));
     if (messages.length === 1) queue.push(messages[0]);
@@ -106,11 +112,12 @@ export class Work {
   }
 
   #addJob(): void {
+    const isPlain = this.#isTrickle && this.#random(20) > 0;
     const kept = (['doomed', 'parked'] as const)[this.#random(this.#keptOneIn)];
-    const plan: Plan = kept ?? (this.#random(13) === 0 ? 'flaky' : 'plain');
+    const plan: Plan = isPlain ? 'plain' : (kept ?? (this.#random(13) === 0 ? 'flaky' : 'plain'));
     const delayMs = plan === 'parked' ? DAY_MS : ([5, 100][this.#random(10)] ?? 0);
     const task = { key: this.#nextKey(), plan };
-    this.store.queue<Task>(JOBS).push(task, { delayMs, priority: this.#random(3) });
+    this.store.queue<Task>(JOBS).push(task, isPlain ? {} : { delayMs, priority: this.#random(3) });
     this.#note({ is: 'added', ...task });
   }
 

@@ -25,6 +25,8 @@ export interface OpenOptions {
   maxBytes?: number;
   /** What happens at `maxBytes`. Default: as stored, else `'reject'`. */
   overflow?: Overflow;
+  /** The longest that an accepted message stays neither delivered nor durable. Default: as stored, else 100. */
+  syncIntervalMs?: number;
   /** Default 16 MiB. */
   maxMessageBytes?: number;
   /** This thread's share of the ring, rounded up to 64 KiB: how long a stalled disk goes unnoticed. Default 4 MiB. */
@@ -39,6 +41,7 @@ const RULES = {
   create: boolean,
   maxBytes: integer(1024),
   overflow: oneOf('reject', 'drop-oldest'),
+  syncIntervalMs: integer(1, 60_000),
   maxMessageBytes: integer(1, 256 * MiB),
   laneBytes: integer(1024, LANE_MAX_BYTES / 2),
   maxWaitMs: number(0, TIMER_MAX_MS),
@@ -62,6 +65,7 @@ export async function open(options: OpenOptions): Promise<Store> {
     create = true,
     maxBytes,
     overflow,
+    syncIntervalMs,
     maxMessageBytes = 16 * MiB,
     laneBytes = 4 * MiB,
     maxWaitMs = 1000,
@@ -83,7 +87,8 @@ export async function open(options: OpenOptions): Promise<Store> {
   try {
     const session = await shared.session;
     shared.started = session;
-    if (maxBytes !== undefined || overflow !== undefined) await session.configure({ maxBytes, overflow });
+    if ((maxBytes ?? overflow ?? syncIntervalMs) !== undefined)
+      await session.configure({ maxBytes, overflow, syncIntervalMs });
     session.events.start();
     return new Store(new Handle(session, maxMessageBytes, maxWaitMs), release);
   } catch (error) {

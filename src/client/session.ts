@@ -2,10 +2,12 @@
 import { Board } from '../ipc/board.js';
 import type { Request } from '../ipc/calls.js';
 import { EngineClient } from '../ipc/client.js';
+import { TapTable } from '../ipc/taps.js';
 import { restartHeartbeat } from '../ownership/heartbeat.js';
 import { afterCleanStop } from '../recovery/clean-stop.js';
 import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
+import { LaneReader } from './direct/lane-reader.js';
 import { EventDispatcher } from './events.js';
 import { Flusher } from './push/flusher.js';
 import { Limiter } from './push/limiter.js';
@@ -16,6 +18,8 @@ export class Session {
   readonly events: EventDispatcher;
   readonly producer: Producer;
   readonly board: Board;
+  readonly taps: TapTable;
+  readonly lanes: LaneReader;
   readonly limiter: Limiter;
   readonly flusher: Flusher;
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
@@ -26,10 +30,12 @@ export class Session {
     this.folder = folder;
     this.client = client;
     this.events = events;
-    this.producer = new Producer(folder, laneBytes, (stalled) => client.wake(stalled));
+    this.producer = new Producer(folder, laneBytes, (nudge) => client.nudge(nudge));
     this.flusher = new Flusher(folder, this.producer, client);
     this.limiter = new Limiter(this.producer, (queue) => this.readers.has(queue));
     this.board = new Board(this.producer.control.spare);
+    this.taps = new TapTable(this.producer.control.spare, this.producer.control.salt);
+    this.lanes = new LaneReader(folder, this.producer);
     client.folderWatch.pin(controlPath(folder)).pin(this.producer.lanePath);
     client.watchdog.watch(this.producer.control);
     events.onChange = () => client.subscribe(events.subscription());
@@ -78,6 +84,7 @@ export class Session {
   }
 
   async close(): Promise<void> {
+    this.lanes.close();
     await Promise.all([this.flusher.closeLane(), this.client.close()]);
   }
 }

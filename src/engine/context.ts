@@ -29,11 +29,8 @@ export interface Context extends WalContext {
   readonly mayWrite: boolean;
   /** The same for retries and dead letters, which also wait for the next turn once this one has made enough. */
   readonly mayMove: boolean;
-  /**
-   * Jobs from this ticket on have come from the lanes in this turn. Infinity unless the engine has had time to spare
-   * and has only taken in the lanes, since a failed commit would not make its moves again as they were.
-   */
-  readonly eagerFromTicket: number;
+  /** The size of all lanes together. */
+  readonly laneBytes: number;
   noteMove(sizeBytes: number): void;
   /** `turnBytes` to spend. */
   newBudget(): Budget;
@@ -55,14 +52,5 @@ export class UntilChange {
 
   constructor(queue: UntilChange['queue']) {
     this.queue = queue;
-  }
-}
-
-/** An answer that holds whether or not the turn commits, and so is sent at once. */
-export class AtOnce<Answer> {
-  readonly answer: Answer;
-
-  constructor(answer: Answer) {
-    this.answer = answer;
   }
 }

@@ -1,9 +1,8 @@
 /**
  * The owner's loop. It knows no sockets, timers or user code.
  *
- * E1  A turn is one transaction: take in the lanes, apply outcomes, move what is due, answer calls.
+ * E1  A turn is one transaction: take in the lanes if that is due, apply outcomes, move what is due, answer calls.
  * E2  Nothing that a turn decides is seen outside before it commits: not a reply, an event or free space in a lane.
- *     The one exception is in jobs/eager-start.ts.
  * E3  A failed turn is handled as a crash. Memory is thrown away, and the next turn reads the store again.
  * E4  While the lanes cannot be stored, pushes are refused and turns go on without the lanes, so the backlog drains.
  * E5  Moving a message takes room for a second copy, so a full disk makes turns small. If a small one does not fit,
@@ -11,9 +10,10 @@
  * E6  Any other exception is a bug of ours. If one call caused it, that call fails; otherwise the engine ends.
  */
 import { type PlainError, toPlainError } from '../base/errors.js';
-import type { Call, EngineEvent } from '../ipc/calls.js';
+import type { Call, CallName, EngineEvent } from '../ipc/calls.js';
 import { currentBoot } from '../platform/boot.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
+import { Listening } from '../ring/bell.js';
 import { Admission, type Control, type LimitChanges } from '../ring/control.js';
 import type { Intake, IntakeResult } from '../ring/intake.js';
 import { ReaderState } from '../ring/limit-table.js';
@@ -21,7 +21,8 @@ import type { DataFile } from '../wal/data-file.js';
 import { isStorageFault } from '../wal/faults.js';
 import { storedCheckpoints } from '../wal/schema.js';
 import { noteLargestStep } from '../wal/space.js';
-import type { Clock } from './context.js';
+import { type Clock, NOT_YET } from './context.js';
+import { Lookout } from './direct/lookout.js';
 import { IntakeBudget } from './intake-budget.js';
 import { IntakeSink } from './intake-sink.js';
 import { internalError } from './internal-error.js';
@@ -42,6 +43,10 @@ type Outcome = Readonly<{ taken: IntakeResult | undefined; limits: LimitChanges;
 const BUSY_BYTES = 2 ** 20;
 const MOVE_RETRY_MS = 1000;
 const LIVENESS_CHECK_MS = 100;
+/** An engine that is awake takes a turn at least this often, for its upkeep. */
+const UPKEEP_MS = 1000;
+/** A reader that comes back for more does not make the lanes be stored: it may be able to take from them. */
+const FROM_READERS_AT_WORK = new Set<CallName>(['takeJobs', 'takeBatch', 'settle']);
 const SIDE_SWEEP_MS = 10_000;
 
 export class Engine {
@@ -54,11 +59,15 @@ export class Engine {
   readonly #monitor: Monitor;
   readonly #emit: (event: EngineEvent) => void;
   readonly #calls: WaitingCalls;
+  readonly #lookout: Lookout;
   readonly #budget = new IntakeBudget();
   #service: Service | undefined;
   #hasStarted = false;
   #isStopping = false;
   #isUrged = true;
+  #isIntakeDue = true;
+  #hasNewCalls = false;
+  #lastTurnAtMs = 0;
   #storedBelowTicket = 0;
   #trouble: (PlainError & { admission: Admission }) | undefined;
   #livenessCheckAtMs = 0;
@@ -76,6 +85,7 @@ export class Engine {
     ({ control: this.#control, intake: this.#intake } = recoverRing(folder, row, report));
     this.#control.bell.announceEngine();
     this.#turn = new Turn(folder, dataFile, this.#intake, emit);
+    this.#lookout = new Lookout(this.#intake, this.#control.salt, clock);
     this.#monitor = new Monitor(this.#turn);
     this.#calls = new WaitingCalls(this.#turn, () => this.#turn.catalog?.changed.size ?? 0);
   }
@@ -83,6 +93,8 @@ export class Engine {
   submit(call: Call): void {
     this.#calls.add(call, this.#control.nextTicket());
     this.#isUrged = true;
+    this.#hasNewCalls = true;
+    this.#isIntakeDue ||= !FROM_READERS_AT_WORK.has(call.name);
   }
 
   cancel(call: Call): void {
@@ -92,22 +104,36 @@ export class Engine {
   /** Someone may have died: look at the locks in the next turn. */
   suspectDeath(): void {
     this.#livenessCheckAtMs = 0;
+    this.#isUrged = true;
+  }
+
+  /** The next turn is to store the lanes, whatever they hold. */
+  urgeIntake(): void {
+    this.#isIntakeDue = true;
   }
 
   hasUnread(): boolean {
     return this.#intake.hasUnread();
   }
 
-  /** Whether the next push is to wake it. */
-  listen(isListening: boolean): void {
-    this.#control.bell.setListening(isListening);
+  /** Whether a push has come since the last look. */
+  hasUnseen(): boolean {
+    return !this.#trouble && this.#lookout.hasUnseen;
   }
 
-  /** How long nothing will need a turn, unless a push or a call does. 0 if it cannot know, and has to poll. */
+  /** Whether pushes that cannot wait for the next look are to wake it. */
+  listen(isListening: boolean): void {
+    const isLooking = this.#lookout.nextLookAtMs < Infinity;
+    this.#control.bell.listen(!isListening ? Listening.NONE : isLooking ? Listening.AWAITED : Listening.ALL);
+  }
+
+  /** How long nothing will need a look or a turn, unless a push or a call does. 0 if it cannot know, and has to poll. */
   maySleepMs(): number {
-    const isWatching = this.#isUrged || this.#trouble || this.#calls.isAnyReady || !this.#service?.jobs.isEmpty;
+    const isWatching =
+      this.#isUrged || this.#isIntakeDue || this.#trouble || this.#calls.isAnyReady || this.#watchesBoard();
     if (isWatching || !this.#turn.mayWrite || !this.#intake.canAllRing()) return 0;
-    return Math.max(1, Math.ceil(this.#wakeAt - this.#clock.wallMs()));
+    const steadyAtMs = Math.min(this.#lookout.nextLookAtMs, this.#collectAtMs());
+    return Math.max(1, Math.ceil(Math.min(this.#wakeAt - this.#clock.wallMs(), steadyAtMs - this.#clock.steadyMs())));
   }
 
   /** No reply that it has given is still being written. */
@@ -115,18 +141,40 @@ export class Engine {
     this.#dataFile.rows.buffers.recycle();
   }
 
-  runTurn(isWaking = false): Pace {
+  /** Looks at the lanes, and takes a turn if anything needs one. `undefined` if nothing does. */
+  step(): Pace | undefined {
+    const nowMs = this.#clock.steadyMs();
+    const service = this.#service;
+    this.#isIntakeDue ||=
+      !service || this.#lookout.look(service, nowMs) || (this.#hasNewCalls && this.#lookout.hasUntapped);
+    const isTime =
+      nowMs >= Math.min(this.#lastTurnAtMs + UPKEEP_MS, this.#collectAtMs()) || this.#clock.wallMs() >= this.#wakeAt;
+    const takesIn = this.#isIntakeDue && this.#budget.allows(nowMs, this.#hasRoom);
+    const isWatching =
+      this.#watchesBoard() || (this.#calls.isAnyReady && (!service?.jobs.isEmpty || nowMs >= this.#livenessCheckAtMs));
+    return takesIn || isTime || this.#isUrged || isWatching ? this.#takeTurn() : undefined;
+  }
+
+  /** A turn that takes in the lanes, whatever they hold. */
+  runTurn(): Pace {
+    this.#isIntakeDue = true;
+    return this.#takeTurn();
+  }
+
+  #takeTurn(): Pace {
     const turn = this.#turn;
     turn.begin(this.#clock);
-    turn.isWaking = isWaking && !this.#trouble;
+    this.#lastTurnAtMs = turn.steadyMs;
     const checksLiveness = turn.steadyMs >= this.#livenessCheckAtMs;
-    const takesIn = this.#budget.allows(turn.steadyMs, this.#hasRoom);
-    if (!checksLiveness && !this.#hasWork(takesIn)) return 'idle';
     if (checksLiveness) {
       this.#livenessCheckAtMs = turn.steadyMs + LIVENESS_CHECK_MS;
       turn.forgetLiveness();
     }
     this.#isUrged = false;
+    this.#hasNewCalls = false;
+    if (checksLiveness) this.#service?.taps.collectDead();
+    this.#isIntakeDue ||= this.#service?.taps.isGateClosed ?? true;
+    const takesIn = this.#isIntakeDue && this.#budget.allows(turn.steadyMs, this.#hasRoom);
     turn.room = this.#dataFile.room();
 
     let outcome: Outcome | undefined;
@@ -160,6 +208,7 @@ export class Engine {
       this.runTurn();
     } while (this.#storedBelowTicket < belowTicket && !this.#trouble);
     this.#intake.holdRoom(() => 0);
+    this.#control.gate.setOpen(false);
     this.#dataFile.finish();
   }
 
@@ -172,9 +221,18 @@ export class Engine {
   readonly #hasRoom = (sizeBytes: number): boolean =>
     this.#trouble?.admission !== Admission.DISK_FULL || this.#dataFile.hasRoom(sizeBytes);
 
-  #hasWork(takesIn: boolean): boolean {
-    if (this.#isUrged || this.#turn.nowMs >= this.#wakeAt || (takesIn && this.#intake.hasUnread())) return true;
-    return this.#service?.jobs.isEmpty === false;
+  /** Whether a job's end or start must be seen within milliseconds: someone waits for it, or an offer may have to go back. */
+  #watchesBoard(): boolean {
+    const jobs = this.#service?.jobs;
+    if (!jobs || jobs.isEmpty) return false;
+    if (this.#calls.isAnyAwaitingEnd || jobs.cancelled.count > 0) return true;
+    for (const consumer of jobs.busy) if (jobs.hasOffers(consumer)) return true;
+    return false;
+  }
+
+  /** When finished jobs are taken off the board, unless a turn for the lanes comes first, as it mostly does. */
+  #collectAtMs(): number {
+    return this.#service?.jobs.isEmpty === false ? this.#lastTurnAtMs + 2 * this.#lookout.periodMs : Infinity;
   }
 
   /** E1 */
@@ -188,9 +246,9 @@ export class Engine {
     }
     const turn = this.#turn;
     const floods = new Floods(turn, catalog, takesIn);
-    const taken = takesIn ? this.#takeIn(catalog, floods) : undefined;
-    this.#monitor.sample(catalog); // After the intake, or what a dead process left would pass for a rate.
-    service.restorer.afterIntake(taken?.isCutShort === false && catalog.flooded.size === 0);
+    const taken = takesIn ? this.#takeIn(service, floods) : undefined;
+    // After the intake, or what has piled up in the lanes would pass for a rate.
+    if (taken || this.#trouble || !this.hasUnread()) this.#monitor.sample(catalog);
     service.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();
@@ -198,6 +256,7 @@ export class Engine {
     service.overflow.apply();
     service.takeBack.overtaken();
     this.#answerCalls(service, taken, floods);
+    service.taps.review();
     service.housekeeping.repack((queue, from, to) => service.jobs.relocate(queue, from, to));
     service.quotas.settle();
     catalog.flushQueues();
@@ -230,21 +289,28 @@ export class Engine {
     return this.#service;
   }
 
-  #takeIn(catalog: Catalog, floods: Floods): IntakeResult {
+  #takeIn({ catalog, taps, jobs }: Service, floods: Floods): IntakeResult {
     const sink = new IntakeSink(this.#folder, this.#turn, catalog, floods);
-    const taken = this.#intake.read(sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
+    const claimSink = taps.beforeIntake(sink);
+    const taken = this.#intake.read(claimSink ?? sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
     sink.flush();
+    claimSink?.adopt(jobs);
+    taps.afterIntake(taken.belowTicket);
+    this.#isIntakeDue = taken.isCutShort;
     if (taken.checkpoints.size > 0) catalog.recordCheckpoints(taken.checkpoints, taken.belowTicket);
     return taken;
   }
 
   #answerCalls(service: Service, taken: IntakeResult | undefined, floods: Floods): void {
     // A push takes its ticket before it is published, so an unread one may have a ticket that an earlier turn passed.
-    const storedBelowTicket = taken?.belowTicket ?? (this.#intake.hasUnread() ? 0 : this.#storedBelowTicket);
+    const storedBelowTicket = taken?.belowTicket ?? (this.hasUnread() ? 0 : this.#storedBelowTicket);
     this.#calls.answer(storedBelowTicket, floods, this.#trouble, (call) => {
       const storedBelow = Math.min(storedBelowTicket, floods.firstTicket(call));
-      return service.answer(call.name, call.request, { storedBelow, next: () => this.#control.nextTicket() });
+      const answer = service.answer(call, { storedBelow, next: () => this.#control.nextTicket() });
+      this.#isIntakeDue ||= answer === NOT_YET && (call.name === 'empty' || call.name === 'result');
+      return answer;
     });
+    this.#isIntakeDue ||= this.#calls.isAnyBehind || service.catalog.flooded.size > 0;
   }
 
   /** E2 */
@@ -254,6 +320,7 @@ export class Engine {
     if (taken) {
       this.#storedBelowTicket = taken.belowTicket;
       this.#budget.succeeded();
+      this.#lookout.restart(turn.steadyMs, taken.sizeBytes > 0);
       if (!taken.isCutShort) this.#trouble = undefined;
     }
     this.#control.publishLimits(limits, this.#trouble?.admission ?? Admission.OPEN, () => {
@@ -261,6 +328,8 @@ export class Engine {
       if (taken) this.#intake.release(taken);
     });
     const movedAny = turn.commit() || !!taken?.sizeBytes;
+    service.taps.afterCommit();
+    this.#isIntakeDue ||= service.taps.isGateClosed;
     if (taken) this.#intake.removeSideFiles(taken.sideFiles);
     if (turn.steadyMs >= this.#sideSweepAtMs) {
       this.#sideSweepAtMs = turn.steadyMs + SIDE_SWEEP_MS;
@@ -282,6 +351,8 @@ export class Engine {
   /** E3, E4, E5, E6 */
   #recover(error: unknown, tookIn: boolean): void {
     this.#service = undefined;
+    this.#control.gate.setOpen(false);
+    this.#isIntakeDue = true;
     this.#turn.abandon();
     const culprit = this.#calls.current;
     this.#calls.current = undefined;

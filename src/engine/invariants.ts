@@ -3,15 +3,14 @@
  * the next engine reads the store again.
  */
 import assert from 'node:assert/strict';
-import { CELL_COUNT } from '../ipc/board.js';
 import type { Tally } from '../wal/keys.js';
 import type { QueueState } from './queues/queue-state.js';
 import type { Service } from './service.js';
 
-export function checkInvariants({ catalog, jobs, restorer }: Service): void {
-  let usedCellCount = jobs.cancelled.count + restorer.awaitedCount;
+export function checkInvariants({ catalog, jobs }: Service): void {
+  let usedCellCount = jobs.cancelled.count;
   for (const { leases } of jobs.busy) usedCellCount += leases.length;
-  assert.equal(usedCellCount + jobs.cells.unusedCount, CELL_COUNT, 'Each cell of the board has one use.');
+  assert.equal(usedCellCount, jobs.cells.usedCount, 'Each cell of the board has one use.');
   for (const queue of catalog.changed) {
     let leaseCount = 0;
     for (const { leases } of jobs.consumersOf(queue)) leaseCount += leases.length;

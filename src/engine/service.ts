@@ -1,21 +1,22 @@
 /** The engine's state for as long as its commits succeed, and the answer to each call. */
 
 import { SpillwayError } from '../base/errors.js';
-import { Board } from '../ipc/board.js';
-import type { Answer, CallName, Request } from '../ipc/calls.js';
+import { Board, LEASE_CELL_COUNT } from '../ipc/board.js';
+import type { Answer, Call, CallName, Request } from '../ipc/calls.js';
 import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
 import type { Control } from '../ring/control.js';
 import { ticketOf } from '../ring/id.js';
 import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
 import { BatchLeases } from './batches/leases.js';
-import { type AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
+import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
+import { Taps } from './direct/taps.js';
 import { JobsById } from './jobs/by-id.js';
 import { isAtWork, type Lease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
 import { JobLeases } from './jobs/leases.js';
 import { failJob, finishJob, postponeJob } from './jobs/reports.js';
-import { Restorer } from './jobs/restore.js';
+import { restoreLeases } from './jobs/restore.js';
 import { runsOf } from './jobs/runs.js';
 import { TakeBack } from './jobs/take-back.js';
 import { listTakenKeys, takeKeys } from './keys/taken-keys.js';
@@ -39,13 +40,14 @@ type Handlers = {
   [Name in CallName]: (
     request: Request<Name>,
     tickets: Tickets,
-  ) => Answer<Name> | AtOnce<Answer<Name>> | NotYet | UntilChange | SpillwayError;
+    call: Call,
+  ) => Answer<Name> | NotYet | UntilChange | SpillwayError;
 };
 
 export class Service {
   readonly catalog: Catalog;
   readonly jobs: JobLeases;
-  readonly restorer: Restorer;
+  readonly taps: Taps;
   readonly takeBack: TakeBack;
   readonly #dispatch: JobDispatch;
   readonly batches: BatchLeases;
@@ -63,11 +65,12 @@ export class Service {
   constructor(context: Context, catalog: Catalog, control: Control, monitor: Monitor) {
     this.catalog = catalog;
     catalog.resume();
-    this.batches = new BatchLeases(context, catalog);
     this.jobs = new JobLeases(context, new Board(control.spare));
-    this.restorer = new Restorer(context, catalog, this.jobs);
+    restoreLeases(context, catalog, this.jobs);
+    this.taps = new Taps(context, catalog, this.jobs, control);
+    this.batches = new BatchLeases(context, catalog, this.taps);
     this.takeBack = new TakeBack(context, this.jobs);
-    this.#dispatch = new JobDispatch(context, catalog, this.jobs, this.takeBack);
+    this.#dispatch = new JobDispatch(context, catalog, this.jobs, this.takeBack, this.taps);
     this.quotas = new Quotas(context, catalog, monitor);
     this.#scheduler = new Scheduler(context, catalog, this.quotas, () => control.takeTicket());
     this.timers = new Timers(context, catalog, this.#scheduler);
@@ -85,15 +88,17 @@ export class Service {
     this.jobs.collect(checksIdle);
   }
 
-  answer(name: CallName, request: Request<CallName>, tickets: Tickets): unknown {
+  answer(call: Call, tickets: Tickets): unknown {
+    const { name, request } = call;
     if (!Object.hasOwn(this.#handlers, name)) return unknownCallError(name);
-    return this.#handlers[name](request as never, tickets);
+    return this.#handlers[name](request as never, tickets, call);
   }
 
-  configure({ maxBytes, overflow }: Request<'configure'>): null {
+  configure({ maxBytes, overflow, syncIntervalMs }: Request<'configure'>): null {
     const { row } = this.catalog;
     row.maxBytes = maxBytes ?? row.maxBytes;
     row.overflow = overflow ?? row.overflow;
+    row.syncIntervalMs = syncIntervalMs ?? row.syncIntervalMs;
     this.overflow.isDue = true;
     return null;
   }
@@ -162,35 +167,26 @@ export class Service {
       this.takeBack.overtaken();
       return null;
     },
-    takeJobs: (request) => {
+    takeJobs: (request, _, call) => {
       const queue = this.#queueOf(request);
       if (queue.row.forwarder) return modeConflict(queue, 'consumed', 'forwarder');
       if (queue.row.batches.length > 0) this.batches.putBack(queue, () => true);
-      return this.#dispatch.take(queue, request);
+      return this.#dispatch.take(queue, request, call);
     },
     failJob: (request) => this.#endJob(request, failJob),
     postponeJob: (request) => this.#endJob(request, postponeJob),
     finishJob: (request) => this.#endJob(request, finishJob),
-    leave: (request) => {
-      this.#dispatch.leave(this.#queueOf(request), request);
-      return null;
-    },
+    leave: (request) => this.#dispatch.leave(this.#queueOf(request), request),
     claim: (request) => {
       const queue = this.#queueOf(request);
       return this.#refuseForwarder(queue) ?? this.batches.claim(queue, request);
     },
-    takeBatch: (request) => {
+    takeBatch: (request, _, call) => {
       const queue = this.#lineOf(request);
-      return this.#refuseForwarder(queue) ?? this.batches.take(queue, request);
+      return this.#refuseForwarder(queue) ?? this.batches.take(queue, request, call);
     },
-    settle: (request) => {
-      this.batches.settle(this.#queueOf(request), request);
-      return null;
-    },
-    rewind: (request) => {
-      this.batches.rewind(this.#queueOf(request), request);
-      return null;
-    },
+    settle: (request) => this.#changeBatches(request, (queue) => this.batches.settle(queue, request)),
+    rewind: (request) => this.#changeBatches(request, (queue) => this.batches.rewind(queue, request)),
     report: (request) => {
       this.#monitor.report(this.#queueOf(request), request);
       return null;
@@ -212,9 +208,17 @@ export class Service {
     report: Report,
     apply: (lease: Lease, report: Report, nowMs: number) => void,
   ): null | NotYet {
-    if (this.restorer.awaitsIntake(report.cell)) return NOT_YET;
+    if (report.cell >= LEASE_CELL_COUNT && !this.jobs.isLeased(report.cell) && this.taps.awaitsSettling())
+      return NOT_YET;
     const lease = this.jobs.take(report);
     if (lease) apply(lease, report, this.#context.nowMs);
+    return null;
+  }
+
+  #changeBatches(request: { queue: string }, change: (queue: QueueState) => void): null | NotYet {
+    const queue = this.#queueOf(request);
+    if (this.taps.awaitsIntake(queue)) return NOT_YET;
+    change(queue);
     return null;
   }
 

@@ -24,7 +24,6 @@ export class Turn implements Context {
   sampleNumber = 0;
   overheadBytes = 0;
   room = AMPLE_ROOM;
-  isWaking = false;
   catalog: Catalog | undefined;
   readonly #folder: string;
   readonly #dataFile: DataFile;
@@ -35,7 +34,6 @@ export class Turn implements Context {
   #queuesPerTurn = Infinity;
   #isWasteHarmless = true;
   #movedBytes = 0;
-  #firstNewTicket = Infinity;
   #events: EngineEvent[] = [];
   #effects: (() => void)[] = [];
 
@@ -76,8 +74,8 @@ export class Turn implements Context {
     return this.mayWrite && this.#movedBytes < this.turnBytes;
   }
 
-  get eagerFromTicket(): number {
-    return this.isWaking && this.#movedBytes === 0 ? this.#firstNewTicket : Infinity;
+  get laneBytes(): number {
+    return this.#intake.capacityBytes;
   }
 
   noteMove(sizeBytes: number): void {
@@ -103,7 +101,6 @@ export class Turn implements Context {
     this.nowMs = clock.wallMs();
     this.steadyMs = clock.steadyMs();
     this.#movedBytes = 0;
-    this.#firstNewTicket = this.catalog?.row.ticket ?? Infinity;
   }
 
   /** Events go first, so that whoever gets a reply has heard what led to it. Returns whether there was any effect. */

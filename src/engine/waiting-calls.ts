@@ -1,6 +1,6 @@
 import { fromPlainError, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import type { Call, CallName, Request } from '../ipc/calls.js';
-import { AtOnce, type Context, NOT_YET, UntilChange } from './context.js';
+import { type Context, NOT_YET, UntilChange } from './context.js';
 import type { Floods } from './queues/floods.js';
 
 /** These see everything that was accepted before they were made. */
@@ -20,6 +20,7 @@ const BEHIND_PUSHES = new Set<CallName>([
   'takenKeys',
   'takeKeys',
   'result',
+  'history',
 ]);
 /** Their callers would only ask again. */
 const WAITS_THROUGH_DISK_ERRORS = new Set<CallName>([
@@ -57,12 +58,15 @@ export class WaitingCalls {
   hasWoken = false;
   /** In the last turn, a consumer was left waiting for jobs that are there. */
   isAnyoneThrottled = false;
+  /** In the last turn, one had to wait for pushes that were still in the lanes. */
+  isAnyBehind = false;
   /** The one that is being answered. */
   current: Call | undefined;
   readonly #context: Context;
   readonly #countQueuesUsed: () => number;
   readonly #calls = new Map<Call, Waiting>();
   readonly #ready = new Set<Waiting>();
+  readonly #awaitingEnd = new Set<Call>();
   readonly #parked = new Map<Queue, Set<Waiting>>();
   /** While `answer` runs: the calls that it goes through. */
   #asking: Waiting[] | undefined;
@@ -78,16 +82,23 @@ export class WaitingCalls {
     return this.#ready.size > 0;
   }
 
+  /** Some wait for jobs to end. */
+  get isAnyAwaitingEnd(): boolean {
+    return this.#awaitingEnd.size > 0;
+  }
+
   add(call: Call, ticket: number): void {
     const waiting = { call, arrival: this.#arrivalCount++, ticket, parkedOn: undefined };
     this.#calls.set(call, waiting);
     this.#ready.add(waiting);
+    if (call.name === 'empty' || call.name === 'result') this.#awaitingEnd.add(call);
   }
 
   delete(call: Call): void {
     const waiting = this.#calls.get(call);
     if (!waiting) return;
     this.#calls.delete(call);
+    this.#awaitingEnd.delete(call);
     this.#ready.delete(waiting);
     const { parkedOn } = waiting;
     const others = parkedOn && this.#parked.get(parkedOn);
@@ -117,6 +128,7 @@ export class WaitingCalls {
     this.isDue = false;
     this.hasWoken = false;
     this.isAnyoneThrottled = false;
+    this.isAnyBehind = false;
     if (this.#ready.size === 0) return;
     const isHeldBack = movesAndFollowers(this.#context);
     const { rows } = this.#context;
@@ -127,6 +139,7 @@ export class WaitingCalls {
       const isBehind = BEHIND_PUSHES.has(call.name)
         ? waiting.ticket > Math.min(storedBelowTicket, floods.firstTicket(call))
         : floods.holdsReader(call, waiting.ticket);
+      this.isAnyBehind ||= isBehind;
       if (isHeldBack(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
       this.isDue = leftBytes <= 0 || leftQueueCount <= 0;
       if (this.isDue) break;
@@ -138,7 +151,6 @@ export class WaitingCalls {
       this.current = undefined;
       if (answer instanceof UntilChange) this.#park(waiting, answer.queue);
       else if (answer === NOT_YET) this.isAnyoneThrottled ||= call.name === 'takeJobs';
-      else if (answer instanceof AtOnce) this.#reply(call, answer.answer);
       else this.#context.afterCommit(() => this.#reply(call, answer));
       // One that goes on waiting is asked first in every turn, and must not use up the room of those behind it.
       if (answer instanceof UntilChange || answer === NOT_YET) continue;

@@ -8,7 +8,8 @@
  *   cell | serial × 8 + state: i32 | checksum: i32 | holder: i32 | pid: i32 | consumer: i32 |
  *          rank × 65536 + solo × 32768 + address's index: i32 | address's sequence: f64 | queue key: f64 |
  *
- * With the rank `BY_TICKET`, the job's ticket stands in place of the sequence.
+ * The cells from `LEASE_CELL_COUNT` on belong to taps (taps.ts). There the reader makes the offer, with the rank
+ * `BY_TICKET` and a ticket in place of the sequence.
  * After the cells come their start times: the low 32 bits of the system clock, or 0.
  *
  *   engine offers ─► OFFERED ─ consumer ─► STARTED ─ consumer ─► DONE
@@ -39,10 +40,12 @@ export const CellState = {
 export type CellState = (typeof CellState)[keyof typeof CellState];
 
 export const CELL_COUNT = 32_768;
+export const LEASE_CELL_COUNT = 24_576;
 export const SERIAL_LIMIT = 2 ** 28;
 export const BY_TICKET = 1023;
 const CELL_WORDS = 10;
 const STARTS_INDEX = CELL_COUNT * CELL_WORDS;
+export const BOARD_BYTES = (STARTS_INDEX + CELL_COUNT) * 4;
 const STATE_MASK = 7;
 const SOLO = 0x8000;
 const RUNNING = [CellState.STARTED, CellState.EXCUSED];

@@ -23,6 +23,9 @@ type ByForwarder = OnQueue & { epoch: string; holder: number };
 
 export type BatchName = { epoch: string; number: number };
 
+/** Header bytes per record that do not count as body. The rest of the header counts, to leave room for a separator. */
+export const UNCOUNTED_BYTES = 32;
+
 export interface StepAside {
   readonly delayMs: number;
   readonly error: string | undefined;
@@ -39,7 +42,10 @@ export type Undelivered = { failures?: Failure[]; retries?: StepAside[] };
 type ByIds = { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
 
 export interface Calls {
-  configure: { request: { maxBytes?: number | undefined; overflow?: Overflow | undefined }; reply: null };
+  configure: {
+    request: { maxBytes?: number | undefined; overflow?: Overflow | undefined; syncIntervalMs?: number | undefined };
+    reply: null;
+  };
   flush: { request: object; reply: null };
   /**
    * `names` are listed even if nothing was ever pushed to them, then others up to `queueLimit`, of which `idleLimit` may
@@ -130,6 +136,8 @@ export interface Calls {
       keepResultsMs?: number;
       /** How long a job may wait for a batch of this size to fill. */
       linger?: Readonly<{ batchSize: number; lingerMs: number }>;
+      /** While it waits, it would take jobs from a tap. */
+      mayTap?: boolean;
     };
     /**
      * `holdsUp`: other jobs wait for these to end, so the engine should be woken when they do.
@@ -166,6 +174,8 @@ export interface Calls {
       except?: readonly number[];
       /** The epochs whose batches in doubt are passed over. */
       exceptEpochs?: readonly string[];
+      /** While it waits, it would take batches from a tap. */
+      mayTap?: boolean;
     };
     reply: BatchName & { records: Uint8Array; more: boolean; buriedInARow: number };
   };
@@ -196,6 +206,8 @@ export type EngineEvent =
 export interface Call {
   readonly name: CallName;
   readonly request: Request<CallName>;
+  /** Says that the caller's tap is open while the call waits, and again whenever the lanes hold something for it. */
+  tell?(tapIndex: number): void;
   reply(result: unknown): void;
   fail(error: PlainError): void;
 }

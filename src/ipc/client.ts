@@ -5,6 +5,7 @@ import { fromPlainError, type PlainError, type SpillwayError } from '../base/err
 import { captureContext } from '../base/user-code.js';
 import { Election } from '../ownership/election.js';
 import { FolderWatch, vanishedError } from '../ownership/folder-watch.js';
+import type { Nudge } from '../ring/producer.js';
 import type { CallName, Reply, Request } from './calls.js';
 import { closedError, unresponsiveError } from './errors.js';
 import type { EventFrame, Subscription } from './frames.js';
@@ -96,9 +97,10 @@ export class EngineClient {
     name: Name,
     request: Request<Name>,
     lazy = false,
+    onTap?: (index: number) => void,
   ): BackgroundCall<Reply<Name>> {
     if (this.#isClosed) return { result: Promise.resolve(undefined), cancel() {} };
-    return this.#calls.callInBackground(name, request, lazy);
+    return this.#calls.callInBackground(name, request, lazy, onTap);
   }
 
   /** Resolves once an engine has recovered the ring. If that engine is late, the call goes on in the background. */
@@ -153,11 +155,11 @@ export class EngineClient {
     this.#keepAlive.release();
   }
 
-  /** Asks for a turn now. Works from a thread that is not running its event loop. */
-  wake(ownerMayBeGone: boolean): void {
-    if (this.#reconnector.isReady) this.#reconnector.sendIfIdle('wake');
+  /** Works from a thread that is not running its event loop. */
+  nudge(nudge: Nudge): void {
+    if (this.#reconnector.isReady) this.#reconnector.sendIfIdle(nudge === 'pushed' ? nudge : 'wake');
     this.#ticker.stir();
-    if (!ownerMayBeGone) return;
+    if (nudge !== 'stalled') return;
     inModuleContext(() => {
       if (!this.checkFolder()) return;
       this.watchdog.checkHeartbeat();
@@ -165,7 +167,7 @@ export class EngineClient {
     });
   }
 
-  /** `listener` hears, now and at each change, whether `wake` would reach the engine. */
+  /** `listener` hears, now and at each change, whether `nudge` would reach the engine. */
   watchReach(listener: (canReach: boolean) => void): void {
     this.#onReach = listener;
     listener(this.#reconnector.canReach);

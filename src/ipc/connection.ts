@@ -53,7 +53,7 @@ export class Connection {
   }
 
   /** For a frame that would only pile up behind those that the engine has not read. */
-  sendIfIdle(frame: 'wake' | 'ping'): void {
+  sendIfIdle(frame: 'pushed' | 'wake' | 'ping'): void {
     if (this.isIdle) this.send(frame);
   }
 
@@ -66,9 +66,9 @@ export class Connection {
     const listener = this.#listener;
     listener.onActivity();
     if (hasField(frame, 'event')) listener.onEvent(frame);
-    else if (!hasField(frame, 'id') || !('reply' in frame || 'error' in frame)) return;
+    else if (!hasField(frame, 'id') || !('reply' in frame || 'error' in frame || 'tap' in frame)) return;
     else if (frame.id !== HELLO_ID) listener.onAnswer(frame, records);
     else if ('reply' in frame) listener.onWelcome(frame.reply as Welcome);
-    else listener.onRefusal(frame.error);
+    else if ('error' in frame) listener.onRefusal(frame.error);
   }
 }

@@ -12,17 +12,22 @@ export type Subscription = { process: string; listens: string[] };
 /** `isCovered`: another thread of the process listens for this, or will warn of it. */
 export type EventFrame = EngineEvent & { isCovered?: boolean };
 
-/** `wake` starts a turn, `ping` asks for a `pong`, and `resign` says that the client's own engine is ready to take over. */
+/**
+ * `pushed` has the engine look at the lanes, and `wake` has it store them. `ping` asks for a `pong`, and `resign` says that
+ * the client's own engine is ready to take over.
+ */
 export type ClientFrame =
   | { id: typeof HELLO_ID; name: 'hello'; request: Hello }
   | CallFrame
   | { cancel: number }
   | Subscription
+  | 'pushed'
   | 'wake'
   | 'ping'
   | 'resign';
 
-export type AnswerFrame = { id: number; reply: unknown } | { id: number; error: PlainError };
+/** `tap` leaves the call waiting: see `Call.tell`. */
+export type AnswerFrame = { id: number } & ({ reply: unknown } | { error: PlainError } | { tap: number });
 export type EngineFrame = AnswerFrame | EventFrame | 'pong';
 
 /** Whether a frame of any shape is of the kind that has this field. */

@@ -23,6 +23,7 @@ export interface PendingCall {
   readonly frame: CallFrame;
   readonly isBackground: boolean;
   readonly caller?: object | undefined;
+  readonly onTap?: ((index: number) => void) | undefined;
   /** Set once the engine has refused a background call. */
   retry?: NodeJS.Timeout;
   /** How many ticks of the watchdog have found it waiting for a frozen owner. */
@@ -76,12 +77,14 @@ export class PendingCalls {
     name: Name,
     request: Request<Name>,
     lazy: boolean,
+    onTap?: PendingCall['onTap'],
   ): BackgroundCall<Reply<Name>> {
     const { promise, resolve } = deferred<Reply<Name> | undefined>();
     const id = this.#nextId++;
     this.#add({
       frame: { id, name, request, lazy },
       isBackground: true,
+      onTap,
       lateTicks: 0,
       resolve,
       reject: () => resolve(undefined),
@@ -98,7 +101,8 @@ export class PendingCalls {
 
   answer(frame: AnswerFrame, records: Buffer): void {
     const call = this.#calls.get(frame.id);
-    if ('reply' in frame) this.#take(frame.id)?.resolve(withRecords(frame.reply, records));
+    if ('tap' in frame) call?.onTap?.(frame.tap);
+    else if ('reply' in frame) this.#take(frame.id)?.resolve(withRecords(frame.reply, records));
     else if (!call?.isBackground) this.#take(frame.id)?.reject(fromPlainError(frame.error));
     else {
       if (!call.retry) this.#report(frame.error);

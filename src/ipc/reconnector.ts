@@ -75,7 +75,7 @@ export class Reconnector {
     this.checkReach();
   }
 
-  sendIfIdle(frame: 'wake' | 'ping'): void {
+  sendIfIdle(frame: 'pushed' | 'wake' | 'ping'): void {
     this.#connection?.sendIfIdle(frame);
     this.checkReach();
   }

@@ -18,6 +18,9 @@ import { FrameReader, sendFrame } from './wire.js';
 export interface CallHandler {
   submit(call: Call, lazy: boolean): void;
   cancel(call: Call): void;
+  /** Asks for a look at the lanes. */
+  look(): void;
+  /** Asks for them to be stored. */
   wake(): void;
   /** Asks for a turn soon, which others can share. */
   stir(): void;
@@ -130,6 +133,7 @@ export class Server {
   #receive(client: Client, frame: ClientFrame): void {
     const handler = this.#serving?.handler;
     if (frame === 'ping') send(client.socket, 'pong');
+    else if (frame === 'pushed') handler?.look();
     else if (frame === 'wake') handler?.wake();
     else if (frame === 'resign') client.hello && precedes(client.hello, this.#precedence) && handler?.resign();
     else if (hasField(frame, 'cancel')) this.#cancel(client, frame.cancel);
@@ -164,7 +168,13 @@ export class Server {
       calls.delete(id);
       send(socket, answer);
     };
-    const call: Call = { name, request, reply: (reply) => end({ id, reply }), fail: (error) => end({ id, error }) };
+    const call: Call = {
+      name,
+      request,
+      tell: (tap) => send(socket, { id, tap }),
+      reply: (reply) => end({ id, reply }),
+      fail: (error) => end({ id, error }),
+    };
     calls.set(id, call);
     handler.submit(call, lazy);
   }

@@ -3,7 +3,7 @@
  *
  *   0     mapped-file header | salt: i32 | padding | the fingerprint of the last clean stop: f64
  *   128   next ticket: i64                       every push adds to it, so it has a cache line to itself
- *   256   admission: i32 | limits version: i32 | names revision: i32 | the bell     every push reads these, and they rarely change
+ *   256   admission: i32 | limits version: i32 | names revision: i32 | the bell | the gate     every push reads these, and they rarely change
  *   384   revision: i32 | lanes made: i32
  *   1024  the engine's heartbeat: last beat: i32 | pid: i32 | protocol: i32 | the sleep that follows: i32
  *   2048  the summary of the limits
@@ -14,6 +14,7 @@
 import { join } from 'node:path';
 import { Region } from '../base/region.js';
 import { Bell } from './bell.js';
+import { Gate } from './gate.js';
 import { LaneLoads } from './lane-loads.js';
 import {
   type Fullest,
@@ -34,6 +35,7 @@ const ADMISSION_INDEX = 256 / 4;
 const LIMITS_VERSION_INDEX = ADMISSION_INDEX + 1;
 const NAMES_INDEX = ADMISSION_INDEX + 2;
 const BELL_OFFSET = (ADMISSION_INDEX + 3) * 4;
+const GATE_OFFSET = BELL_OFFSET + 8;
 const REVISION_INDEX = 384 / 4;
 const LANES_MADE_INDEX = REVISION_INDEX + 1;
 const HEARTBEAT_OFFSET = 1024;
@@ -95,6 +97,7 @@ export function reserveControl(folder: string): void {
 
 export class Control {
   readonly bell: Bell;
+  readonly gate: Gate;
   readonly heartbeat: Int32Array;
   readonly spare: Region;
   readonly limits: LimitTable;
@@ -112,6 +115,7 @@ export class Control {
     this.#words = new Region(buffer, 0, PAGE_BYTES).words;
     this.#ticket = new BigInt64Array(buffer, TICKET_OFFSET, 1);
     this.bell = new Bell(buffer, BELL_OFFSET);
+    this.gate = new Gate(buffer, GATE_OFFSET);
     this.heartbeat = new Int32Array(buffer, HEARTBEAT_OFFSET, 4);
     this.spare = new Region(buffer, PAGE_BYTES, SPARE_BYTES);
     const slots = new Region(buffer, PAGE_BYTES + SPARE_BYTES, SLOTS_BYTES);
@@ -119,6 +123,7 @@ export class Control {
     this.loads = new LaneLoads(new Region(buffer, LOADS_OFFSET, LOADS_BYTES));
     this.refusals = new RefusalCounts(buffer, REFUSALS_OFFSET);
     if (salt === undefined) return;
+    this.gate.setOpen(false);
     if (!isIntact) this.refusals.clear();
     this.loads.clear();
     this.#words[SALT_INDEX] = salt;

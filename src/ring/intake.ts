@@ -10,6 +10,7 @@ import type { Region } from '../base/region.js';
 import { isHeld } from '../platform/lock.js';
 import type { Control } from './control.js';
 import { restoreFlushed } from './journal.js';
+import type { Lane } from './lane.js';
 import { type Checkpoint, LaneCursor } from './lane-cursor.js';
 import { LaneFile, laneIndexes, laneOfHolder, statedCapacity } from './lane-file.js';
 import { hasFlag, MORE, POINTER, RECORD_HEADER_BYTES, sizeAt } from './record.js';
@@ -46,6 +47,8 @@ type Source = { readonly file: LaneFile; checkpoint: Checkpoint; goneHolder?: nu
 type Reading = Readonly<{ file: LaneFile; cursor: LaneCursor }>;
 
 export class Intake {
+  /** Of all lanes together. */
+  capacityBytes = 0;
   readonly #folder: string;
   readonly #control: Control;
   readonly #sources: Source[] = [];
@@ -58,6 +61,7 @@ export class Intake {
 
   add(file: LaneFile, checkpoint: Checkpoint): void {
     this.#sources.push({ file, checkpoint });
+    this.capacityBytes += file.lane.capacityBytes;
     this.#control.loads.noteHead(file.index, checkpoint.position);
   }
 
@@ -70,6 +74,11 @@ export class Intake {
     for (const { file, checkpoint } of this.#sources)
       if (file.lane.tail(checkpoint.position) !== checkpoint.position) return true;
     return false;
+  }
+
+  lanes(): Lane[] {
+    this.#findNewLanes();
+    return this.#sources.map(({ file }) => file.lane);
   }
 
   isAlive(holder: number): boolean {

@@ -202,6 +202,7 @@ export class LaneFile {
     this.#lock = lock;
     this.noteLost(0);
     this.reach = 0;
+    this.lane.setWriting(false);
     Atomics.store(this.#file.header, HOLDER_INDEX, randomInt(1, 2 ** 31 / LANES_MAX) * LANES_MAX + this.index);
     this.writeHeader();
     this.#file.prefault();

@@ -1,7 +1,7 @@
 /**
  * A lane: a queue of byte frames from one writer to one reader, in any SharedArrayBuffer. All zeros is an empty lane.
  *
- *   lane   | tail: i32, padded | head: i64 | held: u32, padded | frames (capacityBytes) |
+ *   lane   | tail: i32 | writing: i32, padded | head: i64 | held: u32, padded | frames (capacityBytes) |
  *   frame  | size word: i32, above 0 | the rest, padded to 8 bytes |
  *   filler | -1: i32 | lap: i32 |      skips to offset 0, so that no frame wraps
  *
@@ -11,12 +11,14 @@
  * L2  Storing tail publishes every frame before it, so that store is atomic and comes last. A writer that dies
  *     earlier has published nothing, and the next writer starts at tail.
  * L3  Only the low 32 bits of tail are shared, which avoids a BigInt per write. By L1, head supplies the rest.
+ * L4  `writing` is tail + 1 from just before a push takes its ticket until it is published.
  */
 import { Region } from '../base/region.js';
 
 const CURSOR_STRIDE_BYTES = 128; // Keeps the two cursors off each other's cache lines.
 export const CURSORS_BYTES = 2 * CURSOR_STRIDE_BYTES;
 export const FILLER = -1;
+const PUSH_SPINS = 200;
 
 export class Lane {
   readonly frames: Region;
@@ -27,7 +29,7 @@ export class Lane {
 
   constructor(buffer: SharedArrayBuffer, byteOffset: number, capacityBytes: number) {
     this.capacityBytes = capacityBytes;
-    this.#tail = new Int32Array(buffer, byteOffset, 1);
+    this.#tail = new Int32Array(buffer, byteOffset, 2);
     this.#head = new BigInt64Array(buffer, byteOffset + CURSOR_STRIDE_BYTES, 1);
     this.#held = new Uint32Array(buffer, byteOffset + CURSOR_STRIDE_BYTES + 8, 1);
     this.frames = new Region(buffer, byteOffset + CURSORS_BYTES, capacityBytes);
@@ -60,6 +62,18 @@ export class Lane {
   /** Publishes everything before `position` (L2). Pairs with `tail`. */
   setTail(position: number): void {
     Atomics.store(this.#tail, 0, position | 0);
+  }
+
+  /** L4. A plain write, which taking the ticket then makes visible. */
+  setWriting(isWriting: boolean): void {
+    this.#tail[1] = isWriting ? this.#tail[0] + 1 : 0;
+  }
+
+  /** Waits a moment for the push that is under way, if one is. False if that is still unpublished. */
+  awaitPush(): boolean {
+    const writingAt = (Atomics.load(this.#tail, 1) - 1) | 0;
+    for (let tries = 0; tries < PUSH_SPINS; tries++) if (Atomics.load(this.#tail, 0) !== writingAt) return true;
+    return false;
   }
 
   lapOf(position: number): number {

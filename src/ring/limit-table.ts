@@ -20,6 +20,7 @@ export const SLOTS_BYTES = SLOT_COUNT * (1 + SLOT_FIELDS) * 8;
 const TEXT_OFFSET = 56;
 const OVERFLOWS = [undefined, 'reject', 'drop-oldest'] as const;
 const LOADED_FLAG = 16;
+const AWAITED_FLAG = 32;
 
 /** `stuck`: it is paused, its broker is away, or its jobs all fail. */
 export const ReaderState = { NONE: 0, DRAINING: 1, STUCK: 2 } as const;
@@ -46,6 +47,8 @@ export class QueueLimits {
   reader: ReaderState = ReaderState.NONE;
   /** It is in the engine's memory, so its slot is the last to be given away. */
   isLoaded = false;
+  /** A reader could take a new message at once. */
+  isAwaited = false;
 }
 
 export type Fullest = Readonly<{ name: string; state: 'waiting' | 'delayed' | 'dead'; usedBytes: number }>;
@@ -109,6 +112,12 @@ export class LimitTable {
     return slot >= 0;
   }
 
+  /** Also true of a queue that has no slot. */
+  isAwaited(key: number): boolean {
+    const slot = this.#slotOf(key);
+    return slot < 0 || (this.#fields[slot * SLOT_FIELDS + 4] & AWAITED_FLAG) !== 0;
+  }
+
   hasSlot(key: number): boolean {
     return this.#slotOf(key) >= 0;
   }
@@ -124,8 +133,9 @@ export class LimitTable {
       slot = this.#leastNeededSlot(key);
       this.#keys[slot] = 0;
     }
-    const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded } = limits;
-    const flags = OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0);
+    const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded, isAwaited } = limits;
+    const flags =
+      OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0) + (isAwaited ? AWAITED_FLAG : 0);
     this.#fields.set([usedBytes, backlogBytes, maxBytes, borrowedBytes, flags], slot * SLOT_FIELDS);
     // Last, since a push does not wait long for an engine that is held up in here.
     this.#keys[slot] = key;

@@ -8,8 +8,9 @@ import { getRandomValues } from 'node:crypto';
 import { performance } from '../base/clock.js';
 import { aligned, Region } from '../base/region.js';
 import { isOutOfSpace } from '../platform/errno.js';
-import { Bell } from './bell.js';
+import { Bell, Listening } from './bell.js';
 import { Admission, Control, CREDIT_BYTES } from './control.js';
+import { queueKeyAt } from './envelope.js';
 import { formatId, idSuffix } from './id.js';
 import { Journal } from './journal.js';
 import { FILLER, LaneWriter } from './lane.js';
@@ -25,9 +26,14 @@ export interface Chain {
   fill(index: number, region: Region, offset: number): void;
 }
 
+/** `pushed`: have a look. `behind`: store the lanes now. `stalled`: the same, for an engine that may be gone. */
+export type Nudge = 'pushed' | 'behind' | 'stalled';
+
 /** Side files that the engine has yet to take count as a full lane beyond this, or this share of `maxBytes`. */
 const SIDE_BACKLOG_BYTES = 64 * 2 ** 20;
 const SIDE_BACKLOG_SHARE = 1 / 8;
+/** A small lane has a small credit, so that its thread finds out in time that it is filling up. */
+const CREDITS_PER_LANE = 8;
 const WAIT_STEP_MS = 0.1;
 const NUDGE_EVERY_MS = 50;
 const sleeper = new Int32Array(new SharedArrayBuffer(4));
@@ -38,6 +44,8 @@ export class Producer {
   readonly holder: number;
   /** Changes whenever the credit is renewed. */
   creditNumber = 0;
+  /** Hears of each single push while it is set, and returns true if a reader on this thread will take it. */
+  onPush: ((frames: Region, offset: number) => boolean) | undefined = undefined;
   readonly #folder: string;
   readonly #file: LaneFile;
   readonly #writer: LaneWriter;
@@ -45,8 +53,12 @@ export class Producer {
   readonly #nonce: Nonce;
   readonly #idSuffix: string;
   readonly #bell: Bell;
-  readonly #nudge: (stalled: boolean) => void;
+  readonly #nudge: (nudge: Nudge) => void;
+  readonly #creditMaxBytes: number;
   #seenBell = 0;
+  /** At this value of the bell, this queue was found to have no reader that waits. */
+  #quietBell = 0;
+  #quietKey = 0.5;
   #sideFiles: { position: number; sizeBytes: number }[] = [];
   #creditBytes = 0;
   #nudgedAtHead = -1;
@@ -58,8 +70,7 @@ export class Producer {
   /** For flushes that end after the lane is unmapped. */
   #atClose: Readonly<{ head: number; lostPosition: number }> | undefined;
 
-  /** `nudge` asks the engine to read now; `stalled` means that it has not for a while, and may be gone. */
-  constructor(folder: string, laneBytes: number, nudge: (stalled: boolean) => void) {
+  constructor(folder: string, laneBytes: number, nudge: (nudge: Nudge) => void) {
     this.control = new Control(folder);
     try {
       this.#file = LaneFile.acquire(folder, laneBytes, this.control.loads);
@@ -78,6 +89,7 @@ export class Producer {
     this.#idSuffix = idSuffix(this.#nonce);
     this.#bell = this.control.bell;
     this.#nudge = nudge;
+    this.#creditMaxBytes = Math.min(CREDIT_BYTES, this.#file.lane.capacityBytes / CREDITS_PER_LANE);
   }
 
   /** The offset in `frames` where a record of up to `maxLength` may be written at once, or -1. */
@@ -89,11 +101,17 @@ export class Producer {
   tryRenewCredit(maxLength: number): boolean {
     const sizeBytes = aligned(maxLength);
     const { lane, offset } = this.#writer;
-    if (sizeBytes > CREDIT_BYTES || offset + sizeBytes > lane.capacityBytes || this.refusal()) return false;
+    if (sizeBytes > this.#creditMaxBytes || offset + sizeBytes > lane.capacityBytes || this.refusal()) return false;
     if (this.#isEngineBehind() && this.#isNudgeDue(this.head())) return false;
     this.#endCredit();
-    this.#creditBytes = Math.min(this.#writer.claim(sizeBytes), CREDIT_BYTES);
+    this.#creditBytes = Math.min(this.#writer.claim(sizeBytes), this.#creditMaxBytes);
     return this.#creditBytes > 0;
+  }
+
+  /** For the record at the reserved offset. */
+  takeTicket(): number {
+    this.#writer.lane.setWriting(true);
+    return this.control.takeTicket();
   }
 
   /** Accepts the record at the reserved offset, and returns its id. */
@@ -102,7 +120,7 @@ export class Producer {
     writeRecordHeader(this.frames, offset, length, ticket, this.#nonce, this.#salt);
     this.#creditBytes -= sizeBytes;
     this.#writer.publish(sizeBytes);
-    if (this.#bell.value !== this.#seenBell) this.#ring();
+    if (this.#bell.value !== this.#seenBell || this.onPush) this.#announce(offset);
     return formatId(ticket, this.#idSuffix);
   }
 
@@ -115,14 +133,17 @@ export class Producer {
     const claimedBytes = this.#claim(inLane ? sizeBytes : POINTER_BYTES, !inLane, maxWaitMs);
     if (claimedBytes === 0) return this.refusal() ?? 'lane-full';
 
+    const { offset } = writer;
+    writer.lane.setWriting(true);
     const ticket = this.control.takeTickets(chain.lengths.length);
-    if (inLane) this.#encodeChain(chain, this.frames, writer.offset, ticket);
+    if (inLane) this.#encodeChain(chain, this.frames, offset, ticket);
     else if (!this.#writeAside(chain, sizeBytes, ticket)) return 'disk-full';
     const writtenBytes = inLane ? sizeBytes : POINTER_BYTES;
     writer.publish(writtenBytes);
-    if (this.#bell.value !== this.#seenBell) this.#ring();
+    if (inLane && chain.lengths.length === 1) this.#announce(offset);
+    else this.#ring(this.#bell.value);
 
-    this.#creditBytes = Math.min(claimedBytes - writtenBytes, CREDIT_BYTES);
+    this.#creditBytes = Math.min(claimedBytes - writtenBytes, this.#creditMaxBytes);
     if (this.#isEngineBehind()) this.#nudgeEngine();
     return chain.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
   }
@@ -260,9 +281,27 @@ export class Producer {
     }
   }
 
-  #ring(): void {
-    this.#seenBell = this.#bell.value;
-    if (Bell.isListenedTo(this.#seenBell)) this.#nudge(false);
+  /** Tells whoever must know of the record that has just been published. */
+  #announce(offset: number): void {
+    const isTakenHere = this.onPush?.(this.frames, offset);
+    const bell = this.#bell.value;
+    if (bell === this.#seenBell) return;
+    if (Bell.listeningOf(bell) === Listening.AWAITED) {
+      const key = queueKeyAt(this.frames, offset);
+      if (isTakenHere || (bell === this.#quietBell && key === this.#quietKey)) return;
+      if (!this.control.limits.isAwaited(key)) {
+        this.#quietBell = bell;
+        this.#quietKey = key;
+        return;
+      }
+    }
+    this.#ring(bell);
+  }
+
+  #ring(bell: number): void {
+    if (bell === this.#seenBell) return;
+    this.#seenBell = bell;
+    if (Bell.listeningOf(bell) !== Listening.NONE) this.#nudge('pushed');
   }
 
   #nudgeEngine(): void {
@@ -271,7 +310,7 @@ export class Producer {
     const stalled = head === this.#nudgedAtHead;
     this.#nudgedAtHead = head;
     this.#nudgedAtMs = performance.now();
-    this.#nudge(stalled);
+    this.#nudge(stalled ? 'stalled' : 'behind');
   }
 
   #encodeChain(chain: Chain, region: Region, start: number, ticket: number): void {
@@ -290,6 +329,7 @@ export class Producer {
     try {
       writeSideFile(this.#folder, { lane: this.#file.index, ticket }, contents);
     } catch (error) {
+      this.#writer.lane.setWriting(false);
       if (isOutOfSpace(error)) return false;
       throw error;
     }

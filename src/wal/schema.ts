@@ -12,6 +12,8 @@ export interface StoreRow {
   id: string;
   maxBytes: number;
   overflow: Overflow;
+  /** Absent unless it was given. */
+  syncIntervalMs?: number | undefined;
   /** The last sequence given to a row. */
   sequence: number;
   /** No record with this ticket or a higher one has been stored yet. */
@@ -157,7 +159,9 @@ export interface QueueRow {
   schedules?: (Tally & { nextAt: number; gone: number[] }) | undefined;
   /** Its consumers', for duplicates, and for jobs that end before their consumer has found a new engine. */
   keepResultsMs?: number | undefined;
-  forwarder: { epoch: string; holder: number } | null;
+  forwarder: { epoch: string; holder: number; sendsEarly?: boolean } | null;
+  /** A forwarder with this epoch may have sent messages that are still in the lanes, since this boot of the machine. */
+  direct?: { epoch: string; onceOnly: boolean; boot: string | null } | undefined;
   /** The dead letters that its forwarders have made since one of them last delivered a message. */
   buriedInARow?: number | undefined;
   /** Batches that a forwarder may have sent, oldest first. */
@@ -226,6 +230,7 @@ export function newQueueRow(): QueueRow {
     results: undefined,
     schedules: undefined,
     keepResultsMs: undefined,
+    direct: undefined,
   };
 }
 

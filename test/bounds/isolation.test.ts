@@ -140,7 +140,7 @@ test('queues that never end their jobs leave cells for the others', async () => 
     })();
     if (index === 0) await expect.poll(() => heldCounts[0], { timeout: 50_000 }).toBe(16_384);
   }
-  await expect.poll(() => heldCounts[1] + heldCounts[2] + heldCounts[3]).toBeGreaterThan(6000);
+  await expect.poll(() => heldCounts[1] + heldCounts[2] + heldCounts[3]).toBeGreaterThan(3000);
   const other = store.queue('other');
   other.consume(() => {}, { concurrency: 10 });
   other.pushMany(range(1000));

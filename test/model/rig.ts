@@ -37,8 +37,6 @@ export class Rig {
   steadyMs = 0;
   /** How much the steady clock moves with each turn. */
   turnMs = 7;
-  /** Whether turns are those of an engine that has been idle. */
-  isWaking = false;
   errors = [];
   revoked = [];
   engine;
@@ -95,7 +93,7 @@ export class Rig {
     }));
     for (const call of calls) this.engine.submit(call);
     this.steadyMs += this.turnMs;
-    this.engine.runTurn(this.isWaking);
+    this.engine.runTurn();
     for (const call of calls) this.engine.cancel(call);
     return replies;
   }

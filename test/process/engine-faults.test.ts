@@ -125,9 +125,9 @@ test('a stalled engine ends by itself if the process that started it is gone', a
 });
 
 test('an engine that is only slow gets longer each time, until it is done', async () => {
-  const slowTurn = `runTurn(isWaking = false) {
+  const slowTurn = `#takeTurn() {
     if (this.#intake.hasUnread()) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ${3500 * SLOWNESS});`;
-  const build = copyBuild(stallLimit(1000 * SLOWNESS), ['engine/engine.js', 'runTurn(isWaking = false) {', slowTurn]);
+  const build = copyBuild(stallLimit(1000 * SLOWNESS), ['engine/engine.js', '#takeTurn() {', slowTurn]);
   const path = tempFolder();
   const peer = await startPeer('process').open({ path, build });
   await peer.run(({ store, queue }) => queue.push('slow') && store.stats());
@@ -181,19 +181,19 @@ test('health stays true through takeovers', async () => {
 });
 
 test('a bug that ends every engine is reported with its stack, fails calls and health, and is retried ever less often', async () => {
-  const bug = `runTurn(isWaking = false) {
+  const bug = `#takeTurn() {
     const { SpillwayError } = errors;
     if (this.#intake.hasUnread()) throw new SpillwayError('ERR_INTERNAL', 'A bug.', { cause: new TypeError('planted') });`;
   const build = copyBuild(
     QUICK_VERDICT,
-    ['engine/engine.js', 'runTurn(isWaking = false) {', bug],
+    ['engine/engine.js', '#takeTurn() {', bug],
     ['engine/engine.js', 'import ', "import * as errors from '../base/errors.js';\nimport "],
   );
   const path = tempFolder();
   const peer = await startPeer('process').open({ path, build });
   const stats = peer.run(({ store, queue }) => queue.push('kept') && store.stats());
   await expect(stats).rejects.toMatchObject({ code: 'ERR_INTERNAL' });
-  expect((await peer.run(({ errors }) => errors))[0].stack).toMatch(/TypeError: planted\n.*runTurn/);
+  expect((await peer.run(({ errors }) => errors))[0].stack).toMatch(/TypeError: planted\n.*#takeTurn/);
   await expect.poll(() => isAccepting(peer)).toBe(false);
   // From the sixth failure on, the wait is longer than the second below.
   await expect.poll(async () => (await peer.events()).length).toBeGreaterThanOrEqual(6);

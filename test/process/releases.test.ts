@@ -54,7 +54,7 @@ test('an earlier release hands the folder to a later one, whose first call is an
 
 test('a later release that is slow to start does not take a sleeping owner for a frozen one', async () => {
   const path = tempFolder();
-  const sleepsLong = ['engine/loop.js', 'Math.max(REST_MAX_MS, quietMs)', 'SLEEP_MAX_MS'];
+  const sleepsLong = ['engine/loop.js', 'Math.max(FIRST_SLEEP_MS, nowMs - this.#awakeAtMs)', 'SLEEP_MAX_MS'];
   await startPeer('process').open({ path, build: copyBuild(asRelease('0.0.1'), WITHOUT_HISTORY, sleepsLong) });
   const pause = 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500);';
   const build = copyBuild(

@@ -27,8 +27,8 @@ test.each(['SIGKILL', 'SIGABRT'])('a call waits through any number of engines th
 });
 
 test('a call that crashes every engine fails, although each of them has welcomed the caller', async () => {
-  const answer = 'answer(name, request, tickets) {';
-  const build = copyBuild(['engine/service.js', answer, `${answer} if (name === 'history') process.exit(3);`]);
+  const answer = 'answer(call, tickets) {';
+  const build = copyBuild(['engine/service.js', answer, `${answer} if (call.name === 'history') process.exit(3);`]);
   const peer = await startPeer('process').open({ path: tempFolder(), build });
   await expect(peer.run(({ queue }) => queue.history())).rejects.toMatchObject({ code: 'ERR_ENGINE' });
   expect(await peer.run(({ queue }) => queue.stats())).toMatchObject({ waiting: 0 });

@@ -14,8 +14,9 @@ import { startPeer, storedIn } from './support.js';
 const soundSleeper = (...edits) =>
   copyBuild(
     ...edits,
+    ['engine/direct/lookout.js', /LOOK_FOR_MS = [\d_]+/, 'LOOK_FOR_MS = 0'],
     ['engine/loop.js', /SLEEP_MAX_MS = [\d_]+/, 'SLEEP_MAX_MS = 60_000'],
-    ['engine/loop.js', 'Math.max(REST_MAX_MS, quietMs)', 'SLEEP_MAX_MS'],
+    ['engine/loop.js', 'Math.max(FIRST_SLEEP_MS, nowMs - this.#awakeAtMs)', 'SLEEP_MAX_MS'],
   );
 
 const wakeCount = (pid) => Number(/voluntary_ctxt_switches:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`))[1]);
@@ -80,7 +81,7 @@ test('a push wakes the engine although the one before came in the middle of a tu
       fs.renameSync(stall, stall + 'ed');
       while (fs.existsSync(stall + 'ed')) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
     }`;
-  const build = soundSleeper(['engine/engine.js', /runTurn\(.*\) \{/, `$& ${stallOnce}`]);
+  const build = soundSleeper(['engine/engine.js', /#takeTurn\(\) \{/, `$& ${stallOnce}`]);
   const peer = await startPeer('process').open({ path, build });
   await asleep(path);
   writeFileSync(`${path}/stall`, '');

@@ -16,6 +16,17 @@ test.each(['reject', 'drop-oldest'])(
   120_000,
 );
 
+test('a short soak of a trickle loses, repeats and reorders nothing', async () => {
+  const { code, stdout, stderr } = await run(process.execPath, [
+    'build/soak/main.js',
+    '--kills=12',
+    '--seed=1',
+    '--trickle',
+  ]);
+  expect(code, stdout + stderr).toBe(0);
+  expect(stdout).toMatch(/^messages: .* 0 lost, 0 repeated, 0 reordered$/m);
+}, 120_000);
+
 test('the audit notices a drop in a healthy queue, a folder past its bound, and a store that was never full', () => {
   const queues = { flood: { dropped: 9 }, failing: { dropped: 9 }, jobs: { dropped: 0 } };
   const stats = { maxBytes: 1000, queues };

@@ -1,41 +1,14 @@
-import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { STORE_KEY } from '../../dist/wal/keys.js';
 import { range } from '../support/store.js';
+import { cutPower, snapshot } from './power-cut.js';
 import { quickFolder, SteppedStore } from './stepped-store.js';
 import { numberIn, overwrite, seededRandom, text } from './support.js';
 
 const PAGE_BYTES = 4096;
 const LANES = 2;
-
-/** All but the data file. */
-function snapshot(folder) {
-  const inside = (name) => readdirSync(join(folder, name)).map((file) => join(name, file));
-  const names = ['ring', ...inside('lanes'), ...inside('side')];
-  return new Map(names.map((name) => [name, readFileSync(join(folder, name))]));
-}
-
-/**
- * Leaves each page as it was in any one of the snapshots. A side file may also be gone, or back. A journal is synced,
- * except for a write that came between the last two.
- */
-function cutPower(folder, all, random) {
-  const staleShare = random();
-  for (const name of new Set(all.flatMap((files) => [...files.keys()]))) {
-    const snapshots = name.endsWith('.journal') ? all.slice(-2) : all;
-    const pick = () => (random() < staleShare ? snapshots[Math.floor(random() * snapshots.length)] : snapshots.at(-1));
-    const sizeBytes = pick().get(name)?.length;
-    rmSync(join(folder, name), { force: true });
-    if (sizeBytes === undefined) continue;
-    const bytes = Buffer.alloc(sizeBytes);
-    for (let at = 0; at < sizeBytes; at += PAGE_BYTES)
-      pick()
-        .get(name)
-        ?.copy(bytes, at, at, at + PAGE_BYTES);
-    writeFileSync(join(folder, name), bytes);
-  }
-}
 
 async function journalAll({ producers: [producer] }) {
   const journal = producer.newJournal();

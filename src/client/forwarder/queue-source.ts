@@ -3,17 +3,27 @@ import { queueMicrotask } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 import { quote } from '../../base/text.js';
 import type { Destination } from '../../destinations/contract.js';
-import type { Undelivered } from '../../ipc/calls.js';
+import type { BatchName, Undelivered } from '../../ipc/calls.js';
 import type { BackgroundCall, EngineClient } from '../../ipc/client.js';
+import { isEpochOf } from '../../ipc/taps.js';
 import { mapRecords, RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
+import { DirectBatches } from './direct-batches.js';
 import type { Batch, Fill, Source, Status } from './source.js';
 
 const SECOND_FORWARDER =
   'is already forwarded by this thread to another destination. A queue has one forwarder, so the new one gets nothing ' +
   'until that closes. To send to both, give each its own queue and push with store.fanOut([a, b]).';
 
+/** `batch` is the engine's answer. */
+type Asked<T> = {
+  readonly call: BackgroundCall<unknown>;
+  readonly count: number;
+  readonly mayTap: boolean;
+  batch?: Batch<T>;
+};
 type Forwarding = Readonly<{ queue: string; destination: object }>;
+const SETTLED = Promise.resolve();
 const newEpoch = (): string => randomBytes(12).toString('hex');
 const destinationsOf = new WeakMap<Session, Map<string, Set<Forwarding>>>();
 
@@ -25,7 +35,12 @@ export class QueueSource<T> implements Source<T> {
   readonly #sendEarly: boolean;
   readonly #ended: () => void;
   readonly willResign: () => void;
-  #waiting: BackgroundCall<unknown> | undefined;
+  readonly #direct: DirectBatches<T>;
+  #claiming: BackgroundCall<unknown> | undefined;
+  /** The call for a batch. While the tap gives them, it goes on waiting from one `take` to the next. */
+  #asked: Asked<T> | undefined;
+  /** The `take` that waits. */
+  #taker: Readonly<{ fill: Fill; resolve(batch: Batch<T> | undefined): void }> | undefined;
   #nextNumber = 1;
   #moveCount = 0;
   #status: Status | undefined;
@@ -36,6 +51,7 @@ export class QueueSource<T> implements Source<T> {
     this.#onceOnly = destination.onceOnly === true;
     this.#sendEarly = destination.sendEarly === true;
     this.#ended = ended;
+    this.#direct = new DirectBatches(session, queue, this.#serve);
     this.#client.onConnect.add(this.#retell);
     this.willResign = register(session, { queue, destination });
   }
@@ -45,33 +61,39 @@ export class QueueSource<T> implements Source<T> {
   }
 
   async claim(): Promise<boolean> {
-    const isClaimed = (await this.#wait(this.#client.callInBackground('claim', { ...this.#caller }))) !== undefined;
+    this.#claiming = this.#client.callInBackground('claim', { ...this.#caller });
+    const isClaimed = (await this.#claiming.result) !== undefined;
     // The engine ignores the reports of a forwarder on standby.
     if (isClaimed) this.#retell();
     return isClaimed;
   }
 
-  async take(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): Promise<Batch<T> | undefined> {
-    const request = {
-      ...this.#caller,
-      number: this.#nextNumber++,
-      holding: holding.map(({ epoch, number }) => ({ epoch, number })),
-      ...fill,
-      onceOnly: this.#onceOnly,
-      sendEarly: this.#sendEarly,
-    };
-    const reply = await this.#wait(this.#client.callInBackground('takeBatch', request, lazy));
-    if (!reply) return undefined;
-    const { records, ...batch } = reply;
-    const messages = mapRecords(records, (region, offset) => new RecordMessage<T>(region, offset));
-    return { ...batch, messages, hasProgress: false, inDoubt: batch.epoch !== this.#caller.epoch };
+  take(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): Promise<Batch<T> | undefined> {
+    const asked = this.#asked;
+    if (!asked?.mayTap || !mayTap(fill) || fill.count !== asked.count) {
+      asked?.call.cancel();
+      this.#ask(fill, holding, lazy);
+    }
+    return new Promise((resolve) => {
+      this.#taker = { fill, resolve };
+      this.#serve();
+    });
   }
 
   cancel(): void {
-    this.#waiting?.cancel();
+    this.#claiming?.cancel();
+    this.#asked?.call.cancel();
+    this.#asked = undefined;
+    this.#taker?.resolve(undefined);
+    this.#taker = undefined;
   }
 
-  settle({ epoch, number }: Batch<T>, some?: readonly Message<T>[], undelivered?: Undelivered): Promise<unknown> {
+  settle(batch: Batch<T>, some?: readonly Message<T>[], undelivered?: Undelivered): Promise<unknown> {
+    if (this.#direct.settle(batch, !some && !undelivered)) {
+      this.#serve();
+      return SETTLED;
+    }
+    const { epoch, number } = batch;
     const tickets = some?.map(RecordMessage.ticketOf);
     const request = { queue: this.#caller.queue, batch: { epoch, number }, tickets, ...undelivered };
     const { result } = this.#client.callInBackground('settle', request, !undelivered);
@@ -81,12 +103,13 @@ export class QueueSource<T> implements Source<T> {
   }
 
   rewind(keep: Batch<T> | undefined, resign = false): void {
-    const number = keep?.epoch === this.#caller.epoch ? keep.number : undefined;
+    this.#direct.leave();
+    const number = keep && this.#isOwn(keep) ? keep.number : undefined;
     this.#client.callInBackground('rewind', { ...this.#caller, keep: number, resign });
   }
 
   leaveInDoubt(batch: Batch<T>): boolean {
-    if (batch.epoch !== this.#caller.epoch) return false;
+    if (!this.#isOwn(batch)) return false;
     this.rewind(batch, true);
     this.#caller.epoch = newEpoch();
     return true;
@@ -113,10 +136,49 @@ export class QueueSource<T> implements Source<T> {
     if (this.#status) this.report(this.#status);
   };
 
-  #wait<Result>(call: BackgroundCall<Result>): Promise<Result | undefined> {
-    this.#waiting = call;
-    return call.result;
+  #isOwn({ epoch }: BatchName): boolean {
+    return isEpochOf(this.#caller.epoch, epoch);
   }
+
+  #ask(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): void {
+    const request = {
+      ...this.#caller,
+      number: this.#nextNumber++,
+      holding: holding.map(({ epoch, number }) => ({ epoch, number })),
+      ...fill,
+      onceOnly: this.#onceOnly,
+      sendEarly: this.#sendEarly,
+      mayTap: mayTap(fill),
+    };
+    const call = this.#client.callInBackground('takeBatch', request, lazy, this.#direct.tap.open);
+    const asked: Asked<T> = { call, count: fill.count, mayTap: request.mayTap };
+    this.#asked = asked;
+    call.result.then((reply) => {
+      if (this.#asked !== asked) return;
+      if (!reply) return this.cancel();
+      const { records, ...batch } = reply;
+      const messages = mapRecords(records, (region, offset) => new RecordMessage<T>(region, offset));
+      asked.batch = { ...batch, messages, hasProgress: false, inDoubt: !this.#isOwn(batch) };
+      this.#serve();
+    });
+  }
+
+  /** Gives the `take` that waits the engine's batch, or else one from the tap. */
+  readonly #serve = (): void => {
+    const taker = this.#taker;
+    const asked = this.#asked;
+    if (!taker || !asked) return;
+    const batch = asked.batch ?? (asked.mayTap ? this.#direct.take(taker.fill, this.#caller.epoch) : undefined);
+    if (!batch) return;
+    if (asked.batch) this.#asked = undefined;
+    this.#taker = undefined;
+    taker.resolve(batch);
+  };
+}
+
+/** Lingering, repeating a batch and passing over refused messages all need the store. */
+function mayTap({ lingerMs, isRepeat, except, exceptEpochs }: Fill): boolean {
+  return lingerMs === 0 && !isRepeat && !except && !exceptEpochs;
 }
 
 /** Reports a rival on this thread. The result takes the forwarding off the list. */

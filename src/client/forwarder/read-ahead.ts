@@ -32,6 +32,7 @@ export class ReadAhead<T> {
     const place = this.#held.indexOf(batch);
     this.#held = place < 0 ? [batch] : this.#held.slice(place);
     this.#isNextPrepared = false;
+    if (!batch.more && this.#held.length < 2) return;
     // Ask for more only once the send is on its way, or the engine may wake and take this thread's core first.
     this.#owesTake = true;
     setImmediate(() => {

@@ -7,6 +7,7 @@ import type { Reply } from '../../ipc/calls.js';
 import type { BackgroundCall } from '../../ipc/client.js';
 import { onProcessEnd } from '../../platform/process-end.js';
 import { sizeAt } from '../../ring/record.js';
+import { Tap } from '../direct/tap.js';
 import type { Session } from '../session.js';
 import { type CloseJobsOptions, closeSettings } from './close-options.js';
 import type { RunningJob } from './job.js';
@@ -43,13 +44,14 @@ type Grant = {
 /** Keeps a consumer supplied with jobs. Its subclasses decide when each one starts. */
 export abstract class Feed<T> extends Closable implements Consumer, RunListener {
   protected readonly running: RunningJobs<T>;
-  protected offeredCount = 0;
   readonly #session: Session;
   readonly #caller: { queue: string; consumer: number; holder: number };
   readonly #settings: JobSettings;
   readonly #ended: () => void;
   readonly #unwatch: () => void;
+  readonly #tap: Tap;
   #grants: Grant[] = [];
+  #offeredCount = 0;
   #taking: BackgroundCall<Reply<'takeJobs'>> | undefined;
   #prefetchCount = 0;
   /** The last grant had fewer jobs than were asked for, so the queue is empty. */
@@ -72,6 +74,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     this.#settings = settings;
     this.#ended = ended;
     this.running = new RunningJobs(session, settings, this);
+    this.#tap = new Tap(session, queue, this.#caller.consumer, this.#readTap);
     this.#unwatch = onProcessEnd(this.running);
     session.events.onRevoked.add(this.running.revoke);
     session.client.onConnect.add(this.#reconnected);
@@ -85,6 +88,11 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
   protected abstract get batchSize(): number;
   /** Jobs have been offered, or the feed is closing. */
   protected abstract changed(): void;
+
+  /** Whether `startNext` is likely to find a job. */
+  protected get hasJobs(): boolean {
+    return this.#offeredCount > 0 || this.#tap.hasWaiting;
+  }
 
   protected get isClosing(): boolean {
     return this.#allEnded !== undefined;
@@ -127,8 +135,9 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
   }
 
   jobEnded(): void {
+    this.#tap.collect();
     this.#checkClosing();
-    if (this.#holdsUpOthers && this.offeredCount === 0) this.wakeEngine();
+    if (this.#holdsUpOthers && this.#offeredCount === 0) this.wakeEngine();
   }
 
   /** The engine looks at the board only now and then, which is too slow when a job or a caller waits for an outcome. */
@@ -137,25 +146,25 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     this.#isWakeDue = true;
     setImmediate(() => {
       this.#isWakeDue = false;
-      if (!this.isClosing) this.#session.client.wake(false);
+      if (!this.isClosing) this.#session.client.nudge('behind');
     });
   }
 
   slotGivenUp(): void {}
 
-  /** Starts the next offered job, if there is one. Call `refill` after a run of these. */
+  /** Starts the next job, if there is one. Call `refill` after a run of these. */
   protected startNext(slot?: JobSlot<T>): RunningJob<T> | undefined {
     let job: RunningJob<T> | undefined;
-    while (!job && this.offeredCount > 0) {
+    while (!job && this.#offeredCount > 0) {
       const grant = this.#grants[0];
       const { region, index, offset, claimed } = grant;
       grant.offset += sizeAt(region, offset);
       if (++grant.index === grant.cells.length) this.#grants.shift();
-      this.offeredCount--;
+      this.#offeredCount--;
       const cell = grant.cells[index];
       job = this.running.start(region, offset, cell, (grant.serial + index) % SERIAL_LIMIT, !!claimed?.has(cell), slot);
     }
-    return job;
+    return job ?? this.#startFromTap(slot);
   }
 
   /** Closing has waited long enough for the jobs that are still running. */
@@ -175,15 +184,16 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
 
   /** For a job that is about to run. If the queue is empty, start the handler before requesting more jobs. */
   protected refillBehindJob(): void {
-    if (this.#mayWaitForTurn && this.offeredCount === 0) queueMicrotask(() => this.refill());
+    if (!this.#taking && this.#mayWaitForTurn && this.#offeredCount === 0) queueMicrotask(() => this.refill());
     else this.refill();
   }
 
   protected refill(): void {
-    if (this.#taking || this.offeredCount > this.#prefetchCount / 2) return;
+    this.#tap.setBusy(this.freeSlotCount === 0);
+    if (this.#taking || this.#offeredCount > this.#prefetchCount / 2) return;
     if (this.#isPaused || this.#grants.length >= GRANTS_MAX) return;
     this.#updatePrefetch();
-    const count = this.freeSlotCount + this.#prefetchCount - this.offeredCount;
+    const count = this.freeSlotCount + this.#prefetchCount - this.#offeredCount;
     if (count > 0) this.#ask(count);
   }
 
@@ -217,11 +227,25 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     this.refill();
   };
 
+  readonly #readTap = (): void => {
+    if (!this.#tap.read()) return;
+    this.changed();
+    this.#tap.setBusy(this.freeSlotCount === 0);
+  };
+
+  #startFromTap(slot: JobSlot<T> | undefined): RunningJob<T> | undefined {
+    const taken = this.#tap.take(() => false);
+    if (!taken) return undefined;
+    this.running.readWallClock();
+    return this.running.start(taken.records, 0, taken.cell, taken.serial, false, slot) ?? this.#tap.giveBack(taken);
+  }
+
   #returnOffers(): void {
+    this.#tap.close();
     this.#taking?.cancel();
     this.#taking = undefined;
     this.#grants = [];
-    this.offeredCount = 0;
+    this.#offeredCount = 0;
     this.#session.client.callInBackground('leave', this.#caller);
   }
 
@@ -239,8 +263,15 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     const { isPull, attempts, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs } = this.#settings;
     const linger = lingerMs > 0 ? { batchSize: this.batchSize, lingerMs } : undefined;
     const settings = { isPull, attempts, maxPerSecond, maxConcurrency, keepResultsMs, linger };
-    const request = { ...this.#caller, ...settings, pid: process.pid, count, concurrency: this.slotCount };
-    const taking = this.#session.client.callInBackground('takeJobs', request, this.#mayWaitForTurn);
+    const request = {
+      ...this.#caller,
+      ...settings,
+      pid: process.pid,
+      count,
+      concurrency: this.slotCount,
+      mayTap: true,
+    };
+    const taking = this.#session.client.callInBackground('takeJobs', request, this.#mayWaitForTurn, this.#tap.open);
     this.#taking = taking;
     taking.result.then((reply) => {
       if (!reply || this.#taking !== taking) return;
@@ -251,7 +282,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
       this.running.readWallClock();
       const region = Region.of(records);
       this.#grants.push({ region, cells, serial, claimed: claimed && new Set(claimed), index: 0, offset: 0 });
-      this.offeredCount += cells.length;
+      this.#offeredCount += cells.length;
       this.changed();
     });
   }

@@ -39,7 +39,7 @@ export class HandlerFeed<T> extends Feed<T> {
   }
 
   protected changed(): void {
-    while (this.offeredCount > 0 && this.#workerCount < this.#handling.concurrency) void this.#work();
+    while (this.hasJobs && this.#workerCount < this.#handling.concurrency) void this.#work();
   }
 
   /** Its worker is stuck in the handler, so another takes its place. */

@@ -56,6 +56,7 @@ export interface JobReporter<T> {
 export interface Run<T> {
   readonly cell: number;
   readonly serial: number;
+  readonly ticket: number;
   readonly slot: Slot<RunningJob<T>>;
   /** Its push, or a duplicate of it, has asked for its result. */
   readonly isAwaited: boolean;

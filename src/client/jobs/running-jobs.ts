@@ -4,10 +4,11 @@ import { toFailure } from '../../base/failure.js';
 import { checkValue } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
 import { callSync, captureContext } from '../../base/user-code.js';
-import { CellState } from '../../ipc/board.js';
+import { CellState, LEASE_CELL_COUNT } from '../../ipc/board.js';
 import { type EndListener, isWatched } from '../../platform/process-end.js';
 import { isStopCode } from '../../platform/stop-request.js';
 import { keepsResultAt } from '../../ring/envelope.js';
+import { ticketAt } from '../../ring/record.js';
 import { decodeAt } from '../codecs.js';
 import type { Session } from '../session.js';
 import { type JobReporter, type Run, RunningJob } from './job.js';
@@ -116,6 +117,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
     const run: Run<T> = {
       cell,
       serial,
+      ticket: ticketAt(region, offset),
       slot: slot ?? new Slot(this, this.#settings.timeoutMs, this.lastSeenMs),
       isAwaited: isClaimed || keepsResultAt(region, offset),
       state: 'running',
@@ -139,6 +141,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
       const report = { cell, serial, keepResultsMs, value: this.inContext(encodeValue, value) };
       this.#session.client.callInBackground('finishJob', report);
     } else {
+      if (cell >= LEASE_CELL_COUNT) this.#session.taps.noteResidence(run.ticket, wallMs() - job.enqueuedAt);
       this.#leaveCell(run, isKept ? CellState.DONE_KEPT : CellState.DONE);
       if (isAwaited) this.#listener.wakeEngine();
     }

@@ -74,7 +74,7 @@ export class Pusher {
     const isDelayed = extras !== undefined && extras.dueAt !== 0;
     if (offset < 0 || !(this.#isCleared(isDelayed) || this.#clear(aligned(maxLength), isDelayed))) return undefined;
     // Before the record is written, since an atomic addition waits for every earlier store to reach the cache.
-    const ticket = this.#control.takeTicket();
+    const ticket = producer.takeTicket();
     const length = writeEnvelope(producer.frames, offset, queue.key, nowMs, kind, extras, body);
     if (isDelayed || !queue.dropsOldest) this.#unread.keptBytes += aligned(length);
     return producer.publish(offset, length, ticket);

@@ -1,21 +1,25 @@
 /**
  * The engine's side of forwarding: who forwards each queue, and which batches are out.
  *
- * F1  A batch is committed before the forwarder sees it, so after any crash it can be sent again exactly as it was.
+ * F1  A batch is committed before the forwarder sees it, so after any crash it can be sent again exactly as it was. One
+ *     that the forwarder took from its tap is recorded here only if it is still out when the lanes are stored.
  * F2  A queue keeps its forwarder for as long as that thread lives, through takeovers too.
  * F3  A once-only batch whose forwarder has gone may or may not have arrived. It stays held, out of reach of expiry
  *     and purge, until the next forwarder has sent it again under its first name.
  */
 import { doubled } from '../../base/backoff.js';
-import type { Answer, BatchName, Request, StepAside } from '../../ipc/calls.js';
+import type { Answer, BatchName, Call, Request, StepAside } from '../../ipc/calls.js';
+import { directEpochOf, FORWARDER, isEpochOf } from '../../ipc/taps.js';
 import { attemptsAt, dueAt, parseLabelsAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { BatchRow, ReadonlyRow, Span } from '../../wal/schema.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
+import type { Taps } from '../direct/taps.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
+import { holdInSpans, splitOffFirst, UNSPLIT } from './spans.js';
 
 /** A batch that holds this many whole blocks is full enough, so the next block is not split to top it up. */
 const FULL_BLOCK_COUNT = 32;
@@ -32,8 +36,10 @@ function isNamed(batch: BatchName, name: BatchName): boolean {
 export class BatchLeases {
   readonly #context: Context;
   readonly #catalog: Catalog;
+  readonly #taps: Taps;
 
-  constructor(context: Context, catalog: Catalog) {
+  constructor(context: Context, catalog: Catalog, taps: Taps) {
+    this.#taps = taps;
     this.#context = context;
     this.#catalog = catalog;
   }
@@ -54,20 +60,36 @@ export class BatchLeases {
     return queue.row.forwarder.epoch === epoch ? null : new UntilChange(queue);
   }
 
-  take(queue: QueueState, request: Take): Answer<'takeBatch'> | NotYet | UntilChange {
+  take(queue: QueueState, request: Take, call: Call): Answer<'takeBatch'> | NotYet | UntilChange {
     const claimed = this.claim(queue, request);
     if (claimed !== null) return claimed;
+    if (request.sendEarly && !queue.row.forwarder?.sendsEarly)
+      Object.assign(queue.edit().forwarder ?? {}, { sendsEarly: true });
     if (queue.row.paused && !(request.isRepeat && queue.row.batches.length > 0)) return new UntilChange(queue);
     const { epoch, number, holding, exceptEpochs, onceOnly } = request;
     // Delayed messages stay here while the queue has groups or dedupe keys, which do not work once a message is at the broker.
     const sendEarly = request.sendEarly && !queue.row.keys?.members.count;
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
+    const hasEarly = sendEarly && queue.row.delayed.count > 0;
+    const mayTap = !!request.mayTap && !hasEarly;
+    this.#taps.want(queue, { holder: request.holder, consumer: FORWARDER }, mayTap);
+    if (queue.waitingCount > 0 || !mayTap) {
+      this.#taps.close(queue);
+      if (this.#taps.awaitsIntake(queue)) return NOT_YET;
+    }
+    // A batch from its tap is being sent. Nothing more is taken meanwhile, as behind any send that is slow.
+    if (!request.isRepeat && queue.row.batches.some((recorded) => recorded.epoch === directEpochOf(epoch)))
+      return new UntilChange(queue);
     const due = queue.row.batches.filter(
       (recorded) => !holding?.some((name) => isNamed(recorded, name)) && !exceptEpochs?.includes(recorded.epoch),
     );
     // Its own comes first, since it may be asking for that again while older ones are passed over.
-    let batch = due.find((recorded) => recorded.epoch === epoch) ?? due.at(0);
+    let batch = due.find((recorded) => isEpochOf(epoch, recorded.epoch)) ?? due.at(0);
+    if (batch?.number === UNSPLIT) {
+      splitOffFirst(queue, batch.epoch);
+      return this.take(queue, request, call);
+    }
     if (batch) {
       this.#each(queue, batch.spans, RecordState.HELD, ({ region, offsets }, index) => {
         records.append(region, offsets[index], sizeAt(region, offsets[index]));
@@ -75,12 +97,14 @@ export class BatchLeases {
       if (records.count === 0) {
         // Damage has taken all of it.
         this.putBack(queue, (other) => other === batch);
-        return this.take(queue, request);
+        return this.take(queue, request, call);
       }
     } else {
-      const hasEarly = sendEarly && queue.row.delayed.count > 0;
       if (hasEarly && promotes) queue.promoteEarly();
-      if (queue.waitingCount === 0 && !exceptEpochs?.length) return hasEarly ? NOT_YET : new UntilChange(queue);
+      if (queue.waitingCount === 0 && !exceptEpochs?.length) {
+        if (mayTap) this.#taps.openForForwarder(queue, request, call);
+        return hasEarly ? NOT_YET : new UntilChange(queue);
+      }
       if (this.#lingers(queue, request)) return NOT_YET;
       batch = {
         epoch,
@@ -119,8 +143,9 @@ export class BatchLeases {
     if (leftCount === 0) row.batches = row.batches.filter((other) => other !== batch);
   }
 
-  rewind(queue: QueueState, { epoch, keep, resign }: Request<'rewind'>): void {
-    this.putBack(queue, (batch) => batch.epoch === epoch && batch.number !== keep);
+  rewind(queue: QueueState, { epoch, holder, keep, resign }: Request<'rewind'>): void {
+    if (queue.row.forwarder?.epoch === epoch) this.#taps.leave(queue, { holder, consumer: FORWARDER });
+    this.putBack(queue, (batch) => isEpochOf(epoch, batch.epoch) && batch.number !== keep);
     if (resign && queue.row.forwarder?.epoch === epoch) queue.edit().forwarder = null;
   }
 
@@ -194,7 +219,6 @@ export class BatchLeases {
     const spans: Span[] = [];
     const unwanted = except && new Set(except);
     const passed: [Block, number][] = [];
-    let span: [...Span] | undefined;
     while (records.count < count) {
       const block = queue.nextReady(sendEarly);
       if (!block) break;
@@ -217,14 +241,7 @@ export class BatchLeases {
       const sizeBytes = sizeAt(region, block.offsets[index]);
       if (records.count > 0 && !fits(1, sizeBytes)) break;
       records.append(region, block.offsets[index], sizeBytes);
-      queue.backlog.hold(block, index);
-      const sequence = block.sequenceAt(index);
-      const firstIndex = block.firstIndexAt(index);
-      if (span?.[1] !== sequence || span[3] !== firstIndex) {
-        span = [block.rank, sequence, firstIndex, firstIndex];
-        spans.push(span);
-      }
-      span[3]++;
+      holdInSpans(queue, { block, index }, spans);
     }
     for (const [block, index] of passed) queue.backlog.release(block, index);
     return spans;

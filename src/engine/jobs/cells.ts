@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { type Assignment, type Board, CELL_COUNT, CellState, SERIAL_LIMIT } from '../../ipc/board.js';
+import { type Assignment, type Board, CELL_COUNT, CellState, LEASE_CELL_COUNT, SERIAL_LIMIT } from '../../ipc/board.js';
 import type { OnCell } from '../../ipc/calls.js';
 import type { Context } from '../context.js';
 
@@ -14,9 +14,11 @@ const RESTORE_ORDER: readonly CellState[] = [
   CellState.RETURNED,
 ];
 
-/** Which cells of the board are free. */
+/** Which cells of the board the engine has in use, and which it may offer. */
 export class Cells {
   readonly board: Board;
+  /** With a lease or a stand-in. */
+  usedCount = 0;
   readonly #context: Context;
   readonly #free: number[] = [];
   #recovered: UsedCell[] = [];
@@ -31,18 +33,14 @@ export class Cells {
       const isFree = board.state(cell) === CellState.FREE;
       const job = isFree ? undefined : board.read(cell);
       if (job) this.#recovered.push({ ...job, cell });
+      else if (cell >= LEASE_CELL_COUNT) continue;
       else if (isFree) this.#free.push(cell);
-      else this.spend(cell);
+      else this.#freeAfterCommit(cell);
     }
   }
 
   get freeCount(): number {
     return this.#free.length;
-  }
-
-  /** The free cells, and those that will be free once this turn commits. */
-  get unusedCount(): number {
-    return this.#free.length + this.#spent.length;
   }
 
   /** The cells that were in use, in the order to restore them. Offers are withdrawn, since they may never have arrived. */
@@ -65,13 +63,18 @@ export class Cells {
     return { cell, serial };
   }
 
-  /** Frees the cell once the turn commits. */
+  /** For a cell that has counted as used. */
   spend(cell: number): void {
+    this.usedCount--;
+    this.#freeAfterCommit(cell);
+  }
+
+  #freeAfterCommit(cell: number): void {
     if (this.#spent.push(cell) > 1) return;
     this.#context.afterCommit(() => {
       for (const spent of this.#spent) {
         this.board.clear(spent);
-        this.#free.push(spent);
+        if (spent < LEASE_CELL_COUNT) this.#free.push(spent);
       }
       this.#spent = [];
     });

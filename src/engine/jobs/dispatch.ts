@@ -1,16 +1,16 @@
 /** Answers a consumer that asks for jobs: gathers the facts, lets grant.ts decide how many, and leases them. */
 
 import { TokenBucket } from '../../base/token-bucket.js';
-import type { Answer, Request } from '../../ipc/calls.js';
+import type { Answer, Call, Request } from '../../ipc/calls.js';
 import { crashesAt, expiresAt } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
-import { AtOnce, type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
+import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
+import type { Taps } from '../direct/taps.js';
 import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
 import type { ConsumerState } from './consumer-state.js';
-import { EAGER_JOBS_MAX, mayStartEagerly } from './eager-start.js';
 import { decideGrant } from './grant.js';
 import type { JobLeases } from './leases.js';
 import { type Placement, Screening } from './screening.js';
@@ -18,38 +18,52 @@ import { attemptsMaxOf, blameOf, CRASH, isGuilty, type Place } from './suspects.
 import type { TakeBack } from './take-back.js';
 
 type Grant = Answer<'takeJobs'>;
-type Leased = Readonly<{ grant: Omit<Grant, 'holdsUp'>; isEager: boolean }>;
 
 export class JobDispatch {
   readonly #context: Context;
   readonly #catalog: Catalog;
   readonly #leases: JobLeases;
   readonly #takeBack: TakeBack;
+  readonly #taps: Taps;
   readonly #buckets = new WeakMap<QueueState, TokenBucket>();
 
-  constructor(context: Context, catalog: Catalog, leases: JobLeases, takeBack: TakeBack) {
+  constructor(context: Context, catalog: Catalog, leases: JobLeases, takeBack: TakeBack, taps: Taps) {
     this.#context = context;
     this.#catalog = catalog;
     this.#leases = leases;
     this.#takeBack = takeBack;
+    this.#taps = taps;
   }
 
-  take(queue: QueueState, request: Request<'takeJobs'>): Grant | AtOnce<Grant> | NotYet | UntilChange {
+  take(queue: QueueState, request: Request<'takeJobs'>, call: Call): Grant | NotYet | UntilChange {
     const { nowMs, steadyMs } = this.#context;
     const consumer = this.#leases.consumer(queue, request);
-    const hasNewSettings = this.#takeSettings(consumer, request);
+    this.#takeSettings(consumer, request);
     queue.unblock();
-    if (queue.row.paused || queue.inLineCount === 0) return new UntilChange(queue);
-    const screening = new Screening(consumer, this.#leases.busy, steadyMs);
+    const consumers = this.#leases.consumersOf(queue);
+    const maxConcurrency = Math.min(...consumers.map((each) => each.maxConcurrency));
     const bucket = this.#bucket(queue);
+    const isLimited = Math.min(bucket.perSecond, maxConcurrency) < Infinity;
+    const isIdle = queue.waitingCount === 0 && !consumers.some((each) => this.#leases.hasOffers(each));
+    if (isLimited || !isIdle) this.#taps.close(queue);
+    const mayTap = !!request.mayTap && !request.linger && !isLimited && !consumer.leases[0]?.solo;
+    this.#taps.want(queue, request, mayTap);
+    if (queue.row.paused || isIdle) {
+      const hasSlot = consumers.length === 1 || consumer.leases.length < consumer.concurrency;
+      if (mayTap && hasSlot) this.#taps.open(queue, request, call);
+      // A job that ends may let its group go on, and only a turn finds that out.
+      return !queue.row.paused && queue.heldCount > 0 && queue.row.backlog.parkedCount
+        ? NOT_YET
+        : new UntilChange(queue);
+    }
+    if (maxConcurrency < Infinity && this.#taps.awaitsIntake(queue)) return NOT_YET;
+    const screening = new Screening(consumer, this.#leases.busy, steadyMs);
     const startsAllowed = screening.isTaken() ? 0 : Math.floor(bucket.available(steadyMs));
     if (startsAllowed < 1) return NOT_YET;
     this.#takeBack.forConsumer(consumer);
     if (queue.waitingCount === 0) return NOT_YET;
     this.#takeBack.overtaken([consumer]); // An earlier call of this turn may have brought an urgent job back.
 
-    const consumers = this.#leases.consumersOf(queue);
-    const maxConcurrency = Math.min(...consumers.map((each) => each.maxConcurrency));
     const { linger } = request;
     const count = decideGrant({
       wantedCount: request.count,
@@ -63,29 +77,28 @@ export class JobDispatch {
       linger: linger && { batchSize: linger.batchSize, isOver: queue.hasLingered(linger.lingerMs) },
     });
 
-    // Wait for the commit if the queue is limited, `keepResultsMs` changed, or another grant of this turn waits for it.
-    const isUnlimited = Math.min(bucket.perSecond, maxConcurrency) === Infinity;
-    const mayBeEager = isUnlimited && !hasNewSettings && consumer.leases.at(-1)?.offeredAtMs !== steadyMs;
-    const { grant, isEager } = this.#lease(consumer, count, screening, mayBeEager);
+    const grant = this.#lease(consumer, count, screening);
     bucket.spend(grant.cells.length, steadyMs);
     if (grant.cells.length === 0) return NOT_YET;
     queue.edit().limitedAt = bucket.perSecond < Infinity ? nowMs : undefined;
-    const answer = { ...grant, holdsUp: maxConcurrency < Infinity || !!queue.row.backlog.parkedCount };
-    return isEager ? new AtOnce(answer) : answer;
+    return { ...grant, holdsUp: maxConcurrency < Infinity || !!queue.row.backlog.parkedCount };
   }
 
-  leave(queue: QueueState, request: Request<'leave'>): void {
+  leave(queue: QueueState, request: Request<'leave'>): null | NotYet {
+    this.#taps.leave(queue, request);
+    if (request.hasCrashed && this.#taps.awaitsIntake(queue)) return NOT_YET;
     if (request.hasCrashed) this.#leases.cancelled.endAllOf(request);
     const consumer = this.#leases.known(queue, request);
-    if (!consumer) return;
+    if (!consumer) return null;
     this.#leases.withdraw(consumer);
     consumer.left = true;
     consumer.hasCrashed ||= request.hasCrashed === true;
     this.#leases.forgetIfGone(consumer);
+    return null;
   }
 
   /** Up to `count` jobs from the front of the line. */
-  #lease(consumer: ConsumerState, count: number, screening: Screening, mayBeEager: boolean): Leased {
+  #lease(consumer: ConsumerState, count: number, screening: Screening): Omit<Grant, 'holdsUp'> {
     const { queue } = consumer;
     const handOutBytes = this.#catalog.handOutBytes(queue);
     const records = new RecordRuns();
@@ -94,7 +107,6 @@ export class JobDispatch {
     let claimed: number[] | undefined;
     let serial = 0;
     let lastPriority = Infinity;
-    let isEager = mayBeEager;
     while (cells.length < count && records.sizeBytes < handOutBytes) {
       const block = queue.nextReady(false);
       // Stop at jobs less urgent than a suspect that was passed over: they would be taken back at once.
@@ -110,8 +122,7 @@ export class JobDispatch {
         queue.backlog.hold(block, index);
         continue;
       }
-      isEager &&= cells.length < EAGER_JOBS_MAX && mayStartEagerly(region, offset, this.#context.eagerFromTicket);
-      const lease = this.#leases.offer(consumer, { block, index }, placement === 'solo', isEager);
+      const lease = this.#leases.offer(consumer, { block, index }, placement === 'solo');
       consumer.expiryAt = Math.min(consumer.expiryAt, expiresAt(region, offset));
       records.append(region, offset, sizeAt(region, offset));
       if (cells.push(lease.cell) === 1) serial = lease.serial;
@@ -124,11 +135,10 @@ export class JobDispatch {
     for (const { block, index } of passedOver) queue.backlog.release(block, index);
     // It has got all that it asked for, so the suspects have not held it back.
     if (passedOver.length > 0 && cells.length === count) consumer.heldBackAtMs = undefined;
-    return { grant: { records: records.finish(), cells, serial, claimed }, isEager };
+    return { records: records.finish(), cells, serial, claimed };
   }
 
-  /** Copies the request's settings to the consumer. Returns whether its `keepResultsMs` has changed. */
-  #takeSettings(consumer: ConsumerState, request: Request<'takeJobs'>): boolean {
+  #takeSettings(consumer: ConsumerState, request: Request<'takeJobs'>): void {
     const { concurrency, attempts, isPull = false, maxPerSecond, maxConcurrency = Infinity } = request;
     const { keepResultsMs = 0 } = request;
     const { queue } = consumer;
@@ -136,10 +146,9 @@ export class JobDispatch {
     // Prefetched jobs count towards the limit, so that none can start beyond it.
     if (maxConcurrency < consumer.maxConcurrency) for (const other of consumers) this.#leases.withdraw(other);
     Object.assign(consumer, { concurrency, attempts, isPull, maxPerSecond, maxConcurrency, left: false });
-    if (keepResultsMs === consumer.keepResultsMs) return false;
+    if (keepResultsMs === consumer.keepResultsMs) return;
     consumer.keepResultsMs = keepResultsMs;
     queue.edit().keepResultsMs = Math.max(...consumers.map((each) => each.keepResultsMs)) || undefined;
-    return true;
   }
 
   /** One rate limit for the queue: the lowest that any of its consumers asks for. */

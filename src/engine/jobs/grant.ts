@@ -1,7 +1,8 @@
 /** How many jobs a consumer gets, as a pure function of what is true when it asks. */
-import { CELL_COUNT } from '../../ipc/board.js';
+import { LEASE_CELL_COUNT } from '../../ipc/board.js';
 
-const QUEUE_CELLS = CELL_COUNT / 2;
+const QUEUE_CELLS = 16_384;
+const SHARED_CELLS = LEASE_CELL_COUNT - QUEUE_CELLS;
 
 export interface GrantFacts {
   /** What the consumer asks for, and how many more it could start now. */
@@ -33,12 +34,12 @@ export function decideGrant(facts: GrantFacts): number {
 }
 
 /**
- * How many more cells a queue may take. One may fill half of the board. Of the other half each gets a share that falls
+ * How many more cells a queue may take. One may have two thirds of them. Of the last third each gets a share that falls
  * steeply with what is left, so that it takes thousands of queues that never end their jobs to use it up.
  */
 function cellsFor(heldCount: number, freeCount: number): number {
   const mayHold = (count: number): boolean =>
-    count <= QUEUE_CELLS * Math.min(1, Math.max(0, freeCount + heldCount - count) / QUEUE_CELLS) ** 4;
+    count <= QUEUE_CELLS * Math.min(1, Math.max(0, freeCount + heldCount - count) / SHARED_CELLS) ** 4;
   if (mayHold(QUEUE_CELLS)) return Math.max(0, QUEUE_CELLS - heldCount);
   let low = heldCount;
   for (let high = heldCount + freeCount; low < high; ) {

@@ -1,15 +1,14 @@
 /** The jobs that are out with consumers: the engine's side of the board, and what each outcome does to the store. */
 
-import { type Assignment, type Board, BY_TICKET, CELL_COUNT, CellState, isDone, isRunning } from '../../ipc/board.js';
+import { type Assignment, type Board, CELL_COUNT, CellState, isDone, isRunning } from '../../ipc/board.js';
 import type { OnCell } from '../../ipc/calls.js';
 import { attemptsAt, hasKeys } from '../../ring/envelope.js';
-import { ticketAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
 import type { Context } from '../context.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { CancelledRuns } from './cancelled-runs.js';
-import { Cells } from './cells.js';
+import { Cells, type UsedCell } from './cells.js';
 import { type ConsumerState, type Lease, newConsumer, ticketOfLease } from './consumer-state.js';
 import { Offer } from './offer.js';
 import { afterDeath, blameOf, CRASH, isLikelyCause, type Place } from './suspects.js';
@@ -33,7 +32,11 @@ export class JobLeases {
   }
 
   get isEmpty(): boolean {
-    return this.cells.freeCount === CELL_COUNT;
+    return this.cells.usedCount === 0;
+  }
+
+  isLeased(cell: number): boolean {
+    return this.#byCell[cell] !== undefined;
   }
 
   consumersOf(queue: QueueState): readonly ConsumerState[] {
@@ -57,21 +60,26 @@ export class JobLeases {
     return consumer;
   }
 
-  offer(consumer: ConsumerState, place: Place, solo: boolean, isEager: boolean): Lease {
+  offer(consumer: ConsumerState, place: Place, solo: boolean): Lease {
     const { id, holder, pid, queue } = consumer;
     const { block, index } = place;
-    const sequence = isEager ? ticketAt(block.region, block.offsets[index]) : block.sequenceAt(index);
     const job = {
       holder,
       pid,
       consumer: id,
       queueKey: queue.key,
-      rank: isEager ? BY_TICKET : block.rank,
-      sequence,
+      rank: block.rank,
+      sequence: block.sequenceAt(index),
       index: block.firstIndexAt(index),
       solo,
     };
     return this.hold(consumer, place, this.cells.offer(job), solo, this.#context.steadyMs);
+  }
+
+  /** Gives a job that its consumer has taken from a tap its lease. Returns whether there was such a job. */
+  adopt(queue: QueueState, place: Place, job: UsedCell | undefined): boolean {
+    if (job) this.hold(this.consumer(queue, job), place, job, false, this.#context.steadyMs);
+    return job !== undefined;
   }
 
   hold(consumer: ConsumerState, { block, index }: Place, { cell, serial }: OnCell, solo: boolean, atMs: number): Lease {
@@ -84,6 +92,7 @@ export class JobLeases {
     }
     if (consumer.leases.push(lease) === 1) this.busy.add(consumer);
     this.#byCell[cell] = lease;
+    this.cells.usedCount++;
     return lease;
   }
 

@@ -9,6 +9,7 @@
 
 import { SpillwayError } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
+import { UNCOUNTED_BYTES } from '../../ipc/calls.js';
 import { queueKeyOf } from '../../ring/envelope.js';
 import type { Checkpoint } from '../../ring/lane-cursor.js';
 import { idleLimitOf } from '../../wal/disk-bound.js';
@@ -33,8 +34,6 @@ import { QueueState } from './queue-state.js';
 import type { QueueHost } from './stored-queue.js';
 
 const HAND_OUT_BYTES = 2 ** 20;
-/** Header bytes per record that do not count as body. The rest of the header counts, to leave room for a separator. */
-const UNCOUNTED_BYTES = 32;
 const HAND_OUTS_PER_STORE = 8;
 
 export function readStoreRow(rows: Rows): StoreRow {

@@ -1,7 +1,7 @@
 import type { Failure } from '../../base/failure.js';
 import type { Region } from '../../base/region.js';
 import type { DropReason } from '../../base/stats.js';
-import { enqueuedAt, failureAt, hasExtras, hasKeys } from '../../ring/envelope.js';
+import { enqueuedAt, failureAt, hasExtras, hasKeys, keepsResultAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import type { Block, Summary } from '../../wal/block.js';
@@ -17,6 +17,8 @@ const FORWARDED: Report = { keepMs: 0 };
 
 /** How a queue's messages end: delivered, dead or removed. Each way counts it, lets its group go on and tells who waits. */
 export abstract class Departures extends StoredQueue {
+  /** The ticket counter when the queue was seen to be empty, if nothing has joined the line or ended since. */
+  emptyAtTicket: number | undefined;
   #drops: Map<DropReason, number> | undefined;
 
   /** The report is `null` if the consumer was not asked for the result, and so has not said what its handler returned. */
@@ -51,6 +53,18 @@ export abstract class Departures extends StoredQueue {
       offsets.length * this.context.nowMs - (block.summary as Summary).enqueuedAtSum,
     );
     this.backlog.finishAll(block);
+  }
+
+  /** For a message that its reader has delivered straight from the lane. */
+  passOver(region: Region, offset: number, residenceMs: number): void {
+    this.edit().totals.pushed++;
+    this.#countDelivered(1, residenceMs);
+    this.emptyAtTicket = undefined;
+    if (keepsResultAt(region, offset))
+      this.outcomes.complete(region, offset, Outcomes.askedMs(region, offset), undefined);
+    if (this.row.direct) return;
+    const finishedAt = enqueuedAt(region, offset) + residenceMs;
+    this.history.record({ region, offsets: [offset] }, 0, 'completed', 1, undefined, finishedAt);
   }
 
   #countDelivered(count: number, residenceMs: number): void {

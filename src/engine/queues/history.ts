@@ -1,8 +1,8 @@
 import type { Failure } from '../../base/failure.js';
+import type { Region } from '../../base/region.js';
 import type { Outcome } from '../../base/stats.js';
 import { enqueuedAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
-import type { Block } from '../../wal/block.js';
 import type { Key } from '../../wal/keys.js';
 import { parseJson } from '../../wal/row-format.js';
 import type { Rows } from '../../wal/rows.js';
@@ -41,18 +41,19 @@ export class History {
   }
 
   record(
-    { region, offsets }: Block,
+    { region, offsets }: Readonly<{ region: Region; offsets: ArrayLike<number> }>,
     index: number,
     outcome: Outcome['outcome'],
     attempt: number,
     failure?: Failure,
+    finishedAt: number = this.#context.nowMs,
   ): void {
     const entry: Outcome = {
       id: idAt(region, offsets[index]),
       outcome,
       attempt,
       enqueuedAt: enqueuedAt(region, offsets[index]),
-      finishedAt: this.#context.nowMs,
+      finishedAt,
     };
     if (failure) entry.error = failure.message.slice(0, ERROR_CHARACTERS);
     if (this.#unsaved.push(entry) >= 2 * HISTORY_LENGTH) this.#unsaved.splice(0, HISTORY_LENGTH);

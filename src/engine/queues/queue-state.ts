@@ -54,8 +54,6 @@ export function priorityOfRank(rank: number): number {
 const PLAIN_RANK = rankOf(0, false);
 
 export class QueueState extends Departures {
-  /** The ticket counter when the queue was seen to be empty, if nothing has joined the line since. */
-  emptyAtTicket: number | undefined;
   /** When `advance` last ran for it. */
   advancedAtMs = 0;
   /** A tick has found no room, and none is tried again before this. */

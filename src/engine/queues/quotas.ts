@@ -65,6 +65,11 @@ export class Quotas {
     return this.mayDrop(queue) && !(isBurst && this.#readerOf(queue) === ReaderState.DRAINING);
   }
 
+  /** Whether a reader could take a new message at once. */
+  isAwaited(queue: QueueState): boolean {
+    return queue.hasReader && !queue.row.paused && !this.#monitor.isStuck(queue);
+  }
+
   keptBytesOf(queue: QueueState): number {
     return queue.usedBytes - (this.mayDrop(queue) ? queue.row.backlog.bytes : 0);
   }
@@ -156,9 +161,10 @@ export class Quotas {
       const grownBytes = clamp(this.grownBytesOf(queue), 0, Math.min(pastLimitBytes, usedBytes));
       // What leaves makes up for growth first, and only then gives headroom back.
       const addedBytes = usedBytes - grownBytes - (usage.startBytes - (row.grownBytes ?? 0));
-      const edited = queue.edit();
-      edited.borrowedBytes = clamp((row.borrowedBytes ?? 0) + addedBytes, 0, overBytes) || undefined;
-      edited.grownBytes = grownBytes || undefined;
+      const borrowedBytes = clamp((row.borrowedBytes ?? 0) + addedBytes, 0, overBytes) || undefined;
+      // Only if they differ, since an edit wakes the calls that wait on the queue.
+      if (borrowedBytes !== row.borrowedBytes || grownBytes !== (row.grownBytes ?? 0))
+        Object.assign(queue.edit(), { borrowedBytes, grownBytes: grownBytes || undefined });
       usage.startTurn(usedBytes);
     }
   }
@@ -179,7 +185,11 @@ export class Quotas {
     let isUrgent = store.maxBytes !== told?.maxBytes || store.dropsOldest !== told.dropsOldest;
     for (const queue of told ? catalog.changed : catalog.loaded.values()) {
       const { row, usedBytes, usage } = queue;
-      const limits = Object.assign(limitsOf(row), { reader: this.#readerOf(queue), isLoaded: true });
+      const limits = Object.assign(limitsOf(row), {
+        reader: this.#readerOf(queue),
+        isLoaded: true,
+        isAwaited: this.isAwaited(queue),
+      });
       queues.set(queue.key, limits);
       isUrgent ||= store.usedBytes - (this.mayDrop(queue) ? store.droppableBytes : 0) > nearBytes;
       isUrgent ||= usage.hasNewLimits || (usedBytes > limits.maxBytes - CREDIT_BYTES && !this.mayDrop(queue));

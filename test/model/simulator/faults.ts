@@ -71,7 +71,8 @@ function cutPower(simulation: Simulation): void {
       simulation.isPowerOff = false;
     }
   };
-  machine.after(5, boot);
+  // By then, no request is still on its way to a broker.
+  machine.after(25, boot);
 }
 
 /** The engine is held back, so that only the flush can have made the last pushes durable. */

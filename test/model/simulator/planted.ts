@@ -44,11 +44,26 @@ export const PLANTED: Record<string, Edit> = {
     'return this.#writeAt(from, Buffer.concat(views));',
     'return Promise.resolve();',
   ),
-  'a push does not wake a sleeping engine': edit('ring/producer', 'Bell.isListenedTo(this.#seenBell)', 'false'),
+  'a push does not wake a sleeping engine': edit('ring/producer', 'Bell.listeningOf(bell) !== Listening.NONE', 'false'),
   'the records of pushMany are not tied together': edit('ring/producer', 'lengths[index] | MORE', 'lengths[index]'),
   'closing leaves a timer running': edit('ipc/keep-alive', 'clearInterval(this.#timer);', 'this.#timer.ref();'),
+  'a reader passes a push that has its ticket': edit('client/direct/lane-reader', '!file.lane.awaitPush()', 'false'),
+  'a reader takes a record though the gate has closed': edit(
+    'client/direct/tap',
+    '!this.#isOpen || !this.#isGateUnchanged',
+    'false',
+  ),
+  'a reader frees the cell of a job that the engine has stored': edit(
+    'client/direct/tap',
+    'return this.#session.producer.control.gate.value === this.#gate;',
+    'return this.#out.length > 0 || this.#session.producer.control.gate.value === this.#gate;',
+  ),
 
   // In the engine.
+  'a tap is believed after a power cut': edit('engine/direct/taps', 'this.#boot === direct?.boot', 'true'),
+  'a tap stays open in a paused queue': edit('engine/direct/taps', 'row.paused || ', ''),
+  'a batch from a tap is stored as if nobody had it': edit('engine/direct/claim-sink', 'unleased.length > 0', 'false'),
+  'a message that nobody takes stays in its lane': edit('engine/direct/lookout', 'waitMs - ageMs', 'waitMs'),
   'lanes are read one after another, and not by ticket': edit('ring/intake', 'cursor.ticket < rivalTicket', 'true'),
   'lanes are freed before the commit': edit(
     'engine/engine',
@@ -60,8 +75,8 @@ export const PLANTED: Record<string, Edit> = {
     'this.#intake.release({ checkpoints });',
     '',
   ),
-  'a new engine forgets the jobs that are out': edit('engine/jobs/restore', 'leases.cells.takeRecovered()', '[]'),
-  'a paused queue hands out jobs': edit('engine/jobs/dispatch', 'queue.row.paused ||', ''),
+  'a new engine forgets the jobs that are out': edit('engine/jobs/restore', 'cells.takeRecovered()', '[]'),
+  'a paused queue hands out jobs': edit('engine/jobs/dispatch', 'queue.row.paused || isIdle', 'isIdle'),
   'maxConcurrency is one too high': edit('engine/jobs/dispatch', 'each.maxConcurrency', 'each.maxConcurrency + 1'),
   'the rate limit spends nothing': edit('engine/jobs/dispatch', 'bucket.spend(grant.cells.length, steadyMs);', ''),
   'the jobs of a dead consumer stay with it': edit(

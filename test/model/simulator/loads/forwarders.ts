@@ -5,6 +5,8 @@ import { Book, type Message, type Value } from '../book.js';
 import type { Load, Simulation } from '../simulation.js';
 
 const TIMEOUT_MS = 1000;
+/** The epoch of a batch from a tap is longer. */
+const EPOCH_LENGTH = 24;
 
 export function forwarders(simulation: Simulation): Load {
   const kinds = simulation.has('forwarding', 0.4) ? simulation.random.pick([[true], [false], [true, false]]) : [];
@@ -94,6 +96,8 @@ class Broker {
     const happens = (what: string, share: number): boolean => simulation.isFaulty && simulation.uses(what, share, 0.4);
     let messages = batch;
     app.log(`sends ${messages.join(', ')} as ${context.batch.epoch.slice(0, 4)}/${context.batch.number}`);
+    if (context.batch.epoch.length > EPOCH_LENGTH)
+      simulation.reach(context.inDoubt ? 'a batch from a tap is in doubt' : 'a batch from a tap');
     for (const message of messages) this.#checkNotConfirmed(message);
     if (simulation.now() < this.#downUntilMs) {
       throw new (random.pick([BlockedError, UnreachableError]))('The broker is away.', {
@@ -165,7 +169,8 @@ class Broker {
     this.#book.checkGroupOrder(message);
     const isAhead = (other: Message): boolean =>
       other.arrivalsAtMs.length > 0 && other.priority >= message.priority && message.precedes(other);
-    const later = message.keepsItsPlace && this.#book.messages.find(isAhead);
+    // Nothing waits for the outcome of a message that was cancelled on its way.
+    const later = message.keepsItsPlace && message.cancelAskedAtMs === Infinity && this.#book.messages.find(isAhead);
     this.#simulation.check(
       !later,
       () => `${message} arrives after ${later}, which was pushed later and is no more urgent.`,

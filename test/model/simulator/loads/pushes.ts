@@ -105,6 +105,17 @@ export function pushes(simulation: Simulation): Load {
     return Promise.all(messages.slice(0, 4).map((message) => askResult(simulation, app, message)));
   };
 
+  /** Single messages at an ordinary rate, which a reader that keeps up takes straight from the lanes. */
+  const trickle = async (app: App): Promise<void> => {
+    const book = random.pick(books);
+    const gapMaxMs = random.pick([1, 10, 60]);
+    for (let left = simulation.uses('a trickle', 1, 0.6) ? random.integer(3, 12) : 0; left > 0; left--) {
+      if (!app.isOpen || !simulation.isFaulty) return;
+      push(app, [book], 1, {}, ([value]) => app.queue(book).push(value));
+      await app.sleep(random.scale(0.01, gapMaxMs));
+    }
+  };
+
   const askLater = (app: App): unknown => {
     const message = random.pick(random.pick(books).messages.slice(-10));
     return (
@@ -120,6 +131,7 @@ export function pushes(simulation: Simulation): Load {
       ...Array(8).fill(pushOne),
       pushMany,
       pushMany,
+      trickle,
       askLater,
       (app) => simulation.uses('flush', 1, 0.7) && app.flush(),
     ],
