@@ -11,7 +11,7 @@ import { CancelledRuns } from './cancelled-runs.js';
 import { Cells, type UsedCell } from './cells.js';
 import { type ConsumerState, type Lease, newConsumer, ticketOfLease } from './consumer-state.js';
 import { Offer } from './offer.js';
-import { afterDeath, blameOf, CRASH, isLikelyCause, type Place } from './suspects.js';
+import { afterDeath, attemptsMaxOf, blameOf, CRASH, isGuilty, isLikelyCause, type Place } from './suspects.js';
 
 export class JobLeases {
   readonly board: Board;
@@ -257,7 +257,11 @@ export class JobLeases {
     const queue = lease.consumer.queue;
     const blame = blameOf(lease);
     const isExcused = this.board.state(cell) === CellState.EXCUSED;
-    const isRetried = queue.retry(block, index, { ...afterDeath(blame, isCause, isExcused), dueAt: 0 }, CRASH);
+    const after = afterDeath(blame, isCause, isExcused);
+    // The next consumer may find that it has no attempt left, and a push that it had absorbed would then never run.
+    if (hasKeys(block.region, block.offsets[index]) && isGuilty(after, attemptsMaxOf(lease, 1)))
+      queue.keys.members.stopAbsorbing(ticketOfLease(lease));
+    const isRetried = queue.retry(block, index, { ...after, dueAt: 0 }, CRASH);
     queue.history.record(block, index, isRetried ? 'retried' : 'failed', blame.attempts + 1, CRASH);
     this.#end(lease);
   }

@@ -20,6 +20,8 @@ const NO_KEY = 0;
 const NEVER_EXPIRES = 1;
 /** A time long past, so that a member that was replaced absorbs no push. */
 const REPLACED = 2;
+/** The same for one that may not run again. */
+const NOT_ABSORBING = 3;
 const LINK_STEP_BYTES = 2 ** 16;
 
 function dedupeFieldOf(keyExpiresAt: number | undefined): number {
@@ -68,6 +70,11 @@ export class Members {
 
   setReplaced(ticket: number): void {
     this.#members.setField(ticket, DEDUPE, REPLACED);
+  }
+
+  stopAbsorbing(ticket: number): void {
+    const dedupe = this.#members.getField(ticket, DEDUPE);
+    if (dedupe !== NO_KEY && dedupe !== REPLACED) this.#members.setField(ticket, DEDUPE, NOT_ABSORBING);
   }
 
   /** Right behind another member. False if that has no group. */
