@@ -59,7 +59,6 @@ export class JobsById {
       queue.remove([found], 'cancelled');
       hasRemoved = true;
     }
-    this.#leases.collectRevoked();
     return hasRemoved;
   }
 
@@ -86,7 +85,6 @@ export class JobsById {
       queue.bury(place.block, place.index, BY_HAND, attemptsAt(place.region, place.offset));
       count++;
     }
-    this.#leases.collectRevoked();
     return { count, rest };
   }
 

@@ -3,7 +3,7 @@
 import { type Assignment, type Board, CELL_COUNT, CellState, isDone, isRunning } from '../../ipc/board.js';
 import type { OnCell } from '../../ipc/calls.js';
 import { attemptsAt, hasKeys } from '../../ring/envelope.js';
-import type { Block } from '../../wal/block.js';
+import { type Block, RecordState } from '../../wal/block.js';
 import type { Context } from '../context.js';
 import { HISTORY_LENGTH } from '../queues/history.js';
 import type { QueueState } from '../queues/queue-state.js';
@@ -18,7 +18,6 @@ export class JobLeases {
   readonly cancelled: CancelledRuns;
   readonly cells: Cells;
   readonly #context: Context;
-  readonly #revokedFrom = new Set<ConsumerState>();
   readonly #consumers = new Map<QueueState, ConsumerState[]>();
   /** The consumers that have leases, so that idle ones cost a turn nothing. */
   readonly busy = new Set<ConsumerState>();
@@ -105,29 +104,21 @@ export class JobLeases {
     return leases.length > 0 && this.isOffered(leases[leases.length - 1]);
   }
 
-  /**
-   * Ends a lease so that its job can be removed. False if the job has just finished, or runs and is to be left. The offers
-   * behind it go back too, so call `collectRevoked` before the next call is answered.
-   */
+  /** Ends a lease so that its job can be removed. False if the job has just ended, or runs and is to be left. */
   revoke(lease: Lease, evenIfRunning: boolean): boolean {
     const { cell, serial, consumer } = lease;
-    if (new Offer(this.board, lease, consumer).withdraw()) {
-      this.#revokedFrom.add(consumer);
-      this.#remove(lease);
-      return true;
+    if (!isRunning(this.board.state(cell))) {
+      new Offer(this.board, lease, consumer).withdraw();
+      this.#collectFrom(consumer);
     }
-    if (isDone(this.board.state(cell)) || !evenIfRunning) return false;
+    if (!this.isLeased(cell)) return lease.block.states[lease.index] === RecordState.WAITING;
+    if (!evenIfRunning) return false;
     this.#context.emit({ event: 'revoked', detail: { cell, serial } });
     const { queue, holder, id, hasCrashed } = consumer;
     const holdsUp = !hasCrashed && !!queue.row.keys && queue.keys.addStandIn(ticketOfLease(lease), cell, serial);
     this.#remove(lease, holdsUp);
     if (holdsUp) this.cancelled.add({ cell, serial, holder, consumer: id, queue });
     return true;
-  }
-
-  collectRevoked(): void {
-    for (const consumer of this.#revokedFrom) this.collectFrom(consumer);
-    this.#revokedFrom.clear();
   }
 
   /** Takes back those of the consumer's jobs that `selects` and that have not started. */
@@ -137,7 +128,7 @@ export class JobLeases {
       const lease = consumer.leases[position];
       if (selects(lease, position)) this.board.withdraw(lease.cell, lease.serial);
     }
-    this.collectFrom(consumer);
+    this.#collectFrom(consumer);
   }
 
   /** Applies what consumers have written on the board, and takes back the jobs of those that died. */
@@ -148,7 +139,7 @@ export class JobLeases {
       // Check for death before reading the board, since only a dead consumer can no longer change its cells.
       if (consumer.hasCrashed || !this.#context.isAlive(consumer.holder)) dead.push(consumer);
       if (dead.at(-1) === consumer) this.withdraw(consumer);
-      else this.collectFrom(consumer);
+      else this.#collectFrom(consumer);
     }
     if (dead.length > 0 && this.#context.mayMove) this.#reclaimFrom(dead);
     for (const consumer of this.busy) {
@@ -207,7 +198,7 @@ export class JobLeases {
     queue.consumerCount = consumers.length;
   }
 
-  collectFrom(consumer: ConsumerState): void {
+  #collectFrom(consumer: ConsumerState): void {
     const { leases, queue } = consumer;
     const done: Lease[] = [];
     let keptCount = 0;
@@ -218,10 +209,10 @@ export class JobLeases {
         continue;
       }
       this.#end(lease);
-      if (!isDone(state)) queue.release(lease.block, lease.index);
-      else
+      if (isDone(state)) {
         queue.deliver(lease.block, lease.index, state === CellState.DONE ? null : { keepMs: consumer.keepResultsMs });
-      if (isDone(state)) done.push(lease);
+        done.push(lease);
+      } else queue.release(lease.block, lease.index);
     }
     if (keptCount === leases.length) return;
     leases.length = keptCount;

@@ -1,6 +1,5 @@
 import { type Board, CellState } from '../../ipc/board.js';
-
-type OnCell = Readonly<{ cell: number; serial: number }>;
+import type { OnCell } from '../../ipc/calls.js';
 
 /** A leased job, as a call or a push that would remove it sees it. */
 export class Offer {
