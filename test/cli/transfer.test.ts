@@ -95,7 +95,7 @@ test('flags give values their codec and options', async () => {
   const [plain, delayed] = await store.queue('q').peek();
   expect(plain.data).toEqual({ $spillway: 1 });
   expect(delayed).toMatchObject({ data: { a: 1 }, codec: 'msgpack', name: 'n', priority: -2, state: 'delayed' });
-  expect(delayed.expiresAt - delayed.dueAt).toBeCloseTo(300_000, -3);
+  expect([delayed.dueAt, delayed.expiresAt].map((at) => at - delayed.enqueuedAt)).toEqual([600_000, 900_000]);
 });
 
 const exported = (fields) => `${JSON.stringify({ $spillway: 1, codec: 'json', ...fields })}\n`;

@@ -99,13 +99,13 @@ class Load {
     this.#args = args;
     this.#fromLine = args.integer('from-line', 1) ?? 1;
     this.maxMessageBytes = args.integer('max-message-bytes', 1, 256 * MiB) ?? 16 * MiB;
-    valueOptions(args); // Refuses a bad flag before any input is waited for.
+    valueOptions(args, 0); // Refuses a bad flag before any input is waited for.
   }
 
   /** Returns the room that the messages need. */
   async check(input: Input): Promise<number> {
     let neededBytes = 0;
-    const reader = this.#newReader();
+    const reader = this.#newReader(Date.now());
     for await (const { messages, sizeBytes } of this.#batches(input, reader)) {
       this.#total += messages.length;
       neededBytes += sizeBytes;
@@ -136,12 +136,13 @@ class Load {
     }
     const handle = Queue.handleOf(queue);
     const stop = stopSignal();
-    for await (const { messages, schedules, keys, lastLine } of this.#batches(input, this.#newReader())) {
+    const pushedAt = Date.now();
+    for await (const { messages, schedules, keys, lastLine } of this.#batches(input, this.#newReader(pushedAt))) {
       if (stop.aborted && messages.length > 0) throw new CommandError('ERR_INTERRUPTED', 'Interrupted.');
       // Storing one again does no harm, so they go first.
       for (const schedule of schedules) await handle.call('schedule', { queue: name, ...schedule });
       this.scheduled += schedules.length;
-      this.pushed += queue.pushEncoded(messages).length;
+      this.pushed += queue.pushEncodedAt(messages, pushedAt).length;
       this.#lastStoredLine = lastLine;
       const nowMs = Date.now();
       for (const { expiresAt = Infinity } of messages) if (expiresAt <= nowMs) this.expired++;
@@ -164,8 +165,8 @@ class Load {
     return `${stored}, and no others. To go on, add --from-line ${this.#lastStoredLine + 1}.`;
   }
 
-  #newReader(): LineReader {
-    return new LineReader(this.#args.has('values'), valueOptions(this.#args));
+  #newReader(nowMs: number): LineReader {
+    return new LineReader(this.#args.has('values'), valueOptions(this.#args, nowMs));
   }
 
   async *#batches(input: Input, reader: LineReader): AsyncGenerator<Batch> {
@@ -208,14 +209,14 @@ class Load {
   }
 }
 
-function valueOptions(args: Arguments): ValueOptions {
+function valueOptions(args: Arguments, nowMs: number): ValueOptions {
   const delayMs = args.integer('delay-ms', 0, DURATION_MAX_MS) ?? 0;
   const ttlMs = args.integer('ttl-ms', delayMs + 1, DURATION_MAX_MS);
   return {
     codec: args.choice('codec', ['json', 'msgpack', 'raw']) ?? 'json',
     name: args.text('name'),
     priority: args.integer('priority', PRIORITY_MIN, PRIORITY_MAX),
-    dueAt: delayMs === 0 ? undefined : Date.now() + delayMs,
-    expiresAt: ttlMs && Date.now() + ttlMs,
+    dueAt: delayMs === 0 ? undefined : nowMs + delayMs,
+    expiresAt: ttlMs && nowMs + ttlMs,
   };
 }
