@@ -201,6 +201,8 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       idleLimit: 0,
       from: undefined,
     });
+    // On a full or failing disk, `stats` leaves out what is still in the lanes.
+    if (session.producer.refusal()) await session.flusher.flush();
     session.flusher.checkNothingLost();
     return { remaining: messages.waiting + messages.delayed };
   }

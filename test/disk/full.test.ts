@@ -44,6 +44,19 @@ describe('a store that fills its disk refuses pushes, delivers each message once
   });
 });
 
+test('close says so if accepted messages could not be made durable, and they are still there', async (context) => {
+  const disk = smallDisk(context, 'tmpfs', 32);
+  const { store, path } = await openStore({ path: join(disk, 'store'), laneBytes: MiB, maxWaitMs: 30_000 });
+  fillDisk(join(disk, 'log'));
+  let count = 0;
+  expect(() => {
+    for (; ; count++) store.queue('q', { codec: 'raw' }).push(text(count, 1000));
+  }).toThrow(expect.objectContaining(REFUSAL));
+  await expect(store.close()).rejects.toMatchObject({ code: 'ERR_DISK_FULL' });
+  rmSync(join(disk, 'log'));
+  expect(await waitingIn((await openStore({ path })).store)).toEqual(range(count));
+});
+
 test('pushes resume by themselves when someone frees space', async (context) => {
   const disk = smallDisk(context, 'tmpfs', 32);
   const { store, events } = await openStore({ path: join(disk, 'store'), laneBytes: MiB, maxWaitMs: 30_000 });
