@@ -31,6 +31,8 @@ export interface Context extends WalContext {
   readonly mayMove: boolean;
   /** The size of all lanes together. */
   readonly laneBytes: number;
+  /** The disk is full or failing, so the lanes cannot be stored. */
+  readonly areLanesStuck: boolean;
   noteMove(sizeBytes: number): void;
   /** `turnBytes` to spend. */
   newBudget(): Budget;

@@ -46,7 +46,7 @@ const LIVENESS_CHECK_MS = 100;
 /** An engine that is awake takes a turn at least this often, for its upkeep. */
 const UPKEEP_MS = 1000;
 /** A reader that comes back for more does not make the lanes be stored: it may be able to take from them. */
-const FROM_READERS_AT_WORK = new Set<CallName>(['takeJobs', 'takeBatch', 'settle']);
+const MAY_LEAVE_LANES = new Set<CallName>(['takeJobs', 'takeBatch', 'settle']);
 const SIDE_SWEEP_MS = 10_000;
 
 export class Engine {
@@ -94,7 +94,7 @@ export class Engine {
     this.#calls.add(call, this.#control.nextTicket());
     this.#isUrged = true;
     this.#hasNewCalls = true;
-    this.#isIntakeDue ||= !FROM_READERS_AT_WORK.has(call.name);
+    this.#isIntakeDue ||= !MAY_LEAVE_LANES.has(call.name);
   }
 
   cancel(call: Call): void {
@@ -175,6 +175,7 @@ export class Engine {
     if (checksLiveness) this.#service?.taps.collectDead();
     this.#isIntakeDue ||= this.#service?.taps.isGateClosed ?? true;
     const takesIn = this.#isIntakeDue && this.#budget.allows(turn.steadyMs, this.#hasRoom);
+    turn.areLanesStuck = !!this.#trouble && !takesIn;
     turn.room = this.#dataFile.room();
 
     let outcome: Outcome | undefined;
@@ -221,12 +222,15 @@ export class Engine {
   readonly #hasRoom = (sizeBytes: number): boolean =>
     this.#trouble?.admission !== Admission.DISK_FULL || this.#dataFile.hasRoom(sizeBytes);
 
-  /** Whether a job's end or start must be seen within milliseconds: someone waits for it, or an offer may have to go back. */
+  /**
+   * Whether a job's end or start must be seen within milliseconds: a caller waits for it, an offer may have to go back, or
+   * pushes may need its room.
+   */
   #watchesBoard(): boolean {
-    const jobs = this.#service?.jobs;
-    if (!jobs || jobs.isEmpty) return false;
+    if (!this.#service || this.#service.jobs.isEmpty) return false;
+    const { jobs, taps } = this.#service;
     if (this.#calls.isAnyAwaitingEnd || jobs.cancelled.count > 0) return true;
-    for (const consumer of jobs.busy) if (jobs.hasOffers(consumer)) return true;
+    for (const consumer of jobs.busy) if (jobs.hasOffers(consumer) || !taps.hasSpareRoom(consumer.queue)) return true;
     return false;
   }
 
@@ -291,10 +295,10 @@ export class Engine {
 
   #takeIn({ catalog, taps, jobs }: Service, floods: Floods): IntakeResult {
     const sink = new IntakeSink(this.#folder, this.#turn, catalog, floods);
-    const claimSink = taps.beforeIntake(sink);
-    const taken = this.#intake.read(claimSink ?? sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
+    const takingsSink = taps.beforeIntake(sink);
+    const taken = this.#intake.read(takingsSink ?? sink, Math.min(this.#budget.bytes, this.#turn.turnBytes));
     sink.flush();
-    claimSink?.adopt(jobs);
+    takingsSink?.adopt(jobs);
     taps.afterIntake(taken.belowTicket);
     this.#isIntakeDue = taken.isCutShort;
     if (taken.checkpoints.size > 0) catalog.recordCheckpoints(taken.checkpoints, taken.belowTicket);
@@ -307,7 +311,7 @@ export class Engine {
     this.#calls.answer(storedBelowTicket, floods, this.#trouble, (call) => {
       const storedBelow = Math.min(storedBelowTicket, floods.firstTicket(call));
       const answer = service.answer(call, { storedBelow, next: () => this.#control.nextTicket() });
-      this.#isIntakeDue ||= answer === NOT_YET && (call.name === 'empty' || call.name === 'result');
+      this.#isIntakeDue ||= answer === NOT_YET && !MAY_LEAVE_LANES.has(call.name);
       return answer;
     });
     this.#isIntakeDue ||= this.#calls.isAnyBehind || service.catalog.flooded.size > 0;

@@ -10,7 +10,7 @@ import { ticketOf } from '../ring/id.js';
 import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
 import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
-import { Taps } from './direct/taps.js';
+import { TapKeeper } from './direct/tap-keeper.js';
 import { JobsById } from './jobs/by-id.js';
 import { isAtWork, type Lease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
@@ -47,7 +47,7 @@ type Handlers = {
 export class Service {
   readonly catalog: Catalog;
   readonly jobs: JobLeases;
-  readonly taps: Taps;
+  readonly taps: TapKeeper;
   readonly takeBack: TakeBack;
   readonly #dispatch: JobDispatch;
   readonly batches: BatchLeases;
@@ -67,7 +67,7 @@ export class Service {
     catalog.resume();
     this.jobs = new JobLeases(context, new Board(control.spare));
     restoreLeases(context, catalog, this.jobs);
-    this.taps = new Taps(context, catalog, this.jobs, control);
+    this.taps = new TapKeeper(context, catalog, this.jobs, control);
     this.batches = new BatchLeases(context, catalog, this.taps);
     this.takeBack = new TakeBack(context, this.jobs);
     this.#dispatch = new JobDispatch(context, catalog, this.jobs, this.takeBack, this.taps);
@@ -85,7 +85,7 @@ export class Service {
   /** After the intake: applies what consumers have done, and what the pushes mean for other messages. */
   collect(checksIdle: boolean): void {
     for (const queue of this.catalog.changed) queue.removeReplaced();
-    this.jobs.collect(checksIdle);
+    this.jobs.collect(checksIdle, !this.taps.isAccounting);
   }
 
   answer(call: Call, tickets: Tickets): unknown {
@@ -185,8 +185,8 @@ export class Service {
       const queue = this.#lineOf(request);
       return this.#refuseForwarder(queue) ?? this.batches.take(queue, request, call);
     },
-    settle: (request) => this.#changeBatches(request, (queue) => this.batches.settle(queue, request)),
-    rewind: (request) => this.#changeBatches(request, (queue) => this.batches.rewind(queue, request)),
+    settle: (request) => this.batches.settle(this.#queueOf(request), request),
+    rewind: (request) => this.batches.rewind(this.#queueOf(request), request),
     report: (request) => {
       this.#monitor.report(this.#queueOf(request), request);
       return null;
@@ -208,17 +208,10 @@ export class Service {
     report: Report,
     apply: (lease: Lease, report: Report, nowMs: number) => void,
   ): null | NotYet {
-    if (report.cell >= LEASE_CELL_COUNT && !this.jobs.isLeased(report.cell) && this.taps.awaitsSettling())
-      return NOT_YET;
+    // Its job may still be in a lane.
+    if (report.cell >= LEASE_CELL_COUNT && !this.jobs.isLeased(report.cell) && !this.taps.isAccounted) return NOT_YET;
     const lease = this.jobs.take(report);
     if (lease) apply(lease, report, this.#context.nowMs);
-    return null;
-  }
-
-  #changeBatches(request: { queue: string }, change: (queue: QueueState) => void): null | NotYet {
-    const queue = this.#queueOf(request);
-    if (this.taps.awaitsIntake(queue)) return NOT_YET;
-    change(queue);
     return null;
   }
 

@@ -24,6 +24,7 @@ export class Turn implements Context {
   sampleNumber = 0;
   overheadBytes = 0;
   room = AMPLE_ROOM;
+  areLanesStuck = false;
   catalog: Catalog | undefined;
   readonly #folder: string;
   readonly #dataFile: DataFile;

@@ -19,12 +19,16 @@ export type OnCell = { cell: number; serial: number };
 type OnQueue = { queue: string };
 /** `holder` is the caller's tenancy of its lane: the caller lives for as long as that does. */
 type ByConsumer = OnQueue & { consumer: number; holder: number };
-type ByForwarder = OnQueue & { epoch: string; holder: number };
+/** Its batches from a tap are numbered by their last tickets, and so have an epoch of their own. */
+type ByForwarder = OnQueue & { epoch: string; tapEpoch?: string; holder: number };
 
 export type BatchName = { epoch: string; number: number };
 
 /** Header bytes per record that do not count as body. The rest of the header counts, to leave room for a separator. */
 export const UNCOUNTED_BYTES = 32;
+/** A reader gets at once no more than this by default, and than this share of a limit. */
+export const HAND_OUT_BYTES = 2 ** 20;
+export const HAND_OUTS_PER_STORE = 8;
 
 export interface StepAside {
   readonly delayMs: number;

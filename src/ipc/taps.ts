@@ -3,7 +3,7 @@
  * Taps lie behind the board in the ring file, and each has cells of the board to itself.
  *
  *   tap | checksum: i32 | opening: i32 | holder: i32 | consumer: i32 | queue key: f64 | is shared: i32 | is busy: i32 |
- *         done through: 2 × f64 | their checksums: 2 × i32 | padding |
+ *         done through: 2 × f64 | their checksums: 2 × i32 | has left: i32 | padding |
  *   After the taps, by the low bits of a ticket: the milliseconds from its push to its delivery: u16.
  *
  * T1  A reader takes the `direct` records of its queue in ticket order, and leaves none out. So a ticket names them all.
@@ -24,23 +24,13 @@ export const CELLS_PER_TAP = (CELL_COUNT - LEASE_CELL_COUNT) / TAP_COUNT;
 /** Stands for the consumer in a forwarder's tap. */
 export const FORWARDER = 0;
 const TAP_BYTES = 64;
-const [CHECKSUM, OPENING, HOLDER, CONSUMER, IS_SHARED, IS_BUSY, DONE_CHECKSUMS] = [0, 1, 2, 3, 6, 7, 12];
+const [CHECKSUM, OPENING, HOLDER, CONSUMER, IS_SHARED, IS_BUSY, DONE_CHECKSUMS, HAS_LEFT] = [0, 1, 2, 3, 6, 7, 12, 14];
 const [QUEUE_KEY_FLOAT, DONE_FLOATS] = [2, 4];
 const RESIDENCE_COUNT = 16_384;
 const RESIDENCE_MAX_MS = 0xffff;
 const scratch = Region.allocate(8);
 
 export type TapOwner = Readonly<{ holder: number; consumer: number; queueKey: number }>;
-
-/** A forwarder's batches from the lanes have an epoch of their own, since they are numbered by their last tickets. */
-export function directEpochOf(epoch: string): string {
-  return `${epoch}d`;
-}
-
-/** Whether a batch's epoch is one of the two that the forwarder of `epoch` sends under. */
-export function isEpochOf(epoch: string, batchEpoch: string): boolean {
-  return batchEpoch === epoch || batchEpoch === directEpochOf(epoch);
-}
 
 export class TapTable {
   readonly #spare: Region;
@@ -133,6 +123,15 @@ export class TapSlot {
 
   set isBusy(isBusy: boolean) {
     this.#words[IS_BUSY] = Number(isBusy);
+  }
+
+  /** From the engine, for the next one: its reader writes to it no more. */
+  get hasLeft(): boolean {
+    return this.#words[HAS_LEFT] !== 0;
+  }
+
+  set hasLeft(hasLeft: boolean) {
+    this.#words[HAS_LEFT] = Number(hasLeft);
   }
 
   /** T3. -1 if it is damaged. */

@@ -34,7 +34,7 @@ export function reportReboot(folder: string, row: StoreRow, report: Report): voi
     code: 'ERR_UNFLUSHED_LOST',
     message:
       `The store in ${folder} was not closed, and its machine has since restarted or changed. All that was flushed ` +
-      'is here; if the power failed, pushes from the last milliseconds may be missing.',
+      'is here; if the power failed, the last pushes may be missing.',
   });
 }
 

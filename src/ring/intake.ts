@@ -42,8 +42,7 @@ export interface IntakeResult {
   readonly sideFiles: readonly SideFileName[];
 }
 
-/** `goneHolder`: a tenancy that is known to have ended. */
-type Source = { readonly file: LaneFile; checkpoint: Checkpoint; goneHolder?: number };
+type Source = { readonly file: LaneFile; checkpoint: Checkpoint };
 type Reading = Readonly<{ file: LaneFile; cursor: LaneCursor }>;
 
 export class Intake {
@@ -89,12 +88,7 @@ export class Intake {
   /** Whether every thread that holds a lane can wake this engine. */
   canAllRing(): boolean {
     const { engineNumber } = this.#control.bell;
-    return this.#sources.every((source) => {
-      const { reach, holder } = source.file;
-      if (reach === engineNumber || holder === source.goneHolder) return true;
-      if (!source.file.isHeldBy(holder)) source.goneHolder = holder;
-      return holder === source.goneHolder;
-    });
+    return this.#sources.every(({ file }) => file.reach === engineNumber || file.isVacant());
   }
 
   /** Reads from the last released checkpoints. Stops at the first whole chain past `budgetBytes`. */

@@ -101,6 +101,7 @@ export class LaneFile {
   readonly #file: MappedFile;
   readonly #lost: BigInt64Array;
   #lock: OpenFile | undefined;
+  #goneHolder: number | undefined;
 
   constructor(folder: string, index: number, capacityBytes: number) {
     this.index = index;
@@ -159,6 +160,17 @@ export class LaneFile {
 
   isHeldBy(holder: number): boolean {
     return this.holder === holder && isHeld(this.path);
+  }
+
+  /** Whether nobody holds it. The kernel is asked only until it has said so. */
+  isVacant(): boolean {
+    const { holder } = this;
+    if (holder !== this.#goneHolder && !this.isHeldBy(holder)) this.#goneHolder = holder;
+    return this.isKnownVacant;
+  }
+
+  get isKnownVacant(): boolean {
+    return this.holder === this.#goneHolder;
   }
 
   get reach(): number {

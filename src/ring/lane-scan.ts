@@ -22,6 +22,11 @@ export function routeOf(frames: Region, offset: number, isInChain: boolean): Rou
   return dueAt(frames, offset) === 0 ? 'direct' : 'delayed';
 }
 
+/** How much may stay in a lane after it is delivered. It takes room there, and a `flush` has to copy it. */
+export function lingeringMaxBytes({ capacityBytes }: Lane): number {
+  return Math.min(2 ** 17, capacityBytes / 16);
+}
+
 export class LaneScan {
   readonly #salt: number;
   readonly #reached = new Map<Lane, Checkpoint>();
@@ -33,6 +38,10 @@ export class LaneScan {
   /** Starts again from the heads. Call this whenever they may have moved. */
   rewind(): void {
     this.#reached.clear();
+  }
+
+  passedBytes(lane: Lane): number {
+    return (this.#reached.get(lane)?.position ?? 0) - lane.head();
   }
 
   isAtEnd(lane: Lane): boolean {

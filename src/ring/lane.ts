@@ -70,7 +70,7 @@ export class Lane {
   }
 
   /** Waits a moment for the push that is under way, if one is. False if that is still unpublished. */
-  awaitPush(): boolean {
+  spinUntilPublished(): boolean {
     const writingAt = (Atomics.load(this.#tail, 1) - 1) | 0;
     for (let tries = 0; tries < PUSH_SPINS; tries++) if (Atomics.load(this.#tail, 0) !== writingAt) return true;
     return false;

@@ -15,6 +15,7 @@ import { formatId, idSuffix } from './id.js';
 import { Journal } from './journal.js';
 import { FILLER, LaneWriter } from './lane.js';
 import { LaneFile } from './lane-file.js';
+import { lingeringMaxBytes } from './lane-scan.js';
 import { hasFlag, MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, sizeAt, writeRecordHeader } from './record.js';
 import { POINTER_BYTES, SIDE_HEADER_BYTES, writeSideFile } from './side-file.js';
 
@@ -26,8 +27,8 @@ export interface Chain {
   fill(index: number, region: Region, offset: number): void;
 }
 
-/** `pushed`: have a look. `behind`: store the lanes now. `stalled`: the same, for an engine that may be gone. */
-export type Nudge = 'pushed' | 'behind' | 'stalled';
+/** `pushed`: have a look. `store`: store the lanes now. `stalled`: the same, for an engine that may be gone. */
+export type Nudge = 'pushed' | 'store' | 'stalled';
 
 /** Side files that the engine has yet to take count as a full lane beyond this, or this share of `maxBytes`. */
 const SIDE_BACKLOG_BYTES = 64 * 2 ** 20;
@@ -154,8 +155,10 @@ export class Producer {
     return this.control.admission === Admission.FAILING || this.#isCutOff ? 'failing' : undefined;
   }
 
+  /** Whether it fits an idle lane wherever that stands, beside the delivered records that may still be there. */
   fitsLane(sizeBytes: number): boolean {
-    return sizeBytes <= this.#writer.claimMaxBytes;
+    const { claimMaxBytes, lane } = this.#writer;
+    return sizeBytes <= claimMaxBytes - lingeringMaxBytes(lane) / 2;
   }
 
   head(): number {
@@ -310,7 +313,7 @@ export class Producer {
     const stalled = head === this.#nudgedAtHead;
     this.#nudgedAtHead = head;
     this.#nudgedAtMs = performance.now();
-    this.#nudge(stalled ? 'stalled' : 'behind');
+    this.#nudge(stalled ? 'stalled' : 'store');
   }
 
   #encodeChain(chain: Chain, region: Region, start: number, ticket: number): void {

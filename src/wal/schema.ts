@@ -54,6 +54,8 @@ export interface BatchRow {
   epoch: string;
   number: number;
   onceOnly: boolean;
+  /** It was not handed out as this batch, but its messages may have been sent from a tap that is lost. */
+  isMaybeSent?: true | undefined;
   /** Its messages: those records of each span that are not done. */
   spans: readonly Span[];
 }

@@ -4,9 +4,10 @@ import { expect, test } from 'vitest';
 import { copyBuild } from '../process/builds.js';
 import { startPeer, unowned } from '../process/support.js';
 import { suspend } from '../support/freeze.js';
+import { need } from '../support/need.js';
 import { ownerPid } from '../support/owner.js';
 import { openStore, tempFolder } from '../support/store.js';
-import { NEVER, onceOnly, warmUpPeer } from './support.js';
+import { lengthOf, NEVER, onceOnly, warmUpPeer } from './support.js';
 
 /** A peer whose reader has a tap, and whose engine stores nothing more. `killAll` ends both. */
 async function withFrozenEngine(startReader) {
@@ -138,3 +139,25 @@ test.each(Object.keys(FAULTS).flatMap((fault) => ['finished', 'failed', 'running
     expect(totals).toMatchObject(state === 'failed' ? { delivered: 1, dead: 1 } : { delivered: 2, dead: 0 });
   },
 );
+
+test('a reader finds the lane that a new engine has made in place of a deleted one', async () => {
+  need('a POSIX system'); // Windows deletes no open file.
+  const { store, path } = await openStore(NEVER);
+  const [queue, got] = [store.queue('q'), []];
+  queue.consume(({ data }) => got.push(data));
+  const earlier = await startPeer('process').open({ path });
+  await warmUpPeer(earlier);
+  queue.push('mapped');
+  await lengthOf(got, 2);
+  await earlier.kill();
+  await queue.stats();
+  rmSync(join(path, 'lanes/1.lane'));
+  process.kill(ownerPid(path), 'SIGKILL');
+  await queue.stats();
+  const later = await startPeer('process').open({ path, laneBytes: 65_536 });
+  await warmUpPeer(later);
+  await later.run(({ queue }) => queue.push('theirs'));
+  queue.push('ours');
+  await queue.onEmpty();
+  expect(got.slice(3)).toEqual(['theirs', 'ours']);
+});

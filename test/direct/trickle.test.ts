@@ -218,3 +218,30 @@ test('the taps of readers that have gone are used again', async () => {
   queue.push(1);
   await expect.poll(() => got).toEqual(['first', 1]);
 });
+
+test('a burst keeps to the batch sizes that it would have had from the store', async () => {
+  const sizes = [];
+  const { store, queue } = await tapped((queue) =>
+    queue.consumeBatch((jobs) => sizes.push(jobs.length), { batchSize: 500 }),
+  );
+  for (const number of range(500)) queue.push(number);
+  await lengthOf(sizes, 2);
+  expect(sizes).toEqual([1, 500]);
+
+  const [path, counts] = [tempFolder(), []];
+  const large = (await openStore({ path, laneBytes: 2 ** 25, ...NEVER })).store.queue('q');
+  large.forward({ send: async (messages) => counts.push(messages.length) });
+  await Promise.all([warmUp(large), store.close()]);
+  for (const _ of range(15)) large.push('x'.repeat(100_000));
+  await expect.poll(() => counts.reduce((sum, count) => sum + count)).toBe(16);
+  expect(Math.max(...counts)).toBeLessThanOrEqual(10);
+});
+
+test('the largest message for a lane fits it beside delivered ones, without waiting', async () => {
+  const { queue, got } = await tapped(READERS.consume, { ...NEVER, laneBytes: 2 ** 20 });
+  queue.push('x'.repeat(470_000));
+  await queue.onEmpty();
+  queue.push('x'.repeat(60_000));
+  await lengthOf(got, 2);
+  expect(queue.tryPush('x'.repeat(520_000))).toBeDefined();
+});

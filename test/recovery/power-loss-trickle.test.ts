@@ -1,10 +1,8 @@
 import { expect, test } from 'vitest';
-import { LaneReader } from '../../dist/client/direct/lane-reader.js';
 import { DirectBatches } from '../../dist/client/forwarder/direct-batches.js';
-import { Board } from '../../dist/ipc/board.js';
-import { TapTable } from '../../dist/ipc/taps.js';
 import { queueKeyOf } from '../../dist/ring/envelope.js';
 import { Table } from '../../dist/wal/tables.js';
+import { sessionOf } from '../direct/by-hand.js';
 import { range } from '../support/store.js';
 import { cutPower, snapshot } from './power-cut.js';
 import { quickFolder, recordsIn, SteppedStore } from './stepped-store.js';
@@ -15,9 +13,7 @@ const QUEUE_ROW = [Table.QUEUE, queueKeyOf('q')];
 /** A once-only forwarder on the first lane's thread, which sends all that is stored and then waits with its tap. */
 function startForwarder(store, epoch, apply) {
   const [producer] = store.producers;
-  const { spare, salt } = producer.control;
-  const lanes = new LaneReader(store.folder, producer);
-  const session = { producer, lanes, board: new Board(spare), taps: new TapTable(spare, salt), client: { nudge() {} } };
+  const session = sessionOf(store.folder, producer);
   const direct = new DirectBatches(session, 'q', () => {});
   let isWaiting = false;
   let number = 0;
@@ -28,19 +24,20 @@ function startForwarder(store, epoch, apply) {
   };
   return {
     direct,
-    lanes,
+    lanes: session.lanes,
     catchUp() {
       do {
         const request = {
           queue: 'q',
           epoch,
+          tapEpoch: `${epoch}d`,
           holder: producer.holder,
           number: ++number,
           count: 50,
           onceOnly: true,
           mayTap: true,
         };
-        if (!isWaiting) store.engine.submit({ name: 'takeBatch', request, reply, tell: direct.tap.open });
+        if (!isWaiting) store.engine.submit({ name: 'takeBatch', request, reply, tell: direct.tap.wake });
         isWaiting = true;
         store.turn();
         store.turn();
@@ -77,7 +74,7 @@ test.each(range(2))(
           await journals[lane].write(store.producers[lane].position);
           flushed.push(...unflushed[lane].splice(0));
         }
-        const batch = random() < 0.5 && direct.take({ count: 3 }, `e${life}`);
+        const batch = random() < 0.5 && direct.take({ count: 3 }, `e${life}d`);
         // The power may fail before the last batch arrives, or before its reply does.
         if (batch && (steps > 1 || random() < 0.5)) apply(batch, batch.messages);
         if (batch && steps > 1) direct.settle(batch, true);

@@ -19,7 +19,7 @@ export interface Receiver {
   restart(gate: number): void;
   /** Something in the lanes has to be stored before it may go on. */
   block(): void;
-  /** This thread has pushed to its queue. False if it is closed. */
+  /** This thread has pushed to its queue. False if it will not take that. */
   poke(): boolean;
 }
 
@@ -29,8 +29,8 @@ export class LaneReader {
   readonly #control: Control;
   readonly #scan: LaneScan;
   readonly #receivers = new Map<number, Receiver>();
-  /** `goneHolder`: a tenancy that is known to have ended. */
-  #lanes: { readonly file: LaneFile; goneHolder?: number }[] = [];
+  #lanes: LaneFile[] = [];
+  #engineNumber = 0;
   #gate = 0;
   #lanesMade: number | undefined;
   #scannedBelow = -1;
@@ -66,6 +66,10 @@ export class LaneReader {
     if (!Gate.isOpen(gate)) return false;
     if (gate !== this.#gate) {
       this.#gate = gate;
+      // A new engine may have made a damaged lane's file anew.
+      const { engineNumber } = this.#control.bell;
+      if (engineNumber !== this.#engineNumber) this.close();
+      this.#engineNumber = engineNumber;
       this.#restart();
     }
     const counter = this.#control.nextTicket();
@@ -80,7 +84,8 @@ export class LaneReader {
   }
 
   close(): void {
-    for (const { file } of this.#lanes.splice(0)) file.close();
+    for (const file of this.#lanes.splice(0)) file.close();
+    this.#lanesMade = undefined;
   }
 
   #restart(): void {
@@ -91,14 +96,9 @@ export class LaneReader {
 
   /** As I1. But no record may be left out (T1), so a push that has its ticket and is held up is not passed. */
   #scanBelow(counter: number): boolean {
-    for (const source of this.#lanes) {
-      const { file } = source;
-      const { holder } = file;
-      if (holder !== source.goneHolder && !file.lane.awaitPush()) {
-        if (file.isHeldBy(holder)) return false;
-        source.goneHolder = holder;
-      }
-      if (!this.#scan.advance(file.lane, counter, this.#visit)) return false;
+    for (const file of this.#lanes) {
+      const isHeldUp = !file.isKnownVacant && !file.lane.spinUntilPublished() && !file.isVacant();
+      if (isHeldUp || !this.#scan.advance(file.lane, counter, this.#visit)) return false;
     }
     return true;
   }
@@ -121,12 +121,12 @@ export class LaneReader {
   #findLanes(): boolean {
     const lanesMade = this.#control.lanesMade();
     if (lanesMade === this.#lanesMade) return true;
-    const known = new Set(this.#lanes.map(({ file }) => file.index));
+    const known = new Set(this.#lanes.map(({ index }) => index));
     try {
       for (const index of laneIndexes(this.#folder)) {
         const capacityBytes = known.has(index) ? undefined : statedCapacity(this.#folder, index);
         if (capacityBytes === undefined) continue;
-        this.#lanes.push({ file: new LaneFile(this.#folder, index, capacityBytes) });
+        this.#lanes.push(new LaneFile(this.#folder, index, capacityBytes));
         known.add(index);
       }
     } catch {

@@ -48,7 +48,7 @@ export class Tap implements Receiver {
   }
 
   /** The engine says that the tap is open, and that the lanes may hold records for it. */
-  readonly open = (index: number): void => {
+  readonly wake = (index: number): void => {
     const slot = this.#slot?.index === index ? this.#slot : this.#session.taps.slot(index);
     const { opening } = slot;
     if (opening !== this.#opening || slot !== this.#slot || !this.#lanes.has(this)) {
@@ -72,9 +72,14 @@ export class Tap implements Receiver {
     return this.hasWaiting;
   }
 
-  /** Offers itself the next records: at least one, and then as many as `fits`. The caller starts the cell. */
-  take(fits: (count: number, sizeBytes: number) => boolean): Taken | undefined {
+  /**
+   * Offers itself the next records: at least one, and then as many as `fits`. The caller starts the cell.
+   * `takeCount`: it would go on to take this often in a row, for one batch of jobs.
+   */
+  take(fits: (count: number, sizeBytes: number) => boolean, takeCount = 1): Taken | undefined {
     if (!this.read()) return undefined;
+    if (Math.min(takeCount, this.#waiting.length - this.#nextIndex) + this.#out.length > CELLS_PER_TAP)
+      return this.#giveUp();
     const records = this.#copyNext(fits);
     const cell = this.#freeCell();
     if (!records || cell === undefined) return this.#giveUp();
@@ -174,7 +179,7 @@ export class Tap implements Receiver {
   #giveUp(): undefined {
     this.#isBlocked = true;
     this.#dropWaiting();
-    this.#session.client.nudge('behind');
+    this.#session.client.nudge('store');
   }
 
   #dropWaiting(): void {

@@ -1,8 +1,8 @@
 /** The batches that a forwarder takes from its tap, one at a time. The engine hears of one only if it must. */
 import { wallMs } from '../../base/clock.js';
 import { CellState } from '../../ipc/board.js';
-import { UNCOUNTED_BYTES } from '../../ipc/calls.js';
-import { directEpochOf, FORWARDER } from '../../ipc/taps.js';
+import { HAND_OUT_BYTES, HAND_OUTS_PER_STORE, UNCOUNTED_BYTES } from '../../ipc/calls.js';
+import { FORWARDER } from '../../ipc/taps.js';
 import { type Taken, Tap } from '../direct/tap.js';
 import { mapRecordsIn, RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
@@ -19,15 +19,18 @@ export class DirectBatches<T> {
     this.tap = new Tap(session, queue, FORWARDER, onRecords);
   }
 
-  take({ count, bodyBytes = Infinity }: Fill, epoch: string): Batch<T> | undefined {
+  take({ count, bodyBytes = HAND_OUT_BYTES }: Fill, epoch: string): Batch<T> | undefined {
     if (this.#out) return undefined;
     const { tap } = this;
-    const taken = tap.take((fitted, sizeBytes) => fitted <= count && sizeBytes <= bodyBytes + fitted * UNCOUNTED_BYTES);
+    const maxBytes = this.#session.producer.control.limits.maxBytes / HAND_OUTS_PER_STORE;
+    const taken = tap.take(
+      (fitted, sizeBytes) => fitted <= count && sizeBytes <= Math.min(maxBytes, bodyBytes + fitted * UNCOUNTED_BYTES),
+    );
     if (!taken) return undefined;
     if (!this.#session.board.move(taken.cell, taken.serial, CellState.OFFERED, CellState.STARTED))
       return tap.giveBack(taken);
     const batch = {
-      epoch: directEpochOf(epoch),
+      epoch,
       number: taken.ticket,
       messages: mapRecordsIn(taken.records, (region, offset) => new RecordMessage<T>(region, offset)),
       more: tap.hasWaiting,

@@ -1,7 +1,7 @@
 /**
  * Moves a queue to a destination, one batch in flight, on the thread that called `forward`.
  *
- * Every message goes through the store, so there is no mode to switch and order holds across an outage. A failure
+ * Its source gives the batches in order, from the store or from the lanes, and this file never knows which. A failure
  * keeps everything and is tried again for ever; only what the destination refuses or sets aside leaves the line.
  *
  * states.ts decides what comes next and flow-control.ts how much. This file does the waiting, taking and sending.

@@ -3,9 +3,8 @@ import { queueMicrotask } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 import { quote } from '../../base/text.js';
 import type { Destination } from '../../destinations/contract.js';
-import type { BatchName, Undelivered } from '../../ipc/calls.js';
+import type { Undelivered } from '../../ipc/calls.js';
 import type { BackgroundCall, EngineClient } from '../../ipc/client.js';
-import { isEpochOf } from '../../ipc/taps.js';
 import { mapRecords, RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
 import { DirectBatches } from './direct-batches.js';
@@ -30,7 +29,7 @@ const destinationsOf = new WeakMap<Session, Map<string, Set<Forwarding>>>();
 /** A forwarder's side of the protocol. Its epoch is random, so a copied folder never shares one with its original. */
 export class QueueSource<T> implements Source<T> {
   readonly #client: EngineClient;
-  readonly #caller: { queue: string; epoch: string; holder: number };
+  readonly #caller: { queue: string; epoch: string; tapEpoch: string; holder: number };
   readonly #onceOnly: boolean;
   readonly #sendEarly: boolean;
   readonly #ended: () => void;
@@ -47,7 +46,7 @@ export class QueueSource<T> implements Source<T> {
 
   constructor(session: Session, queue: string, destination: Destination<T>, ended: () => void) {
     this.#client = session.client;
-    this.#caller = { queue, epoch: newEpoch(), holder: session.producer.holder };
+    this.#caller = { queue, epoch: newEpoch(), tapEpoch: newEpoch(), holder: session.producer.holder };
     this.#onceOnly = destination.onceOnly === true;
     this.#sendEarly = destination.sendEarly === true;
     this.#ended = ended;
@@ -104,12 +103,14 @@ export class QueueSource<T> implements Source<T> {
 
   rewind(keep: Batch<T> | undefined, resign = false): void {
     this.#direct.leave();
-    const number = keep && this.#isOwn(keep) ? keep.number : undefined;
+    // A batch from the tap is kept by leaving its epoch, which makes it like an earlier forwarder's.
+    if (keep?.epoch === this.#caller.tapEpoch) this.#caller.tapEpoch = newEpoch();
+    const number = keep?.epoch === this.#caller.epoch ? keep.number : undefined;
     this.#client.callInBackground('rewind', { ...this.#caller, keep: number, resign });
   }
 
   leaveInDoubt(batch: Batch<T>): boolean {
-    if (!this.#isOwn(batch)) return false;
+    if (batch.epoch !== this.#caller.epoch) return false;
     this.rewind(batch, true);
     this.#caller.epoch = newEpoch();
     return true;
@@ -136,10 +137,6 @@ export class QueueSource<T> implements Source<T> {
     if (this.#status) this.report(this.#status);
   };
 
-  #isOwn({ epoch }: BatchName): boolean {
-    return isEpochOf(this.#caller.epoch, epoch);
-  }
-
   #ask(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): void {
     const request = {
       ...this.#caller,
@@ -150,7 +147,7 @@ export class QueueSource<T> implements Source<T> {
       sendEarly: this.#sendEarly,
       mayTap: mayTap(fill),
     };
-    const call = this.#client.callInBackground('takeBatch', request, lazy, this.#direct.tap.open);
+    const call = this.#client.callInBackground('takeBatch', request, lazy, this.#direct.tap.wake);
     const asked: Asked<T> = { call, count: fill.count, mayTap: request.mayTap };
     this.#asked = asked;
     call.result.then((reply) => {
@@ -158,7 +155,7 @@ export class QueueSource<T> implements Source<T> {
       if (!reply) return this.cancel();
       const { records, ...batch } = reply;
       const messages = mapRecords(records, (region, offset) => new RecordMessage<T>(region, offset));
-      asked.batch = { ...batch, messages, hasProgress: false, inDoubt: !this.#isOwn(batch) };
+      asked.batch = { ...batch, messages, hasProgress: false, inDoubt: batch.epoch !== this.#caller.epoch };
       this.#serve();
     });
   }
@@ -168,7 +165,7 @@ export class QueueSource<T> implements Source<T> {
     const taker = this.#taker;
     const asked = this.#asked;
     if (!taker || !asked) return;
-    const batch = asked.batch ?? (asked.mayTap ? this.#direct.take(taker.fill, this.#caller.epoch) : undefined);
+    const batch = asked.batch ?? (asked.mayTap ? this.#direct.take(taker.fill, this.#caller.tapEpoch) : undefined);
     if (!batch) return;
     if (asked.batch) this.#asked = undefined;
     this.#taker = undefined;

@@ -146,7 +146,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     this.#isWakeDue = true;
     setImmediate(() => {
       this.#isWakeDue = false;
-      if (!this.isClosing) this.#session.client.nudge('behind');
+      if (!this.isClosing) this.#session.client.nudge('store');
     });
   }
 
@@ -234,7 +234,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
   };
 
   #startFromTap(slot: JobSlot<T> | undefined): RunningJob<T> | undefined {
-    const taken = this.#tap.take(() => false);
+    const taken = this.#tap.take(() => false, slot ? 1 : this.batchSize);
     if (!taken) return undefined;
     this.running.readWallClock();
     return this.running.start(taken.records, 0, taken.cell, taken.serial, false, slot) ?? this.#tap.giveBack(taken);
@@ -271,7 +271,7 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
       concurrency: this.slotCount,
       mayTap: true,
     };
-    const taking = this.#session.client.callInBackground('takeJobs', request, this.#mayWaitForTurn, this.#tap.open);
+    const taking = this.#session.client.callInBackground('takeJobs', request, this.#mayWaitForTurn, this.#tap.wake);
     this.#taking = taking;
     taking.result.then((reply) => {
       if (!reply || this.#taking !== taking) return;

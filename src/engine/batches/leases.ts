@@ -9,13 +9,13 @@
  */
 import { doubled } from '../../base/backoff.js';
 import type { Answer, BatchName, Call, Request, StepAside } from '../../ipc/calls.js';
-import { directEpochOf, FORWARDER, isEpochOf } from '../../ipc/taps.js';
+import { FORWARDER } from '../../ipc/taps.js';
 import { attemptsAt, dueAt, parseLabelsAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { BatchRow, ReadonlyRow, Span } from '../../wal/schema.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
-import type { Taps } from '../direct/taps.js';
+import type { TapKeeper } from '../direct/tap-keeper.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
@@ -33,12 +33,17 @@ function isNamed(batch: BatchName, name: BatchName): boolean {
   return batch.number === name.number && batch.epoch === name.epoch;
 }
 
+/** Whether the caller has taken the batch from its tap. */
+function isFromTap(batch: ReadonlyRow<BatchRow>, { tapEpoch }: Pick<Take, 'tapEpoch'>): boolean {
+  return batch.epoch === tapEpoch && !batch.isMaybeSent;
+}
+
 export class BatchLeases {
   readonly #context: Context;
   readonly #catalog: Catalog;
-  readonly #taps: Taps;
+  readonly #taps: TapKeeper;
 
-  constructor(context: Context, catalog: Catalog, taps: Taps) {
+  constructor(context: Context, catalog: Catalog, taps: TapKeeper) {
     this.#taps = taps;
     this.#context = context;
     this.#catalog = catalog;
@@ -50,7 +55,7 @@ export class BatchLeases {
       const { forwarder } = queue.row;
       if (!forwarder || this.#context.isAlive(forwarder.holder)) continue;
       queue.edit().forwarder = null;
-      this.putBack(queue, (batch) => !batch.onceOnly); // F3
+      this.putBack(queue, (batch) => !batch.onceOnly && !this.#isPartial(queue, batch)); // F3
     }
   }
 
@@ -72,20 +77,20 @@ export class BatchLeases {
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
     const hasEarly = sendEarly && queue.row.delayed.count > 0;
-    const mayTap = !!request.mayTap && !hasEarly;
+    const mayTap = !hasEarly && this.#taps.isFreeFor(queue, request.tapEpoch) && !!request.mayTap;
     this.#taps.want(queue, { holder: request.holder, consumer: FORWARDER }, mayTap);
-    if (queue.waitingCount > 0 || !mayTap) {
+    if (queue.waitingCount > 0 || queue.row.batches.length > 0 || !mayTap) {
       this.#taps.close(queue);
-      if (this.#taps.awaitsIntake(queue)) return NOT_YET;
+      if (this.#taps.urgeIntakeFor(queue) && this.#taps.isAccounting) return NOT_YET;
     }
+    const whole = queue.row.batches.filter((recorded) => !this.#isPartial(queue, recorded));
     // A batch from its tap is being sent. Nothing more is taken meanwhile, as behind any send that is slow.
-    if (!request.isRepeat && queue.row.batches.some((recorded) => recorded.epoch === directEpochOf(epoch)))
-      return new UntilChange(queue);
-    const due = queue.row.batches.filter(
+    if (whole.some((recorded) => isFromTap(recorded, request))) return new UntilChange(queue);
+    const due = whole.filter(
       (recorded) => !holding?.some((name) => isNamed(recorded, name)) && !exceptEpochs?.includes(recorded.epoch),
     );
     // Its own comes first, since it may be asking for that again while older ones are passed over.
-    let batch = due.find((recorded) => isEpochOf(epoch, recorded.epoch)) ?? due.at(0);
+    let batch = due.find((recorded) => recorded.epoch === epoch) ?? due.at(0);
     if (batch?.number === UNSPLIT) {
       splitOffFirst(queue, batch.epoch);
       return this.take(queue, request, call);
@@ -122,10 +127,11 @@ export class BatchLeases {
     return { epoch: batch.epoch, number: batch.number, records: records.finish(), more, buriedInARow };
   }
 
-  settle(queue: QueueState, request: Request<'settle'>): void {
+  settle(queue: QueueState, request: Request<'settle'>): null | NotYet {
     const { batch: name, tickets, failures, retries } = request;
+    if (name.epoch === queue.row.direct?.epoch && this.#taps.urgeIntakeFor(queue)) return NOT_YET;
     const batch = queue.row.batches.find((recorded) => isNamed(recorded, name));
-    if (!batch) return;
+    if (!batch) return null;
     const chosen = tickets && new Map(tickets.map((ticket, place) => [ticket, place]));
     const isOneByOne = chosen || failures || retries;
     const spans = isOneByOne ? batch.spans : this.#deliverWholeBlocks(queue, batch.spans);
@@ -141,12 +147,18 @@ export class BatchLeases {
     const row = queue.edit();
     row.buriedInARow = failures || retries ? (row.buriedInARow ?? 0) + row.totals.dead - deadBefore : undefined;
     if (leftCount === 0) row.batches = row.batches.filter((other) => other !== batch);
+    return null;
   }
 
-  rewind(queue: QueueState, { epoch, holder, keep, resign }: Request<'rewind'>): void {
-    if (queue.row.forwarder?.epoch === epoch) this.#taps.leave(queue, { holder, consumer: FORWARDER });
-    this.putBack(queue, (batch) => isEpochOf(epoch, batch.epoch) && batch.number !== keep);
-    if (resign && queue.row.forwarder?.epoch === epoch) queue.edit().forwarder = null;
+  rewind(queue: QueueState, request: Request<'rewind'>): null | NotYet {
+    const { epoch, tapEpoch, holder, keep, resign } = request;
+    const isForwarder = queue.row.forwarder?.epoch === epoch;
+    if (isForwarder) this.#taps.leave(queue, { holder, consumer: FORWARDER });
+    if (this.#taps.urgeIntakeFor(queue) && this.#taps.isAccounting) return NOT_YET;
+    if (queue.row.direct && queue.row.direct.epoch === tapEpoch) this.#taps.returnUnstored(queue);
+    this.putBack(queue, (batch) => isFromTap(batch, request) || (batch.epoch === epoch && batch.number !== keep));
+    if (resign && isForwarder) queue.edit().forwarder = null;
+    return null;
   }
 
   putBack(queue: QueueState, selects: (batch: ReadonlyRow<BatchRow>) => boolean): void {
@@ -156,6 +168,11 @@ export class BatchLeases {
       this.#each(queue, batch.spans, RecordState.HELD, (block, index) => queue.release(block, index));
     }
     queue.edit().batches = queue.edit().batches.filter((batch) => !selects(batch));
+  }
+
+  /** Whether the rest of the batch may still be in the lanes. */
+  #isPartial(queue: QueueState, { epoch }: BatchName): boolean {
+    return epoch === queue.row.direct?.epoch && this.#taps.unstoredCountOf(queue) > 0;
   }
 
   /** Returns the spans that are left. */

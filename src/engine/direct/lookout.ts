@@ -2,16 +2,17 @@
  * Decides when the lanes are stored. It only reads, so a look that finds everything delivered costs no commit.
  *
  * A message is stored at once if a reader could have it and has no tap to take it from. Any other is stored if it is still
- * undelivered shortly before `syncIntervalMs` is over. Lanes that hold only delivered messages are freed every few seconds.
+ * undelivered shortly before `syncIntervalMs` is over. Lanes that hold only delivered messages are freed every few seconds,
+ * or sooner if those are many.
  */
 import type { Region } from '../../base/region.js';
 import { dueAt, enqueuedAt, priorityAt, queueKeyAt } from '../../ring/envelope.js';
 import type { Intake } from '../../ring/intake.js';
-import { LaneScan, type Route } from '../../ring/lane-scan.js';
+import { LaneScan, lingeringMaxBytes, type Route } from '../../ring/lane-scan.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Clock } from '../context.js';
 import type { Service } from '../service.js';
-import type { Tap } from './taps.js';
+import type { TapState } from './tap-keeper.js';
 
 export const DEFAULT_SYNC_INTERVAL_MS = 100;
 /** The rest of the interval is for a late timer, and for the commit. */
@@ -30,9 +31,11 @@ export class Lookout {
   /** How far it has seen the lanes, and how far they are delivered. */
   readonly #seen: LaneScan;
   readonly #delivered: LaneScan;
-  readonly #toWake = new Set<Tap>();
+  readonly #toWake = new Set<TapState>();
   #service!: Service;
   #scannedCount = 0;
+  /** A record is left for a reader that may be slow to come for it, or that others could stand in for. */
+  #isHurried = false;
   /** Steady times. */
   #storeAtMs = Infinity;
   #checkAtMs = 0;
@@ -66,6 +69,7 @@ export class Lookout {
     this.#seen.rewind();
     this.#delivered.rewind();
     this.hasUntapped = false;
+    this.#isHurried = false;
     this.#storeAtMs = Infinity;
     this.#checkAtMs = startMs + this.periodMs;
     this.#nowMs = startMs;
@@ -87,7 +91,10 @@ export class Lookout {
     // A timer may fire up to a millisecond early.
     if (nowMs + 1 >= this.#checkAtMs) {
       this.#checkAtMs = nowMs + this.periodMs;
-      for (const lane of lanes) this.#delivered.advance(lane, Infinity, this.#passDelivered);
+      for (const lane of lanes) {
+        this.#delivered.advance(lane, Infinity, this.#passDelivered);
+        if (this.#delivered.passedBytes(lane) > lingeringMaxBytes(lane)) this.#storeAtMs = nowMs;
+      }
     }
     if (nowMs + 1 >= this.#storeAtMs) return true;
     for (const { call, slot } of this.#toWake) call?.tell?.(slot.index);
@@ -107,6 +114,7 @@ export class Lookout {
     // Only the store can put an urgent message ahead of the prefetched ones.
     if (tap && (tap.call || priorityAt(frames, offset) >= 0)) {
       if (ticketAt(frames, offset) > tap.slot.doneThrough) this.#toWake.add(tap);
+      this.#isHurried ||= tap.slot.isShared || !tap.call;
       return true;
     }
     this.hasUntapped = true;
@@ -122,8 +130,8 @@ export class Lookout {
     const tap = route === 'direct' ? this.#service.taps.takerOf(queueKeyAt(frames, offset)) : undefined;
     if (tap && ticketAt(frames, offset) <= tap.slot.doneThrough) return true;
     const ageMs = this.#clock.wallMs() - enqueuedAt(frames, offset);
-    // Other consumers must not wait long for one whose thread is blocked. A clock that was set back must delay nothing.
-    const waitMs = tap && (tap.slot.isShared || !tap.call) ? this.periodMs : this.#waitMs;
+    const waitMs = this.#isHurried ? this.periodMs : this.#waitMs;
+    // A clock that was set back must delay nothing.
     const dueAtMs = this.#nowMs + (ageMs < 0 ? 0 : waitMs - ageMs);
     if (dueAtMs <= this.#nowMs + 1) this.#storeAtMs = this.#nowMs;
     else this.#checkAtMs = Math.min(this.#checkAtMs, dueAtMs);

@@ -6,7 +6,7 @@ import { crashesAt, expiresAt } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import type { Block } from '../../wal/block.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
-import type { Taps } from '../direct/taps.js';
+import type { TapKeeper } from '../direct/tap-keeper.js';
 import type { Catalog } from '../queues/catalog.js';
 import { priorityOfRank, type QueueState } from '../queues/queue-state.js';
 import { RecordRuns } from '../record-runs.js';
@@ -24,10 +24,10 @@ export class JobDispatch {
   readonly #catalog: Catalog;
   readonly #leases: JobLeases;
   readonly #takeBack: TakeBack;
-  readonly #taps: Taps;
+  readonly #taps: TapKeeper;
   readonly #buckets = new WeakMap<QueueState, TokenBucket>();
 
-  constructor(context: Context, catalog: Catalog, leases: JobLeases, takeBack: TakeBack, taps: Taps) {
+  constructor(context: Context, catalog: Catalog, leases: JobLeases, takeBack: TakeBack, taps: TapKeeper) {
     this.#context = context;
     this.#catalog = catalog;
     this.#leases = leases;
@@ -56,7 +56,7 @@ export class JobDispatch {
         ? NOT_YET
         : new UntilChange(queue);
     }
-    if (maxConcurrency < Infinity && this.#taps.awaitsIntake(queue)) return NOT_YET;
+    if (this.#taps.urgeIntakeFor(queue) && this.#taps.isAccounting) return NOT_YET;
     const screening = new Screening(consumer, this.#leases.busy, steadyMs);
     const startsAllowed = screening.isTaken() ? 0 : Math.floor(bucket.available(steadyMs));
     if (startsAllowed < 1) return NOT_YET;
@@ -69,7 +69,7 @@ export class JobDispatch {
       wantedCount: request.count,
       freeSlotCount: consumer.concurrency - consumer.leases.length,
       waitingCount: queue.waitingCount,
-      heldCount: queue.heldCount,
+      heldCount: queue.heldCount + this.#taps.unstoredCountOf(queue),
       consumerCount: consumers.length,
       startsAllowed,
       maxConcurrency,
@@ -86,7 +86,7 @@ export class JobDispatch {
 
   leave(queue: QueueState, request: Request<'leave'>): null | NotYet {
     this.#taps.leave(queue, request);
-    if (request.hasCrashed && this.#taps.awaitsIntake(queue)) return NOT_YET;
+    if (request.hasCrashed && this.#taps.urgeIntakeFor(queue)) return NOT_YET;
     if (request.hasCrashed) this.#leases.cancelled.endAllOf(request);
     const consumer = this.#leases.known(queue, request);
     if (!consumer) return null;

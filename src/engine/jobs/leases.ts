@@ -131,8 +131,8 @@ export class JobLeases {
     this.#collectFrom(consumer);
   }
 
-  /** Applies what consumers have written on the board, and takes back the jobs of those that died. */
-  collect(checksIdle: boolean): void {
+  /** Applies what consumers have written on the board, and takes back the jobs of those that died, if `knowsAllRuns`. */
+  collect(checksIdle: boolean, knowsAllRuns: boolean): void {
     this.cancelled.collect();
     const dead: ConsumerState[] = [];
     for (const consumer of this.busy) {
@@ -141,7 +141,7 @@ export class JobLeases {
       if (dead.at(-1) === consumer) this.withdraw(consumer);
       else this.#collectFrom(consumer);
     }
-    if (dead.length > 0 && this.#context.mayMove) this.#reclaimFrom(dead);
+    if (dead.length > 0 && knowsAllRuns && this.#context.mayMove) this.#reclaimFrom(dead);
     for (const consumer of this.busy) {
       if (consumer.leases.length > 0) continue;
       this.busy.delete(consumer);

@@ -9,7 +9,7 @@
 
 import { SpillwayError } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
-import { UNCOUNTED_BYTES } from '../../ipc/calls.js';
+import { HAND_OUT_BYTES, HAND_OUTS_PER_STORE, UNCOUNTED_BYTES } from '../../ipc/calls.js';
 import { queueKeyOf } from '../../ring/envelope.js';
 import type { Checkpoint } from '../../ring/lane-cursor.js';
 import { idleLimitOf } from '../../wal/disk-bound.js';
@@ -32,9 +32,6 @@ import { needsRelink, relink } from '../keys/relink.js';
 import type { Waiters } from '../results/waiters.js';
 import { QueueState } from './queue-state.js';
 import type { QueueHost } from './stored-queue.js';
-
-const HAND_OUT_BYTES = 2 ** 20;
-const HAND_OUTS_PER_STORE = 8;
 
 export function readStoreRow(rows: Rows): StoreRow {
   const row = rows.getJson<StoreRow>(STORE_KEY);

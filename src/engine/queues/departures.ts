@@ -56,7 +56,7 @@ export abstract class Departures extends StoredQueue {
   }
 
   /** For a message that its reader has delivered straight from the lane. */
-  passOver(region: Region, offset: number, residenceMs: number): void {
+  deliverFromLane(region: Region, offset: number, residenceMs: number): void {
     this.edit().totals.pushed++;
     this.#countDelivered(1, residenceMs);
     this.emptyAtTicket = undefined;

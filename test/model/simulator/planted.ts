@@ -47,7 +47,11 @@ export const PLANTED: Record<string, Edit> = {
   'a push does not wake a sleeping engine': edit('ring/producer', 'Bell.listeningOf(bell) !== Listening.NONE', 'false'),
   'the records of pushMany are not tied together': edit('ring/producer', 'lengths[index] | MORE', 'lengths[index]'),
   'closing leaves a timer running': edit('ipc/keep-alive', 'clearInterval(this.#timer);', 'this.#timer.ref();'),
-  'a reader passes a push that has its ticket': edit('client/direct/lane-reader', '!file.lane.awaitPush()', 'false'),
+  'a reader passes a push that has its ticket': edit(
+    'client/direct/lane-reader',
+    '!file.lane.spinUntilPublished()',
+    'false',
+  ),
   'a reader takes a record though the gate has closed': edit(
     'client/direct/tap',
     '!this.#isOpen || !this.#isGateUnchanged',
@@ -60,9 +64,13 @@ export const PLANTED: Record<string, Edit> = {
   ),
 
   // In the engine.
-  'a tap is believed after a power cut': edit('engine/direct/taps', 'this.#boot === direct?.boot', 'true'),
-  'a tap stays open in a paused queue': edit('engine/direct/taps', 'row.paused || ', ''),
-  'a batch from a tap is stored as if nobody had it': edit('engine/direct/claim-sink', 'unleased.length > 0', 'false'),
+  'a tap is believed after a power cut': edit('engine/direct/tap-keeper', 'this.#boot === direct?.boot', 'true'),
+  'a tap stays open in a paused queue': edit('engine/direct/tap-keeper', '!row.paused && ', ''),
+  'a batch from a tap is stored as if nobody had it': edit(
+    'engine/direct/takings-sink',
+    'else if (unleased.length > 0)',
+    'else if (false)',
+  ),
   'a message that nobody takes stays in its lane': edit('engine/direct/lookout', 'waitMs - ageMs', 'waitMs'),
   'lanes are read one after another, and not by ticket': edit('ring/intake', 'cursor.ticket < rivalTicket', 'true'),
   'lanes are freed before the commit': edit(
@@ -86,8 +94,8 @@ export const PLANTED: Record<string, Edit> = {
   ),
   'a once-only batch in doubt is dissolved when its forwarder dies': edit(
     'engine/batches/leases',
-    '(batch) => !batch.onceOnly',
-    '() => true',
+    '!batch.onceOnly &&',
+    '',
   ),
   'a tick does not store the next time': edit(
     'engine/schedules/scheduler',

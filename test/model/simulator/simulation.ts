@@ -69,6 +69,7 @@ export class Simulation {
     if (this.has('small socket buffers', 0.2)) network.bufferBytes = this.random.pick([2048, 8192]);
     else if (this.has('slow sockets', 0.3)) network.latencyMaxMs = 5;
     this.options = { path: disk.folder, laneBytes: 65_536, maxWaitMs: this.random.pick([20, 200]) };
+    if (this.has('intakes that are cut short', 0.25)) this.computer.intakeBytes = this.random.pick([1, 400]);
     if (this.has('another syncIntervalMs', 0.3)) this.options.syncIntervalMs = this.random.pick([5, 30, 400]);
     if (this.has('small store', 0.1)) {
       this.options.maxBytes = 2 ** 19;

@@ -5,8 +5,6 @@ import { Book, type Message, type Value } from '../book.js';
 import type { Load, Simulation } from '../simulation.js';
 
 const TIMEOUT_MS = 1000;
-/** The epoch of a batch from a tap is longer. */
-const EPOCH_LENGTH = 24;
 
 export function forwarders(simulation: Simulation): Load {
   const kinds = simulation.has('forwarding', 0.4) ? simulation.random.pick([[true], [false], [true, false]]) : [];
@@ -96,8 +94,6 @@ class Broker {
     const happens = (what: string, share: number): boolean => simulation.isFaulty && simulation.uses(what, share, 0.4);
     let messages = batch;
     app.log(`sends ${messages.join(', ')} as ${context.batch.epoch.slice(0, 4)}/${context.batch.number}`);
-    if (context.batch.epoch.length > EPOCH_LENGTH)
-      simulation.reach(context.inDoubt ? 'a batch from a tap is in doubt' : 'a batch from a tap');
     for (const message of messages) this.#checkNotConfirmed(message);
     if (simulation.now() < this.#downUntilMs) {
       throw new (random.pick([BlockedError, UnreachableError]))('The broker is away.', {

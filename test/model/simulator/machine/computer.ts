@@ -39,6 +39,8 @@ export class Computer {
   readonly network: Network;
   /** In place of the engine's own share of keys for one turn. */
   keysPerTurn: number | undefined;
+  /** The same for how much a turn takes from the lanes. */
+  intakeBytes: number | undefined;
   readonly #product: Product;
 
   constructor(machine: Machine, product: Product) {
@@ -121,6 +123,7 @@ export class Computer {
           now: () => machine.wallMs,
           random: random.next,
           keysPerTurn: this.keysPerTurn,
+          intakeBytes: this.intakeBytes,
           reach: (what) => void machine.reached.add(what),
           take,
         });

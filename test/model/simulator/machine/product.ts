@@ -24,8 +24,9 @@ export interface Host {
   readonly globals: Record<string, unknown>;
   now(): number;
   random(): number;
-  /** For `withTinyShare`. */
+  /** For `PROBES`. */
   readonly keysPerTurn: number | undefined;
+  readonly intakeBytes: number | undefined;
   reach(what: string): void;
   /** One export of a module of Node's, or of LMDB. */
   take(module: string, name: string): unknown;
@@ -41,11 +42,23 @@ const ENTRY = `Object.assign($programs, {
   check: () => import('./recovery/child.js'),
 });`;
 
-/** Lets a seed choose how many keys a turn admits, and tells it when a push has had to wait for a later turn. */
-function withTinyShare(source: string): string {
-  return source
-    .replace('const KEYS_PER_TURN =', '$& simulated.keysPerTurn ??')
-    .replace('queue.unadmitted.add(', "simulated.reach('a push is stored unadmitted'); $&");
+/** Let a seed make turns small, and tell it of steps that the public API does not show. `$&` is the text that was found. */
+const PROBES: Record<string, [find: string, put: string][]> = {
+  'engine/queues/floods.js': [
+    ['const KEYS_PER_TURN =', '$& simulated.keysPerTurn ??'],
+    ['queue.unadmitted.add(', "simulated.reach('a push is stored unadmitted'); $&"],
+  ],
+  'engine/intake-budget.js': [['const MAX_BYTES =', '$& simulated.intakeBytes ??']],
+  'engine/direct/takings-sink.js': [
+    ["if (taking === 'delivered')", "simulated.reach('in a tapped lane: ' + taking); $&"],
+  ],
+  'engine/batches/spans.js': [
+    ['const spans = [', "if (batch.spans.length) simulated.reach('a batch from a tap is stored in parts'); $&"],
+  ],
+};
+
+function withProbes(file: string, source: string): string {
+  return (PROBES[file] ?? []).reduce((text, [find, put]) => text.replace(find, put), source);
 }
 
 export async function loadProduct(dist: string, edit?: Edit): Promise<Product> {
@@ -66,7 +79,7 @@ export async function loadProduct(dist: string, edit?: Edit): Promise<Product> {
       });
       onLoad({ filter: /\.js$/ }, ({ path }) => {
         const source = readFileSync(path, 'utf8');
-        const contents = path.endsWith('/queues/floods.js') ? withTinyShare(source) : source;
+        const contents = withProbes(path.slice(dist.length + 1), source);
         if (!edit || path !== join(dist, edit.file)) return { contents };
         const parts = contents.split(edit.find);
         isEdited = parts.length === 2;

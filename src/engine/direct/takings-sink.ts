@@ -1,6 +1,7 @@
 /** Stands before the intake's sink. It keeps out what readers have delivered, and notes what they are still at. */
+import assert from 'node:assert/strict';
 import type { Region } from '../../base/region.js';
-import { directEpochOf, type TapTable } from '../../ipc/taps.js';
+import type { TapTable } from '../../ipc/taps.js';
 import { queueKeyAt } from '../../ring/envelope.js';
 import type { RecordSink } from '../../ring/intake.js';
 import { routeOf } from '../../ring/lane-scan.js';
@@ -9,13 +10,16 @@ import { holdAsBatch, UNSPLIT } from '../batches/spans.js';
 import type { JobLeases } from '../jobs/leases.js';
 import { findMessages, type InBacklog, ticketOfFound } from '../queues/lookup.js';
 import type { QueueState } from '../queues/queue-state.js';
-import type { Claims } from './claims.js';
+import type { Takings } from './takings.js';
 
-export type Tapped = Readonly<{ queue: QueueState; claims: Claims }>;
-/** `stored`: the tickets of the claimed records that have gone on to the store. */
-type Reading = Tapped & { readonly stored: number[]; isPast: boolean };
+export type Tapped = Readonly<{ queue: QueueState; takings: Takings }>;
+/**
+ * `stored`: the tickets of the taken records that have gone on to the store. `isBeyondTakings`: a record has come that no
+ * reader took, so none took a later one either.
+ */
+type Reading = Tapped & { readonly stored: number[]; isBeyondTakings: boolean };
 
-export class ClaimSink implements RecordSink {
+export class TakingsSink implements RecordSink {
   readonly #sink: RecordSink;
   readonly #table: TapTable;
   readonly #tappedOf: (queueKey: number) => Tapped | undefined;
@@ -44,18 +48,20 @@ export class ClaimSink implements RecordSink {
     this.#sink.damaged(path, position);
   }
 
-  /** Once the sink has stored them, the claimed records get their leases and batches, as if the engine had handed them out. */
+  /** Once the sink has stored them, the taken records get their leases and batches, as if the engine had handed them out. */
   adopt(leases: JobLeases): void {
-    for (const { queue, claims, stored, isPast } of this.#readings.values()) {
+    for (const { queue, takings, stored, isBeyondTakings } of this.#readings.values()) {
       const found = stored.length > 0 ? (findMessages(queue, stored, () => true).found as InBacklog[]) : [];
-      const unleased = found.filter((place) => !leases.adopt(queue, place, claims.jobs.get(ticketOfFound(place))));
+      assert.equal(found.length, stored.length, 'What a reader has taken is stored as waiting.');
+      const unleased = found.filter((place) => !leases.adopt(queue, place, takings.jobs.get(ticketOfFound(place))));
       const { direct } = queue.row;
       if (!direct) continue;
-      const number = claims.of(stored[0]) === 'maybe-sent' ? UNSPLIT : claims.batchNumber;
-      if (unleased.length > 0)
-        holdAsBatch(queue, { epoch: directEpochOf(direct.epoch), number, onceOnly: direct.onceOnly }, unleased);
+      const name = { epoch: direct.epoch, onceOnly: direct.onceOnly };
+      if (unleased.length > 0 && takings.of(stored[0]) === 'maybe-sent')
+        holdAsBatch(queue, { ...name, number: UNSPLIT, isMaybeSent: true }, unleased);
+      else if (unleased.length > 0) holdAsBatch(queue, { ...name, number: takings.batchNumber }, unleased);
       // Otherwise a power cut would put later messages in doubt, and they would overtake the ones that are stored now.
-      if (isPast) queue.edit().direct = undefined;
+      if (isBeyondTakings) queue.edit().direct = undefined;
     }
   }
 
@@ -64,24 +70,24 @@ export class ClaimSink implements RecordSink {
     let reading = this.#readings.get(key);
     const tapped = reading ? undefined : this.#tappedOf(key);
     if (tapped) {
-      reading = { ...tapped, stored: [], isPast: false };
+      reading = { ...tapped, stored: [], isBeyondTakings: false };
       this.#readings.set(key, reading);
     }
-    this.#reading = reading?.isPast ? undefined : reading;
+    this.#reading = reading?.isBeyondTakings ? undefined : reading;
   }
 
   #isDelivered(reading: Reading, region: Region, offset: number): boolean {
     const route = routeOf(region, offset, false);
     if (route === 'declaration' || route === 'delayed') return false;
-    const { queue, claims, stored } = reading;
+    const { queue, takings, stored } = reading;
     const ticket = ticketAt(region, offset);
-    const claim = route === 'direct' ? claims.of(ticket) : 'unclaimed';
-    if (claim === 'delivered') queue.passOver(region, offset, this.#table.residenceOf(ticket));
-    else if (claim !== 'unclaimed') stored.push(ticket);
-    else if (route !== 'direct' || ticket > claims.highestTicket) {
-      reading.isPast = true;
+    const taking = route === 'direct' ? takings.of(ticket) : 'untaken';
+    if (taking === 'delivered') queue.deliverFromLane(region, offset, this.#table.residenceOf(ticket));
+    else if (taking !== 'untaken') stored.push(ticket);
+    else if (route !== 'direct' || ticket > takings.highestTicket) {
+      reading.isBeyondTakings = true;
       this.#reading = undefined;
     }
-    return claim === 'delivered';
+    return taking === 'delivered';
   }
 }
