@@ -2,6 +2,7 @@ import type { Row } from '../harness/row.js';
 import { DRAIN_ROWS } from './drain.js';
 import { DATABASE_ROWS } from './drain-databases.js';
 import { WEB_DRAIN_ROWS } from './drain-web.js';
+import { FLOOD_ROW } from './flood.js';
 import { FOOTPRINT_ROWS } from './footprint.js';
 import { HTTP_ROW } from './http.js';
 import { JOB_KEY_ROWS } from './job-keys.js';
@@ -23,6 +24,7 @@ export const ROWS: readonly Row[] = [
   ...JOB_ROWS,
   ...WAKE_ROWS,
   ...JOB_KEY_ROWS,
+  FLOOD_ROW,
   ...FOOTPRINT_ROWS,
   ...SCALE_ROWS,
 ];
