@@ -23,13 +23,19 @@ export function isMostlyEmpty(usage: FileUsage): boolean {
   return (isWorthwhile || fileBytes > limitBytes) && mayCopy(usage);
 }
 
-/** A file must stay mostly empty for a while first. The wait doubles with each compaction, unless the last was long ago. */
+/**
+ * A file must stay mostly empty for a while first. The wait doubles with each compaction, unless the last was long ago.
+ * It begins again while the contents drain quickly, since their copy would soon be deleted too.
+ */
 export class CompactionPolicy {
   #holdMs = HOLD_FIRST_MS;
   #emptySinceMs: number | undefined;
+  #liveThenBytes = 0;
   #lastAtMs = -Infinity;
 
   isDue(usage: FileUsage, nowMs: number): boolean {
+    if (usage.liveBytes < this.#liveThenBytes - WORTHWHILE_BYTES) this.#emptySinceMs = undefined;
+    if (this.#emptySinceMs === undefined) this.#liveThenBytes = usage.liveBytes;
     this.#emptySinceMs = isMostlyEmpty(usage) ? (this.#emptySinceMs ?? nowMs) : undefined;
     if (nowMs - this.#lastAtMs > 4 * HOLD_MAX_MS) this.#holdMs = HOLD_FIRST_MS;
     if (this.#emptySinceMs === undefined || nowMs - this.#emptySinceMs < this.#holdMs) return false;

@@ -42,15 +42,18 @@ export function parseRecordRow(key: Key, row: Row | undefined, salt: number): Re
   if (!row?.intact) return searchDamaged(key, region, salt);
   if (isRepacked(key)) return parseRepacked(key, region);
   const end = region.bytes.length;
-  const offsets: number[] = [];
+  // Of its final size, since growing it would make most of a drain's garbage.
+  const offsets = new Array<number>(tallyOf(key).count);
+  let count = 0;
   let intact = true;
   for (let offset = 0; offset < end; ) {
     const sizeBytes = sizeAt(region, offset);
     // A salvage of format 1 left eight bytes in the place of each record that it lost.
     if (sizeBytes <= 8) intact = false;
-    offsets.push(sizeBytes > 8 ? offset : LOST);
+    offsets[count++] = sizeBytes > 8 ? offset : LOST;
     offset += Math.max(sizeBytes, 8);
   }
+  offsets.length = count;
   return { region, offsets, addresses: undefined, intact };
 }
 

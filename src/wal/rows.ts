@@ -167,7 +167,7 @@ export class Rows {
 
   /** Makes one value here what it is in `source`: the same, still damaged, or absent. */
   copyPart(source: Rows, key: Key): void {
-    const part = source.getPart(key);
+    const part = source.getPart(key, source !== this);
     if (!part) this.remove(key);
     else if (part.intact) this.#putPart(key, part.bytes, part.rowBytes);
     else this.#putValue(key, part.value);

@@ -96,3 +96,12 @@ test('a file that fills again every half minute is soon left alone', () => {
   expect(shrunkAt.length).toBeGreaterThan(0);
   expect(shrunkAt.at(-1)).toBeLessThan(120);
 });
+
+test('a compaction waits for a quick drain to end', () => {
+  const policy = new CompactionPolicy();
+  const isDueAt = (seconds) => {
+    const liveBytes = Math.max(1, 200 - 20 * seconds) * 2 ** 20;
+    return policy.isDue({ fileBytes: 2 ** 30, liveBytes, limitBytes: 2 ** 31 }, seconds * 1000);
+  };
+  expect(Array.from({ length: 20 }, (_, seconds) => seconds).find(isDueAt)).toBe(13);
+});
