@@ -3,6 +3,7 @@ import { deferred } from '../base/waiting.js';
 import type { Call } from '../ipc/calls.js';
 import type { CallHandler } from '../ipc/server.js';
 import type { Engine } from './engine.js';
+import { fitHeapTo } from './small-heap.js';
 
 const REST_MIN_MS = 2;
 const REST_MAX_MS = 8;
@@ -54,6 +55,7 @@ export class Loop implements CallHandler {
   }
 
   submit(call: Call, lazy: boolean): void {
+    fitHeapTo(call);
     this.#engine?.submit(call);
     if (lazy) this.stir();
     else this.look();

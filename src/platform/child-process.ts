@@ -54,7 +54,8 @@ export function spawnDetached(args: readonly string[]): ChildProcess {
     stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     detached: true,
     cwd: '/',
-    env: environment(),
+    // Or glibc would keep freed memory apart for each of V8's threads.
+    env: { ...environment(), MALLOC_ARENA_MAX: '1' },
   });
 }
 
