@@ -20,6 +20,12 @@ export interface InPlace {
   [IS_JUST_BEFORE](other: InPlace): boolean;
 }
 
+/**
+ * The `send` and `prepare` functions that show their messages to no code of the user's, and have let go of them once
+ * a send has succeeded. Those messages and their bytes are then used for a later batch.
+ */
+export const keepsNoMessage: WeakSet<object> = new WeakSet();
+
 let hasBrand = (_: object): boolean => false;
 
 /** For the one class of such messages. Only it can test for a private field, which no wrapper can imitate. */

@@ -13,6 +13,7 @@ import {
 } from '../base/in-place.js';
 import type { Headers, JobOptions, Message } from '../base/message.js';
 import { Region } from '../base/region.js';
+import { giveBackBuffer, Spares } from '../base/spares.js';
 import type { RunStart } from '../ipc/calls.js';
 import {
   attemptsAt,
@@ -53,6 +54,7 @@ export interface DeadLetter<T = unknown> extends StoredMessage<T> {
 }
 
 const UNDECODED = Symbol('undecoded');
+const spareMessages = new Spares<readonly Message[]>();
 
 type Convert<Result> = (region: Region, offset: number, index: number) => Result;
 
@@ -70,10 +72,10 @@ export function mapRecordsIn<Result>(region: Region, convert: Convert<Result>): 
 
 /** Reads each field from the record when asked, so that forwarding bytes decodes nothing. */
 export class RecordMessage<T> implements Message<T>, InPlace {
-  readonly #region: Region;
-  readonly #offset: number;
-  readonly #bodyStart: number;
-  readonly #bodyBytes: number;
+  #region: Region;
+  #offset: number;
+  #bodyStart: number;
+  #bodyBytes: number;
   #data: T | typeof UNDECODED = UNDECODED;
   #labels: Labels | undefined;
 
@@ -86,6 +88,35 @@ export class RecordMessage<T> implements Message<T>, InPlace {
     this.#offset = offset;
     this.#bodyStart = bodyStartAt(region, offset);
     this.#bodyBytes = offset + lengthAt(region, offset) - this.#bodyStart;
+  }
+
+  /** The messages of a batch, in the list and objects of an earlier one if that has been given back. */
+  static allIn<T>(records: Uint8Array): RecordMessage<T>[] {
+    const region = Region.of(records);
+    const messages = (spareMessages.take() ?? []) as RecordMessage<T>[];
+    let count = 0;
+    for (let offset = 0; offset < records.length; offset += sizeAt(region, offset), count++) {
+      if (count === messages.length) {
+        messages.push(new RecordMessage(region, offset));
+        continue;
+      }
+      const message = messages[count];
+      message.#region = region;
+      message.#offset = offset;
+      message.#bodyStart = bodyStartAt(region, offset);
+      message.#bodyBytes = offset + lengthAt(region, offset) - message.#bodyStart;
+      message.#data = UNDECODED;
+      message.#labels = undefined;
+    }
+    messages.length = count;
+    return messages;
+  }
+
+  /** For what `allIn` made of a frame, once nothing will read any of it again. */
+  static giveBack(messages: readonly Message[]): void {
+    const { bytes } = (messages[0] as RecordMessage<unknown>).#region;
+    giveBackBuffer(bytes, bytes.length);
+    spareMessages.giveBack(messages);
   }
 
   static ticketOf(message: Message): number {

@@ -1,6 +1,7 @@
 /** Puts a request together in one buffer. A string or a view for each message would cost several times the copying. */
 import { BODY_BYTES, BODY_START, ID_LENGTH, IS_JUST_BEFORE, isInPlace, REGION, WRITE_ID } from '../base/in-place.js';
 import type { Region } from '../base/region.js';
+import { takeBuffer } from '../base/spares.js';
 
 /** A message, or what was made of one. */
 export type Body = Readonly<{ bytes: Buffer }>;
@@ -40,7 +41,7 @@ export class ByteWriter {
 
   /** It grows if it has to. */
   constructor(expectedBytes: number) {
-    this.#bytes = Buffer.allocUnsafe(expectedBytes);
+    this.#bytes = takeBuffer(expectedBytes);
     this.#view = viewOf(this.#bytes);
     this.#sourceView = this.#view;
   }
@@ -134,7 +135,7 @@ export class ByteWriter {
   }
 
   #grow(usedBytes: number): void {
-    const larger = Buffer.allocUnsafe(Math.max(this.length, 2 * this.#bytes.length));
+    const larger = takeBuffer(Math.max(this.length, 2 * this.#bytes.length));
     this.#bytes.copy(larger, 0, 0, usedBytes);
     this.#bytes = larger;
     this.#view = viewOf(larger);

@@ -31,7 +31,8 @@ export function prepareEach<T, Made>(
   const reasons = new Map<string, string>();
   for (let index = 0; index < messages.length; index++) {
     try {
-      made.push(prepare(messages[index], index));
+      const one = prepare(messages[index], index);
+      if (one !== undefined) made.push(one);
     } catch (error) {
       reasons.set(messages[index].id, messageOf(error));
     }

@@ -6,6 +6,7 @@
  */
 import type { Socket } from 'node:net';
 import { lazyPackr } from '../base/msgpack.js';
+import { takeBuffer } from '../base/spares.js';
 
 const PREFIX_BYTES = 8;
 /** msgpackr's flag for leaving room before the value. */
@@ -63,7 +64,7 @@ export class FrameReader<Head> {
     let head: Head;
     try {
       if (body === this.#prefix) {
-        this.#target = Buffer.allocUnsafe(recordsBytes + body.readUInt32LE(0));
+        this.#target = takeBuffer(recordsBytes + body.readUInt32LE(0));
         return true;
       }
       head = packr().unpack(body.subarray(recordsBytes));

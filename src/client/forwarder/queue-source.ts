@@ -5,10 +5,11 @@ import { quote } from '../../base/text.js';
 import type { Destination } from '../../destinations/contract.js';
 import type { Undelivered } from '../../ipc/calls.js';
 import type { BackgroundCall, EngineClient } from '../../ipc/client.js';
-import { mapRecords, RecordMessage } from '../messages.js';
+import { RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
 import { DirectBatches } from './direct-batches.js';
 import type { Batch, Fill, Source, Status } from './source.js';
+import { TakenBatch } from './taken-batch.js';
 
 const SECOND_FORWARDER =
   'is already forwarded by this thread to another destination. A queue has one forwarder, so the new one gets nothing ' +
@@ -30,6 +31,7 @@ const destinationsOf = new WeakMap<Session, Map<string, Set<Forwarding>>>();
 export class QueueSource<T> implements Source<T> {
   readonly #client: EngineClient;
   readonly #caller: { queue: string; epoch: string; tapEpoch: string; holder: number };
+  readonly #destination: Destination<T>;
   readonly #onceOnly: boolean;
   readonly #sendEarly: boolean;
   readonly #ended: () => void;
@@ -47,6 +49,7 @@ export class QueueSource<T> implements Source<T> {
   constructor(session: Session, queue: string, destination: Destination<T>, ended: () => void) {
     this.#client = session.client;
     this.#caller = { queue, epoch: newEpoch(), tapEpoch: newEpoch(), holder: session.producer.holder };
+    this.#destination = destination;
     this.#onceOnly = destination.onceOnly === true;
     this.#sendEarly = destination.sendEarly === true;
     this.#ended = ended;
@@ -92,6 +95,7 @@ export class QueueSource<T> implements Source<T> {
       this.#serve();
       return SETTLED;
     }
+    if (!some && batch instanceof TakenBatch) batch.deliveredTo(this.#destination);
     const { epoch, number } = batch;
     const tickets = some?.map(RecordMessage.ticketOf);
     const request = { queue: this.#caller.queue, batch: { epoch, number }, tickets, ...undelivered };
@@ -138,9 +142,10 @@ export class QueueSource<T> implements Source<T> {
   };
 
   #ask(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): void {
+    // With a spread first, V8 would make a new hidden class for each batch.
     const request = {
-      ...this.#caller,
       number: this.#nextNumber++,
+      ...this.#caller,
       holding: holding.map(({ epoch, number }) => ({ epoch, number })),
       ...fill,
       onceOnly: this.#onceOnly,
@@ -153,9 +158,7 @@ export class QueueSource<T> implements Source<T> {
     call.result.then((reply) => {
       if (this.#asked !== asked) return;
       if (!reply) return this.cancel();
-      const { records, ...batch } = reply;
-      const messages = mapRecords(records, (region, offset) => new RecordMessage<T>(region, offset));
-      asked.batch = { ...batch, messages, hasProgress: false, inDoubt: batch.epoch !== this.#caller.epoch };
+      asked.batch = new TakenBatch(reply, reply.epoch !== this.#caller.epoch);
       this.#serve();
     });
   }

@@ -1,8 +1,10 @@
 /** What the list, the stream and the sorted set share: all but the shape of an entry. */
 
 import { messageOf } from '../../base/errors.js';
+import { keepsNoMessage } from '../../base/in-place.js';
 import type { Message } from '../../base/message.js';
 import { callable, integer, type Rule, required, text } from '../../base/options.js';
+import { giveBackBuffer } from '../../base/spares.js';
 import { type Body, roomFor } from '../byte-writer.js';
 import { Connector } from '../connector.js';
 import { BlockedError, type Destination, UnreachableError } from '../contract.js';
@@ -40,6 +42,8 @@ export interface Shape<T> {
   readonly writeBlob: string;
   /** About how much a message adds to a blob besides its body. */
   readonly extraBytes: number;
+  /** `addValues` passes the message to a function of the user's. */
+  readonly callsUser?: boolean;
   /** Adds one, two or four values, the same number for each message. A throw rejects the message. */
   addValues(blob: BlobWriter, message: Message<T>, body: Body): void;
 }
@@ -73,7 +77,7 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
     });
   }
 
-  return connector.guard<T>({
+  const destination = connector.guard<T>({
     onceOnly: true,
     batchSize: shape.batchSize,
 
@@ -114,8 +118,11 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
       } catch (error) {
         throw toSendError(error, stage);
       }
+      if (blobs.length > 0) giveBackBuffer(blobs[0], sizeBytes);
     },
 
     depth: ({ signal }) => use(signal, ({ redis, key }) => redis.call(shape.lengthCommand, key)).then(Number),
   });
+  if (!encode && !shape.callsUser) keepsNoMessage.add(destination.send).add(prepare);
+  return destination;
 }

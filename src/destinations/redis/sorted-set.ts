@@ -27,6 +27,7 @@ export function redisSortedSet<T = unknown>(options: RedisSortedSetOptions<T>): 
     batchSize: 2000,
     writeBlob: `call('ZADD', key, cmsgpack.unpack(blob))`,
     extraBytes: SCORE_AND_ID_BYTES,
+    callsUser: true,
     addValues(blob, message, body) {
       const value = callSync('score', score, message);
       // Redis would refuse it half way through the batch.
