@@ -5,6 +5,8 @@ import { Book, type Message, type Value } from '../book.js';
 import type { Load, Simulation } from '../simulation.js';
 
 const TIMEOUT_MS = 1000;
+/** After five dead letters in a row, a refused message is kept until another is delivered, and there may be none. */
+const REFUSALS_MAX = 30;
 
 export function forwarders(simulation: Simulation): Load {
   const kinds = simulation.has('forwarding', 0.4) ? simulation.random.pick([[true], [false], [true, false]]) : [];
@@ -25,6 +27,7 @@ class Broker {
   readonly #applied = new Map<string, number>();
   /** When a forwarder was told that a message had arrived. */
   readonly #confirmedAtMs = new Map<Message, number>();
+  readonly #refusalCounts = new Map<Message, number>();
   /** Those that are not being paused or replaced. */
   readonly #forwarders = new Map<App, Forwarder>();
   #sending: { app: App; signal: AbortSignal } | undefined;
@@ -101,7 +104,8 @@ class Broker {
       });
     }
     const poison = messages.filter(
-      ({ value }) => value.number % 10 === 3 && simulation.uses('refused messages', 1, 0.3),
+      (message) =>
+        message.value.number % 10 === 3 && simulation.uses('refused messages', 1, 0.3) && this.#refuses(message),
     );
     if (poison.length > 0 && !this.#hasApplied(context)) {
       for (const message of poison) message.mayBeDead = true;
@@ -130,6 +134,13 @@ class Broker {
     }
     if (!context.signal.aborted) for (const message of messages) this.#confirmedAtMs.set(message, simulation.now());
     if (isCutShort) throw new UnreachableError('The connection was cut.', { delivered: idsOf(messages) });
+  }
+
+  #refuses(message: Message): boolean {
+    const count = (this.#refusalCounts.get(message) ?? 0) + 1;
+    this.#refusalCounts.set(message, count);
+    message.mayHaveMoved ||= count > REFUSALS_MAX;
+    return count <= REFUSALS_MAX;
   }
 
   #hasApplied({ batch }: SendContext): boolean {
