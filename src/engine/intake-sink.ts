@@ -10,6 +10,7 @@ import type { Floods } from './queues/floods.js';
 import type { QueueState } from './queues/queue-state.js';
 
 const LOADS_PER_TURN = 1024;
+const RUNS_PER_TURN = 16;
 
 /** Hands one turn's records from the lanes to their queues. */
 export class IntakeSink implements RecordSink {
@@ -20,8 +21,10 @@ export class IntakeSink implements RecordSink {
   readonly #floods: Floods;
   readonly #loadedMax: number;
   #queue: QueueState | undefined;
-  /** The last records, while they are neighbours without extras, for one queue. */
+  /** The last records, while they are neighbours for one queue: without extras, or any that it stores unadmitted. */
   #run: RecordRun | undefined;
+  /** For a run of the second kind: where it ends at the latest, so that its room is checked now and then. */
+  #unadmittedEnd = 0;
   #hasRefused = false;
 
   constructor(folder: string, context: Context, catalog: Catalog, floods: Floods) {
@@ -37,27 +40,37 @@ export class IntakeSink implements RecordSink {
     const key = queueKeyAt(region, offset);
     const isPlain = isPlainMessage(region, offset);
     const run = this.#run;
-    if (isPlain && offset === run?.end && region === run.region && key === this.#queue?.key) {
+    const joins = this.#unadmittedEnd
+      ? offset < this.#unadmittedEnd && kindAt(region, offset) !== Kind.declaration
+      : isPlain;
+    if (joins && offset === run?.end && region === run.region && key === this.#queue?.key) {
       run.end += sizeBytes;
       run.count++;
       return;
     }
     this.flush();
     const queue = this.#queue?.key === key ? this.#queue : this.#switchTo(key);
-    if (isPlain && !queue.hasUnadmitted) {
-      this.#run = { region, start: offset, end: offset + sizeBytes, count: 1 };
-    } else if (kindAt(region, offset) === Kind.declaration) {
+    if (kindAt(region, offset) === Kind.declaration) {
       this.#declare(queue, bodyAt(region, offset).toString(), labelsAt(region, offset));
+    } else if (this.#floods.defers(queue, region, offset)) {
+      this.#run = { region, start: offset, end: offset + sizeBytes, count: 1 };
+      this.#unadmittedEnd = offset + Math.ceil(this.#context.turnBytes / RUNS_PER_TURN);
+    } else if (isPlain) {
+      this.#run = { region, start: offset, end: offset + sizeBytes, count: 1 };
     } else {
-      this.#floods.take(queue, region, offset, sizeBytes);
+      this.#floods.admit(queue, region, offset, sizeBytes);
       this.hasEnough ||= this.#floods.hasEnough;
     }
   }
 
   /** Hands over what has been held back. */
   flush(): void {
-    if (this.#run) this.#queue?.admitAll(this.#run);
+    if (!this.#run || !this.#queue) return;
+    if (this.#unadmittedEnd) this.#floods.store(this.#queue, this.#run);
+    else this.#queue.admitAll(this.#run);
+    this.hasEnough ||= this.#floods.hasEnough;
     this.#run = undefined;
+    this.#unadmittedEnd = 0;
   }
 
   damaged(path: string, position: number): void {

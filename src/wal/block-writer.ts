@@ -14,7 +14,7 @@ import { rangeIn, type TicketIndex, type TicketRange } from './ticket-index.js';
 const EXTEND_MAX_BYTES = 3968;
 const EMPTY = { expiryAt: Infinity, lowest: Infinity, highest: -Infinity };
 
-/** Records without extras that lie end to end, with rising tickets. */
+/** Records that lie end to end, with rising tickets. A backlog takes only those without extras. */
 export type RecordRun = { readonly region: Region; readonly start: number; end: number; count: number };
 
 type OpenBlock = {

@@ -1,6 +1,7 @@
 import type { Region } from '../base/region.js';
 import { dueAt, expiresAt } from '../ring/envelope.js';
 import { sizeAt } from '../ring/record.js';
+import type { RecordRun } from './block-writer.js';
 import { type Budget, ROWS_PER_TURN, type WalContext } from './context.js';
 import { after, compareKeys, type Key, tallyOf } from './keys.js';
 import { LOST, parseRecordRow, type RecordRow } from './record-row.js';
@@ -50,6 +51,13 @@ export class SortedRecords {
     this.tally.count++;
     this.tally.bytes += sizeBytes;
     this.#writer.add(region, offset, sizeBytes);
+  }
+
+  /** For records that lie in their order. */
+  addAll(run: RecordRun): void {
+    this.tally.count += run.count;
+    this.tally.bytes += run.end - run.start;
+    this.#writer.addAll(run);
   }
 
   /** Infinity if there is no record. */

@@ -9,6 +9,7 @@
 
 import type { Region } from '../base/region.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
+import type { RecordRun } from './block-writer.js';
 import type { WalContext } from './context.js';
 import { after, type Key, NO_VALUE } from './keys.js';
 import { endsBefore, isWellPacked, LARGE_ROW_BYTES } from './packing.js';
@@ -54,6 +55,21 @@ export class SortedWriter {
     }
     this.#added ??= new RecordBuffer();
     this.#added.append(region, offset, sizeBytes);
+  }
+
+  /** Full rows need no sorting, and are written from where they lie. */
+  addAll({ region, start, end }: RecordRun): void {
+    let rowStart = start;
+    for (let offset = start, last = start, count = 0; offset < end; offset += sizeAt(region, offset), count++) {
+      if (count > 0 && endsBefore(offset - rowStart, sizeAt(region, offset))) {
+        this.#put(region, rowStart, last, offset, count);
+        rowStart = offset;
+        count = 0;
+      }
+      last = offset;
+    }
+    for (let offset = rowStart; offset < end; offset += sizeAt(region, offset))
+      this.add(region, offset, sizeAt(region, offset));
   }
 
   flush(): void {

@@ -58,6 +58,17 @@ test.each([
   expect([waiting + delayed, totals.pushed, unadmittedCount()]).toEqual([COUNT, COUNT, 0]);
 });
 
+test('a large lane is stored whole before more of it is admitted', async () => {
+  const { rig, client, flood, takeJobs, unadmittedCount } = await start(32 * MiB);
+  const count = flood(keyed, 100_000).length;
+  const id = rig.push(client, 'healthy', 10);
+  const call = rig.keepAsking(...takeJobs('healthy'));
+  rig.turn();
+  const admittedCount = rig.turn() && count - unadmittedCount();
+  expect([jobsIn(call.reply)[0].id, admittedCount]).toEqual([id, 2048]);
+  expect(rig.verify()).toMatchObject({ messageCount: count + 1, problems: [] });
+});
+
 test('calls wait for the pushes of their own queue, and of no other', async () => {
   const { rig, client, flood, ask } = await start();
   const ids = flood(keyed);
@@ -143,7 +154,7 @@ test('they take only a part of the room under a limit, and no message is dropped
     mostCount = Math.max(mostCount, unadmittedCount());
   } while (rig.engine.hasUnread() && mostCount < 1000);
   expect(mostCount).toBeGreaterThan(1000);
-  expect(mostCount * 100).toBeLessThan(MiB / 4);
+  expect(mostCount * 100).toBeLessThan(MiB / 3);
   rig.turn(['configure', { maxBytes: MiB / 8 }]);
   expect(stats()).toMatchObject({ waiting: 500, dropped: 0 });
 });

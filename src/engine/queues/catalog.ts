@@ -48,6 +48,8 @@ export class Catalog implements QueueHost {
   readonly timed = new Set<QueueState>();
   /** Those that have unadmitted records. They stay loaded. */
   readonly flooded = new Set<QueueState>();
+  /** How much of those records the last turn stored. */
+  justDeferredBytes = 0;
   /** Those that this turn has unloaded or deleted. */
   readonly departed = new Set<QueueState>();
   /** The names of queues that were just deleted, for pushes that were already on their way. */

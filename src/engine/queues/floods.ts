@@ -13,6 +13,7 @@ import type { Region } from '../../base/region.js';
 import type { Call, Request } from '../../ipc/calls.js';
 import { enqueuedAt, hasKeys, queueKeyOf } from '../../ring/envelope.js';
 import { hasFlag, MORE, sizeAt } from '../../ring/record.js';
+import type { RecordRun } from '../../wal/block-writer.js';
 import { PAGE_BYTES } from '../../wal/row-format.js';
 import type { Context } from '../context.js';
 import type { Catalog } from './catalog.js';
@@ -23,6 +24,10 @@ const KEYS_PER_TURN = 2048;
 const QUEUES_PER_TURN = 16;
 /** U3. A record's keys may take twice its own size once it is admitted. */
 const ROOM_FACTOR = 4;
+/** U3. Side files take no room in a lane, so only this holds back a flood of them. */
+const UNADMITTED_MAX_BYTES = 64 * 2 ** 20;
+/** A turn that has stored this much is probably behind the lanes, and the next one first catches up. */
+const BEHIND_BYTES = 2 ** 20;
 
 /** A part of what one turn may admit. */
 class Share {
@@ -84,11 +89,13 @@ export class Floods {
     this.#mayAdmit = context.mayWrite && (takesIn || context.room.mayGrow); // U4
     if (catalog.flooded.size === 0) return;
     this.#unadmittedBytes = catalog.unadmittedBytes;
-    if (!this.#mayAdmit) return;
+    const isBehind = catalog.justDeferredBytes >= BEHIND_BYTES;
+    catalog.justDeferredBytes = 0;
+    if (!this.#mayAdmit || (isBehind && !this.#isShortOfRoom())) return;
     const queues = [...catalog.flooded].slice(0, Math.min(QUEUES_PER_TURN, context.queuesPerTurn));
     for (const queue of queues) this.#admitStored(queue, new Share(context, queues.length));
     this.hasAdded = !context.room.mayGrow;
-    this.hasEnough = [...catalog.flooded].some((queue) => !this.#hasRoom(queue));
+    this.hasEnough = this.#isShortOfRoom();
   }
 
   /** The next turn has some to admit. */
@@ -96,16 +103,23 @@ export class Floods {
     return this.#mayAdmit && this.#catalog.flooded.size > 0;
   }
 
-  /** Admits a record from a lane, or stores it for a later turn. */
-  take(queue: QueueState, region: Region, offset: number, sizeBytes: number): void {
+  /** Whether a record from a lane is for `store`, and not to be admitted in this turn. */
+  defers(queue: QueueState, region: Region, offset: number): boolean {
+    if (queue.hasUnadmitted) return true;
     const share = this.#share;
-    const isOverShare = share.isSpent && hasKeys(region, offset) && !share.isInChain(region, offset);
-    if (!queue.hasUnadmitted && !(isOverShare && this.#mayDefer(queue))) {
-      share.admit(queue, region, offset, sizeBytes);
-      this.hasEnough ||= share.leftBytes <= 0 && hasKeys(region, offset) && !this.#mayDefer(queue);
-      return;
-    }
-    queue.unadmitted.add(region, offset, sizeBytes);
+    return share.isSpent && hasKeys(region, offset) && !share.isInChain(region, offset) && this.#mayDefer(queue);
+  }
+
+  admit(queue: QueueState, region: Region, offset: number, sizeBytes: number): void {
+    this.#share.admit(queue, region, offset, sizeBytes);
+    this.hasEnough ||= this.#share.leftBytes <= 0 && hasKeys(region, offset) && !this.#mayDefer(queue);
+  }
+
+  store(queue: QueueState, run: RecordRun): void {
+    const { region } = run;
+    const sizeBytes = run.end - run.start;
+    queue.unadmitted.addAll(run);
+    this.#catalog.justDeferredBytes += sizeBytes;
     queue.usage.startBytes += sizeBytes; // It counts as the queue's growth once it is admitted.
     this.#catalog.flooded.add(queue);
     this.#deferredBytes.set(region, (this.#deferredBytes.get(region) ?? 0) + sizeBytes);
@@ -153,11 +167,16 @@ export class Floods {
     return this.#catalog.loaded.size > 1 && this.#hasRoom(queue);
   }
 
+  #isShortOfRoom(): boolean {
+    return [...this.#catalog.flooded].some((queue) => !this.#hasRoom(queue));
+  }
+
   /** U3 */
   #hasRoom({ row, usedBytes, unadmittedBytes }: QueueState): boolean {
     const { maxBytes, sums } = this.#catalog.row;
     return (
       this.#context.room.mayTidy &&
+      this.#unadmittedBytes < UNADMITTED_MAX_BYTES &&
       ROOM_FACTOR * this.#unadmittedBytes < maxBytes - sums.usedBytes - this.#context.overheadBytes &&
       (row.maxBytes === undefined || ROOM_FACTOR * unadmittedBytes < row.maxBytes - usedBytes)
     );

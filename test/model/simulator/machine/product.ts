@@ -46,7 +46,7 @@ const ENTRY = `Object.assign($programs, {
 const PROBES: Record<string, [find: string, put: string][]> = {
   'engine/queues/floods.js': [
     ['const KEYS_PER_TURN =', '$& simulated.keysPerTurn ??'],
-    ['queue.unadmitted.add(', "simulated.reach('a push is stored unadmitted'); $&"],
+    ['queue.unadmitted.addAll(', "simulated.reach('a push is stored unadmitted'); $&"],
   ],
   'engine/intake-budget.js': [['const MAX_BYTES =', '$& simulated.intakeBytes ??']],
   'engine/direct/takings-sink.js': [
