@@ -3,7 +3,7 @@
  * Taps lie behind the board in the ring file, and each has cells of the board to itself.
  *
  *   tap | checksum: i32 | opening: i32 | holder: i32 | consumer: i32 | queue key: f64 | is shared: i32 | is busy: i32 |
- *         done through: 2 × f64 | their checksums: 2 × i32 | has left: i32 | padding |
+ *         done through: 2 × f64 | their checksums: 2 × i32 | has left: i32 | cells used: i32 |
  *   After the taps, by the low bits of a ticket: the milliseconds from its push to its delivery: u16.
  *
  * T1  A reader takes the `direct` records of its queue in ticket order, and leaves none out. So a ticket names them all.
@@ -24,7 +24,9 @@ export const CELLS_PER_TAP = (CELL_COUNT - LEASE_CELL_COUNT) / TAP_COUNT;
 /** Stands for the consumer in a forwarder's tap. */
 export const FORWARDER = 0;
 const TAP_BYTES = 64;
-const [CHECKSUM, OPENING, HOLDER, CONSUMER, IS_SHARED, IS_BUSY, DONE_CHECKSUMS, HAS_LEFT] = [0, 1, 2, 3, 6, 7, 12, 14];
+const [CHECKSUM, OPENING, HOLDER, CONSUMER, IS_SHARED, IS_BUSY, DONE_CHECKSUMS, HAS_LEFT, CELLS_USED] = [
+  0, 1, 2, 3, 6, 7, 12, 14, 15,
+];
 const [QUEUE_KEY_FLOAT, DONE_FLOATS] = [2, 4];
 const RESIDENCE_COUNT = 16_384;
 const RESIDENCE_MAX_MS = 0xffff;
@@ -74,8 +76,18 @@ export class TapSlot {
     this.#salt = salt;
   }
 
+  get allCells(): number[] {
+    return this.#firstCells(CELLS_PER_TAP);
+  }
+
+  /** Those that its reader has ever used. It takes the first that is free, so they are mostly one or two. */
   get cells(): number[] {
-    return Array.from({ length: CELLS_PER_TAP }, (_, place) => this.firstCell + place);
+    return this.#firstCells(Math.min(CELLS_PER_TAP, this.#words[CELLS_USED]));
+  }
+
+  /** Call this before the cell is offered. */
+  noteUse(cell: number): void {
+    if (cell >= this.firstCell + this.#words[CELLS_USED]) this.#words[CELLS_USED] = cell - this.firstCell + 1;
   }
 
   /** `undefined` if it is free or torn. */
@@ -144,6 +156,12 @@ export class TapSlot {
     const copy = Number(this.#doneAt(1) < this.#doneAt(0));
     this.#floats[DONE_FLOATS + copy] = ticket;
     Atomics.store(this.#words, DONE_CHECKSUMS + copy, this.#doneChecksum(ticket));
+  }
+
+  #firstCells(count: number): number[] {
+    const cells: number[] = [];
+    while (cells.length < count) cells.push(this.firstCell + cells.length);
+    return cells;
   }
 
   #doneAt(copy: number): number {

@@ -11,6 +11,9 @@
  */
 const [BELL, ENGINE] = [0, 1];
 
+/** While pushes keep coming, the engine looks at the lanes at least this often. */
+export const LOOK_EVERY_MAX_MS = 90;
+
 /**
  * Which pushes are to ring. `NONE`: the engine looks again within milliseconds. `AWAITED`: it looks within
  * `syncIntervalMs`, which is too late only for a queue whose reader waits. `ALL`: it sleeps.

@@ -20,11 +20,15 @@ export const SLOTS_BYTES = SLOT_COUNT * (1 + SLOT_FIELDS) * 8;
 const TEXT_OFFSET = 56;
 const OVERFLOWS = [undefined, 'reject', 'drop-oldest'] as const;
 const LOADED_FLAG = 16;
-const AWAITED_FLAG = 32;
+const AWAITED_SHIFT = 5;
 
 /** `stuck`: it is paused, its broker is away, or its jobs all fail. */
 export const ReaderState = { NONE: 0, DRAINING: 1, STUCK: 2 } as const;
 export type ReaderState = (typeof ReaderState)[keyof typeof ReaderState];
+
+/** Which new messages a reader could take at once. `ALL`: delayed ones too, since its broker does the delaying. */
+export const Awaited = { NONE: 0, DUE: 1, ALL: 2 } as const;
+export type Awaited = (typeof Awaited)[keyof typeof Awaited];
 
 export class StoreLimits {
   maxBytes = 0;
@@ -47,8 +51,7 @@ export class QueueLimits {
   reader: ReaderState = ReaderState.NONE;
   /** It is in the engine's memory, so its slot is the last to be given away. */
   isLoaded = false;
-  /** A reader could take a new message at once. */
-  isAwaited = false;
+  awaited: Awaited = Awaited.NONE;
 }
 
 export type Fullest = Readonly<{ name: string; state: 'waiting' | 'delayed' | 'dead'; usedBytes: number }>;
@@ -112,10 +115,10 @@ export class LimitTable {
     return slot >= 0;
   }
 
-  /** Also true of a queue that has no slot. */
-  isAwaited(key: number): boolean {
+  /** `ALL` for a queue that has no slot. */
+  awaitedOf(key: number): Awaited {
     const slot = this.#slotOf(key);
-    return slot < 0 || (this.#fields[slot * SLOT_FIELDS + 4] & AWAITED_FLAG) !== 0;
+    return slot < 0 ? Awaited.ALL : ((this.#fields[slot * SLOT_FIELDS + 4] >> AWAITED_SHIFT) as Awaited);
   }
 
   hasSlot(key: number): boolean {
@@ -133,9 +136,9 @@ export class LimitTable {
       slot = this.#leastNeededSlot(key);
       this.#keys[slot] = 0;
     }
-    const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded, isAwaited } = limits;
+    const { usedBytes, backlogBytes, maxBytes, borrowedBytes, overflow, reader, isLoaded, awaited } = limits;
     const flags =
-      OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0) + (isAwaited ? AWAITED_FLAG : 0);
+      OVERFLOWS.indexOf(overflow) + (reader << 2) + (isLoaded ? LOADED_FLAG : 0) + (awaited << AWAITED_SHIFT);
     this.#fields.set([usedBytes, backlogBytes, maxBytes, borrowedBytes, flags], slot * SLOT_FIELDS);
     // Last, since a push does not wait long for an engine that is held up in here.
     this.#keys[slot] = key;

@@ -8,14 +8,15 @@ import { getRandomValues } from 'node:crypto';
 import { performance } from '../base/clock.js';
 import { aligned, Region } from '../base/region.js';
 import { isOutOfSpace } from '../platform/errno.js';
-import { Bell, Listening } from './bell.js';
+import { Bell, Listening, LOOK_EVERY_MAX_MS } from './bell.js';
 import { Admission, Control, CREDIT_BYTES } from './control.js';
-import { queueKeyAt } from './envelope.js';
+import { dueAt, enqueuedAt, queueKeyAt } from './envelope.js';
 import { formatId, idSuffix } from './id.js';
 import { Journal } from './journal.js';
 import { FILLER, LaneWriter } from './lane.js';
 import { LaneFile } from './lane-file.js';
 import { lingeringMaxBytes } from './lane-scan.js';
+import { Awaited } from './limit-table.js';
 import { hasFlag, MORE, type Nonce, POINTER, RECORD_HEADER_BYTES, sizeAt, writeRecordHeader } from './record.js';
 import { POINTER_BYTES, SIDE_HEADER_BYTES, writeSideFile } from './side-file.js';
 
@@ -292,7 +293,10 @@ export class Producer {
     if (Bell.listeningOf(bell) === Listening.AWAITED) {
       const key = queueKeyAt(this.frames, offset);
       if (isTakenHere || (bell === this.#quietBell && key === this.#quietKey)) return;
-      if (!this.control.limits.isAwaited(key)) {
+      const awaited = this.control.limits.awaitedOf(key);
+      const dueInMs = dueAt(this.frames, offset) - enqueuedAt(this.frames, offset);
+      if (awaited === Awaited.DUE && dueInMs > LOOK_EVERY_MAX_MS) return;
+      if (awaited === Awaited.NONE) {
         this.#quietBell = bell;
         this.#quietKey = key;
         return;

@@ -100,9 +100,11 @@ test.each(['put back', 'kept in doubt'])(
 test("a cell of another queue, which a power cut may leave in a tap, delivers none of this one's messages", async () => {
   const { rig, client, other } = await forwarding(false);
   rig.push(other, queue, 10);
-  const { firstCell } = [0, 127]
+  const slot = [0, 127]
     .map((index) => sessionOf(rig.folder, client.producer).taps.slot(index))
     .find(({ owner }) => owner);
+  const { firstCell } = slot;
+  slot.noteUse(firstCell);
   const stale = { holder: 1, pid: 1, consumer: 0, queueKey: 5, rank: 1023, sequence: 2 ** 50, index: 0, solo: false };
   client.board.offer(firstCell, 1, stale);
   client.board.move(firstCell, 1, CellState.OFFERED, CellState.DONE);

@@ -87,6 +87,7 @@ export class Tap implements Receiver {
     if (!this.hasWaiting) this.#dropWaiting();
     const serial = (this.#serial + 1) % SERIAL_LIMIT;
     this.#serial = serial;
+    this.#slot?.noteUse(cell);
     this.#board.offer(cell, serial, {
       holder: this.#session.producer.holder,
       pid: process.pid,

@@ -6,15 +6,17 @@
  * or sooner if those are many.
  */
 import type { Region } from '../../base/region.js';
+import { LOOK_EVERY_MAX_MS } from '../../ring/bell.js';
 import { dueAt, enqueuedAt, priorityAt, queueKeyAt } from '../../ring/envelope.js';
 import type { Intake } from '../../ring/intake.js';
 import { LaneScan, lingeringMaxBytes, type Route } from '../../ring/lane-scan.js';
+import { Awaited } from '../../ring/limit-table.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Clock } from '../context.js';
 import type { Service } from '../service.js';
 import type { TapState } from './tap-keeper.js';
 
-export const DEFAULT_SYNC_INTERVAL_MS = 100;
+const DEFAULT_SYNC_INTERVAL_MS = 100;
 /** The rest of the interval is for a late timer, and for the commit. */
 const WAIT_SHARE = 0.9;
 const FREE_LANES_MS = 5000;
@@ -57,7 +59,7 @@ export class Lookout {
 
   /** The longest that the engine leaves anything for later, such as a finished job on the board. */
   get periodMs(): number {
-    return Math.min(this.#waitMs, DEFAULT_SYNC_INTERVAL_MS * WAIT_SHARE);
+    return Math.min(this.#waitMs, LOOK_EVERY_MAX_MS);
   }
 
   get hasUnseen(): boolean {
@@ -119,8 +121,9 @@ export class Lookout {
     }
     this.hasUntapped = true;
     const queue = catalog.loaded.get(key);
-    if (!queue || !quotas.isAwaited(queue)) return true;
-    const dueInMs = queue.row.forwarder?.sendsEarly ? 0 : dueAt(frames, offset) - this.#clock.wallMs();
+    const awaited = queue ? quotas.awaitedOf(queue) : Awaited.NONE;
+    if (awaited === Awaited.NONE) return true;
+    const dueInMs = awaited === Awaited.ALL ? 0 : dueAt(frames, offset) - this.#clock.wallMs();
     this.#storeAtMs = Math.min(this.#storeAtMs, this.#nowMs + dueInMs);
     return dueInMs > 0;
   };

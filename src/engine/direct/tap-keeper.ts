@@ -231,7 +231,7 @@ export class TapKeeper {
   }
 
   #free({ slot }: TapState): boolean {
-    if (!slot.hasLeft || slot.cells.some((cell) => this.#leases.isLeased(cell))) return false;
+    if (!slot.hasLeft || slot.allCells.some((cell) => this.#leases.isLeased(cell))) return false;
     slot.assign(undefined);
     this.#freeSlots.push(slot);
     return true;
@@ -282,10 +282,10 @@ export class TapKeeper {
 
   #assign({ key: queueKey }: QueueState, { holder, consumer }: Reader): TapState | undefined {
     const owner = { holder, consumer, queueKey };
-    const slot = this.#freeSlots.find(({ cells }) => !cells.some((cell) => this.#leases.isLeased(cell)));
+    const slot = this.#freeSlots.find(({ allCells }) => !allCells.some((cell) => this.#leases.isLeased(cell)));
     if (!slot) return undefined;
     this.#freeSlots.splice(this.#freeSlots.indexOf(slot), 1);
-    for (const cell of slot.cells) this.#leases.board.clear(cell);
+    for (const cell of slot.allCells) this.#leases.board.clear(cell);
     slot.assign(owner);
     return this.#add(slot, owner);
   }

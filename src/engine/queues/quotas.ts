@@ -3,7 +3,7 @@ import { SpillwayError } from '../../base/errors.js';
 import { Heap } from '../../base/heap.js';
 import { headroomOf, type QueueUse, roomInQueue, roomInStore, type StoreUse } from '../../folder/quota.js';
 import { CREDIT_BYTES, type LimitChanges } from '../../ring/control.js';
-import { type Fullest, QueueLimits, ReaderState, StoreLimits } from '../../ring/limit-table.js';
+import { Awaited, type Fullest, QueueLimits, ReaderState, StoreLimits } from '../../ring/limit-table.js';
 import { after } from '../../wal/keys.js';
 import { Category, largestIn } from '../../wal/queue-index.js';
 import { hasOwnLimits, type ReadonlyRow, usedBytesOf } from '../../wal/schema.js';
@@ -65,9 +65,9 @@ export class Quotas {
     return this.mayDrop(queue) && !(isBurst && this.#readerOf(queue) === ReaderState.DRAINING);
   }
 
-  /** Whether a reader could take a new message at once. */
-  isAwaited(queue: QueueState): boolean {
-    return queue.hasReader && !queue.row.paused && !this.#monitor.isStuck(queue);
+  awaitedOf(queue: QueueState): Awaited {
+    if (!queue.hasReader || queue.row.paused || this.#monitor.isStuck(queue)) return Awaited.NONE;
+    return queue.row.forwarder?.sendsEarly ? Awaited.ALL : Awaited.DUE;
   }
 
   keptBytesOf(queue: QueueState): number {
@@ -188,7 +188,7 @@ export class Quotas {
       const limits = Object.assign(limitsOf(row), {
         reader: this.#readerOf(queue),
         isLoaded: true,
-        isAwaited: this.isAwaited(queue),
+        awaited: this.awaitedOf(queue),
       });
       queues.set(queue.key, limits);
       isUrgent ||= store.usedBytes - (this.mayDrop(queue) ? store.droppableBytes : 0) > nearBytes;
