@@ -22,7 +22,7 @@ export interface InPlace {
 
 /**
  * The `send` and `prepare` functions that show their messages to no code of the user's, and have let go of them once
- * a send has succeeded. Those messages and their bytes are then used for a later batch.
+ * a send has succeeded. Those messages, their bytes and the signal are then used for a later batch.
  */
 export const keepsNoMessage: WeakSet<object> = new WeakSet();
 

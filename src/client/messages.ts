@@ -56,15 +56,13 @@ export interface DeadLetter<T = unknown> extends StoredMessage<T> {
 const UNDECODED = Symbol('undecoded');
 const spareMessages = new Spares<readonly Message[]>();
 
-type Convert<Result> = (region: Region, offset: number, index: number) => Result;
-
-export function mapRecords<Result>(records: Uint8Array, convert: Convert<Result>): Result[] {
-  return mapRecordsIn(Region.of(records), convert);
-}
-
-export function mapRecordsIn<Result>(region: Region, convert: Convert<Result>): Result[] {
+export function mapRecords<Result>(
+  records: Uint8Array,
+  convert: (region: Region, offset: number, index: number) => Result,
+): Result[] {
+  const region = Region.of(records);
   const results: Result[] = [];
-  for (let offset = 0; offset < region.bytes.length; offset += sizeAt(region, offset)) {
+  for (let offset = 0; offset < records.length; offset += sizeAt(region, offset)) {
     results.push(convert(region, offset, results.length));
   }
   return results;

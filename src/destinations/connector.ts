@@ -4,7 +4,7 @@
  */
 import { addAbortListener, setMaxListeners } from 'node:events';
 import type { Socket } from 'node:net';
-import { clearTimeout, setTimeout } from '../base/clock.js';
+import { clearTimeout, queueMicrotask, setTimeout } from '../base/clock.js';
 import { kindOf, messageOf } from '../base/errors.js';
 import { captureContext, type InContext } from '../base/user-code.js';
 import { BlockedError, type Destination, RejectedError, SendError, UnreachableError } from './contract.js';
@@ -86,7 +86,7 @@ export class Connector<Given, Address, Client> {
     const inContext = captureContext();
     const connection = this.#acquire(inContext);
     const lifetime = this.#driver.isolatesCalls ? newLifetime() : connection.lifetime;
-    const onAbort = addAbortListener(signal, () => lifetime.abort(new Error('the wait was given up')));
+    const unlisten = onAbort(signal, () => lifetime.abort(new Error('the wait was given up')));
     try {
       const client = connection.client ?? (await untilAborted(connection.ready, lifetime.signal));
       connection.client = client;
@@ -99,7 +99,7 @@ export class Connector<Given, Address, Client> {
       if (!(error instanceof RejectedError)) lifetime.abort(new Error('another call on the connection failed'));
       throw error;
     } finally {
-      onAbort[Symbol.dispose]();
+      unlisten();
       this.#release(connection);
     }
   }
@@ -170,7 +170,23 @@ function newLifetime(): AbortController {
 
 function untilAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {
   return new Promise((resolve, reject) => {
-    const onAbort = addAbortListener(signal, () => reject(signal.reason));
-    work.then(resolve, reject).finally(() => onAbort[Symbol.dispose]());
+    const unlisten = onAbort(signal, () => reject(signal.reason));
+    work.then(resolve, reject).then(unlisten);
   });
+}
+
+const listenersOf = new WeakMap<AbortSignal, Set<() => void>>();
+
+/** A signal gets one real listener, since adding and removing one for each call costs a tenth of a small send. */
+function onAbort(signal: AbortSignal, listener: () => void): () => void {
+  const listeners = listenersOf.get(signal) ?? new Set();
+  if (!listenersOf.has(signal)) {
+    listenersOf.set(signal, listeners);
+    addAbortListener(signal, () => {
+      for (const each of listeners) each();
+    });
+  }
+  if (signal.aborted) queueMicrotask(listener);
+  listeners.add(listener);
+  return () => listeners.delete(listener);
 }

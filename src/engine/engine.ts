@@ -43,8 +43,9 @@ type Outcome = Readonly<{ taken: IntakeResult | undefined; limits: LimitChanges;
 const BUSY_BYTES = 2 ** 20;
 const MOVE_RETRY_MS = 1000;
 const LIVENESS_CHECK_MS = 100;
-/** An engine that is awake takes a turn at least this often, for its upkeep. */
+/** An engine that is awake takes a turn for its upkeep this often, and less often while it is only awake to look. */
 const UPKEEP_MS = 1000;
+const UPKEEP_BESIDE_LOOKS_MS = 5000;
 /** A reader that comes back for more does not make the lanes be stored: it may be able to take from them. */
 const MAY_LEAVE_LANES = new Set<CallName>(['takeJobs', 'takeBatch', 'settle']);
 const SIDE_SWEEP_MS = 10_000;
@@ -123,7 +124,7 @@ export class Engine {
 
   /** Whether pushes that cannot wait for the next look are to wake it. */
   listen(isListening: boolean): void {
-    const isLooking = this.#lookout.nextLookAtMs < Infinity;
+    const { isLooking } = this.#lookout;
     this.#control.bell.listen(!isListening ? Listening.NONE : isLooking ? Listening.AWAITED : Listening.ALL);
   }
 
@@ -147,8 +148,9 @@ export class Engine {
     const service = this.#service;
     this.#isIntakeDue ||=
       !service || this.#lookout.look(service, nowMs) || (this.#hasNewCalls && this.#lookout.hasUntapped);
+    const upkeepMs = this.#lookout.isLooking ? UPKEEP_BESIDE_LOOKS_MS : UPKEEP_MS;
     const isTime =
-      nowMs >= Math.min(this.#lastTurnAtMs + UPKEEP_MS, this.#collectAtMs()) || this.#clock.wallMs() >= this.#wakeAt;
+      nowMs >= Math.min(this.#lastTurnAtMs + upkeepMs, this.#collectAtMs()) || this.#clock.wallMs() >= this.#wakeAt;
     const takesIn = this.#isIntakeDue && this.#budget.allows(nowMs, this.#hasRoom);
     const isWatching =
       this.#watchesBoard() || (this.#calls.isAnyReady && (!service?.jobs.isEmpty || nowMs >= this.#livenessCheckAtMs));

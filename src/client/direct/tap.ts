@@ -9,8 +9,15 @@ import { sizeAt } from '../../ring/record.js';
 import type { Session } from '../session.js';
 import type { LaneReader, Receiver, Sighting } from './lane-reader.js';
 
-/** A private copy of records, and the cell on which they are offered. `ticket` is that of the last. */
-export type Taken = Readonly<OnCell & { records: Region; ticket: number }>;
+/** A private copy of records. */
+type Copy = Readonly<{ region: Region; start: number; end: number }>;
+/** The same with the cell on which they are offered. `ticket` is that of the last. */
+export type Taken = Copy & Readonly<OnCell & { ticket: number }>;
+
+/** Small copies share a region of this size, since making one costs a fifth of an empty job. */
+const SHARED_BYTES = 8192;
+let shared = Region.allocate(0);
+let sharedEnd = 0;
 
 export class Tap implements Receiver {
   readonly queueKey: number;
@@ -80,9 +87,9 @@ export class Tap implements Receiver {
     if (!this.read()) return undefined;
     if (Math.min(takeCount, this.#waiting.length - this.#nextIndex) + this.#out.length > CELLS_PER_TAP)
       return this.#giveUp();
-    const records = this.#copyNext(fits);
+    const copy = this.#copyNext(fits);
     const cell = this.#freeCell();
-    if (!records || cell === undefined) return this.#giveUp();
+    if (!copy || cell === undefined) return this.#giveUp();
     const { ticket } = this.#waiting[this.#nextIndex - 1];
     if (!this.hasWaiting) this.#dropWaiting();
     const serial = (this.#serial + 1) % SERIAL_LIMIT;
@@ -98,7 +105,7 @@ export class Tap implements Receiver {
       index: 0,
       solo: false,
     });
-    const taken = { cell, serial, records, ticket };
+    const taken = { cell, serial, ticket, region: copy.region, start: copy.start, end: copy.end };
     if (!this.#isOpen || !this.#isGateUnchanged) return this.giveBack(taken); // T2
     this.#takenThrough = ticket;
     this.#out.push(taken);
@@ -189,7 +196,7 @@ export class Tap implements Receiver {
   }
 
   /** `undefined` if one has expired, which is for the engine to count. */
-  #copyNext(fits: (count: number, sizeBytes: number) => boolean): Region | undefined {
+  #copyNext(fits: (count: number, sizeBytes: number) => boolean): Copy | undefined {
     const first = this.#nextIndex;
     const sizes: number[] = [];
     let sizeBytes = 0;
@@ -204,12 +211,19 @@ export class Tap implements Receiver {
     }
     // Otherwise the sizes may have been read from bytes that were overwritten.
     if (!this.#isGateUnchanged) return undefined;
-    const records = Region.allocate(sizeBytes);
-    for (let place = 0, to = 0; place < sizes.length; to += sizes[place++]) {
-      const { frames, offset } = this.#waiting[first + place];
-      records.copyFrom(frames, offset, sizes[place], to);
+    if (sharedEnd + sizeBytes > shared.bytes.length && sizeBytes <= SHARED_BYTES / 2) {
+      shared = Region.allocate(SHARED_BYTES);
+      sharedEnd = 0;
     }
-    return records;
+    const isShared = sharedEnd + sizeBytes <= shared.bytes.length;
+    const region = isShared ? shared : Region.allocate(sizeBytes);
+    const start = isShared ? sharedEnd : 0;
+    if (isShared) sharedEnd += sizeBytes;
+    for (let place = 0, to = start; place < sizes.length; to += sizes[place++]) {
+      const { frames, offset } = this.#waiting[first + place];
+      region.copyFrom(frames, offset, sizes[place], to);
+    }
+    return { region, start, end: start + sizeBytes };
   }
 
   #freeCell(): number | undefined {

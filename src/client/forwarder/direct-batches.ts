@@ -3,8 +3,9 @@ import { wallMs } from '../../base/clock.js';
 import { CellState } from '../../ipc/board.js';
 import { HAND_OUT_BYTES, HAND_OUTS_PER_STORE, UNCOUNTED_BYTES } from '../../ipc/calls.js';
 import { FORWARDER } from '../../ipc/taps.js';
+import { sizeAt } from '../../ring/record.js';
 import { type Taken, Tap } from '../direct/tap.js';
-import { mapRecordsIn, RecordMessage } from '../messages.js';
+import { RecordMessage } from '../messages.js';
 import type { Session } from '../session.js';
 import type { Batch, Fill } from './source.js';
 
@@ -29,10 +30,14 @@ export class DirectBatches<T> {
     if (!taken) return undefined;
     if (!this.#session.board.move(taken.cell, taken.serial, CellState.OFFERED, CellState.STARTED))
       return tap.giveBack(taken);
+    const { region, start, end } = taken;
+    const messages: RecordMessage<T>[] = [];
+    for (let offset = start; offset < end; offset += sizeAt(region, offset))
+      messages.push(new RecordMessage(region, offset));
     const batch = {
       epoch,
       number: taken.ticket,
-      messages: mapRecordsIn(taken.records, (region, offset) => new RecordMessage<T>(region, offset)),
+      messages,
       more: tap.hasWaiting,
       buriedInARow: 0,
       hasProgress: false,

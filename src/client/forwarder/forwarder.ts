@@ -10,6 +10,7 @@
 import { clearTimeout, performance, setTimeout, wallMs } from '../../base/clock.js';
 import { Closable } from '../../base/closable.js';
 import { messageOf } from '../../base/errors.js';
+import { keepsNoMessage } from '../../base/in-place.js';
 import type { Message } from '../../base/message.js';
 import { type CloseOptions, closeTimeoutMs, TIMER_MAX_MS } from '../../base/options.js';
 import { captureContext } from '../../base/user-code.js';
@@ -56,6 +57,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   /** A once-only batch of unknown outcome, which must be sent again as it is. */
   #kept: Batch<T> | undefined;
   #lastCall: TimedCall | undefined;
+  /** Of the last call, if nothing watches its signal any more. A new one would cost a tenth of a small send. */
+  #spareController: AbortController | undefined;
   /** The batch whose send has just failed. */
   #failed: Batch<T> | undefined;
   #wake: (() => void) | undefined;
@@ -280,10 +283,14 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   async #call<Result>(work: (signal: AbortSignal, call: TimedCall) => Promise<Result>): Promise<Result> {
     const onOvertime = (reason: string): void => this.#status.set('down', reason);
     const limits = { timeoutMs: this.#settings.timeoutMs, overtimeMs: this.#flow.overtimeMs, onOvertime };
-    const call = new TimedCall(limits, this.#inContext);
+    const controller = this.#spareController ?? new AbortController();
+    this.#spareController = undefined;
+    const call = new TimedCall(limits, this.#inContext, controller);
     this.#lastCall = call;
     try {
-      return await call.run((signal) => work(signal, call));
+      const result = await call.run((signal) => work(signal, call));
+      if (keepsNoMessage.has(this.#destination.send) && !controller.signal.aborted) this.#spareController = controller;
+      return result;
     } finally {
       this.#flow.callEnded(call);
     }

@@ -1,6 +1,5 @@
 import { clearTimeout, performance, setTimeout } from '../../base/clock.js';
 import type { InContext } from '../../base/user-code.js';
-import { deferred } from '../../base/waiting.js';
 import { type SendErrorOptions, UnreachableError } from '../../destinations/contract.js';
 
 /** How long a destination that heeds the signal may need to say what it had delivered. */
@@ -22,15 +21,16 @@ export class TimedCall {
   wasBlocked = false;
   /** How long the event loop had nothing to do meanwhile: the time that was the broker's, and not the application's. */
   idleMs = 0;
-  readonly #controller = new AbortController();
-  readonly #givenUp = deferred<never>();
+  readonly #controller: AbortController;
   readonly #limits: CallLimits;
   readonly #inContext: InContext;
+  #reject: (error: unknown) => void = () => {};
   #timer: NodeJS.Timeout | undefined;
   #abortReason: string | undefined;
   #isOver = false;
 
-  constructor(limits: CallLimits, inContext: InContext) {
+  constructor(limits: CallLimits, inContext: InContext, controller: AbortController) {
+    this.#controller = controller;
     this.#inContext = inContext;
     this.#limits = limits;
   }
@@ -44,8 +44,10 @@ export class TimedCall {
     const idleBeforeMs = performance.nodeTiming.idleTime;
     this.startClock();
     try {
-      const result = this.#inContext(() => Promise.resolve(call(this.#controller.signal)));
-      return await Promise.race([result, this.#givenUp.promise]);
+      return await new Promise<Result>((resolve, reject) => {
+        this.#reject = reject;
+        this.#inContext(() => Promise.resolve(call(this.#controller.signal))).then(resolve, reject);
+      });
     } catch (error) {
       if (this.#abortReason === undefined) throw error;
       // Whatever else the error says may be an effect of the abort.
@@ -93,7 +95,7 @@ export class TimedCall {
 
   #giveUp(): void {
     this.isLost = true;
-    this.#givenUp.reject(undefined);
+    this.#reject(undefined);
   }
 
   #after(delayMs: number, action: () => void): void {

@@ -237,7 +237,9 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     const taken = this.#tap.take(() => false, slot ? 1 : this.batchSize);
     if (!taken) return undefined;
     this.running.readWallClock();
-    return this.running.start(taken.records, 0, taken.cell, taken.serial, false, slot) ?? this.#tap.giveBack(taken);
+    return (
+      this.running.start(taken.region, taken.start, taken.cell, taken.serial, false, slot) ?? this.#tap.giveBack(taken)
+    );
   }
 
   #returnOffers(): void {

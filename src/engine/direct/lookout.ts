@@ -51,10 +51,13 @@ export class Lookout {
     this.#delivered = new LaneScan(salt);
   }
 
-  /** When it has to look again. Infinity once pushes have stopped coming. */
+  /** False once pushes have stopped coming. */
+  get isLooking(): boolean {
+    return this.#storeAtMs < Infinity || this.#nowMs - this.#pushedAtMs < LOOK_FOR_MS;
+  }
+
   get nextLookAtMs(): number {
-    const isLooking = this.#storeAtMs < Infinity || this.#nowMs - this.#pushedAtMs < LOOK_FOR_MS;
-    return isLooking ? Math.min(this.#storeAtMs, this.#checkAtMs) : Infinity;
+    return this.isLooking ? Math.min(this.#storeAtMs, this.#checkAtMs) : Infinity;
   }
 
   /** The longest that the engine leaves anything for later, such as a finished job on the board. */
