@@ -302,7 +302,7 @@ export class Engine {
     sink.flush();
     takingsSink?.adopt(jobs);
     taps.afterIntake(taken.belowTicket);
-    this.#isIntakeDue = taken.isCutShort;
+    this.#isIntakeDue = taken.isCutShort || taken.sizeBytes >= BUSY_BYTES;
     if (taken.checkpoints.size > 0) catalog.recordCheckpoints(taken.checkpoints, taken.belowTicket);
     return taken;
   }

@@ -37,6 +37,8 @@ const SIDE_BACKLOG_SHARE = 1 / 8;
 /** A small lane has a small credit, so that its thread finds out in time that it is filling up. */
 const CREDITS_PER_LANE = 8;
 const WAIT_STEP_MS = 0.1;
+/** Half of a journal, so that a stream of flushes finds room there while the engine stores the lane. */
+const NUDGE_FROM_BYTES = 2 ** 19;
 const NUDGE_EVERY_MS = 50;
 const sleeper = new Int32Array(new SharedArrayBuffer(4));
 
@@ -253,7 +255,7 @@ export class Producer {
   }
 
   #isEngineBehind(): boolean {
-    return this.unreadBytes(this.head()) > this.#writer.lane.capacityBytes / 4;
+    return this.unreadBytes(this.head()) > Math.min(this.#writer.lane.capacityBytes / 4, NUDGE_FROM_BYTES);
   }
 
   #isNudgeDue(head: number): boolean {
