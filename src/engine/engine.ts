@@ -86,7 +86,7 @@ export class Engine {
     ({ control: this.#control, intake: this.#intake } = recoverRing(folder, row, report));
     this.#control.bell.announceEngine();
     this.#turn = new Turn(folder, dataFile, this.#intake, emit);
-    this.#lookout = new Lookout(this.#intake, this.#control.salt, clock);
+    this.#lookout = new Lookout(this.#intake, this.#control, clock);
     this.#monitor = new Monitor(this.#turn);
     this.#calls = new WaitingCalls(this.#turn, () => this.#turn.catalog?.changed.size ?? 0);
   }

@@ -26,7 +26,7 @@ const AWAITED_SHIFT = 5;
 export const ReaderState = { NONE: 0, DRAINING: 1, STUCK: 2 } as const;
 export type ReaderState = (typeof ReaderState)[keyof typeof ReaderState];
 
-/** Which new messages a reader could take at once. `ALL`: delayed ones too, since its broker does the delaying. */
+/** Which new messages cannot wait for the engine's next look. `ALL`: delayed ones too, as for a broker that does the delaying. */
 export const Awaited = { NONE: 0, DUE: 1, ALL: 2 } as const;
 export type Awaited = (typeof Awaited)[keyof typeof Awaited];
 

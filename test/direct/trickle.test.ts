@@ -245,3 +245,12 @@ test('the largest message for a lane fits it beside delivered ones, without wait
   await lengthOf(got, 2);
   expect(queue.tryPush('x'.repeat(520_000))).toBeDefined();
 });
+
+test("near a queue's own limit, a push is stored at once, so that other threads count it", async () => {
+  const { store, path } = await openStore(NEVER);
+  const queue = store.queue('q', { maxBytes: 100_000 });
+  queue.push(0);
+  await queue.stats();
+  queue.push(1);
+  await expect.poll(() => readSeal(path).messageCount).toBe(2);
+});

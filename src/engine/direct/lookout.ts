@@ -7,10 +7,11 @@
  */
 import type { Region } from '../../base/region.js';
 import { LOOK_EVERY_MAX_MS } from '../../ring/bell.js';
+import type { Control } from '../../ring/control.js';
 import { dueAt, enqueuedAt, priorityAt, queueKeyAt } from '../../ring/envelope.js';
 import type { Intake } from '../../ring/intake.js';
 import { LaneScan, lingeringMaxBytes, type Route } from '../../ring/lane-scan.js';
-import { Awaited } from '../../ring/limit-table.js';
+import { Awaited, type LimitTable } from '../../ring/limit-table.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Clock } from '../context.js';
 import type { Service } from '../service.js';
@@ -29,6 +30,7 @@ export class Lookout {
   /** The lanes hold a record that no tap will take. */
   hasUntapped = false;
   readonly #intake: Intake;
+  readonly #limits: LimitTable;
   readonly #clock: Clock;
   /** How far it has seen the lanes, and how far they are delivered. */
   readonly #seen: LaneScan;
@@ -44,8 +46,9 @@ export class Lookout {
   #pushedAtMs = -Infinity;
   #nowMs = 0;
 
-  constructor(intake: Intake, salt: number, clock: Clock) {
+  constructor(intake: Intake, { salt, limits }: Control, clock: Clock) {
     this.#intake = intake;
+    this.#limits = limits;
     this.#clock = clock;
     this.#seen = new LaneScan(salt);
     this.#delivered = new LaneScan(salt);
@@ -113,7 +116,7 @@ export class Lookout {
   /** False if the record is to be stored now. */
   readonly #see = (frames: Region, offset: number, route: Route): boolean => {
     if (++this.#scannedCount > SCANNED_MAX || route === 'pointer' || route === 'declaration') return false;
-    const { taps, catalog, quotas } = this.#service;
+    const { taps } = this.#service;
     const key = queueKeyAt(frames, offset);
     const tap = route === 'direct' ? taps.takerOf(key) : undefined;
     // Only the store can put an urgent message ahead of the prefetched ones.
@@ -123,8 +126,7 @@ export class Lookout {
       return true;
     }
     this.hasUntapped = true;
-    const queue = catalog.loaded.get(key);
-    const awaited = queue ? quotas.awaitedOf(queue) : Awaited.NONE;
+    const awaited = this.#limits.awaitedOf(key);
     if (awaited === Awaited.NONE) return true;
     const dueInMs = awaited === Awaited.ALL ? 0 : dueAt(frames, offset) - this.#clock.wallMs();
     this.#storeAtMs = Math.min(this.#storeAtMs, this.#nowMs + dueInMs);

@@ -65,11 +65,6 @@ export class Quotas {
     return this.mayDrop(queue) && !(isBurst && this.#readerOf(queue) === ReaderState.DRAINING);
   }
 
-  awaitedOf(queue: QueueState): Awaited {
-    if (!queue.hasReader || queue.row.paused || this.#monitor.isStuck(queue)) return Awaited.NONE;
-    return queue.row.forwarder?.sendsEarly ? Awaited.ALL : Awaited.DUE;
-  }
-
   keptBytesOf(queue: QueueState): number {
     return queue.usedBytes - (this.mayDrop(queue) ? queue.row.backlog.bytes : 0);
   }
@@ -188,7 +183,7 @@ export class Quotas {
       const limits = Object.assign(limitsOf(row), {
         reader: this.#readerOf(queue),
         isLoaded: true,
-        awaited: this.awaitedOf(queue),
+        awaited: this.#awaitedOf(row, queue),
       });
       queues.set(queue.key, limits);
       isUrgent ||= store.usedBytes - (this.mayDrop(queue) ? store.droppableBytes : 0) > nearBytes;
@@ -201,6 +196,14 @@ export class Quotas {
     if (told && !hasChanged) store.yieldedBytes = told.yieldedBytes;
     const forgetsNames = [...catalog.departed].some(({ key }) => catalog.formerNames.has(key));
     return { store, queues, fullest, isFirst: !told, isUrgent, forgetsNames };
+  }
+
+  #awaitedOf(row: ReadonlyRow, queue?: QueueState): Awaited {
+    // Near a queue's own limit, one thread's pushes must soon count for the others.
+    const isNearLimit = (row.maxBytes ?? Infinity) - usedBytesOf(row) < this.#context.laneBytes / 2;
+    if (isNearLimit && (row.overflow ?? this.#catalog.row.overflow) === 'reject') return Awaited.ALL;
+    if (!queue?.hasReader || row.paused || this.#monitor.isStuck(queue)) return Awaited.NONE;
+    return row.forwarder?.sendsEarly ? Awaited.ALL : Awaited.DUE;
   }
 
   #readerOf(queue: QueueState): ReaderState {
@@ -238,7 +241,7 @@ export class Quotas {
   #limitsOfUnloaded(row: ReadonlyRow | undefined): QueueLimits | undefined {
     const isNotable =
       row && (hasOwnLimits(row) || row.borrowedBytes || usedBytesOf(row) >= this.#catalog.row.maxBytes * NOTABLE_SHARE);
-    return isNotable ? limitsOf(row) : undefined;
+    return isNotable ? Object.assign(limitsOf(row), { awaited: this.#awaitedOf(row) }) : undefined;
   }
 }
 
