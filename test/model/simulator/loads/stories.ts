@@ -7,6 +7,7 @@ import type { Consumer, HeldJob, Job, JobStream, PushOptions, Queue } from 'spil
 import { type App, codeOf, GIVEN_UP } from '../app.js';
 import type { Load, Simulation } from '../simulation.js';
 import { KEEP_RESULTS_MS } from './pushes.js';
+import { QUEUE_STORIES } from './queue-stories.js';
 
 /** Longer than any simulation. */
 const LONG_MS = 3_600_000;
@@ -259,6 +260,7 @@ const STORIES: Record<string, (story: Story) => Promise<void>> = {
   'a handler outlasts its job': lateHandler,
   'a handler closes its consumer': closingHandler,
   'a handler closes its store': handlerClosesStore,
+  ...QUEUE_STORIES,
 };
 
 export function stories(simulation: Simulation): Load {
