@@ -145,7 +145,8 @@ mkdirSync(setting.journalsPath);
 console.log(
   `seed ${setting.seed}, ${killCount} kills, ${flags.trickle ? 'a trickle' : `overflow ${overflow}`}, in ${folder}`,
 );
-if (!flags.trickle) await fillStore(setting.storePath, overflow, seeded(`${setting.seed} flood`));
+if (flags.trickle) mkdirSync(setting.storePath, { mode: 0o700 });
+else await fillStore(setting.storePath, overflow, seeded(`${setting.seed} flood`));
 const stopWatching = watchFolderSize(setting.storePath);
 const fleet = new Fleet(setting, seeded(`${setting.seed} victims`));
 try {

@@ -42,7 +42,8 @@ export class KeysWorld {
     const { dedupeKey, replace, dedupeMs, delayMs, delayForm, lifeMs, ...rest } = options;
     const now = this.#rig.wallMs;
     const given = { ...rest, ...delayOptions(delayMs, now, delayForm), ttlMs: lifeMs ? delayMs + lifeMs : undefined };
-    if (dedupeKey) Object.assign(given, { dedupeKey, replace, dedupeMs });
+    // With attempts of its own, a job is known not to have died on its last, and so goes on absorbing.
+    if (dedupeKey) Object.assign(given, { dedupeKey, replace, dedupeMs, attempts: 1000 });
     for (let made = 0; made < count; made++) {
       const id = this.#rig.push(this.#clients[0], queue, bodyBytes, given);
       const times = { dueAt: now + delayMs, expiresAt: now + (given.ttlMs ?? Infinity), pushedAt: now };

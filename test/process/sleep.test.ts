@@ -100,6 +100,7 @@ test('an engine that wakes puts nothing in a data file that was deleted while it
   const path = tempFolder();
   const peer = await startPeer('process').open({ path, build: soundSleeper() });
   await asleep(path);
+  await sleep(300); // For so long it trusts its last look at the files.
   rmSync(`${path}/data.mdb`);
   await peer.run(({ queue }) => queue.push('later'));
   await expect.poll(() => peer.events()).toContain('ERR_DAMAGED');
