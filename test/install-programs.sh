@@ -40,14 +40,18 @@ need chromium command -v chromium
 need strace command -v strace
 need btrfs-progs env PATH="$PATH:/usr/sbin:/sbin" mkfs.btrfs --version
 
-# Debian has no MongoDB. conda-forge builds it for x64 only, so other machines emulate it, with its own C library.
-mongodb=${XDG_CACHE_HOME:-$HOME/.cache}/spillway/mongodb-8.0
-if [ ! -x "$mongodb/bin/mongod" ] && command -v micromamba >/dev/null; then
-  echo "Installing MongoDB from conda-forge, for the tests, in $mongodb"
-  rm -rf "$mongodb"
-  CONDA_OVERRIDE_GLIBC=2.36 micromamba create -q -y -p "$mongodb" --platform linux-64 \
-    --override-channels -c conda-forge mongodb=8.0 sysroot_linux-64=2.28 || go_without MongoDB
-fi
+# Debian has neither MongoDB nor MinIO. conda-forge builds them for x64 only, so other machines emulate them.
+from_conda_forge() { # from_conda_forge NAME FOLDER PROGRAM PACKAGE...
+  local name=$1 folder=${XDG_CACHE_HOME:-$HOME/.cache}/spillway/$2 program=$3
+  shift 3
+  if [ -x "$folder/bin/$program" ] || ! command -v micromamba >/dev/null; then return; fi
+  echo "Installing $name from conda-forge, for the tests, in $folder"
+  rm -rf "$folder"
+  CONDA_OVERRIDE_GLIBC=2.36 micromamba create -q -y -p "$folder" --platform linux-64 \
+    --override-channels -c conda-forge "$@" || go_without "$name"
+}
+from_conda_forge MongoDB mongodb-8.0 mongod mongodb=8.0 sysroot_linux-64=2.28 # With its own C library.
+from_conda_forge MinIO minio-2025.01 minio minio-server=2025.01
 
 [ ${#missing[@]} -gt 0 ] || exit 0
 if ! command -v apt-get >/dev/null; then

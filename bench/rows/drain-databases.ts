@@ -1,5 +1,6 @@
 /** Getting a backlog into a database. */
-import { IS_EMULATED, MONGODB_MISSING } from '../../test/support/mongod.js';
+import { IS_EMULATED } from '../../test/support/installed.js';
+import { MONGODB_MISSING } from '../../test/support/mongod.js';
 import { type Broker, nextId } from '../contenders/brokers.js';
 import { sms, smsText } from '../harness/messages.js';
 import type { Row } from '../harness/row.js';

@@ -10,6 +10,7 @@ import { dirname, join } from 'node:path';
 import { SpillwayError } from '../base/errors.js';
 
 const PEERS = {
+  '@aws-sdk/client-s3': { oldest: '3.635.0', newestMajor: 3 },
   '@bull-board/api': { oldest: '9.10.1', newestMajor: 9 },
   amqplib: { oldest: '0.10.6', newestMajor: 2 },
   bullmq: { oldest: '5.58.0', newestMajor: 6 },

@@ -39,6 +39,9 @@ export const isInputOutputError = isAnyOf('EIO');
 export const isMissing = isAnyOf('ENOENT');
 export const isNotFolder = isAnyOf('ENOTDIR');
 export const isAlreadyThere = isAnyOf('EEXIST');
+/** A folder in the way of a rename. POSIX allows either. */
+export const isNotEmpty = isAnyOf('ENOTEMPTY', 'EEXIST');
+export const isUnsupported = isAnyOf('EINVAL', 'ENOTSUP', 'ENOSYS');
 export const isForbidden = isAnyOf('EACCES', 'EPERM');
 export const isReadOnly = isAnyOf('EROFS');
 export const isBusy = isAnyOf('EBUSY');

@@ -18,11 +18,12 @@ const MAY_IMPORT = {
   recovery: [...OWNER, 'wal'],
   engine: [...OWNER, 'wal', 'recovery'],
   destinations: ['base'],
-  client: [...OWNER, 'recovery', 'destinations'],
+  handoff: ['base', 'platform', 'destinations'],
+  client: [...OWNER, 'recovery', 'destinations', 'handoff'],
   integrations: ['base', 'destinations', 'client'],
   testing: ['base', 'platform', 'destinations', 'client'],
-  'index.ts': ['base', 'destinations', 'client'],
-  cli: [...STORE, 'ownership', 'recovery', 'destinations', 'client', 'integrations', 'index.ts'],
+  'index.ts': ['base', 'destinations', 'handoff', 'client'],
+  cli: [...STORE, 'ownership', 'recovery', 'destinations', 'handoff', 'client', 'integrations', 'index.ts'],
 };
 
 const SOURCE = join(ROOT, 'src');

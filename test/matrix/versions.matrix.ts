@@ -19,6 +19,7 @@ test.each([
     ['test/redis/send', 'test/redis/forward', 'test/bullmq/send', 'test/bullmq/push-options'],
   ],
   ['ioredis@6.0.0 bullmq@6.0.0', ['test/redis/connection', 'test/redis/send', 'test/bullmq']],
+  ['@aws-sdk/client-s3@3.635.0', ['test/handoff/places']],
   ['amqplib@0.10.6', ['test/rabbitmq']],
   ['amqplib@1.0.0', ['test/rabbitmq/send']],
 ])('%s', async (packages, files) => {

@@ -106,7 +106,7 @@ test('a C library that is too old for lmdb is named', async () => {
 
 test('no broker client is installed, or needed until its subpath is imported', async () => {
   const source = `
-    for (const subpath of ['ring', 'testing', 'beanstalkd', 'http', 'memcached', 'laravel', 'redis', 'rabbitmq', 'postgres', 'mongodb', 'kafka', 'bull-board']) {
+    for (const subpath of ['ring', 'testing', 'handoff', 'beanstalkd', 'http', 'memcached', 'laravel', 'redis', 'rabbitmq', 'postgres', 'mongodb', 'kafka', 'bull-board']) {
       try {
         require('spillway/' + subpath);
         console.log(subpath, 'loads');
@@ -117,6 +117,7 @@ test('no broker client is installed, or needed until its subpath is imported', a
   expect((await node('subpaths.cjs', source)).stdout.trim().split('\n')).toEqual([
     'ring loads',
     'testing loads',
+    'handoff loads',
     'beanstalkd loads',
     'http loads',
     'memcached loads',
@@ -129,6 +130,20 @@ test('no broker client is installed, or needed until its subpath is imported', a
     "bull-board Cannot find package '@bull-board/api'",
   ]);
 });
+
+test.each(['spillway/handoff', './node_modules/spillway/dist/commonjs/handoff/index.js'])(
+  '%s needs the AWS SDK for s3 alone',
+  async (entry) => {
+    const source = `const { directory, s3 } = require('${entry}');
+      directory(process.env.STORE).create('a', Buffer.from('a'), new AbortController().signal)
+        .then(console.log)
+        .then(() => s3({ client: { send() {} }, bucket: 'b' }))
+        .catch((error) => console.log(error.code, error.message));`;
+    expect((await node('handoff.cjs', source)).stdout).toMatch(
+      /^true\nERR_INSTALL .*npm install @aws-sdk\/client-s3\n$/,
+    );
+  },
+);
 
 test('the command runs, and names the client that a destination lacks', async () => {
   const spillway = (args, input) => run(join(app, 'node_modules/.bin/spillway'), args, { cwd: app, input });
@@ -146,7 +161,9 @@ test('publint and are-the-types-wrong find nothing, and the types compile in bot
 
   const source = `
     import { open } from 'spillway';
+    import { directory } from 'spillway/handoff';
     import { recordingDestination } from 'spillway/testing';
+    directory('x').description.length;
     open({ path: 'x' }).then((store) => {
       store.queue<number>('q').forward(recordingDestination<number>());
       // @ts-expect-error

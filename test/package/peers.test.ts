@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
@@ -65,6 +65,16 @@ test.each([
   writeFileSync(file, JSON.stringify({ ...JSON.parse(original), version, exports: './lib/index.js' }));
   const { stdout, stderr } = await node('version.mjs', "import 'spillway/postgres'; console.log('loaded');");
   expect(stdout + stderr).toMatch(output);
+});
+
+test('s3 names the AWS SDK that it needs', async () => {
+  // The version is checked before the library is loaded, so its manifest is enough.
+  const folder = join(app, 'node_modules/@aws-sdk/client-s3');
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(join(folder, 'package.json'), JSON.stringify({ name: '@aws-sdk/client-s3', version: '3.633.0' }));
+  writeFileSync(join(folder, 'index.js'), '');
+  const { stderr } = await node('s3.cjs', "require('spillway/handoff').s3({ client: { send() {} }, bucket: 'b' })");
+  expect(stderr).toContain('needs @aws-sdk/client-s3 3.635.0 or later, and 3.633.0 is installed');
 });
 
 test("a library inside an application's bundle has no version to check, and loads", async () => {

@@ -1,13 +1,10 @@
 /** The server's program. Apart from mongodb.ts, so that asking about it does not load the driver. */
 import { existsSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { join } from 'node:path';
+import { installedPath } from './installed.js';
 
-/** Where test/install-programs.sh puts it. */
-const PREFIX = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'spillway', 'mongodb-8.0');
+const PREFIX = installedPath('mongodb-8.0');
 export const MONGOD = join(PREFIX, 'bin', 'mongod');
-/** conda-forge builds it for x64 only. */
-export const IS_EMULATED = process.arch !== 'x64';
 export const EMULATOR = ['qemu-x86_64', '-cpu', 'max', '-L', join(PREFIX, 'x86_64-conda-linux-gnu', 'sysroot')];
 
 /** Why its benchmarks are left out. In CI they fail instead. */

@@ -5,7 +5,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { MongoClient } from 'mongodb';
 import { makeCertificates } from './certificates.js';
 import { Daemon } from './daemon.js';
-import { EMULATOR, IS_EMULATED, MONGOD } from './mongod.js';
+import { IS_EMULATED } from './installed.js';
+import { EMULATOR, MONGOD } from './mongod.js';
 import { freePort, LOOPBACK } from './ports.js';
 
 /** A real MongoDB with a port and data of its own. It takes connections with and without TLS. Call `dispose` at the end. */

@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { MINIO } from './installed.js';
 import { MONGOD } from './mongod.js';
 import { ROOT } from './run.js';
 
@@ -20,7 +21,7 @@ const hasPhp = runs(
   '-r',
   'exit(extension_loaded("redis") && stream_resolve_include_path("Illuminate") ? 0 : 1);',
 );
-const BROKERS = ['redis', 'rabbitmq', 'beanstalkd', 'memcached', 'postgres', 'kafka', 'mongodb'];
+const BROKERS = ['redis', 'rabbitmq', 'beanstalkd', 'memcached', 'postgres', 'kafka', 'mongodb', 's3'];
 
 /** How to tell that each is there, and the paths under test/ that need it. So does a file that imports one of them. */
 const REQUIREMENTS = {
@@ -47,6 +48,7 @@ const REQUIREMENTS = {
   PgBouncer: [runs('sh', '-c', 'PATH="$PATH:/usr/sbin" pgbouncer --version'), 'support/pgbouncer'],
   kcat: [runs('kcat', '-V'), 'support/kafka'],
   MongoDB: [() => existsSync(MONGOD), 'support/mongodb'],
+  MinIO: [() => existsSync(MINIO), 'support/s3'],
   'PHP with Laravel': [hasPhp, 'laravel/worker', 'recipes/php', 'mongodb/'],
   Sidekiq: [runs('sh', '-c', 'command -v sidekiq'), 'recipes/workers'],
   Celery: [runs('/usr/bin/python3', '-c', 'import celery'), 'recipes/workers'],
