@@ -4,6 +4,7 @@ export type { CodecName, ForwarderState, Headers, JobOptions, Message, Tick, Whe
 export type { CloseOptions } from './base/options.js';
 export type {
   DropReason,
+  HandoffStats,
   Outcome,
   Overflow,
   QueueStats,
@@ -26,7 +27,7 @@ export { type OpenOptions, open } from './client/open.js';
 export type { FanOut } from './client/push/fan-out.js';
 export type { EncodedMessage, PushManyOptions, PushOptions } from './client/push-options.js';
 export type { ListOptions, Queue } from './client/queue.js';
-export type { Health, MetricsOptions, QueueOptions, StatsOptions, Store } from './client/store.js';
+export type { Closed, Health, MetricsOptions, QueueOptions, StatsOptions, Store } from './client/store.js';
 export {
   BlockedError,
   type Destination,
@@ -38,3 +39,4 @@ export {
   type UnreachableErrorOptions,
 } from './destinations/contract.js';
 export { bodyOf } from './destinations/prepare.js';
+export type { Place } from './handoff/place.js';

@@ -8,6 +8,7 @@ export type ErrorCode =
   | 'ERR_DISK_FULL'
   | 'ERR_ENCODE'
   | 'ERR_ENGINE'
+  | 'ERR_HANDOFF'
   | 'ERR_IN_USE'
   | 'ERR_INSTALL'
   | 'ERR_INTERNAL'

@@ -52,6 +52,20 @@ export function isFailing(state: ForwarderState | undefined): boolean {
   return state === 'down' || state === 'blocked';
 }
 
+/** What waits in the `handoff` place, as of the last look. */
+export interface HandoffStats {
+  backlogs: number;
+  messages: number;
+  /** The size of those messages, as they were stored. */
+  bytes: number;
+  /** When the oldest backlog was handed over; `null` if there is none. */
+  oldestAt: number | null;
+  /** Objects that are damaged, foreign or of a newer release, and are left where they are. */
+  unreadable: number;
+  /** Why the place could not be reached the last time; `null` if it could. */
+  lastError: string | null;
+}
+
 export interface StoreStats {
   usedBytes: number;
   maxBytes: number;
@@ -63,6 +77,8 @@ export interface StoreStats {
   messages: { waiting: number; delayed: number; dead: number };
   /** Also of queues that have never stored a message. */
   totals: RefusalTotals;
+  /** While the folder is open with a `handoff`, from the first look at that. */
+  handoff?: HandoffStats;
   queues: Record<string, QueueStats>;
 }
 

@@ -1,4 +1,5 @@
 /** A store's figures in the Prometheus text format, or in OpenMetrics. */
+import { wallMs } from '../base/clock.js';
 import type { ForwarderState } from '../base/message.js';
 import { isFailing, type QueueStats, type StoreStats } from '../base/stats.js';
 import type { Request } from '../ipc/calls.js';
@@ -54,6 +55,27 @@ const STORE_METRICS: readonly Metric<Figures & { accepting: boolean }>[] = [
     'gauge',
     'When the store will be full at its growth of the last few seconds; +Inf if it is not growing.',
     ({ fullInMs }) => (fullInMs === undefined ? undefined : (fullInMs ?? Infinity) / 1000),
+  ],
+  [
+    'handoff_up',
+    'gauge',
+    'Whether the last look reached the handoff place.',
+    ({ handoff }) => handoff && Number(handoff.lastError === null),
+  ],
+  ['handoff_backlogs', 'gauge', 'Backlogs that wait in the handoff place.', ({ handoff }) => handoff?.backlogs],
+  ['handoff_messages', 'gauge', 'The messages of those backlogs.', ({ handoff }) => handoff?.messages],
+  ['handoff_bytes', 'gauge', 'The size of those messages, uncompressed.', ({ handoff }) => handoff?.bytes],
+  [
+    'handoff_oldest_age_seconds',
+    'gauge',
+    'How long the oldest of those backlogs has waited.',
+    ({ handoff }) => handoff && Math.max(0, wallMs() - (handoff.oldestAt ?? Infinity)) / 1000,
+  ],
+  [
+    'handoff_unreadable',
+    'gauge',
+    'Objects there that are damaged, foreign or newer.',
+    ({ handoff }) => handoff?.unreadable,
   ],
 ];
 

@@ -1,10 +1,22 @@
 import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { SpillwayError } from '../base/errors.js';
-import { boolean, checkOptions, integer, number, oneOf, required, TIMER_MAX_MS, text } from '../base/options.js';
+import {
+  boolean,
+  callable,
+  checkOptions,
+  integer,
+  number,
+  oneOf,
+  required,
+  rule,
+  TIMER_MAX_MS,
+  text,
+} from '../base/options.js';
 import { RELEASE } from '../base/release.js';
 import type { Overflow } from '../base/stats.js';
 import { dataPath, folderError, identityPath, readIdentity, refuseOtherUser } from '../folder/folder.js';
+import type { Place } from '../handoff/place.js';
 import { withoutEarlierRelease } from '../ownership/earlier-release.js';
 import { isAlreadyThere } from '../platform/errno.js';
 import { type FileIdentity, fileIdentity } from '../platform/file-identity.js';
@@ -13,6 +25,7 @@ import { checkPermissions } from '../platform/permissions.js';
 import { checkPlatform } from '../platform/system.js';
 import { LANE_MAX_BYTES } from '../ring/lane-file.js';
 import { Handle } from './handle.js';
+import { Agent } from './handoff/agent.js';
 import { Session } from './session.js';
 import { Store } from './store.js';
 
@@ -33,6 +46,8 @@ export interface OpenOptions {
   laneBytes?: number;
   /** The longest that `push` blocks on a full lane. Default 1,000. */
   maxWaitMs?: number;
+  /** A place that outlives this disk, from `spillway/handoff`: backlogs are handed over to it, and taken in from it. */
+  handoff?: Place;
 }
 
 const MiB = 2 ** 20;
@@ -45,6 +60,9 @@ const RULES = {
   maxMessageBytes: integer(1, 256 * MiB),
   laneBytes: integer(1024, LANE_MAX_BYTES / 2),
   maxWaitMs: number(0, TIMER_MAX_MS),
+  handoff: rule("what s3 or directory of 'spillway/handoff' returns", (value) =>
+    (['list', 'read', 'create', 'delete'] as const).every((name) => callable.accepts((value as Place | null)?.[name])),
+  ),
 };
 
 type Shared = { openCount: number; readonly session: Promise<Session>; started?: Session };
@@ -69,6 +87,7 @@ export async function open(options: OpenOptions): Promise<Store> {
     maxMessageBytes = 16 * MiB,
     laneBytes = 4 * MiB,
     maxWaitMs = 1000,
+    handoff,
   } = options;
   const { folder, key } = findFolder(path, create);
   if (sessions.get(key)?.started?.client.checkFolder() === false) sessions.delete(key);
@@ -90,7 +109,7 @@ export async function open(options: OpenOptions): Promise<Store> {
     if ((maxBytes ?? overflow ?? syncIntervalMs) !== undefined)
       await session.configure({ maxBytes, overflow, syncIntervalMs });
     session.events.start();
-    return new Store(new Handle(session, maxMessageBytes, maxWaitMs), release);
+    return new Store(new Handle(session, maxMessageBytes, maxWaitMs), release, handoff && new Agent(session, handoff));
   } catch (error) {
     await release();
     throw folderError(error, path);

@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { performance } from '../base/clock.js';
 import { SpillwayError } from '../base/errors.js';
 import type { CodecName } from '../base/message.js';
 import { boolean, checkOptions, checkValue, either, integer, oneOf, type Rule, rule } from '../base/options.js';
@@ -6,6 +7,7 @@ import type { Overflow, StoreStats } from '../base/stats.js';
 import { closedError } from '../ipc/errors.js';
 import { checkEventName, type StoreEvents } from './events.js';
 import type { Handle } from './handle.js';
+import type { Agent } from './handoff/agent.js';
 import { type CloseJobsOptions, closeSettings } from './jobs/close-options.js';
 import { formatMetrics, type MetricsFormat, readMetrics } from './metrics.js';
 import { FanOut } from './push/fan-out.js';
@@ -42,6 +44,17 @@ export interface Health {
   reason?: string;
 }
 
+export interface Closed {
+  /** The messages that stay in the folder, without dead letters. */
+  remaining: number;
+  /** With a `handoff`: how many messages went there, dead letters included. */
+  handedOff?: number;
+  /** Why they did not. */
+  handoffError?: SpillwayError;
+}
+
+/** With a `handoff`, closing takes up to this by default, which is within the 30 s that Kubernetes gives. */
+const HANDOFF_CLOSE_MS = 25_000;
 const NAME_PATTERN = /^[^\p{Cc}\p{Cs}]{1,200}$/u;
 /** With less than this share of `maxBytes` left, the store counts as full. */
 const FULL_MARGIN = 0.01;
@@ -72,13 +85,15 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   readonly #release: () => Promise<void>;
   readonly #unwatch: () => void;
   #queues = new Map<string, Partial<Record<CodecName, Queue>>>();
-  #closing: Promise<{ remaining: number }> | undefined;
+  readonly #agent: Agent | undefined;
+  #closing: Promise<Closed> | undefined;
   /** For each reader of a closing store: its end, but for the jobs that `close` has excepted. */
   #othersEnded: Promise<void>[] = [];
 
   /** @internal Use `open`. */
-  constructor(handle: Handle, release: () => Promise<void>) {
+  constructor(handle: Handle, release: () => Promise<void>, agent: Agent | undefined) {
     super();
+    this.#agent = agent;
     this.path = handle.session.folder;
     this.#handle = handle;
     this.#release = release;
@@ -176,8 +191,8 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return reason ? { accepting: false, reason } : { accepting: true };
   }
 
-  /** Delivers and finishes what it can within `timeoutMs`, and keeps the rest. `remaining` leaves out dead letters. */
-  close(options: CloseJobsOptions = {}): Promise<{ remaining: number }> {
+  /** Delivers and finishes what it can within `timeoutMs`, and keeps the rest or hands it over. */
+  close(options: CloseJobsOptions = {}): Promise<Closed> {
     const { timeoutMs, except } = closeSettings(options);
     this.#closing ??= this.#close(timeoutMs);
     if (![...this.#handle.readers].map((reader) => reader.except?.(except)).includes(true)) return this.#closing;
@@ -207,9 +222,14 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return { remaining: messages.waiting + messages.delayed };
   }
 
-  async #close(timeoutMs: number | undefined): Promise<{ remaining: number }> {
+  async #close(givenMs: number | undefined): Promise<Closed> {
     const handle = this.#handle;
+    const agent = this.#agent;
     handle.isClosing = true;
+    agent?.stopTaking();
+    const deadlineMs = performance.now() + (givenMs ?? HANDOFF_CLOSE_MS);
+    // Readers leave half of the time for handing over.
+    const timeoutMs = agent ? (givenMs ?? HANDOFF_CLOSE_MS) / 2 : givenMs;
     try {
       // Running jobs may still push.
       const readers = [...handle.readers];
@@ -217,7 +237,8 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       this.#othersEnded = readers.map((reader, index) => reader.othersEnded ?? finished[index]);
       if (readers.length > 0) await Promise.all(finished);
       handle.setClosed();
-      return await this.#storeAll();
+      const handover = agent && (await agent.leave(deadlineMs));
+      return { ...(await this.#storeAll()), ...handover };
     } finally {
       handle.setClosed();
       handle.session.client.closeCallsOf(handle);

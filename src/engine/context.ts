@@ -34,6 +34,8 @@ export interface Context extends WalContext {
   /** The disk is full or failing, so the lanes cannot be stored. */
   readonly areLanesStuck: boolean;
   noteMove(sizeBytes: number): void;
+  /** Asks for the next turn at once. */
+  hurry(): void;
   /** `turnBytes` to spend. */
   newBudget(): Budget;
   /** Sent if the turn commits. */

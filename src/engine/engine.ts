@@ -9,7 +9,8 @@
  *     turns go on without moves for a while.
  * E6  Any other exception is a bug of ours. If one call caused it, that call fails; otherwise the engine ends.
  */
-import { type PlainError, toPlainError } from '../base/errors.js';
+
+import { messageOf, type PlainError, SpillwayError, toPlainError } from '../base/errors.js';
 import type { Call, CallName, EngineEvent } from '../ipc/calls.js';
 import { currentBoot } from '../platform/boot.js';
 import { recoverRing, reportReboot } from '../recovery/replay.js';
@@ -19,10 +20,12 @@ import type { Intake, IntakeResult } from '../ring/intake.js';
 import { ReaderState } from '../ring/limit-table.js';
 import type { DataFile } from '../wal/data-file.js';
 import { isStorageFault } from '../wal/faults.js';
+import type { Rows } from '../wal/rows.js';
 import { storedCheckpoints } from '../wal/schema.js';
 import { noteLargestStep } from '../wal/space.js';
 import { type Clock, NOT_YET } from './context.js';
 import { Lookout } from './direct/lookout.js';
+import { Agents } from './handoff/agents.js';
 import { IntakeBudget } from './intake-budget.js';
 import { IntakeSink } from './intake-sink.js';
 import { internalError } from './internal-error.js';
@@ -62,6 +65,7 @@ export class Engine {
   readonly #calls: WaitingCalls;
   readonly #lookout: Lookout;
   readonly #budget = new IntakeBudget();
+  readonly #agents = new Agents();
   #service: Service | undefined;
   #hasStarted = false;
   #isStopping = false;
@@ -92,14 +96,17 @@ export class Engine {
   }
 
   submit(call: Call): void {
-    this.#calls.add(call, this.#control.nextTicket());
+    if (call.name === 'join') this.#agents.join(call);
+    else this.#calls.add(call, this.#control.nextTicket());
     this.#isUrged = true;
     this.#hasNewCalls = true;
     this.#isIntakeDue ||= !MAY_LEAVE_LANES.has(call.name);
   }
 
   cancel(call: Call): void {
-    this.#calls.delete(call);
+    if (call.name === 'join') this.#agents.cancel(call);
+    else this.#calls.delete(call);
+    this.#isUrged ||= call.name === 'join';
   }
 
   /** Someone may have died: look at the locks in the next turn. */
@@ -176,14 +183,15 @@ export class Engine {
     this.#hasNewCalls = false;
     if (checksLiveness) this.#service?.taps.collectDead();
     this.#isIntakeDue ||= this.#service?.taps.isGateClosed ?? true;
-    const takesIn = this.#isIntakeDue && this.#budget.allows(turn.steadyMs, this.#hasRoom);
+    const isStill = !this.#isStopping && !!this.#service?.leaving.isStill;
+    const takesIn = !isStill && this.#isIntakeDue && this.#budget.allows(turn.steadyMs, this.#hasRoom);
     turn.areLanesStuck = !!this.#trouble && !takesIn;
     turn.room = this.#dataFile.room();
 
     let outcome: Outcome | undefined;
     try {
       this.#dataFile.transact(() => {
-        outcome = this.#work(takesIn, checksLiveness);
+        outcome = isStill ? this.#standStill(this.#service as Service) : this.#work(takesIn, checksLiveness);
         const { messageCount } = turn.catalog as Catalog;
         return {
           messageCount,
@@ -195,8 +203,10 @@ export class Engine {
       this.#recover(error, takesIn);
       return takesIn ? 'busy' : 'idle';
     }
+    const { leaving } = this.#service as Service;
     const pace = this.#afterCommit(this.#service as Service, outcome as Outcome);
-    if (this.#isStopping || !this.#dataFile.maintain(turn.steadyMs)) return pace;
+    if (leaving.replacement) return this.#replaceStore(leaving.replacement);
+    if (this.#isStopping || isStill || !this.#dataFile.maintain(turn.steadyMs)) return pace;
     this.#isUrged = true;
     return 'busy';
   }
@@ -278,6 +288,43 @@ export class Engine {
     return { taken, limits, floods };
   }
 
+  /** A turn of a store that is being handed over. */
+  #standStill(service: Service): Outcome {
+    const { catalog } = service;
+    const floods = new Floods(this.#turn, catalog, false, true);
+    this.#answerCalls(service, undefined, floods);
+    catalog.flushQueues();
+    const limits = service.quotas.changes();
+    catalog.finishTurn();
+    return { taken: undefined, limits, floods };
+  }
+
+  #replaceStore(write: (target: Rows) => void): Pace {
+    this.#forget();
+    this.#isUrged = true;
+    try {
+      this.#dataFile.replaceWithEmpty(write);
+      this.#turn.writeAtMs = 0;
+      this.#trouble = undefined;
+    } catch (error) {
+      // Only a fresh start finds out which file is there.
+      throw new SpillwayError(
+        'ERR_ENGINE',
+        `The store could not be emptied, so the engine restarts: ${messageOf(error)}`,
+      );
+    }
+    return 'busy';
+  }
+
+  /** The next turn reads the store again. */
+  #forget(): void {
+    this.#service = undefined;
+    this.#control.gate.setOpen(false);
+    this.#isIntakeDue = true;
+    this.#turn.abandon();
+    this.#calls.wakeAll();
+  }
+
   #load(): Service {
     const catalog = new Catalog(this.#turn, new Waiters());
     this.#turn.catalog = catalog;
@@ -287,7 +334,7 @@ export class Engine {
     for (const [lane, { position }] of this.#intake.checkpoints())
       if ((checkpoints.get(lane)?.position ?? 0) <= position) checkpoints.delete(lane);
     this.#intake.release({ checkpoints });
-    this.#service = new Service(this.#turn, catalog, this.#control, this.#monitor);
+    this.#service = new Service(this.#turn, catalog, this.#control, this.#monitor, this.#agents);
     // A reader with no job out has left no other trace, and may take a moment to find this engine.
     for (const key of this.#control.limits.findQueues(({ reader }) => reader === ReaderState.DRAINING)) {
       catalog.byKey(key).usage.readerAnnouncedAtMs = this.#turn.steadyMs;
@@ -341,10 +388,15 @@ export class Engine {
       this.#sideSweepAtMs = turn.steadyMs + SIDE_SWEEP_MS;
       this.#intake.removeSideFiles();
     }
+    if (service.leaving.isStill) {
+      this.#wakeAt = Infinity;
+      this.#isUrged = turn.isHurried;
+      return turn.isHurried ? 'busy' : 'active';
+    }
     this.#wakeAt = turn.mayWrite ? service.timers.wakeAt : Infinity;
     const hasNewOverhead = this.#dataFile.rows.writeCount > 0 && turn.measure();
     const isDue = this.#calls.isDue || floods.isDue || service.overflow.isDue || service.housekeeping.isDue;
-    const hasMore = hasNewOverhead || isDue || (turn.mayWrite && !turn.mayMove);
+    const hasMore = turn.isHurried || hasNewOverhead || isDue || (turn.mayWrite && !turn.mayMove);
     if (hasMore || taken?.isCutShort || this.#wakeAt <= turn.nowMs || (taken?.sizeBytes ?? 0) >= BUSY_BYTES) {
       this.#isUrged = true;
       return 'busy';
@@ -356,13 +408,9 @@ export class Engine {
 
   /** E3, E4, E5, E6 */
   #recover(error: unknown, tookIn: boolean): void {
-    this.#service = undefined;
-    this.#control.gate.setOpen(false);
-    this.#isIntakeDue = true;
-    this.#turn.abandon();
+    this.#forget();
     const culprit = this.#calls.current;
     this.#calls.current = undefined;
-    this.#calls.wakeAll();
     if (!isStorageFault(error)) {
       if (!culprit) throw internalError(error);
       this.#calls.fail(culprit, toPlainError(internalError(error), 'ERR_INTERNAL'));

@@ -7,10 +7,14 @@ import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
 import type { Control } from '../ring/control.js';
 import { ticketOf } from '../ring/id.js';
+import { noteUnscheduled } from '../wal/holds.js';
 import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
 import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
 import { TapKeeper } from './direct/tap-keeper.js';
+import type { Agents } from './handoff/agents.js';
+import { Leaving } from './handoff/leaving.js';
+import { scheduleHashOf, Taking } from './handoff/taking.js';
 import { JobsById } from './jobs/by-id.js';
 import { isAtWork, type Lease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
@@ -37,7 +41,7 @@ export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
 
 /** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
 type Handlers = {
-  [Name in CallName]: (
+  [Name in Exclude<CallName, 'join'>]: (
     request: Request<Name>,
     tickets: Tickets,
     call: Call,
@@ -55,6 +59,9 @@ export class Service {
   readonly quotas: Quotas;
   readonly overflow: OverflowPolicy;
   readonly housekeeping: Housekeeping;
+  readonly leaving: Leaving;
+  readonly #taking: Taking;
+  readonly #agents: Agents;
   readonly #scheduler: Scheduler;
   readonly #byId: JobsById;
   readonly #stats: StatsReader;
@@ -62,7 +69,7 @@ export class Service {
   readonly #monitor: Monitor;
 
   /** Inside a transaction. */
-  constructor(context: Context, catalog: Catalog, control: Control, monitor: Monitor) {
+  constructor(context: Context, catalog: Catalog, control: Control, monitor: Monitor, agents: Agents) {
     this.catalog = catalog;
     catalog.resume();
     this.jobs = new JobLeases(context, new Board(control.spare));
@@ -78,6 +85,9 @@ export class Service {
     this.overflow = new OverflowPolicy(catalog, this.quotas);
     this.housekeeping = new Housekeeping(context, catalog);
     this.#stats = new StatsReader(context, catalog, this.jobs, monitor);
+    this.leaving = new Leaving(context, catalog, this.jobs, agents);
+    this.#taking = new Taking(context, catalog, this.quotas, (count) => control.takeTickets(count));
+    this.#agents = agents;
     this.#context = context;
     this.#monitor = monitor;
   }
@@ -90,7 +100,8 @@ export class Service {
 
   answer(call: Call, tickets: Tickets): unknown {
     const { name, request } = call;
-    if (!Object.hasOwn(this.#handlers, name)) return unknownCallError(name);
+    if (name === 'join' || !Object.hasOwn(this.#handlers, name)) return unknownCallError(name);
+    if (this.leaving.holdsUp(name, request)) return NOT_YET;
     return this.#handlers[name](request as never, tickets, call);
   }
 
@@ -106,7 +117,10 @@ export class Service {
   readonly #handlers: Handlers = {
     configure: (request) => this.configure(request),
     flush: () => null,
-    stats: (request) => this.#stats.read(request),
+    stats: (request) => ({
+      ...this.#stats.read(request),
+      ...(this.#agents.survey && { handoff: this.#agents.survey }),
+    }),
     empty: (request, tickets) => {
       const queue = this.#lineOf(request);
       const { backlog, delayed, keys } = queue.row;
@@ -149,7 +163,8 @@ export class Service {
     },
     schedule: (request) => this.#scheduler.declare(this.#queueOf(request), request),
     unschedule: (request) => {
-      const { schedules } = this.#queueOf(request);
+      const { schedules, key } = this.#queueOf(request);
+      if (this.#agents.count > 0) noteUnscheduled(this.#context.rows, scheduleHashOf(key, request.name));
       const schedule = schedules.get(request.name);
       if (schedule) schedules.delete(schedule);
       return !!schedule;
@@ -191,6 +206,15 @@ export class Service {
       this.#monitor.report(this.#queueOf(request), request);
       return null;
     },
+    survey: (request) => {
+      this.#agents.survey = request;
+      return null;
+    },
+    holds: (request) => this.#taking.holds(request),
+    takeIn: (request) => this.#taking.takeIn(request),
+    beginLeaving: (request) => this.leaving.begin(request),
+    readPart: (request) => this.leaving.readPart(request),
+    endLeaving: (request) => this.leaving.end(request),
   };
 
   #queueOf({ queue }: { queue: string }): QueueState {

@@ -25,6 +25,7 @@ export class Turn implements Context {
   overheadBytes = 0;
   room = AMPLE_ROOM;
   areLanesStuck = false;
+  isHurried = false;
   catalog: Catalog | undefined;
   readonly #folder: string;
   readonly #dataFile: DataFile;
@@ -83,6 +84,10 @@ export class Turn implements Context {
     this.#movedBytes += sizeBytes;
   }
 
+  hurry(): void {
+    this.isHurried = true;
+  }
+
   newBudget(): Budget {
     return new Budget(this.turnBytes);
   }
@@ -102,6 +107,7 @@ export class Turn implements Context {
     this.nowMs = clock.wallMs();
     this.steadyMs = clock.steadyMs();
     this.#movedBytes = 0;
+    this.isHurried = false;
   }
 
   /** Events go first, so that whoever gets a reply has heard what led to it. Returns whether there was any effect. */

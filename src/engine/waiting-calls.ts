@@ -21,6 +21,7 @@ const BEHIND_PUSHES = new Set<CallName>([
   'takeKeys',
   'result',
   'history',
+  'beginLeaving',
 ]);
 /** Their callers would only ask again. */
 const WAITS_THROUGH_DISK_ERRORS = new Set<CallName>([

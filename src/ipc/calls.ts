@@ -5,7 +5,8 @@
 import type { PlainError } from '../base/errors.js';
 import type { Failure } from '../base/failure.js';
 import type { ForwarderState, TakenKey, When } from '../base/message.js';
-import type { EngineEvents, Outcome, Overflow, QueueStats, StoreStats } from '../base/stats.js';
+import type { Hold, Holds, PartEntry, Piece } from '../base/parcel.js';
+import type { EngineEvents, HandoffStats, Outcome, Overflow, QueueStats, StoreStats } from '../base/stats.js';
 
 export type StoredState = 'waiting' | 'delayed' | 'dead';
 export type ListedState = StoredState | 'active';
@@ -21,6 +22,14 @@ type OnQueue = { queue: string };
 type ByConsumer = OnQueue & { consumer: number; holder: number };
 /** Its batches from a tap are numbered by their last tickets, and so have an epoch of their own. */
 type ByForwarder = OnQueue & { epoch: string; tapEpoch?: string; holder: number };
+
+/** `agent` is random for each `open`. */
+type ByAgent = { agent: string };
+
+/** A queue whose next item in a parcel has no room. */
+type Blocked = [queueKey: number, sizeBytes: number];
+/** What has none: only this turn, the store for now, the queue for now, or one of the two however empty. */
+export type Obstacle = Readonly<{ kind: 'turn' | 'store' | 'queue' | 'size'; queueKey: number; sizeBytes: number }>;
 
 export type BatchName = { epoch: string; number: number };
 
@@ -191,6 +200,33 @@ export interface Calls {
     request: ByForwarder & { state: ForwarderState; lastError: string | null; event?: 'down' | 'blocked' | 'up' };
     reply: null;
   };
+
+  /** Waits for as long as the caller is open with a `handoff`. It is told when it is the one to take parcels in. */
+  join: { request: ByAgent; reply: never };
+  survey: { request: HandoffStats; reply: null };
+  /** With `change`, stores that if its revision is still the stored one. The reply has those of `blocked` that still are. */
+  holds: {
+    request: ByAgent & { change?: Holds; blocked?: Blocked[] | undefined };
+    reply: { holds: Holds; hasRoom: boolean; blocked: Blocked[] };
+  };
+  /** One step of storing pieces of a part. `obstacle` says what stopped it. */
+  takeIn: {
+    request: {
+      revision: number;
+      parcel: string;
+      part: number;
+      pieces: readonly Readonly<{ index: number; piece: Piece; records: Uint8Array }>[];
+    };
+    reply: { holds: Holds; obstacle?: Obstacle | undefined };
+  };
+  /** `in use`: a reader is at work, other than those of `holder`. The hold goes at `place` among the others. */
+  beginLeaving: {
+    request: ByAgent & { holder: number; hold: Hold; place: number };
+    reply: 'begun' | 'empty' | 'in use' | 'not last';
+  };
+  readPart: { request: { parcel: string }; reply: { pieces: Piece[]; records: Uint8Array; isLast: boolean } };
+  /** Empties the store, all of which is safe in `parts`. */
+  endLeaving: { request: { parcel: string; parts: PartEntry[] }; reply: null };
 }
 
 export type CallName = keyof Calls;
@@ -210,7 +246,7 @@ export type EngineEvent =
 export interface Call {
   readonly name: CallName;
   readonly request: Request<CallName>;
-  /** Says that the caller's tap is open while the call waits, and again whenever the lanes hold something for it. */
+  /** Says that the caller's tap is open while the call waits, and again whenever the lanes hold something for it. See also `join`. */
   tell?(tapIndex: number): void;
   reply(result: unknown): void;
   fail(error: PlainError): void;

@@ -12,6 +12,7 @@ import { FailureCounts } from '../wal/failure-counts.js';
 import { failureBytesIn } from '../wal/failures.js';
 import { compareKeys, type Key, STORE_KEY, sequenceOf } from '../wal/keys.js';
 import type { MigratingRow } from '../wal/migration.js';
+import { Origins } from '../wal/origins.js';
 import { putUnloaded } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
 import { parseKept, Results } from '../wal/results.js';
@@ -103,6 +104,7 @@ class Rebuilder implements WalContext {
     this.#inCommits(this.#queues, ([queueKey, { stated, row, failures }]) => {
       failures.write(this.rows, queueKey);
       row.failureBytes = failureBytesIn(this.rows, queueKey) || undefined;
+      new Origins(this, queueKey, row).recount();
       putUnloaded(this.rows, this.#row.sums, queueKey, row);
       messageCount += recordCountOf(row);
       missingCount += Math.max(0, recordCountOf(stated) - recordCountOf(row));

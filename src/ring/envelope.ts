@@ -4,9 +4,9 @@
  *   24  queue key: f64
  *   32  enqueuedAt × 16 + has extras × 8 + kind: f64
  *   40  the body; or, with extras:
- *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 | attempts: u30, keeps its result: 1 bit, has keys: 1 bit |
- *       crashes: u16 | uncounted: u16 | size of labels: u16 | size of failure: u16 | labels (JSON) | failure (JSON) |
- *       the body
+ *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 |
+ *       attempts: u29, has an origin: 1 bit, keeps its result: 1 bit, has keys: 1 bit | crashes: u16 | uncounted: u16 |
+ *       size of labels: u16 | size of failure: u16 | origin, if any: f64 | labels (JSON) | failure (JSON) | the body
  */
 
 import { createHash } from 'node:crypto';
@@ -33,11 +33,13 @@ export const TEXT_MAX_BYTES = 0xffff;
 export const PRIORITY_MIN = -128;
 export const PRIORITY_MAX = 127;
 export const EXTRAS_HEADER_BYTES = 72;
+export const ORIGIN_HEADER_BYTES = 80;
 const HAS_EXTRAS = 8;
 const KIND_MASK = 7;
 const COUNT_MAX = 0xffff;
 const HAS_KEYS = 1 << 31;
 const KEEPS_RESULT = 1 << 30;
+const HAS_ORIGIN = 1 << 29;
 
 export type Labels = JobOptions & Readonly<{ name?: string; headers?: Headers }>;
 
@@ -64,6 +66,8 @@ export interface Extras {
   keepsResult: boolean;
   /** Its last error: as `wal/failures.ts` stores it, or for a client as JSON. */
   failure: string;
+  /** Of a message that was taken in from another store: the ticket in its id. */
+  origin?: number | undefined;
 }
 
 /** 53 bits of the name's SHA-256, so that `push` needs no lookup and records have a fixed header. */
@@ -73,7 +77,11 @@ export function queueKeyOf(name: string): number {
 
 export function headerBytesOf(extras: Extras | undefined): number {
   if (!extras) return PLAIN_HEADER_BYTES;
-  return EXTRAS_HEADER_BYTES + textBytes(extras.labels) + textBytes(extras.failure);
+  return fixedBytesOf(extras) + textBytes(extras.labels) + textBytes(extras.failure);
+}
+
+function fixedBytesOf({ origin }: Extras): number {
+  return origin === undefined ? EXTRAS_HEADER_BYTES : ORIGIN_HEADER_BYTES;
 }
 
 function textBytes(text: string): number {
@@ -111,7 +119,7 @@ export function copyEnvelope(region: Region, from: number, length: number, offse
 }
 
 function writeExtras({ bytes, words, floats }: Region, offset: number, extras: Extras): number {
-  const start = offset + EXTRAS_HEADER_BYTES;
+  const start = offset + fixedBytesOf(extras);
   const labelsBytes = extras.labels === '' ? 0 : writeText(bytes, extras.labels, start);
   const failureBytes = extras.failure === '' ? 0 : writeText(bytes, extras.failure, start + labelsBytes);
   const index = offset >> 2;
@@ -121,7 +129,11 @@ function writeExtras({ bytes, words, floats }: Region, offset: number, extras: E
   words[index + 15] = extras.attempts | (extras.hasKeys ? HAS_KEYS : 0) | (extras.keepsResult ? KEEPS_RESULT : 0);
   words[index + 16] = Math.min(extras.crashes, COUNT_MAX) | (Math.min(extras.uncounted, COUNT_MAX) << 16);
   words[index + 17] = labelsBytes | (failureBytes << 16);
-  return EXTRAS_HEADER_BYTES + labelsBytes + failureBytes;
+  if (extras.origin !== undefined) {
+    words[index + 15] |= HAS_ORIGIN;
+    floats[(offset >> 3) + 9] = extras.origin;
+  }
+  return start - offset + labelsBytes + failureBytes;
 }
 
 export function queueKeyAt(region: Region, offset: number): number {
@@ -169,7 +181,21 @@ export function priorityAt(region: Region, offset: number): number {
 }
 
 export function attemptsAt(region: Region, offset: number): number {
-  return extraWord(region, offset, 15) & ~(HAS_KEYS | KEEPS_RESULT);
+  return extraWord(region, offset, 15) & ~(HAS_KEYS | KEEPS_RESULT | HAS_ORIGIN);
+}
+
+export function hasOrigin(region: Region, offset: number): boolean {
+  return (extraWord(region, offset, 15) & HAS_ORIGIN) !== 0;
+}
+
+/** The ticket that it was pushed with, in whichever store. */
+export function idTicketAt(region: Region, offset: number): number {
+  return hasOrigin(region, offset) ? region.floats[(offset >> 3) + 9] : ticketAt(region, offset);
+}
+
+/** For a record that `hasExtras`. */
+function textStartAt({ words }: Region, offset: number): number {
+  return offset + (words[(offset >> 2) + 15] & HAS_ORIGIN ? ORIGIN_HEADER_BYTES : EXTRAS_HEADER_BYTES);
 }
 
 export function keepsResultAt(region: Region, offset: number): boolean {
@@ -185,9 +211,10 @@ export function crashesAt(region: Region, offset: number): number {
 }
 
 export function labelsAt(region: Region, offset: number): string {
-  const start = offset + EXTRAS_HEADER_BYTES;
   const sizeBytes = extraWord(region, offset, 17) & TEXT_MAX_BYTES;
-  return sizeBytes === 0 ? '' : region.bytes.toString('utf8', start, start + sizeBytes);
+  if (sizeBytes === 0) return '';
+  const start = textStartAt(region, offset);
+  return region.bytes.toString('utf8', start, start + sizeBytes);
 }
 
 export function parseLabelsAt(region: Region, offset: number): Labels {
@@ -224,7 +251,7 @@ export function failureAt(region: Region, offset: number): string {
 export function bodyStartAt(region: Region, offset: number): number {
   if (!hasExtras(region, offset)) return offset + PLAIN_HEADER_BYTES;
   const sizes = region.words[(offset >> 2) + 17];
-  return offset + EXTRAS_HEADER_BYTES + (sizes & TEXT_MAX_BYTES) + (sizes >>> 16);
+  return textStartAt(region, offset) + (sizes & TEXT_MAX_BYTES) + (sizes >>> 16);
 }
 
 export function bodyAt(region: Region, offset: number): Buffer {
@@ -244,6 +271,7 @@ export function extrasAt(region: Region, offset: number): Extras {
     hasKeys: hasKeys(region, offset),
     keepsResult: keepsResultAt(region, offset),
     failure: failureAt(region, offset),
+    origin: hasOrigin(region, offset) ? idTicketAt(region, offset) : undefined,
   };
 }
 
@@ -263,10 +291,16 @@ export function newRecord(
 }
 
 /** A new record with the same id and body, at offset 0 of the result. */
-export function withExtras(region: Region, offset: number, changes: Partial<Extras>, salt: number): Region {
+export function withExtras(
+  region: Region,
+  offset: number,
+  changes: Partial<Extras>,
+  salt: number,
+  ticket: number = ticketAt(region, offset),
+): Region {
   const extras = { ...extrasAt(region, offset), ...changes };
   const queueKey = queueKeyAt(region, offset);
   const copy = newRecord(queueKey, enqueuedAt(region, offset), kindAt(region, offset), extras, bodyAt(region, offset));
-  writeRecordHeader(copy, 0, lengthAt(copy, 0), ticketAt(region, offset), nonceAt(region, offset), salt);
+  writeRecordHeader(copy, 0, lengthAt(copy, 0), ticket, nonceAt(region, offset), salt);
   return copy;
 }

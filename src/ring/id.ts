@@ -1,6 +1,7 @@
 /** An id is the ticket in 11 base-32 digits, so that ids sort as tickets do, then a dash and the nonce in 14. */
 import type { Region } from '../base/region.js';
-import { hasNonce, type Nonce, nonceAt, ticketAt } from './record.js';
+import { idTicketAt } from './envelope.js';
+import { hasNonce, type Nonce, nonceAt } from './record.js';
 
 const digits = (value: number, count: number): string => value.toString(32).padStart(count, '0');
 const LAST_DIGITS = Array.from({ length: 1024 }, (_, value) => digits(value, 2));
@@ -36,12 +37,12 @@ export function idAt(region: Region, offset: number): string {
     known = { high, suffix: idSuffix([high, low]) };
     suffixes.set(low, known);
   }
-  return formatId(ticketAt(region, offset), known.suffix);
+  return formatId(idTicketAt(region, offset), known.suffix);
 }
 
 /** As `idAt`, in ASCII, without a string. */
 export function writeIdAt(region: Region, offset: number, target: Uint8Array, start: number): void {
-  const ticket = ticketAt(region, offset);
+  const ticket = idTicketAt(region, offset);
   writeDigits(target, start, 5, Math.floor(ticket / 2 ** 30));
   writeDigits(target, start + 5, 6, ticket);
   target[start + 11] = DASH;
@@ -59,12 +60,12 @@ function writeDigits(target: Uint8Array, start: number, count: number, value: nu
 /** Whether the id at `nextOffset` is the one after that at `offset`. */
 export function isNextAt(region: Region, offset: number, nextOffset: number): boolean {
   return (
-    ticketAt(region, nextOffset) === ticketAt(region, offset) + 1 &&
+    idTicketAt(region, nextOffset) === idTicketAt(region, offset) + 1 &&
     hasNonce(region, nextOffset, nonceAt(region, offset))
   );
 }
 
-/** The ticket that an id was made from, which is unique within one store; `undefined` if it is no id. */
+/** The ticket that an id was made from, in the store that it was pushed to; `undefined` if it is no id. */
 export function ticketOf(id: string): number | undefined {
   const match = ID_PATTERN.exec(id);
   return match ? Number.parseInt(match[1], 32) : undefined;

@@ -196,6 +196,27 @@ export class DataFile {
     if (isMostlyEmpty(usage) && usage.liveBytes <= STOP_COPY_BYTES) while (this.#compact());
   }
 
+  /** Between transactions: puts a file that holds no message in this one's place. If it throws, either may be there. */
+  replaceWithEmpty(write: (target: Rows) => void): void {
+    this.#change(() => {
+      if (this.#compaction) this.#abandonCompaction();
+      rmSync(this.#ballastPath, { force: true });
+      try {
+        const target = new Rows(createTempFile(this.#folder));
+        target.salt = this.rows.salt;
+        try {
+          this.rows.transact(() => target.transact(() => write(target)));
+        } finally {
+          target.close();
+        }
+      } catch (error) {
+        this.#abandonCompaction();
+        throw error;
+      }
+      this.#adoptCopy(0);
+    });
+  }
+
   close(): void {
     if (this.#compaction) this.#abandonCompaction();
     this.rows.close();
@@ -280,7 +301,7 @@ export class DataFile {
     });
   }
 
-  #adoptCopy(): void {
+  #adoptCopy(messageCount?: number): void {
     this.#syncer.close();
     if (canReplaceOpenFiles) installTempFile(this.#folder);
     else this.#installWhileClosed();
@@ -288,7 +309,7 @@ export class DataFile {
     this.#smallPartsUntilCommit = 0;
     const old = this.#space;
     this.#space = new Space(dataPath(this.#folder), this.rows);
-    this.#seal.noteCommit(this.rows.measure().commit);
+    this.#seal.noteCommit(this.rows.measure().commit, messageCount);
     // On a full disk the new file's reserve has to come out of the old file, and now.
     if (this.#space.claim(1, this.#store) === 'adding') old.closeInBackground();
     else old.close();

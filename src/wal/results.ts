@@ -59,8 +59,10 @@ export class Results {
   readonly #queueKey: number;
   readonly #queue: QueueRow;
   readonly #byTime: Key;
+  readonly #onResultGone: ((ticket: number) => void) | undefined;
 
-  constructor(context: WalContext, queueKey: number, queue: QueueRow) {
+  constructor(context: WalContext, queueKey: number, queue: QueueRow, onResultGone?: (ticket: number) => void) {
+    this.#onResultGone = onResultGone;
     this.#context = context;
     this.#queueKey = queueKey;
     this.#queue = queue;
@@ -132,6 +134,7 @@ export class Results {
     this.#context.rows.remove(entry);
     this.#context.rows.remove([Table.RESULT, this.#queueKey, ticket], sizeBytes);
     if (this.#queue.results && kind !== EntryKind.UNCOUNTED) this.#queue.results.bytes -= sizeBytes;
+    if (kind === EntryKind.RESULT) this.#onResultGone?.(ticket);
     return sizeBytes;
   }
 }

@@ -1,5 +1,5 @@
 /** One queue's schedules: a row for each, under the hash of its name, and an index by their next time. */
-import type { When } from '../base/message.js';
+import type { ScheduleRow } from '../base/parcel.js';
 import { queueKeyOf } from '../ring/envelope.js';
 import { ROWS_PER_TURN, type WalContext } from './context.js';
 import { after, type Key, NO_VALUE } from './keys.js';
@@ -10,16 +10,6 @@ import { Table } from './tables.js';
 /** About what a schedule's two rows take beyond its texts. */
 const ROWS_BYTES = 384;
 const TOMBSTONES_MAX = 32;
-
-export interface ScheduleRow {
-  readonly name: string;
-  readonly when: When;
-  readonly nextAt: number;
-  /** When `nextAt` was worked out. */
-  readonly setAt?: number | undefined;
-  /** In base64, the record to push. Its due time and expiry are relative to the tick. */
-  readonly template: string;
-}
 
 export function scheduleBytesOf({ name, template }: ScheduleRow): number {
   return Buffer.byteLength(name) + template.length + ROWS_BYTES;

@@ -134,6 +134,8 @@ export interface QueueRow {
   overflow?: Overflow | undefined;
   /** The size of its FAILURE rows. */
   failureBytes?: number | undefined;
+  /** The size of its ORIGIN rows. */
+  originBytes?: number | undefined;
   /** What retries and dead letters have added past a limit. Nothing is dropped for it, and no other queue refused. */
   grownBytes?: number | undefined;
   /** How much headroom it has taken since the store became full. */
@@ -219,6 +221,7 @@ export function newQueueRow(): QueueRow {
     maxBytes: undefined,
     overflow: undefined,
     failureBytes: undefined,
+    originBytes: undefined,
     grownBytes: undefined,
     borrowedBytes: undefined,
     wakeAt: undefined,
@@ -270,11 +273,11 @@ export function messageCountIn({ backlogCount, delayedCount, deadCount }: Sums):
 }
 
 export function usedBytesOf(row: ReadonlyRow): number {
-  const { backlog, delayed, dead, unadmitted, failureBytes = 0, keys, results, schedules } = row;
+  const { backlog, delayed, dead, unadmitted, failureBytes = 0, originBytes = 0, keys, results, schedules } = row;
   const keyFields = keys
     ? keys.members.count * MEMBER_FIELDS + keys.groups.count * GROUP_FIELDS + keys.dedupe.count * DEDUPE_FIELDS
     : 0;
-  const otherBytes = failureBytes + keyFields * 8 + (results?.bytes ?? 0) + (schedules?.bytes ?? 0);
+  const otherBytes = failureBytes + originBytes + keyFields * 8 + (results?.bytes ?? 0) + (schedules?.bytes ?? 0);
   return backlog.bytes + delayed.bytes + dead.bytes + (unadmitted?.bytes ?? 0) + otherBytes;
 }
 

@@ -67,6 +67,10 @@ const DECLARATIONS = {
   SCHEDULE_DUE: { id: 26, role: 'derived', queueField: 1 },
   /** As DEAD, for pushes whose groups and keys are yet to be looked at: `engine/queues/floods.ts`. */
   UNADMITTED: { id: 27, role: 'records', queueField: 1 },
+  /** `queue, first ticket, lowest, highest, count`: the tickets that messages had in another store: `origins.ts`. */
+  ORIGIN: { id: 28, role: 'state', queueField: 1 },
+  /** `0`: the parcels that the store holds. `1`: the schedules that it takes from none (JSON). */
+  HANDOFF: { id: 29, role: 'state' },
 } as const satisfies Record<string, Declaration>;
 
 export const Table = Object.fromEntries(Object.entries(DECLARATIONS).map(([name, { id }]) => [name, id])) as {

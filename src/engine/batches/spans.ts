@@ -1,5 +1,5 @@
 /** Batches whose messages did not come from the front of the line, but from a forwarder's tap. */
-import { ticketAt } from '../../ring/record.js';
+import { idTicketAt } from '../../ring/envelope.js';
 import { RecordState } from '../../wal/block.js';
 import type { BatchRow, Span } from '../../wal/schema.js';
 import type { Place } from '../jobs/suspects.js';
@@ -44,6 +44,6 @@ export function splitOffFirst(queue: QueueState, epoch: string): void {
   whole.spans = start + 1 < end ? [[rank, sequence, start + 1, end], ...others] : others;
   if (whole.spans.length === 0) batches.splice(place, 1);
   queue.backlog.eachIn(first, RecordState.HELD, ({ region, offsets }, index) => {
-    batches.splice(place, 0, { ...whole, number: ticketAt(region, offsets[index]), spans: [first] });
+    batches.splice(place, 0, { ...whole, number: idTicketAt(region, offsets[index]), spans: [first] });
   });
 }

@@ -6,10 +6,18 @@ import { attemptsAt, failureAt } from '../../ring/envelope.js';
 import { idAt, ticketOf } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { RecordState } from '../../wal/block.js';
-import { isClaim } from '../../wal/results.js';
+import { isClaim, type Kept } from '../../wal/results.js';
 import { Table } from '../../wal/tables.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from '../context.js';
-import { type Found, findMessage, findMessages, type InBacklog, type InSorted } from '../queues/lookup.js';
+import {
+  type Found,
+  findById,
+  findMessage,
+  findMessages,
+  type InBacklog,
+  type InSorted,
+  ticketsOf,
+} from '../queues/lookup.js';
 import type { QueueState } from '../queues/queue-state.js';
 import { notKeptError, type Verdict } from '../results/verdicts.js';
 import type { Waiter, Waiters } from '../results/waiters.js';
@@ -17,6 +25,10 @@ import type { JobLeases } from './leases.js';
 import { leaseAt, runOf } from './runs.js';
 
 const BY_HAND: Failure = { name: 'Buried', message: 'It was set aside by hand.' };
+
+function keptFor(queue: QueueState, id: string): Kept | undefined {
+  return findById(queue, id, (ticket) => queue.outcomes.kept(ticket));
+}
 
 export class JobsById {
   readonly #context: Context;
@@ -33,7 +45,7 @@ export class JobsById {
   get(queue: QueueState, job: JobName): Answer<'get'> {
     const found = this.#find(queue, job);
     if (!found) {
-      const kept = 'id' in job ? queue.outcomes.keptFor(job.id) : undefined;
+      const kept = 'id' in job ? keptFor(queue, job.id) : undefined;
       if (!kept || isClaim(kept)) return { records: [] };
       const { region, offset, finishedAt, value } = kept;
       return { records: [region.view(offset, offset + sizeAt(region, offset))], state: 'completed', finishedAt, value };
@@ -95,7 +107,7 @@ export class JobsById {
     let found = this.#find(queue, request);
     let claimedMs = 0;
     if (!found) {
-      let kept = queue.outcomes.keptFor(request.id);
+      let kept = keptFor(queue, request.id);
       if (!kept && mayBeInLane) return NOT_YET;
       if (kept && isClaim(kept)) {
         claimedMs = kept.keepMs;
@@ -116,25 +128,25 @@ export class JobsById {
 
   /** A key names those of its messages that are waiting, delayed or active, the latest first. */
   #ticketsOf(queue: QueueState, job: JobName): number[] {
-    if ('id' in job) return [ticketOf(job.id) ?? []].flat();
+    if ('id' in job) return ticketsOf(queue, [job.id]).map(([ticket]) => ticket);
     return queue.row.keys ? queue.keys.holdersOf(job.dedupeKey) : [];
   }
 
   #find(queue: QueueState, job: JobName): Found | undefined {
+    if ('id' in job) return findById(queue, job.id, (ticket) => findMessage(queue, ticket));
     const [ticket] = this.#ticketsOf(queue, job);
-    const found = ticket === undefined ? undefined : findMessage(queue, ticket);
-    return found && (!('id' in job) || idAt(found.region, found.offset) === job.id) ? found : undefined;
+    return ticket === undefined ? undefined : findMessage(queue, ticket);
   }
 
   /** In the order pushed. `rest` holds the ids that this turn had no time for. */
   #findSome(queue: QueueState, ids: readonly string[], table: number): { found: Found[]; rest: string[] } {
     const wanted = new Set(ids);
-    const tickets = ids.flatMap((id) => ticketOf(id) ?? []).sort((left, right) => left - right);
+    const candidates = ticketsOf(queue, ids);
+    const tickets = [...new Set(candidates.map(([ticket]) => ticket))];
     const { found, rest } = findMessages(queue, tickets, (key) => key[0] === table, this.#context.newBudget());
-    const left = new Set(rest);
-    return {
-      found: found.filter(({ region, offset }) => wanted.has(idAt(region, offset))),
-      rest: ids.filter((id) => left.has(ticketOf(id) ?? -1)),
-    };
+    const unreached = new Set(rest);
+    const chosen = found.filter(({ region, offset }) => wanted.delete(idAt(region, offset)));
+    const left = new Set(candidates.filter(([ticket]) => unreached.has(ticket)).map(([, inId]) => inId));
+    return { found: chosen, rest: [...wanted].filter((id) => left.has(ticketOf(id) ?? -1)) };
   }
 }

@@ -82,15 +82,15 @@ export class Keys {
   }
 
   /** For a message that is in the store already, and so is no duplicate: it joins the back of its group. */
-  rejoin(region: Region, offset: number, way: 'join' | 'enter' = 'join'): void {
-    const { group, dedupeKey } = keysAt(region, offset);
+  rejoin(region: Region, offset: number, way: 'join' | 'enter' = 'join', keepsDedupeMs = false): void {
+    const { group, dedupeKey, dedupeMs } = keysAt(region, offset);
     const ticket = ticketAt(region, offset);
     if (dedupeKey !== undefined) {
       const key = hashOf(dedupeKey);
       const holders = this.dedupe.holdersOf(key);
       const waitingCount = holders.filter((each) => each.isLive && !this.#readers.hasStarted(each.ticket)).length;
       if (waitingCount < HOLDERS_MAX && !holders.some((each) => each.ticket === ticket))
-        this.dedupe.add(key, ticket, 0);
+        this.dedupe.add(key, ticket, keepsDedupeMs && dedupeMs ? enqueuedAt(region, offset) + dedupeMs : 0);
     }
     const keyExpiresAt = dedupeKey === undefined ? undefined : expiresAt(region, offset);
     this.members[way](ticket, groupOf(group), keyExpiresAt);

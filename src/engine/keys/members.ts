@@ -133,6 +133,32 @@ export class Members {
     }
   }
 
+  /** The members of all groups, a few pages at a time: by ticket, except that none comes before the one that it follows. */
+  *inOrder(): Generator<number[]> {
+    /** A retried dead letter has joined the back of its group with its old ticket. It waits here, as do its followers. */
+    const putOff = new Map<number, number>();
+    for (let from: number | undefined = 0; from !== undefined; ) {
+      const tickets: number[] = [];
+      from = this.#members.sweep(from, new Budget(4 * LINK_STEP_BYTES), (fields, at) => {
+        if (fields[at + GROUP] === NONE) return true;
+        const [ticket, previous] = [fields[at], fields[at + PREVIOUS]];
+        if (previous > ticket || putOff.has(previous)) {
+          putOff.set(ticket, fields[at + NEXT]);
+          return true;
+        }
+        tickets.push(ticket);
+        for (let next = fields[at + NEXT]; putOff.has(next); ) {
+          const member = next;
+          next = putOff.get(member) as number;
+          putOff.delete(member);
+          tickets.push(member);
+        }
+        return true;
+      });
+      yield tickets;
+    }
+  }
+
   leave(ticket: number): Departure | undefined {
     const entry = this.#members.get(ticket);
     if (!entry) return undefined;

@@ -48,6 +48,16 @@ export class DeadLetters {
     return this.#keep(failure, usedBytes, RETRY_TEXT_UNTIL_RATIO);
   }
 
+  /** The same for the error of a message that comes from another store. */
+  adoptError(failure: Failure, failedAt: number, usedBytes: number): string {
+    return this.#keep(failure, usedBytes, TEXT_UNTIL_RATIO, failedAt);
+  }
+
+  /** The `Failure` with `failedAt`, as JSON. */
+  errorOf(stored: string): string {
+    return this.#failures.expand(stored);
+  }
+
   releaseError(stored: string): void {
     this.#failures.release(stored);
   }
@@ -64,10 +74,10 @@ export class DeadLetters {
     this.#failures.flush();
   }
 
-  #keep(failure: Failure, usedBytes: number, untilRatio: number): string {
+  #keep(failure: Failure, usedBytes: number, untilRatio: number, failedAt: number = this.#context.nowMs): string {
     const { maxBytes } = this.#store;
     if (usedBytes >= growthLimitOf(maxBytes)) return '';
     const roomBytes = Math.max(maxBytes * untilRatio - usedBytes, TEXT_MIN_BYTES - (this.#queue.failureBytes ?? 0));
-    return this.#failures.add(failure, this.#context.nowMs, roomBytes);
+    return this.#failures.add(failure, failedAt, roomBytes);
   }
 }

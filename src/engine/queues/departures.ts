@@ -1,11 +1,12 @@
 import type { Failure } from '../../base/failure.js';
 import type { Region } from '../../base/region.js';
 import type { DropReason } from '../../base/stats.js';
-import { enqueuedAt, failureAt, hasExtras, hasKeys, keepsResultAt } from '../../ring/envelope.js';
+import { enqueuedAt, failureAt, hasExtras, hasKeys, hasOrigin, keepsResultAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import type { Block, Summary } from '../../wal/block.js';
 import type { Key } from '../../wal/keys.js';
+import { isClaim } from '../../wal/results.js';
 import { Outcomes } from '../results/outcomes.js';
 import { notKeptError, type Removal, removedError } from '../results/verdicts.js';
 import { type Found, type InSorted, ticketOfFound } from './lookup.js';
@@ -33,7 +34,15 @@ export abstract class Departures extends StoredQueue {
       if (report) keepMs = Math.max(keepMs, Outcomes.askedMs(region, offset), this.claimedMs(region, offset));
     }
     if (keepMs > 0) this.outcomes.complete(region, offset, keepMs, report?.value);
+    // Its result is found by its id too.
+    if (hasOrigin(region, offset) && !this.#hasResult(ticketAt(region, offset)))
+      this.origins.forget(ticketAt(region, offset));
     this.waiters.get(ticketAt(region, offset))?.settle(keepMs > 0 ? { value: report?.value } : notKeptError());
+  }
+
+  #hasResult(ticket: number): boolean {
+    const kept = this.row.results && this.outcomes.kept(ticket);
+    return !!kept && !isClaim(kept);
   }
 
   /** How long the duplicates that a job has absorbed have asked for its result to be kept. */
@@ -97,6 +106,7 @@ export abstract class Departures extends StoredQueue {
   /** For a message that has been taken out of its place for good, undelivered. */
   end(region: Region, offset: number, reason: Removal): void {
     if (hasExtras(region, offset)) this.#leave(region, offset, true);
+    if (hasOrigin(region, offset)) this.origins.forget(ticketAt(region, offset));
     this.waiters.get(ticketAt(region, offset))?.settle(removedError(reason));
     if (reason === 'replaced') this.edit().totals.deduplicated++;
     else this.#countDrop(reason);

@@ -82,11 +82,11 @@ export class Floods {
   #unadmittedBytes = 0;
   #admittedBytes = 0;
 
-  constructor(context: Context, catalog: Catalog, takesIn: boolean) {
+  constructor(context: Context, catalog: Catalog, takesIn: boolean, isStill = false) {
     this.#context = context;
     this.#catalog = catalog;
     this.#share = new Share(context);
-    this.#mayAdmit = context.mayWrite && (takesIn || context.room.mayGrow); // U4
+    this.#mayAdmit = !isStill && context.mayWrite && (takesIn || context.room.mayGrow); // U4
     if (catalog.flooded.size === 0) return;
     this.#unadmittedBytes = catalog.unadmittedBytes;
     const isBehind = catalog.justDeferredBytes >= BEHIND_BYTES;

@@ -1,6 +1,7 @@
 /** Finding a queue's messages by their tickets, without a walk. */
 import type { Region } from '../../base/region.js';
 import { countUpTo } from '../../base/search.js';
+import { idAt, ticketOf } from '../../ring/id.js';
 import { ticketAt } from '../../ring/record.js';
 import { type Block, RecordState } from '../../wal/block.js';
 import type { Budget } from '../../wal/context.js';
@@ -17,6 +18,30 @@ export type Found = InBacklog | InSorted;
 
 /** Changing a few records of a row costs about this share of writing a whole row. */
 const ROW_SHARE = 1 / 4;
+
+/** The tickets that the messages with these ids may have here, sorted, each with the ticket in its id. */
+export function ticketsOf(queue: StoredQueue, ids: readonly string[]): (readonly [ticket: number, inId: number])[] {
+  const inIds = ids.flatMap((id) => ticketOf(id) ?? []).sort((left, right) => left - right);
+  const own = inIds.map((ticket) => [ticket, ticket] as const);
+  return queue.row.originBytes ? [...own, ...queue.origins.find(inIds)].sort(([left], [right]) => left - right) : own;
+}
+
+/** Asks `read` for the ticket in the id, and only then for those of the messages that were taken in. */
+export function findById<Item extends Record>(
+  queue: StoredQueue,
+  id: string,
+  read: (ticket: number) => Item | undefined,
+): Item | undefined {
+  const inId = ticketOf(id);
+  if (inId === undefined) return undefined;
+  const own = read(inId);
+  if (own && idAt(own.region, own.offset) === id) return own;
+  for (const [ticket] of queue.row.originBytes ? queue.origins.find([inId]) : []) {
+    const item = read(ticket);
+    if (item && idAt(item.region, item.offset) === id) return item;
+  }
+  return undefined;
+}
 
 export function findMessage(queue: StoredQueue, ticket: number): Found | undefined {
   for (const key of queue.rowsHolding([ticket])) {
@@ -55,7 +80,7 @@ export function ticketOfFound({ region, offset }: Found): number {
   return ticketAt(region, offset);
 }
 
-function findInRow(queue: StoredQueue, key: Key, tickets: readonly number[]): Found[] {
+export function findInRow(queue: StoredQueue, key: Key, tickets: readonly number[]): Found[] {
   const state = key[0] === Table.DEAD ? 'dead' : 'delayed';
   const block = key[0] === Table.BLOCK ? queue.backlog.blockAt(key) : undefined;
   const { region, offsets } = block ?? queue.sorted(state).readRow(key);

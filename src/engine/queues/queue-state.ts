@@ -87,6 +87,26 @@ export class QueueState extends Departures {
     this.emptyAtTicket = undefined;
   }
 
+  /**
+   * Takes a record from another store. It was accepted there, so it is no duplicate. One that may have been sent in a
+   * batch goes in line whatever its time and its group.
+   */
+  adopt(record: Region, as: 'messages' | 'batch' | 'dead'): void {
+    const { totals } = this.edit();
+    const sizeBytes = record.bytes.length;
+    totals.pushed++;
+    if (as === 'dead') {
+      totals.dead++;
+      this.dead.records.add(record, 0, sizeBytes);
+      return;
+    }
+    if (hasKeys(record, 0)) this.keys.rejoin(record, 0, 'join', true);
+    const isDue = dueAt(record, 0) <= this.context.nowMs;
+    if (as === 'batch' && !isDue) this.edit().hasEarly = true;
+    if (as === 'batch' || isDue) this.enqueue(record, 0, sizeBytes, as === 'batch');
+    else this.#delay(record, 0, sizeBytes);
+  }
+
   #admitKeys(region: Region, offset: number): boolean {
     const beforeBytes = this.usedBytes;
     const isAsking = keepsResultAt(region, offset);

@@ -5,6 +5,7 @@ import { RecordState } from '../../wal/block.js';
 import type { Budget } from '../../wal/context.js';
 import { failureBytesIn } from '../../wal/failures.js';
 import type { Key } from '../../wal/keys.js';
+import { Origins } from '../../wal/origins.js';
 import { needsRepack, type OnRepacked, repack } from '../../wal/repack.js';
 import { Schedules } from '../../wal/schedules.js';
 import {
@@ -23,7 +24,7 @@ import { TicketIndex } from '../../wal/ticket-index.js';
 import type { Context } from '../context.js';
 import type { Offer } from '../jobs/offer.js';
 import { Keys, type Readers } from '../keys/keys.js';
-import { Outcomes } from '../results/outcomes.js';
+import { Outcomes, type StoreUse } from '../results/outcomes.js';
 import type { Waiters } from '../results/waiters.js';
 import { DeadLetters } from './dead-letters.js';
 import { History } from './history.js';
@@ -74,6 +75,7 @@ export abstract class StoredQueue implements Readers {
   #delayed: SortedRecords | undefined;
   #dead: DeadLetters | undefined;
   #unadmitted: SortedRecords | undefined;
+  #origins: Origins | undefined;
   #savedRow: string;
   #storedBytes: number;
 
@@ -151,7 +153,7 @@ export abstract class StoredQueue implements Readers {
   }
 
   /** What the store holds, with this queue's changes of this turn. */
-  protected get storeBytes(): number {
+  get storeBytes(): number {
     return this.store.sums.usedBytes + this.usedBytes - this.counted.usedBytes;
   }
 
@@ -210,11 +212,20 @@ export abstract class StoredQueue implements Readers {
 
   get outcomes(): Outcomes {
     const row = this.edit();
-    this.#outcomes ??= new Outcomes(this.context, this.store, this.key, row, () => ({
+    const measure = (): StoreUse => ({
       storeBytes: this.storeBytes,
       otherResultBytes: this.store.sums.resultBytes - this.counted.resultBytes,
-    }));
+    });
+    this.#outcomes ??= new Outcomes(this.context, this.store, this.key, row, measure, (ticket) => {
+      if (row.originBytes) this.origins.forget(ticket);
+    });
     return this.#outcomes;
+  }
+
+  get origins(): Origins {
+    const row = this.edit();
+    this.#origins ??= new Origins(this.context, this.key, row);
+    return this.#origins;
   }
 
   get schedules(): Schedules {
@@ -287,6 +298,7 @@ export abstract class StoredQueue implements Readers {
     this.#row.failureBytes = failureBytesIn(this.context.rows, this.key) || undefined;
     this.outcomes.results.recount();
     this.schedules.recount();
+    this.origins.recount();
     Object.assign(this.#row, { isUnlisted: true, isUnlinked: true });
     this.usage.startTurn(this.usedBytes);
     this.forceSave();
@@ -312,6 +324,7 @@ export abstract class StoredQueue implements Readers {
     this.#unadmitted?.flush();
     this.#index.flush(this.context.nowMs);
     this.#flushKeys();
+    this.#origins?.flush();
     if (this.row.hasEarly && this.row.backlog.count === 0) this.#row.hasEarly = undefined;
     const row = JSON.stringify(this.row);
     if (row === this.#savedRow) return false;

@@ -1,7 +1,6 @@
 /** Keeps the results that were asked for of one queue's jobs, within their share of the store. */
 import type { Region } from '../../base/region.js';
 import { enqueuedAt, hasKeys, keepsResultAt, parseLabelsAt } from '../../ring/envelope.js';
-import { idAt, ticketOf } from '../../ring/id.js';
 import { ticketAt } from '../../ring/record.js';
 import type { Budget } from '../../wal/context.js';
 import { isClaim, type Kept, keptBytesOf, Results } from '../../wal/results.js';
@@ -26,8 +25,15 @@ export class Outcomes {
   readonly #queue: QueueRow;
   readonly #measure: () => StoreUse;
 
-  constructor(context: Context, store: StoreRow, queueKey: number, queue: QueueRow, measure: () => StoreUse) {
-    this.results = new Results(context, queueKey, queue);
+  constructor(
+    context: Context,
+    store: StoreRow,
+    queueKey: number,
+    queue: QueueRow,
+    measure: () => StoreUse,
+    onResultGone: (ticket: number) => void,
+  ) {
+    this.results = new Results(context, queueKey, queue, onResultGone);
     this.#context = context;
     this.#store = store;
     this.#queue = queue;
@@ -38,11 +44,6 @@ export class Outcomes {
   kept(ticket: number): Kept | undefined {
     const kept = this.results.get(ticket);
     return kept && (isClaim(kept) || kept.untilAt > this.#context.nowMs) ? kept : undefined;
-  }
-
-  keptFor(id: string): Kept | undefined {
-    const kept = this.kept(ticketOf(id) ?? -1);
-    return kept && idAt(kept.region, kept.offset) === id ? kept : undefined;
   }
 
   /** How long a job's push has asked for its result to be kept. */

@@ -5,6 +5,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { messageOf, type SpillwayError } from '../../base/errors.js';
 import type { When } from '../../base/message.js';
 import { invalidOption } from '../../base/options.js';
+import type { ScheduleRow } from '../../base/parcel.js';
 import { Region } from '../../base/region.js';
 import { quote } from '../../base/text.js';
 import type { Reply, Request } from '../../ipc/calls.js';
@@ -19,7 +20,7 @@ import {
 } from '../../ring/envelope.js';
 import { lengthAt, type Nonce, writeRecordHeader } from '../../ring/record.js';
 import type { Budget } from '../../wal/context.js';
-import { type ScheduleRow, scheduleBytesOf } from '../../wal/schedules.js';
+import { scheduleBytesOf } from '../../wal/schedules.js';
 import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
 import type { QueueState } from '../queues/queue-state.js';
