@@ -31,6 +31,8 @@ export const METRICS = {
   firstPush: { label: 'first push', format: formatMs },
   life: { label: 'whole script', format: formatMs },
   open: { label: 'open', format: formatMs },
+  close: { label: 'close', format: formatMs },
+  throughput: { label: '', format: (bytes: number) => `${formatMb(bytes)}/s` },
   recovery: { label: 'caught up in', format: formatMs },
   memory: { label: 'anonymous memory', format: formatMb },
   heap: { label: 'heap and engine', format: formatMb },

@@ -4,6 +4,7 @@ import { DATABASE_ROWS } from './drain-databases.js';
 import { WEB_DRAIN_ROWS } from './drain-web.js';
 import { FLOOD_ROW } from './flood.js';
 import { FOOTPRINT_ROWS } from './footprint.js';
+import { HANDOFF_ROW } from './handoff.js';
 import { HTTP_ROW } from './http.js';
 import { JOB_KEY_ROWS } from './job-keys.js';
 import { JOB_ROWS } from './jobs.js';
@@ -26,5 +27,6 @@ export const ROWS: readonly Row[] = [
   ...JOB_KEY_ROWS,
   FLOOD_ROW,
   ...FOOTPRINT_ROWS,
+  HANDOFF_ROW,
   ...SCALE_ROWS,
 ];

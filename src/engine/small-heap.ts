@@ -1,6 +1,6 @@
 /**
  * Left alone, V8 lets the garbage of a long drain take 45 MiB of the engine. A small heap costs jobs a third more CPU, so
- * it is kept small only while a forwarder reads ahead through a backlog and no consumer asks for jobs.
+ * it is kept small only while a forwarder reads ahead through a backlog, or one is handed over, and no consumer asks for jobs.
  */
 import { performance, setTimeout } from '../base/clock.js';
 import { ignoringErrors } from '../base/errors.js';
@@ -16,7 +16,8 @@ let jobsAskedAtMs = -Infinity;
 
 export function fitHeapTo({ name, request }: Call): void {
   if (name === 'takeJobs') jobsAskedAtMs = performance.now();
-  if (name !== 'takeBatch' || !(request as Request<'takeBatch'>)?.holding?.length) return;
+  const readsAhead = name === 'takeBatch' && !!(request as Request<'takeBatch'>)?.holding?.length;
+  if (!readsAhead && name !== 'readPart') return;
   if (performance.now() - jobsAskedAtMs < RECENT_MS) return;
   if (!timer) setFlags(SMALL_FLAGS);
   timer = timer?.refresh() ?? setTimeout(letHeapGrow, RECENT_MS).unref();

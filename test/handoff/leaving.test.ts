@@ -113,12 +113,12 @@ test('a store whose handoff failed midway withdraws the parts when it is opened 
     name.endsWith('1.part') ? Promise.reject(new Error('Gone.')) : call(),
   );
   const { store, path } = await openStore({ handoff: failing });
-  for (const _ of range(12)) store.queue('q').push(Buffer.alloc(2 ** 20));
-  expect(await store.close({ timeoutMs: 500 })).toMatchObject({ remaining: 12, handedOff: 0 });
+  for (const _ of range(6)) store.queue('q').push(Buffer.alloc(2 ** 20));
+  expect(await store.close({ timeoutMs: 500 })).toMatchObject({ remaining: 6, handedOff: 0 });
   expect((await namesIn(place)).filter((name) => name.endsWith('.part'))).toHaveLength(1);
   const again = await openStore({ path, handoff: place });
   await emptied(place);
-  expect(await again.store.queue('q').stats()).toMatchObject({ waiting: 12 });
+  expect(await again.store.queue('q').stats()).toMatchObject({ waiting: 6 });
 });
 
 test('a store that is opened while another hands over keeps the backlog', async () => {

@@ -231,7 +231,7 @@ test('damaged, foreign and newer objects are left where they are and reported on
     ['.manifest', 30],
     ['.manifest', 8],
   ]) {
-    await handOver(blind, (store) => range(10).map(() => store.queue('q').push(Buffer.alloc(2 ** 20))));
+    await handOver(blind, (store) => range(6).map(() => store.queue('q').push(Buffer.alloc(2 ** 20))));
     const names = (await namesIn(handoff)).filter((name) => !known.has(name));
     for (const name of names) known.add(name);
     const name = names.find((each) => each.endsWith(ending));

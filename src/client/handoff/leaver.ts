@@ -1,5 +1,6 @@
 /** Hands a store's messages over, and then lets go of its parcels. */
 import type { Hold, PartEntry } from '../../base/parcel.js';
+import { giveBackBuffer } from '../../base/spares.js';
 import { newParcelId, type Shelf, totalsOf } from '../../handoff/shelf.js';
 import type { Reply } from '../../ipc/calls.js';
 import type { EngineClient } from '../../ipc/client.js';
@@ -76,7 +77,9 @@ export class Leaver {
         const messageCount = pieces.reduce((sum, piece) => sum + ('sizeBytes' in piece ? piece.count : 0), 0);
         if (pieces.length > 0) {
           const number = parts.push({ number: parts.length, messageCount, sizeBytes: records.length }) - 1;
-          uploads.push(this.#shelf.writePart(parcel, number, pieces, records));
+          uploads.push(
+            this.#shelf.writePart(parcel, number, pieces, records).then(() => giveBackBuffer(records, records.length)),
+          );
           uploads[uploads.length - 1].catch(() => {}); // It is awaited in its turn.
         }
         while (uploads.length >= (isLast ? 1 : UPLOADS_MAX)) await uploads.shift();

@@ -6,7 +6,7 @@ import { sizeAt } from '../../ring/record.js';
 import { parseReference } from '../../wal/failures.js';
 import type { QueueState } from '../queues/queue-state.js';
 
-const PART_BYTES = 8 * 2 ** 20;
+const PART_BYTES = 4 * 2 ** 20;
 /** A taker sends a piece to its engine whole, however little of it there is room for. */
 const PIECE_BYTES = 2 ** 18;
 /** About what a piece's head takes, so that a part of many small queues ends too. */
@@ -87,12 +87,11 @@ export class PartWriter {
     this.#run = undefined;
   }
 
-  /** Starts the next part. */
+  /** Starts the next part, in the same memory: the leaver asks for that only once it has all of this one. */
   take(): Omit<Answer<'readPart'>, 'isLast'> {
     this.endPiece();
     const part = { pieces: this.#pieces, records: this.#buffer ? [this.#buffer.view(0, this.#recordBytes)] : [] };
     this.#pieces = [];
-    this.#buffer = undefined;
     this.#recordBytes = 0;
     this.#otherBytes = 0;
     return part;

@@ -27,8 +27,8 @@ export type Reading = Generator<number, void>;
 
 const STEP_BYTES = 2 ** 20;
 /** So much of a queue's groups is put in order at a time. Rows whose tickets lie scattered are read once for each. */
-const WINDOW_BYTES = 64 * 2 ** 20;
-const WINDOW_MESSAGES = 400_000;
+const WINDOW_BYTES = 32 * 2 ** 20;
+const WINDOW_MESSAGES = 200_000;
 const QUEUE_BYTES = 4096;
 
 export function* readStore(context: Context, catalog: Catalog, part: PartWriter): Reading {
@@ -146,23 +146,23 @@ class QueueReader {
     const { backlog, delayed } = queue.row;
     const meanBytes = (backlog.bytes + delayed.bytes) / (backlog.count + delayed.count);
     const windowCount = Math.min(WINDOW_MESSAGES, WINDOW_BYTES / meanBytes);
+    const copies = new RecordCopies(Math.min(WINDOW_BYTES, backlog.bytes + delayed.bytes));
     let tickets: number[] = [];
     for (const some of queue.keys.members.inOrder()) {
       for (const ticket of some) {
         if (tickets.push(ticket) < windowCount) continue;
-        yield* this.#readWindow(tickets);
+        yield* this.#readWindow(tickets, copies);
         tickets = [];
       }
       yield STEP_BYTES / 4;
     }
-    yield* this.#readWindow(tickets);
+    yield* this.#readWindow(tickets, copies);
     this.#part.endPiece();
   }
 
-  *#readWindow(tickets: readonly number[]): Reading {
+  *#readWindow(tickets: readonly number[], copies: RecordCopies): Reading {
     const queue = this.#queue;
     const sorted = tickets.toSorted((left, right) => left - right);
-    const copies = new RecordCopies();
     const keys = queue.rowsHolding(sorted).filter(([table]) => table !== Table.DEAD);
     for (const key of keys.sort(compareKeys)) {
       const isInLine = key[0] === Table.BLOCK && key[2] !== PARKED_RANK;
@@ -179,6 +179,8 @@ class QueueReader {
       this.#part.addRecord(queue, 'messages', copies.region, place);
       if (this.#part.isFull) yield 0;
     }
+    this.#part.copy();
+    copies.clear();
   }
 
   *#readSorted(
@@ -208,14 +210,23 @@ function hasGroup(region: Region, offset: number): boolean {
 /** Records by their tickets. */
 class RecordCopies {
   readonly places = new Map<number, number>();
-  region = Region.allocate(STEP_BYTES / 16);
+  region: Region;
   #usedBytes = 0;
+
+  constructor(expectedBytes: number) {
+    this.region = Region.allocate(expectedBytes);
+  }
+
+  clear(): void {
+    this.places.clear();
+    this.#usedBytes = 0;
+  }
 
   add(source: Region, offset: number): void {
     const sizeBytes = sizeAt(source, offset);
     if (this.#usedBytes + sizeBytes > this.region.bytes.length) {
       const { bytes } = this.region;
-      this.region = Region.allocate(2 * (this.#usedBytes + sizeBytes));
+      this.region = Region.allocate(Math.ceil(1.25 * (this.#usedBytes + sizeBytes)));
       bytes.copy(this.region.bytes, 0, 0, this.#usedBytes);
     }
     this.region.copyFrom(source, offset, sizeBytes, this.#usedBytes);
