@@ -224,8 +224,8 @@ describe('a bucket', () => {
     ['every reply', 1, Infinity],
   ])('a create that loses %s knows its own object', async (_, maxAttempts, lostCount) => {
     const { proxy, place } = await proxied({ maxAttempts });
-    proxy.cutReplyTo((chunk) => proxy.swallowed < lostCount && /^PUT \S+\/mine/.test(chunk));
-    expect(await place.create('mine', bytes('mine'), signal)).toBe(true);
+    proxy.cutReplyTo((chunk) => proxy.swallowed < lostCount && String(chunk).endsWith('my bytes'));
+    expect(await place.create('mine', bytes('my bytes'), signal)).toBe(true);
     expect(proxy.swallowed).toBeGreaterThan(0);
     expect(await place.create('theirs', bytes('theirs'), signal)).toBe(true);
     expect(await place.create('theirs', bytes('mine'), signal)).toBe(false);
