@@ -122,6 +122,11 @@ export class RecordMessage<T> implements Message<T>, InPlace {
     return ticketAt(record.#region, record.#offset);
   }
 
+  static sizeOf(message: Message): number {
+    const record = message as RecordMessage<unknown>;
+    return sizeAt(record.#region, record.#offset);
+  }
+
   static isDecoded(message: Message): boolean {
     return (message as RecordMessage<unknown>).#data !== UNDECODED;
   }

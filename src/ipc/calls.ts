@@ -177,6 +177,8 @@ export interface Calls {
       count: number;
       /** The most that their bodies may hold. */
       bodyBytes?: number;
+      /** The most that their whole records may hold. */
+      recordBytes?: number;
       onceOnly: boolean;
       sendEarly: boolean;
       /** How long a message may wait for the batch to fill. */

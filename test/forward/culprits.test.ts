@@ -99,14 +99,20 @@ test('the search for a good message goes no deeper than 10,000 and three batches
 test.each([false, true])(
   'good messages among more than 10,000 bad ones in one batch go (onceOnly: %s)',
   async (onceOnly) => {
-    const { queue, store } = await backlog(24_000);
-    await store.stats();
+    const { queue, store } = await backlog(0);
     const refuse = (messages) => {
       const bad = messages.filter(({ data }) => data % 2 === 0 || data < 20);
       if (bad.length > 0) throw new RejectedError(idsOf(bad));
     };
-    queue.forward(sink(refuse, { onceOnly }), { ...fast, batchSize: 100_000 });
-    await expect.poll(async () => (await queue.stats()).totals).toMatchObject({ delivered: 11_990, dead: 12_010 });
+    const forwarder = queue.forward(sink(refuse, { onceOnly }), { ...fast, batchSize: 100_000 });
+    // Once the link has carried this, the rest fit in one batch.
+    queue.push('x'.repeat(500_000));
+    await queue.onEmpty();
+    forwarder.pause();
+    queue.pushMany(range(24_000));
+    await store.stats();
+    forwarder.resume();
+    await expect.poll(async () => (await queue.stats()).totals).toMatchObject({ delivered: 11_991, dead: 12_010 });
   },
 );
 

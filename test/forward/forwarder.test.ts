@@ -133,12 +133,12 @@ test('a culprit that the destination cannot name is isolated, and the rest keep 
 test('batches are split by size, and a message larger than a batch goes alone', async () => {
   const { store } = await openStore();
   const queue = store.queue('q');
-  for (const size of [400_000, 400_000, 400_000, 3_000_000, 10]) queue.push(Buffer.alloc(size));
+  for (const size of [400_000, 400_000, 400_000, 400_000, 3_000_000, 10]) queue.push(Buffer.alloc(size));
   await store.stats();
   const destination = sink();
   queue.forward(destination);
   await queue.onEmpty();
-  expect(destination.calls.map(({ data }) => data.length)).toEqual([2, 1, 1, 1]);
+  expect(destination.calls.map(({ data }) => data.length)).toEqual([1, 2, 1, 1, 1]);
 });
 
 test('a destination too slow for a whole batch gets smaller ones, and drains', async () => {

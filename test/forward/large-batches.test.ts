@@ -55,7 +55,7 @@ test.each([undefined, 10_000, 3 * 2 ** 20])(
     const receiver = await startReceiver();
     const { store } = await openStore();
     const queue = store.queue('q');
-    const values = range(40_000).map((n) => String(n).padEnd(118, '.'));
+    const values = range(70_000).map((n) => String(n).padEnd(118, '.'));
     for (const value of values) queue.push(value);
     await store.stats();
     queue.forward(http({ url: receiver.url, batch: 'array' }), { ...fast, batchBytes, batchSize: 100_000 });

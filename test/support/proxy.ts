@@ -1,9 +1,12 @@
 import { once } from 'node:events';
 import { connect, createServer, type Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { freePort, LOOPBACK } from './ports.js';
 
 /** Looks at a chunk on its way to the server. */
 export type RequestTest = (chunk: Buffer) => boolean;
+
+const SLICE_MS = 10;
 
 interface Link {
   readonly client: Socket;
@@ -27,6 +30,9 @@ export class TcpProxy {
   #mode: 'pass' | 'swallow' | 'stall' | 'refuse' = 'pass';
   #losesReplyTo: RequestTest | undefined;
   #maxRequestBytes = Infinity;
+  #bytesPerSecond = Infinity;
+  /** Resolves once a throttled link has carried all that it was given. */
+  #carried: Promise<void> | undefined;
 
   constructor(port: number, targetPort: number) {
     this.port = port;
@@ -61,6 +67,12 @@ export class TcpProxy {
     this.#maxRequestBytes = maxBytes;
   }
 
+  /** Requests share a link of this speed from now on. What has not crossed when its client hangs up is lost. */
+  throttle(bytesPerSecond: number): void {
+    this.#bytesPerSecond = bytesPerSecond;
+    this.#carried ??= Promise.resolve();
+  }
+
   /** Nothing moves either way, with the sockets open. What was held back moves on at `restore`. */
   stall(): void {
     this.#mode = 'stall';
@@ -78,6 +90,7 @@ export class TcpProxy {
     this.#mode = 'pass';
     this.#losesReplyTo = undefined;
     this.#maxRequestBytes = Infinity;
+    this.#bytesPerSecond = Infinity;
     for (const { client, server } of this.#links) {
       client.resume();
       server.resume();
@@ -103,6 +116,7 @@ export class TcpProxy {
       link.losesReply ||= this.#losesReplyTo?.(chunk) ?? false;
       link.requestBytes += chunk.length;
       if (link.requestBytes > this.#maxRequestBytes) this.#drop(link);
+      else if (this.#carried) this.#carried = this.#carried.then(() => this.#trickle(link, chunk));
       else server.write(chunk);
     });
     server.on('data', (chunk: Buffer) => this.#reply(link, chunk));
@@ -112,6 +126,15 @@ export class TcpProxy {
       this.#links.delete(link);
     });
     if (this.#mode === 'stall') pause(link);
+  }
+
+  async #trickle({ client, server }: Link, chunk: Buffer): Promise<void> {
+    for (let start = 0; start < chunk.length && !client.destroyed; ) {
+      const slice = chunk.subarray(start, start + Math.ceil((this.#bytesPerSecond * SLICE_MS) / 1000));
+      await sleep((1000 * slice.length) / this.#bytesPerSecond);
+      if (server.writable) server.write(slice);
+      start += slice.length;
+    }
   }
 
   #reply(link: Link, chunk: Buffer): void {

@@ -20,10 +20,10 @@ export class DirectBatches<T> {
     this.tap = new Tap(session, queue, FORWARDER, onRecords);
   }
 
-  take({ count, bodyBytes = HAND_OUT_BYTES }: Fill, epoch: string): Batch<T> | undefined {
+  take({ count, bodyBytes = HAND_OUT_BYTES, recordBytes }: Fill, epoch: string): Batch<T> | undefined {
     if (this.#out) return undefined;
     const { tap } = this;
-    const maxBytes = this.#session.producer.control.limits.maxBytes / HAND_OUTS_PER_STORE;
+    const maxBytes = Math.min(recordBytes, this.#session.producer.control.limits.maxBytes / HAND_OUTS_PER_STORE);
     const taken = tap.take(
       (fitted, sizeBytes) => fitted <= count && sizeBytes <= Math.min(maxBytes, bodyBytes + fitted * UNCOUNTED_BYTES),
     );
@@ -38,6 +38,7 @@ export class DirectBatches<T> {
       epoch,
       number: taken.ticket,
       messages,
+      sizeBytes: end - start,
       more: tap.hasWaiting,
       buriedInARow: 0,
       hasProgress: false,

@@ -1,6 +1,7 @@
 /** How much a forwarder takes, and whether it is behind. It only decides: the forwarder does the waiting and sending. */
 import { doubled, jittered } from '../../base/backoff.js';
 import { TIMER_MAX_MS } from '../../base/options.js';
+import { LinkGauge } from './link-gauge.js';
 import type { ForwardSettings } from './options.js';
 import { Pacer } from './pacer.js';
 import type { Batch, Fill } from './source.js';
@@ -28,6 +29,7 @@ export function retryDelayMs(failureCount: number): number {
 
 export class FlowControl {
   readonly pacer: Pacer;
+  readonly link: LinkGauge;
   /** How long the last send that succeeded took. */
   lastSendMs = 0;
   /** The store is closing, so nothing waits for a batch to fill. */
@@ -39,8 +41,6 @@ export class FlowControl {
   readonly #settings: ForwardSettings;
   /** When `forward` was called; cleared by the first batch. */
   #startedAt: number | undefined;
-  /** Lowered by sends that time out. It grows again only while sends are quick. */
-  #batchLimit: number;
   /** Lowered by sends that keep failing. It grows again with every success. */
   #suspectLimit = Infinity;
   #lastDeliveredCount = 0;
@@ -54,16 +54,17 @@ export class FlowControl {
 
   constructor(settings: ForwardSettings, startedAt: number, nowMs: number) {
     this.pacer = new Pacer(settings.initialPerSecond, settings.maxPerSecond, nowMs);
+    this.link = new LinkGauge(settings.timeoutMs);
     this.#settings = settings;
     this.#startedAt = startedAt;
-    this.#batchLimit = settings.batchSize;
     this.#remoteRoom = settings.maxRemoteDepth;
   }
 
   /** What to take next. */
   get fill(): Fill {
-    const count = Math.min(this.#batchLimit, this.#suspectLimit, this.pacer.burst, this.#remoteRoom);
-    return { count, bodyBytes: this.#settings.batchBytes, lingerMs: this.isHurried ? 0 : this.#settings.lingerMs };
+    const { batchSize, batchBytes, lingerMs } = this.#settings;
+    const count = Math.min(batchSize, this.#suspectLimit, this.pacer.burst, this.#remoteRoom);
+    return { count, bodyBytes: batchBytes, recordBytes: this.link.maxBytes, lingerMs: this.isHurried ? 0 : lingerMs };
   }
 
   /** How long to wait for a call that ignores its deadline. It doubles with each lost call, so that slow calls stop overlapping. */
@@ -116,9 +117,6 @@ export class FlowControl {
     this.#hadMore = batch.more;
     this.#lastDeliveredCount = batch.messages.length;
     this.#suspectLimit = this.#suspectLimit < this.#settings.batchSize ? this.#suspectLimit * 4 : Infinity;
-    if (this.lastSendMs < this.#settings.timeoutMs / 4) {
-      this.#batchLimit = Math.min(this.#settings.batchSize, this.#batchLimit * 2);
-    }
     if (this.wasHeldUp) this.pacer.failed();
     else if (batch.more || wasKept) this.pacer.succeeded(nowMs);
     else this.pacer.caughtUp();
@@ -138,8 +136,6 @@ export class FlowControl {
     this.wasHeldUp ||= timedOut || wasBlocked || hasStalled;
     if (isLost) this.#lostCount++;
     if (!timedOut) this.#lostCount = 0;
-    // A destination that is merely slow must get a batch that it can finish in time.
-    else this.#batchLimit = Math.ceil(Math.min(this.#batchLimit, this.pacer.burst) / 4);
   }
 
   /** A send of so many messages has failed, for a reason that may lie in them. */

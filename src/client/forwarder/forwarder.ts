@@ -16,6 +16,7 @@ import { type CloseOptions, closeTimeoutMs, TIMER_MAX_MS } from '../../base/opti
 import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
+import { RecordMessage } from '../messages.js';
 import { Culprits } from './culprits.js';
 import { deliver } from './delivery.js';
 import { assess, assessAside } from './failure.js';
@@ -181,7 +182,10 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
 
   /** Puts the batch back if it does not fit. */
   async #measure(batch?: Batch<T>): Promise<StateEnd<T>> {
-    const depth = await this.#call((signal) => this.#destination.depth?.({ signal }) ?? Promise.resolve(0));
+    const depth = await this.#call(
+      this.#settings.timeoutMs,
+      (signal) => this.#destination.depth?.({ signal }) ?? Promise.resolve(0),
+    );
     if (Number.isNaN(Number(depth))) throw new UnreachableError("The destination's depth is not a number.");
     const room = this.#flow.measured(depth, batch);
     if (batch && room === 'batch') return { name: 'fits', batch };
@@ -234,11 +238,8 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     return DONE;
   }
 
-  async #send(
-    { epoch, number, inDoubt, more }: Batch<T>,
-    messages: readonly Message<T>[],
-    receipts: Receipts<T>,
-  ): Promise<void> {
+  async #send(batch: Batch<T>, messages: readonly Message<T>[], receipts: Receipts<T>): Promise<void> {
+    const { epoch, number, inDoubt, more } = batch;
     const goesOn = (): boolean => this.#intent !== 'stop';
     // Otherwise a crash could leave a refused message in a batch that counts as applied, and it would be skipped.
     while (this.#source.isMoving && this.#destination.onceOnly && goesOn()) await this.#sleep(BURIAL_POLL_MS);
@@ -246,7 +247,13 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     if (!goesOn()) throw new UnreachableError(CLOSING, { nothingSent: true });
     const startMs = performance.now();
     this.#flow.pacer.spend(messages.length, startMs);
-    await this.#call((signal, call) =>
+    const { link } = this.#flow;
+    const sizeBytes =
+      messages === batch.messages
+        ? batch.sizeBytes
+        : messages.reduce((sum, each) => sum + RecordMessage.sizeOf(each), 0);
+    const deadlineMs = link.deadlineMs(sizeBytes);
+    const send = (signal: AbortSignal, call: TimedCall): Promise<void> =>
       this.#destination.send(messages, {
         signal,
         batch: { epoch, number },
@@ -259,9 +266,21 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
           if (call.isRunning) this.#status.set('blocked', messageOf(reason));
         },
         unblocked: () => call.startClock(),
-      }),
-    );
-    this.#flow.lastSendMs = performance.now() - startMs;
+      });
+    let carriedCount = 0;
+    try {
+      await this.#call(deadlineMs, send);
+      this.#flow.lastSendMs = performance.now() - startMs;
+      carriedCount = messages.length - receipts.asideCount;
+    } catch (error) {
+      carriedCount = receipts.confirmedCountWith(error);
+      throw error;
+    } finally {
+      const { timedOut, wasBlocked, silentMs } = this.#lastCall as TimedCall;
+      if (timedOut) link.timedOut(sizeBytes, deadlineMs);
+      else if (carriedCount > 0 && !wasBlocked)
+        link.carried((sizeBytes * carriedCount) / messages.length, carriedCount, performance.now() - startMs, silentMs);
+    }
   }
 
   async #backOff(error: unknown): Promise<StateEnd<T>> {
@@ -280,9 +299,12 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     return DONE;
   }
 
-  async #call<Result>(work: (signal: AbortSignal, call: TimedCall) => Promise<Result>): Promise<Result> {
+  async #call<Result>(
+    timeoutMs: number,
+    work: (signal: AbortSignal, call: TimedCall) => Promise<Result>,
+  ): Promise<Result> {
     const onOvertime = (reason: string): void => this.#status.set('down', reason);
-    const limits = { timeoutMs: this.#settings.timeoutMs, overtimeMs: this.#flow.overtimeMs, onOvertime };
+    const limits = { timeoutMs, overtimeMs: this.#flow.overtimeMs, onOvertime };
     const controller = this.#spareController ?? new AbortController();
     this.#spareController = undefined;
     const call = new TimedCall(limits, this.#inContext, controller);

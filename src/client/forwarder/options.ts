@@ -27,7 +27,10 @@ export interface ForwardOptions {
   maxPerSecond?: number;
   /** Holds back whatever would make the remote queue longer than this. */
   maxRemoteDepth?: number;
-  /** How long one `send` may take before it counts as unreachable. Default 30,000. */
+  /**
+   * How long one `send` may take before it counts as unreachable. Default 30,000. Batches are sized to fit, and one that
+   * cannot be made smaller gets longer.
+   */
   timeoutMs?: number;
 }
 

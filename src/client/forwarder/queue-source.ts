@@ -18,7 +18,7 @@ const SECOND_FORWARDER =
 /** `batch` is the engine's answer. */
 type Asked<T> = {
   readonly call: BackgroundCall<unknown>;
-  readonly count: number;
+  readonly fill: Fill;
   readonly mayTap: boolean;
   batch?: Batch<T>;
 };
@@ -72,7 +72,12 @@ export class QueueSource<T> implements Source<T> {
 
   take(fill: Fill, holding: readonly Batch<T>[], lazy: boolean): Promise<Batch<T> | undefined> {
     const asked = this.#asked;
-    if (!asked?.mayTap || !mayTap(fill) || fill.count !== asked.count) {
+    if (
+      !asked?.mayTap ||
+      !mayTap(fill) ||
+      fill.count !== asked.fill.count ||
+      fill.recordBytes < asked.fill.recordBytes
+    ) {
       asked?.call.cancel();
       this.#ask(fill, holding, lazy);
     }
@@ -153,7 +158,7 @@ export class QueueSource<T> implements Source<T> {
       mayTap: mayTap(fill),
     };
     const call = this.#client.callInBackground('takeBatch', request, lazy, this.#direct.tap.wake);
-    const asked: Asked<T> = { call, count: fill.count, mayTap: request.mayTap };
+    const asked: Asked<T> = { call, fill, mayTap: request.mayTap };
     this.#asked = asked;
     call.result.then((reply) => {
       if (this.#asked !== asked) return;

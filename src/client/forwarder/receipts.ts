@@ -3,7 +3,13 @@ import { codeOf, messageOf } from '../../base/errors.js';
 import type { Message } from '../../base/message.js';
 import { checkOptions, checkValue, idList, number, rule } from '../../base/options.js';
 import { type Deferred, deferred } from '../../base/waiting.js';
-import { BlockedError, type RetryLaterOptions, retryAfterMsOf, UnreachableError } from '../../destinations/contract.js';
+import {
+  BlockedError,
+  type RetryLaterOptions,
+  retryAfterMsOf,
+  type SendErrorOptions,
+  UnreachableError,
+} from '../../destinations/contract.js';
 import { hideCredentials } from '../../destinations/secrets.js';
 import type { StepAside } from '../../ipc/calls.js';
 import { DURATION_MAX_MS } from '../push-options.js';
@@ -30,6 +36,8 @@ export interface Delivery<T> {
 
 /** What one `send` says of single messages. Only the first receipt for a message counts, and unknown ids are ignored. */
 export class Receipts<T> {
+  asideCount = 0;
+  #confirmedCount = 0;
   readonly #batch: Batch<T>;
   readonly #messages: readonly Message<T>[];
   readonly #delivery: Delivery<T>;
@@ -78,6 +86,7 @@ export class Receipts<T> {
     this.#batch.asideReason = error ?? this.#batch.asideReason ?? '';
     this.#takeConfirmed();
     for (const message of this.#take(ids)) {
+      this.asideCount++;
       const fault = culprits.faultOf(message, culprits.deliveryCount, isOutage);
       if (fault !== 'proven') this.#batch.asideCode = code;
       if (fault !== 'unknown') this.#retries.set(message, { ...retry, attemptsMax: attempts });
@@ -89,6 +98,12 @@ export class Receipts<T> {
     if (this.#delivery.onceOnly) this.#store();
     else this.#timer ??= setTimeout(() => this.#store(), GATHER_MS);
     return this.#unlessOver(promise);
+  }
+
+  /** About how many a send that throws this has delivered. An id that it gives twice counts twice. */
+  confirmedCountWith(error: unknown): number {
+    const { delivered } = (error ?? {}) as SendErrorOptions;
+    return Math.min(this.#messages.length, this.#confirmedCount + (Array.isArray(delivered) ? delivered.length : 0));
   }
 
   /** `send` has resolved, so the caller is to settle all the rest. Throws if that would pass off unsent ones as sent. */
@@ -135,6 +150,7 @@ export class Receipts<T> {
 
   #confirm(ids: readonly string[]): void {
     for (const id of ids) this.#confirmedIds.push(id);
+    this.#confirmedCount += ids.length;
     if (ids.length > 0) this.#delivery.culprits.delivered();
   }
 

@@ -6,6 +6,8 @@ export interface Batch<T> {
   readonly number: number;
   /** Those not yet settled. */
   messages: readonly Message<T>[];
+  /** Of its records, when it was taken. */
+  readonly sizeBytes: number;
   /** It may have reached the destination already. */
   inDoubt: boolean;
   /** Some of it has been delivered since the last failure. */
@@ -24,7 +26,8 @@ export interface Batch<T> {
 
 /** Which batch the forwarder wants next. */
 export type Fill = Readonly<
-  Pick<Request<'takeBatch'>, 'count' | 'bodyBytes' | 'isRepeat' | 'except' | 'exceptEpochs'> & { lingerMs: number }
+  Pick<Request<'takeBatch'>, 'count' | 'bodyBytes' | 'isRepeat' | 'except' | 'exceptEpochs'> &
+    Required<Pick<Request<'takeBatch'>, 'lingerMs' | 'recordBytes'>>
 >;
 
 export type Status = Readonly<{ state: ForwarderState; lastError: string | null }>;

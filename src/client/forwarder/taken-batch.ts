@@ -11,6 +11,7 @@ export class TakenBatch<T> implements Batch<T> {
   readonly number: number;
   readonly more: boolean;
   readonly buriedInARow: number;
+  readonly sizeBytes: number;
   inDoubt: boolean;
   hasProgress = false;
   readonly #records: Uint8Array;
@@ -19,6 +20,7 @@ export class TakenBatch<T> implements Batch<T> {
   constructor(reply: Reply<'takeBatch'>, inDoubt: boolean) {
     ({ epoch: this.epoch, number: this.number, more: this.more, buriedInARow: this.buriedInARow } = reply);
     this.inDoubt = inDoubt;
+    this.sizeBytes = reply.records.length;
     this.#records = reply.records;
   }
 

@@ -21,6 +21,9 @@ export class TimedCall {
   wasBlocked = false;
   /** How long the event loop had nothing to do meanwhile: the time that was the broker's, and not the application's. */
   idleMs = 0;
+  /** The longest that its clock ran. Less than the whole call took, if the destination restarted it. */
+  silentMs = 0;
+  #clockStartMs = Infinity;
   readonly #controller: AbortController;
   readonly #limits: CallLimits;
   readonly #inContext: InContext;
@@ -55,13 +58,16 @@ export class TimedCall {
       throw new UnreachableError(this.#abortReason, { delivered, nothingSent: nothingSent === true });
     } finally {
       this.#isOver = true;
+      this.#lap();
       this.idleMs = performance.nodeTiming.idleTime - idleBeforeMs;
       clearTimeout(this.#timer);
     }
   }
 
   startClock(): void {
-    if (this.isRunning) this.#after(this.#limits.timeoutMs, () => this.#timeOut());
+    if (!this.isRunning) return;
+    this.#lap();
+    this.#after(this.#limits.timeoutMs, () => this.#timeOut());
   }
 
   stopClock(): void {
@@ -75,6 +81,12 @@ export class TimedCall {
     if (this.#isOver) return;
     this.#after(ANSWER_MS, () => this.#giveUp());
     this.#signal(reason);
+  }
+
+  #lap(): void {
+    const nowMs = performance.now();
+    this.silentMs = Math.max(this.silentMs, nowMs - this.#clockStartMs);
+    this.#clockStartMs = nowMs;
   }
 
   #timeOut(): void {

@@ -222,17 +222,22 @@ export class BatchLeases {
 
   /** The wait counts from when the first message was ready, so a backlog and a repeat go at once. */
   #lingers(queue: QueueState, request: Request<'takeBatch'>): boolean {
-    const { lingerMs, count, bodyBytes } = request;
+    const { lingerMs, count } = request;
     const { waitingCount, row } = queue;
     if (!lingerMs || waitingCount >= count) return false;
     const waitingBytes = (row.backlog.bytes * waitingCount) / row.backlog.count;
-    return waitingBytes < this.#catalog.handOutBytes(queue, waitingCount, bodyBytes) && !queue.hasLingered(lingerMs);
+    return waitingBytes < this.#maxBytes(queue, waitingCount, request) && !queue.hasLingered(lingerMs);
   }
 
-  #fill(queue: QueueState, { count, bodyBytes, sendEarly, except }: Take, records: RecordRuns): Span[] {
+  #maxBytes(queue: QueueState, count: number, { bodyBytes, recordBytes = Infinity }: Take): number {
+    return Math.min(recordBytes, this.#catalog.handOutBytes(queue, count, bodyBytes));
+  }
+
+  #fill(queue: QueueState, request: Take, records: RecordRuns): Span[] {
+    const { count, sendEarly, except } = request;
     const fits = (moreCount: number, moreBytes: number): boolean =>
       records.count + moreCount <= count &&
-      records.sizeBytes + moreBytes <= this.#catalog.handOutBytes(queue, records.count + moreCount, bodyBytes);
+      records.sizeBytes + moreBytes <= this.#maxBytes(queue, records.count + moreCount, request);
     const spans: Span[] = [];
     const unwanted = except && new Set(except);
     const passed: [Block, number][] = [];

@@ -5,6 +5,7 @@ import { Book, type Message, type Value } from '../book.js';
 import type { Load, Simulation } from '../simulation.js';
 
 const TIMEOUT_MS = 1000;
+const SLOW_MESSAGE_MS = 90;
 /** After five dead letters in a row, a refused message is kept until another is delivered, and there may be none. */
 const REFUSALS_MAX = 30;
 
@@ -32,6 +33,7 @@ class Broker {
   readonly #forwarders = new Map<App, Forwarder>();
   #sending: { app: App; signal: AbortSignal } | undefined;
   #downUntilMs = 0;
+  #slowUntilMs = 0;
 
   constructor(simulation: Simulation, isOnceOnly: boolean) {
     this.#simulation = simulation;
@@ -67,11 +69,12 @@ class Broker {
     this.#forwarders.set(app, app.queue(this.#book).forward({ send, onceOnly: this.#isOnceOnly }, options));
   }
 
-  /** Takes the broker away, or pauses or replaces the app's forwarder. */
+  /** Takes the broker away or slows its link, or pauses or replaces the app's forwarder. */
   async interrupt(app: App): Promise<void> {
     const simulation = this.#simulation;
     const { random } = simulation;
     if (simulation.uses('broker outages', 0.2)) this.#downUntilMs = simulation.now() + random.scale(10, 2000);
+    if (simulation.uses('slow links', 0.2, 0.3)) this.#slowUntilMs = simulation.now() + random.scale(100, 5000);
     const forwarder = this.#forwarders.get(app);
     if (forwarder && simulation.uses('pausing a forwarder', 0.3, 0.3)) {
       this.#forwarders.delete(app);
@@ -122,6 +125,11 @@ class Broker {
     }
     const isCutShort = !this.#isOnceOnly && happens('partly sent batches', 0.1);
     if (isCutShort) messages = messages.slice(0, random.integer(0, messages.length - 1));
+    // A request that is cut off before its end has no effect.
+    for (let crossed = 0; crossed < messages.length && simulation.now() < this.#slowUntilMs; crossed++) {
+      await app.sleep(SLOW_MESSAGE_MS);
+      if (context.signal.aborted) throw new UnreachableError('The link is slow.');
+    }
     // The request is on its way, whatever becomes of its sender.
     const travelMs = random.scale(0.1, 20);
     simulation.machine.after(travelMs, () => this.#apply(messages, context));
