@@ -164,6 +164,6 @@ describe('over a model of a link', () => {
     const deadlinesOf = (size) =>
       drain(new LinkGauge(TIMEOUT_MS), 20, size, () => Infinity).map(({ deadlineMs }) => deadlineMs);
     expect(Math.max(...deadlinesOf(100))).toBe(2 * TIMEOUT_MS);
-    expect([...new Set(deadlinesOf(FULL_BYTES))]).toEqual([30_000, 120_000, 480_000, FULL_BYTES]);
+    expect([...new Set(deadlinesOf(FULL_BYTES))]).toEqual([30_000, 240_000, FULL_BYTES]);
   });
 });

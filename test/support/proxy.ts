@@ -31,6 +31,7 @@ export class TcpProxy {
   #losesReplyTo: RequestTest | undefined;
   #maxRequestBytes = Infinity;
   #bytesPerSecond = Infinity;
+  #busyUntilMs = 0;
   /** Resolves once a throttled link has carried all that it was given. */
   #carried: Promise<void> | undefined;
 
@@ -131,7 +132,11 @@ export class TcpProxy {
   async #trickle({ client, server }: Link, chunk: Buffer): Promise<void> {
     for (let start = 0; start < chunk.length && !client.destroyed; ) {
       const slice = chunk.subarray(start, start + Math.ceil((this.#bytesPerSecond * SLICE_MS) / 1000));
-      await sleep((1000 * slice.length) / this.#bytesPerSecond);
+      // A timer that fires late is made up for, or the link would be slower on a busy machine.
+      const nowMs = performance.now();
+      this.#busyUntilMs =
+        Math.max(this.#busyUntilMs, nowMs - 2 * SLICE_MS) + (1000 * slice.length) / this.#bytesPerSecond;
+      if (this.#busyUntilMs > nowMs) await sleep(this.#busyUntilMs - nowMs);
       if (server.writable) server.write(slice);
       start += slice.length;
     }

@@ -55,8 +55,10 @@ export class LinkGauge {
   }
 
   timedOut(sizeBytes: number, deadlineMs: number): void {
-    this.#cut(sizeBytes, deadlineMs, 0);
-    this.#allowedMsPerByte = (STEP * deadlineMs) / sizeBytes;
+    // How long it needed is not known, and too low a guess costs another timeout, and a longer one.
+    const neededMs = 2 * deadlineMs;
+    this.#cut(sizeBytes, neededMs, 0);
+    this.#allowedMsPerByte = (STEP * neededMs) / sizeBytes;
   }
 
   #cut(sizeBytes: number, tookMs: number, leastBytes: number): void {
