@@ -96,25 +96,20 @@ test('the search for a good message goes no deeper than 10,000 and three batches
   expect(events.dead).toHaveLength(5);
 });
 
-test.each([false, true])(
-  'good messages among more than 10,000 bad ones in one batch go (onceOnly: %s)',
-  async (onceOnly) => {
-    const { queue, store } = await backlog(0);
-    const refuse = (messages) => {
-      const bad = messages.filter(({ data }) => data % 2 === 0 || data < 20);
-      if (bad.length > 0) throw new RejectedError(idsOf(bad));
-    };
-    const forwarder = queue.forward(sink(refuse, { onceOnly }), { ...fast, batchSize: 100_000 });
-    // Once the link has carried this, the rest fit in one batch.
-    queue.push('x'.repeat(500_000));
-    await queue.onEmpty();
-    forwarder.pause();
-    queue.pushMany(range(24_000));
-    await store.stats();
-    forwarder.resume();
-    await expect.poll(async () => (await queue.stats()).totals).toMatchObject({ delivered: 11_991, dead: 12_010 });
-  },
-);
+test.each([
+  [false, 100_000],
+  [true, 100_000],
+  [true, 500],
+])('good messages among more than 10,000 bad ones go (onceOnly: %s, batchSize: %i)', async (onceOnly, batchSize) => {
+  const { queue, store } = await backlog(24_000);
+  await store.stats();
+  const refuse = (messages) => {
+    const bad = messages.filter(({ data }) => data % 2 === 0 || data < 20);
+    if (bad.length > 0) throw new RejectedError(idsOf(bad));
+  };
+  queue.forward(sink(refuse, { onceOnly }), { ...fast, batchSize });
+  await expect.poll(async () => (await queue.stats()).totals).toMatchObject({ delivered: 11_990, dead: 12_010 });
+});
 
 /** Sends one message at a time, and lets those for which `errorFor` gives an error step aside. */
 function steppingAside(errorFor, options = { delayMs: 0 }) {

@@ -49,7 +49,8 @@ export async function deliver<T>(
         );
         for (const message of dead) culprits.buried(message);
         if (dead.length > 0) void source.settle(batch, dead, { failures: failuresOf(error, dead) });
-        if (spared.length > 0) culprits.spare(spared, failuresOf(error, [spared[0]])[0].message);
+        if (spared.length > 0)
+          culprits.spare(spared, failuresOf(error, [spared[0]])[0].message, hasRest ? others.length : 0);
         hasSpared ||= spared.length > 0;
         if (hasRest) parts.push(others);
       } else if (!onceOnly && (isRejection || (part.length > 1 && isBug(error)))) {

@@ -29,6 +29,8 @@ export class RefusalSearch {
   #refusedSends = 0;
   #roundSends = ROUND_SENDS_FIRST;
   #lastReason = '';
+  /** How many messages of the last refused send were not named. They go next, without new ones that may be refused too. */
+  #restCount = 0;
 
   get isSearching(): boolean {
     return this.#spared.size > 0;
@@ -46,12 +48,14 @@ export class RefusalSearch {
   narrow(fill: Fill): Fill {
     if (!this.isSearching) return fill;
     if (this.#refusedSends === 0) return { ...fill, lingerMs: 0, count: 1 };
-    return { ...fill, lingerMs: 0, except: [...this.#spared.keys()], exceptEpochs: this.#skippedEpochs };
+    const count = Math.min(fill.count, this.#restCount || Infinity);
+    return { ...fill, count, lingerMs: 0, except: [...this.#spared.keys()], exceptEpochs: this.#skippedEpochs };
   }
 
   /** Counts one refused send, and skips its messages from now on. */
-  spare(messages: readonly Message[], reason: string): void {
+  spare(messages: readonly Message[], reason: string, restCount: number): void {
     this.#refusedSends++;
+    this.#restCount = restCount;
     this.#lastReason = reason;
     for (const message of messages) {
       const ticket = RecordMessage.ticketOf(message);
