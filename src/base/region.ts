@@ -1,6 +1,7 @@
 /** Below this, a loop or `set` beats the call that reaches `memcpy`. */
 const SMALL_COPY_BYTES = 256;
 const SMALLEST_PAGE_BYTES = 4096;
+const ZEROS = new Uint8Array(32_768);
 
 /**
  * Page-aligned memory into which bytes and text are copied a page at a time: the files that are mapped on Btrfs. When
@@ -79,6 +80,14 @@ export class Region {
     for (let read = sourceOffset >> 2, write = offset >> 2; read < end; read += 2, write += 2) {
       to[write] = from[read];
       to[write + 1] = from[read + 1];
+    }
+  }
+
+  /** Writes only where there is something to remove, so that clean pages of a file stay clean. */
+  zero(start: number, end: number): void {
+    for (let offset = start; offset < end; offset += ZEROS.length) {
+      const zeros = ZEROS.subarray(0, end - offset);
+      if (!this.view(offset, offset + zeros.length).equals(zeros)) this.write(zeros, offset);
     }
   }
 

@@ -15,6 +15,7 @@ import { purge, remove } from './commands/purge.js';
 import { push } from './commands/push.js';
 import { salvage } from './commands/salvage.js';
 import { schedules } from './commands/schedules.js';
+import { scrub } from './commands/scrub.js';
 import { stats } from './commands/stats.js';
 import { top } from './commands/top.js';
 import { verify } from './commands/verify.js';
@@ -39,6 +40,7 @@ const COMMANDS = new Map<string, Command>(
     export: exportCommand,
     push,
     drain,
+    scrub,
     verify,
     salvage,
   }),

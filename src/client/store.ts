@@ -180,6 +180,11 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return formatMetrics(figures, this.health().accepting, format);
   }
 
+  /** Leaves in the folder no byte of a message that has left the store. It needs room on the disk for a copy of the rest. */
+  async scrub(): Promise<void> {
+    await this.#handle.call('scrub', {});
+  }
+
   /** Whether a push would be accepted and stored now. A broker outage is not unhealthy. */
   health(): Health {
     const handle = this.#handle;

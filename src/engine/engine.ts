@@ -34,6 +34,7 @@ import { Monitor } from './monitor.js';
 import { Catalog, readStoreRow } from './queues/catalog.js';
 import { Floods } from './queues/floods.js';
 import { Waiters } from './results/waiters.js';
+import { Scrubber } from './scrub/scrubber.js';
 import { Service } from './service.js';
 import { Turn } from './turn.js';
 import { WaitingCalls } from './waiting-calls.js';
@@ -64,6 +65,7 @@ export class Engine {
   readonly #emit: (event: EngineEvent) => void;
   readonly #calls: WaitingCalls;
   readonly #lookout: Lookout;
+  readonly #scrubber: Scrubber;
   readonly #budget = new IntakeBudget();
   readonly #agents = new Agents();
   #service: Service | undefined;
@@ -91,12 +93,14 @@ export class Engine {
     this.#control.bell.announceEngine();
     this.#turn = new Turn(folder, dataFile, this.#intake, emit);
     this.#lookout = new Lookout(this.#intake, this.#control, clock);
+    this.#scrubber = new Scrubber(folder, dataFile, this.#control, this.#intake, this.#turn);
     this.#monitor = new Monitor(this.#turn);
     this.#calls = new WaitingCalls(this.#turn, () => this.#turn.catalog?.changed.size ?? 0);
   }
 
   submit(call: Call): void {
     if (call.name === 'join') this.#agents.join(call);
+    else if (call.name === 'scrub') this.#scrubber.add(call);
     else this.#calls.add(call, this.#control.nextTicket());
     this.#isUrged = true;
     this.#hasNewCalls = true;
@@ -105,8 +109,9 @@ export class Engine {
 
   cancel(call: Call): void {
     if (call.name === 'join') this.#agents.cancel(call);
-    else this.#calls.delete(call);
     this.#isUrged ||= call.name === 'join';
+    this.#calls.delete(call);
+    this.#scrubber.delete(call);
   }
 
   /** Someone may have died: look at the locks in the next turn. */
@@ -182,7 +187,7 @@ export class Engine {
     this.#isUrged = false;
     this.#hasNewCalls = false;
     if (checksLiveness) this.#service?.taps.collectDead();
-    this.#isIntakeDue ||= this.#service?.taps.isGateClosed ?? true;
+    this.#isIntakeDue ||= this.#scrubber.awaitsLanes || (this.#service?.taps.isGateClosed ?? true);
     const isStill = !this.#isStopping && !!this.#service?.leaving.isStill;
     const takesIn = !isStill && this.#isIntakeDue && this.#budget.allows(turn.steadyMs, this.#hasRoom);
     turn.areLanesStuck = !!this.#trouble && !takesIn;
@@ -206,7 +211,9 @@ export class Engine {
     const { leaving } = this.#service as Service;
     const pace = this.#afterCommit(this.#service as Service, outcome as Outcome);
     if (leaving.replacement) return this.#replaceStore(leaving.replacement);
-    if (this.#isStopping || isStill || !this.#dataFile.maintain(turn.steadyMs)) return pace;
+    if (isStill) return pace;
+    const isCompacting = !this.#isStopping && this.#dataFile.maintain(turn.steadyMs);
+    if (!this.#scrubber.step() && !isCompacting) return pace;
     this.#isUrged = true;
     return 'busy';
   }
@@ -215,11 +222,13 @@ export class Engine {
   finish(): void {
     const belowTicket = this.#control.nextTicket();
     this.#calls.clear();
+    this.#scrubber.abandon();
     this.#isStopping = true;
     do {
       this.#livenessCheckAtMs = 0;
       this.runTurn();
     } while (this.#storedBelowTicket < belowTicket && !this.#trouble);
+    if (!this.#trouble) this.#scrubber.scrubIfEmpty(() => this.runTurn());
     this.#intake.holdRoom(() => 0);
     this.#control.gate.setOpen(false);
     this.#dataFile.finish();
@@ -268,6 +277,7 @@ export class Engine {
     service.collect(checksLiveness);
     if (checksLiveness) service.batches.collect();
     if (turn.mayWrite) service.timers.advance();
+    this.#scrubber.work(service, floods, taken?.belowTicket, this.#trouble);
     for (const request of this.#calls.newLimits()) service.configure(request);
     service.overflow.apply();
     service.takeBack.overtaken();
@@ -334,6 +344,7 @@ export class Engine {
     for (const [lane, { position }] of this.#intake.checkpoints())
       if ((checkpoints.get(lane)?.position ?? 0) <= position) checkpoints.delete(lane);
     this.#intake.release({ checkpoints });
+    this.#intake.wipe();
     this.#service = new Service(this.#turn, catalog, this.#control, this.#monitor, this.#agents);
     // A reader with no job out has left no other trace, and may take a moment to find this engine.
     for (const key of this.#control.limits.findQueues(({ reader }) => reader === ReaderState.DRAINING)) {
@@ -380,6 +391,7 @@ export class Engine {
       this.#intake.holdRoom(floods.heldBytesOf);
       if (taken) this.#intake.release(taken);
     });
+    if (taken) this.#intake.wipe();
     const movedAny = turn.commit() || !!taken?.sizeBytes;
     service.taps.afterCommit();
     this.#isIntakeDue ||= service.taps.isGateClosed;
@@ -418,6 +430,7 @@ export class Engine {
       return;
     }
     const trouble = this.#dataFile.afterFailure(error);
+    this.#scrubber.fail(trouble);
     const isDiskFull = trouble.code === 'ERR_DISK_FULL';
     if (trouble.code !== this.#trouble?.code) this.#emit({ event: 'error', detail: trouble });
     this.#trouble = { ...trouble, admission: isDiskFull ? Admission.DISK_FULL : Admission.FAILING };

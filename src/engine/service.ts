@@ -41,7 +41,7 @@ export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
 
 /** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
 type Handlers = {
-  [Name in Exclude<CallName, 'join'>]: (
+  [Name in Exclude<CallName, 'join' | 'scrub'>]: (
     request: Request<Name>,
     tickets: Tickets,
     call: Call,
@@ -100,7 +100,7 @@ export class Service {
 
   answer(call: Call, tickets: Tickets): unknown {
     const { name, request } = call;
-    if (name === 'join' || !Object.hasOwn(this.#handlers, name)) return unknownCallError(name);
+    if (name === 'join' || name === 'scrub' || !Object.hasOwn(this.#handlers, name)) return unknownCallError(name);
     if (this.leaving.holdsUp(name, request)) return NOT_YET;
     return this.#handlers[name](request as never, tickets, call);
   }

@@ -134,6 +134,8 @@ export interface Calls {
     request: { from: Cursor | undefined };
     reply: { rowCount: number; messageCount: number; problems: string[]; next: Cursor | undefined };
   };
+  /** Replies once the folder holds nothing of the messages that had left by the call. */
+  scrub: { request: object; reply: null };
   pause: { request: OnQueue & { paused: boolean }; reply: null };
 
   /** Replies once there are jobs. `cells` holds each record's board cell; their serials count up from `serial`. */

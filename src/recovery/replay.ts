@@ -59,6 +59,7 @@ export function recoverRing(folder: string, row: StoreRow, report: Report): { co
       const unreadTickets = Math.ceil(lane.file.lane.capacityBytes / RECORD_HEADER_BYTES) + SIDE_TICKETS;
       ticketFloor = Math.max(ticketFloor, lane.lastTicket) + unreadTickets;
     }
+    intake.wipe();
     // Past every ticket that could have been issued, including those whose records a power cut took.
     control.raiseTicket(ticketFloor);
     return { control, intake };

@@ -4,7 +4,7 @@
  *   0     mapped-file header | salt: i32 | padding | the fingerprint of the last clean stop: f64
  *   128   next ticket: i64                       every push adds to it, so it has a cache line to itself
  *   256   admission: i32 | limits version: i32 | names revision: i32 | the bell | the gate     every push reads these, and they rarely change
- *   384   revision: i32 | lanes made: i32
+ *   384   revision: i32 | lanes made: i32 | the journals' gate
  *   1024  the engine's heartbeat: last beat: i32 | pid: i32 | protocol: i32 | the sleep that follows: i32
  *   2048  the summary of the limits
  *   4096  the lanes' loads
@@ -38,6 +38,7 @@ const BELL_OFFSET = (ADMISSION_INDEX + 3) * 4;
 const GATE_OFFSET = BELL_OFFSET + 8;
 const REVISION_INDEX = 384 / 4;
 const LANES_MADE_INDEX = REVISION_INDEX + 1;
+const JOURNAL_GATE_OFFSET = (LANES_MADE_INDEX + 1) * 4;
 const HEARTBEAT_OFFSET = 1024;
 const SUMMARY_OFFSET = 2048;
 const LOADS_OFFSET = 4096;
@@ -98,6 +99,8 @@ export function reserveControl(folder: string): void {
 export class Control {
   readonly bell: Bell;
   readonly gate: Gate;
+  /** Unlike the other, it is closed only while the engine deletes the journals. */
+  readonly journalGate: Gate;
   readonly heartbeat: Int32Array;
   readonly spare: Region;
   readonly limits: LimitTable;
@@ -116,6 +119,7 @@ export class Control {
     this.#ticket = new BigInt64Array(buffer, TICKET_OFFSET, 1);
     this.bell = new Bell(buffer, BELL_OFFSET);
     this.gate = new Gate(buffer, GATE_OFFSET);
+    this.journalGate = new Gate(buffer, JOURNAL_GATE_OFFSET);
     this.heartbeat = new Int32Array(buffer, HEARTBEAT_OFFSET, 4);
     this.spare = new Region(buffer, PAGE_BYTES, SPARE_BYTES);
     const slots = new Region(buffer, PAGE_BYTES + SPARE_BYTES, SLOTS_BYTES);
@@ -124,6 +128,7 @@ export class Control {
     this.refusals = new RefusalCounts(buffer, REFUSALS_OFFSET);
     if (salt === undefined) return;
     this.gate.setOpen(false);
+    this.journalGate.setOpen(true);
     if (!isIntact) this.refusals.clear();
     this.loads.clear();
     this.#words[SALT_INDEX] = salt;

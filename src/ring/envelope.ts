@@ -284,8 +284,8 @@ export function newRecord(
   body: string | Uint8Array,
 ): Region {
   const record = Region.allocate(aligned(headerBytesOf(extras) + Buffer.byteLength(body)));
+  record.floats[record.floats.length - 1] = 0; // Or its padding could be a piece of another message.
   record.words.fill(0, 0, RECORD_HEADER_BYTES / 4);
-  record.floats[record.floats.length - 1] = 0;
   record.words[0] = writeEnvelope(record, 0, queueKey, enqueuedAt, kind, extras, body);
   return record;
 }

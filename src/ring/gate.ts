@@ -5,6 +5,8 @@
  *     read a record, that record was whole and the engine had not taken it.
  * G2  The engine opens it only once it has committed all that was pushed before it closed. So a reader that finds a new
  *     value knows that whatever it took earlier has left the lanes.
+ *
+ * The journals have a gate of their own: see journal.ts.
  */
 export class Gate {
   readonly #word: Int32Array;

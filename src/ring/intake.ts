@@ -4,7 +4,7 @@
  * I1  The counter is read before the tails, and only tickets below it are taken. If one push returned before another
  *     began, and the second is taken, then the first was published before the counter was read, and is taken first.
  * I2  A stalled producer may publish an old ticket later, so progress is kept per lane and never by ticket alone.
- * I3  Reading frees nothing. `release` does, once the records are safe elsewhere.
+ * I3  Reading frees nothing. `release` and then `wipe` do, once the records are safe elsewhere.
  */
 import type { Region } from '../base/region.js';
 import { isHeld } from '../platform/lock.js';
@@ -75,9 +75,13 @@ export class Intake {
     return false;
   }
 
-  lanes(): Lane[] {
+  files(): LaneFile[] {
     this.#findNewLanes();
-    return this.#sources.map(({ file }) => file.lane);
+    return this.#sources.map(({ file }) => file);
+  }
+
+  lanes(): Lane[] {
+    return this.files().map(({ lane }) => lane);
   }
 
   isAlive(holder: number): boolean {
@@ -134,6 +138,11 @@ export class Intake {
       source.file.release(checkpoint);
       this.#control.loads.noteHead(source.file.index, checkpoint.position);
     }
+  }
+
+  /** Apart from `release`, since threads spin while the heads move. */
+  wipe(): void {
+    for (const { file } of this.#sources) file.lane.wipePassed();
   }
 
   /** Sets each lane's `heldBytes`. */
@@ -213,11 +222,10 @@ export class Intake {
       const source = this.#source(lane);
       if (!source) return false;
       const { file, checkpoint } = source;
-      // Unheld first, then drained: in the other order its writer could publish and leave in between.
-      return (
-        ticket <= checkpoint.ticket ||
-        (!isHeld(file.path) && file.lane.tail(checkpoint.position) === checkpoint.position)
-      );
+      if (ticket <= checkpoint.ticket) return true;
+      // No push under way first, then drained: in the other order its writer could publish in between.
+      const isAtRest = file.lane.spinUntilPublished() || !isHeld(file.path);
+      return isAtRest && file.lane.tail(checkpoint.position) === checkpoint.position;
     });
   }
 }

@@ -10,15 +10,21 @@
  * J2  A write ends no further than one window from the lane's head, so it replaces only what has been stored.
  * J3  Writes leave no gap after the head. So the journal reads as the lane does, from the stored checkpoint to the first
  *     record that is torn or stale.
+ * J4  To delete the journals, the engine closes their gate, stores all that was pushed before, deletes them and opens the
+ *     gate. So a write counts only if the gate has been open, and the same, since before its file was opened.
  */
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { FORMAT_VERSION } from '../base/format.js';
 import { DurableFile } from '../platform/durable-file.js';
 import { readWholeFile } from '../platform/open-file.js';
+import { whenNotInUse } from '../platform/sync.js';
 import { passChain } from './chain.js';
+import type { Control } from './control.js';
+import { Gate } from './gate.js';
 import { CURSORS_BYTES, Lane } from './lane.js';
 import { type Checkpoint, LaneCursor } from './lane-cursor.js';
-import { isCapacity, lanesPath } from './lane-file.js';
+import { isCapacity, laneIndexes, lanesPath } from './lane-file.js';
 import { FIRST_FREE_INDEX, readHeader } from './mapped-file.js';
 import { hasFlag, POINTER } from './record.js';
 
@@ -88,6 +94,12 @@ export function restoreFlushed(
   }
 }
 
+/** J4 */
+export function deleteJournals(folder: string): void {
+  for (const index of laneIndexes(folder, 'journal'))
+    whenNotInUse(() => rmSync(journalPath(folder, index), { force: true }));
+}
+
 /** The writing end, for the lane's holder. One write at a time, and none may be under way when it lets the lane go. */
 export class Journal {
   /** Everything before this position is durable, here or in the store. */
@@ -96,26 +108,44 @@ export class Journal {
   readonly #path: string;
   readonly #lane: Lane;
   readonly #salt: number;
+  readonly #gate: Gate;
   #file: DurableFile | undefined;
+  /** The value of the gate for which the file and the position hold. */
+  #opening = 0;
 
-  constructor(folder: string, index: number, lane: Lane, salt: number) {
+  constructor(folder: string, index: number, lane: Lane, { salt, journalGate }: Control) {
     this.#folder = folder;
     this.#path = journalPath(folder, index);
     this.#lane = lane;
     this.#salt = salt;
+    this.#gate = journalGate;
   }
 
-  /** False if its file has been deleted or replaced. */
+  /** J4. False if the engine may have deleted the file that was last written to. */
+  get isCurrent(): boolean {
+    return this.#gate.value === this.#opening;
+  }
+
+  /** False if anyone else has deleted or replaced its file. */
   isInPlace(): boolean {
-    return this.#file?.isInPlace() ?? true;
+    return (this.#file?.isInPlace() ?? true) || !this.isCurrent;
   }
 
-  /** Makes the lane durable up to `to`. `undefined` if only the engine can: too much, a side file, or damage. */
+  /**
+   * Makes the lane durable up to `to`, if it `isCurrent` afterwards. `undefined` if only the engine can: too much, a side
+   * file, damage, or a closed gate.
+   */
   write(to: number): Promise<void> | undefined {
+    if (!this.isCurrent) {
+      this.close().catch(() => {});
+      this.#opening = this.#gate.value;
+    }
+    if (!Gate.isOpen(this.#opening)) return undefined;
     const lane = this.#lane;
     const head = lane.head();
     const from = Math.max(head, this.position);
-    if (to - head > windowBytesOf(lane) || !this.#isWholeInLane(from, to)) return undefined; // J2
+    if (to - head > windowBytesOf(lane)) return undefined; // J2
+    if (!this.#isWholeInLane(from, to)) return lane.head() === head ? undefined : this.write(to); // L5
     // A copy, since pushes may go round the lane meanwhile.
     const views = piecesOf(from, to, lane.capacityBytes).map(({ start, end }) => lane.frames.view(start, end));
     return this.#writeAt(from, Buffer.concat(views));
@@ -137,6 +167,8 @@ export class Journal {
 
   async #writeAt(from: number, bytes: Buffer): Promise<void> {
     const file = this.#file ?? (await this.#open());
+    // This may be the next file, and the messages may have left the store.
+    if (!this.isCurrent) return;
     for (const { start, end, position } of piecesOf(from, from + bytes.length, windowBytesOf(this.#lane))) {
       await file.write(bytes.subarray(position - from, position - from + end - start), HEADER_BYTES + start);
     }

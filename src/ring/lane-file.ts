@@ -182,12 +182,12 @@ export class LaneFile {
     Atomics.store(this.#file.header, REACH_INDEX, engineNumber);
   }
 
-  /** Owner only. Frees everything before `checkpoint`. */
+  /** Owner only. Frees everything before `checkpoint`, once the lane's `wipePassed` has followed. */
   release(checkpoint: Checkpoint): void {
     const { header } = this.#file;
     checkpointFields(header).set([checkpoint.position, checkpoint.ticket]);
     header[CHECKPOINT_CHECKSUM_INDEX] = checkpointChecksum(header);
-    this.lane.setHead(checkpoint.position);
+    this.lane.pass(checkpoint.position);
   }
 
   get lostPosition(): number {
@@ -218,5 +218,6 @@ export class LaneFile {
     Atomics.store(this.#file.header, HOLDER_INDEX, randomInt(1, 2 ** 31 / LANES_MAX) * LANES_MAX + this.index);
     this.writeHeader();
     this.#file.prefault();
+    this.lane.wipeFreeRoom();
   }
 }

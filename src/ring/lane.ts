@@ -1,7 +1,7 @@
 /**
  * A lane: a queue of byte frames from one writer to one reader, in any SharedArrayBuffer. All zeros is an empty lane.
  *
- *   lane   | tail: i32 | writing: i32, padded | head: i64 | held: u32, padded | frames (capacityBytes) |
+ *   lane   | tail: i32 | writing: i32, padded | head: i64 | held: u32 | unwiped: i32, padded | frames (capacityBytes) |
  *   frame  | size word: i32, above 0 | the rest, padded to 8 bytes |
  *   filler | -1: i32 | lap: i32 |      skips to offset 0, so that no frame wraps
  *
@@ -12,6 +12,8 @@
  *     earlier has published nothing, and the next writer starts at tail.
  * L3  Only the low 32 bits of tail are shared, which avoids a BigInt per write. By L1, head supplies the rest.
  * L4  `writing` is tail + 1 from just before a push takes its ticket until it is published.
+ * L5  A reader may wipe the frames that it has passed. `unwiped` is then their start + 1, from before the head moves until
+ *     they are zeros, and keeps the writer out. Whoever else has read frames must check that the head has not passed them.
  */
 import { Region } from '../base/region.js';
 
@@ -26,12 +28,14 @@ export class Lane {
   readonly #tail: Int32Array;
   readonly #head: BigInt64Array;
   readonly #held: Uint32Array;
+  readonly #unwiped: Int32Array;
 
   constructor(buffer: SharedArrayBuffer, byteOffset: number, capacityBytes: number) {
     this.capacityBytes = capacityBytes;
     this.#tail = new Int32Array(buffer, byteOffset, 2);
     this.#head = new BigInt64Array(buffer, byteOffset + CURSOR_STRIDE_BYTES, 1);
     this.#held = new Uint32Array(buffer, byteOffset + CURSOR_STRIDE_BYTES + 8, 1);
+    this.#unwiped = new Int32Array(buffer, byteOffset + CURSOR_STRIDE_BYTES + 12, 1);
     this.frames = new Region(buffer, byteOffset + CURSORS_BYTES, capacityBytes);
   }
 
@@ -42,6 +46,44 @@ export class Lane {
   /** Frees everything before `position`. Pairs with `head`. */
   setHead(position: number): void {
     Atomics.store(this.#head, 0, BigInt(position));
+  }
+
+  /** As `setHead`, but the room is free only after `wipePassed` (L5). */
+  pass(position: number): void {
+    const head = this.head();
+    if (position !== head) Atomics.compareExchange(this.#unwiped, 0, 0, head + 1);
+    this.setHead(position);
+  }
+
+  /** How much before `head` has yet to be wiped. Read the head first. */
+  unwipedBytes(head: number): number {
+    const word = Atomics.load(this.#unwiped, 0);
+    return word === 0 ? 0 : Math.max(0, (head + 1 - word) | 0);
+  }
+
+  /** L5. It also finishes the work of a reader that died. */
+  wipePassed(): void {
+    if (Atomics.load(this.#unwiped, 0) === 0) return;
+    const head = this.head();
+    this.#wipe(head - this.unwipedBytes(head), head);
+    Atomics.store(this.#unwiped, 0, 0);
+  }
+
+  /** For the writer, or in its absence: wipes what a power cut has brought back, and a push that was never published. */
+  wipeFreeRoom(): void {
+    const head = this.head();
+    this.#wipe(this.tail(head) - this.capacityBytes, head);
+  }
+
+  /** Does nothing if the cursors break L1, since damaged ones could lead it to frames that are still unread. */
+  #wipe(from: number, head: number): void {
+    const { capacityBytes, frames } = this;
+    const tail = this.tail(head);
+    if (tail < head || from < tail - capacityBytes) return;
+    const start = (from + capacityBytes) % capacityBytes;
+    const end = start + head - from;
+    frames.zero(start, Math.min(end, capacityBytes));
+    frames.zero(0, end - capacityBytes);
   }
 
   /** Free room that the writer may not use yet, because the reader still has work to do for frames that it has freed. */
@@ -114,7 +156,8 @@ export class LaneWriter {
   /** Makes `sizeBytes` writable at `offset`. Returns how many bytes are writable there, or 0 if too few are free. */
   claim(sizeBytes: number): number {
     const { lane } = this;
-    const freeBytes = lane.head() + lane.capacityBytes - lane.heldBytes - this.position;
+    const head = lane.head();
+    const freeBytes = head + lane.capacityBytes - Math.max(lane.heldBytes, lane.unwipedBytes(head)) - this.position;
     const toEndBytes = lane.capacityBytes - this.offset;
     if (sizeBytes <= toEndBytes) return sizeBytes <= freeBytes ? Math.min(toEndBytes, freeBytes) : 0;
     if (toEndBytes + sizeBytes > freeBytes) return 0;

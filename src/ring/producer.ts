@@ -229,7 +229,7 @@ export class Producer {
 
   /** For a copy of what the engine has yet to store. */
   newJournal(): Journal {
-    return new Journal(this.#folder, this.#file.index, this.#file.lane, this.#salt);
+    return new Journal(this.#folder, this.#file.index, this.#file.lane, this.control);
   }
 
   get lanePath(): string {

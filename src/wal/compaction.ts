@@ -61,15 +61,18 @@ export class Compaction {
     source.changed = this.#changed;
   }
 
-  /** Between the source's transactions. True once the copy equals the source. */
-  step(): boolean {
+  /**
+   * Between the source's transactions. True once the copy equals the source. The source has grown by up to `addedBytes`
+   * since the last step, which this one copies on top, or it might never catch up.
+   */
+  step(addedBytes: number): boolean {
     let isDone = false;
     this.#source.transact(() =>
       this.#copy.transact(() => {
         for (const key of this.#changed.values()) {
           if (compareKeys(key, this.#from) < 0) this.#copy.copyPart(this.#source, key);
         }
-        isDone = this.#copyMore(this.#copy.writtenBytes + STEP_BYTES);
+        isDone = this.#copyMore(this.#copy.writtenBytes + STEP_BYTES + addedBytes);
       }),
     );
     this.#changed.clear();

@@ -7,10 +7,11 @@ import { dataPath, readIdentity, saltOf, writeIdentity } from '../folder/folder.
 import { isFileTooLarge } from '../platform/errno.js';
 import { fileStamp, mayStampChangeOnClose } from '../platform/file-identity.js';
 import { withFile } from '../platform/open-file.js';
+import { freeDiskBytes } from '../platform/reserve.js';
 import { CommitSyncer, canReplaceOpenFiles } from '../platform/sync.js';
 import { Compaction, CompactionPolicy, type FileUsage, isMostlyEmpty, mayCopy } from './compaction.js';
 import { dataLimitOf, isWorthMeasuring, RESERVE_BYTES, turnBytesOf } from './disk-bound.js';
-import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage } from './faults.js';
+import { describeFault, diskFull, isFromLmdb, mayMeanFull, meansDamage, noRoomForCopy } from './faults.js';
 import { STORE_KEY } from './keys.js';
 import { migrateStep } from './migration.js';
 import { Rows } from './rows.js';
@@ -45,6 +46,10 @@ export class DataFile {
   readonly #syncer: CommitSyncer;
   #space: Space;
   #compaction: Compaction | undefined;
+  /** The compaction is `rewrite`'s, so no policy ends it. */
+  #isRewriting = false;
+  /** What turns have written since the compaction's last step. */
+  #addedBytes = 0;
   #lookAtMs = 0;
   #store: StoreRow | undefined;
   /** What the current turn was sized for. */
@@ -67,6 +72,7 @@ export class DataFile {
 
   /** Before the first transaction. A file that was not checked must hold the messages that its seal counted. */
   start(expectedCount: number | undefined): void {
+    this.rows.hasChangedContents = expectedCount === undefined || !this.#seal.wasScrubbed;
     this.#change(() => {
       this.#syncer.sync(); // The last engine may have died between a commit and its sync.
       let row = this.rows.getJson<StoreRow>(STORE_KEY);
@@ -133,6 +139,7 @@ export class DataFile {
             throw fromPlainError(diskFull(this.#folder));
         });
         if (rows.writtenBytes > 0) this.#seal.noteCommit(rows.commit, messageCount);
+        if (this.#compaction) this.#addedBytes += rows.writtenBytes;
       } finally {
         if (rows.writeCount > 0) this.#renewSeal();
       }
@@ -181,6 +188,7 @@ export class DataFile {
     // Or the next large commit would need room for a third copy.
     const largeBytes = Math.max(this.#maxBytes / 4, 4 * turnBytesOf(this.#maxBytes));
     if (this.rows.writtenBytes > Math.min(largeBytes, this.#room.freeBytes / 4)) this.#releasePages();
+    if (this.#isRewriting) return false;
     if (steadyMs >= this.#lookAtMs) {
       this.#lookAtMs = steadyMs + LOOK_EVERY_MS;
       const usage = this.#usage();
@@ -190,16 +198,55 @@ export class DataFile {
     return this.#compaction !== undefined && this.#compact();
   }
 
+  /**
+   * One step, between transactions, of replacing the file by a copy that holds nothing but its rows. Returns whether there
+   * is more to do, or why it has failed.
+   */
+  rewrite(): boolean | PlainError {
+    if (!this.#isRewriting) {
+      this.abandonCopy(); // It may hold rows that have since been deleted.
+      const { liveBytes } = this.rows.measure();
+      // Finding that out by filling the disk would have pushes refused.
+      if (liveBytes > freeDiskBytes(this.#folder) + BALLAST_BYTES) return noRoomForCopy(this.#folder, liveBytes);
+      this.#isRewriting = true;
+    }
+    let fault: PlainError | undefined;
+    const hasMore = this.#compact((error) => {
+      fault = describeFault(this.#folder, error);
+    });
+    this.#isRewriting = hasMore;
+    return fault ?? hasMore;
+  }
+
+  abandonCopy(): void {
+    if (this.#compaction) this.#abandonCompaction();
+  }
+
+  /** Whether a copy is quick enough for a stop. */
+  get isSmall(): boolean {
+    return this.rows.measure().liveBytes <= STOP_COPY_BYTES;
+  }
+
+  /** Whether its rows are as they were at the last `noteScrubbed`, which may have been an earlier engine's. */
+  get isScrubbed(): boolean {
+    return !this.rows.hasChangedContents;
+  }
+
+  /** Neither its rows nor its free pages hold anything of a message that has left. */
+  noteScrubbed(): void {
+    this.rows.hasChangedContents = false;
+  }
+
   /** At a stop in good order: gives space back if that is quick. */
   finish(): void {
-    const usage = this.#usage();
-    if (isMostlyEmpty(usage) && usage.liveBytes <= STOP_COPY_BYTES) while (this.#compact());
+    if (isMostlyEmpty(this.#usage()) && this.isSmall) while (this.#compact());
+    if (this.isScrubbed) this.#seal.noteScrubbed();
   }
 
   /** Between transactions: puts a file that holds no message in this one's place. If it throws, either may be there. */
   replaceWithEmpty(write: (target: Rows) => void): void {
     this.#change(() => {
-      if (this.#compaction) this.#abandonCompaction();
+      this.abandonCopy();
       rmSync(this.#ballastPath, { force: true });
       try {
         const target = new Rows(createTempFile(this.#folder));
@@ -213,12 +260,14 @@ export class DataFile {
         this.#abandonCompaction();
         throw error;
       }
-      this.#adoptCopy(0);
+      this.#adoptCopy((error) => {
+        throw error;
+      }, 0);
     });
   }
 
   close(): void {
-    if (this.#compaction) this.#abandonCompaction();
+    this.abandonCopy();
     this.rows.close();
     this.#syncer.close();
     this.#space.close();
@@ -284,27 +333,30 @@ export class DataFile {
   }
 
   /** One step. A copy that fails costs nothing, and is tried again later. */
-  #compact(): boolean {
+  #compact(onFailure: (error: unknown) => void = () => {}): boolean {
+    const addedBytes = this.#addedBytes;
+    this.#addedBytes = 0;
     return this.#change(() => {
       try {
         if (!this.#compaction) rmSync(this.#ballastPath, { force: true });
         this.#compaction ??= new Compaction(this.#folder, this.rows);
-        if (!this.#compaction.step()) return true;
-      } catch {
+        if (!this.#compaction.step(addedBytes)) return true;
+      } catch (error) {
+        onFailure(error);
         this.#abandonCompaction();
         return false;
       }
       this.#compaction.close();
       this.#compaction = undefined;
-      this.#adoptCopy();
+      this.#adoptCopy(onFailure);
       return false;
     });
   }
 
-  #adoptCopy(messageCount?: number): void {
+  #adoptCopy(onFailure: (error: unknown) => void, messageCount?: number): void {
     this.#syncer.close();
     if (canReplaceOpenFiles) installTempFile(this.#folder);
-    else this.#installWhileClosed();
+    else this.#installWhileClosed(onFailure);
     this.rows.reopen();
     this.#smallPartsUntilCommit = 0;
     const old = this.#space;
@@ -316,13 +368,14 @@ export class DataFile {
     this.#stockUp();
   }
 
-  #installWhileClosed(): void {
+  #installWhileClosed(onFailure: (error: unknown) => void): void {
     this.rows.close();
     this.#space.close();
     try {
       installTempFile(this.#folder);
     } catch (error) {
       if (!existsSync(tempPath(this.#folder))) throw error;
+      onFailure(error);
       this.#abandonCompaction(); // Another program, such as a backup, has the file open.
     }
   }
@@ -330,6 +383,7 @@ export class DataFile {
   #abandonCompaction(): void {
     this.#compaction?.close();
     this.#compaction = undefined;
+    this.#isRewriting = false;
     removeTempFile(this.#folder);
     // Whatever stopped the copy may stop this too. It is tried again after the next.
     ignoringErrors(() => this.#restoreBallast());

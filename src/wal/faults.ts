@@ -31,6 +31,12 @@ export function diskFull(folder: string): PlainError {
   return { code: 'ERR_DISK_FULL', message: `The disk that holds ${folder} is full. Free some space.` };
 }
 
+export function noRoomForCopy(folder: string, sizeBytes: number): PlainError {
+  const needed = `${Math.ceil(sizeBytes / 2 ** 20)} MiB`;
+  const message = `The disk that holds ${folder} has no room for a copy of what is stored, which takes about ${needed}.`;
+  return { code: 'ERR_DISK_FULL', message: `${message} Free some space, or drain the store first.` };
+}
+
 export function describeFault(folder: string, error: unknown): PlainError {
   if (error instanceof SpillwayError) return { code: error.code, message: error.message };
   if (isOutOfSpace(error) || (mayMeanFull(error) && freeDiskBytes(folder) < NEARLY_FULL_BYTES)) return diskFull(folder);

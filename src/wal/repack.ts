@@ -11,6 +11,7 @@ import type { Budget, WalContext } from './context.js';
 import { after, type Key, tallyOf } from './keys.js';
 import { isWellPacked, LARGE_ROW_BYTES } from './packing.js';
 import type { BacklogTally, ReadonlyRow } from './schema.js';
+import { Table } from './tables.js';
 
 /** A pass reads every key, so it waits for waste in proportion to the backlog. */
 const WASTE_SHARE = 1 / 8;
@@ -23,6 +24,41 @@ export function needsRepack(tally: ReadonlyRow<BacklogTally>, toleratedBytes: nu
   return tally.repackFrom !== undefined || (tally.wasteBytes ?? 0) > tally.bytes * WASTE_SHARE + toleratedBytes;
 }
 
+function replaceRun(context: WalContext, backlog: Backlog, packer: BlockPacker, onRepacked: OnRepacked): void {
+  const { blocks } = packer;
+  if (blocks.length === 1 && blocks[0].left.count === tallyOf(blocks[0].key).count) return;
+  const packed = packer.pack(context.nextSequence());
+  backlog.replace(blocks, packed);
+  if (packed) writePacked(context.rows, packed);
+  for (const block of blocks) if (packed && block.heldCount > 0) onRepacked(block, packed);
+}
+
+/**
+ * One step of writing again every block that holds a finished record, however little that saves. `from` is a rank and a
+ * sequence, or empty. Returns where to go on, if there is more.
+ */
+export function shedFinished(
+  context: WalContext,
+  backlog: Backlog,
+  from: Key,
+  budget: Budget,
+  onRepacked: OnRepacked,
+): Key | undefined {
+  backlog.flush();
+  const prefix = [Table.PROGRESS, backlog.prefix[1]];
+  for (const [, , rank, sequence] of context.rows.keysFrom([...prefix, ...from], after(prefix))) {
+    if (budget.isSpent) return [rank, sequence];
+    const [key] = backlog.keysFrom(rank, sequence, 1);
+    const hasFinished = key !== undefined && backlog.leftOf(key).count < tallyOf(key).count;
+    budget.spend(hasFinished ? tallyOf(key).bytes : 0);
+    if (!hasFinished) continue;
+    const packer = new BlockPacker();
+    packer.add(backlog.blockAt(key));
+    replaceRun(context, backlog, packer, onRepacked);
+  }
+  return undefined;
+}
+
 /** One step of a pass. */
 export function repack(context: WalContext, backlog: Backlog, budget: Budget, onRepacked: OnRepacked): void {
   const { tally, prefix } = backlog;
@@ -31,14 +67,8 @@ export function repack(context: WalContext, backlog: Backlog, budget: Budget, on
   const keys = context.rows.keys([...prefix, ...(tally.repackFrom ?? [])], after(prefix), KEYS_PER_STEP + 1);
   let packer = new BlockPacker();
   const finishRun = (): void => {
-    const { blocks } = packer;
-    if (blocks.length === 0) return;
-    if (blocks.length > 1 || blocks[0].left.count < tallyOf(blocks[0].key).count) {
-      const packed = packer.pack(context.nextSequence());
-      backlog.replace(blocks, packed);
-      if (packed) writePacked(context.rows, packed);
-      for (const block of blocks) if (packed && block.heldCount > 0) onRepacked(block, packed);
-    }
+    if (packer.blocks.length === 0) return;
+    replaceRun(context, backlog, packer, onRepacked);
     packer = new BlockPacker();
   };
 

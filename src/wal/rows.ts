@@ -60,6 +60,8 @@ export class Rows {
   largestRowBytes = 0;
   /** Rows of records are cut into single pages, for a file that may have no four free pages in a row. */
   usesSmallParts = false;
+  /** A row other than the store's own has been put or removed since this was last cleared. */
+  hasChangedContents = false;
   /** While set, it collects the key of every value that is put or removed. */
   changed: Map<string, Key> | undefined;
   readonly buffers = new ReadBuffers();
@@ -239,6 +241,7 @@ export class Rows {
 
   #noteWrite(key: Key): void {
     if (this.writeCount++ === 0) this.commit = this.#db.getWriteTxnId();
+    this.hasChangedContents ||= key[0] !== Table.STORE;
     this.changed?.set(key.join(), key);
   }
 

@@ -3,7 +3,7 @@
  * be opened without a check. It is mapped, so it costs no write and outlives a crash; it is never synced, since a stale or
  * missing seal only means a check.
  *
- *   | mapped-file header | inside: i32 | reading: i32 | damaged: i32 | commits: i32 | deaths: i32 | padding |
+ *   | mapped-file header | inside: i32 | reading: i32 | damaged: i32 | commits: i32 | deaths: i32 | scrubbed: i32 |
  *   | file number: f64 | size: f64 | mtime in ms: f64 | commit: f64 | messages: f64 |
  */
 import { join } from 'node:path';
@@ -11,7 +11,9 @@ import type { FileStamp } from '../platform/file-identity.js';
 import { FIRST_FREE_INDEX, MappedFile, PAGE_BYTES, readHeader } from '../ring/mapped-file.js';
 
 const MAGIC = 0x4c535053; // "SPSL"
-const [INSIDE, READING, DAMAGED, COMMITS, DEATHS] = [0, 1, 2, 3, 4].map((index) => FIRST_FREE_INDEX + index);
+const [INSIDE, READING, DAMAGED, COMMITS, DEATHS, SCRUBBED] = [0, 1, 2, 3, 4, 5].map(
+  (index) => FIRST_FREE_INDEX + index,
+);
 const FIELDS_OFFSET = 40;
 const FIELD_COUNT = 5;
 /** After so many commits, an engine's death no longer counts as a repeat of the one before. */
@@ -55,6 +57,8 @@ export function readSeal(folder: string): SealState | undefined {
 export class Seal {
   /** `Rows` sets this while LMDB reads, so that a death shows whether reading caused it. */
   readonly reading: Int32Array;
+  /** The last engine stopped with nothing in the file for a scrub to remove. Believe it only if the seal matches. */
+  readonly wasScrubbed: boolean;
   readonly #file: MappedFile;
   readonly #words: Int32Array;
   readonly #fields: Float64Array;
@@ -66,7 +70,8 @@ export class Seal {
     this.#fields = new Float64Array(this.#file.buffer, FIELDS_OFFSET, FIELD_COUNT);
     this.reading = this.#words.subarray(READING, READING + 1);
     if (this.#words[0] !== MAGIC) this.#fields.fill(0);
-    this.#words.fill(0, INSIDE, DEATHS);
+    this.wasScrubbed = this.#words[SCRUBBED] === 1;
+    this.#words.fill(0, INSIDE, SCRUBBED + 1);
     this.#words[DEATHS] = deathCount;
     this.#file.writeMagic(MAGIC);
   }
@@ -92,6 +97,10 @@ export class Seal {
     this.#fields[3] = commit;
     this.#fields[4] = messageCount;
     if (this.#words[COMMITS] < SETTLED_COMMITS) this.#words[COMMITS]++;
+  }
+
+  noteScrubbed(): void {
+    this.#words[SCRUBBED] = 1;
   }
 
   noteDamage(): void {

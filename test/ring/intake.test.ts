@@ -44,6 +44,7 @@ function makeRing() {
       };
       const harvest = intake.read(sink, budgetBytes);
       intake.release(harvest);
+      intake.wipe();
       intake.removeSideFiles(harvest.sideFiles);
       return values;
     },

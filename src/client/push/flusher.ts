@@ -86,7 +86,7 @@ export class Flusher {
         outcome();
       };
       this.#journaling = writing.then(
-        () => end(this.#producer.hasLostAfter(from) ? askEngine : resolve),
+        () => end(this.#producer.hasLostAfter(from) || !this.#journal.isCurrent ? askEngine : resolve),
         () => {
           this.#dropJournal();
           end(askEngine);

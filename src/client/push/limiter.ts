@@ -54,6 +54,8 @@ export class Limiter {
     const roomBytes = this.#roomGiven(queue, isDelayed, this.#ownKeptBytes);
     if (roomBytes >= wantedBytes || this.#ownKeptBytes === 0) return roomBytes;
     const { allBytes, delayedBytes } = this.unread.ofQueue(queue.key, this.#head);
+    // The engine may have wiped some of what was to be counted (L5).
+    if (this.#producer.head() !== this.#head) return this.roomFor(queue, isDelayed, wantedBytes, otherBytes);
     return this.#roomGiven(queue, isDelayed, queue.dropsOldest ? delayedBytes : allBytes);
   }
 

@@ -89,6 +89,12 @@ export class DedupeKeys {
     return tally.passFrom === undefined;
   }
 
+  /** The first step of a new pass. The queue's upkeep does the rest. */
+  restartPass(nowMs: number, budget: Budget): void {
+    this.#tally.passFrom = undefined;
+    this.pass(nowMs, nowMs, budget);
+  }
+
   /** After damage or a salvage. */
   recount(): void {
     let count = 0;

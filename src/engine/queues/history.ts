@@ -75,6 +75,16 @@ export class History {
     return bytes.length;
   }
 
+  /** An error's text may quote its message. Returns how much it wrote. */
+  forgetErrors(): number {
+    const saved = this.#context.rows.getJson<Outcome[]>(this.#key);
+    const outcomes = [...(saved ?? []), ...this.#unsaved];
+    if (saved !== null && outcomes.every(({ error }) => error === undefined)) return 0;
+    this.delete();
+    this.#unsaved = outcomes.map(({ error, ...rest }) => rest);
+    return this.save();
+  }
+
   delete(): void {
     takeHistory(this.#context.rows, this.#store, this.#key);
     this.#unsaved = [];

@@ -6,6 +6,7 @@ import { forwarders } from './forwarders.js';
 import { operator } from './operator.js';
 import { pushes } from './pushes.js';
 import { schedules } from './schedules.js';
+import { scrubs } from './scrubs.js';
 import { stories } from './stories.js';
 
 /** Those that make the queues come first. */
@@ -17,5 +18,6 @@ export const LOADS: ((simulation: Simulation) => Load)[] = [
   schedules,
   stories,
   floods,
+  scrubs,
   audits,
 ];
