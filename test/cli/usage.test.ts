@@ -23,6 +23,7 @@ const COMMANDS = [
   ['export', 'q'],
   ['push', 'q'],
   ['drain', 'q', '--to', `beanstalkd://127.0.0.1:${await freePort()}`, '--tube', 't'],
+  ['scrub'],
   ['verify'],
   ['salvage'],
 ];

@@ -3,7 +3,6 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { verify } from '../../dist/recovery/index.js';
 import { Producer } from '../../dist/ring/producer.js';
 import { abandoned } from '../cli/support.js';
 import { startPeer, unowned } from '../process/support.js';
@@ -73,7 +72,8 @@ test('scrubs end beside a process that pushes flat out, and harm none of its mes
   writeFileSync(stop, '');
   const count = await pushing;
   expect(remainsIn(path)).toEqual([]);
-  expect(await verify(path)).toMatchObject({ ok: true, messageCount: count });
+  const values = await dataIn(store.queue('q'));
+  expect([values.length, values.every((value, index) => value === index)]).toEqual([count, true]);
   expect(events.error).toEqual([]);
 });
 
