@@ -152,6 +152,7 @@ export class Scrubber {
 
   /** A holder has wiped the free room when it took the lane. A stop does not wait for megabytes of zeros to be written. */
   #clearLane({ path, lane }: LaneFile): void {
+    if (!existsSync(path)) return;
     const lock = tryHold(path, 'update');
     try {
       if (lock) lane.wipeFreeRoom();
