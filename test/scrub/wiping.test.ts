@@ -37,5 +37,5 @@ test("a queue's limit holds when the lane is wiped while a push counts what is i
     while (producer.frames.bytes.includes('xxxx'));
     visitUnread(from, visit);
   };
-  expect(queue.tryPush('y'.repeat(3000))).toBeUndefined();
+  expect(queue.tryPush(Buffer.alloc(3000))).toBeUndefined();
 });
