@@ -1,8 +1,9 @@
 /** A process of the application, from `open` to its end. */
-import type { Queue, Store } from 'spillway';
+import type { Closed, OpenOptions, Queue, Store } from 'spillway';
 import type { Book, Value } from './book.js';
 import type { Started } from './machine/computer.js';
 import { describe, KILLED, type Process } from './machine/machine.js';
+import type { Programs } from './machine/product.js';
 import type { Simulation } from './simulation.js';
 
 /** Ends an action that a fault has spoilt. */
@@ -18,6 +19,8 @@ export class App {
   library!: typeof import('spillway');
   store!: Store;
   isClosing = false;
+  /** What its `close` has resolved with. */
+  closed: Closed | undefined;
   /** When its closing stops waiting for jobs. */
   abortsAtMs = Infinity;
   /** When it ended without closing its store in good order. */
@@ -27,6 +30,8 @@ export class App {
   readonly pending = new Set<{ what: string }>();
   readonly #simulation: Simulation;
   readonly #started: Started;
+  readonly #options: OpenOptions;
+  #programs!: Programs;
   #hasClosedWell = false;
 
   constructor(simulation: Simulation, index: number) {
@@ -44,6 +49,7 @@ export class App {
       simulation.disturb('an app dies');
     });
     this.#started.emitter.on('SIGTERM', () => this.log('hears SIGTERM'));
+    this.#options = simulation.fleet?.admit(this) ?? simulation.options;
     this.post(() => this.#open());
   }
 
@@ -128,13 +134,21 @@ export class App {
     this.isClosing = true;
     this.abortsAtMs = startMs + (options.timeoutMs ?? CLOSE_TIMEOUT_MS);
     await this.run(async () => {
-      await this.flush(() => this.store.close(options));
+      await this.flush(async () => {
+        this.closed = await this.store.close(options);
+      });
+      for (const load of simulation.loads) load.closed?.(this);
       this.#hasClosedWell = !simulation.diskTrouble.since(startMs - 1000);
       await this.sleep(simulation.isCalm(startMs) ? 200 : 0);
       const open = simulation.isCalm(startMs) ? this.#started.listOpen() : [];
       simulation.check(open.length === 0, () => `${this.process.name} has closed its store, and still has ${open}.`);
     });
     this.exit();
+  }
+
+  /** What `spillway verify` finds wrong with its store. */
+  async verify(): Promise<string[]> {
+    return (await this.ask('verify', () => this.#programs.recovery().verify(this.#options.path))).problems;
   }
 
   hearStopSignal(): void {
@@ -150,8 +164,9 @@ export class App {
   async #open(): Promise<void> {
     const simulation = this.#simulation;
     await this.run(async () => {
-      this.library = this.#started.load().library();
-      this.store = await this.ask('open', () => this.library.open(simulation.options));
+      this.#programs = this.#started.load();
+      this.library = this.#programs.library();
+      this.store = await this.ask('open', () => this.library.open(this.#options));
     });
     if (!this.store) return this.exit(1);
     this.store.on('error', (error) => {

@@ -7,7 +7,7 @@ import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { loadProduct, type Product } from './machine/product.js';
 import { PLANTED } from './planted.js';
-import { Simulation } from './simulation.js';
+import { isHandoffSeed, Simulation } from './simulation.js';
 
 type Tally = { count: number; failedCount: number };
 
@@ -28,6 +28,7 @@ const { values: flags } = parseArgs({
     digests: flag,
     reached: flag,
     all: flag,
+    handoff: flag,
   },
 });
 
@@ -104,6 +105,7 @@ async function search(plant: string | undefined, report: (seed: number, failure:
   let count = 0;
   while (count < seedCount && performance.now() < untilMs) {
     const seed = firstSeed + count++;
+    if (flags.handoff && !isHandoffSeed(seed)) continue;
     const failure = await simulateSoon(seed, product);
     if (failure === undefined) continue;
     report(seed, failure);

@@ -3,7 +3,8 @@ import type { OpenOptions } from 'spillway';
 import { App } from './app.js';
 import { Activity, type Book } from './book.js';
 import { FAULTS } from './faults.js';
-import { LOADS } from './loads/index.js';
+import { Fleet } from './loads/handoff/fleet.js';
+import { HANDOFF_LOADS, LOADS } from './loads/index.js';
 import { Computer } from './machine/computer.js';
 import { describe, Machine } from './machine/machine.js';
 import type { Product } from './machine/product.js';
@@ -13,6 +14,8 @@ import { Random } from './machine/random.js';
 export interface Load {
   /** Each time that an app has opened the store. */
   opened?(app: App): void;
+  /** Its `close` has resolved. */
+  closed?(app: App): void;
   /** One of all loads' actions is picked at a time. Name one twice to have it picked more often. */
   readonly actions?: readonly ((app: App) => unknown)[];
   /** The faults have stopped. Undo whatever holds work back. */
@@ -27,8 +30,14 @@ export interface Load {
 const RECOVERY_MS = 3000;
 /** Any phase of the end must be over in this time. A hung handler keeps its slot for 10 s. */
 const PATIENCE_MS = 150_000;
+/** A parcel whose holder has died waits for up to 90 s, and another may wait behind it. */
+const HANDOFF_PATIENCE_MS = 500_000;
 const IDLE_MS = 12_000;
 const IDLE_TASKS_MAX = 20;
+
+export function isHandoffSeed(seed: number): boolean {
+  return seed % 8 === 0;
+}
 
 export class Simulation {
   readonly machine: Machine;
@@ -50,6 +59,10 @@ export class Simulation {
   readonly diskTrouble = new Activity(this);
   readonly powerCutsAtMs: number[] = [];
   readonly loads: Load[];
+  /** In a seed whose apps run on several instances, which hand their backlogs over. */
+  readonly fleet: Fleet | undefined;
+  /** Those that this seed has. */
+  readonly faults: ((simulation: Simulation) => void)[];
   isFaulty = true;
   isPowerOff = false;
   readonly #seed: number;
@@ -68,15 +81,19 @@ export class Simulation {
     // With both, a large grant would take longer than any promise about time allows.
     if (this.has('small socket buffers', 0.2)) network.bufferBytes = this.random.pick([2048, 8192]);
     else if (this.has('slow sockets', 0.3)) network.latencyMaxMs = 5;
-    this.options = { path: disk.folder, laneBytes: 65_536, maxWaitMs: this.random.pick([20, 200]) };
-    if (this.has('intakes that are cut short', 0.25)) this.computer.intakeBytes = this.random.pick([1, 400]);
+    this.options = { path: disk.newFolder(), laneBytes: 65_536, maxWaitMs: this.random.pick([20, 200]) };
+    if (this.has('intakes that are cut short', 0.25)) this.computer.probes.intakeBytes = this.random.pick([1, 400]);
     if (this.has('another syncIntervalMs', 0.3)) this.options.syncIntervalMs = this.random.pick([5, 30, 400]);
     if (this.has('small store', 0.1)) {
       this.options.maxBytes = 2 ** 19;
       this.options.overflow = this.has('drop-oldest') ? 'drop-oldest' : 'reject';
     }
     disk.isTight = this.has('full disk', 0.3) && this.has('a disk with little room', 0.6);
-    this.loads = LOADS.map((load) => load(this));
+    const fleet = isHandoffSeed(seed) ? new Fleet(this) : undefined;
+    const faults = this.has('faults', fleet ? 0.7 : 0.8) ? Object.entries({ ...FAULTS, ...fleet?.faults }) : [];
+    this.faults = faults.filter(([name]) => this.has(name, 0.3)).map(([, fault]) => fault);
+    this.fleet = fleet;
+    this.loads = fleet ? [fleet, ...HANDOFF_LOADS.map((load) => load(this, fleet))] : LOADS.map((load) => load(this));
   }
 
   /** Pushes may be refused at any time, and results go early. */
@@ -132,7 +149,7 @@ export class Simulation {
 
   startApp(index: number, delayMs: number): void {
     this.machine.after(delayMs, () => {
-      if (this.isPowerOff) this.startApp(index, 50);
+      if (this.isPowerOff || this.fleet?.isDown(index)) this.startApp(index, 50);
       else if (!this.#isClosing) this.apps[index] = new App(this, index);
     });
   }
@@ -140,6 +157,11 @@ export class Simulation {
   /** Has the app do one thing. */
   act(app: App): void {
     app.post(() => this.random.pick(this.loads.flatMap((load) => load.actions ?? []))(app));
+  }
+
+  /** Has one of this seed's faults happen. */
+  strike(): void {
+    if (this.isFaulty && !this.isPowerOff) this.random.pick(this.faults)?.(this);
   }
 
   /** Call it from a macrotask. */
@@ -161,7 +183,7 @@ export class Simulation {
 
   async #direct(): Promise<void> {
     const { machine, random, apps, loads } = this;
-    const appCount = random.pick([1, 2, 2, 3]);
+    const appCount = this.fleet?.appCount ?? random.pick([1, 2, 2, 3]);
     for (let index = 0; index < appCount; index++) this.startApp(index, random.scale(0.1, 100));
     await this.#work();
     this.isFaulty = false;
@@ -169,6 +191,10 @@ export class Simulation {
     for (const process of machine.processes) process.trap = undefined;
     const isReady = (): boolean => apps.filter((app) => app.isOpen).length === appCount;
     await this.#until('the apps open the store', () => isReady() && this.isCalm(this.now()));
+    if (this.fleet) {
+      await this.#until('one instance is left', () => this.fleet?.gather() === true);
+      await this.#until('its apps open the store', isReady);
+    }
     await this.#phase('the queues are released', (app) => Promise.all(loads.map((load) => load.release?.(app))));
     await this.#until('all calls are answered', () => apps.every((app) => app.pending.size === 0));
     await this.#phase('all work ends', (app) => Promise.all(loads.map((load) => load.audit?.(app))));
@@ -180,9 +206,7 @@ export class Simulation {
 
   async #work(): Promise<void> {
     const { machine, random } = this;
-
-    const faults = this.has('faults', 0.8) ? Object.entries(FAULTS).filter(([name]) => this.has(name, 0.3)) : [];
-    const faultShare = faults.length > 0 ? random.scale(0.01, 0.12) : 0;
+    const faultShare = this.faults.length > 0 ? random.scale(0.01, 0.12) : 0;
     const gapMaxMs = random.pick([3, 30, 300]);
     for (let left = random.integer(20, 120); left > 0; ) {
       await machine.sleep(random.scale(0.05, gapMaxMs));
@@ -191,7 +215,9 @@ export class Simulation {
       if (isReady) this.act(app);
       else await machine.sleep(random.scale(1, 500));
       left -= isReady ? 1 : 0.2;
-      if (random.chance(faultShare) && !this.isPowerOff) random.pick(faults)[1](this);
+      if (random.chance(faultShare)) this.strike();
+      // Stores look at their place every half minute.
+      if (this.fleet && random.chance(0.04)) await machine.sleep(random.scale(1000, 100_000));
       if (faultShare > 0 && this.has('power cut', 0.3) && random.chance(0.05)) this.computer.disk.snapshot();
     }
   }
@@ -224,7 +250,7 @@ export class Simulation {
       const waitedMs = this.now() - startMs;
       const pending = (): string => this.apps.flatMap((app) => [...app.pending].map(({ what }) => what)).join('; ');
       this.check(
-        waitedMs < PATIENCE_MS,
+        waitedMs < (this.fleet ? HANDOFF_PATIENCE_MS : PATIENCE_MS),
         () => `The faults have stopped, but it never happens that ${what}. Open: ${pending()}`,
       );
       await this.machine.sleep(5 + waitedMs / 4);

@@ -41,7 +41,7 @@ async function burst(story: Story): Promise<void> {
 export function floods(simulation: Simulation): Load {
   const { computer, random } = simulation;
   if (!simulation.has('a tiny share of keys', 0.3)) return {};
-  computer.keysPerTurn = random.pick([1, 1, 2, 5]);
+  computer.probes.keysPerTurn = random.pick([1, 1, 2, 5]);
   let count = 0;
   const tell = async (app: App): Promise<void> => {
     if (!simulation.uses('a burst of keys', 0.5)) return;

@@ -3,6 +3,9 @@ import { audits } from './audits.js';
 import { consumers } from './consumers.js';
 import { floods } from './floods.js';
 import { forwarders } from './forwarders.js';
+import type { Fleet } from './handoff/fleet.js';
+import { traffic } from './handoff/traffic.js';
+import { timetables } from './handoff/timetables.js';
 import { operator } from './operator.js';
 import { pushes } from './pushes.js';
 import { schedules } from './schedules.js';
@@ -21,3 +24,6 @@ export const LOADS: ((simulation: Simulation) => Load)[] = [
   scrubs,
   audits,
 ];
+
+/** In place of those, in a seed with several instances. */
+export const HANDOFF_LOADS: ((simulation: Simulation, fleet: Fleet) => Load)[] = [traffic, timetables];

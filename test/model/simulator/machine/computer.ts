@@ -2,10 +2,11 @@
 import { EventEmitter } from 'node:events';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
+import * as zlib from 'node:zlib';
 import { type Call, Disk } from './disk.js';
 import type { Machine, Process, Step, Task } from './machine.js';
 import { Network } from './network.js';
-import type { Product, Programs } from './product.js';
+import type { Probes, Product, Programs } from './product.js';
 
 const require = createRequire(import.meta.url);
 /** These do the same for every process and every seed. The simulator must be taught any other that the product uses. */
@@ -37,10 +38,7 @@ export class Computer {
   readonly machine: Machine;
   readonly disk: Disk;
   readonly network: Network;
-  /** In place of the engine's own share of keys for one turn. */
-  keysPerTurn: number | undefined;
-  /** The same for how much a turn takes from the lanes. */
-  intakeBytes: number | undefined;
+  readonly probes: Probes = {};
   readonly #product: Product;
 
   constructor(machine: Machine, product: Product) {
@@ -88,6 +86,7 @@ export class Computer {
         setTimeout: (delayMs: number) => new Promise((resolve) => timers.setTimeout(resolve, delayMs)),
         setImmediate: () => new Promise((resolve) => timers.setImmediate(resolve)),
       },
+      'node:zlib': zlibOf(machine, process),
       'node:perf_hooks': globals,
       'node:vm': { runInThisContext: () => ownGlobal, runInNewContext: () => () => machine.wallMs },
       'node:module': { createRequire: () => requireOwn },
@@ -122,8 +121,7 @@ export class Computer {
           globals: { ...globals, globalThis: ownGlobal },
           now: () => machine.wallMs,
           random: random.next,
-          keysPerTurn: this.keysPerTurn,
-          intakeBytes: this.intakeBytes,
+          probes: this.probes,
           reach: (what) => void machine.reached.add(what),
           take,
         });
@@ -182,6 +180,7 @@ export class Computer {
         process.post(machine.nowMs, then);
       },
     });
+    process.founder = parent.founder;
     const tellChild = (event: string, message?: unknown): void =>
       void process.post(Math.max(machine.nowMs, runsAtMs), () => emitter.emit(event, message));
     const child = Object.assign(new EventEmitter(), {
@@ -257,6 +256,28 @@ function timersOf(machine: Machine, process: Process) {
     ...{ clearTimeout: clear, clearInterval: clear, clearImmediate: clear },
   };
   return { timers, referenced };
+}
+
+/** Node's thread pool takes a while, and ends its work in any order. */
+function zlibOf(machine: Machine, process: Process): object {
+  const inBackground =
+    (work: Call): Call =>
+    (bytes, options, done) =>
+      void process.post(machine.nowMs + machine.random.scale(0.01, 5), () => {
+        let outcome: [error: unknown, result?: Buffer];
+        try {
+          outcome = [null, work(bytes, options)];
+        } catch (error) {
+          outcome = [error];
+        }
+        done(...outcome);
+      });
+  return {
+    constants: zlib.constants,
+    crc32: zlib.crc32,
+    brotliCompress: inBackground(zlib.brotliCompressSync),
+    brotliDecompress: inBackground(zlib.brotliDecompressSync),
+  };
 }
 
 function atomicsOf(machine: Machine, process: Process): object {

@@ -5,7 +5,7 @@
 import * as fs from 'node:fs';
 import { createRequire } from 'node:module';
 import { constants } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import * as lmdb from 'lmdb';
 import { memoryFolder } from './folder.js';
 import type { Machine, Process } from './machine.js';
@@ -35,7 +35,6 @@ const systemError = (code: string): Error => Object.assign(new Error(`${code}: s
 
 export class Disk {
   readonly root = memoryFolder();
-  readonly folder = join(this.root, 'store');
   /** No file can grow. */
   isFull = false;
   /** The data file gets only what it needs, so that a full disk is felt at once. */
@@ -45,6 +44,9 @@ export class Disk {
   readonly #machine: Machine;
   /** By inode. They stand in for the times of files, which come from a real clock. */
   readonly #changeCounts = new Map<number, number>();
+  /** The names of the store folders that are in use. */
+  readonly #folders = new Set<string>();
+  #folderCount = 0;
   #snapshots: Snapshot[] = [];
   #bootCount = 0;
   #hasRefusedAhead = false;
@@ -56,6 +58,18 @@ export class Disk {
 
   remove(): void {
     fs.rmSync(this.root, { recursive: true });
+  }
+
+  /** The path for a new store. */
+  newFolder(): string {
+    const name = `store${++this.#folderCount}`;
+    this.#folders.add(name);
+    return join(this.root, name);
+  }
+
+  /** No process will use it again. Its files stay until the end, so that no inode is given out twice. */
+  abandon(folder: string): void {
+    this.#folders.delete(basename(folder));
   }
 
   /** Notes a state that the kernel may have written out. */
@@ -75,15 +89,15 @@ export class Disk {
       (random.chance(staleShare) ? random.pick(snapshots) : latest).get(name);
     for (const name of new Set(snapshots.flatMap((files) => [...files.keys()]))) {
       // The first flush of a lane syncs the names in its folder, and so does the making of a store.
-      const sizeBytes = (name.startsWith('side') ? pick(name) : latest.get(name))?.length;
-      fs.rmSync(join(this.folder, name), { force: true });
+      const sizeBytes = (name.includes('/side/') ? pick(name) : latest.get(name))?.length;
+      fs.rmSync(join(this.root, name), { force: true });
       if (sizeBytes === undefined) continue;
       const bytes = Buffer.alloc(sizeBytes);
       for (let at = 0; at < sizeBytes; at += PAGE_BYTES)
         pick(name)
           ?.subarray(at, at + PAGE_BYTES)
           .copy(bytes, at);
-      fs.writeFileSync(join(this.folder, name), bytes);
+      fs.writeFileSync(join(this.root, name), bytes);
     }
     this.#boot();
     this.#snapshots = [this.#readUnsynced()];
@@ -94,18 +108,18 @@ export class Disk {
   }
 
   #readUnsynced(): Snapshot {
-    const exists = (name: string): boolean => fs.existsSync(join(this.folder, name));
+    const exists = (name: string): boolean => fs.existsSync(join(this.root, name));
     const inside = (name: string): string[] =>
       exists(name)
         ? fs
-            .readdirSync(join(this.folder, name))
+            .readdirSync(join(this.root, name))
             .sort()
             .map((file) => join(name, file))
         : [];
-    const names = ['ring', 'data.seal', ...inside('lanes'), ...inside('side')].filter(
-      (name) => !name.endsWith('.journal'),
-    );
-    return new Map(names.filter(exists).map((name) => [name, fs.readFileSync(join(this.folder, name))]));
+    const names = [...this.#folders]
+      .flatMap((at) => [`${at}/ring`, `${at}/data.seal`, ...inside(`${at}/lanes`), ...inside(`${at}/side`)])
+      .filter((name) => !name.endsWith('.journal'));
+    return new Map(names.filter(exists).map((name) => [name, fs.readFileSync(join(this.root, name))]));
   }
 
   #noteChange(inode: number): void {

@@ -32,6 +32,8 @@ export class Process {
   readonly pid: number;
   readonly role: 'app' | 'engine' | 'check' | 'world';
   readonly name: string;
+  /** The app that has started it, or has started its parent. An app is its own. */
+  founder: Process = this;
   /** By time. */
   tasks: Task[] = [];
   taskCount = 0;

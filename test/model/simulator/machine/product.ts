@@ -7,6 +7,7 @@ import { build, type Plugin } from 'esbuild';
 
 export interface Programs {
   library(): typeof import('spillway');
+  recovery(): { verify(path: string): Promise<{ problems: string[] }> };
   engine(): Promise<unknown>;
   check(): Promise<unknown>;
 }
@@ -20,13 +21,27 @@ const GLOBALS = [
   ...['setTimeout', 'clearTimeout', 'setInterval', 'clearInterval', 'setImmediate', 'clearImmediate'],
 ];
 
+/** What `PROBES` reads. A size takes the place of the product's own. */
+export interface Probes {
+  keysPerTurn?: number;
+  /** How much a turn takes from the lanes. */
+  intakeBytes?: number;
+  /** Of a handoff: a part, a piece of one, what a turn reads for a part, and what a taker offers at a time. */
+  partBytes?: number;
+  pieceBytes?: number;
+  readBytes?: number;
+  stepBytes?: number;
+  /** Is shown the data file after each turn. */
+  afterTurn?: ((rows: Rows) => void) | undefined;
+}
+
+type Rows = { allKeys(prefix: number[]): Iterable<number[]>; getJson<Value>(key: number[]): Value | undefined };
+
 export interface Host {
   readonly globals: Record<string, unknown>;
   now(): number;
   random(): number;
-  /** For `PROBES`. */
-  readonly keysPerTurn: number | undefined;
-  readonly intakeBytes: number | undefined;
+  readonly probes: Probes;
   reach(what: string): void;
   /** One export of a module of Node's, or of LMDB. */
   take(module: string, name: string): unknown;
@@ -38,6 +53,7 @@ export type Product = (role: string, host: Host) => Programs & { release(): void
 
 const ENTRY = `Object.assign($programs, {
   library: () => require('./index.js'),
+  recovery: () => require('./recovery/index.js'),
   engine: () => import('./engine/main.js'),
   check: () => import('./recovery/child.js'),
 });`;
@@ -45,10 +61,20 @@ const ENTRY = `Object.assign($programs, {
 /** Let a seed make turns small, and tell it of steps that the public API does not show. `$&` is the text that was found. */
 const PROBES: Record<string, [find: string, put: string][]> = {
   'engine/queues/floods.js': [
-    ['const KEYS_PER_TURN =', '$& simulated.keysPerTurn ??'],
+    ['const KEYS_PER_TURN =', '$& simulated.probes.keysPerTurn ??'],
     ['queue.unadmitted.addAll(', "simulated.reach('a push is stored unadmitted'); $&"],
   ],
-  'engine/intake-budget.js': [['const MAX_BYTES =', '$& simulated.intakeBytes ??']],
+  'engine/intake-budget.js': [['const MAX_BYTES =', '$& simulated.probes.intakeBytes ??']],
+  'engine/engine.js': [['this.#hasStarted = true;', '$& simulated.probes.afterTurn?.(this.#dataFile.rows);']],
+  'engine/handoff/part-writer.js': [
+    ['const PART_BYTES =', '$& simulated.probes.partBytes ??'],
+    ['const PIECE_BYTES =', '$& simulated.probes.pieceBytes ??'],
+  ],
+  'engine/handoff/leaving.js': [['const TURN_BYTES =', '$& simulated.probes.readBytes ??']],
+  'client/handoff/taker.js': [
+    ['const STEP_BYTES =', '$& simulated.probes.stepBytes ??'],
+    ['holdings.holds = holds;', "$& if (obstacle) simulated.reach('taking in stops for the ' + obstacle.kind);"],
+  ],
   'engine/direct/takings-sink.js': [
     ["if (taking === 'delivered')", "simulated.reach('in a tapped lane: ' + taking); $&"],
   ],
