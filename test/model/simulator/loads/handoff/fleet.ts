@@ -104,8 +104,14 @@ export class Fleet implements Load {
     const safeCount = [...(this.place.wholeCounts.get(app)?.values() ?? [])].reduce((sum, count) => sum + count, 0);
     // Ticks have no numbers.
     const mayHaveTicks = simulation.has('schedules', 0.3);
-    simulation.check(handedOff <= safeCount || mayHaveTicks, () => `Of ${handedOff} handed off, ${safeCount} are safe.`);
-    simulation.check(!handoffError || simulation.isFaulty || !simulation.isCalm(app.abortsAtMs - 60_000), () => `${handoffError}`);
+    simulation.check(
+      handedOff <= safeCount || mayHaveTicks,
+      () => `Of ${handedOff} handed off, ${safeCount} are safe.`,
+    );
+    simulation.check(
+      !handoffError || simulation.isFaulty || !simulation.isCalm(app.abortsAtMs - 60_000),
+      () => `${handoffError}`,
+    );
   }
 
   /** Call it until it returns true. All instances close, but perhaps one, and all apps move to the one that is left. */
@@ -170,11 +176,17 @@ export class Fleet implements Load {
     const startMs = simulation.now();
     machine.log(`${instance.options.path} ${how}`);
     instance.downUntilMs = Infinity;
-    const apps = instance.apps.filter(({ diedAtMs, endedAtMs }) => endedAtMs > startMs || diedAtMs > startMs - UNNOTICED_MS && diedAtMs < Infinity);
+    const apps = instance.apps.filter(
+      ({ diedAtMs, endedAtMs }) => endedAtMs > startMs || (diedAtMs > startMs - UNNOTICED_MS && diedAtMs < Infinity),
+    );
     await machine.sleep(0);
     while (this.#processesOf(instance).length > 0) {
       const app = random.pick(apps.filter(({ isOpen }) => isOpen));
-      app?.post(() => app.close(simulation.faults.length > 0 && simulation.isFaulty ? { timeoutMs: random.pick([0, 2000, 25_000]) } : {}));
+      app?.post(() =>
+        app.close(
+          simulation.faults.length > 0 && simulation.isFaulty ? { timeoutMs: random.pick([0, 2000, 25_000]) } : {},
+        ),
+      );
       await machine.sleep(random.scale(0.1, 30) + (simulation.now() - startMs) / 8);
     }
     const isClean = apps.length > 0 && apps.every(({ closed }) => closed && !closed.handoffError);

@@ -180,7 +180,8 @@ class Traffic implements Load {
     }
     this.#done.add(message);
     // By its next task, the product has seen the handler return.
-    if (!message.options.keepResultsMs) app.process.post(simulation.now(), () => Object.assign(run, { isOnBoard: true }));
+    if (!message.options.keepResultsMs)
+      app.process.post(simulation.now(), () => Object.assign(run, { isOnBoard: true }));
     return number;
   }
 
@@ -245,7 +246,8 @@ class Traffic implements Load {
     const simulation = this.#simulation;
     for (const book of simulation.books) {
       const queue = app.queue(book);
-      const list = (state: 'dead' | 'delayed') => app.ask(`${state} of ${book.name}`, () => queue.peek({ state, limit: 1000 }));
+      const list = (state: 'dead' | 'delayed') =>
+        app.ask(`${state} of ${book.name}`, () => queue.peek({ state, limit: 1000 }));
       const dead = await list('dead');
       const delayed = (await list('delayed')).filter(({ dueAt }) => dueAt > simulation.machine.wallMs + LONG_MS / 2);
       for (const listed of [...dead, ...delayed]) {
