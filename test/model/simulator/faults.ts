@@ -45,6 +45,8 @@ function breakDisk(simulation: Simulation, what: string, state: 'isFull' | 'isFa
   simulation.diskTrouble.note(durationMs + 2000);
   // A failed write on a disk that has little room is taken for a full one.
   if (disk.isTight) simulation.expectedCodes.add('ERR_DISK_FULL');
+  // An engine that cannot empty its store starts again.
+  if (simulation.fleet) simulation.expectedCodes.add('ERR_ENGINE');
   disk[state] = true;
   simulation.machine.after(durationMs, () => {
     disk[state] = false;

@@ -80,7 +80,7 @@ export class SimulatedPlace {
     const mishap = simulation.now() < caller.cutOffUntilMs ? random.pick(['fails', 'hangs']) : this.#pickMishap();
     const travelMs = (): number => random.scale(0.1, mishap === 'is slow' ? 8000 : this.#latencyMaxMs);
     // Each request marks a step of leaving or of taking in.
-    if (simulation.uses('faults between requests', 0.02, 0.7)) machine.after(travelMs(), () => simulation.strike());
+    if (simulation.uses('faults between requests', 0.06, 0.7)) machine.after(travelMs(), () => simulation.strike());
     return new Promise((resolve, reject) => {
       const answer = (tell: () => void): void => void app.process.post(machine.nowMs + travelMs(), tell);
       const fail = (): void => answer(() => reject(new Error('read ECONNRESET')));
@@ -102,7 +102,7 @@ export class SimulatedPlace {
   #pickMishap(): string | undefined {
     const simulation = this.#simulation;
     if (!simulation.isFaulty || simulation.faults.length === 0) return undefined;
-    const mishap = MISHAPS.find((each) => simulation.has(each, 0.3) && simulation.random.chance(0.03));
+    const mishap = MISHAPS.find((each) => simulation.has(each, 0.3) && simulation.random.chance(0.05));
     if (mishap) simulation.disturb(`a request ${mishap}`, mishap === 'hangs' ? 20_000 : 16_000);
     return mishap;
   }
