@@ -228,7 +228,8 @@ export interface Calls {
     request: ByAgent & { holder: number; hold: Hold; place: number };
     reply: 'begun' | 'empty' | 'in use' | 'not last';
   };
-  readPart: { request: { parcel: string }; reply: { pieces: Piece[]; records: Uint8Array; isLast: boolean } };
+  /** `number` counts these calls, so that one whose reply was lost does not skip a part. */
+  readPart: { request: { parcel: string; number: number }; reply: { pieces: Piece[]; records: Uint8Array; isLast: boolean } };
   /** Empties the store, all of which is safe in `parts`. */
   endLeaving: { request: { parcel: string; parts: PartEntry[] }; reply: null };
 }

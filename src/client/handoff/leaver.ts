@@ -47,7 +47,7 @@ export class Leaver {
   /** False if the store held nothing that is worth it. */
   async #handOver(hold: Hold): Promise<boolean> {
     const { parcel } = hold;
-    const first = await this.#client.call('readPart', { parcel });
+    const first = await this.#client.call('readPart', { parcel, number: 0 });
     if (first.pieces.length === 0) {
       await this.#holdings.refresh();
       await this.#holdings.forget([hold]);
@@ -72,7 +72,7 @@ export class Leaver {
     const parts: PartEntry[] = [];
     const uploads: Promise<void>[] = [];
     try {
-      for (let part = first; ; part = await this.#client.call('readPart', { parcel })) {
+      for (let part = first; ; part = await this.#client.call('readPart', { parcel, number: parts.length })) {
         const { pieces, records, isLast } = part;
         const messageCount = pieces.reduce((sum, piece) => sum + ('sizeBytes' in piece ? piece.count : 0), 0);
         if (pieces.length > 0) {

@@ -23,7 +23,15 @@ const TURN_BYTES = 12 * 2 ** 20;
 const ANSWERED = new Set<CallName>(['readPart', 'endLeaving', 'stats', 'configure', 'flush', 'survey']);
 const READERS = new Set<CallName>(['takeJobs', 'claim', 'takeBatch']);
 
-type Standstill = Readonly<{ agent: string; hold: Hold; place: number; reading: Reading; part: PartWriter }>;
+interface Standstill {
+  readonly agent: string;
+  readonly hold: Hold;
+  readonly place: number;
+  readonly reading: Reading;
+  readonly part: PartWriter;
+  /** How many parts it has given out. */
+  partCount: number;
+}
 
 export class Leaving {
   /** Once the turn has committed, the engine is to replace the data file with what this writes. */
@@ -72,16 +80,20 @@ export class Leaving {
     if (this.#context.mayWrite && !holds.list.some(({ parcel }) => parcel === hold.parcel))
       writeHolds(rows, { ...holds, list: holds.list.toSpliced(place, 0, hold) });
     const part = new PartWriter();
-    this.#standstill = { agent, hold, place, part, reading: readStore(this.#context, this.#catalog, part) };
+    const reading = readStore(this.#context, this.#catalog, part);
+    this.#standstill = { agent, hold, place, part, reading, partCount: 0 };
     return 'begun';
   }
 
-  readPart({ parcel }: Request<'readPart'>): Answer<'readPart'> | NotYet | SpillwayError {
-    if (this.#standstill?.hold.parcel !== parcel) return interrupted();
+  readPart({ parcel, number }: Request<'readPart'>): Answer<'readPart'> | NotYet | SpillwayError {
+    if (this.#standstill?.hold.parcel !== parcel || this.#standstill.partCount !== number) return interrupted();
     const { reading, part } = this.#standstill;
     for (let readBytes = 0; readBytes < TURN_BYTES; ) {
       const step = reading.next();
-      if (step.done || part.isFull) return { ...part.take(), isLast: step.done === true };
+      if (step.done || part.isFull) {
+        this.#standstill.partCount++;
+        return { ...part.take(), isLast: step.done === true };
+      }
       readBytes += step.value;
     }
     this.#context.hurry();
