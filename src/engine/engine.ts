@@ -368,9 +368,9 @@ export class Engine {
   #answerCalls(service: Service, taken: IntakeResult | undefined, floods: Floods): void {
     // A push takes its ticket before it is published, so an unread one may have a ticket that an earlier turn passed.
     const storedBelowTicket = taken?.belowTicket ?? (this.hasUnread() ? 0 : this.#storedBelowTicket);
-    this.#calls.answer(storedBelowTicket, floods, this.#trouble, (call) => {
+    this.#calls.answer(storedBelowTicket, floods, this.#trouble, (call, isBehind) => {
       const storedBelow = Math.min(storedBelowTicket, floods.firstTicket(call));
-      const answer = service.answer(call, { storedBelow, next: () => this.#control.nextTicket() });
+      const answer = service.answer(call, { storedBelow, isBehind, next: () => this.#control.nextTicket() });
       this.#isIntakeDue ||= answer === NOT_YET && !MAY_LEAVE_LANES.has(call.name);
       return answer;
     });

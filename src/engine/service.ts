@@ -37,7 +37,12 @@ import { Scheduler } from './schedules/scheduler.js';
 import { StatsReader } from './stats.js';
 
 /** How far this turn has stored the lanes, and how far pushes have got. */
-export type Tickets = Readonly<{ storedBelow: number; next(): number }>;
+export type Tickets = Readonly<{
+  storedBelow: number;
+  /** Pushes from before the call are still in lanes that cannot be stored. */
+  isBehind: boolean;
+  next(): number;
+}>;
 
 /** A returned error refuses the call and has changed nothing. A thrown one abandons the whole turn. */
 type Handlers = {
@@ -212,7 +217,7 @@ export class Service {
     },
     holds: (request) => this.#taking.holds(request),
     takeIn: (request) => this.#taking.takeIn(request),
-    beginLeaving: (request) => this.leaving.begin(request),
+    beginLeaving: (request, { isBehind }) => this.leaving.begin(request, isBehind),
     readPart: (request) => this.leaving.readPart(request),
     endLeaving: (request) => this.leaving.end(request),
   };

@@ -124,7 +124,7 @@ export class WaitingCalls {
     storedBelowTicket: number,
     floods: Floods,
     trouble: PlainError | undefined,
-    ask: (call: Call) => unknown,
+    ask: (call: Call, isBehind: boolean) => unknown,
   ): void {
     this.isDue = false;
     this.hasWoken = false;
@@ -148,7 +148,7 @@ export class WaitingCalls {
       const beforeQueueCount = this.#countQueuesUsed();
       this.current = call;
       // While the lanes cannot be stored, a flush fails and the other calls show what is in the store.
-      const answer = isBehind && trouble && call.name === 'flush' ? fromPlainError(trouble) : ask(call);
+      const answer = isBehind && trouble && call.name === 'flush' ? fromPlainError(trouble) : ask(call, isBehind);
       this.current = undefined;
       if (answer instanceof UntilChange) this.#park(waiting, answer.queue);
       else if (answer === NOT_YET) this.isAnyoneThrottled ||= call.name === 'takeJobs';

@@ -223,10 +223,13 @@ export interface Calls {
     };
     reply: { holds: Holds; obstacle?: Obstacle | undefined };
   };
-  /** `in use`: a reader is at work, other than those of `holder`. The hold goes at `place` among the others. */
+  /**
+   * `in use`: a reader is at work, other than those of `holder`. `begun in part`: without the pushes that a full disk keeps
+   * in their lanes. The hold goes at `place` among the others.
+   */
   beginLeaving: {
     request: ByAgent & { holder: number; hold: Hold; place: number };
-    reply: 'begun' | 'empty' | 'in use' | 'not last';
+    reply: 'begun' | 'begun in part' | 'empty' | 'in use' | 'not last';
   };
   /** `number` counts these calls, so that one whose reply was lost does not skip a part. */
   readPart: { request: { parcel: string; number: number }; reply: { pieces: Piece[]; records: Uint8Array; isLast: boolean } };

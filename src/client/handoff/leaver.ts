@@ -7,8 +7,6 @@ import type { EngineClient } from '../../ipc/client.js';
 import { type Holdings, newHolder, Overtaken } from './holdings.js';
 
 const UPLOADS_MAX = 4;
-/** The second is for the pushes that a full disk has kept in their lanes. */
-const PARCELS_MAX = 2;
 
 export class Leaver {
   handedOffCount = 0;
@@ -19,6 +17,7 @@ export class Leaver {
   readonly #shelf: Shelf;
   readonly #holdings: Holdings;
   #parcelCount = 0;
+  #hasHandedAll = false;
 
   constructor(client: EngineClient, agent: string, shelf: Shelf, holdings: Holdings) {
     this.#client = client;
@@ -29,7 +28,7 @@ export class Leaver {
 
   /** It may be called again after a failure. The readers of `holder` have ended, and do not count as a use of the store. */
   async leave(holder: number): Promise<void> {
-    while (this.#parcelCount < PARCELS_MAX) {
+    while (!this.#hasHandedAll) {
       const hold = { parcel: newParcelId(), holder: newHolder(), left: [] };
       const answer = await this.#client.call('beginLeaving', {
         agent: this.#agent,
@@ -38,8 +37,10 @@ export class Leaver {
         place: this.#parcelCount,
       });
       if (answer === 'not last') return;
-      if (answer !== 'begun' || !(await this.#handOver(hold))) break;
-      this.#parcelCount++;
+      if (answer === 'in use' || answer === 'empty') break;
+      if (await this.#handOver(hold)) this.#parcelCount++;
+      else if (answer === 'begun in part') throw new Error('The last pushes cannot be stored.');
+      this.#hasHandedAll = answer === 'begun';
     }
     await this.#releaseAll();
   }

@@ -20,6 +20,7 @@ import { PartWriter } from './part-writer.js';
 import { type Reading, readStore } from './reading.js';
 
 const TURN_BYTES = 12 * 2 ** 20;
+const LANES_STUCK = 'The last pushes cannot be stored, since the disk is full or failing.';
 const ANSWERED = new Set<CallName>(['readPart', 'endLeaving', 'stats', 'configure', 'flush', 'survey']);
 const READERS = new Set<CallName>(['takeJobs', 'claim', 'takeBatch']);
 
@@ -64,7 +65,7 @@ export class Leaving {
   }
 
   /** The parcel is held from now on, so that a store that outlives its leaver knows to withdraw it. */
-  begin({ agent, holder, hold, place }: Request<'beginLeaving'>): Answer<'beginLeaving'> {
+  begin({ agent, holder, hold, place }: Request<'beginLeaving'>, isBehind: boolean): Answer<'beginLeaving'> | SpillwayError {
     const { rows } = this.#context;
     if (this.#agents.count > Number(this.#agents.has(agent))) {
       // At once, or two that close together could each leave it to the other.
@@ -74,7 +75,7 @@ export class Leaving {
     if (this.#hasReaderBeside(holder)) return 'in use';
     this.#catalog.updateSums();
     const { usedBytes, resultBytes } = this.#catalog.row.sums;
-    if (usedBytes === resultBytes) return 'empty';
+    if (usedBytes === resultBytes) return isBehind ? new SpillwayError('ERR_HANDOFF', LANES_STUCK) : 'empty';
     const holds = readHolds(rows);
     // On a full disk, which the leaving is about to empty, the store does without.
     if (this.#context.mayWrite && !holds.list.some(({ parcel }) => parcel === hold.parcel))
@@ -82,7 +83,7 @@ export class Leaving {
     const part = new PartWriter();
     const reading = readStore(this.#context, this.#catalog, part);
     this.#standstill = { agent, hold, place, part, reading, partCount: 0 };
-    return 'begun';
+    return isBehind ? 'begun in part' : 'begun';
   }
 
   readPart({ parcel, number }: Request<'readPart'>): Answer<'readPart'> | NotYet | SpillwayError {
