@@ -65,13 +65,14 @@ export class Leaving {
   }
 
   /** The parcel is held from now on, so that a store that outlives its leaver knows to withdraw it. */
-  begin({ agent, holder, hold, place }: Request<'beginLeaving'>, isBehind: boolean): Answer<'beginLeaving'> | SpillwayError {
+  begin(
+    { agent, holder, hold, place }: Request<'beginLeaving'>,
+    isBehind: boolean,
+  ): Answer<'beginLeaving'> | SpillwayError {
     const { rows } = this.#context;
-    if (this.#agents.count > Number(this.#agents.has(agent))) {
-      // At once, or two that close together could each leave it to the other.
-      this.#agents.remove(agent);
-      return 'not last';
-    }
+    const turn = this.#agents.leave(agent);
+    if (turn === 'too soon') return new SpillwayError('ERR_HANDOFF', 'Another process is still handing over.');
+    if (turn === 'not last') return turn;
     if (this.#hasReaderBeside(holder)) return 'in use';
     this.#catalog.updateSums();
     const { usedBytes, resultBytes } = this.#catalog.row.sums;
