@@ -50,6 +50,8 @@ export interface Hold {
   readonly holder: string;
   /** What the store does not have. So it is empty while the store writes the parcel. */
   left: PartEntry[];
+  /** No more of it is taken in, since its manifest may at any moment say that `left` is for any store. */
+  readonly isGivenUp?: true;
 }
 
 /** In the order in which they are taken in. A change has to name the `revision` that it was made to. */

@@ -34,8 +34,8 @@ export class Requests {
     return this.#ask((signal) => this.#place.read(name, signal), size);
   }
 
-  create(name: string, bytes: Uint8Array): Promise<boolean> {
-    return this.#ask((signal) => this.#place.create(name, bytes, signal));
+  create(name: string, bytes: Uint8Array, size: keyof typeof TIMEOUT_MS = 'small'): Promise<boolean> {
+    return this.#ask((signal) => this.#place.create(name, bytes, signal), size);
   }
 
   delete(name: string): Promise<void> {
@@ -60,7 +60,10 @@ export class Requests {
   ): Promise<Result> {
     for (let failureCount = 1; ; failureCount++) {
       try {
-        const result = await this.#askOnce(ask, TIMEOUT_MS[size]);
+        // A closing store has no time to wait for one connection that hangs.
+        const isHurried = this.#deadlineMs !== undefined && size === 'small';
+        const timeoutMs = isHurried ? doubled(SILENCE_MS, failureCount, TIMEOUT_MS.small) : TIMEOUT_MS[size];
+        const result = await this.#askOnce(ask, timeoutMs);
         this.#answeredAtMs = performance.now();
         return result;
       } catch (cause) {
@@ -84,8 +87,8 @@ export class Requests {
     const deadlineMs = this.#deadlineMs;
     let timer: NodeJS.Timeout | undefined;
     const check = (): void => {
-      const endMs =
-        deadlineMs === undefined ? startMs + timeoutMs : Math.max(deadlineMs, this.#answeredAtMs + SILENCE_MS);
+      const silentAtMs = Math.max(deadlineMs ?? Infinity, this.#answeredAtMs + SILENCE_MS);
+      const endMs = Math.min(startMs + timeoutMs, silentAtMs);
       const leftMs = Math.ceil(endMs - performance.now());
       if (leftMs <= 0) request.abort(new Error('It did not answer in time.'));
       else timer = setTimeout(check, Math.min(leftMs, TIMER_MAX_MS));

@@ -75,7 +75,7 @@ type Listed = { generations: number[]; partNumbers: number[] };
 
 export class Shelf {
   readonly #place: Requests;
-  /** A manifest never changes under its name, so only new ones are read. */
+  /** Only new manifests are read. One that has filled a gap under a known name comes to light in `change`. */
   #known = new Map<string, Pick<Parcel, 'manifest' | 'bytes'>>();
 
   constructor(place: Requests) {
@@ -104,6 +104,7 @@ export class Shelf {
     if (!bytes) return undefined;
     const before = await this.#place.read(objectName(id, last, 'manifest'));
     const isNext = before !== undefined && Buffer.compare(before, parcel.bytes) === 0;
+    if (!isNext) this.#known.delete(objectName(id, last, 'manifest'));
     for (const generation of isNext ? generations : [last + 1])
       await this.#place.delete(objectName(id, generation, 'manifest'));
     return isNext ? { ...parcel, manifest, generations: [last + 1], bytes } : undefined;
@@ -111,7 +112,7 @@ export class Shelf {
 
   async writePart(id: string, number: number, pieces: readonly Piece[], records: Uint8Array): Promise<void> {
     const name = objectName(id, number, 'part');
-    if (!(await this.#place.create(name, await packObject(name, pieces, records))))
+    if (!(await this.#place.create(name, await packObject(name, pieces, records), 'large')))
       throw new Error(`Another program has made ${name}.`);
   }
 
@@ -120,13 +121,16 @@ export class Shelf {
     return unpackObject(name, await this.#place.read(name, 'large'));
   }
 
-  /** Deletes the parts that its manifest no longer lists, and with the last of them the manifest (P3). */
-  async tidy({ id, manifest, generations, partNumbers }: Parcel): Promise<void> {
-    const listed = new Set(manifest.parts?.map(({ number }) => number));
-    const names = partNumbers.filter((number) => !listed.has(number)).map((number) => objectName(id, number, 'part'));
-    await inGroups(names, (name) => this.#place.delete(name));
-    for (const generation of listed.size > 0 ? [] : generations)
-      await this.#place.delete(objectName(id, generation, 'manifest'));
+  /** Those of `numbers` that are not `listed`. */
+  async removeParts(id: string, numbers: readonly number[], listed: readonly PartEntry[]): Promise<void> {
+    const unlisted = new Set(numbers);
+    for (const { number } of listed) unlisted.delete(number);
+    await inGroups([...unlisted], (number) => this.#place.delete(objectName(id, number, 'part')));
+  }
+
+  /** After its parts (P3). */
+  async removeManifests({ id, generations }: Parcel): Promise<void> {
+    for (const generation of generations) await this.#place.delete(objectName(id, generation, 'manifest'));
   }
 
   async #createManifest(id: string, generation: number, manifest: Manifest): Promise<Uint8Array | undefined> {

@@ -4,6 +4,7 @@ import { doubled } from '../../base/backoff.js';
 import { clearInterval, clearTimeout, performance, setInterval, setTimeout } from '../../base/clock.js';
 import { codeOf, messageOf, SpillwayError } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
+import { settledWithin } from '../../base/waiting.js';
 import type { Flaw } from '../../handoff/objects.js';
 import type { Place } from '../../handoff/place.js';
 import { Requests } from '../../handoff/requests.js';
@@ -19,6 +20,8 @@ const LOOK_EVERY_MS = 30_000;
 const PAUSE_FIRST_MS = 20;
 const PAUSE_MAX_MS = 2000;
 const RETRY_MS = 200;
+/** Of the time for handing over. */
+const CHANGE_WAIT_SHARE = 1 / 4;
 const FLAWS_TOLD_MAX = 10;
 const FLAWS: Record<Flaw, string> = {
   damaged: 'is damaged, and is left where it is',
@@ -76,6 +79,8 @@ export class Agent {
   /** Never rejects. `deadlineMs` is on the steady clock. */
   async leave(deadlineMs: number): Promise<Handover> {
     const { client, producer, readers } = this.#session;
+    // A claim that was cut off could still arrive, and then the parcel would wait a minute for a store that has gone.
+    await settledWithin(this.#holdings.changing, (deadlineMs - performance.now()) * CHANGE_WAIT_SHARE);
     this.#requests.refuse();
     await this.#working;
     this.#requests.insistUntil(deadlineMs);
@@ -125,7 +130,7 @@ export class Agent {
     if (this.#isClosing || !this.#isFirst) return;
     this.#working ??= this.#work().then((pauseMs) => {
       this.#working = undefined;
-      if (!this.#isClosing) this.#timer = setTimeout(this.#start, this.#lookAtMs === 0 ? 0 : pauseMs).unref();
+      if (!this.#isClosing) this.#timer = setTimeout(this.#start, pauseMs).unref();
     });
   };
 
@@ -139,12 +144,15 @@ export class Agent {
         await holdings.look();
         this.#lastError = null;
         this.#tell();
+        void this.#renew();
       }
       await this.#taker.pass();
       this.#failureCount = 0;
     } catch (error) {
       if (this.#isClosing) return 0;
-      this.#lookAtMs = performance.now() + doubled(RETRY_MS, ++this.#failureCount, LOOK_EVERY_MS);
+      // What it knows of the place can no longer be trusted.
+      this.#lookAtMs = 0;
+      this.#failureCount++;
       // Trouble with the store has been reported by itself.
       if (codeOf(error) === 'ERR_HANDOFF' && !(error instanceof Overtaken)) {
         if (this.#lastError === null) this.#report(messageOf(error));
@@ -152,8 +160,9 @@ export class Agent {
       }
     }
     this.#tell();
+    if (this.#failureCount > 0) return doubled(RETRY_MS, this.#failureCount, LOOK_EVERY_MS);
     const untilLookMs = Math.max(1, Math.ceil(this.#lookAtMs - performance.now()));
-    if (this.#failureCount > 0 || holdings.holds.list.length === 0) return untilLookMs;
+    if (holdings.holds.list.length === 0) return untilLookMs;
     this.#idleCount = holdings.holds.revision === revision ? this.#idleCount + 1 : 1;
     return Math.min(untilLookMs, doubled(PAUSE_FIRST_MS, this.#idleCount, PAUSE_MAX_MS));
   }

@@ -1,6 +1,7 @@
 /**
  * The parcels that this store holds. A hold is in the store before it is in the manifest, and is good while the manifest
- * names it. So whatever happens between the two, a look at the place puts the store right.
+ * names it. It is given up in the store first too. So whatever happens between the two, a look at the place puts the
+ * store right.
  */
 import { randomBytes } from 'node:crypto';
 import { performance } from '../../base/clock.js';
@@ -14,6 +15,9 @@ import type { EngineClient } from '../../ipc/client.js';
 export const RENEW_EVERY_MS = 15_000;
 /** A holder that has been seen to renew nothing for this long counts as dead. No two machines' clocks are compared. */
 const SILENT_MS = 60_000;
+/** Stands for the holder of a parcel that has changed since the last look. */
+const UNKNOWN_HOLDER = '';
+const CHANGE_TRIES_MAX = 5;
 
 export function newHolder(): string {
   return randomBytes(12).toString('hex');
@@ -35,13 +39,19 @@ export class Holdings {
   #unchanged = new Map<string, Readonly<{ generation: number | undefined; sinceMs: number; isSilent: boolean }>>();
   readonly #renewedAtMs = new Map<string, number>();
   /** Renewals run beside the rest, so changes to manifests take turns. */
-  #lastChange: Promise<unknown> = Promise.resolve();
+  #lastTurn: Promise<unknown> = Promise.resolve();
+  #changing: Promise<unknown> = Promise.resolve();
 
   constructor(client: EngineClient, agent: string, shelf: Shelf, onLost: (id: string) => void) {
     this.#client = client;
     this.#agent = agent;
     this.#shelf = shelf;
     this.#onLost = onLost;
+  }
+
+  /** Settles when the change to a manifest that is under way has ended. */
+  get changing(): Promise<unknown> {
+    return this.#changing;
   }
 
   holdOn(id: string): Hold | undefined {
@@ -74,7 +84,12 @@ export class Holdings {
     const lost = this.holds.list.filter(({ parcel, holder }) => this.parcels.get(parcel)?.manifest.holder !== holder);
     if (lost.length === 0) return;
     await this.#store(this.holds.list.filter((hold) => !lost.includes(hold)));
-    for (const { parcel } of lost) if (this.#renewedAtMs.delete(parcel)) this.#onLost(parcel);
+    for (const { parcel, isGivenUp } of lost) {
+      const silentMs = performance.now() - (this.#renewedAtMs.get(parcel) ?? Infinity);
+      this.#renewedAtMs.delete(parcel);
+      // Any other was let go by this store, or by another thread of it.
+      if (silentMs >= SILENT_MS && !isGivenUp) this.#onLost(parcel);
+    }
   }
 
   /** Takes the oldest parcel that is free, or with `after` one that goes on from that. False if there is none. */
@@ -84,11 +99,11 @@ export class Holdings {
       const { id, manifest, partNumbers } = parcel;
       // Of a parcel whose writer died, the parts that are there. Their sizes are not known.
       const parts = manifest.parts ?? partNumbers.map((number) => ({ number, messageCount: 0, sizeBytes: 0 }));
-      const hold = { parcel: id, holder: newHolder(), left: partNumbers.length > 0 ? [...parts] : [] };
+      const hold = { parcel: id, holder: newHolder(), left: [...parts] };
       const { list } = this.holds;
       const place = after === undefined ? list.length : list.findIndex((other) => other.parcel === after) + 1;
       await this.#store(list.toSpliced(place, 0, hold));
-      if (await this.#change(id, () => true, { holder: hold.holder, parts })) return true;
+      if (await this.#inTurn(() => this.#change(id, manifest.holder, { holder: hold.holder, parts }))) return true;
       await this.#store(list);
     }
     return false;
@@ -111,7 +126,7 @@ export class Holdings {
   }
 
   changeHeld({ parcel, holder }: Omit<Hold, 'left'>, changes: Partial<Manifest>): Promise<boolean> {
-    return this.#change(parcel, (manifest) => manifest.holder === holder, changes);
+    return this.#inTurn(() => this.#change(parcel, holder, changes));
   }
 
   /** For a part that the store has all of. */
@@ -122,17 +137,31 @@ export class Holdings {
     );
   }
 
-  /** Leaves what is left of a parcel for any store, behind the parcel `after`, and deletes the rest. */
-  async release(hold: Hold, after: string | undefined): Promise<void> {
-    const { parcel: id, holder, left } = hold;
-    // One with nothing left stays held while it is deleted.
-    const changes = { holder: left.length > 0 ? null : holder, after, parts: left, ...totalsOf(left) };
-    if (await this.changeHeld(hold, changes)) {
-      this.#renewedAtMs.delete(id);
-      const parcel = this.parcels.get(id) as Parcel;
-      if (left.length === 0) this.parcels.delete(id);
-      await this.#shelf.tidy(parcel);
-    } else if (this.#renewedAtMs.delete(id)) this.#onLost(id);
+  /**
+   * Lets go of these parcels, and of any that were given up before. What is left of each goes behind the one before it, and
+   * the first is free last, so that one store takes them all.
+   */
+  async letGo(selects: (hold: Hold) => boolean): Promise<void> {
+    const isToMark = (hold: Hold): boolean => selects(hold) && !hold.isGivenUp;
+    if (this.holds.list.some(isToMark))
+      await this.#store(this.holds.list.map((hold) => (isToMark(hold) ? { ...hold, isGivenUp: true } : hold)));
+    const givenUp = this.holds.list.filter(({ isGivenUp }) => isGivenUp);
+    if (givenUp.length === 0) return;
+    const kept = givenUp.filter(({ left }) => left.length > 0);
+    let areAllGone = true;
+    for (const hold of [...givenUp.filter((each) => !kept.includes(each)), ...kept.toReversed()]) {
+      const after = kept[kept.indexOf(hold) - 1]?.parcel;
+      if (!(await this.#inTurn(() => this.#release(hold, after)))) areAllGone = false;
+    }
+    // Only a look can tell that a parcel is no longer this store's.
+    await (areAllGone ? this.forget(givenUp) : this.look());
+    if (givenUp.some(({ parcel }) => this.holdOn(parcel))) throw new Overtaken();
+  }
+
+  /** For the writer of a parcel that was taken over: deletes the parts that came too late for that. */
+  async removeLateParts(id: string, parts: readonly PartEntry[]): Promise<void> {
+    const manifest = (await this.#shelf.survey()).parcels.get(id)?.manifest;
+    await this.#shelf.removeParts(id, numbersOf(parts), manifest?.parts ?? []);
   }
 
   async forget(holds: readonly Hold[]): Promise<void> {
@@ -164,38 +193,66 @@ export class Holdings {
     return after === id;
   }
 
-  #change(id: string, mayChange: (manifest: Manifest) => boolean, changes: Partial<Manifest>): Promise<boolean> {
-    return this.#inTurn(async () => {
-      const parcel = this.parcels.get(id);
-      if (!parcel || !mayChange(parcel.manifest)) return false;
-      const startMs = performance.now();
-      let changed = await this.#shelf.change(parcel, changes);
-      // A change of this store's own may have been made although it failed.
-      if (!changed && parcel.manifest.holder !== null && this.#renewedAtMs.has(id)) {
-        const latest = (await this.#shelf.survey()).parcels.get(id);
-        if (latest?.manifest.holder === parcel.manifest.holder) changed = await this.#shelf.change(latest, changes);
-      }
-      if (!changed) this.parcels.delete(id);
-      else {
+  async #release({ parcel: id, holder, left }: Hold, after: string | undefined): Promise<boolean> {
+    const listed = this.parcels.get(id)?.manifest.parts ?? [];
+    // One with nothing left stays held while it is deleted.
+    const changes = { holder: left.length > 0 ? null : holder, after, parts: left, ...totalsOf(left) };
+    if (!(await this.#change(id, holder, changes))) return false;
+    this.#renewedAtMs.delete(id);
+    const parcel = this.parcels.get(id) as Parcel;
+    if (left.length === 0) this.parcels.delete(id);
+    await this.#shelf.removeParts(id, [...parcel.partNumbers, ...numbersOf(listed)], left);
+    if (left.length === 0) await this.#shelf.removeManifests(parcel);
+    return true;
+  }
+
+  /** In its turn. False if the manifest does not name `holder`, or another store was first. */
+  #change(id: string, holder: string | null, changes: Partial<Manifest>): Promise<boolean> {
+    const result = this.#tryChange(id, holder, changes);
+    this.#changing = result.catch(() => {});
+    return result;
+  }
+
+  async #tryChange(id: string, holder: string | null, changes: Partial<Manifest>): Promise<boolean> {
+    const known = this.parcels.get(id);
+    if (known?.manifest.holder !== holder) return false;
+    const isClaim = !!changes.holder && changes.holder !== holder;
+    const startMs = performance.now();
+    this.#unchanged.delete(id);
+    let parcel: Parcel | undefined = known;
+    for (let count = 1; parcel?.manifest.holder === holder; count++) {
+      if (count > CHANGE_TRIES_MAX) throw new Overtaken();
+      const changed = await this.#shelf.change(parcel, changes);
+      if (changed) {
         this.parcels.set(id, changed);
         this.#renewedAtMs.set(id, startMs);
+        return true;
       }
-      return !!changed;
-    });
+      // A change of this store's own may have been made although it failed, or by another of its threads.
+      parcel = isClaim ? undefined : (await this.#shelf.survey()).parcels.get(id);
+    }
+    // It stays in view, or a parcel that goes on from it would seem to be free.
+    this.parcels.set(id, { ...known, manifest: { ...known.manifest, holder: UNKNOWN_HOLDER } });
+    return false;
   }
 
   #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = this.#lastChange.then(work);
-    this.#lastChange = result.catch(() => {});
+    const result = this.#lastTurn.then(work);
+    this.#lastTurn = result.catch(() => {});
     return result;
   }
 
   async #store(list: Hold[]): Promise<void> {
     const change = { revision: this.holds.revision, list };
     ({ holds: this.holds } = await this.#client.call('holds', { agent: this.#agent, change }));
-    const names = (holds: Hold[]): string => holds.map(({ holder, left }) => `${holder} ${left.length}`).join();
+    const names = (holds: Hold[]): string =>
+      holds.map(({ holder, left, isGivenUp }) => `${holder} ${left.length} ${isGivenUp}`).join();
     if (names(this.holds.list) !== names(list)) throw new Overtaken();
   }
+}
+
+function numbersOf(parts: readonly PartEntry[]): number[] {
+  return parts.map(({ number }) => number);
 }
 
 /** What this thread knew of the holds is out of date, so it has to look again. */

@@ -18,6 +18,8 @@ export class Leaver {
   readonly #holdings: Holdings;
   #parcelCount = 0;
   #hasHandedAll = false;
+  /** The parcels that it could not finish, each with how many of its parts are written. */
+  readonly #failed = new Map<string, number>();
 
   constructor(client: EngineClient, agent: string, shelf: Shelf, holdings: Holdings) {
     this.#client = client;
@@ -29,6 +31,7 @@ export class Leaver {
   /** It may be called again after a failure. The readers of `holder` have ended, and do not count as a use of the store. */
   async leave(holder: number): Promise<void> {
     while (!this.#hasHandedAll) {
+      if (this.#failed.size > 1) await this.#withdrawFailed();
       const hold = { parcel: newParcelId(), holder: newHolder(), left: [] };
       const answer = await this.#client.call('beginLeaving', {
         agent: this.#agent,
@@ -54,14 +57,19 @@ export class Leaver {
       await this.#holdings.forget([hold]);
       return false;
     }
+    this.#failed.set(parcel, 0);
     await this.#holdings.create(hold);
     this.writing = hold;
     try {
       const parts = await this.#writeParts(parcel, first);
       const totals = totalsOf(parts);
       // From here on, whoever takes the parcel takes all of it.
-      if (!(await this.#holdings.changeHeld(hold, { parts, ...totals }))) throw new Overtaken();
+      if (!(await this.#holdings.changeHeld(hold, { parts, ...totals }))) {
+        await this.#holdings.removeLateParts(parcel, parts);
+        throw new Overtaken();
+      }
       await this.#client.call('endLeaving', { parcel, parts });
+      this.#failed.delete(parcel);
       this.handedOffCount += totals.messageCount;
       return true;
     } finally {
@@ -83,7 +91,10 @@ export class Leaver {
           );
           uploads[uploads.length - 1].catch(() => {}); // It is awaited in its turn.
         }
-        while (uploads.length >= (isLast ? 1 : UPLOADS_MAX)) await uploads.shift();
+        while (uploads.length >= (isLast ? 1 : UPLOADS_MAX)) {
+          await uploads.shift();
+          this.#failed.set(parcel, parts.length - uploads.length);
+        }
         if (isLast) return parts;
       }
     } finally {
@@ -91,17 +102,21 @@ export class Leaver {
     }
   }
 
-  /** Each behind the one before it, and the first of them last, so that one store takes them all. */
+  /** All but the one that got furthest, so that a lost folder does not leave a copy of its messages for each try. */
+  async #withdrawFailed(): Promise<void> {
+    const others = [...this.#failed].sort((left, right) => right[1] - left[1]).slice(1);
+    await this.#holdings.look();
+    // A store that was emptied after all has the parcel's parts as left.
+    await this.#holdings.letGo(({ parcel, left }) => left.length === 0 && others.some(([id]) => id === parcel));
+    for (const [id] of others) this.#failed.delete(id);
+  }
+
   async #releaseAll(): Promise<void> {
     const holdings = this.#holdings;
     await holdings.refresh();
     if (holdings.holds.list.length === 0) return;
     await holdings.look();
     for (const { parcel, left } of holdings.holds.list) while (left.length === 0 && (await holdings.claim(parcel)));
-    const { list } = holdings.holds;
-    const kept = list.filter(({ left }) => left.length > 0);
-    for (const hold of list) if (hold.left.length === 0) await holdings.release(hold, undefined);
-    for (let place = kept.length - 1; place >= 0; place--) await holdings.release(kept[place], kept[place - 1]?.parcel);
-    await holdings.forget(list);
+    await holdings.letGo(() => true);
   }
 }

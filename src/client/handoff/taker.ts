@@ -9,6 +9,7 @@ import { type Holdings, Overtaken } from './holdings.js';
 
 const STEP_BYTES = 2 ** 20;
 const STEP_PIECES = 256;
+const KEPT_PARTS_MAX = 3;
 
 type Offered = Request<'takeIn'>['pieces'][number];
 
@@ -21,8 +22,8 @@ export class Taker {
   #blocked = new Map<number, number>();
   /** By name, the queues that a part still has something for, once it has been read. */
   readonly #queuesLeft = new Map<string, number[]>();
-  /** The part that the store had no room for. */
-  #kept: Readonly<{ name: string; contents: Contents<Piece[]> }> | undefined;
+  /** By name, the first parts that there was no room for, which would else be fetched again for every few messages. */
+  readonly #kept = new Map<string, Contents<Piece[]>>();
   #isStopped = false;
 
   constructor(client: EngineClient, shelf: Shelf, holdings: Holdings, report: (message: string) => void) {
@@ -39,20 +40,18 @@ export class Taker {
   async pass(): Promise<void> {
     const holdings = this.#holdings;
     this.#blocked = new Map(await holdings.refresh([...this.#blocked]));
+    await holdings.letGo(() => false);
+    for (const byName of [this.#kept, this.#queuesLeft])
+      for (const name of byName.keys()) if (!holdings.holdOn(name.split('.')[0])) byName.delete(name);
     for (let place = 0; !this.#isStopped; ) {
-      if (place === holdings.holds.list.length && !(holdings.hasRoom && (await holdings.claim()))) break;
+      if (place >= holdings.holds.list.length && !(holdings.hasRoom && (await holdings.claim()))) break;
       const { parcel, left } = holdings.holds.list[place];
       for (const { number } of left) if (!(await this.#takePart(parcel, number))) return;
       // Now, since they are free for any store once this parcel has gone.
       while (await holdings.claim(parcel));
-      const hold = holdings.holdOn(parcel) as Hold;
-      if (holdings.areBad(parcel, hold.left)) {
-        await holdings.release(hold, undefined);
-        await holdings.forget([hold]);
-      } else place++;
+      if (holdings.areBad(parcel, this.#holdOn(parcel).left)) await holdings.letGo((hold) => hold.parcel === parcel);
+      else place++;
     }
-    this.#kept = undefined;
-    if (holdings.holds.list.length === 0) this.#queuesLeft.clear();
   }
 
   /** False if the store has no room, or is closing. */
@@ -61,31 +60,35 @@ export class Taker {
     const name = objectName(parcel, number, 'part');
     if (holdings.badParts.has(name) || this.#queuesLeft.get(name)?.every((key) => this.#blocked.has(key))) return true;
     if (!holdings.hasRoom) return false;
-    const contents = this.#kept?.name === name ? this.#kept.contents : await this.#shelf.readPart(parcel, number);
+    const contents = this.#kept.get(name) ?? (await this.#shelf.readPart(parcel, number));
     if (typeof contents === 'string') {
       // A part is also missing if another store has taken the parcel over, and finished it.
       if (!(await holdings.changeHeld(this.#holdOn(parcel), {}))) throw new Overtaken();
-      holdings.badParts.set(name, contents);
+      // A manifest with no part at all has come back, through a late change, after its parcel was finished.
+      if (contents === 'missing' && holdings.parcels.get(parcel)?.partNumbers.length === 0)
+        await holdings.strikeOut(parcel, number);
+      else holdings.badParts.set(name, contents);
       return true;
     }
-    this.#kept = { name, contents };
+    if (this.#kept.size < KEPT_PARTS_MAX) this.#kept.set(name, contents);
     while (!this.#isStopped) {
       const hold = this.#holdOn(parcel);
       const left = piecesLeft(contents, hold.left.find((entry) => entry.number === number)?.takenCounts ?? []);
       const pieces = firstStep(left.filter(({ piece }) => !this.#blocked.has(piece.queueKey)));
       if (pieces.length === 0) {
         if (left.length > 0) this.#queuesLeft.set(name, [...new Set(left.map(({ piece }) => piece.queueKey))]);
-        else await holdings.strikeOut(parcel, number);
+        else {
+          this.#kept.delete(name);
+          await holdings.strikeOut(parcel, number);
+        }
         return true;
       }
       if (!(await holdings.renew(hold))) throw new Overtaken();
       const { revision } = holdings.holds;
       const { holds, obstacle } = await this.#client.call('takeIn', { revision, parcel, part: number, pieces });
       holdings.holds = holds;
-      if (
-        !holds.list.some(({ holder, left }) => holder === hold.holder && left.some((entry) => entry.number === number))
-      )
-        throw new Overtaken();
+      const { holder, left: entries } = this.#holdOn(parcel);
+      if (holder !== hold.holder || !entries.some((entry) => entry.number === number)) throw new Overtaken();
       if (obstacle?.kind === 'store') return false;
       if (obstacle && obstacle.kind !== 'turn') this.#blocked.set(obstacle.queueKey, obstacle.sizeBytes);
       if (obstacle?.kind === 'size') {
@@ -98,7 +101,7 @@ export class Taker {
 
   #holdOn(parcel: string): Hold {
     const hold = this.#holdings.holdOn(parcel);
-    if (!hold) throw new Overtaken();
+    if (!hold || hold.isGivenUp) throw new Overtaken();
     return hold;
   }
 }

@@ -68,7 +68,8 @@ export class Taking {
   takeIn({ revision, parcel, part, pieces }: Request<'takeIn'>): Answer<'takeIn'> {
     const { rows, queuesPerTurn } = this.#context;
     const holds = readHolds(rows);
-    const entry = holds.list.find((hold) => hold.parcel === parcel)?.left.find(({ number }) => number === part);
+    const hold = holds.list.find((each) => each.parcel === parcel && !each.isGivenUp);
+    const entry = hold?.left.find(({ number }) => number === part);
     if (holds.revision !== revision || !entry) return { holds };
     if (!this.#hasRoom) return { holds, obstacle: { kind: 'store', queueKey: 0, sizeBytes: 0 } };
     this.#takenBytes = 0;
