@@ -1,13 +1,14 @@
 /** What goes wrong, by name. Each seed has some of these. Those of handlers and brokers are with their loads. */
 import { MOMENT_MS } from './book.js';
 import type { Process, Step } from './machine/machine.js';
+import type { Socket } from './machine/network.js';
 import type { Simulation } from './simulation.js';
 
 const STEPS: Record<'app' | 'engine', Step[]> = {
   app: ['read', 'write', 'write', 'send', 'call'],
   engine: ['read', 'write', 'send', 'call', 'before commit', 'before commit', 'after commit', 'after commit'],
 };
-const ENGINE_CODES = ['ERR_ENGINE', 'ERR_OWNER_UNRESPONSIVE'];
+export const ENGINE_CODES = ['ERR_ENGINE', 'ERR_OWNER_UNRESPONSIVE'];
 
 /** Strikes some process of a role: now, or at one of its next steps. */
 function strike(simulation: Simulation, role: 'app' | 'engine', hit: (process: Process, where: string) => void): void {
@@ -51,6 +52,13 @@ function breakDisk(simulation: Simulation, what: string, state: 'isFull' | 'isFa
   simulation.machine.after(durationMs, () => {
     disk[state] = false;
   });
+}
+
+export function cut(simulation: Simulation, socket: Socket | undefined): void {
+  // One that has yet to be accepted has no listener for an error.
+  if (!socket?.peer?.listenerCount('error') || !socket.listenerCount('error')) return;
+  simulation.disturb('a connection is cut');
+  for (const end of [socket, socket.peer]) end.destroy(new Error('read ECONNRESET'));
 }
 
 function cutPower(simulation: Simulation): void {
@@ -113,14 +121,9 @@ export const FAULTS: Record<string, (simulation: Simulation) => void> = {
   },
   'cut a connection': (simulation) =>
     // Just after a commit, its replies are what is lost.
-    strike(simulation, 'engine', () => {
-      const socket = simulation.random.pick([...simulation.computer.network.sockets]);
-      // One that has yet to be accepted has no listener for an error.
-      if (!socket?.peer?.listenerCount('error') || !socket.listenerCount('error')) return;
-
-      simulation.disturb('a connection is cut');
-      for (const end of [socket, socket.peer]) end.destroy(new Error('read ECONNRESET'));
-    }),
+    strike(simulation, 'engine', () =>
+      cut(simulation, simulation.random.pick([...simulation.computer.network.sockets])),
+    ),
   'delay frames'(simulation) {
     const socket = simulation.random.pick([...simulation.computer.network.sockets]);
     if (!socket) return;

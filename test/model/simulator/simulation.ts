@@ -91,7 +91,9 @@ export class Simulation {
     disk.isTight = this.has('full disk', 0.3) && this.has('a disk with little room', 0.6);
     const fleet = isHandoffSeed(seed) ? new Fleet(this) : undefined;
     const faults = this.has('faults', fleet ? 0.7 : 0.8) ? Object.entries({ ...FAULTS, ...fleet?.faults }) : [];
-    this.faults = faults.filter(([name]) => this.has(name, fleet && name in fleet.faults ? 0.5 : 0.3)).map(([, fault]) => fault);
+    this.faults = faults
+      .filter(([name]) => this.has(name, fleet && name in fleet.faults ? 0.5 : 0.3))
+      .map(([, fault]) => fault);
     this.fleet = fleet;
     this.loads = fleet ? [fleet, ...HANDOFF_LOADS.map((load) => load(this, fleet))] : LOADS.map((load) => load(this));
   }

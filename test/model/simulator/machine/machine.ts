@@ -105,6 +105,11 @@ export class Machine {
     return Math.floor(this.wallOffsetMs + this.nowMs);
   }
 
+  /** The process whose code runs now. */
+  get running(): Process {
+    return this.#stack.at(-1) ?? this.world;
+  }
+
   log(text: string): void {
     this.#log(`${this.nowMs.toFixed(3).padStart(11)}  ${text}`);
   }

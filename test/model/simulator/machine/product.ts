@@ -31,6 +31,8 @@ export interface Probes {
   pieceBytes?: number;
   readBytes?: number;
   stepBytes?: number;
+  /** Hears of each call that an engine is about to answer. */
+  beforeAnswer?: (name: string) => void;
   /** Is shown the data file after each turn. */
   afterTurn?: ((rows: Rows) => void) | undefined;
 }
@@ -66,6 +68,7 @@ const PROBES: Record<string, [find: string, put: string][]> = {
   ],
   'engine/intake-budget.js': [['const MAX_BYTES =', '$& simulated.probes.intakeBytes ??']],
   'engine/engine.js': [['this.#hasStarted = true;', '$& simulated.probes.afterTurn?.(this.#dataFile.rows);']],
+  'engine/service.js': [['return this.#handlers[name](', 'simulated.probes.beforeAnswer?.(name); $&']],
   'engine/handoff/part-writer.js': [
     ['const PART_BYTES =', '$& simulated.probes.partBytes ??'],
     ['const PIECE_BYTES =', '$& simulated.probes.pieceBytes ??'],

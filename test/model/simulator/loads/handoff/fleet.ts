@@ -1,7 +1,8 @@
 /** Instances that come and go, each with a folder of its own and one or two apps, and the place that they share. */
 import type { OpenOptions } from 'spillway';
 import type { App } from '../../app.js';
-import type { Process } from '../../machine/machine.js';
+import { cut, ENGINE_CODES } from '../../faults.js';
+import type { Process, Step } from '../../machine/machine.js';
 import type { Load, Simulation } from '../../simulation.js';
 import { type Caller, SimulatedPlace } from './place.js';
 
@@ -16,12 +17,14 @@ export interface Instance extends Caller {
   brokerDownUntilMs: number;
   /** No app starts on it before then. */
   downUntilMs: number;
+  isRetiring: boolean;
 }
 
 /** Each costs a new store, which is most of what a seed takes. */
 const REPLACEMENTS_MAX = 5;
 /** For so long, an engine may not have noticed that an app has died. */
 const UNNOTICED_MS = 3000;
+const HANDOFF_CALLS = ['beginLeaving', 'readPart', 'endLeaving', 'holds', 'takeIn'];
 
 export class Fleet implements Load {
   readonly place: SimulatedPlace;
@@ -35,14 +38,20 @@ export class Fleet implements Load {
   #replacementCount = 0;
   #heir: Instance | undefined;
 
-  readonly actions = [(app: App): void => void (this.#simulation.random.chance(0.7) && this.#replace(app, 'closes'))];
+  readonly actions = [
+    (app: App): void => {
+      const { apps, random } = this.#simulation;
+      // Those that start together race for the same parcels.
+      for (const each of random.pick([[], [app], [app], apps])) this.#replace(each, 'closes');
+    },
+  ];
 
   readonly faults: Record<string, () => void> = {
     'kill an instance': () => this.#replace(this.#pickApp(), 'is killed'),
     'freeze an instance': () =>
       this.#disturb('an instance is frozen', (instance, untilMs) => {
         for (const process of this.#processesOf(instance)) process.stalledUntilMs = untilMs;
-        for (const code of ['ERR_ENGINE', 'ERR_OWNER_UNRESPONSIVE']) this.#simulation.expectedCodes.add(code);
+        for (const code of ENGINE_CODES) this.#simulation.expectedCodes.add(code);
       }),
     'cut an instance off': () =>
       this.#disturb('an instance cannot reach the place', (instance, untilMs) => {
@@ -57,6 +66,7 @@ export class Fleet implements Load {
     for (const appCount of random.pick([[1], [2], [1, 1], [1, 1], [2, 1], [1, 1, 1]]))
       this.#instances.push(...Array(appCount).fill(this.#newInstance(this.#instances.length)));
     this.appCount = this.#instances.length;
+    computer.probes.beforeAnswer = (name) => this.#strikeAt(name);
     if (!simulation.uses('tiny parts', 1, 0.7)) return;
     const [partBytes, pieceBytes, readBytes, stepBytes] = [0, 1, 2, 3].map(() => random.pick([1, 2000, 10_000]));
     Object.assign(computer.probes, { partBytes, pieceBytes, readBytes, stepBytes });
@@ -118,7 +128,7 @@ export class Fleet implements Load {
   gather(): boolean {
     const simulation = this.#simulation;
     const instances = this.#instances;
-    if (instances.some(({ downUntilMs }) => simulation.now() < downUntilMs)) return false;
+    if (instances.some(({ isRetiring, downUntilMs }) => isRetiring || simulation.now() < downUntilMs)) return false;
     if (this.#heir) return instances.every((instance) => instance === this.#heir);
     const [first] = instances;
     const mayStay = first.consumerIndex === 0 && simulation.random.chance(0.7);
@@ -139,8 +149,30 @@ export class Fleet implements Load {
       queueBytes: limit('queues with little room', [8000, 16_000]),
       consumerIndex: random.chance(0.5) ? firstIndex : undefined,
       brokerDownUntilMs: random.chance(0.5) ? Infinity : 0,
-      ...{ apps: [], numbers: new Set(), travelling: new Set(), cutOffUntilMs: 0, downUntilMs: 0 },
+      ...{ apps: [], numbers: new Set(), travelling: new Set(), cutOffUntilMs: 0, downUntilMs: 0, isRetiring: false },
     };
+  }
+
+  /** In the turn in which an engine answers one of the calls of a handoff. */
+  #strikeAt(name: string): void {
+    const simulation = this.#simulation;
+    const { machine, random, computer } = simulation;
+    const isDue = simulation.isFaulty && simulation.faults.length > 0 && HANDOFF_CALLS.includes(name);
+    if (!isDue || !simulation.uses(`a fault at ${name}`, name === 'holds' ? 0.02 : 0.15, 0.4)) return;
+    const engine = machine.running;
+    const spring = random.pick([
+      () => simulation.strike(),
+      () => {
+        for (const socket of [...computer.network.sockets]) if (socket.process === engine) cut(simulation, socket);
+      },
+      () => {
+        const victim = random.pick([engine, engine, engine.founder]);
+        simulation.disturb(`an ${victim.role} is killed in a handoff`, 0, ...ENGINE_CODES);
+        machine.kill(victim);
+      },
+    ]);
+    const steps: Step[] = name === 'readPart' ? ['send'] : ['before commit', 'after commit', 'send'];
+    engine.trap = { step: random.pick(steps), count: 1, spring };
   }
 
   #pickApp(): App | undefined {
@@ -166,7 +198,8 @@ export class Fleet implements Load {
       this.#simulation.disturb('an instance is killed');
       for (const process of this.#processesOf(instance)) this.#simulation.machine.kill(process);
     }
-    if (!this.isDown(app.index) && this.#replacementCount++ < REPLACEMENTS_MAX) void this.#retire(instance, how);
+    if (!instance.isRetiring && !this.isDown(app.index) && this.#replacementCount++ < REPLACEMENTS_MAX)
+      void this.#retire(instance, how);
   }
 
   /** Ends its apps. Their successors start on the same folder, or on a new instance. */
@@ -175,20 +208,20 @@ export class Fleet implements Load {
     const { machine, random } = simulation;
     const startMs = simulation.now();
     machine.log(`${instance.options.path} ${how}`);
-    instance.downUntilMs = Infinity;
-    const apps = instance.apps.filter(
-      ({ diedAtMs, endedAtMs }) => endedAtMs > startMs || (diedAtMs > startMs - UNNOTICED_MS && diedAtMs < Infinity),
-    );
-    await machine.sleep(0);
-    while (this.#processesOf(instance).length > 0) {
-      const app = random.pick(apps.filter(({ isOpen }) => isOpen));
-      app?.post(() =>
-        app.close(
-          simulation.faults.length > 0 && simulation.isFaulty ? { timeoutMs: random.pick([0, 2000, 25_000]) } : {},
-        ),
-      );
+    instance.isRetiring = true;
+    const mayRestart = how === 'closes' && simulation.isFaulty && simulation.uses('an app starts as others close', 0.5);
+    const lastStartMs = startMs + (mayRestart ? random.scale(100, 3000) : 0);
+    do {
+      if (simulation.now() > lastStartMs) instance.downUntilMs = Infinity;
+      const app = random.pick(instance.apps.filter(({ isOpen }) => isOpen));
+      const isHasty = simulation.faults.length > 0 && simulation.isFaulty;
+      app?.post(() => app.close(isHasty ? { timeoutMs: random.pick([0, 2000, 25_000]) } : {}));
       await machine.sleep(random.scale(0.1, 30) + (simulation.now() - startMs) / 8);
-    }
+    } while (this.#processesOf(instance).length > 0);
+    instance.isRetiring = false;
+    const apps = instance.apps.filter(
+      ({ diedAtMs, endedAtMs }) => endedAtMs > startMs - (diedAtMs < Infinity ? UNNOTICED_MS : 0),
+    );
     const isClean = apps.length > 0 && apps.every(({ closed }) => closed && !closed.handoffError);
     if (isClean) instance.numbers.clear();
     if (!this.#heir && random.chance(isClean ? 0.15 : 0.5)) {

@@ -57,6 +57,7 @@ class Traffic implements Load {
     const backoff = { type: 'fixed', delayMs: this.#backoffMs, jitter: 0 } as const;
     if (app.index === consumerIndex)
       app.queue(this.#jobs).consume((job) => this.#handle(app, job), { attempts: ATTEMPTS, backoff });
+    if (this.#simulation.isFaulty && this.#simulation.random.chance(0.3)) app.post(() => this.#push(app));
     const send = (sent: readonly Sent<Value>[], context: SendContext) => this.#send(app, sent, context);
     app.queue(this.#once).forward({ send, onceOnly: true }, { batchSize: this.#simulation.random.pick([1, 4]) });
   }
@@ -107,7 +108,7 @@ class Traffic implements Load {
     if (simulation.uses('priorities', 0.4)) options.priority = random.integer(-1, 1);
     if (simulation.uses('delays', 0.2, 0.7)) options.delayMs = random.pick([50, 3000, 40_000, LONG_MS]);
     if (simulation.uses('groups', 0.5)) options.group = `group ${random.integer(1, 2)}`;
-    if (simulation.uses('names and headers', 0.2)) Object.assign(options, { name: 'name', headers: { number } });
+    if (simulation.uses('names and headers', 0.2)) Object.assign(options, { name: 'name', headers: { key: number } });
     if (book === this.#jobs && simulation.uses('results', 0.4, 0.3)) options.keepResultsMs = KEEP_RESULTS_MS;
     if (simulation.uses('dedupe keys', 0.3)) options.dedupeKey = `key ${number}`;
     if (options.dedupeKey && random.chance(0.5)) options.dedupeMs = 2 * LONG_MS;
@@ -167,7 +168,8 @@ class Traffic implements Load {
       const isRight = job.attempt <= ATTEMPTS && (hasNoDeaths ? job.attempt === attempt : job.attempt >= attempt);
       simulation.check(isRight, () => `${message} has attempt ${job.attempt} after ${last?.attempt}.`);
       const earlyMs = (last?.failedAt ?? 0) + this.#backoffMs - simulation.highestWallMs();
-      simulation.check(earlyMs <= 0 || message.mayHaveMoved, () => `${message} is retried ${earlyMs} ms early.`);
+      const mayBeEarly = message.mayHaveMoved || simulation.clockJumps.since(last?.atMs ?? 0);
+      simulation.check(earlyMs <= 0 || mayBeEarly, () => `${message} is retried ${earlyMs} ms early.`);
     }
     this.#noteWhere(app, message, last ? 'a retry' : 'a job');
     const run: Try = { app, attempt: job.attempt, atMs: simulation.now(), signal: job.signal };
@@ -289,7 +291,8 @@ class Traffic implements Load {
     const stored = await app.ask(`get ${message}`, () => queue.get(dedupeKey ? { dedupeKey } : id));
     if (!stored) return false;
     this.#checkStored(message, stored);
-    simulation.check(stored.dueAt === stored.enqueuedAt + LONG_MS, () => `${message} has another due time.`);
+    const isSame = stored.dueAt === stored.enqueuedAt + LONG_MS || this.#mayRepeat(message);
+    simulation.check(isSame, () => `${message} has another due time.`);
     if (simulation.random.chance(0.4)) return this.#cancel(app, message);
     message.mayHaveMoved = true;
     // One in a group may wait for others that are yet to be cleared up.
