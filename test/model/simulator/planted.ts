@@ -118,4 +118,47 @@ export const PLANTED: Record<string, Edit> = {
     'block.lowest = Math.min(block.lowest, ticketAt(region, from));',
     '',
   ),
+
+  // In a handoff.
+  'a read whose reply was lost skips a part': edit(
+    'engine/handoff/leaving',
+    ' || this.#standstill.partCount !== number',
+    '',
+  ),
+  'a part that could not be written counts as safe': edit(
+    'client/handoff/leaver',
+    'await uploads.shift();',
+    'await uploads.shift().catch(() => {});',
+  ),
+  'a parcel is passed on without what was taken of it': edit(
+    'client/handoff/holdings',
+    'parts: left,',
+    'parts: left.map((part) => ({ ...part, takenCounts: undefined })),',
+  ),
+  'the rest of a parcel does not wait for its start': edit(
+    'client/handoff/holdings',
+    'holder, after, parts',
+    'holder, parts',
+  ),
+  'a hold is not renewed while it waits for room': edit(
+    'client/handoff/agent',
+    'if (this.#isRenewing ||',
+    'if (true ||',
+  ),
+  'a store that lost the race for a parcel takes it too': edit(
+    'handoff/shelf',
+    'if (!bytes)\n            return undefined;',
+    'if (!bytes) return { ...parcel, manifest: { ...parcel.manifest, ...changes } };',
+  ),
+  'a batch in doubt is taken in without its name': edit(
+    'engine/handoff/taking',
+    'const { batch, count } = piece;',
+    'const { batch = undefined, count } = { count: piece.count };',
+  ),
+  'dead letters are taken in as waiting': edit('engine/handoff/taking', "'batch' : piece.kind", "'batch' : 'messages'"),
+  'a message that was taken in is not found by its id': edit(
+    'engine/handoff/taking',
+    'queue.origins.add(firstTicket, origins);',
+    '',
+  ),
 };

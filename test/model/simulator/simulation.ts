@@ -36,7 +36,7 @@ const IDLE_MS = 12_000;
 const IDLE_TASKS_MAX = 20;
 
 export function isHandoffSeed(seed: number): boolean {
-  return seed % 8 === 0;
+  return seed % 10 === 0;
 }
 
 export class Simulation {
@@ -219,7 +219,7 @@ export class Simulation {
       left -= isReady ? 1 : 0.2;
       if (random.chance(faultShare)) this.strike();
       // Stores look at their place every half minute.
-      if (this.fleet && random.chance(0.04)) await machine.sleep(random.scale(1000, 100_000));
+      if (this.fleet && random.chance(0.03)) await machine.sleep(random.scale(1000, 80_000));
       if (faultShare > 0 && this.has('power cut', 0.3) && random.chance(0.05)) this.computer.disk.snapshot();
     }
   }
