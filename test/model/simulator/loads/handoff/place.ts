@@ -60,7 +60,7 @@ export class SimulatedPlace {
     const ask = <Result>(what: string, apply: () => Result): Promise<Result> => this.#ask(app, caller, what, apply);
     return {
       description: 'the place',
-      list: () => ask('list', () => [...objects.keys()]),
+      list: () => ask('list', () => this.#list()),
       read: (name) =>
         ask(`read ${name}`, () => {
           for (const number of objects.get(name)?.pieces?.flat() ?? []) caller.numbers.add(number);
@@ -105,6 +105,16 @@ export class SimulatedPlace {
     const mishap = MISHAPS.find((each) => simulation.has(each, 0.3) && simulation.random.chance(0.05));
     if (mishap) simulation.disturb(`a request ${mishap}`, mishap === 'hangs' ? 20_000 : 16_000);
     return mishap;
+  }
+
+  #list(): string[] {
+    const simulation = this.#simulation;
+    for (const id of new Set(this.names.map(idOf))) {
+      const { manifest, atMs = 0 } = this.#lastManifest(id)?.[1] ?? {};
+      const isSilent = manifest?.holder && simulation.now() - atMs > SILENT_MS / 2;
+      simulation.check(!isSilent || !simulation.isCalm(atMs - SILENT_MS), () => `The hold on ${id} is not renewed.`);
+    }
+    return [...this.#objects.keys()];
   }
 
   #create(app: App, name: string, bytes: Uint8Array): boolean {
@@ -153,7 +163,6 @@ export class SimulatedPlace {
     if (holder === null || next.holder === null || holder === next.holder) return;
     const silentMs = simulation.now() - last.atMs;
     simulation.check(silentMs >= SILENT_MS, () => `${id} is taken from a holder that renewed it ${silentMs} ms ago.`);
-    simulation.check(!simulation.isCalm(last.atMs - SILENT_MS), () => `${id} was left to time out, with no fault.`);
     simulation.reach(parts ? 'a parcel is taken over' : 'a parcel is taken over from its writer');
     this.takenOver.add(id);
     for (const number of this.#numbersIn(id)) this.mayRepeat.add(number);
