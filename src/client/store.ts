@@ -106,6 +106,11 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     return store.#handle;
   }
 
+  /** @internal For the command. */
+  static agentOf(store: Store): Agent | undefined {
+    return store.#agent;
+  }
+
   /** The queue of that name, which needs no creating. */
   queue<T = unknown>(name: string, options: QueueOptions = {}): Queue<T> {
     checkOptions('queue', options, QUEUE_RULES);

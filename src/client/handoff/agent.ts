@@ -33,6 +33,8 @@ const FLAWS: Record<Flaw, string> = {
 export type Handover = Readonly<{ handedOff: number; handoffError?: SpillwayError }>;
 
 export class Agent {
+  /** For the command. With `false`, the close lets go of the parcels, and the store keeps its messages. */
+  handsOver = true;
   readonly #session: Session;
   readonly #requests: Requests;
   readonly #holdings: Holdings;
@@ -69,6 +71,16 @@ export class Agent {
     this.#renewals = setInterval(() => void this.#renew(), RENEW_EVERY_MS / 3).unref();
   }
 
+  /** For the command. Looks and takes in now. `undefined` if another agent of the folder does that. */
+  async takeNow(): Promise<Readonly<{ holdings: Holdings; hasFailed: boolean }> | undefined> {
+    await this.#working;
+    if (!this.#isFirst) return undefined;
+    this.#lookAtMs = 0;
+    this.#start();
+    await this.#working;
+    return { holdings: this.#holdings, hasFailed: this.#failureCount > 0 };
+  }
+
   /** At the start of a close. */
   stopTaking(): void {
     this.#isClosing = true;
@@ -88,7 +100,8 @@ export class Agent {
       for (let count = 1; ; count++) {
         try {
           // Another `open` of this thread may have readers.
-          await this.#leaver.leave(readers.size > 0 ? -1 : producer.holder);
+          if (this.handsOver) await this.#leaver.leave(readers.size > 0 ? -1 : producer.holder);
+          else if (this.#isFirst) await this.#leaver.releaseAll();
           return { handedOff: this.#leaver.handedOffCount };
         } catch (error) {
           const isLate = performance.now() + RETRY_MS >= deadlineMs;

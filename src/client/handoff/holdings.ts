@@ -14,7 +14,7 @@ import type { EngineClient } from '../../ipc/client.js';
 
 export const RENEW_EVERY_MS = 15_000;
 /** A holder that has been seen to renew nothing for this long counts as dead. No two machines' clocks are compared. */
-const SILENT_MS = 60_000;
+export const SILENT_MS = 60_000;
 /** Stands for the holder of a parcel that has changed since the last look. */
 const UNKNOWN_HOLDER = '';
 const CHANGE_TRIES_MAX = 5;

@@ -45,7 +45,7 @@ export class Leaver {
       else if (answer === 'begun in part') throw new Error('The last pushes cannot be stored.');
       this.#hasHandedAll = answer === 'begun';
     }
-    await this.#releaseAll();
+    await this.releaseAll();
   }
 
   /** False if the store held nothing that is worth it. */
@@ -111,7 +111,7 @@ export class Leaver {
     for (const [id] of others) this.#failed.delete(id);
   }
 
-  async #releaseAll(): Promise<void> {
+  async releaseAll(): Promise<void> {
     const holdings = this.#holdings;
     await holdings.refresh();
     if (holdings.holds.list.length === 0) return;
