@@ -80,3 +80,25 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Messages of {{ $labels.queue }} expired, overflowed or were purged.
+
+      # Every instance sees the same place, so these two fire for each of them.
+      - alert: SpillwayBacklogWaits
+        expr: spillway_handoff_oldest_age_seconds > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A backlog was handed over {{ $value | humanizeDuration }} ago, and no store has taken all of it in.
+
+      - alert: SpillwayHandoffUnreadable
+        expr: spillway_handoff_unreadable > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The handoff place has objects that cannot be read. The store's error events name them.
+
+      - alert: SpillwayHandoffUnreachable
+        expr: spillway_handoff_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The handoff place cannot be used, so an instance that ends now leaves its backlog on its disk.

@@ -38,3 +38,33 @@ tests:
       - { alertname: SpillwayNearlyFull, eval_time: 10m, exp_alerts: [] }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 55m, exp_samples: [{ labels: "{}", value: 8 }] }
+
+  - name: a deploy, in which a backlog waits for minutes and one look fails, raises nothing
+    interval: 1m
+    input_series:
+      - { series: spillway_handoff_up, values: 1x10 0 1x18 }
+      - { series: spillway_handoff_oldest_age_seconds, values: 0x10 0+60x10 0x8 }
+      - { series: spillway_handoff_unreadable, values: 0x12 1 0x16 }
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS{alertstate="firing"}[30m])', eval_time: 30m, exp_samples: [] }
+
+  - name: a backlog that stays, an object that cannot be read and a place that is gone each raise an alert
+    interval: 1m
+    input_series:
+      - { series: spillway_handoff_up, values: 1x24 0x5 }
+      - { series: spillway_handoff_oldest_age_seconds, values: 0+60x30 }
+      - { series: spillway_handoff_unreadable, values: 0x9 2x20 }
+    alert_rule_test:
+      - { alertname: SpillwayBacklogWaits, eval_time: 20m, exp_alerts: [] }
+      - alertname: SpillwayBacklogWaits
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "A backlog was handed over 21m 0s ago, and no store has taken all of it in." }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 27m
+        exp_samples:
+          - { labels: '{alertname="SpillwayBacklogWaits"}', value: 1 }
+          - { labels: '{alertname="SpillwayHandoffUnreadable"}', value: 1 }
+          - { labels: '{alertname="SpillwayHandoffUnreachable"}', value: 1 }
