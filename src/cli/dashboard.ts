@@ -1,6 +1,6 @@
 /** The picture that `top` draws: from samples of `stats` and a terminal's size to lines of text. */
 import type { QueueStats, StoreStats } from '../index.js';
-import { COLUMNS, type Column, depthOf, troublesOf, usageOf } from './summary.js';
+import { COLUMNS, type Column, depthOf, handoffOf, troublesOf, usageOf } from './summary.js';
 import { GAP, table, widthOf } from './table.js';
 import { bar, clip, duration } from './text.js';
 
@@ -88,7 +88,7 @@ export class Dashboard {
     if (troubles.length > TROUBLES_MAX) {
       troubles.splice(TROUBLES_MAX - 1, Infinity, `${troubles.length - TROUBLES_MAX + 1} more are down or blocked.`);
     }
-    const head = [`spillway top  ${this.#path}`, usage, ''];
+    const head = [`spillway top  ${this.#path}`, usage, ...handoffOf(this.#stats), ''];
     const total = this.#rows.length;
     const room = Math.max(1, height - head.length - troubles.length - 3);
     this.scroll = Math.max(0, Math.min(this.scroll, total - room));

@@ -3,6 +3,7 @@
 import { createRequire } from 'node:module';
 import { codeOf, messageOf } from '../base/errors.js';
 import { Arguments, type Command, Exit, helpOf, usageError } from './command.js';
+import { backlogs } from './commands/backlogs.js';
 import { dead } from './commands/dead.js';
 import { drain } from './commands/drain.js';
 import { exportCommand } from './commands/export.js';
@@ -17,6 +18,7 @@ import { salvage } from './commands/salvage.js';
 import { schedules } from './commands/schedules.js';
 import { scrub } from './commands/scrub.js';
 import { stats } from './commands/stats.js';
+import { take } from './commands/take.js';
 import { top } from './commands/top.js';
 import { verify } from './commands/verify.js';
 import { note, print } from './output.js';
@@ -41,6 +43,8 @@ const COMMANDS = new Map<string, Command>(
     push,
     drain,
     scrub,
+    backlogs,
+    take,
     verify,
     salvage,
   }),
@@ -53,7 +57,8 @@ function overview(): string {
     '',
     ...table(rows),
     '',
-    "PATH is a store's folder. Every command takes --help and --json.",
+    "PATH is a store's folder, and PLACE a handoff place: a folder or s3://bucket/prefix.",
+    'Every command takes --help and --json.',
     'Exit codes: 0 done, 1 failed, 2 wrong usage, 3 messages remain or damage was found.',
   ].join('\n');
 }

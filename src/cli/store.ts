@@ -12,7 +12,7 @@ import { counted } from './text.js';
 export const STATES = ['waiting', 'delayed', 'dead'] as const;
 
 const SMALL_LANE_BYTES = 64 * 1024;
-const NAMES_SHOWN = 20;
+export const NAMES_SHOWN = 20;
 
 /** Opens the store that the first argument names. Only `--create` makes one. */
 export async function withStore<Result>(
@@ -35,7 +35,7 @@ export async function withStore<Result>(
     return await work(store);
   } finally {
     // A failure here must not hide the command's own result or error.
-    await store.close({ timeoutMs: 0 }).catch(() => {});
+    await store.close(options.handoff ? {} : { timeoutMs: 0 }).catch(() => {});
     if (dropped > 0) note(`spillway: ${counted(dropped, 'message')} expired or overflowed meanwhile.`);
   }
 }

@@ -1,7 +1,8 @@
 /** What `stats` and `top` both say of a store. */
+import { wallMs } from '../base/clock.js';
 import { isFailing } from '../base/stats.js';
-import type { QueueStats, StoreStats } from '../index.js';
-import { count, duration, size } from './text.js';
+import type { HandoffStats, QueueStats, StoreStats } from '../index.js';
+import { count, counted, duration, size } from './text.js';
 
 export interface Column {
   readonly title: string;
@@ -28,9 +29,33 @@ export function depthOf({ waiting, active }: QueueStats): number {
   return waiting + active;
 }
 
+/** In every state. */
+export function heldBy(queue: QueueStats): number {
+  return depthOf(queue) + queue.delayed + queue.dead;
+}
+
 export function usageOf({ usedBytes, maxBytes, usageRatio, fullInMs }: StoreStats): string {
   const full = fullInMs ? `, full in ${duration(fullInMs)}` : '';
   return `${size(usedBytes)} of ${size(maxBytes)} (${Math.floor(usageRatio * 100)}%)${full}`;
+}
+
+export function backlogsOf({
+  backlogs,
+  messages,
+  bytes,
+  oldestAt,
+  unreadable,
+}: Omit<HandoffStats, 'lastError'>): string {
+  const held =
+    oldestAt === null
+      ? 'no backlogs'
+      : `${counted(backlogs, 'backlog')} with ${counted(messages, 'message')} (${size(bytes)}), the oldest ${duration(wallMs() - oldestAt)} old`;
+  return unreadable > 0 ? `${held}; ${counted(unreadable, 'unreadable object')}` : held;
+}
+
+/** No lines unless the folder is open with a `handoff`. */
+export function handoffOf({ handoff }: StoreStats): string[] {
+  return handoff ? [`Handoff: ${handoff.lastError ?? backlogsOf(handoff)}`] : [];
 }
 
 /** Why a queue's destination takes nothing, if it does not. */

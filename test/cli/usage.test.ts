@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { need } from '../support/need.js';
 import { freePort } from '../support/ports.js';
+import { ROOT } from '../support/run.js';
 import { tempFolder } from '../support/store.js';
 import { abandoned, spillway, spillwayJson } from './support.js';
 
@@ -24,6 +25,8 @@ const COMMANDS = [
   ['push', 'q'],
   ['drain', 'q', '--to', `beanstalkd://127.0.0.1:${await freePort()}`, '--tube', 't'],
   ['scrub'],
+  ['backlogs'],
+  ['take', join(ROOT, 'examples')],
   ['verify'],
   ['salvage'],
 ];
@@ -35,7 +38,7 @@ test('the overview lists every command', async () => {
   expect(await spillway(['help', 'push'])).toMatchObject({ code: 0, stdout: expect.stringContaining('--from-line N') });
 });
 
-test.each(COMMANDS)('%s makes no store by accident', async (name, ...rest) => {
+test.each(COMMANDS.filter(([name]) => name !== 'backlogs'))('%s makes no store by accident', async (name, ...rest) => {
   const empty = tempFolder();
   for (const path of [empty, join(empty, 'typo')]) {
     const result = await spillwayJson([name, path, ...rest], { input: '1\n' });
@@ -53,6 +56,7 @@ test.each([
   [['peek', 'x', 'q', '--limit', '1e3'], '--limit must be a whole number'],
   [['purge', 'x', 'q', '--yes'], 'Say what to delete'],
   [['dead', 'x', 'q', '--retry'], 'needs ids'],
+  [['drain', 'x', 'q', '--max-bytes', '4096'], 'goes with --handoff'],
   [['top', 'x'], 'needs a terminal'],
   [['drain', 'x', 'q', '--to', 'redis://:secret@host'], '--rpush or --lpush or --stream'],
   [['drain', 'x', 'q', '--to', 'ftp://:secret@host'], 'must start with'],

@@ -1,11 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Place } from '../../handoff/place.js';
+import { placeAt } from '../../handoff/place-at.js';
 import type { Forwarder, ForwardOptions, QueueStats, Store, StoreStats } from '../../index.js';
 import { type Arguments, type Command, CommandError, Exit } from '../command.js';
+import { Intake, MAX_BYTES_FLAG } from '../intake.js';
 import { note, report, stopSignal } from '../output.js';
+import { existingPlace, leftIn } from '../place.js';
 import { Progress } from '../progress.js';
 import { ROUTE_FLAGS, type Route, routesOf } from '../routes.js';
-import { knownQueue, statsWith, withStore } from '../store.js';
-import { depthOf, troubleOf } from '../summary.js';
+import { knownQueue, NAMES_SHOWN, statsWith, withStore } from '../store.js';
+import { depthOf, heldBy, troubleOf } from '../summary.js';
 import { count, counted } from '../text.js';
 
 const POLL_MS = 100;
@@ -18,45 +22,68 @@ export const drain: Command = {
   about: `Send messages on to a broker
 Exits with 3 if any remain in the queue, also delayed or dead ones. It is safe to stop and run again.
 
-  spillway drain ./outbox emails --to redis://127.0.0.1:6379 --rpush emails`,
+  spillway drain ./outbox emails --to redis://127.0.0.1:6379 --rpush emails
+
+With --handoff it also sends the backlogs in that place, and at its end hands over all that is left in PATH.
+It then exits with 3 if any message remains, of whatever queue.`,
   flags: {
     ...ROUTE_FLAGS,
     'max-per-second N': 'A hard cap on the rate',
     'initial-per-second N': 'The rate at the start, which doubles each second (default 2000)',
     'max-remote-depth N': "Hold back while the broker's queue is this long",
     'promote-delayed': 'Send delayed messages now, ahead of their time',
-    'give-up-ms N': 'Stop once the destination has failed for this long (default 15000)',
+    'give-up-ms N': 'Stop once the destination or the place has failed for this long (default 15000)',
     follow: 'Keep forwarding, through outages, until SIGTERM or SIGINT',
-    create: 'With --follow: make the store if the application has not yet',
+    'handoff PLACE': 'Take backlogs in from this folder or s3://bucket/prefix, and hand the rest back',
+    ...MAX_BYTES_FLAG,
+    create: 'With --follow or --handoff: make the store if there is none',
   },
   async run(args) {
     const follows = args.has('follow');
     if (follows) args.forbid(['give-up-ms', 'promote-delayed'], 'does not go with --follow');
-    else args.forbid(['create'], 'goes with --follow');
+    const placeName = args.text('handoff');
+    if (placeName === undefined) args.forbid(['max-bytes'], 'goes with --handoff');
+    if (placeName === undefined && !follows) args.forbid(['create'], 'goes with --follow or --handoff');
+    const maxBytes = args.integer('max-bytes', 1024);
     const giveUpMs = args.integer('give-up-ms', 0) ?? 15_000;
     const limits = limitsOf(args);
     const routes = await routesOf(args);
-    return withStore(args, async (store) => {
+    // A sidecar may be the first to use the place.
+    const handoff = placeName === undefined ? undefined : (follows ? placeAt : existingPlace)(placeName);
+    // Before the store opens, since it takes backlogs in from then on.
+    const early = handoff && stopSignal();
+    const work = async (store: Store): Promise<Exit> => {
       const names = routes.map(({ queue }) => queue);
+      if (handoff) for (const name of names) store.queue(name);
       const before = await statsWith(store, names);
       if (!follows) for (const { queue } of routes) checkDrainable(queue, knownQueue(before, queue));
-      const stop = stopSignal();
-      for (const { queue } of args.has('promote-delayed') ? routes : []) await store.queue(queue).promoteDelayed();
+      const stop = early ?? stopSignal();
+      const promote = async (): Promise<void> => {
+        for (const name of args.has('promote-delayed') ? names : []) await store.queue(name).promoteDelayed();
+      };
+      await promote();
       for (const { queue } of routes) store.queue(queue);
       const start = await store.stats();
       const flows = routes.map((route) => new Flow(store, route, limits, start));
+      const intake = handoff && !follows ? new Intake(store, giveUpMs, promote) : undefined;
       try {
         if (follows) note(`Forwarding ${names.join(', ')} until stopped.`);
-        await watch(store, flows, stop, follows ? undefined : giveUpMs);
+        await watch(store, flows, stop, follows ? undefined : giveUpMs, intake);
       } finally {
         await Promise.all(flows.map(({ forwarder }) => forwarder.close({ timeoutMs: CLOSE_MS })));
       }
-      const remaining = await conclude(args, flows, await store.stats(), before);
-      if (!follows) noteOtherQueues(before, routes);
-      return remaining > 0 && !follows ? Exit.unfinished : Exit.ok;
-    });
+      const after = await store.stats();
+      const sent = conclude(flows, after, before, handoff !== undefined);
+      const { result, lines, isDone } = handoff ? await handBack(store, handoff, after, sent, intake) : sent;
+      await report(args, result, lines);
+      if (!follows && !handoff) noteOtherQueues(before, routes);
+      return isDone || follows ? Exit.ok : Exit.unfinished;
+    };
+    return withStore(args, work, { handoff, maxBytes });
   },
 };
+
+type Conclusion = Readonly<{ result: object; lines: readonly string[]; isDone: boolean }>;
 
 function limitsOf(args: Arguments): ForwardOptions {
   const limits = {
@@ -119,7 +146,13 @@ class Flow {
 }
 
 /** With no `giveUpMs`, only `stop` ends it. */
-async function watch(store: Store, flows: Flow[], stop: AbortSignal, giveUpMs: number | undefined): Promise<void> {
+async function watch(
+  store: Store,
+  flows: Flow[],
+  stop: AbortSignal,
+  giveUpMs: number | undefined,
+  intake: Intake | undefined,
+): Promise<void> {
   const progress = new Progress();
   const total = (read: (flow: Flow) => number): number => flows.reduce((sum, flow) => sum + read(flow), 0);
   let conflict: Error | undefined;
@@ -129,6 +162,8 @@ async function watch(store: Store, flows: Flow[], stop: AbortSignal, giveUpMs: n
   while (!stop.aborted) {
     await sleep(giveUpMs === undefined ? FOLLOW_POLL_MS : POLL_MS);
     if (conflict) throw new CommandError('ERR_QUEUE_MODE', 'Stop the consumer, then drain again.');
+    // Asked first, so that the figures include all that it has taken in.
+    const isResting = intake?.isResting ?? true;
     const stats = await store.stats().catch((error) => {
       // A sidecar outlasts a frozen owner.
       if (giveUpMs !== undefined || error.code !== 'ERR_OWNER_UNRESPONSIVE') throw error;
@@ -141,13 +176,14 @@ async function watch(store: Store, flows: Flow[], stop: AbortSignal, giveUpMs: n
       total((flow) => flow.left),
       total((flow) => flow.stats.deliveredPerSecond),
     );
-    if (giveUpMs !== undefined && flows.every((flow) => flow.left === 0 || flow.troubledForMs >= giveUpMs)) break;
+    if (giveUpMs === undefined || !flows.every((flow) => flow.left === 0 || flow.troubledForMs >= giveUpMs)) continue;
+    if (!intake || flows.every((flow) => flow.left > 0) || (isResting && intake.isDone)) break;
+    if (isResting) intake.start();
   }
   progress.clear();
 }
 
-/** Reports, and returns how many messages remain. */
-async function conclude(args: Arguments, flows: Flow[], after: StoreStats, before: StoreStats): Promise<number> {
+function conclude(flows: Flow[], after: StoreStats, before: StoreStats, hasPlace: boolean): Conclusion {
   const lines: string[] = [];
   let remaining = 0;
   const results = flows.map((flow) => {
@@ -157,22 +193,54 @@ async function conclude(args: Arguments, flows: Flow[], after: StoreStats, befor
     const waiting = depthOf(flow.stats);
     const dropped = flow.stats.dropped - (Object.hasOwn(before.queues, name) ? before.queues[name].dropped : 0);
     lines.push(
-      `${name}: sent ${counted(flow.delivered, 'message')}${waiting + delayed + dead > 0 ? '.' : '; none remain.'}`,
+      `${name}: sent ${counted(flow.delivered, 'message')}${waiting + delayed + dead > 0 || hasPlace ? '.' : '; none remain.'}`,
     );
     if (waiting > 0) lines.push(`  ${count(waiting)} still waiting${trouble ? `; it is ${trouble}` : '.'}`);
     if (delayed > 0) lines.push(`  ${count(delayed)} delayed: wait, or add --promote-delayed.`);
-    if (dead > 0) lines.push(`  ${count(dead)} dead: spillway dead shows why, and retries them.`);
+    if (dead > 0)
+      lines.push(
+        `  ${count(dead)} dead: ${hasPlace ? 'after spillway take, ' : ''}spillway dead shows why, and retries them.`,
+      );
     remaining += waiting + delayed + dead;
     return [name, { delivered: flow.delivered, waiting, delayed, dead, dropped, trouble }];
   });
-  await report(args, { remaining, queues: Object.fromEntries(results) }, lines);
-  return remaining;
+  return { result: { remaining, queues: Object.fromEntries(results) }, lines, isDone: remaining === 0 };
+}
+
+/** Closes the store, and adds where the messages that were not sent are now. */
+async function handBack(
+  store: Store,
+  place: Place,
+  stats: StoreStats,
+  sent: Conclusion,
+  intake: Intake | undefined,
+): Promise<Conclusion> {
+  const held = Object.entries(stats.queues).filter(([, queue]) => heldBy(queue) > 0);
+  const { handedOff = 0, remaining, handoffError } = await store.close();
+  const inFolder = handedOff > 0 ? remaining : remaining + stats.messages.dead;
+  if (handoffError) {
+    for (const line of sent.lines) note(line);
+    throw new CommandError('ERR_HANDOFF', `Keep ${store.path}, and run this again: the handover did not finish.`);
+  }
+  const left = await leftIn(place, intake?.isFull ? stats : undefined);
+  const shown = held.slice(0, NAMES_SHOWN).map(([name, queue]) => `${count(heldBy(queue))} of ${name}`);
+  const which = `${shown.join(', ')}${held.length > shown.length ? ', and more' : ''}`;
+  return {
+    result: { ...sent.result, remaining: inFolder + left.stats.messages, handedOff, handoff: left.stats },
+    lines: [
+      ...sent.lines,
+      ...(handedOff > 0 ? [`Handed over ${counted(handedOff, 'message')}${which && `: ${which}`}.`] : []),
+      ...(inFolder > 0 ? [`${store.path} keeps ${counted(inFolder, 'message')}, since another process uses it.`] : []),
+      ...left.lines,
+    ],
+    isDone: inFolder === 0 && left.isEmpty,
+  };
 }
 
 /** Whoever has just emptied a queue may be about to delete the folder. */
 function noteOtherQueues({ queues }: StoreStats, routes: readonly Route[]): void {
   const held = Object.entries(queues)
     .filter(([name]) => !routes.some(({ queue }) => queue === name))
-    .reduce((sum, [, queue]) => sum + depthOf(queue) + queue.delayed + queue.dead, 0);
+    .reduce((sum, [, queue]) => sum + heldBy(queue), 0);
   if (held > 0) note(`Other queues in this store hold ${counted(held, 'message')}: see spillway stats.`);
 }

@@ -1,7 +1,7 @@
 import { type Command, Exit } from '../command.js';
 import { report } from '../output.js';
 import { withStore } from '../store.js';
-import { COLUMNS, type Column, troublesOf, usageOf } from '../summary.js';
+import { COLUMNS, type Column, handoffOf, troublesOf, usageOf } from '../summary.js';
 import { table } from '../table.js';
 import { count } from '../text.js';
 
@@ -22,6 +22,7 @@ export const stats: Command = {
       const troubles = [...(reason ? [`Pushes are refused. ${reason}`] : []), ...troublesOf(stats)];
       await report(args, stats, [
         `${store.path}: ${usageOf(stats)}`,
+        ...handoffOf(stats),
         '',
         ...(rows.length === 0
           ? ['No queues yet.']
