@@ -23,7 +23,12 @@ export interface Findings {
 
 type Trail = { plan?: Plan; starts: number[]; states: string[]; isFinished: boolean; lastRightStart: number };
 
-const END_STATES: Record<Plan, string> = { plain: 'finished', flaky: 'finished', doomed: 'dead', parked: 'delayed' };
+export const END_STATES: Record<Plan, string> = {
+  plain: 'finished',
+  flaky: 'finished',
+  doomed: 'dead',
+  parked: 'delayed',
+};
 
 export function audit({ entries, arrived, stored }: Evidence): Findings {
   const returnedAt = new Map<string, number>();
@@ -71,7 +76,7 @@ export function auditBounds({ maxBytes, queues }: StoreStats, peakBytes: number,
 }
 
 /** A push whose thread was killed before it could write its journal may arrive or not, but only once. */
-function auditMessages(returnedAt: Map<string, number>, arrived: Evidence['arrived']): Findings['messages'] {
+export function auditMessages(returnedAt: Map<string, number>, arrived: Evidence['arrived']): Findings['messages'] {
   const seen = new Set<string>();
   const highestNumbers = new Map<string, number>();
   let latestBeganAt = 0;

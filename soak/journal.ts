@@ -57,12 +57,12 @@ export function nowMicros(): number {
   return Number(process.hrtime.bigint() / 1000n);
 }
 
-export function openJournal(folder: string, name: string): (entry: Entry) => void {
+export function openJournal<Noted = Entry>(folder: string, name: string): (entry: Noted) => void {
   const fd = openSync(join(folder, name), 'a');
   return (entry) => writeSync(fd, `${JSON.stringify(entry)}\n`);
 }
 
-export function* readJournals(folder: string): Generator<Entry> {
+export function* readJournals<Noted = Entry>(folder: string): Generator<Noted> {
   for (const name of readdirSync(folder)) {
     // What follows the last line break was cut short by a kill.
     for (const line of readFileSync(join(folder, name), 'utf8').split('\n').slice(0, -1)) yield JSON.parse(line);

@@ -34,6 +34,11 @@ const DAY_MS = 86_400_000;
 /** A killed engine is reported, and a lane can fill while nobody owns the folder. Anything else is a fault, such as a full store. */
 const EXPECTED_CODES = new Set(['ERR_ENGINE', 'ERR_RING_FULL']);
 
+/** Whether a request to Redis begins a batch. Clients spell commands in either case. */
+export function isBatch(request: Buffer): boolean {
+  return /\r\neval\r\n/i.test(request.toString('latin1'));
+}
+
 /** Loading the Redis client would double what each kill costs, and most threads die as standbys. */
 function lazyRedisList(url: string): Destination {
   let list: Destination | undefined;
