@@ -13,6 +13,8 @@ export interface Setting {
 export interface Role {
   name: string;
   maxBytes?: number | undefined;
+  /** It counts as ready only once a backlog has filled half of it. */
+  awaitsBacklog?: boolean;
   /** It pushes nothing, and ends by itself once it has taken all in and done all that is due. */
   isLast?: boolean;
 }

@@ -19,6 +19,8 @@ const PADDING = '.'.repeat(1000);
 /** While Redis is away, forwarders wait for it for half of this. */
 const CLOSE_MS = 3000;
 const DRAIN_MAX_MS = 120_000;
+/** Another store may have been quicker. */
+const BACKLOG_MAX_MS = 10_000;
 const DAY_MS = 86_400_000;
 /** One job in so many is doomed, and one parked. They go from store to store until the end. */
 const KEPT_ONE_IN = 60;
@@ -134,4 +136,6 @@ process.on('SIGTERM', () => {
   if (!role.maxBytes) pushMessages(LAST_BURST);
   void close();
 });
+for (const endMs = performance.now() + BACKLOG_MAX_MS; role.awaitsBacklog && performance.now() < endMs; await sleep(20))
+  if ((await store.stats()).usageRatio > 0.5) break;
 process.send?.('ready');

@@ -52,9 +52,11 @@ async function repair(): Promise<void> {
   proxy.restore();
 }
 
-async function replace(old: Instance, isSmall: boolean, startsFirst: boolean): Promise<Instance> {
+async function replace(old: Instance, isStaged: boolean): Promise<Instance> {
+  const maxBytes = isStaged || random(5) === 0 ? SMALL_BYTES : undefined;
+  const startsFirst = !isStaged && random(2) === 0;
   if (!startsFirst) await deployment.stop(old);
-  const started = await deployment.start({ maxBytes: isSmall ? SMALL_BYTES : undefined });
+  const started = await deployment.start({ maxBytes, awaitsBacklog: isStaged });
   if (startsFirst) await deployment.stop(old);
   return started;
 }
@@ -75,7 +77,7 @@ async function roll(): Promise<void> {
     const chosen = Array.from({ length: count }, (_, offset) => (seat + offset) % instanceCount);
     await Promise.all(
       chosen.map(async (each) => {
-        seats[each] = await replace(seats[each], isStaged || random(5) === 0, !isStaged && random(2) === 0);
+        seats[each] = await replace(seats[each], isStaged);
         if (++done % REPORT_EVERY === 0)
           console.log(`${done} replacements, ${Math.round((performance.now() - startMs) / 1000)} s`);
       }),
