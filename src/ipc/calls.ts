@@ -232,7 +232,10 @@ export interface Calls {
     reply: 'begun' | 'begun in part' | 'empty' | 'in use' | 'not last';
   };
   /** `number` counts these calls, so that one whose reply was lost does not skip a part. */
-  readPart: { request: { parcel: string; number: number }; reply: { pieces: Piece[]; records: Uint8Array; isLast: boolean } };
+  readPart: {
+    request: { parcel: string; number: number };
+    reply: { pieces: Piece[]; records: Uint8Array; isLast: boolean };
+  };
   /** Empties the store, all of which is safe in `parts`. */
   endLeaving: { request: { parcel: string; parts: PartEntry[] }; reply: null };
 }

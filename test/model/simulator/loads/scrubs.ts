@@ -28,7 +28,7 @@ export function scrubs(simulation: Simulation): Load {
     if (numbers.size === 0) return;
     simulation.reach('a scrub after a message has left');
     const pattern = new RegExp(`\\{"number":(${[...numbers].join('|')}),`, 'g');
-    const found = grep(simulation.computer.disk.folder, pattern).filter((line) => !line.startsWith('damaged'));
+    const found = grep(app.store.path, pattern).filter((line) => !line.startsWith('damaged'));
     simulation.check(found.length === 0, () => `A scrub has left ${found.join(' and ')}`);
   }
 
