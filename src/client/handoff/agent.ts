@@ -156,6 +156,7 @@ export class Agent {
         this.#lookAtMs = performance.now() + LOOK_EVERY_MS;
         await holdings.look();
         this.#lastError = null;
+        this.#toldSurvey = ''; // An agent that was first before this one may have told its own since.
         this.#tell();
         void this.#renew();
       }
