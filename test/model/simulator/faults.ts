@@ -27,7 +27,7 @@ function strike(simulation: Simulation, role: 'app' | 'engine', hit: (process: P
   }
 }
 
-function stall(simulation: Simulation, process: Process, where: string, ...codes: string[]): void {
+export function stall(simulation: Simulation, process: Process, where: string, ...codes: string[]): void {
   const { random, machine } = simulation;
   const durationMs = random.chance(0.1) ? random.scale(5000, 15_000) : random.scale(10, 1500);
   simulation.disturb(`an ${process.role} stalls ${where}`, durationMs, ...codes);

@@ -2,6 +2,7 @@
 import type { PushOptions } from 'spillway';
 import { type App, codeOf } from '../app.js';
 import { type Book, Message, MOMENT_MS, type Value } from '../book.js';
+import { stall } from '../faults.js';
 import type { Load, Simulation } from '../simulation.js';
 
 /** Longer than any simulation. */
@@ -105,14 +106,37 @@ export function pushes(simulation: Simulation): Load {
     return Promise.all(messages.slice(0, 4).map((message) => askResult(simulation, app, message)));
   };
 
+  const pushPlain = (app: App, book: Book): unknown =>
+    push(app, [book], 1, {}, ([value]) => app.queue(book).push(value));
+
   /** Single messages at an ordinary rate, which a reader that keeps up takes straight from the lanes. */
   const trickle = async (app: App): Promise<void> => {
     const book = random.pick(books);
     const gapMaxMs = random.pick([1, 10, 60]);
     for (let left = simulation.uses('a trickle', 1, 0.6) ? random.integer(3, 12) : 0; left > 0; left--) {
       if (!app.isOpen || !simulation.isFaulty) return;
-      push(app, [book], 1, {}, ([value]) => app.queue(book).push(value));
+      pushPlain(app, book);
+      // Its next steps are mostly those of a tap, and the engine may store the lanes between any two of them.
+      const reader = random.pick(simulation.apps)?.process;
+      if (reader && simulation.uses('a reader stalls in a trickle', 0.25, 0.4)) {
+        const step = random.pick(['read', 'read', 'write'] as const);
+        reader.trap = { step, count: random.integer(1, 20), spring: () => stall(simulation, reader, `at a ${step}`) };
+      }
       await app.sleep(random.scale(0.01, gapMaxMs));
+    }
+  };
+
+  /** Other apps push, and read, while this one is in the middle of its push. */
+  const pushSlowly = (app: App): void => {
+    if (!simulation.uses('a push is overtaken', 1, 0.4)) return;
+    const book = random.pick(books);
+    for (const other of simulation.apps) if (other !== app && other.isOpen) other.post(() => pushPlain(other, book));
+    const spring = (): void => app.block('a push is held up', random.scale(1, 50));
+    app.process.trap = { step: 'write', count: random.integer(1, 3), spring };
+    try {
+      pushPlain(app, book);
+    } finally {
+      app.process.trap = undefined;
     }
   };
 
@@ -132,6 +156,7 @@ export function pushes(simulation: Simulation): Load {
       pushMany,
       pushMany,
       trickle,
+      pushSlowly,
       askLater,
       (app) => simulation.uses('flush', 1, 0.7) && app.flush(),
     ],
