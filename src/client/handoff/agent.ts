@@ -104,9 +104,9 @@ export class Agent {
           else if (this.#isFirst) await this.#leaver.releaseAll();
           return { handedOff: this.#leaver.handedOffCount };
         } catch (error) {
-          const isLate = performance.now() + RETRY_MS >= deadlineMs;
-          if (isLate || client.isCutOff || codeOf(error) === 'ERR_DAMAGED') return this.#failed(error);
-          await new Promise((resolve) => setTimeout(resolve, doubled(RETRY_MS, count, PAUSE_MAX_MS)));
+          const pauseMs = Math.min(doubled(RETRY_MS, count, PAUSE_MAX_MS), deadlineMs - performance.now());
+          if (pauseMs < RETRY_MS || client.isCutOff || codeOf(error) === 'ERR_DAMAGED') return this.#failed(error);
+          await new Promise((resolve) => setTimeout(resolve, pauseMs));
         }
       }
     } finally {

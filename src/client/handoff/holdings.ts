@@ -103,7 +103,12 @@ export class Holdings {
       const { list } = this.holds;
       const place = after === undefined ? list.length : list.findIndex((other) => other.parcel === after) + 1;
       await this.#store(list.toSpliced(place, 0, hold));
-      if (await this.#inTurn(() => this.#change(id, manifest.holder, { holder: hold.holder, parts }))) return true;
+      if (await this.#inTurn(() => this.#change(id, manifest.holder, { holder: hold.holder, parts }))) {
+        // A late request can bring back the generation that was read, so only a listing shows that none is higher.
+        await this.look();
+        if (!this.holdOn(id)) throw new Overtaken();
+        return true;
+      }
       await this.#store(list);
     }
     return false;

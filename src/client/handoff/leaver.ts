@@ -31,7 +31,7 @@ export class Leaver {
   /** It may be called again after a failure. The readers of `holder` have ended, and do not count as a use of the store. */
   async leave(holder: number): Promise<void> {
     while (!this.#hasHandedAll) {
-      if (this.#failed.size > 1) await this.#withdrawFailed();
+      if (this.#failed.size > 0) await this.#reviewFailed();
       const hold = { parcel: newParcelId(), holder: newHolder(), left: [] };
       const answer = await this.#client.call('beginLeaving', {
         agent: this.#agent,
@@ -41,8 +41,8 @@ export class Leaver {
       });
       if (answer === 'not last') return;
       if (answer === 'in use' || answer === 'empty') break;
-      if (await this.#handOver(hold)) this.#parcelCount++;
-      else if (answer === 'begun in part') throw new Error('The last pushes cannot be stored.');
+      if (!(await this.#handOver(hold)) && answer === 'begun in part')
+        throw new Error('The last pushes cannot be stored.');
       this.#hasHandedAll = answer === 'begun';
     }
     await this.releaseAll();
@@ -62,15 +62,13 @@ export class Leaver {
     this.writing = hold;
     try {
       const parts = await this.#writeParts(parcel, first);
-      const totals = totalsOf(parts);
       // From here on, whoever takes the parcel takes all of it.
-      if (!(await this.#holdings.changeHeld(hold, { parts, ...totals }))) {
+      if (!(await this.#holdings.changeHeld(hold, { parts, ...totalsOf(parts) }))) {
         await this.#holdings.removeLateParts(parcel, parts);
         throw new Overtaken();
       }
       await this.#client.call('endLeaving', { parcel, parts });
-      this.#failed.delete(parcel);
-      this.handedOffCount += totals.messageCount;
+      this.#noteHandedOver(parcel, parts);
       return true;
     } finally {
       this.writing = undefined;
@@ -102,12 +100,23 @@ export class Leaver {
     }
   }
 
-  /** All but the one that got furthest, so that a lost folder does not leave a copy of its messages for each try. */
-  async #withdrawFailed(): Promise<void> {
+  #noteHandedOver(parcel: string, parts: readonly PartEntry[]): void {
+    this.#failed.delete(parcel);
+    this.#parcelCount++;
+    this.handedOffCount += totalsOf(parts).messageCount;
+  }
+
+  /** Withdraws all but the one that got furthest, so that a lost folder does not leave a copy of its messages for each try. */
+  async #reviewFailed(): Promise<void> {
+    const holdings = this.#holdings;
+    await holdings.refresh();
+    // The store may have been emptied though that call failed.
+    for (const { parcel, left } of holdings.holds.list)
+      if (this.#failed.has(parcel) && left.length > 0) this.#noteHandedOver(parcel, left);
     const others = [...this.#failed].sort((left, right) => right[1] - left[1]).slice(1);
-    await this.#holdings.look();
-    // A store that was emptied after all has the parcel's parts as left.
-    await this.#holdings.letGo(({ parcel, left }) => left.length === 0 && others.some(([id]) => id === parcel));
+    if (others.length === 0) return;
+    await holdings.look();
+    await holdings.letGo(({ parcel }) => others.some(([id]) => id === parcel));
     for (const [id] of others) this.#failed.delete(id);
   }
 
