@@ -54,11 +54,14 @@ function breakDisk(simulation: Simulation, what: string, state: 'isFull' | 'isFa
   });
 }
 
-export function cut(simulation: Simulation, socket: Socket | undefined): void {
+/** With `learnsLate`, the other end may have connected again before this one sees the cut. */
+export function cut(simulation: Simulation, socket: Socket | undefined, learnsLate = false): void {
   // One that has yet to be accepted has no listener for an error.
   if (!socket?.peer?.listenerCount('error') || !socket.listenerCount('error')) return;
   simulation.disturb('a connection is cut');
-  for (const end of [socket, socket.peer]) end.destroy(new Error('read ECONNRESET'));
+  if (learnsLate) socket.quietUntilMs = simulation.now() + 100;
+  socket.peer.destroy(new Error('read ECONNRESET'));
+  if (!learnsLate) socket.destroy(new Error('read ECONNRESET'));
 }
 
 function cutPower(simulation: Simulation): void {

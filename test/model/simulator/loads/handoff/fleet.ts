@@ -163,7 +163,8 @@ export class Fleet implements Load {
     const spring = random.pick([
       () => simulation.strike(),
       () => {
-        for (const socket of [...computer.network.sockets]) if (socket.process === engine) cut(simulation, socket);
+        for (const socket of [...computer.network.sockets])
+          if (socket.process === engine) cut(simulation, socket, random.chance(0.5));
       },
       () => {
         const victim = random.pick([engine, engine, engine.founder]);
