@@ -6,7 +6,11 @@ import { TIMER_MAX_MS } from '../base/options.js';
 import { deferred } from '../base/waiting.js';
 import type { Place } from './place.js';
 
-const TIMEOUT_MS = { small: 20_000, large: 600_000 };
+type Size = 'small' | 'large';
+
+const TIMEOUT_MS = 20_000;
+/** A part that ran out of time gets twice as long, up to this. So a slow link gets through, and a dead one is soon given up. */
+const PART_TIMEOUT_MAX_MS = 3_600_000;
 /** Past its deadline, a closing store goes on for as long as some request is answered this often. */
 const SILENCE_MS = 5000;
 const RETRY_FIRST_MS = 100;
@@ -20,6 +24,7 @@ export class Requests {
   #answeredAtMs = 0;
   readonly #running = new Set<AbortController>();
   #isRefusing = false;
+  #partTimeoutMs = TIMEOUT_MS;
 
   constructor(place: Place) {
     this.#place = place;
@@ -30,11 +35,11 @@ export class Requests {
     return this.#ask((signal) => this.#place.list(signal));
   }
 
-  read(name: string, size: keyof typeof TIMEOUT_MS = 'small'): Promise<Uint8Array | undefined> {
+  read(name: string, size: Size = 'small'): Promise<Uint8Array | undefined> {
     return this.#ask((signal) => this.#place.read(name, signal), size);
   }
 
-  create(name: string, bytes: Uint8Array, size: keyof typeof TIMEOUT_MS = 'small'): Promise<boolean> {
+  create(name: string, bytes: Uint8Array, size: Size = 'small'): Promise<boolean> {
     return this.#ask((signal) => this.#place.create(name, bytes, signal), size);
   }
 
@@ -54,19 +59,19 @@ export class Requests {
     this.#answeredAtMs = performance.now();
   }
 
-  async #ask<Result>(
-    ask: (signal: AbortSignal) => Promise<Result>,
-    size: keyof typeof TIMEOUT_MS = 'small',
-  ): Promise<Result> {
+  async #ask<Result>(ask: (signal: AbortSignal) => Promise<Result>, size: Size = 'small'): Promise<Result> {
     for (let failureCount = 1; ; failureCount++) {
+      // A closing store has no time to wait for one connection that hangs.
+      const smallMs = this.#deadlineMs === undefined ? TIMEOUT_MS : doubled(SILENCE_MS, failureCount, TIMEOUT_MS);
+      const timeoutMs = size === 'small' ? smallMs : this.#partTimeoutMs;
+      const startMs = performance.now();
       try {
-        // A closing store has no time to wait for one connection that hangs.
-        const isHurried = this.#deadlineMs !== undefined && size === 'small';
-        const timeoutMs = isHurried ? doubled(SILENCE_MS, failureCount, TIMEOUT_MS.small) : TIMEOUT_MS[size];
         const result = await this.#askOnce(ask, timeoutMs);
         this.#answeredAtMs = performance.now();
         return result;
       } catch (cause) {
+        if (size === 'large' && performance.now() - startMs >= timeoutMs)
+          this.#partTimeoutMs = Math.min(2 * this.#partTimeoutMs, PART_TIMEOUT_MAX_MS);
         const waitMs = doubled(RETRY_FIRST_MS, failureCount, RETRY_MAX_MS);
         if (this.#isRefusing || performance.now() + waitMs >= (this.#deadlineMs ?? 0))
           throw new SpillwayError('ERR_HANDOFF', `${this.description} could not be used: ${messageOf(cause)}`, {
