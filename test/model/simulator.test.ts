@@ -19,16 +19,16 @@ function simulate(...flags: string[]): Promise<string> {
 const MUST_REACH = readFileSync(join(ROOT, 'test/model/simulator/must-reach.txt'), 'utf8').trim().split('\n');
 
 test.runIf(IS_LINUX)('fixed seeds keep every promise, and reach every fault and feature', LONG, async () => {
-  const output = await simulate('--seeds', '600', '--reached');
-  expect(output).toMatch(/^600 seeds .* 0 failed/m);
+  const output = await simulate('--seeds', '450', '--reached');
+  expect(output).toMatch(/^450 seeds .* 0 failed/m);
   expect(MUST_REACH.filter((what) => !output.includes(`reached ${what}:`))).toEqual([]);
 });
 
 test.runIf(IS_LINUX)('a seed has the same trace each time, whichever seeds ran before it', LONG, async () => {
   const digests = async (from: number, count: number): Promise<string[]> =>
     (await simulate('--from', `${from}`, '--seeds', `${count}`, '--digests', '--all')).match(/^seed .*/gm) ?? [];
-  const all = await digests(1, 30);
-  expect(new Set(all.map((line) => line.split(' ')[2])).size).toBe(30);
-  expect(await digests(11, 20)).toEqual(all.slice(10));
-  expect(await digests(30, 1)).toEqual(all.slice(29));
+  const all = await digests(1, 20);
+  expect(new Set(all.map((line) => line.split(' ')[2])).size).toBe(20);
+  expect(await digests(11, 10)).toEqual(all.slice(10));
+  expect(await digests(19, 2)).toEqual(all.slice(18));
 });

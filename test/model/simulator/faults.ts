@@ -5,8 +5,8 @@ import type { Socket } from './machine/network.js';
 import type { Simulation } from './simulation.js';
 
 const STEPS: Record<'app' | 'engine', Step[]> = {
-  app: ['read', 'write', 'write', 'send', 'call'],
-  engine: ['read', 'write', 'send', 'call', 'before commit', 'before commit', 'after commit', 'after commit'],
+  app: ['read', 'write', 'write', 'send', 'call', 'call'],
+  engine: ['read', 'write', 'write', 'send', 'call', 'before commit', 'before commit', 'after commit', 'after commit'],
 };
 export const ENGINE_CODES = ['ERR_ENGINE', 'ERR_OWNER_UNRESPONSIVE'];
 

@@ -143,10 +143,10 @@ export class Fleet implements Load {
     const { overflow: _, maxBytes: __, ...options } = simulation.options;
     const limit = (feature: string, sizes: number[]): number | undefined =>
       simulation.uses(feature, 0.7) ? random.pick(sizes) : undefined;
-    const maxBytes = limit('instances with little room', [16_000, 40_000]);
+    const maxBytes = limit('instances with little room', [12_000, 30_000]);
     return {
       options: { ...options, path: computer.disk.newFolder(), ...(maxBytes && { maxBytes }) },
-      queueBytes: limit('queues with little room', [8000, 16_000]),
+      queueBytes: limit('queues with little room', [7000, 12_000]),
       consumerIndex: random.chance(0.5) ? firstIndex : undefined,
       brokerDownUntilMs: random.chance(0.5) ? Infinity : 0,
       ...{ apps: [], numbers: new Set(), travelling: new Set(), cutOffUntilMs: 0, downUntilMs: 0, isRetiring: false },

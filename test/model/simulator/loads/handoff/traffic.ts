@@ -89,7 +89,7 @@ class Traffic implements Load {
     const book = random.pick(simulation.books);
     for (let left = Math.floor(random.scale(1, 4)); left > 0; left--) {
       const number = this.#nextNumber++;
-      const value = { number, padding: String(number % 10).repeat(random.scale(1, 1200)) };
+      const value = { number, padding: String(number % 10).repeat(random.scale(50, 1200)) };
       const message = new Message(book, value, this.#newOptions(book, number), app);
       book.messages.push(message);
       this.#fleet.instanceOf(app).numbers.add(number);
@@ -188,7 +188,6 @@ class Traffic implements Load {
   }
 
   #noteWhere(app: App, message: Message, what: string): void {
-    if (this.#done.has(message)) this.#simulation.reach(`${what} comes twice`);
     if (this.#fleet.instanceOf(app) !== this.#fleet.instanceOf(message.app))
       this.#simulation.reach(`${what} comes to another instance`);
   }
@@ -211,6 +210,7 @@ class Traffic implements Load {
         const isRepeat = this.#done.has(message);
         simulation.check(!isRepeat || this.#mayRepeat(message), () => `${message} arrives twice.`);
         this.#checkTurn(message, !isRepeat, (other) => this.#done.has(other));
+        if (isRepeat) simulation.reach('a message comes twice after a takeover');
         this.#noteWhere(app, message, 'a message');
         this.#done.add(message);
       }
