@@ -231,7 +231,11 @@ export class Simulation {
     const before = countTasks();
     await machine.sleep(IDLE_MS);
     const count = countTasks() - before;
-    this.check(count <= IDLE_TASKS_MAX, () => `An idle engine woke ${count} times in ${IDLE_MS} ms.`);
+    // A look at the place wakes it too.
+    this.check(
+      count <= (this.fleet ? 2 : 1) * IDLE_TASKS_MAX,
+      () => `An idle engine woke ${count} times in ${IDLE_MS} ms.`,
+    );
     await this.#phase('a push wakes the engine', (app) => Promise.all(this.loads.map((load) => load.wake?.(app))));
   }
 
