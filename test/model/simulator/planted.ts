@@ -145,11 +145,7 @@ export const PLANTED: Record<string, Edit> = {
     'if (this.#isRenewing ||',
     'if (true ||',
   ),
-  'a store that lost the race for a parcel takes it too': edit(
-    'handoff/shelf',
-    'if (!bytes)\n            return undefined;',
-    'if (!bytes) return { ...parcel, manifest: { ...parcel.manifest, ...changes } };',
-  ),
+  'a holder is taken for dead too soon': edit('client/handoff/holdings', 'nowMs - sinceMs >= SILENT_MS', 'true'),
   'a batch in doubt is taken in without its name': edit(
     'engine/handoff/taking',
     'const { batch, count } = piece;',
