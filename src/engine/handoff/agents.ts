@@ -33,8 +33,11 @@ export class Agents {
   }
 
   join(call: Call): void {
-    this.#joined.set((call.request as Request<'join'>).agent, call);
-    if (this.#joined.size === 1) call.tell?.(0);
+    const { agent } = call.request as Request<'join'>;
+    // One that joins again before its old connection is seen to end keeps its place.
+    if (this.#leaver && this.#leaver === this.#joined.get(agent)) this.#leaver = call;
+    const [first] = this.#joined.set(agent, call).values();
+    if (first === call) call.tell?.(0);
   }
 
   /** The same agent may have joined again since, on a new connection. */
