@@ -83,6 +83,10 @@ export class BatchLeases {
       this.#taps.close(queue);
       if (this.#taps.urgeIntakeFor(queue) && this.#taps.isAccounting) return NOT_YET;
     }
+    // What a dead forwarder had out while the rest of it was in the lanes. Only a once-only batch has to stay as it is.
+    const isLeftOver = (recorded: ReadonlyRow<BatchRow>): boolean =>
+      !recorded.onceOnly && recorded.epoch !== epoch && recorded.epoch !== request.tapEpoch;
+    this.putBack(queue, (recorded) => isLeftOver(recorded) && !this.#isPartial(queue, recorded));
     const whole = queue.row.batches.filter((recorded) => !this.#isPartial(queue, recorded));
     // A batch from its tap is being sent. Nothing more is taken meanwhile, as behind any send that is slow.
     if (whole.some((recorded) => isFromTap(recorded, request))) return new UntilChange(queue);

@@ -106,7 +106,8 @@ async function audit(app: App, book: Book): Promise<Message[]> {
     'delivered',
     delivered,
     count((message) => isSurelyDelivered(message) && mayBeDelivered(message)),
-    count(mayBeDelivered),
+    // A push that was killed halfway can come to light after a tap has passed it.
+    count((message) => mayBeDelivered(message) || message.returnedAtMs === Infinity),
   );
   checkCount(
     'dropped',
