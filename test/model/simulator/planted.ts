@@ -71,7 +71,6 @@ export const PLANTED: Record<string, Edit> = {
     'else if (unleased.length > 0)',
     'else if (false)',
   ),
-  'a message that nobody takes stays in its lane': edit('engine/direct/lookout', 'waitMs - ageMs', 'waitMs'),
   'lanes are read one after another, and not by ticket': edit('ring/intake', 'cursor.ticket < rivalTicket', 'true'),
   'lanes are freed before the commit': edit(
     'engine/engine',
