@@ -199,14 +199,16 @@ export class Holdings {
   }
 
   async #release({ parcel: id, holder, left }: Hold, after: string | undefined): Promise<boolean> {
-    const listed = this.parcels.get(id)?.manifest.parts ?? [];
+    const listed = this.parcels.get(id)?.manifest.parts;
     // One with nothing left stays held while it is deleted.
     const changes = { holder: left.length > 0 ? null : holder, after, parts: left, ...totalsOf(left) };
     if (!(await this.#change(id, holder, changes))) return false;
     this.#renewedAtMs.delete(id);
     const parcel = this.parcels.get(id) as Parcel;
     if (left.length === 0) this.parcels.delete(id);
-    await this.#shelf.removeParts(id, [...parcel.partNumbers, ...numbersOf(listed)], left);
+    // Parts of one that was still being written may have arrived since the last look.
+    const others = listed ? numbersOf(listed) : ((await this.#shelf.survey()).parcels.get(id)?.partNumbers ?? []);
+    await this.#shelf.removeParts(id, [...parcel.partNumbers, ...others], left);
     if (left.length === 0) await this.#shelf.removeManifests(parcel);
     return true;
   }

@@ -162,7 +162,12 @@ export class SimulatedPlace {
     }
     if (holder === null || next.holder === null || holder === next.holder) return;
     const silentMs = simulation.now() - last.atMs;
-    simulation.check(silentMs >= SILENT_MS, () => `${id} is taken from a holder that renewed it ${silentMs} ms ago.`);
+    // Late requests can bring back several manifests of a parcel that has gone.
+    const hasParts = this.names.some((name) => name.startsWith(id) && name.endsWith('.part'));
+    simulation.check(
+      silentMs >= SILENT_MS || !hasParts,
+      () => `${id} is taken from a holder that renewed it ${silentMs} ms ago.`,
+    );
     simulation.reach(parts ? 'a parcel is taken over' : 'a parcel is taken over from its writer');
     this.takenOver.add(id);
     for (const number of this.#numbersIn(id)) this.mayRepeat.add(number);
