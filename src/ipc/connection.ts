@@ -4,7 +4,7 @@ import type { PlainError } from '../base/errors.js';
 import { ownPrecedence } from '../ownership/precedence.js';
 import type { Endpoint } from '../platform/endpoint.js';
 import { type AnswerFrame, type ClientFrame, type EngineFrame, type EventFrame, hasField } from './frames.js';
-import { HELLO_ID, PROTOCOL_VERSION, type Welcome } from './handshake.js';
+import { HELLO_ID, type Hello, PROTOCOL_VERSION, type Welcome } from './handshake.js';
 import { FrameReader, sendFrame } from './wire.js';
 
 /** Every connection of a thread reads into this, since each read is used up before the next. */
@@ -27,7 +27,7 @@ export class Connection {
   readonly #listener: ConnectionListener;
   readonly #socket: Socket;
 
-  constructor(endpoint: Endpoint, isReturning: boolean, listener: ConnectionListener) {
+  constructor(endpoint: Endpoint, caller: Pick<Hello, 'isReturning' | 'client'>, listener: ConnectionListener) {
     this.#listener = listener;
     const frames = new FrameReader<EngineFrame>((frame, records) => this.#receive(frame, records));
     const callback = (sizeBytes: number): boolean => {
@@ -39,7 +39,7 @@ export class Connection {
     this.send({
       id: HELLO_ID,
       name: 'hello',
-      request: { ...ownPrecedence(), protocol: PROTOCOL_VERSION, isReturning },
+      request: { ...ownPrecedence(), protocol: PROTOCOL_VERSION, ...caller },
     });
   }
 

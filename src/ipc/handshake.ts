@@ -14,8 +14,8 @@ import type { Precedence } from '../ownership/precedence.js';
 export const PROTOCOL_VERSION = 3;
 export const HELLO_ID = 0;
 
-/** `isReturning`: the client has been connected to an earlier owner. */
-export type Hello = Precedence & { protocol: number; isReturning: boolean };
+/** `isReturning`: the client has been connected to an earlier owner. `client` is the same on all of its connections. */
+export type Hello = Precedence & { protocol: number; isReturning: boolean; client?: string };
 /** Sent once the engine has recovered the ring. */
 export type Welcome = Precedence & { storeId: string };
 

@@ -1,5 +1,6 @@
 /** Keeps one thread connected to whichever engine owns the folder, and has its own engine take over where it should. */
 
+import { randomBytes } from 'node:crypto';
 import { clearTimeout, setTimeout } from '../base/clock.js';
 import { type PlainError, toPlainError } from '../base/errors.js';
 import { RELEASE } from '../base/release.js';
@@ -42,6 +43,7 @@ export class Reconnector {
   readonly #listener: ReconnectorListener;
   /** Those of the present connection, or of the wait for the next. */
   readonly #timers = new Set<NodeJS.Timeout>();
+  readonly #name = randomBytes(8).toString('hex');
   #connection: Connection | undefined;
   #reconnectMs = RECONNECT_FIRST_MS;
   #storeId: string | undefined;
@@ -126,7 +128,8 @@ export class Reconnector {
 
   #connect(): void {
     if (!this.#listener.mayConnect()) return;
-    this.#connection = new Connection(this.#endpoint, this.#wasReady, {
+    const caller = { isReturning: this.#wasReady, client: this.#name };
+    this.#connection = new Connection(this.#endpoint, caller, {
       ...this.#listener,
       onWelcome: (welcome) => this.#welcomed(welcome),
       onAnswer: (frame, records) => {

@@ -123,11 +123,14 @@ export class Server {
       // If its thread blocks with the rest unsent, it cannot wake the engine either.
       else if (frames.isInsideFrame) this.#serving?.handler.stir();
     });
-    socket.on('close', () => {
-      this.#clients.delete(client);
-      for (const id of client.calls.keys()) this.#cancel(client, id);
-      this.#serving?.handler.disconnected();
-    });
+    socket.on('close', () => this.#drop(client));
+  }
+
+  #drop(client: Client): void {
+    client.socket.destroy();
+    this.#clients.delete(client);
+    for (const id of client.calls.keys()) this.#cancel(client, id);
+    this.#serving?.handler.disconnected();
   }
 
   #receive(client: Client, frame: ClientFrame): void {
@@ -151,6 +154,8 @@ export class Server {
       send(client.socket, { id: HELLO_ID, error });
       return;
     }
+    // Its last connection may not be known to have ended, and a reply to a call on that would be lost unnoticed.
+    for (const other of this.#clients) if (hello.client && other.hello?.client === hello.client) this.#drop(other);
     if (this.#isOwedStartupEvents(hello.isReturning))
       for (const event of this.#startupEvents) this.#sendEvent(event, [client]);
     this.#hasHadClient = true;

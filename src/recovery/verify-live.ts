@@ -21,17 +21,21 @@ export async function verifyThroughOwner(folder: string): Promise<VerifyReport |
     () => {},
   );
   const silence = setTimeout(() => calls.fail(unresponsiveError(folder, SILENCE_MAX_MS)), SILENCE_MAX_MS);
-  const connection: Connection = new Connection(endpoint, false, {
-    onActivity: () => silence.refresh(),
-    onWelcome() {
-      isWelcome = true;
-      calls.sendAll();
+  const connection: Connection = new Connection(
+    endpoint,
+    { isReturning: false },
+    {
+      onActivity: () => silence.refresh(),
+      onWelcome() {
+        isWelcome = true;
+        calls.sendAll();
+      },
+      onRefusal: (error) => calls.fail(fromPlainError(error)),
+      onAnswer: (frame, records) => calls.answer(frame, records),
+      onEvent() {},
+      onClose: () => calls.fail(OWNER_GONE),
     },
-    onRefusal: (error) => calls.fail(fromPlainError(error)),
-    onAnswer: (frame, records) => calls.answer(frame, records),
-    onEvent() {},
-    onClose: () => calls.fail(OWNER_GONE),
-  });
+  );
   try {
     return await readPages((from) => calls.call('verify', { from }));
   } catch (error) {
