@@ -163,24 +163,25 @@ class QueueReader {
   *#readWindow(tickets: readonly number[], copies: RecordCopies): Reading {
     const queue = this.#queue;
     const sorted = tickets.toSorted((left, right) => left - right);
+    const places = new Map<number, number>();
     const keys = queue.rowsHolding(sorted).filter(([table]) => table !== Table.DEAD);
     for (const key of keys.sort(compareKeys)) {
       const isInLine = key[0] === Table.BLOCK && key[2] !== PARKED_RANK;
       for (const { region, offset } of findInRow(queue, key, sorted)) {
         const hasGone = isInLine && (this.#batched.has(ticketAt(region, offset)) || !this.#isBlocked(region, offset));
-        if (!hasGone) copies.add(region, offset);
+        if (!hasGone) places.set(ticketAt(region, offset), copies.add(region, offset));
       }
       queue.backlog.flush();
       yield tallyOf(key).bytes;
     }
     for (const ticket of tickets) {
-      const place = copies.places.get(ticket);
+      const place = places.get(ticket);
       if (place === undefined) continue;
       this.#part.addRecord(queue, 'messages', copies.region, place);
       if (this.#part.isFull) yield 0;
     }
     this.#part.copy();
-    copies.clear();
+    copies.usedBytes = 0;
   }
 
   *#readSorted(
@@ -188,16 +189,23 @@ class QueueReader {
     kind: RecordsHead['kind'],
     selects: (region: Region, offset: number) => boolean,
   ): Reading {
+    // A window at a time, since each new start reads a row of every run that is yet to be merged.
+    const copies = new RecordCopies(Math.min(WINDOW_BYTES, records.tally.bytes));
     for (let from: SortKey | undefined = [0, 0]; from; ) {
       let readBytes = 0;
       from = records.read(from, (region, offset) => {
-        if (this.#part.isFull || readBytes >= 8 * STEP_BYTES) return false;
+        if (readBytes > 0 && readBytes + sizeAt(region, offset) > WINDOW_BYTES) return false;
         readBytes += sizeAt(region, offset);
-        if (selects(region, offset)) this.#part.addRecord(this.#queue, kind, region, offset);
+        if (selects(region, offset)) copies.add(region, offset);
         return true;
       });
-      this.#part.copy();
       yield readBytes;
+      for (let place = 0; place < copies.usedBytes; place += sizeAt(copies.region, place)) {
+        this.#part.addRecord(this.#queue, kind, copies.region, place);
+        if (this.#part.isFull) yield 0;
+      }
+      this.#part.copy();
+      copies.usedBytes = 0;
     }
     this.#part.endPiece();
   }
@@ -207,30 +215,25 @@ function hasGroup(region: Region, offset: number): boolean {
   return hasKeys(region, offset) && keysAt(region, offset).group !== undefined;
 }
 
-/** Records by their tickets. */
+/** Records, end to end, that outlast their rows. */
 class RecordCopies {
-  readonly places = new Map<number, number>();
   region: Region;
-  #usedBytes = 0;
+  usedBytes = 0;
 
   constructor(expectedBytes: number) {
     this.region = Region.allocate(expectedBytes);
   }
 
-  clear(): void {
-    this.places.clear();
-    this.#usedBytes = 0;
-  }
-
-  add(source: Region, offset: number): void {
+  /** Returns where it lies. */
+  add(source: Region, offset: number): number {
     const sizeBytes = sizeAt(source, offset);
-    if (this.#usedBytes + sizeBytes > this.region.bytes.length) {
+    if (this.usedBytes + sizeBytes > this.region.bytes.length) {
       const { bytes } = this.region;
-      this.region = Region.allocate(Math.ceil(1.25 * (this.#usedBytes + sizeBytes)));
-      bytes.copy(this.region.bytes, 0, 0, this.#usedBytes);
+      this.region = Region.allocate(Math.ceil(1.25 * (this.usedBytes + sizeBytes)));
+      bytes.copy(this.region.bytes, 0, 0, this.usedBytes);
     }
-    this.region.copyFrom(source, offset, sizeBytes, this.#usedBytes);
-    this.places.set(ticketAt(source, offset), this.#usedBytes);
-    this.#usedBytes += sizeBytes;
+    this.region.copyFrom(source, offset, sizeBytes, this.usedBytes);
+    this.usedBytes += sizeBytes;
+    return this.usedBytes - sizeBytes;
   }
 }
