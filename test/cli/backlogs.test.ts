@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { afterAll, expect, test } from 'vitest';
 import { Requests } from '../../dist/handoff/requests.js';
 import { newParcelId, Shelf } from '../../dist/handoff/shelf.js';
-import { handOver, hastyBuild, namesIn, tempPlace } from '../handoff/support.js';
+import { emptied, handOver, hastyBuild, namesIn, tempPlace } from '../handoff/support.js';
 import { freePort } from '../support/ports.js';
 import { startRedis } from '../support/redis.js';
 import { ROOT, run } from '../support/run.js';
@@ -155,4 +155,19 @@ test('a backlog is left to a store that lives, and taken from one that is dead',
     cpSync(join(ROOT, 'dist', folder), join(build, folder), { recursive: true, force: false });
   expect(await run(process.execPath, [join(build, 'cli/main.js'), ...drain(place, 'held')])).toMatchObject({ code: 0 });
   expect(await listed('held')).toEqual(range(3));
+});
+
+test.runIf(process.platform !== 'win32')('a sidecar takes backlogs in, and at its end hands over', async () => {
+  const place = tempPlace();
+  await handOver(place, (store) => {
+    store.queue('q').pushMany(range(3));
+    store.queue('other').push('kept');
+  });
+  const path = tempFolder();
+  const sidecar = start([...drain(place, 'followed', { path }), '--follow']);
+  await expect.poll(() => listed('followed')).toEqual(range(3));
+  await emptied(place);
+  sidecar.child.kill('SIGTERM');
+  await sidecar.ended;
+  expect(await spillwayJson(['backlogs', place.description])).toMatchObject({ backlogs: [{ messages: 1 }] });
 });
