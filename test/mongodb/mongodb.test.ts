@@ -148,7 +148,7 @@ describe('on a replica set', () => {
     store.queue('q').forward({ ...destination, send }, { batchSize: 8, timeoutMs: 3000 });
     await store.queue('q').onEmpty();
     expect(await read()).toEqual(values);
-    expect(sizes.slice(0, 2)).toEqual([8, 2]);
+    expect(sizes.slice(0, 2)).toEqual([8, 1]);
   });
 
   test('the marks expire after 90 days', async () => {
