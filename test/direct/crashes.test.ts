@@ -112,7 +112,7 @@ test.each(Object.keys(FAULTS).flatMap((fault) => ['finished', 'failed', 'running
         fs.rmSync(${JSON.stringify(armed)});
         ${FAULTS[fault]};
       }`;
-    const build = copyBuild(['engine/engine.js', /outcome = this\.#work\(.*;/, strike]);
+    const build = copyBuild(['engine/engine.js', /outcome = isStill .*;/, strike]);
     const peer = await startPeer('process').open({ path: tempFolder(), build, ...NEVER });
     await peer.run((self, state) => {
       self.runs = [];

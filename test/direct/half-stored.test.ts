@@ -45,7 +45,7 @@ const forwarding = (onceOnly) =>
 test.each([true, false])("a dead forwarder's batch goes on whole and in order (onceOnly: %s)", async (onceOnly) => {
   const { rig, client, other, reader, call, pushApart } = await forwarding(onceOnly);
   const ids = pushApart();
-  expect(reader.take({ count: 9 }, 'at').messages).toHaveLength(2);
+  expect(reader.take({ count: 9, recordBytes: Infinity }, 'at').messages).toHaveLength(2);
   rig.engine.cancel(call);
   rig.kill(client);
   const next = rig.keepAsking(...takeBatch(other, 'b', onceOnly));
@@ -78,7 +78,7 @@ test.each(['put back', 'kept in doubt'])(
     const delayed = rig.push(other, queue, 10, { delayMs: 1000 });
     rig.turn();
     const direct = rig.push(other, queue, 10);
-    const { number } = reader.take({ count: 9 }, 'at');
+    const { number } = reader.take({ count: 9, recordBytes: Infinity }, 'at');
     vi.spyOn(rig.rows, 'transact').mockImplementationOnce(() => {
       throw Object.assign(new Error('Input/output error'), { code: 5 });
     });

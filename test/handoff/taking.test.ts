@@ -271,3 +271,22 @@ test('a place that cannot be reached is reported once, shows in the stats, and i
   await expect.poll(() => valuesIn(store.queue('q'))).toEqual([1]);
   expect(events.error).toMatchObject([{ code: 'ERR_HANDOFF' }]);
 });
+
+test('a backlog of format 3 is taken in whole', async () => {
+  const { ids, objects } = JSON.parse(readFileSync(new URL('golden-3.json', import.meta.url), 'utf8'));
+  const handoff = tempPlace();
+  for (const [name, bytes] of Object.entries(objects))
+    await handoff.create(name, Buffer.from(bytes, 'base64'), new AbortController().signal);
+  const queue = (await taker(handoff)).store.queue('q');
+  queue.push('duplicate', { dedupeKey: 'taken' });
+  expect(await everything(queue)).toMatchObject([
+    [
+      { id: ids[1], data: 'plain' },
+      { id: ids[2], data: 'first', group: 'g', name: 'n' },
+      { id: ids[3], data: 'second', group: 'g' },
+    ],
+    [{ id: ids[4], data: 'later' }],
+    [{ id: ids[0], data: 'dead', attempts: 1, error: { message: 'no' } }],
+  ]);
+  expect(await queue.schedules()).toMatchObject([{ name: 'yearly', data: 'tick' }]);
+});

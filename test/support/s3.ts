@@ -42,10 +42,11 @@ export class S3Server {
     });
   }
 
-  /** It listens some time before it serves. */
+  /** It tries its port, lets it go, and then listens for some time before it serves. */
   async start(): Promise<void> {
     await this.#daemon.start();
-    while (!(await fetch(`${this.env.AWS_ENDPOINT_URL}/minio/health/cluster`)).ok) await sleep(50);
+    const health = `${this.env.AWS_ENDPOINT_URL}/minio/health/cluster`;
+    while (!(await fetch(health).catch(() => undefined))?.ok) await sleep(50);
   }
 
   /** `port` may be that of a proxy. */
