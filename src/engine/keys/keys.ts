@@ -175,8 +175,9 @@ export class Keys {
           !isLive || !this.members.hasExpired(ticket, pushedAt) || this.#readers.hasStarted(ticket),
       );
     const waiting = holders.filter((holder) => holder.isLive && !this.#readers.hasStarted(holder.ticket)); // K3
-    if (waiting.length > 0 && !replaces) return Math.max(...waiting.map((holder) => holder.ticket));
-    const replaced = waiting.filter((holder) => this.#readers.withdraw(holder.ticket));
+    const absorbers = replaces ? [] : waiting.filter((holder) => this.members.absorbs(holder.ticket));
+    if (absorbers.length > 0) return Math.max(...absorbers.map((holder) => holder.ticket));
+    const replaced = replaces ? waiting.filter((holder) => this.#readers.withdraw(holder.ticket)) : [];
     const throttling = replaced.length === 0 ? holders.find(({ untilAt }) => untilAt > pushedAt) : undefined;
     if (throttling) return throttling.ticket;
     let untilAt = ownUntilAt;

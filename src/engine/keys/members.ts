@@ -18,10 +18,10 @@ const UNLINKED = -2;
 /** In `dedupe`, which is otherwise the time at which a member with a dedupe key expires. */
 const NO_KEY = 0;
 const NEVER_EXPIRES = 1;
-/** A time long past, so that a member that was replaced absorbs no push. */
+/** A member that may not run again. It absorbs no push, and can still be replaced. */
+const NOT_ABSORBING = -1;
+/** A time long past, so that a member that was replaced counts as gone. */
 const REPLACED = 2;
-/** The same for one that may not run again. */
-const NOT_ABSORBING = 3;
 const LINK_STEP_BYTES = 2 ** 16;
 
 function dedupeFieldOf(keyExpiresAt: number | undefined): number {
@@ -70,6 +70,10 @@ export class Members {
 
   setReplaced(ticket: number): void {
     this.#members.setField(ticket, DEDUPE, REPLACED);
+  }
+
+  absorbs(ticket: number): boolean {
+    return this.#members.getField(ticket, DEDUPE) !== NOT_ABSORBING;
   }
 
   stopAbsorbing(ticket: number): void {

@@ -130,7 +130,7 @@ export function pushes(simulation: Simulation): Load {
   const pushSlowly = (app: App): void => {
     if (!simulation.uses('a push is overtaken', 1, 0.4)) return;
     const book = random.pick(books);
-    for (const other of simulation.apps) if (other !== app && other.isOpen) other.post(() => pushPlain(other, book));
+    for (const other of simulation.apps) if (other !== app && other?.isOpen) other.post(() => pushPlain(other, book));
     const spring = (): void => app.block('a push is held up', random.scale(1, 50));
     app.process.trap = { step: 'write', count: random.integer(1, 3), spring };
     try {
