@@ -49,7 +49,23 @@ export function decodeAt(region: Region, offset: number, parseJson: (text: strin
     const text = region.bytes.toString('utf8', bodyStartAt(region, offset), offset + lengthAt(region, offset));
     return kind === Kind.json ? parseJson(text) : text;
   } catch (error) {
-    const message = `The message cannot be decoded as ${CODEC_OF_KIND[kind]}: ${messageOf(error)}`;
-    throw new SpillwayError('ERR_DECODE', message, { cause: error });
+    throw decodeError(kind, error);
   }
+}
+
+/** For a body that is in no record. */
+export function decode(kind: Kind, body: Uint8Array): unknown {
+  const bytes = Buffer.from(body.buffer, body.byteOffset, body.length);
+  try {
+    if (kind === Kind.bytes) return bytes;
+    if (kind === Kind.msgpack) return packr().unpack(bytes);
+    return kind === Kind.json ? JSON.parse(bytes.toString()) : bytes.toString();
+  } catch (error) {
+    throw decodeError(kind, error);
+  }
+}
+
+function decodeError(kind: Kind, cause: unknown): SpillwayError {
+  const message = `The message cannot be decoded as ${CODEC_OF_KIND[kind]}: ${messageOf(cause)}`;
+  return new SpillwayError('ERR_DECODE', message, { cause });
 }

@@ -1,6 +1,7 @@
 import { SpillwayError } from '../base/errors.js';
 import type { CallName, Reply, Request } from '../ipc/calls.js';
 import { closedError } from '../ipc/errors.js';
+import type { Schema } from './push/schema.js';
 import type { Session } from './session.js';
 
 /** A consumer or a forwarder, as a closing store sees it. */
@@ -23,6 +24,8 @@ export class Handle {
   fastMaxBytes: number;
   /** The size of the last push, if the store had no room for it. */
   refusedBytes = 0;
+  /** By queue name. Absent until there is one, so that other stores' pushes look nothing up. */
+  schemas: Map<string, Schema> | undefined;
   isClosing = false;
 
   constructor(session: Session, maxMessageBytes: number, maxWaitMs: number) {

@@ -99,7 +99,7 @@ export class Queue<T = unknown> {
     return this.#pusher.pushMany(values, options);
   }
 
-  /** Like `pushMany`, for bodies that are already encoded: they are stored unchecked. Each gets a new id. */
+  /** Like `pushMany`, for bodies that are already encoded: only a schema looks at them. Each gets a new id. */
   pushEncoded(messages: readonly EncodedMessage[]): string[] {
     return this.#pusher.pushEncoded(messages, wallMs());
   }
@@ -122,7 +122,7 @@ export class Queue<T = unknown> {
   }
 
   /** Runs each message as a job. It is done when the handler returns, and is retried if the handler throws. */
-  consume(handler: (job: Job<T>) => unknown, options: ConsumeOptions = {}): Consumer {
+  consume(handler: (job: Job<T>) => unknown, options: ConsumeOptions = {}): Consumer<T> {
     checkValue('consume', 'handler', handler, callable);
     const settings = this.#settings('consume', options, CONSUME_RULES);
     return this.#consume(settings, {
@@ -134,7 +134,7 @@ export class Queue<T = unknown> {
   }
 
   /** Like `consume`, for many jobs at once. The handler's outcome applies to those that it has not ended itself. */
-  consumeBatch(handler: (jobs: HeldJob<T>[]) => unknown, options: ConsumeBatchOptions = {}): Consumer {
+  consumeBatch(handler: (jobs: HeldJob<T>[]) => unknown, options: ConsumeBatchOptions = {}): Consumer<T> {
     checkValue('consumeBatch', 'handler', handler, callable);
     const settings = this.#settings('consumeBatch', options, BATCH_RULES);
     const { concurrency = 1, batchSize = 100 } = options;
@@ -209,6 +209,7 @@ export class Queue<T = unknown> {
 
   /** Pushes `value` at each tick, once however many processes declare it. It is stored, and replaces one of its name. */
   async schedule(name: string, when: When, value: T, options: ScheduleOptions = {}): Promise<void> {
+    this.#pusher.queue.check(value);
     const kind = kindOf(value, this.#pusher.kind);
     const schedule = scheduleOf(name, when, kind, encode(kind, value), options, this.#handle.maxMessageBytes);
     await this.#handle.call('schedule', { queue: this.name, ...schedule });
@@ -281,7 +282,7 @@ export class Queue<T = unknown> {
     return reader;
   }
 
-  #consume(settings: JobSettings, handling: Handling<T>): Consumer {
+  #consume(settings: JobSettings, handling: Handling<T>): Consumer<T> {
     const { session } = this.#handle;
     return this.#addConsumer(settings, (ended) => new HandlerFeed(session, this.name, settings, handling, ended));
   }

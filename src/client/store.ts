@@ -13,16 +13,19 @@ import { formatMetrics, type MetricsFormat, readMetrics } from './metrics.js';
 import { FanOut } from './push/fan-out.js';
 import type { Pusher } from './push/pusher.js';
 import { describeRefusal } from './push/refusals.js';
+import { type Schema, standardSchema } from './push/schema.js';
 import { Queue } from './queue.js';
 import { FEW_QUEUES, IDLE_LISTED, readStats } from './stats.js';
 
-export interface QueueOptions {
+export interface QueueOptions<T = unknown> {
   /** How values become bytes. Default `'json'`. A Uint8Array is always stored as it is. */
   codec?: CodecName;
   /** A cap of the queue's own, within the store's; `Infinity` lifts it. Default: as stored, else none. */
   maxBytes?: number;
   /** What happens to this queue at either cap. Default: as stored, else what the store says. */
   overflow?: Overflow;
+  /** From now on, a push to this name through this store throws for a value that fails it. Values are stored as given. */
+  schema?: Schema<T>;
 }
 
 export interface StatsOptions {
@@ -76,6 +79,7 @@ const QUEUE_RULES = {
   codec: oneOf('json', 'msgpack', 'raw'),
   maxBytes: atLeast(1024),
   overflow: oneOf('reject', 'drop-oldest'),
+  schema: standardSchema,
 };
 
 export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable {
@@ -112,10 +116,10 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
   }
 
   /** The queue of that name, which needs no creating. */
-  queue<T = unknown>(name: string, options: QueueOptions = {}): Queue<T> {
+  queue<T = unknown>(name: string, options: QueueOptions<T> = {}): Queue<T> {
     checkOptions('queue', options, QUEUE_RULES);
     if (this.#handle.isClosed) throw closedError();
-    const { codec = 'json', maxBytes, overflow } = options;
+    const { codec = 'json', maxBytes, overflow, schema } = options;
     let byCodec = this.#queues.get(name);
     if (!byCodec) {
       if (typeof name !== 'string' || !NAME_PATTERN.test(name)) {
@@ -125,6 +129,10 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
       byCodec = {};
       if (this.#queues.size >= CACHED_NAMES_MAX) this.#queues = new Map([...this.#queues].slice(CACHED_NAMES_MAX / 4));
       this.#queues.set(name, byCodec);
+    }
+    if (schema) {
+      this.#handle.schemas ??= new Map();
+      this.#handle.schemas.set(name, schema);
     }
     byCodec[codec] ??= new Queue(this.#handle, name, codec);
     const queue = byCodec[codec] as Queue<T>;

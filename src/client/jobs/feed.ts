@@ -1,5 +1,6 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import type { EventEmitter } from 'node:events';
 import { performance, queueMicrotask, setImmediate } from '../../base/clock.js';
-import { Closable } from '../../base/closable.js';
 import { Region } from '../../base/region.js';
 import { type Deferred, deferred, settledWithin } from '../../base/waiting.js';
 import { SERIAL_LIMIT } from '../../ipc/board.js';
@@ -10,11 +11,12 @@ import { sizeAt } from '../../ring/record.js';
 import { Tap } from '../direct/tap.js';
 import type { Session } from '../session.js';
 import { type CloseJobsOptions, closeSettings } from './close-options.js';
+import { ConsumerEmitter, type ConsumerEvents } from './consumer-events.js';
 import type { RunningJob } from './job.js';
 import { CLOSE_TIMEOUT_MS, type JobSettings } from './options.js';
 import { type JobSlot, type RunListener, RunningJobs } from './running-jobs.js';
 
-export interface Consumer extends AsyncDisposable {
+export interface Consumer<T = unknown> extends EventEmitter<ConsumerEvents<T>>, AsyncDisposable {
   /** Starts no more jobs. Running ones go on, and prefetched ones go back for others. */
   pause(): void;
   resume(): void;
@@ -42,7 +44,7 @@ type Grant = {
 };
 
 /** Keeps a consumer supplied with jobs. Its subclasses decide when each one starts. */
-export abstract class Feed<T> extends Closable implements Consumer, RunListener {
+export abstract class Feed<T> extends ConsumerEmitter<T> implements Consumer<T>, RunListener<T> {
   protected readonly running: RunningJobs<T>;
   readonly #session: Session;
   readonly #caller: { queue: string; consumer: number; holder: number };
@@ -62,13 +64,14 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
   #yieldAtMs = 0;
   #yielding: Promise<void> | undefined;
   #isPaused = false;
+  #closing: Promise<void> | undefined;
   /** Set by closing, and resolved once no job is left. */
   #allEnded: Deferred<void> | undefined;
   readonly #othersEnded = deferred();
   #hasCrashed = false;
 
   constructor(session: Session, queue: string, settings: JobSettings, ended: () => void) {
-    super();
+    super((detail) => session.events.dispatch({ event: 'error', detail }));
     this.#session = session;
     this.#caller = { queue, consumer: session.nextConsumerId(), holder: session.producer.holder };
     this.#settings = settings;
@@ -110,15 +113,19 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     this.refill();
   }
 
-  override close(options: CloseJobsOptions = {}): Promise<void> {
+  close(options: CloseJobsOptions = {}): Promise<void> {
     const { timeoutMs = CLOSE_TIMEOUT_MS, except } = closeSettings(options);
-    const closing = super.close({ timeoutMs });
+    const closing = this.#closeOnce(timeoutMs);
     return this.except(except) ? this.othersEnded.then(() => this.#session.client.settled()) : closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
   }
 
   /** Called by a closing store. Its `timeoutMs` applies even if the consumer was already closing with a longer one. */
   async finish(timeoutMs = CLOSE_TIMEOUT_MS): Promise<void> {
-    const closing = super.close({ timeoutMs });
+    const closing = this.#closeOnce(timeoutMs);
     await settledWithin(closing, timeoutMs);
     this.#abandon(false);
     await closing;
@@ -212,6 +219,11 @@ export abstract class Feed<T> extends Closable implements Consumer, RunListener 
     if (this.#hasCrashed) this.#session.client.callInBackground('leave', { ...this.#caller, hasCrashed: true });
     await this.#session.client.settled();
     this.#ended();
+  }
+
+  #closeOnce(timeoutMs: number): Promise<void> {
+    this.#closing ??= this.shutDown(timeoutMs);
+    return this.#closing;
   }
 
   /** Nothing is likely to be ready, so a request for jobs need not wake the engine. */

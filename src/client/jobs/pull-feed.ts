@@ -3,7 +3,7 @@ import { type Consumer, Feed } from './feed.js';
 import type { HeldJob } from './job.js';
 
 /** Leaving a `for await` over it closes it. */
-export interface JobStream<T> extends Consumer, AsyncIterableIterator<HeldJob<T>> {}
+export interface JobStream<T> extends Consumer<T>, AsyncIterableIterator<HeldJob<T>> {}
 
 /** How long leaving a loop waits for the jobs that it holds. Short, since the loop's exception waits that long too. */
 const LEAVE_TIMEOUT_MS = 1000;

@@ -18,7 +18,9 @@ import { Slot, type SlotListener } from './slot.js';
 
 export type JobSlot<T> = Slot<RunningJob<T>>;
 
-export interface RunListener {
+export interface RunListener<T> {
+  /** Call this once for each run whose outcome counts, with its value or its error. */
+  announce(event: 'completed' | 'failed', job: RunningJob<T>, detail: unknown): void;
   jobEnded(): void;
   wakeEngine(): void;
   /** A handler has hung through its grace, and its slot is free. */
@@ -40,7 +42,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
   readonly inContext = captureContext();
   readonly #session: Session;
   readonly #settings: JobSettings;
-  readonly #listener: RunListener;
+  readonly #listener: RunListener<T>;
   /** The jobs that have not ended, in no order. */
   readonly #jobs: RunningJob<T>[] = [];
   /** The state that all of their cells have on the board. */
@@ -49,7 +51,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
   /** The system clock minus the steady clock, so that a job's start time needs no new reading. */
   #wallOffsetMs = 0;
 
-  constructor(session: Session, settings: JobSettings, listener: RunListener) {
+  constructor(session: Session, settings: JobSettings, listener: RunListener<T>) {
     this.#session = session;
     this.#settings = settings;
     this.#listener = listener;
@@ -145,6 +147,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
       this.#leaveCell(run, isKept ? CellState.DONE_KEPT : CellState.DONE);
       if (isAwaited) this.#listener.wakeEngine();
     }
+    this.#listener.announce('completed', job, value);
     return this.#end(run);
   }
 
@@ -275,6 +278,7 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
     const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= attemptsMax;
     const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
     this.#session.client.callInBackground('failJob', { cell, serial, failure, retryInMs }, true);
+    this.#listener.announce('failed', job, error);
   }
 
   #backoffMs(attempt: number, error: unknown): number {

@@ -60,6 +60,7 @@ export function encodeAll<T>(
   const extrasOf = extrasReader(options, values.length, collector.nowMs);
   for (let index = 0; index < values.length; index++) {
     const value = values[index];
+    for (const queue of queues) queue.check(value);
     const kind = kindOf(value, codec);
     collector.add(kind, encode(kind, value), extrasOf(value, index));
   }
@@ -98,6 +99,7 @@ export function collectEncoded(
   const collector = new Collector(handle, queues, nowMs);
   for (const message of messages) {
     const extras = extrasOfEncoded(message, nowMs);
+    for (const queue of queues) queue.checkEncoded(Kind[message.codec], message.bytes);
     collector.add(Kind[message.codec], message.bytes, extras);
   }
   return collector;

@@ -1,10 +1,12 @@
 import { type Declaration, Kind, type QueueSettings, queueKeyOf } from '../../ring/envelope.js';
 import { ReaderState } from '../../ring/limit-table.js';
 import type { Refusal } from '../../ring/producer.js';
+import { decode } from '../codecs.js';
 import type { Handle } from '../handle.js';
 import { freshExtras } from '../push-options.js';
 import type { LimitedQueue } from './limiter.js';
 import { sizesOf, writeCopies } from './records.js';
+import { checkAgainst } from './schema.js';
 
 /** What a thread tells the engine about a queue. It goes through the lane, in order with the pushes. */
 export class DeclaredQueue implements LimitedQueue {
@@ -26,6 +28,17 @@ export class DeclaredQueue implements LimitedQueue {
 
   get isDeclared(): boolean {
     return this.#declaredAt === this.#handle.session.producer.control.namesRevision && !this.#hasUnsentSettings;
+  }
+
+  /** Throws for a value that fails the queue's schema. Call it before encoding: a schema is user code, and may push. */
+  check(value: unknown): void {
+    const schema = this.#handle.schemas?.get(this.name);
+    if (schema) checkAgainst(schema, this.name, value);
+  }
+
+  /** Like `check`. The body is decoded only if there is a schema. */
+  checkEncoded(kind: Kind, body: Uint8Array): void {
+    if (this.#handle.schemas?.has(this.name)) this.check(decode(kind, body));
   }
 
   /** If the lane is full, they go with the next push. */

@@ -50,6 +50,7 @@ export class FanOut<T = unknown> {
   }
 
   #pushOne(value: T, options: PushOptions | undefined, throwIfFull: boolean): string[] | undefined {
+    for (const queue of this.#queues) queue.check(value);
     const kind = kindOf(value, this.#kind);
     const bodies = [encode(kind, value)];
     const nowMs = wallMs();

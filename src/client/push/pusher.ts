@@ -44,6 +44,7 @@ export class Pusher {
 
   /** Without `throwIfFull`, it never waits for room, and returns `undefined` if there is none. */
   push(value: unknown, options: PushOptions | undefined, throwIfFull: boolean): string | undefined {
+    this.queue.check(value);
     const kind = kindOf(value, this.kind);
     // Borrow MessagePack's shared buffer only if there are no options: their getters could push, and overwrite it.
     const body = encode(kind, value, options === undefined);

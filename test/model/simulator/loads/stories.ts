@@ -17,7 +17,7 @@ export class Story {
   readonly simulation: Simulation;
   readonly app: App;
   readonly queue: Queue<string>;
-  readonly consumers: Consumer[] = [];
+  readonly consumers: Pick<Consumer, 'close'>[] = [];
   title: string;
   readonly #startedAtMs: number;
   #stream: JobStream<string> | undefined;
