@@ -7,6 +7,8 @@ import { basename, dirname } from 'node:path';
 import { build } from 'esbuild';
 
 const TARGET = 'dist/bundle';
+/** It shares the library's chunks, so that a handler which imports the library sees the same error classes. */
+const THREAD = 'dist/client/threads/thread.js';
 const { exports, bin } = JSON.parse(readFileSync('package.json', 'utf8'));
 
 /** `paths` turns the path from a module to a program that it starts into the same from the bundle. */
@@ -34,7 +36,7 @@ const libraries = Object.values(exports).flatMap(({ import: files }) =>
 
 rmSync(TARGET, { recursive: true, force: true });
 await bundle(
-  { entryPoints: [...libraries, entryOf('dist/cli/main.js', bin.spillway)] },
+  { entryPoints: [...libraries, entryOf('dist/cli/main.js', bin.spillway), entryOf(THREAD, THREAD)] },
   {
     '../engine/main.js': './engine/main.js',
     './child.js': './recovery/child.js',

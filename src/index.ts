@@ -30,6 +30,7 @@ export type { Schema, SchemaIssue } from './client/push/schema.js';
 export type { EncodedMessage, PushManyOptions, PushOptions } from './client/push-options.js';
 export type { ListOptions, Queue } from './client/queue.js';
 export type { Closed, Health, MetricsOptions, QueueOptions, StatsOptions, Store } from './client/store.js';
+export type { HandlerModule } from './client/threads/module-url.js';
 export {
   BlockedError,
   type Destination,

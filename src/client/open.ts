@@ -28,6 +28,7 @@ import { Handle } from './handle.js';
 import { Agent } from './handoff/agent.js';
 import { Session } from './session.js';
 import { Store } from './store.js';
+import { refuseInHandlerThread } from './threads/inside.js';
 
 export interface OpenOptions {
   /** The store's folder, created with mode 0700. It must be on a local filesystem. */
@@ -76,6 +77,7 @@ const sessions = globals[SESSIONS];
 /** Opens the store in a folder. Any number of threads and processes may open the same one. */
 export async function open(options: OpenOptions): Promise<Store> {
   checkOptions('open', options, RULES);
+  refuseInHandlerThread();
   checkPlatform();
   checkPermissions();
   const {

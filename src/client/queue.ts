@@ -55,6 +55,8 @@ import type { EncodedMessage, PushManyOptions, PushOptions } from './push-option
 import { readStats } from './stats.js';
 import * as steps from './steps.js';
 import { LIST_RULES, type ListOptions } from './steps.js';
+import { type HandlerModule, moduleUrlOf } from './threads/module-url.js';
+import { ThreadFeed } from './threads/thread-feed.js';
 
 export type { ListOptions };
 
@@ -121,16 +123,26 @@ export class Queue<T = unknown> {
     });
   }
 
-  /** Runs each message as a job. It is done when the handler returns, and is retried if the handler throws. */
-  consume(handler: (job: Job<T>) => unknown, options: ConsumeOptions = {}): Consumer<T> {
-    checkValue('consume', 'handler', handler, callable);
+  /**
+   * Runs each message as a job. It is done when the handler returns, and is retried if the handler throws. Given a
+   * module, the handler is its default export and runs in worker threads, where a timeout or a cancel stops it.
+   */
+  consume(handler: ((job: Job<T>) => unknown) | HandlerModule, options: ConsumeOptions = {}): Consumer<T> {
     const settings = this.#settings('consume', options, CONSUME_RULES);
-    return this.#consume(settings, {
-      concurrency: options.concurrency ?? 1,
-      batchSize: 1,
-      hasResult: true,
-      handle: (jobs) => handler(jobs[0]),
-    });
+    const { concurrency = 1 } = options;
+    if (typeof handler === 'function')
+      return this.#consume(settings, {
+        concurrency,
+        batchSize: 1,
+        hasResult: true,
+        handle: (jobs) => handler(jobs[0]),
+      });
+    const url = moduleUrlOf(handler, concurrency);
+    const { session } = this.#handle;
+    return this.#addConsumer(
+      settings,
+      (ended) => new ThreadFeed<T>(session, this.name, settings, url, concurrency, ended),
+    );
   }
 
   /** Like `consume`, for many jobs at once. The handler's outcome applies to those that it has not ended itself. */

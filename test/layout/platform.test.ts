@@ -13,7 +13,7 @@ const FORBIDDEN = {
   'knows users': [/process\.[gs]ete?[ug]id|\b[ug]id\b|chown/, 'process.geteuid()'],
   'knows inodes': [/\b(ino|nlink)\b/, 'const { ino } = stats'],
   "uses the system's constants": [
-    /import (?!\{( (hostname|tmpdir),?)+ \}).* from 'node:os'|\bO_[A-Z]+\b/,
+    /import (?!\{( (availableParallelism|hostname|tmpdir),?)+ \}).* from 'node:os'|\bO_[A-Z]+\b/,
     'constants.O_RDWR',
   ],
   'names an errno': [

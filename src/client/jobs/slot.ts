@@ -1,4 +1,4 @@
-import { clearTimeout, setTimeout } from '../../base/clock.js';
+import { clearTimeout, performance, setTimeout } from '../../base/clock.js';
 
 /** A handler that ignores its signal must not hold others up for ever. It gets its `timeoutMs` again, and at least this. */
 const GRACE_MIN_MS = 10_000;
@@ -14,7 +14,7 @@ export interface SlotListener<Job> {
  */
 export class Slot<Job> {
   readonly jobs: Job[] = [];
-  readonly startedAtMs: number;
+  startedAtMs: number;
   /** Its handler awaits `close`, which therefore does not wait for it. */
   isExcepted = false;
   /** It no longer counts against `concurrency`. */
@@ -23,17 +23,30 @@ export class Slot<Job> {
   readonly #timeoutMs: number | undefined;
   #timers: NodeJS.Timeout[] | undefined;
   #hasTimedOut = false;
+  #isClockStopped = false;
 
   constructor(listener: SlotListener<Job>, timeoutMs: number | undefined, nowMs: number) {
     this.#listener = listener;
     this.#timeoutMs = timeoutMs;
     this.startedAtMs = nowMs;
-    if (timeoutMs !== undefined) this.#after(timeoutMs, () => this.timeOut());
+    this.#startTimeout();
+  }
+
+  /** For a handler that has yet to get a thread: the wait does not count against its timeout. Call it before anything else. */
+  stopClock(): void {
+    this.#isClockStopped = true;
+    clearTimeout(this.#timers?.pop());
+  }
+
+  restartClock(): void {
+    this.#isClockStopped = false;
+    this.startedAtMs = performance.now();
+    this.#startTimeout();
   }
 
   /** Also for a handler that has blocked its thread, and ends before the timer can fire. */
   timeOut(): void {
-    if (this.#hasTimedOut) return;
+    if (this.#hasTimedOut || this.#isClockStopped) return;
     this.#hasTimedOut = true;
     this.#listener.timedOut(this);
   }
@@ -45,6 +58,10 @@ export class Slot<Job> {
   free(): void {
     this.isFree = true;
     if (this.#timers) for (const timer of this.#timers) clearTimeout(timer);
+  }
+
+  #startTimeout(): void {
+    if (this.#timeoutMs !== undefined) this.#after(this.#timeoutMs, () => this.timeOut());
   }
 
   /** The timers are unreferenced, since an open consumer already keeps the process alive. */

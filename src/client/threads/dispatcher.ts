@@ -1,0 +1,191 @@
+/** Gives each run a thread of the pool to itself, and stays in touch with that thread until the run has an outcome. */
+import { EventEmitter } from 'node:events';
+import { availableParallelism } from 'node:os';
+import type { Piscina } from 'piscina';
+import { clearTimeout, queueMicrotask, setTimeout } from '../../base/clock.js';
+import { messageOf, SpillwayError } from '../../base/errors.js';
+import { type Failure, toFailure } from '../../base/failure.js';
+import { deferred, settledWithin } from '../../base/waiting.js';
+import { type Packed, pack } from './crossing.js';
+import type { Answer, FromThread, JobMethod, Line, Outcome, Tagged, Task, ToThread } from './messages.js';
+import { newPool } from './pool.js';
+
+/** From a run's abort to the end of its thread, for the signal's listeners, which may have a child process to kill. */
+const ABORT_GRACE_MS = 100;
+const START_LIMIT_MS = 60_000;
+/** A thread that is inside a native call cannot be ended until that returns. */
+const CLOSE_WAIT_MS = 1000;
+
+export interface RunHooks {
+  /** The module is loaded, and the handler is being called. */
+  started(): void;
+  /** Must not reject. */
+  answer(method: JobMethod, args: Packed): Promise<Answer>;
+}
+
+type Thread = Line & { readonly exited: Promise<unknown> };
+
+export class ThreadRun {
+  readonly task: Task;
+  readonly hooks: RunHooks | undefined;
+  readonly ended = deferred<Outcome>();
+  /** At its 'abort' the pool ends the thread. It costs a fraction of an AbortSignal. */
+  readonly killer = new EventEmitter();
+  /** Set once the handler has started. */
+  thread: Thread | undefined;
+  /** Set if the run ends in another way than by the pool's result. */
+  outcome: Outcome | undefined;
+  timer: NodeJS.Timeout | undefined;
+
+  constructor(task: Task, hooks: RunHooks | undefined) {
+    this.task = task;
+    this.hooks = hooks;
+  }
+}
+
+export class Dispatcher {
+  readonly #pool: Piscina;
+  readonly #onStray: (failure: Failure) => void;
+  /** More would only take the processor from the jobs that are running. */
+  readonly #startingMax = availableParallelism();
+  /** The runs that the pool has not been given yet, oldest first. */
+  readonly #waiting = new Set<ThreadRun>();
+  readonly #submitted = new Map<number, ThreadRun>();
+  /** Those that have loaded the module, by thread id. */
+  readonly #threads = new Map<number, Thread>();
+  #nextRunId = 0;
+  #exitCount = 0;
+
+  constructor(moduleUrl: string, maxThreads: number, onStray: (failure: Failure) => void) {
+    this.#onStray = onStray;
+    this.#pool = newPool(moduleUrl, maxThreads);
+    this.#pool.on('message', (message: Tagged | undefined) => message?.spillway && this.#receive(message.spillway));
+    // Right after this event, the pool gives the new thread to the run that it was started for.
+    this.#pool.on('workerCreate', () => queueMicrotask(() => this.#admit()));
+    // A thread has failed while it had no run, so a run that waits for it would wait in vain.
+    this.#pool.on('error', (error) => {
+      for (const run of [...this.#submitted.values()]) if (!run.thread) this.#kill(run, unloadable(error));
+    });
+  }
+
+  start(job: Packed | undefined, hooks?: RunHooks): ThreadRun {
+    const run = new ThreadRun({ runId: this.#nextRunId++, job }, hooks);
+    this.#waiting.add(run);
+    this.#admit();
+    return run;
+  }
+
+  /** Aborts the run's signal and ends its thread. The run ends once the thread is gone. */
+  stop(run: ThreadRun, reason: unknown): void {
+    const { thread, task } = run;
+    const outcome: Outcome = { kind: 'threw', packed: pack(reason) };
+    if (!thread) this.#kill(run, outcome);
+    else if (this.#submitted.has(task.runId)) {
+      thread.port.postMessage({ kind: 'abort', runId: task.runId, packed: outcome.packed } satisfies ToThread);
+      run.timer ??= setTimeout(() => this.#kill(run, outcome), ABORT_GRACE_MS);
+    }
+  }
+
+  /** Ends the runs that are still waiting for a thread. */
+  spareWaiting(): void {
+    for (const run of this.#waiting) this.#kill(run, { kind: 'spared' });
+  }
+
+  async close(): Promise<void> {
+    this.spareWaiting();
+    const runs = [...this.#submitted.values()];
+    for (const run of runs) this.stop(run, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
+    await settledWithin(Promise.all(runs.map(({ ended }) => ended.promise)), CLOSE_WAIT_MS);
+    // Or the pool would replace a thread whose exit it sees after it was destroyed.
+    this.#pool.options.minThreads = 0;
+    await settledWithin(this.#pool.destroy(), CLOSE_WAIT_MS);
+  }
+
+  #admit(): void {
+    const pool = this.#pool;
+    for (const run of this.#waiting) {
+      if (pool.idleThreads === 0 && pool.threads.length - this.#threads.size >= this.#startingMax) return;
+      this.#waiting.delete(run);
+      void this.#submit(run);
+    }
+  }
+
+  async #submit(run: ThreadRun): Promise<void> {
+    this.#submitted.set(run.task.runId, run);
+    run.timer = setTimeout(
+      () => this.#kill(run, unloadable(`It did not start within ${START_LIMIT_MS / 1000} s.`)),
+      START_LIMIT_MS,
+    );
+    let outcome: Outcome | undefined;
+    while (!outcome) {
+      const exitCount = this.#exitCount;
+      try {
+        outcome = await this.#pool.run(run.task, { signal: run.killer });
+      } catch (error) {
+        await run.thread?.exited;
+        // An idle thread may have exited just as it was given the run, which can then have another.
+        outcome =
+          run.outcome ?? (run.thread ? died(error) : exitCount === this.#exitCount ? unloadable(error) : undefined);
+      }
+    }
+    clearTimeout(run.timer);
+    this.#submitted.delete(run.task.runId);
+    run.ended.resolve(outcome);
+    this.#admit();
+  }
+
+  #kill(run: ThreadRun, outcome: Outcome): void {
+    run.outcome ??= outcome;
+    if (this.#waiting.delete(run)) run.ended.resolve(outcome);
+    else run.killer.emit('abort');
+  }
+
+  /** The pool's results come by another port, so a run may have ended before its 'started' is read. */
+  #receive(message: FromThread): void {
+    const run = this.#submitted.get(message.runId);
+    if (message.kind === 'started') {
+      if (message.line) this.#addThread(message.threadId, message.line);
+      if (run && !run.outcome) this.#started(run, message.threadId);
+    } else if (message.kind === 'call') void this.#answer(run, message.method, message.packed);
+    else if (message.kind === 'stray') this.#onStray(message.failure);
+    else if (run) run.outcome ??= message.outcome;
+  }
+
+  #addThread(threadId: number, line: Line): void {
+    const worker = this.#pool.threads.find((each) => each.threadId === threadId);
+    if (!worker) return;
+    const exited = deferred();
+    this.#threads.set(threadId, { ...line, exited: exited.promise });
+    worker.once('exit', () => {
+      this.#threads.delete(threadId);
+      this.#exitCount++;
+      exited.resolve();
+    });
+    this.#admit();
+  }
+
+  #started(run: ThreadRun, threadId: number): void {
+    clearTimeout(run.timer);
+    run.timer = undefined;
+    run.thread = this.#threads.get(threadId);
+    run.hooks?.started();
+  }
+
+  /** A run that has no thread any more has been killed, and nothing waits for the answer. */
+  async #answer(run: ThreadRun | undefined, method: JobMethod, args: Packed): Promise<void> {
+    if (!run?.thread || !run.hooks) return;
+    const { port, bell } = run.thread;
+    port.postMessage(await run.hooks.answer(method, args));
+    Atomics.store(bell, 0, 1);
+    Atomics.notify(bell, 0);
+  }
+}
+
+function unloadable(error: unknown): Outcome {
+  return { kind: 'unloadable', failure: toFailure(error) };
+}
+
+function died(cause: unknown): Outcome {
+  const error = new SpillwayError('ERR_THREAD_ENDED', `The handler's thread has ended: ${messageOf(cause)}`, { cause });
+  return { kind: 'threw', packed: pack(error) };
+}
