@@ -2,13 +2,16 @@ import { rmSync, statSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { FORMAT_VERSION } from '../../dist/base/format.js';
-import { identityFormat, identityPath } from '../../dist/folder/folder.js';
+import { identityFormat } from '../../dist/folder/folder.js';
 import { verify } from '../../dist/recovery/index.js';
 import { fillDisk, injecting, smallDisk } from '../disk/support.js';
 import { startScript } from '../support/script.js';
-import { copyOf, killedStore, RELEASES, releasedContents, upgradedContents } from './released.js';
+import { RELEASES, releasedContents, upgradedContents, useKilledStores } from './released.js';
 
 const MIGRATE = new URL('fixtures/migrate.mjs', import.meta.url);
+/** These calls are also made for the folders above the store and for files that have their size, and then change nothing. */
+const CHANGED_FILES = { fsync: ['', 'spillway.json.new'], fallocate: ['ring', 'data.mdb'] };
+const killedCopy = useKilledStores();
 
 /** Whichever versions may still open the folder find all of it. */
 async function expectWhole(release, path, released) {
@@ -25,15 +28,12 @@ describe.for(RELEASES)('from $version', (release) => {
     ['fdatasync', release.format === 1 ? 4 : 2],
     ['fsync', 2],
     ['/^rename', 1],
-    ['fallocate', 1],
+    ['fallocate', 2],
   ])('a kill at each call of %s loses nothing', { timeout: 180_000 }, async ([call, leastCount], context) => {
-    const original = await killedStore(release);
-    const released = await releasedContents(release, original);
     let killCount = 0;
     for (; ; killCount++) {
-      const path = copyOf(original);
-      // The folders above it are synced too, with nothing changed in between.
-      const paths = call === 'fsync' ? ['-P', path, '-P', `${identityPath(path)}.new`] : [];
+      const { path, released } = await killedCopy(release);
+      const paths = (CHANGED_FILES[call] ?? []).flatMap((name) => ['-P', join(path, name)]);
       const { prefix } = injecting(context, call, ...paths, '-e', `inject=${call}:signal=KILL:when=${killCount + 1}`);
       // Without -f, the process that checks the data file is left alone.
       const script = startScript(MIGRATE, { path }, { prefix: prefix.filter((word) => !/^(-f|--seccomp)/.test(word)) });
@@ -47,12 +47,10 @@ describe.for(RELEASES)('from $version', (release) => {
 
   test('on a full disk it is refused or carried out, and nothing is lost', { timeout: 180_000 }, async (context) => {
     const disk = smallDisk(context, 'tmpfs', 32);
-    const original = await killedStore(release);
-    const released = await releasedContents(release, original);
     const [path, filler] = [join(disk, 'store'), join(disk, 'filler')];
     const outcomes = [];
     for (const freeKiB of [0, 768, 772, 900, 4000]) {
-      copyOf(original, path);
+      const { released } = await killedCopy(release, path);
       fillDisk(filler);
       truncateSync(filler, statSync(filler).size - freeKiB * 1024);
       const script = startScript(

@@ -1,8 +1,9 @@
 /** The released versions, built from this repository's history, and the stores that they leave behind. */
 import { execFileSync, spawnSync } from 'node:child_process';
 import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, TestRunner } from 'vitest';
+import { afterAll, expect, TestRunner } from 'vitest';
 import { FORMAT_VERSION } from '../../dist/base/format.js';
 import { startPeer, unowned } from '../process/support.js';
 import { freezeOwner } from '../support/freeze.js';
@@ -145,6 +146,25 @@ export async function releasedContents(release, path) {
   const contents = await peer.run(readContents);
   await killReleased(peer, copy);
   return contents;
+}
+
+/**
+ * For a test file that needs many killed stores, which take seconds to make. The result gives a fresh copy of one, at
+ * `target` if that is given, and what the released version finds in it.
+ */
+export function useKilledStores() {
+  const folder = mkdtempSync(join(tmpdir(), 'spillway-released-'));
+  afterAll(() => rmSync(folder, { recursive: true }));
+  const contents = new Map();
+  return async (release, target = undefined) => {
+    const original = join(folder, release.version);
+    if (!contents.has(release)) {
+      const path = await killedStore(release);
+      contents.set(release, await releasedContents(release, path));
+      copyOf(path, original);
+    }
+    return { path: copyOf(original, target), released: contents.get(release) };
+  };
 }
 
 /** What this version finds, and the errors that it reports. */

@@ -24,9 +24,11 @@ import {
   releasedContents,
   TENANT_COUNT,
   upgradedContents,
+  useKilledStores,
 } from './released.js';
 
 const MESSAGE_COUNT = 2202 + TENANT_COUNT + 1 + 100 + 2;
+const killedCopy = useKilledStores();
 
 /** Of a store that nobody has open. */
 function sortedKeysIn(path) {
@@ -89,7 +91,7 @@ describe.for(RELEASES)('from $version', (release) => {
   });
 
   test('verify changes nothing, and the released version still opens the store', async () => {
-    const path = await killedStore(release);
+    const { path } = await killedCopy(release);
     const digests = digestsOf(path);
     expect(await verify(path)).toMatchObject({ ok: true, messageCount: MESSAGE_COUNT });
     expect(digestsOf(path)).toEqual(digests);
@@ -97,8 +99,7 @@ describe.for(RELEASES)('from $version', (release) => {
   });
 
   test.for(Object.keys(DAMAGE))('salvage keeps every message, with damage to %s', async (what) => {
-    const path = await killedStore(release);
-    const released = await releasedContents(release, path);
+    const { path, released } = await killedCopy(release);
     DAMAGE[what](join(path, 'data.mdb'), saltOf(readIdentity(path)));
     expect(await salvage(path)).toMatchObject({ ok: true, rebuilt: what !== 'nothing', lostCount: 0 });
     expect(await verify(path)).toMatchObject({ ok: true, messageCount: MESSAGE_COUNT });
@@ -137,8 +138,7 @@ describe.for(RELEASES)('from $version', (release) => {
 
 test('the rows of format 1 are repacked unasked, and the store is sound afterwards', async () => {
   const [release] = RELEASES;
-  const path = await killedStore(release);
-  const released = await releasedContents(release, path);
+  const { path, released } = await killedCopy(release);
   expect(sortedKeysIn(copyOf(path)).filter(isFormat1)).toHaveLength(1200);
   const { rowCount } = await verify(path);
   const { store } = await openStore({ path });
