@@ -9,6 +9,7 @@ import {
   expectSuiteToPass,
   IMPORTING,
   install,
+  ONLINE,
   succeed,
   usePackage,
   WORKS,
@@ -80,7 +81,10 @@ test('pnpm 10', async () => {
 test('pnpm 10 with a git URL says that the build must be allowed, and then works', async () => {
   const [pnpm] = await manager('pnpm', 'pnpm@10');
   const project = writeProject('pnpm from git', { 'package.json': '{}', 'main.mjs': IMPORTING });
-  const { code, stdout } = await run(pnpm, ['add', '--loglevel=warn', `git+file://${source}`], { cwd: project });
+  const { code, stdout } = await run(pnpm, ['add', '--loglevel=warn', `git+file://${source}`], {
+    cwd: project,
+    env: ONLINE,
+  });
   const [setting] = /^onlyBuiltDependencies:\n.*spillway.*/m.exec(stdout) ?? [stdout];
   expect([code, setting]).toEqual([1, expect.stringMatching(/^onlyBuiltDependencies/)]);
   writeFileSync(join(project, 'pnpm-workspace.yaml'), setting);

@@ -1,4 +1,4 @@
-import { readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
@@ -43,9 +43,10 @@ test('a process that imports and requires it has one copy and one lane', async (
 });
 
 test('it works in a test under Jest, Vitest and node:test, also with fake timers', async () => {
-  const project = await install(join(scratch, 'runners'), tarball, 'jest@30', 'vitest@4');
+  const project = await install(join(scratch, 'runners'), tarball, 'jest@30');
+  symlinkSync(join(ROOT, 'node_modules/vitest'), join(project, 'node_modules/vitest'));
   await expectSuiteToPass(project, 'jest.case.cjs', 'npx', ['jest', '--testTimeout=30000']);
-  await expectSuiteToPass(project, 'vitest.case.mjs', 'npx', ['vitest', 'run', '--testTimeout=30000']);
+  await expectSuiteToPass(project, 'vitest.case.mjs', tool('vitest'), ['run', '--testTimeout=30000']);
   await expectSuiteToPass(project, 'node.case.cjs', process.execPath);
   await expectJestRecipeToPass(project);
 }, 300_000);

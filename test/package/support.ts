@@ -16,9 +16,11 @@ export const USE = `
 export const IMPORTING = `import { open } from 'spillway'; ${USE}`;
 export const WORKS = { code: 0, stdout: 'hello\n', stderr: '' };
 export const NPM_INSTALL = ['install', '--prefer-offline', '--no-audit', '--no-fund'];
+/** For a program that fetches packages. vitest.config.ts keeps the certificates from all others. */
+export const ONLINE = { NODE_EXTRA_CA_CERTS: process.env.REGISTRY_CA_CERTS };
 
 export async function succeed(command, args, cwd, env = {}) {
-  const { code, stdout, stderr } = await run(command, args, { cwd, env, timeout: 1_700_000 });
+  const { code, stdout, stderr } = await run(command, args, { cwd, env: { ...ONLINE, ...env }, timeout: 1_700_000 });
   if (code !== 0) throw new Error(`${command} ${args.join(' ')} failed:\n${stdout}${stderr}`);
   return stdout;
 }
