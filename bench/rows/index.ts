@@ -12,6 +12,7 @@ import { PUSH_ROWS } from './push.js';
 import { RING_ROW } from './ring.js';
 import { SCALE_ROWS } from './scale.js';
 import { STEADY_ROWS } from './steady.js';
+import { THREADS_ROW } from './threads.js';
 import { WAKE_ROWS } from './wake.js';
 
 export const ROWS: readonly Row[] = [
@@ -25,6 +26,7 @@ export const ROWS: readonly Row[] = [
   ...JOB_ROWS,
   ...WAKE_ROWS,
   ...JOB_KEY_ROWS,
+  THREADS_ROW,
   FLOOD_ROW,
   ...FOOTPRINT_ROWS,
   HANDOFF_ROW,
