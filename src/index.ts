@@ -1,5 +1,6 @@
 export { type ErrorCode, SpillwayError } from './base/errors.js';
 export type { Failure } from './base/failure.js';
+export type { ChildCounts } from './base/family.js';
 export type { CodecName, ForwarderState, Headers, JobOptions, Message, Tick, When } from './base/message.js';
 export type { CloseOptions } from './base/options.js';
 export type {
@@ -16,6 +17,7 @@ export type { StoreEvents } from './client/events.js';
 export type { Forwarder } from './client/forwarder/forwarder.js';
 export type { ForwardOptions } from './client/forwarder/options.js';
 export type { CancelOptions, JobReference, RequestOptions } from './client/jobs/by-id.js';
+export type { ChildOutcome } from './client/jobs/children.js';
 export type { CloseJobsOptions } from './client/jobs/close-options.js';
 export type { ConsumerEvents } from './client/jobs/consumer-events.js';
 export type { Consumer } from './client/jobs/feed.js';
@@ -27,7 +29,7 @@ export type { DeadLetter, MessageState, StoredMessage } from './client/messages.
 export { type OpenOptions, open } from './client/open.js';
 export type { FanOut } from './client/push/fan-out.js';
 export type { Schema, SchemaIssue } from './client/push/schema.js';
-export type { EncodedMessage, PushManyOptions, PushOptions } from './client/push-options.js';
+export type { Child, EncodedMessage, PushManyOptions, PushOptions, QueueOrName } from './client/push-options.js';
 export type { ListOptions, Queue } from './client/queue.js';
 export type { Closed, Health, MetricsOptions, QueueOptions, StatsOptions, Store } from './client/store.js';
 export type { HandlerModule } from './client/threads/module-url.js';

@@ -17,7 +17,8 @@ export interface ScheduleRow {
 
 /** Records, which lie end to end with those of the part's other pieces. */
 export interface RecordsHead {
-  readonly kind: 'messages' | 'dead';
+  /** `ends`: of the children of the queue's parents. They are no messages. */
+  readonly kind: 'messages' | 'dead' | 'ends';
   count: number;
   sizeBytes: number;
   /** By the hash that the records refer to. */
@@ -32,6 +33,10 @@ export type Piece = Readonly<{ queueKey: number; queue: string | null }> &
     | Readonly<{ kind: 'schedules'; count: number; schedules: readonly ScheduleRow[] }>
     | Readonly<{ kind: 'keys'; count: number; keys: readonly TakenKey[] }>
   );
+
+export function messageCountOfPiece({ kind, count }: Piece): number {
+  return kind === 'messages' || kind === 'dead' ? count : 0;
+}
 
 /** A part, and how much of it is left to take in. */
 export interface PartEntry {

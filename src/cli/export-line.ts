@@ -3,23 +3,29 @@
  * is UTF-8, else `base64`. The marker, whose value is the version of this form, tells such a line from a user's value.
  */
 import { isUtf8 } from 'node:buffer';
+import type { Birth, ChildEnd, Kin } from '../base/family.js';
 import type { TakenKey } from '../base/message.js';
+import { IMPORTED_KIN } from '../client/push-options.js';
 import type { EncodedMessage, Schedule, ScheduleOptions, StoredMessage, When } from '../index.js';
+import { endFields, endOfLine, kinFields, kinOfLine } from './family-lines.js';
 
 const MARKER = '$spillway';
 const VERSION = 1;
 const BODY_FIELDS = ['data', 'text', 'base64'];
 const JOB_FIELDS = ['group', 'dedupeKey', 'dedupeMs', 'replace', 'maxAttempts', 'keepResultsMs'] as const;
-const RUN_FIELDS = ['failedAt', 'error', 'startedAt', 'pid', 'finishedAt'] as const;
+const RUN_FIELDS = ['failedAt', 'error', 'startedAt', 'pid', 'finishedAt', 'progress', 'children'] as const;
 const OPTIONAL_FIELDS = [...JOB_FIELDS, ...RUN_FIELDS];
 const SCHEDULE_FIELDS = new Set([MARKER, 'schedule', 'when', 'options', 'nextAt', 'codec', ...BODY_FIELDS]);
 const KEY_FIELDS = new Set([MARKER, 'keyHash', 'untilAt']);
+const END_FIELDS = new Set([MARKER, 'endOf', 'id', 'state', 'error', 'codec', ...BODY_FIELDS]);
 const HASH_DIGITS = 13;
 const FIELDS = new Set([
   ...[
     MARKER,
     'sharesKey',
     'tick',
+    'childOf',
+    'parentOf',
     'codec',
     'name',
     'headers',
@@ -36,6 +42,7 @@ const FIELDS = new Set([
 /** A line that is a schedule has the body that it pushes. */
 export type Line =
   | (EncodedMessage & {
+      readonly [IMPORTED_KIN]?: Kin | undefined;
       readonly declares?: Readonly<{ name: string; when: When; options: ScheduleOptions; nextAt: number | undefined }>;
     })
   | Readonly<{ takenKey: TakenKey }>;
@@ -52,6 +59,7 @@ export function toExportLine(message: StoredMessage, sharesKey = false): string 
     if (message[field] !== undefined) line += `,"${field}":${JSON.stringify(message[field])}`;
   // A line with the field `schedule` is a schedule itself.
   if (message.schedule) line += `,"tick":${JSON.stringify(message.schedule)}`;
+  line += kinFields(message.kin);
   if (sharesKey) line += ',"sharesKey":true';
   if (message.result !== undefined)
     line += `,"result":${JSON.stringify(message.result, (_, value) => (typeof value === 'bigint' ? String(value) : value))}`;
@@ -66,6 +74,11 @@ export function toScheduleLine(schedule: Schedule): string {
   const { name, cron, timezone, everyMs, nextAt, options, codec } = schedule;
   const head = { [MARKER]: VERSION, schedule: name, when: { cron, timezone, everyMs }, nextAt, options, codec };
   return `${JSON.stringify(head).slice(0, -1)},${bodyField(schedule)}}`;
+}
+
+export function toEndLine(birth: Birth, end: ChildEnd): string {
+  const [fields, result] = endFields(birth, end);
+  return `{"${MARKER}":${VERSION},${fields}${result ? `,"codec":"${result.codec}",${bodyField(result)}` : ''}}`;
 }
 
 export function toKeyLine([first, second, untilAt]: TakenKey): string {
@@ -94,13 +107,18 @@ export function isExportLine(value: unknown): value is Record<string, unknown> {
 /** Checks the form of the line. The values of the options are left to `pushEncoded`'s own checks. */
 export function fromExportLine(line: Record<string, unknown>): Line {
   if (line[MARKER] !== VERSION) throw new Error(`${MARKER} is not ${VERSION}, the only form that this release reads.`);
-  const fields = 'keyHash' in line ? KEY_FIELDS : 'schedule' in line ? SCHEDULE_FIELDS : FIELDS;
+  const fields =
+    'keyHash' in line ? KEY_FIELDS : 'schedule' in line ? SCHEDULE_FIELDS : 'endOf' in line ? END_FIELDS : FIELDS;
   let bodies = 0;
   for (const field in line) {
     if (!fields.has(field)) throw new Error(`An exported message has no field ${JSON.stringify(field.slice(0, 40))}.`);
     if (BODY_FIELDS.includes(field)) bodies++;
   }
   if ('keyHash' in line) return { takenKey: takenKeyOf(line) };
+  if ('endOf' in line && bodies <= 1) {
+    const { kin, bytes } = endOfLine(line, bodies > 0 ? bytesOf(line) : undefined);
+    return { bytes, codec: 'bytes', [IMPORTED_KIN]: kin };
+  }
   if (bodies !== 1) throw new Error('An exported message has exactly one of data, text and base64.');
   const bytes = bytesOf(line);
   const { codec, name, headers, priority, dueAt, expiresAt, group, maxAttempts, sharesKey = false } = line;
@@ -129,6 +147,7 @@ export function fromExportLine(line: Record<string, unknown>): Line {
     maxAttempts,
     keepResultsMs: line.keepResultsMs,
     schedule: line.tick,
+    [IMPORTED_KIN]: kinOfLine(line),
   } as Line;
 }
 

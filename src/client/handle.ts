@@ -2,6 +2,7 @@ import { SpillwayError } from '../base/errors.js';
 import type { CallName, Reply, Request } from '../ipc/calls.js';
 import { closedError } from '../ipc/errors.js';
 import type { Schema } from './push/schema.js';
+import type { Target } from './push/target.js';
 import type { Session } from './session.js';
 
 /** A consumer or a forwarder, as a closing store sees it. */
@@ -27,6 +28,8 @@ export class Handle {
   /** By queue name. Absent until there is one, so that other stores' pushes look nothing up. */
   schemas: Map<string, Schema> | undefined;
   isClosing = false;
+  /** Set by the store: one of its queues, given as itself or by its name. */
+  targetOf!: (call: string, queue: unknown) => Target;
 
   constructor(session: Session, maxMessageBytes: number, maxWaitMs: number) {
     this.session = session;

@@ -2,6 +2,7 @@
 
 import { parseExact } from '../base/exact-json.js';
 import type { Failure } from '../base/failure.js';
+import type { ChildCounts, Kin } from '../base/family.js';
 import {
   BODY_BYTES,
   BODY_START,
@@ -43,6 +44,12 @@ export interface StoredMessage<T = unknown> extends Message<T>, JobOptions {
   /** Of an active job: since when, and in which process. */
   readonly startedAt?: number;
   readonly pid?: number;
+  /** What its handler last gave to `job.progress`. */
+  readonly progress?: unknown;
+  /** Of a parent. Those that are in none of the three counts have yet to end. */
+  readonly children?: Readonly<ChildCounts>;
+  /** @internal For an export. */
+  readonly kin?: Kin;
   /** Of a completed job, which only `get` gives: when, and what its handler returned. */
   readonly finishedAt?: number;
   readonly result?: unknown;

@@ -1,5 +1,6 @@
 import { isDate, isUint8Array } from 'node:util/types';
 import { wallMs } from '../base/clock.js';
+import type { Kin } from '../base/family.js';
 import type { Headers, JobOptions, Message, Tick } from '../base/message.js';
 import {
   boolean,
@@ -13,7 +14,14 @@ import {
   type Rule,
   rule,
 } from '../base/options.js';
-import { type Extras, formatLabels, PRIORITY_MAX, PRIORITY_MIN, TEXT_MAX_BYTES } from '../ring/envelope.js';
+import {
+  type Extras,
+  formatLabels,
+  freshExtras,
+  PRIORITY_MAX,
+  PRIORITY_MIN,
+  TEXT_MAX_BYTES,
+} from '../ring/envelope.js';
 
 export interface PushOptions {
   /** Hold the message back for this long. */
@@ -38,9 +46,23 @@ export interface PushOptions {
   dedupeMs?: number;
   /** How long the job's outcome stays available to `result` and `get`, if that is longer than the consumer says. */
   keepResultsMs?: number;
+  /** Pushed with this job, all or none. It runs when each of them is done, dead or gone. */
+  children?: readonly Child[];
 }
 
-export type PushManyOptions<T> = PushOptions | ((value: T, index: number) => PushOptions | undefined);
+/** A `Queue` of the same store, or a name, which stands for `store.queue(name)`. */
+export type QueueOrName<T = unknown> = string | { readonly name: string; push(value: T): string };
+
+export interface Child<T = unknown> {
+  queue: QueueOrName<T>;
+  value: T;
+  options?: PushOptions | undefined;
+}
+
+/** For the calls that push no children. */
+export type ChildlessOptions = Omit<PushOptions, 'children'>;
+
+export type PushManyOptions<T> = ChildlessOptions | ((value: T, index: number) => ChildlessOptions | undefined);
 
 /** A body as it is to be stored. Any message from `peek`, `pages` or a destination is one. Times are absolute. */
 export interface EncodedMessage
@@ -50,6 +72,9 @@ export interface EncodedMessage
   readonly bytes: Uint8Array;
 }
 
+/** Where the command gives an `EncodedMessage` its place in a family. Any other copy of a message is a job of its own. */
+export const IMPORTED_KIN: unique symbol = Symbol('kin');
+
 /** A century. */
 export const DURATION_MAX_MS = 100 * 365 * 24 * 3_600_000;
 
@@ -58,6 +83,8 @@ function isHeaderValue(value: unknown): boolean {
 }
 
 const KEY_MAX_CHARACTERS = 1024;
+/** Room in a parent's labels for the counts that `get` shows. */
+const COUNTS_BYTES = 128;
 
 export const attempts: Rule = integer(1, 2 ** 31 - 1);
 export const keepResultsMs: Rule = number(0, DURATION_MAX_MS);
@@ -77,6 +104,7 @@ const RULES = {
   replace: boolean,
   dedupeMs: number(0, DURATION_MAX_MS),
   keepResultsMs,
+  children: rule('an array', Array.isArray),
   delayMs: number(0, DURATION_MAX_MS),
   priority: integer(PRIORITY_MIN, PRIORITY_MAX),
   ttlMs: number(1, DURATION_MAX_MS),
@@ -91,8 +119,16 @@ const RULES = {
 };
 
 /** `undefined` if the options change nothing, which keeps the record plain. */
-export function toExtras(options: PushOptions, nowMs: number, call = 'push', schedule?: Tick): Extras | undefined {
+export function toExtras(
+  options: PushOptions,
+  nowMs: number,
+  call = 'push',
+  schedule?: Tick,
+  kin?: Kin,
+): Extras | undefined {
   checkGivenOptions(call, options, RULES);
+  if (options.children !== undefined && !kin?.parentOf)
+    throw invalidOption(`${call}: children goes only with a queue's push, tryPush and request, and with job.push.`);
   const { runAt, priority = 0, ttlMs } = options;
   if (runAt !== undefined && options.delayMs !== undefined)
     throw invalidOption(`${call}: give runAt or delayMs, not both.`);
@@ -101,48 +137,34 @@ export function toExtras(options: PushOptions, nowMs: number, call = 'push', sch
     const delay = runAt === undefined ? 'delayMs' : 'the time until runAt';
     throw invalidOption(`${call}: ttlMs (${ttlMs}) counts from the push, so it must be above ${delay} (${delayMs}).`);
   }
-  const labels = labelsOf(options, call, schedule);
+  const labels = labelsOf(options, call, schedule, kin);
   if (delayMs === 0 && priority === 0 && ttlMs === undefined && labels === '') return undefined;
   const dueAt = delayMs === 0 ? 0 : nowMs + Math.ceil(delayMs);
   const extras = freshExtras(dueAt, ttlMs === undefined ? 0 : nowMs + Math.ceil(ttlMs), priority, labels);
   extras.hasKeys = (options.group ?? options.dedupeKey) !== undefined;
   extras.keepsResult = !!options.keepResultsMs;
+  extras.hasKin = kin !== undefined;
   return extras;
 }
 
-function labelsOf(options: PushOptions, call: string, schedule: Tick | undefined): string {
+function labelsOf(options: PushOptions, call: string, schedule: Tick | undefined, kin: Kin | undefined): string {
   const { name, headers, group, dedupeKey, dedupeMs, replace, attempts: maxAttempts, keepResultsMs } = options;
   if (dedupeKey === undefined && (replace || dedupeMs !== undefined)) {
     throw invalidOption(`${call}: ${replace ? 'replace' : 'dedupeMs'} needs a dedupeKey.`);
   }
-  if ((name ?? headers ?? group ?? dedupeKey ?? maxAttempts ?? keepResultsMs ?? schedule) === undefined) return '';
+  if ((name ?? headers ?? group ?? dedupeKey ?? maxAttempts ?? keepResultsMs ?? schedule ?? kin) === undefined)
+    return '';
   // Measured first, since headers that share one large string could fill the heap as JSON.
   let characters = 0;
   for (const header in headers) characters += (headers[header] as string | undefined)?.length ?? 0;
   const labels =
     characters <= TEXT_MAX_BYTES &&
-    formatLabels({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule });
-  if (!labels || (labels.length * 3 > TEXT_MAX_BYTES && Buffer.byteLength(labels) > TEXT_MAX_BYTES)) {
-    throw invalidOption(
-      `${call}: name and headers together must be at most ${TEXT_MAX_BYTES} bytes as JSON, keys included.`,
-    );
+    formatLabels({ name, headers, group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule, kin });
+  const maxBytes = kin?.parentOf ? TEXT_MAX_BYTES - COUNTS_BYTES : TEXT_MAX_BYTES;
+  if (!labels || (labels.length * 3 > maxBytes && Buffer.byteLength(labels) > maxBytes)) {
+    throw invalidOption(`${call}: name and headers together must be at most ${maxBytes} bytes as JSON, keys included.`);
   }
   return labels;
-}
-
-export function freshExtras(dueAt: number, expiresAt: number, priority: number, labels: string): Extras {
-  return {
-    dueAt,
-    expiresAt,
-    priority,
-    attempts: 0,
-    crashes: 0,
-    uncounted: 0,
-    labels,
-    hasKeys: false,
-    keepsResult: false,
-    failure: '',
-  };
 }
 
 const BYTES = rule('a Uint8Array', isUint8Array);
@@ -171,11 +193,12 @@ export function extrasOfEncoded(message: EncodedMessage, nowMs: number): Extras 
   }
   const { group, dedupeKey, dedupeMs, replace, maxAttempts: attempts, keepResultsMs, schedule } = message;
   if (schedule !== undefined) checkValue('pushEncoded', 'schedule', schedule, TICK);
-  const given = [name, headers, group, dedupeKey, dedupeMs, replace, attempts, keepResultsMs, schedule];
+  const kin = (message as { [IMPORTED_KIN]?: Kin })[IMPORTED_KIN];
+  const given = [name, headers, group, dedupeKey, dedupeMs, replace, attempts, keepResultsMs, schedule, kin];
   const isPlain = priority === 0 && given.every((option) => option === undefined);
   const options = { name, headers, priority, group, dedupeKey, dedupeMs, replace, attempts, keepResultsMs };
   const tick = schedule && { name: schedule.name, tickAt: schedule.tickAt };
-  const extras = isPlain ? undefined : toExtras(options, nowMs, 'push', tick);
+  const extras = isPlain ? undefined : toExtras(options, nowMs, 'push', tick, kin);
   if (dueAt <= nowMs && expiresAt === undefined) return extras;
   return Object.assign(extras ?? freshExtras(0, 0, 0, ''), {
     dueAt: dueAt > nowMs ? dueAt : 0,

@@ -306,8 +306,11 @@ export class Queue<T = unknown> {
   }
 
   #settings(call: string, options: ConsumeBatchOptions, rules: Record<string, Rule>): JobSettings {
-    return jobSettings(call, options, rules, (value) =>
-      encodeValue(value, this.#pusher.kind, this.#handle.maxMessageBytes),
-    );
+    const handle = this.#handle;
+    return jobSettings(call, options, rules, {
+      handle,
+      queue: this.name,
+      encodeValue: (value) => encodeValue(value, this.#pusher.kind, handle.maxMessageBytes),
+    });
   }
 }

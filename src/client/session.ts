@@ -1,4 +1,5 @@
 /** One thread's hold on one folder: its lane and its client. Every `open` of that folder on the thread shares it. */
+import { getRandomValues } from 'node:crypto';
 import { Board } from '../ipc/board.js';
 import type { Request } from '../ipc/calls.js';
 import { EngineClient } from '../ipc/client.js';
@@ -9,6 +10,7 @@ import { controlPath } from '../ring/control.js';
 import { Producer } from '../ring/producer.js';
 import { LaneReader } from './direct/lane-reader.js';
 import { EventDispatcher } from './events.js';
+import { ProgressReports } from './jobs/progress.js';
 import { Flusher } from './push/flusher.js';
 import { Limiter } from './push/limiter.js';
 
@@ -22,9 +24,11 @@ export class Session {
   readonly lanes: LaneReader;
   readonly limiter: Limiter;
   readonly flusher: Flusher;
+  readonly progress: ProgressReports;
   /** How many of this thread's consumers (above 0) or forwarders (below 0) each queue has. */
   readonly readers = new Map<string, number>();
   #nextConsumer = 1;
+  #nextFamily: number | undefined;
 
   private constructor(folder: string, client: EngineClient, events: EventDispatcher, laneBytes: number) {
     this.folder = folder;
@@ -32,6 +36,7 @@ export class Session {
     this.events = events;
     this.producer = new Producer(folder, laneBytes, (nudge) => client.nudge(nudge));
     this.flusher = new Flusher(folder, this.producer, client);
+    this.progress = new ProgressReports(client);
     this.limiter = new Limiter(this.producer, (queue) => this.readers.has(queue));
     this.board = new Board(this.producer.control.spare);
     this.taps = new TapTable(this.producer.control.spare, this.producer.control.salt);
@@ -81,6 +86,12 @@ export class Session {
 
   nextConsumerId(): number {
     return this.#nextConsumer++;
+  }
+
+  /** From a random start of 52 bits, so that no two stores share one, and rising, so that their rows lie together. */
+  nextFamily(): number {
+    this.#nextFamily ??= Number(getRandomValues(new BigUint64Array(1))[0] >> 12n);
+    return this.#nextFamily++;
   }
 
   async close(): Promise<void> {

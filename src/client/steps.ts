@@ -34,6 +34,7 @@ export async function* listPages<T>(
   options: ListOptions,
 ): AsyncGenerator<StoredMessage<T>[], void> {
   let { limit: left = Infinity, offset = 0 } = options;
+  handle.session.progress.flush();
   for (const state of options.state ? [options.state] : (['waiting', 'delayed'] as const)) {
     const withoutActive = state === 'waiting' && options.includeActive === false;
     let from: Cursor | undefined;

@@ -2,7 +2,17 @@ import { EventEmitter } from 'node:events';
 import { performance } from '../base/clock.js';
 import { SpillwayError } from '../base/errors.js';
 import type { CodecName } from '../base/message.js';
-import { boolean, checkOptions, checkValue, either, integer, oneOf, type Rule, rule } from '../base/options.js';
+import {
+  boolean,
+  checkOptions,
+  checkValue,
+  either,
+  integer,
+  invalidOption,
+  oneOf,
+  type Rule,
+  rule,
+} from '../base/options.js';
 import type { Overflow, StoreStats } from '../base/stats.js';
 import { closedError } from '../ipc/errors.js';
 import { checkEventName, type StoreEvents } from './events.js';
@@ -101,6 +111,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     this.path = handle.session.folder;
     this.#handle = handle;
     this.#release = release;
+    handle.targetOf = (call, queue) => this.#targetOf(call, queue);
     (this as EventEmitter).on('newListener', checkEventName);
     this.#unwatch = handle.session.events.watch(this as EventEmitter);
   }
@@ -220,6 +231,12 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.close();
+  }
+
+  #targetOf(call: string, queue: unknown): Pusher {
+    const pusher = Queue.pusherOf(typeof queue === 'string' ? this.queue(queue) : queue);
+    if (pusher?.handle.session === this.#handle.session) return pusher;
+    throw invalidOption(`${call}: queue must be a queue of this store, or the name of one.`);
   }
 
   #lastNames(count: number): string[] {

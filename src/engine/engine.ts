@@ -25,6 +25,7 @@ import { storedCheckpoints } from '../wal/schema.js';
 import { noteLargestStep } from '../wal/space.js';
 import { type Clock, NOT_YET } from './context.js';
 import { Lookout } from './direct/lookout.js';
+import { auditFamilies } from './families/audit.js';
 import { Agents } from './handoff/agents.js';
 import { IntakeBudget } from './intake-budget.js';
 import { IntakeSink } from './intake-sink.js';
@@ -270,6 +271,7 @@ export class Engine {
       catalog.recordCheckpoints(this.#intake.checkpoints(), this.#control.nextTicket());
     }
     const turn = this.#turn;
+    if (catalog.row.doubtsFamilies && turn.mayWrite) auditFamilies(turn.rows, catalog);
     const floods = new Floods(turn, catalog, takesIn);
     const taken = takesIn ? this.#takeIn(service, floods) : undefined;
     // After the intake, or what has piled up in the lanes would pass for a rate.
@@ -407,7 +409,7 @@ export class Engine {
     }
     this.#wakeAt = turn.mayWrite ? service.timers.wakeAt : Infinity;
     const hasNewOverhead = this.#dataFile.rows.writeCount > 0 && turn.measure();
-    const isDue = this.#calls.isDue || floods.isDue || service.overflow.isDue || service.housekeeping.isDue;
+    const isDue = this.#calls.isDue || floods.isDue || service.isDue;
     const hasMore = turn.isHurried || hasNewOverhead || isDue || (turn.mayWrite && !turn.mayMove);
     if (hasMore || taken?.isCutShort || this.#wakeAt <= turn.nowMs || (taken?.sizeBytes ?? 0) >= BUSY_BYTES) {
       this.#isUrged = true;

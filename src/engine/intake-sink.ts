@@ -1,7 +1,17 @@
 import { toPlainError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { keepFile } from '../recovery/quarantine.js';
-import { bodyAt, type Declaration, isPlainMessage, Kind, kindAt, labelsAt, queueKeyAt } from '../ring/envelope.js';
+import {
+  bodyAt,
+  type Declaration,
+  hasKin,
+  isPlainMessage,
+  Kind,
+  kinAt,
+  kindAt,
+  labelsAt,
+  queueKeyAt,
+} from '../ring/envelope.js';
 import type { RecordSink } from '../ring/intake.js';
 import type { RecordRun } from '../wal/block-writer.js';
 import type { Context } from './context.js';
@@ -41,7 +51,7 @@ export class IntakeSink implements RecordSink {
     const isPlain = isPlainMessage(region, offset);
     const run = this.#run;
     const joins = this.#unadmittedEnd
-      ? offset < this.#unadmittedEnd && kindAt(region, offset) !== Kind.declaration
+      ? offset < this.#unadmittedEnd && kindAt(region, offset) !== Kind.declaration && !hasKin(region, offset)
       : isPlain;
     if (joins && offset === run?.end && region === run.region && key === this.#queue?.key) {
       run.end += sizeBytes;
@@ -52,7 +62,14 @@ export class IntakeSink implements RecordSink {
     const queue = this.#queue?.key === key ? this.#queue : this.#switchTo(key);
     if (kindAt(region, offset) === Kind.declaration) {
       this.#declare(queue, bodyAt(region, offset).toString(), labelsAt(region, offset));
-    } else if (this.#floods.defers(queue, region, offset)) {
+      return;
+    }
+    const isKin = hasKin(region, offset);
+    const defers = this.#floods.defers(queue, region, offset);
+    const isParent = defers && isKin && !!kinAt(region, offset).parentOf;
+    if (isParent) this.#floods.admitAllOf(queue);
+    if (isKin && !this.#catalog.families.arrive(queue, region, offset)) return;
+    if (defers && !isParent) {
       this.#run = { region, start: offset, end: offset + sizeBytes, count: 1 };
       this.#unadmittedEnd = offset + Math.ceil(this.#context.turnBytes / RUNS_PER_TURN);
     } else if (isPlain) {
@@ -74,6 +91,7 @@ export class IntakeSink implements RecordSink {
   }
 
   damaged(path: string, position: number): void {
+    this.#catalog.families.doubt();
     const message = `Accepted messages in ${path} could not be read and are lost. ${keepFile(this.#folder, path, position)}`;
     this.#context.emit({ event: 'error', detail: { code: 'ERR_DAMAGED', message } });
   }

@@ -2,7 +2,7 @@
 
 import { SpillwayError } from '../base/errors.js';
 import { Board, LEASE_CELL_COUNT } from '../ipc/board.js';
-import type { Answer, Call, CallName, Request } from '../ipc/calls.js';
+import type { Answer, Call, CallName, OnCell, Request } from '../ipc/calls.js';
 import { hasReaderError, unknownCallError } from '../ipc/errors.js';
 import { inspectPage } from '../recovery/inspection.js';
 import type { Control } from '../ring/control.js';
@@ -12,12 +12,14 @@ import { hasContents, messageCountOf, newQueueRow } from '../wal/schema.js';
 import { BatchLeases } from './batches/leases.js';
 import { type Context, NOT_YET, type NotYet, UntilChange } from './context.js';
 import { TapKeeper } from './direct/tap-keeper.js';
+import { readEnds } from './families/read-ends.js';
 import type { Agents } from './handoff/agents.js';
 import { Leaving } from './handoff/leaving.js';
 import { scheduleHashOf, Taking } from './handoff/taking.js';
 import { JobsById } from './jobs/by-id.js';
-import { isAtWork, type Lease } from './jobs/consumer-state.js';
+import { isAtWork, type Lease, ticketOfLease } from './jobs/consumer-state.js';
 import { JobDispatch } from './jobs/dispatch.js';
+import { refuseFollowUps, storeFollowUps } from './jobs/follow-ups.js';
 import { JobLeases } from './jobs/leases.js';
 import { failJob, finishJob, postponeJob } from './jobs/reports.js';
 import { restoreLeases } from './jobs/restore.js';
@@ -84,6 +86,7 @@ export class Service {
     this.takeBack = new TakeBack(context, this.jobs);
     this.#dispatch = new JobDispatch(context, catalog, this.jobs, this.takeBack, this.taps);
     this.quotas = new Quotas(context, catalog, monitor);
+    catalog.families.hasRoom = (queueKey, sizeBytes) => this.quotas.hasRoom(catalog.byKey(queueKey), sizeBytes, true);
     this.#scheduler = new Scheduler(context, catalog, this.quotas, () => control.takeTicket());
     this.timers = new Timers(context, catalog, this.#scheduler);
     this.#byId = new JobsById(context, this.jobs, catalog.waiters);
@@ -95,6 +98,11 @@ export class Service {
     this.#agents = agents;
     this.#context = context;
     this.#monitor = monitor;
+  }
+
+  /** The next turn has upkeep to go on with. */
+  get isDue(): boolean {
+    return this.overflow.isDue || this.housekeeping.isDue || this.catalog.families.isDue;
   }
 
   /** After the intake: applies what consumers have done, and what the pushes mean for other messages. */
@@ -195,7 +203,23 @@ export class Service {
     },
     failJob: (request) => this.#endJob(request, failJob),
     postponeJob: (request) => this.#endJob(request, postponeJob),
-    finishJob: (request) => this.#endJob(request, finishJob),
+    finishJob: (request) => {
+      const { followUps } = request;
+      const lease = followUps && this.jobs.find(request);
+      if (!lease) return this.#endJob(request, finishJob);
+      const refusal = refuseFollowUps(this.catalog, this.quotas, lease, followUps);
+      if (refusal) return { refusal: refusal.message };
+      this.#endJob(request, finishJob);
+      storeFollowUps(this.#context, this.catalog, followUps);
+      return null;
+    },
+    progress: (request) => {
+      if (this.#mayBeInLane(request)) return NOT_YET;
+      const lease = this.jobs.find(request);
+      lease?.consumer.queue.noteProgress(ticketOfLease(lease), JSON.parse(request.json));
+      return null;
+    },
+    children: (request) => readEnds(this.catalog.families, this.#queueOf(request), request),
     leave: (request) => this.#dispatch.leave(this.#queueOf(request), request),
     claim: (request) => {
       const queue = this.#queueOf(request);
@@ -233,18 +257,23 @@ export class Service {
     return queue;
   }
 
-  #endJob<Report extends Pick<Lease, 'cell' | 'serial'>>(
+  #endJob<Report extends OnCell>(
     report: Report,
     apply: (lease: Lease, report: Report, nowMs: number) => void,
   ): null | NotYet {
-    // Its job may still be in a lane.
-    if (report.cell >= LEASE_CELL_COUNT && !this.jobs.isLeased(report.cell) && !this.taps.isAccounted) return NOT_YET;
+    if (this.#mayBeInLane(report)) return NOT_YET;
     const lease = this.jobs.take(report);
     if (lease) apply(lease, report, this.#context.nowMs);
     return null;
   }
 
+  /** Whether the job on a cell may have been taken from a tap, and be yet to be stored. */
+  #mayBeInLane({ cell }: OnCell): boolean {
+    return cell >= LEASE_CELL_COUNT && !this.jobs.isLeased(cell) && !this.taps.isAccounted;
+  }
+
   #remove(queue: QueueState): null {
+    if (queue.row.familyBytes) this.catalog.families.forgetOf(queue);
     const row = queue.edit();
     // What was pushed meanwhile belongs to a new queue of the same name.
     const pushed = messageCountOf(row);

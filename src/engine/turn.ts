@@ -150,6 +150,7 @@ export class Turn implements Context {
   }
 
   damaged(key: Key, bytes: Buffer, lostCount: number | undefined): void {
+    this.catalog?.families.doubt();
     const name = this.catalog?.loaded.get(key[1])?.name;
     const place = name === undefined ? 'A row' : `A row of the queue ${JSON.stringify(name)}`;
     const counted = lostCount === 1 ? '1 message in it is lost' : `${lostCount} messages in it are lost`;

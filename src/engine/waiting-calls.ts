@@ -31,12 +31,18 @@ const WAITS_THROUGH_DISK_ERRORS = new Set<CallName>([
   'failJob',
   'postponeJob',
   'finishJob',
+  'progress',
   'claim',
   'takeBatch',
   'settle',
   'rewind',
   'report',
 ]);
+
+/** They are pushes too, and must not overtake earlier ones. */
+function hasFollowUps({ name, request }: Call): boolean {
+  return name === 'finishJob' && !!(request as Request<'finishJob'>).followUps;
+}
 
 type Queue = UntilChange['queue'];
 
@@ -137,9 +143,10 @@ export class WaitingCalls {
     this.#asking = [...this.#ready].sort((left, right) => left.arrival - right.arrival);
     for (const waiting of this.#asking) {
       const { call } = waiting;
-      const isBehind = BEHIND_PUSHES.has(call.name)
-        ? waiting.ticket > Math.min(storedBelowTicket, floods.firstTicket(call))
-        : floods.holdsReader(call, waiting.ticket);
+      const isBehind =
+        BEHIND_PUSHES.has(call.name) || hasFollowUps(call)
+          ? waiting.ticket > Math.min(storedBelowTicket, floods.firstTicket(call))
+          : floods.holdsReader(call, waiting.ticket);
       this.isAnyBehind ||= isBehind;
       if (isHeldBack(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
       this.isDue = leftBytes <= 0 || leftQueueCount <= 0;
@@ -203,15 +210,22 @@ export class WaitingCalls {
 }
 
 /**
- * Picks out, from calls in their order, those that end in a retry or a dead letter for which this turn has no room. A
+ * Picks out, from calls in their order, those that end in a retry, a dead letter or a follow-up for which this turn has no room. A
  * forwarder's later calls go with them, or settling the rest of a batch would count its refused messages as delivered.
  */
 function movesAndFollowers(context: Context): (call: Call) => boolean {
   const stopped = new Set<string>();
-  return ({ name, request }) => {
+  let holdsOutcome = false;
+  return (call) => {
     if (context.mayMove) return false;
-    if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind')
-      return name === 'failJob' || name === 'postponeJob';
+    const { name, request } = call;
+    if (name === 'failJob' || name === 'postponeJob' || hasFollowUps(call)) {
+      holdsOutcome = true;
+      return true;
+    }
+    // A consumer that closes goes by its flush. On a full disk that could wait for ever.
+    if (name === 'flush') return holdsOutcome && context.mayWrite;
+    if (name !== 'settle' && name !== 'takeBatch' && name !== 'rewind') return false;
     const { queue, failures, retries } = request as Request<'settle'>;
     if (failures || retries) stopped.add(queue);
     return stopped.has(queue);

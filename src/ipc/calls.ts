@@ -51,6 +51,12 @@ export interface StepAside {
 /** What becomes of messages that were not delivered, one entry for each: dead letters, or delayed messages. */
 export type Undelivered = { failures?: Failure[]; retries?: StepAside[] };
 
+/** What a run has pushed: how much to each queue, and the records of each push. */
+export type FollowUps = Readonly<{
+  loads: readonly (readonly [queue: string, sizeBytes: number, hasDelayed: boolean])[];
+  chains: readonly Uint8Array[];
+}>;
+
 /** One step of a change to the messages with these ids. `rest` holds those that it had no time for. */
 type ByIds = { request: OnQueue & { ids: string[] }; reply: { count: number; rest: string[] } };
 
@@ -163,8 +169,20 @@ export interface Calls {
   /** With no `retryInMs` the job becomes a dead letter. */
   failJob: { request: OnCell & { failure: Failure; retryInMs: number | undefined }; reply: null };
   postponeJob: { request: OnCell & { delayMs: number }; reply: null };
-  /** In place of the board, for a job whose result is kept. `keepResultsMs` is the consumer's. */
-  finishJob: { request: OnCell & { keepResultsMs: number; value: Uint8Array | undefined }; reply: null };
+  /**
+   * In place of the board, for a job that has a result or follow-ups. `keepResultsMs` is the consumer's. After a `refusal` of
+   * the follow-ups, the job is still out.
+   */
+  finishJob: {
+    request: OnCell & { keepResultsMs: number; value: Uint8Array | undefined; followUps?: FollowUps | undefined };
+    reply: { refusal: string } | null;
+  };
+  progress: { request: OnCell & { json: string }; reply: null };
+  /** A page of a parent's `ChildEnd`s, with `null` for a child that has none. `null` if the family is over. */
+  children: {
+    request: OnQueue & { family: number; total: number; from: number };
+    reply: (Uint8Array | null)[] | null;
+  };
   /** Takes back the consumer's jobs that have not started. With `hasCrashed`, the rest count as if it had died. */
   leave: { request: ByConsumer & { hasCrashed?: boolean }; reply: null };
 

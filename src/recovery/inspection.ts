@@ -2,6 +2,7 @@
 
 import type { Reply } from '../ipc/calls.js';
 import { leftOf, PARKED_RANK, progressKey } from '../wal/block.js';
+import type { FamilyRow } from '../wal/family-rows.js';
 import { compareKeys, FIRST_KEY, holdsRecords, type Key, next, STORE_KEY, type Tally, tallyOf } from '../wal/keys.js';
 import { addSums, sumsOf } from '../wal/queue-index.js';
 import { LOST, parseRecordRow } from '../wal/record-row.js';
@@ -81,6 +82,7 @@ export class Inspection {
     const { valueCount } = this.#rows.measure();
     if (this.rowCount !== valueCount) this.distrustKeys(`${this.rowCount} of its ${valueCount} rows can be reached.`);
     this.#checkSums();
+    const doubtsFamilies = parseJson<StoreRow>(this.#get(STORE_KEY))?.doubtsFamilies;
     for (const [queueKey, counted] of this.#counted) {
       const stated = this.#queueRow(queueKey);
       if (stated === null) continue;
@@ -89,7 +91,8 @@ export class Inspection {
         return left.count !== right.count || left.bytes !== right.bytes;
       });
       const [left, right] = [counted, stated ?? newQueueRow()].map(otherTalliesOf);
-      if (differs || (left !== right && !stated?.isUnlinked))
+      const familiesDiffer = !doubtsFamilies && counted.familyBytes !== stated?.familyBytes;
+      if (differs || familiesDiffer || (left !== right && !stated?.isUnlinked))
         this.#note(`The tallies of ${this.#describe(queueKey)} do not match its rows.`);
     }
   }
@@ -165,6 +168,11 @@ export class Inspection {
   }
 
   #countOther(key: Key, bytes: Buffer): void {
+    if (key[0] === Table.FAMILY) {
+      const { queueKey, sizeBytes }: FamilyRow = JSON.parse(bytes.toString());
+      const owner = this.#countedFor(queueKey);
+      owner.familyBytes = (owner.familyBytes ?? 0) + sizeBytes;
+    }
     const map = KEY_MAPS.get(key[0]);
     if (!map && key[0] !== Table.RESULT && key[0] !== Table.SCHEDULE) return;
     const counted = this.#countedFor(key[1]);

@@ -3,7 +3,7 @@
 import { SpillwayError } from '../base/errors.js';
 import type { Region } from '../base/region.js';
 import { saltOf } from '../folder/folder.js';
-import { failureAt, hasKeys } from '../ring/envelope.js';
+import { failureAt, hasKeys, hasKin } from '../ring/envelope.js';
 import { sizeAt, ticketAt } from '../ring/record.js';
 import { Block, PARKED_RANK, progressKey, RecordState } from '../wal/block.js';
 import { BlockPacker, writePacked } from '../wal/block-packer.js';
@@ -49,12 +49,6 @@ export interface Rebuilt {
 }
 
 type Queue = Readonly<{ stated: QueueRow; row: QueueRow; failures: FailureCounts }>;
-
-/** Groups and keys are left to the engine, which links them when it loads the queue. */
-function noteRecord({ row, failures }: Queue, region: Region, offset: number): void {
-  failures.add(failureAt(region, offset));
-  if (hasKeys(region, offset)) row.isUnlinked = true;
-}
 
 function recordCountOf(row: QueueRow): number {
   return messageCountOf(row) + (row.unadmitted?.count ?? 0);
@@ -149,6 +143,7 @@ class Rebuilder implements WalContext {
         keys: undefined,
         results: undefined,
         schedules: undefined,
+        familyBytes: undefined,
       };
       const row = { ...stated, ...derived, backlog, delayed, dead, batches };
       queue = { stated, row, failures: new FailureCounts() };
@@ -185,6 +180,7 @@ class Rebuilder implements WalContext {
     }
     this.rows.put(key, row.bytes);
     if (key[0] === Table.DEDUPE) this.#queue(key[1]).row.isUnlinked = true;
+    if (key[0] === Table.FAMILY || key[0] === Table.CHILD_END) this.#row.doubtsFamilies = true;
     if (key[0] === Table.HISTORY) this.#row.historyBytes += row.bytes.length;
   }
 
@@ -204,7 +200,7 @@ class Rebuilder implements WalContext {
     const packed = packer.pack(this.nextSequence());
     if (!packed) return;
     writePacked(this.rows, packed);
-    for (const offset of packed.offsets) noteRecord(queue, packed.region, offset);
+    for (const offset of packed.offsets) this.#noteRecord(queue, packed.region, offset);
     if (packed.rank === PARKED_RANK) backlog.parkedCount = (backlog.parkedCount ?? 0) + packed.left.count;
     backlog.count += packed.left.count;
     backlog.bytes += packed.left.bytes;
@@ -229,8 +225,15 @@ class Rebuilder implements WalContext {
       this.#noteTicket(ticketAt(region, offset));
       if (stale.has(index)) continue;
       records.add(region, offset, sizeAt(region, offset));
-      noteRecord(queue, region, offset);
+      this.#noteRecord(queue, region, offset);
     }
+  }
+
+  /** Groups, keys and families are left to the engine, which works them out from the messages. */
+  #noteRecord({ row, failures }: Queue, region: Region, offset: number): void {
+    failures.add(failureAt(region, offset));
+    if (hasKeys(region, offset)) row.isUnlinked = true;
+    if (hasKin(region, offset)) this.#row.doubtsFamilies = true;
   }
 
   #noteTicket(ticket: number): void {

@@ -5,11 +5,12 @@
  *   32  enqueuedAt × 16 + has extras × 8 + kind: f64
  *   40  the body; or, with extras:
  *       dueAt: f64 | expiresAt: f64 (0: never) | priority: i32 |
- *       attempts: u29, has an origin: 1 bit, keeps its result: 1 bit, has keys: 1 bit | crashes: u16 | uncounted: u16 |
+ *       attempts: u28, and a bit each: has kin, has an origin, keeps its result, has keys | crashes: u16 | uncounted: u16 |
  *       size of labels: u16 | size of failure: u16 | origin, if any: f64 | labels (JSON) | failure (JSON) | the body
  */
 
 import { createHash } from 'node:crypto';
+import type { ChildCounts, Kin } from '../base/family.js';
 import type { Headers, JobOptions } from '../base/message.js';
 import { aligned, Region } from '../base/region.js';
 import type { Overflow } from '../base/stats.js';
@@ -40,14 +41,18 @@ const COUNT_MAX = 0xffff;
 const HAS_KEYS = 1 << 31;
 const KEEPS_RESULT = 1 << 30;
 const HAS_ORIGIN = 1 << 29;
+const HAS_KIN = 1 << 28;
 
-export type Labels = JobOptions & Readonly<{ name?: string; headers?: Headers }>;
+/** What the engine adds to a job's labels for those who look at it. */
+export type Shown = Readonly<{ progress?: unknown; children?: ChildCounts }>;
+export type Labels = JobOptions & Shown & Readonly<{ name?: string; headers?: Headers; kin?: Kin }>;
 
 type Utf8Writer = Buffer & { utf8Write(text: string, offset: number, maxBytes: number): number };
 
 const KEYS_PATTERN =
   /^\{(?:"group":("[^"\\]*(?:\\.[^"\\]*)*"),?)?(?:"dedupeKey":("[^"\\]*(?:\\.[^"\\]*)*"),?(?:"dedupeMs":([^,}]+),?)?("replace":true)?)?/;
 const NO_LABELS: Labels = {};
+const NO_KIN: Kin = {};
 
 export interface Extras {
   dueAt: number;
@@ -61,9 +66,10 @@ export interface Extras {
   uncounted: number;
   /** `Labels` as JSON, or empty. */
   labels: string;
-  /** The labels hold a group or a dedupe key, and `keepResultsMs`. With these the engine seldom has to parse them. */
+  /** The labels hold a group or a dedupe key, `keepResultsMs`, and `kin`. With these the engine seldom has to parse them. */
   hasKeys: boolean;
   keepsResult: boolean;
+  hasKin: boolean;
   /** Its last error: as `wal/failures.ts` stores it, or for a client as JSON. */
   failure: string;
   /** Of a message that was taken in from another store: the ticket in its id. */
@@ -126,7 +132,9 @@ function writeExtras({ bytes, words, floats }: Region, offset: number, extras: E
   floats[(offset >> 3) + 5] = extras.dueAt;
   floats[(offset >> 3) + 6] = extras.expiresAt;
   words[index + 14] = extras.priority;
-  words[index + 15] = extras.attempts | (extras.hasKeys ? HAS_KEYS : 0) | (extras.keepsResult ? KEEPS_RESULT : 0);
+  const flags =
+    (extras.hasKeys ? HAS_KEYS : 0) | (extras.keepsResult ? KEEPS_RESULT : 0) | (extras.hasKin ? HAS_KIN : 0);
+  words[index + 15] = extras.attempts | flags;
   words[index + 16] = Math.min(extras.crashes, COUNT_MAX) | (Math.min(extras.uncounted, COUNT_MAX) << 16);
   words[index + 17] = labelsBytes | (failureBytes << 16);
   if (extras.origin !== undefined) {
@@ -181,7 +189,15 @@ export function priorityAt(region: Region, offset: number): number {
 }
 
 export function attemptsAt(region: Region, offset: number): number {
-  return extraWord(region, offset, 15) & ~(HAS_KEYS | KEEPS_RESULT | HAS_ORIGIN);
+  return extraWord(region, offset, 15) & ~(HAS_KEYS | KEEPS_RESULT | HAS_ORIGIN | HAS_KIN);
+}
+
+export function hasKin(region: Region, offset: number): boolean {
+  return (extraWord(region, offset, 15) & HAS_KIN) !== 0;
+}
+
+export function kinAt(region: Region, offset: number): Kin {
+  return (hasKin(region, offset) && parseLabelsAt(region, offset).kin) || NO_KIN;
 }
 
 export function hasOrigin(region: Region, offset: number): boolean {
@@ -233,13 +249,22 @@ export function keysAt(
 
 /** In the order that `keysAt` reads. */
 export function formatLabels(labels: Labels): string {
-  const { group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule, name, headers } = labels;
-  // The commonest two, without the cost of an object.
+  const { group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule, name, headers, kin } = labels;
+  // The commonest, without the cost of an object.
   if ((dedupeMs ?? replace ?? maxAttempts ?? keepResultsMs ?? schedule ?? name ?? headers) === undefined) {
-    if (dedupeKey === undefined) return `{"group":${JSON.stringify(group)}}`;
-    if (group === undefined) return `{"dedupeKey":${JSON.stringify(dedupeKey)}}`;
+    if ((dedupeKey ?? kin) === undefined) return `{"group":${JSON.stringify(group)}}`;
+    if ((group ?? kin) === undefined) return `{"dedupeKey":${JSON.stringify(dedupeKey)}}`;
+    if ((group ?? dedupeKey) === undefined) return `{"kin":${JSON.stringify(kin)}}`;
   }
-  return JSON.stringify({ group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule, name, headers });
+  const ordered = { group, dedupeKey, dedupeMs, replace, maxAttempts, keepResultsMs, schedule, name, headers, kin };
+  return JSON.stringify(ordered);
+}
+
+/** The changes that add to a record's labels. None if they would not fit. */
+export function relabelled(region: Region, offset: number, added: Labels): Partial<Extras> {
+  const all = { ...parseLabelsAt(region, offset), ...added };
+  const labels = JSON.stringify(all);
+  return Buffer.byteLength(labels) <= TEXT_MAX_BYTES ? { labels, hasKin: all.kin !== undefined } : {};
 }
 
 export function failureAt(region: Region, offset: number): string {
@@ -270,8 +295,25 @@ export function extrasAt(region: Region, offset: number): Extras {
     labels: labelsAt(region, offset),
     hasKeys: hasKeys(region, offset),
     keepsResult: keepsResultAt(region, offset),
+    hasKin: hasKin(region, offset),
     failure: failureAt(region, offset),
     origin: hasOrigin(region, offset) ? idTicketAt(region, offset) : undefined,
+  };
+}
+
+export function freshExtras(dueAt: number, expiresAt: number, priority: number, labels: string): Extras {
+  return {
+    dueAt,
+    expiresAt,
+    priority,
+    attempts: 0,
+    crashes: 0,
+    uncounted: 0,
+    labels,
+    hasKeys: false,
+    keepsResult: false,
+    hasKin: false,
+    failure: '',
   };
 }
 

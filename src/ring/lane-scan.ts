@@ -1,6 +1,6 @@
 /** Follows the lanes without freeing them: for a reader that takes messages from them, and for an engine that only looks. */
 import type { Region } from '../base/region.js';
-import { dueAt, hasKeys, Kind, kindAt } from './envelope.js';
+import { dueAt, hasKeys, hasKin, Kind, kindAt } from './envelope.js';
 import type { Lane } from './lane.js';
 import { type Checkpoint, LaneCursor } from './lane-cursor.js';
 import { hasFlag, MORE, POINTER } from './record.js';
@@ -18,7 +18,7 @@ export type Visit = (frames: Region, offset: number, route: Route) => boolean;
 export function routeOf(frames: Region, offset: number, isInChain: boolean): Route {
   if (hasFlag(frames, offset, POINTER)) return 'pointer';
   if (kindAt(frames, offset) === Kind.declaration) return 'declaration';
-  if (isInChain || hasKeys(frames, offset)) return 'needs-store';
+  if (isInChain || hasKeys(frames, offset) || hasKin(frames, offset)) return 'needs-store';
   return dueAt(frames, offset) === 0 ? 'direct' : 'delayed';
 }
 

@@ -152,6 +152,14 @@ export class Producer {
     return chain.lengths.map((_, index) => formatId(ticket + index, this.#idSuffix));
   }
 
+  /** A chain that is to reach the engine in a call. It takes no room in the lane, and is not accepted by this. */
+  encodeAside(chain: Chain, sizeBytes: number): { records: Uint8Array; firstId: string } {
+    const contents = Region.of(Buffer.alloc(sizeBytes));
+    const ticket = this.control.takeTickets(chain.lengths.length);
+    this.#encodeChain(chain, contents, 0, ticket);
+    return { records: contents.bytes, firstId: formatId(ticket, this.#idSuffix) };
+  }
+
   /** Why no message can be stored now, whatever the limits. */
   refusal(): Refusal | undefined {
     if (this.control.admission === Admission.DISK_FULL) return 'disk-full';

@@ -27,6 +27,8 @@ export interface StoreRow {
   historyBytes: number;
   /** The most that one step which cannot be split may write, since the store was empty. Absent if that is little. */
   largestStepBytes?: number | undefined;
+  /** There has been damage, and its families have yet to be checked against its messages. */
+  doubtsFamilies?: true | undefined;
 }
 
 /** Totals over all queues, stored so that no queue has to be read to know them. */
@@ -136,6 +138,8 @@ export interface QueueRow {
   failureBytes?: number | undefined;
   /** The size of its ORIGIN rows. */
   originBytes?: number | undefined;
+  /** What the families of its parents take. */
+  familyBytes?: number | undefined;
   /** What retries and dead letters have added past a limit. Nothing is dropped for it, and no other queue refused. */
   grownBytes?: number | undefined;
   /** How much headroom it has taken since the store became full. */
@@ -222,6 +226,7 @@ export function newQueueRow(): QueueRow {
     overflow: undefined,
     failureBytes: undefined,
     originBytes: undefined,
+    familyBytes: undefined,
     grownBytes: undefined,
     borrowedBytes: undefined,
     wakeAt: undefined,
@@ -277,14 +282,15 @@ export function usedBytesOf(row: ReadonlyRow): number {
   const keyFields = keys
     ? keys.members.count * MEMBER_FIELDS + keys.groups.count * GROUP_FIELDS + keys.dedupe.count * DEDUPE_FIELDS
     : 0;
-  const otherBytes = failureBytes + originBytes + keyFields * 8 + (results?.bytes ?? 0) + (schedules?.bytes ?? 0);
+  const keptBytes = (results?.bytes ?? 0) + (schedules?.bytes ?? 0) + (row.familyBytes ?? 0);
+  const otherBytes = failureBytes + originBytes + keyFields * 8 + keptBytes;
   return backlog.bytes + delayed.bytes + dead.bytes + (unadmitted?.bytes ?? 0) + otherBytes;
 }
 
 /** Whether it has rows beside its own and its history. */
 export function hasContents(row: ReadonlyRow): boolean {
   if (messageCountOf(row) > 0 || row.unadmitted?.count) return true;
-  return !!(row.index ?? row.keys ?? row.results ?? row.schedules ?? row.isUnlinked);
+  return !!(row.index ?? row.keys ?? row.results ?? row.schedules ?? row.familyBytes ?? row.isUnlinked);
 }
 
 export function hasOwnLimits({ maxBytes, overflow }: ReadonlyRow): boolean {

@@ -71,6 +71,12 @@ const DECLARATIONS = {
   ORIGIN: { id: 28, role: 'state', queueField: 1 },
   /** `0`: the parcels that the store holds. `1`: the schedules that it takes from none (JSON). */
   HANDOFF: { id: 29, role: 'state' },
+  /** `family`: its parent, and how many of its children have ended (JSON). */
+  FAMILY: { id: 30, role: 'state' },
+  /** `family, index`: how a child has ended: `base/family.ts`. */
+  CHILD_END: { id: 31, role: 'state' },
+  /** `family`: it is over, and its CHILD_END rows are yet to be deleted (no value). */
+  SPENT_FAMILY: { id: 32, role: 'derived' },
 } as const satisfies Record<string, Declaration>;
 
 export const Table = Object.fromEntries(Object.entries(DECLARATIONS).map(([name, { id }]) => [name, id])) as {

@@ -1,9 +1,12 @@
+import { codeOf } from '../../base/errors.js';
+import type { ChildEnd } from '../../base/family.js';
+import { childEnds } from '../../client/jobs/children.js';
 import { Queue } from '../../client/queue.js';
 import { takenKeys } from '../../client/steps.js';
 import type { StoredMessage } from '../../index.js';
 import { queueKeyOf } from '../../ring/envelope.js';
 import { type Command, Exit } from '../command.js';
-import { toExportLine, toKeyLine, toScheduleLine } from '../export-line.js';
+import { toEndLine, toExportLine, toKeyLine, toScheduleLine } from '../export-line.js';
 import { inGroupOrder } from '../group-order.js';
 import { note, print } from '../output.js';
 import { STATES, withQueue } from '../store.js';
@@ -12,6 +15,12 @@ import { counted } from '../text.js';
 /** Only messages due this soon are remembered, so that memory stays bounded. Any other may be repeated, never missed. */
 const SOON_MS = 3_600_000;
 const REMEMBERED_MAX = 1_000_000;
+
+const UNKNOWN_END: ChildEnd = {
+  state: 'gone',
+  id: '',
+  failure: { name: 'SpillwayError', code: 'ERR_JOB_GONE', message: 'Its parent ended while it was being exported.' },
+};
 
 export const exportCommand: Command = {
   operands: 'PATH QUEUE',
@@ -30,6 +39,7 @@ export const exportCommand: Command = {
         )
           return Exit.ok;
         exported += page.length;
+        for await (const lines of endLines(queue, page)) if (!(await print(lines.join('\n')))) return Exit.ok;
       }
       const schedules = state ? [] : await queue.schedules();
       for (const schedule of schedules) if (!(await print(toScheduleLine(schedule)))) return Exit.ok;
@@ -46,6 +56,27 @@ export const exportCommand: Command = {
     });
   },
 };
+
+/** How the children of a page's parents have ended so far. */
+async function* endLines(queue: Queue, page: readonly StoredMessage[]): AsyncGenerator<string[]> {
+  for (const { kin: { parentOf } = {} } of page) {
+    if (!parentOf) continue;
+    let index = 0;
+    try {
+      for await (const ends of childEnds(Queue.handleOf(queue).session.client, queue.name, parentOf)) {
+        const lines = ends.flatMap((end, place) =>
+          end ? toEndLine([parentOf[0], index + place, parentOf[1]], end) : [],
+        );
+        index += ends.length;
+        if (lines.length > 0) yield lines;
+      }
+    } catch (error) {
+      if (codeOf(error) !== 'ERR_JOB_GONE') throw error;
+      // The parent has left since it was printed. Without these lines, its copy would wait for ever.
+      for (; index < parentOf[1]; index++) yield [toEndLine([parentOf[0], index, parentOf[1]], UNKNOWN_END)];
+    }
+  }
+}
 
 /** A running job, a retry or a dead letter can have the key of another message. */
 function repeatedKeys(): (message: StoredMessage) => boolean {

@@ -3,7 +3,7 @@ import { codeOf, messageOf } from '../../base/errors.js';
 import type { TakenKey } from '../../base/message.js';
 import { aligned } from '../../base/region.js';
 import { scheduleOf } from '../../client/jobs/schedules.js';
-import { DURATION_MAX_MS, extrasOfEncoded } from '../../client/push-options.js';
+import { DURATION_MAX_MS, extrasOfEncoded, IMPORTED_KIN } from '../../client/push-options.js';
 import { Queue } from '../../client/queue.js';
 import type { EncodedMessage, Store } from '../../index.js';
 import { headerBytesOf, Kind, PRIORITY_MAX, PRIORITY_MIN } from '../../ring/envelope.js';
@@ -78,6 +78,8 @@ type Batch = Readonly<{
   messages: EncodedMessage[];
   schedules: (ReturnType<typeof scheduleOf> & { firstAt: number | undefined })[];
   keys: TakenKey[];
+  /** How many of the messages only carry the end of a child. */
+  endCount: number;
   sizeBytes: number;
   lastLine: number;
 }>;
@@ -106,8 +108,8 @@ class Load {
   async check(input: Input): Promise<number> {
     let neededBytes = 0;
     const reader = this.#newReader(Date.now());
-    for await (const { messages, sizeBytes } of this.#batches(input, reader)) {
-      this.#total += messages.length;
+    for await (const { messages, endCount, sizeBytes } of this.#batches(input, reader)) {
+      this.#total += messages.length - endCount;
       neededBytes += sizeBytes;
     }
     this.form = reader.form;
@@ -137,12 +139,15 @@ class Load {
     const handle = Queue.handleOf(queue);
     const stop = stopSignal();
     const pushedAt = Date.now();
-    for await (const { messages, schedules, keys, lastLine } of this.#batches(input, this.#newReader(pushedAt))) {
+    for await (const { messages, schedules, keys, endCount, lastLine } of this.#batches(
+      input,
+      this.#newReader(pushedAt),
+    )) {
       if (stop.aborted && messages.length > 0) throw new CommandError('ERR_INTERRUPTED', 'Interrupted.');
       // Storing one again does no harm, so they go first.
       for (const schedule of schedules) await handle.call('schedule', { queue: name, ...schedule });
       this.scheduled += schedules.length;
-      this.pushed += queue.pushEncodedAt(messages, pushedAt).length;
+      this.pushed += queue.pushEncodedAt(messages, pushedAt).length - endCount;
       this.#lastStoredLine = lastLine;
       const nowMs = Date.now();
       for (const { expiresAt = Infinity } of messages) if (expiresAt <= nowMs) this.expired++;
@@ -176,7 +181,7 @@ class Load {
       const messages: EncodedMessage[] = [];
       const schedules: Batch['schedules'] = [];
       const keys: TakenKey[] = [];
-      let sizeBytes = 0;
+      let [sizeBytes, endCount] = [0, 0];
       for (const { number, bytes } of lines) {
         try {
           const message = number < this.#fromLine ? undefined : reader.read(bytes);
@@ -188,6 +193,7 @@ class Load {
           }
           sizeBytes += this.#measure(message, nowMs);
           const { declares: schedule, codec, bytes: body } = message;
+          if (message[IMPORTED_KIN]?.endOf) endCount++;
           if (!schedule) messages.push(message);
           else {
             const request = scheduleOf(schedule.name, schedule.when, Kind[codec], body, schedule.options, Infinity);
@@ -197,7 +203,8 @@ class Load {
           throw badLine(number, messageOf(error).replace(/^push\w*: /, ''));
         }
       }
-      if (lines.length > 0) yield { messages, schedules, keys, sizeBytes, lastLine: lines[lines.length - 1].number };
+      if (lines.length > 0)
+        yield { messages, schedules, keys, endCount, sizeBytes, lastLine: lines[lines.length - 1].number };
     }
   }
 

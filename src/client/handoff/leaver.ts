@@ -1,5 +1,5 @@
 /** Hands a store's messages over, and then lets go of its parcels. */
-import type { Hold, PartEntry } from '../../base/parcel.js';
+import { type Hold, messageCountOfPiece, type PartEntry } from '../../base/parcel.js';
 import { giveBackBuffer } from '../../base/spares.js';
 import { newParcelId, type Shelf, totalsOf } from '../../handoff/shelf.js';
 import type { Reply } from '../../ipc/calls.js';
@@ -81,7 +81,7 @@ export class Leaver {
     try {
       for (let part = first; ; part = await this.#client.call('readPart', { parcel, number: parts.length })) {
         const { pieces, records, isLast } = part;
-        const messageCount = pieces.reduce((sum, piece) => sum + ('sizeBytes' in piece ? piece.count : 0), 0);
+        const messageCount = pieces.reduce((sum, piece) => sum + messageCountOfPiece(piece), 0);
         if (pieces.length > 0) {
           const number = parts.push({ number: parts.length, messageCount, sizeBytes: records.length }) - 1;
           uploads.push(

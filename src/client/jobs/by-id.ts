@@ -36,6 +36,7 @@ export async function getJob<T>(
   queue: string,
   job: JobReference,
 ): Promise<StoredMessage<T> | undefined> {
+  handle.session.progress.flush();
   const { records, state, run, finishedAt, value } = await handle.call('get', { queue, job: jobNameOf('get', job) });
   if (!state) return undefined;
   const message = toStoredMessage<T>(Region.of(records), 0, state, run);

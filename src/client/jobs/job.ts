@@ -1,9 +1,13 @@
 import { SpillwayError } from '../../base/errors.js';
+import type { Kin } from '../../base/family.js';
 import type { Headers, Tick } from '../../base/message.js';
 import { checkOptions, checkValue, rule } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
 import { attemptsAt, enqueuedAt, parseLabelsAt } from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
+import type { PushOptions, QueueOrName } from '../push-options.js';
+import type { ChildOutcome } from './children.js';
+import type { RunPushes } from './follow-ups.js';
 import { retryDelay } from './options.js';
 import type { RunState } from './run-states.js';
 import type { Slot } from './slot.js';
@@ -24,6 +28,12 @@ export interface Job<T = unknown> {
   readonly signal: AbortSignal;
   /** Ends this run without using an attempt: the job runs again after `delayMs`. False if it has an outcome already. */
   postpone(delayMs: number): boolean;
+  /** A push that is stored if, and only if, this run completes, in one step with that. Returns the id that it will have. */
+  push<Value>(queue: QueueOrName<Value>, value: Value, options?: PushOptions): string;
+  /** The outcome of each child that it was pushed with, in their order. */
+  children<Result = unknown>(): Promise<ChildOutcome<Result>[]>;
+  /** Says how far it has got, as JSON of up to 4 KiB. `get` shows the latest value. */
+  progress(value: unknown): void;
 }
 
 /** A job that its receiver may end itself. The first outcome counts, and later ones return `false`. */
@@ -50,6 +60,9 @@ export interface JobReporter<T> {
   postpone(job: RunningJob<T>, delayMs: number): boolean;
   /** `retryInMs`: `'never'` for a dead letter, `undefined` for the backoff. */
   fail(job: RunningJob<T>, error: unknown, retryInMs?: number | 'never'): boolean;
+  push(job: RunningJob<T>, queue: unknown, value: unknown, options: PushOptions | undefined): string;
+  children(job: RunningJob<T>): Promise<ChildOutcome[]>;
+  progress(job: RunningJob<T>, value: unknown): void;
 }
 
 /** What the feed keeps about a run, out of sight of the handler. */
@@ -67,6 +80,8 @@ export interface Run<T> {
   attemptsMax: number;
   /** An exception went uncaught while it ran. */
   sawFault: boolean;
+  kin: Kin | undefined;
+  pushes: RunPushes | undefined;
 }
 
 const RETRY_RULES = { delayMs: retryDelay, error: rule('anything', () => true) };
@@ -87,7 +102,7 @@ export class RunningJob<T> implements HeldJob<T> {
   #controller: AbortController | undefined;
 
   constructor(region: Region, offset: number, data: T, run: Run<T>, reporter: JobReporter<T>) {
-    const { name, headers, group, dedupeKey, schedule, maxAttempts } = parseLabelsAt(region, offset);
+    const { name, headers, group, dedupeKey, schedule, maxAttempts, kin } = parseLabelsAt(region, offset);
     this.id = idAt(region, offset);
     this.data = data;
     this.name = name;
@@ -96,6 +111,7 @@ export class RunningJob<T> implements HeldJob<T> {
     this.dedupeKey = dedupeKey;
     this.schedule = schedule;
     run.attemptsMax = maxAttempts ?? run.attemptsMax;
+    run.kin = kin;
     this.attempt = attemptsAt(region, offset) + 1;
     this.enqueuedAt = enqueuedAt(region, offset);
     this.#run = run;
@@ -124,12 +140,24 @@ export class RunningJob<T> implements HeldJob<T> {
     return this.#reporter.complete(this, value);
   }
 
-  /** A getter, so that it still works when a handler destructures its job. */
+  /** This and the next three are getters, so that they still work when a handler destructures its job. */
   get postpone(): (delayMs: number) => boolean {
     return (delayMs) => {
       checkValue('postpone', 'delayMs', delayMs, retryDelay);
       return this.#reporter.postpone(this, Math.ceil(delayMs));
     };
+  }
+
+  get push(): Job['push'] {
+    return (queue, value, options) => this.#reporter.push(this, queue, value, options);
+  }
+
+  get children(): Job['children'] {
+    return <Result>() => this.#reporter.children(this) as Promise<ChildOutcome<Result>[]>;
+  }
+
+  get progress(): Job['progress'] {
+    return (value) => this.#reporter.progress(this, value);
   }
 
   retry(options: { delayMs?: number; error?: unknown } = {}): boolean {

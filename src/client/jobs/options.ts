@@ -12,6 +12,7 @@ import {
   required,
   TIMER_MAX_MS,
 } from '../../base/options.js';
+import type { Handle } from '../handle.js';
 import { attempts, DURATION_MAX_MS, keepResultsMs } from '../push-options.js';
 
 /**
@@ -50,7 +51,15 @@ export interface ConsumeBatchOptions extends ConsumeOptions {
   lingerMs?: number;
 }
 
-export interface JobSettings {
+/** The queue that a consumer takes its jobs from. */
+export interface JobSource {
+  readonly handle: Handle;
+  readonly queue: string;
+  /** For what a handler returned, if that is to be kept. */
+  encodeValue(value: unknown): Uint8Array | undefined;
+}
+
+export interface JobSettings extends JobSource {
   /** Its caller decides how many jobs it holds. */
   readonly isPull: boolean;
   readonly attempts: number;
@@ -59,8 +68,6 @@ export interface JobSettings {
   readonly maxConcurrency: number;
   readonly keepResultsMs: number;
   readonly lingerMs: number;
-  /** For what a handler returned, if that is to be kept. */
-  encodeValue(value: unknown): Uint8Array | undefined;
   backoffMs(attempt: number, error: unknown): number;
 }
 
@@ -90,14 +97,14 @@ export function jobSettings(
   call: string,
   options: ConsumeBatchOptions,
   rules: Record<string, Rule>,
-  encodeValue: JobSettings['encodeValue'],
+  source: JobSource,
 ): JobSettings {
   checkOptions(call, options, rules);
   const { attempts = 3, backoff = defaultBackoffMs, timeoutMs, keepResultsMs = 0, lingerMs = 0 } = options;
   const { maxPerSecond = Infinity, maxConcurrency = Infinity } = options;
   const backoffMs = typeof backoff === 'function' ? backoff : backoffOf(`${call}: backoff`, backoff);
   const isPull = call === 'pull';
-  return { isPull, attempts, timeoutMs, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs, encodeValue, backoffMs };
+  return { ...source, isPull, attempts, timeoutMs, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs, backoffMs };
 }
 
 function backoffOf(call: string, backoff: Exclude<Backoff, (...args: never) => unknown>): JobSettings['backoffMs'] {

@@ -10,9 +10,13 @@ import { isStopCode } from '../../platform/stop-request.js';
 import { keepsResultAt } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import { decodeAt } from '../codecs.js';
+import type { PushOptions } from '../push-options.js';
 import type { Session } from '../session.js';
+import { type ChildOutcome, readChildren } from './children.js';
+import { RunPushes } from './follow-ups.js';
 import { type JobReporter, type Run, RunningJob } from './job.js';
 import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
+import { progressJsonOf } from './progress.js';
 import { type RunEvent, TRANSITIONS } from './run-states.js';
 import { Slot, type SlotListener } from './slot.js';
 
@@ -126,6 +130,8 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
       index: this.#jobs.length,
       attemptsMax: this.#settings.attempts,
       sawFault: false,
+      kin: undefined,
+      pushes: undefined,
     };
     const job = new RunningJob(region, offset, data, run, this);
     this.#jobs.push(job);
@@ -136,24 +142,43 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
   complete(job: RunningJob<T>, value?: unknown): boolean {
     if (!this.#decide(job)) return false;
     const run = runOf(job);
-    const { cell, serial, isAwaited } = run;
-    const { keepResultsMs, encodeValue } = this.#settings;
-    const isKept = isAwaited || keepResultsMs > 0;
-    if (isKept && value !== undefined) {
-      const report = { cell, serial, keepResultsMs, value: this.inContext(encodeValue, value) };
-      this.#session.client.callInBackground('finishJob', report);
+    const isAwaited = run.isAwaited || run.kin?.childOf !== undefined;
+    const isKept = isAwaited || this.#settings.keepResultsMs > 0;
+    // The engine could see the board before a report of progress.
+    const hasProgress = this.#session.progress.end(run, isKept);
+    if (run.pushes || (isKept && (value !== undefined || hasProgress))) {
+      this.#finishByCall(job, value, isKept);
     } else {
-      if (cell >= LEASE_CELL_COUNT) this.#session.taps.noteResidence(run.ticket, wallMs() - job.enqueuedAt);
+      if (run.cell >= LEASE_CELL_COUNT) this.#session.taps.noteResidence(run.ticket, wallMs() - job.enqueuedAt);
       this.#leaveCell(run, isKept ? CellState.DONE_KEPT : CellState.DONE);
       if (isAwaited) this.#listener.wakeEngine();
+      this.#listener.announce('completed', job, value);
     }
-    this.#listener.announce('completed', job, value);
     return this.#end(run);
+  }
+
+  push(job: RunningJob<T>, queue: unknown, value: unknown, options: PushOptions | undefined): string {
+    const run = runOf(job);
+    run.pushes ??= new RunPushes(this.#settings.handle);
+    const id = run.state === 'running' ? run.pushes.add(queue, value, options) : undefined;
+    // Again, since encoding runs the user's code.
+    if (id !== undefined && run.state === 'running') return id;
+    throw new SpillwayError('ERR_JOB_GONE', 'job.push: the run is over, so the push can never be stored.');
+  }
+
+  children(job: RunningJob<T>): Promise<ChildOutcome[]> {
+    return readChildren(this.#session.client, this.#settings.queue, runOf(job).kin?.parentOf);
+  }
+
+  progress(job: RunningJob<T>, value: unknown): void {
+    const json = progressJsonOf(value);
+    if (runOf(job).state === 'running') this.#session.progress.set(runOf(job), json);
   }
 
   postpone(job: RunningJob<T>, delayMs: number): boolean {
     if (!this.#decide(job)) return false;
     const { cell, serial } = runOf(job);
+    this.#session.progress.end(runOf(job), true);
     this.#session.client.callInBackground('postponeJob', { cell, serial, delayMs }, true);
     return this.#end(runOf(job));
   }
@@ -272,11 +297,33 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
     this.inContext(() => RunningJob.abort(job, new SpillwayError(code, message)));
   }
 
+  /** A run with follow-ups has completed only once the engine has found room for them. */
+  #finishByCall(job: RunningJob<T>, value: unknown, isKept: boolean): void {
+    const { cell, serial, pushes } = runOf(job);
+    const { keepResultsMs, encodeValue } = this.#settings;
+    const followUps = pushes?.followUps;
+    const report = {
+      cell,
+      serial,
+      keepResultsMs,
+      value: isKept ? this.inContext(encodeValue, value) : undefined,
+      followUps,
+    };
+    const { result } = this.#session.client.callInBackground('finishJob', report);
+    if (!followUps) this.#listener.announce('completed', job, value);
+    else
+      result.then((reply) => {
+        if (reply) this.#reportFailure(job, new SpillwayError('ERR_STORE_FULL', reply.refusal));
+        else if (reply === null) this.#listener.announce('completed', job, value);
+      });
+  }
+
   #reportFailure(job: RunningJob<T>, error: unknown, wish?: number | 'never'): void {
     const { cell, serial, attemptsMax } = runOf(job);
     const failure = toFailure(error);
     const isFinal = wish === 'never' || failure.code === 'ERR_UNRECOVERABLE' || job.attempt >= attemptsMax;
     const retryInMs = isFinal ? undefined : Math.ceil(wish ?? this.#backoffMs(job.attempt, error));
+    this.#session.progress.end(runOf(job), true);
     this.#session.client.callInBackground('failJob', { cell, serial, failure, retryInMs }, true);
     this.#listener.announce('failed', job, error);
   }
@@ -313,6 +360,8 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
       runOf(last).index = run.index;
     }
     if (this.#settings.isPull) run.slot.free();
+    run.pushes = undefined;
+    this.#session.progress.end(run, false);
     this.readClock();
     this.ended.count++;
     this.ended.busyMs += this.lastSeenMs - run.slot.startedAtMs;

@@ -9,7 +9,7 @@ import { sizesOf } from '../push/records.js';
 import { DURATION_MAX_MS, key, type PushOptions, toExtras } from '../push-options.js';
 
 /** `delayMs`, `ttlMs` and `dedupeMs` count from each tick. */
-export type ScheduleOptions = Omit<PushOptions, 'runAt'>;
+export type ScheduleOptions = Omit<PushOptions, 'runAt' | 'children'>;
 
 /** It has either `cron` and `timezone`, or `everyMs`. */
 export interface Schedule<T = unknown> extends Pick<Message<T>, 'data' | 'bytes' | 'codec'> {

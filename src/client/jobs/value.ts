@@ -1,10 +1,9 @@
 /** Encodes a handler's return value as a record for the engine. If that fails, the record holds the reason instead. */
 import { messageOf, SpillwayError } from '../../base/errors.js';
 import { Region } from '../../base/region.js';
-import { failureAt, Kind, newRecord } from '../../ring/envelope.js';
+import { failureAt, freshExtras, Kind, newRecord } from '../../ring/envelope.js';
 import { decodeAt, encode } from '../codecs.js';
 import { kindOf } from '../push/records.js';
-import { freshExtras } from '../push-options.js';
 
 /** With the queue's codec, or as JSON where that takes only strings. The job is done whether or not this works. */
 export function encodeValue(value: unknown, codec: Kind, maxBytes: number): Uint8Array | undefined {

@@ -1,16 +1,34 @@
 /** The slow path of pushing: any number of messages to any number of queues, all or nothing. */
 import { closedError } from '../../ipc/errors.js';
 import { CREDIT_BYTES } from '../../ring/control.js';
-import type { Refusal } from '../../ring/producer.js';
+import type { Chain, Refusal } from '../../ring/producer.js';
 import type { Handle } from '../handle.js';
 import type { DeclaredQueue } from './declared-queue.js';
 import type { Limiter } from './limiter.js';
-import { type Encoded, type Sizes, sizesOf, tooLarge, writeCopies } from './records.js';
+import { copiesOf, type Encoded, type Sizes, sizesOf, tooLarge, writeChain } from './records.js';
 import { refusalError } from './refusals.js';
+import type { TargetQueue } from './target.js';
 
 const CHAIN_MAX_BYTES = 2 ** 29;
 
-/** Returns the ids, queue by queue. Without `throwIfFull`, it never waits for room, and returns `undefined` if there is none. */
+/** What one push adds to one of its queues. */
+export type Load = Readonly<{ queue: TargetQueue; count: number; sizeBytes: number; delayedBytes: number }>;
+type Total = Pick<Load, 'count' | 'sizeBytes'>;
+
+function loadsOf(queues: readonly DeclaredQueue[], { lengths, sizeBytes, delayedBytes }: Sizes): Load[] {
+  return queues.map((queue) => ({ queue, count: lengths.length, sizeBytes, delayedBytes }));
+}
+
+function totalOf(loads: readonly Load[]): Total {
+  const total = { count: 0, sizeBytes: 0 };
+  for (const { count, sizeBytes } of loads) {
+    total.count += count;
+    total.sizeBytes += sizeBytes;
+  }
+  return total;
+}
+
+/** The same messages to each queue. Returns the ids, queue by queue. */
 export function pushChain(
   handle: Handle,
   queues: readonly DeclaredQueue[],
@@ -19,65 +37,79 @@ export function pushChain(
 ): string[] | undefined {
   if (handle.isClosed) throw closedError();
   if (encoded.bodies.length === 0) return [];
-  const { limiter, producer } = handle.session;
   const sizes = sizesOf(encoded, handle.maxMessageBytes);
+  return pushLoads(handle, loadsOf(queues, sizes), copiesOf(queues, encoded, sizes), throwIfFull);
+}
+
+/** Without `throwIfFull`, it never waits for room, and returns `undefined` if there is none. */
+export function pushLoads(
+  handle: Handle,
+  loads: readonly Load[],
+  chain: Chain,
+  throwIfFull: boolean,
+): string[] | undefined {
+  const { limiter, producer } = handle.session;
+  const total = totalOf(loads);
   const maxWaitMs = throwIfFull ? handle.maxWaitMs : 0;
-  const full = findFull(limiter, queues, sizes);
+  const full = findFull(limiter, loads, total);
   let refusal: Refusal | 'store-full' | undefined = producer.refusal() ?? (full && 'store-full');
-  for (const queue of queues) refusal ??= queue.declare(maxWaitMs);
-  const result = refusal ?? writeCopies(handle, queues, encoded, sizes, maxWaitMs);
-  handle.refusedBytes = result === 'store-full' && !limiter.isOwnLimit ? sizes.sizeBytes : 0;
+  for (const { queue } of loads) refusal ??= queue.declare(maxWaitMs);
+  const result = refusal ?? writeChain(handle, chain, total.sizeBytes, maxWaitMs);
+  handle.refusedBytes = result === 'store-full' && !limiter.isOwnLimit ? (full as Load).sizeBytes : 0;
   if (typeof result === 'string') {
-    for (const { key } of queues) producer.control.refusals.add(key, sizes.lengths.length);
-    if (throwIfFull) throw refusalError(result, handle, full);
+    for (const { queue, count } of loads) producer.control.refusals.add(queue.key, count);
+    if (throwIfFull) throw refusalError(result, handle, full?.queue);
     return undefined;
   }
-  const { sizeBytes, delayedBytes } = sizes;
-  const isAside = !producer.fitsLane(sizeBytes * queues.length);
-  for (const { key, dropsOldest } of queues) {
-    limiter.unread.keptBytes += dropsOldest ? delayedBytes : sizeBytes;
-    if (isAside) limiter.unread.noteSideFile(key, sizeBytes, delayedBytes);
+  const isAside = !producer.fitsLane(total.sizeBytes);
+  for (const { queue, sizeBytes, delayedBytes } of loads) {
+    limiter.unread.keptBytes += queue.dropsOldest ? delayedBytes : sizeBytes;
+    if (isAside) limiter.unread.noteSideFile(queue.key, sizeBytes, delayedBytes);
   }
-  if (sizeBytes * queues.length > CREDIT_BYTES) limiter.tell();
+  if (total.sizeBytes > CREDIT_BYTES) limiter.tell();
   return result;
 }
 
-/** The first queue that has no room for its copies. Throws for those that could never have any. */
-function findFull(limiter: Limiter, queues: readonly DeclaredQueue[], sizes: Sizes): DeclaredQueue | undefined {
-  const { sizeBytes, delayedBytes } = sizes;
+/** The first load that has no room. Throws for those that could never have any. */
+function findFull(limiter: Limiter, loads: readonly Load[], total: Total): Load | undefined {
   let earlierBytes = 0;
-  for (const queue of queues) {
+  for (const load of loads) {
+    const { queue, sizeBytes, delayedBytes } = load;
     const roomBytes = limiter.roomFor(queue, delayedBytes > 0, sizeBytes, earlierBytes);
-    checkLimits(limiter, queues.length, sizes);
-    if (sizeBytes > roomBytes) return queue;
+    checkLimits(limiter, load, total);
+    if (sizeBytes > roomBytes) return load;
     earlierBytes += queue.dropsOldest ? delayedBytes : sizeBytes;
   }
   return undefined;
 }
 
 /** Throws if the messages could never fit. Otherwise returns the most bytes that one push could give each queue. */
-export function checkFits(
-  { session, maxMessageBytes }: Handle,
-  queues: readonly DeclaredQueue[],
-  encoded: Encoded,
-): number {
-  const sizes = sizesOf(encoded, maxMessageBytes);
-  const limits = queues.map((queue) => {
-    session.limiter.roomFor(queue, false, 0);
-    return checkLimits(session.limiter, queues.length, sizes);
+export function checkFits(handle: Handle, queues: readonly DeclaredQueue[], encoded: Encoded): number {
+  const loads = loadsOf(queues, sizesOf(encoded, handle.maxMessageBytes));
+  const total = totalOf(loads);
+  const { limiter } = handle.session;
+  const limits = loads.map((load) => {
+    const totalMaxBytes = checkLoad(limiter, load, total);
+    return Math.min(totalMaxBytes / queues.length, limiter.queue.maxBytes);
   });
   return Math.min(...limits);
 }
 
-/** The same for the queue that the limiter has just looked at. */
-function checkLimits({ store, queue }: Limiter, copies: number, { lengths, sizeBytes }: Sizes): number {
-  checkSize(lengths.length * copies, sizeBytes * copies, CHAIN_MAX_BYTES, 'one push takes');
-  checkSize(lengths.length * copies, sizeBytes * copies, store.maxBytes, "the store's maxBytes is");
-  checkSize(lengths.length, sizeBytes, queue.maxBytes, "the queue's maxBytes is");
-  return Math.min(CHAIN_MAX_BYTES / copies, store.maxBytes / copies, queue.maxBytes);
+/** Throws if one of a push's loads could never fit. Otherwise returns the most bytes that the whole push could have. */
+export function checkLoad(limiter: Limiter, load: Load, total: Total): number {
+  limiter.roomFor(load.queue, false, 0);
+  checkLimits(limiter, load, total);
+  return Math.min(CHAIN_MAX_BYTES, limiter.store.maxBytes);
 }
 
-function checkSize(count: number, sizeBytes: number, limitBytes: number, limit: string): void {
+/** The same for the queue that the limiter has just looked at. */
+function checkLimits({ store, queue }: Limiter, load: Load, total: Total): void {
+  checkSize(total, CHAIN_MAX_BYTES, 'one push takes');
+  checkSize(total, store.maxBytes, "the store's maxBytes is");
+  checkSize(load, queue.maxBytes, "the queue's maxBytes is");
+}
+
+function checkSize({ count, sizeBytes }: Total, limitBytes: number, limit: string): void {
   if (sizeBytes <= limitBytes) return;
   const what = count === 1 ? 'The message takes' : `${count} of the messages together take`;
   throw tooLarge(`${what} ${sizeBytes} bytes, and ${limit} ${limitBytes}`);

@@ -9,13 +9,10 @@ import type { Handle } from '../handle.js';
 import { type EncodedMessage, extrasOfEncoded, type PushManyOptions, toExtras } from '../push-options.js';
 import { checkFits } from './chain.js';
 import type { DeclaredQueue } from './declared-queue.js';
-import { type Encoded, kindOf } from './records.js';
+import { type Encoded, heldBody, kindOf } from './records.js';
 
 const ARRAY = rule('an array', Array.isArray);
 const HEADER_MIN_BYTES = headerBytesOf(undefined);
-/** Once a push is this large, its long texts are kept as buffers, which do not count against the heap's limit. */
-const ON_HEAP_MAX_BYTES = 16 * 2 ** 20;
-const LONG_TEXT_CHARACTERS = 256;
 
 class Collector implements Encoded {
   readonly kinds: Kind[] = [];
@@ -37,8 +34,7 @@ class Collector implements Encoded {
   }
 
   add(kind: Kind, given: string | Uint8Array, extras: Extras | undefined): void {
-    const isLongText = typeof given === 'string' && given.length >= LONG_TEXT_CHARACTERS;
-    const body = isLongText && this.#atLeastBytes > ON_HEAP_MAX_BYTES ? Buffer.from(given) : given;
+    const body = heldBody(given, this.#atLeastBytes);
     this.kinds.push(kind);
     this.bodies.push(body);
     this.extras.push(extras);

@@ -1,11 +1,10 @@
-import { type Declaration, Kind, type QueueSettings, queueKeyOf } from '../../ring/envelope.js';
+import { type Declaration, freshExtras, Kind, type QueueSettings, queueKeyOf } from '../../ring/envelope.js';
 import { ReaderState } from '../../ring/limit-table.js';
 import type { Refusal } from '../../ring/producer.js';
 import { decode } from '../codecs.js';
 import type { Handle } from '../handle.js';
-import { freshExtras } from '../push-options.js';
 import type { LimitedQueue } from './limiter.js';
-import { sizesOf, writeCopies } from './records.js';
+import { copiesOf, sizesOf, writeChain } from './records.js';
 import { checkAgainst } from './schema.js';
 
 /** What a thread tells the engine about a queue. It goes through the lane, in order with the pushes. */
@@ -81,7 +80,8 @@ export class DeclaredQueue implements LimitedQueue {
   #write(details: Declaration | undefined, maxWaitMs: number): Refusal | undefined {
     const extras = details && freshExtras(0, 0, 0, JSON.stringify(details));
     const record = { kinds: [Kind.declaration], bodies: [this.name], extras: [extras], nowMs: 0 };
-    const result = writeCopies(this.#handle, [this], record, sizesOf(record, Infinity), maxWaitMs);
+    const sizes = sizesOf(record, Infinity);
+    const result = writeChain(this.#handle, copiesOf([this], record, sizes), sizes.sizeBytes, maxWaitMs);
     return typeof result === 'string' ? result : undefined;
   }
 }

@@ -3,7 +3,7 @@ import { invalidOption } from '../../base/options.js';
 import type { Kind } from '../../ring/envelope.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
-import { type PushManyOptions, type PushOptions, toExtras } from '../push-options.js';
+import { type ChildlessOptions, type PushManyOptions, toExtras } from '../push-options.js';
 import { pushChain } from './chain.js';
 import { encodeAll } from './collect.js';
 import type { DeclaredQueue } from './declared-queue.js';
@@ -33,12 +33,12 @@ export class FanOut<T = unknown> {
   }
 
   /** Returns the ids in the order of the queues. If it throws, nothing was stored. */
-  push(value: T, options?: PushOptions): string[] {
+  push(value: T, options?: ChildlessOptions): string[] {
     return this.#pushOne(value, options, true) as string[];
   }
 
   /** Like `push`, but never waits, and returns `undefined` where any of the queues has no room. */
-  tryPush(value: T, options?: PushOptions): string[] | undefined {
+  tryPush(value: T, options?: ChildlessOptions): string[] | undefined {
     return this.#pushOne(value, options, false);
   }
 
@@ -49,7 +49,7 @@ export class FanOut<T = unknown> {
     return encoded.bodies.map((_, index, { length }) => this.#queues.map((_, place) => ids[place * length + index]));
   }
 
-  #pushOne(value: T, options: PushOptions | undefined, throwIfFull: boolean): string[] | undefined {
+  #pushOne(value: T, options: ChildlessOptions | undefined, throwIfFull: boolean): string[] | undefined {
     for (const queue of this.#queues) queue.check(value);
     const kind = kindOf(value, this.#kind);
     const bodies = [encode(kind, value)];

@@ -8,11 +8,12 @@ import type { Producer } from '../../ring/producer.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
 import { type EncodedMessage, type PushManyOptions, type PushOptions, toExtras } from '../push-options.js';
-import { pushChain } from './chain.js';
+import { pushChain, pushLoads } from './chain.js';
 import { collectEncoded, encodeAll } from './collect.js';
 import { DeclaredQueue } from './declared-queue.js';
 import type { Limiter } from './limiter.js';
 import { kindOf } from './records.js';
+import { Tree } from './tree.js';
 import type { UnreadPushes } from './unread-pushes.js';
 
 type Body = string | Uint8Array;
@@ -44,6 +45,7 @@ export class Pusher {
 
   /** Without `throwIfFull`, it never waits for room, and returns `undefined` if there is none. */
   push(value: unknown, options: PushOptions | undefined, throwIfFull: boolean): string | undefined {
+    if (options?.children !== undefined) return this.#pushParent(value, options, throwIfFull);
     this.queue.check(value);
     const kind = kindOf(value, this.kind);
     // Borrow MessagePack's shared buffer only if there are no options: their getters could push, and overwrite it.
@@ -66,6 +68,11 @@ export class Pusher {
   pushEncoded(messages: readonly EncodedMessage[], nowMs: number): string[] {
     const { handle, queue } = this;
     return pushChain(handle, [queue], collectEncoded(handle, [queue], messages, nowMs), true) as string[];
+  }
+
+  #pushParent(value: unknown, options: PushOptions, throwIfFull: boolean): string | undefined {
+    const tree = new Tree(this.handle, 'push', this, value, options);
+    return pushLoads(this.handle, tree.loads.all, tree, throwIfFull)?.[0];
   }
 
   #tryWrite(kind: Kind, body: Body, extras: Extras | undefined, nowMs: number, maxLength: number): string | undefined {

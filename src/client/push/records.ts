@@ -8,6 +8,9 @@ import type { Chain, Refusal } from '../../ring/producer.js';
 import { encode } from '../codecs.js';
 import type { Handle } from '../handle.js';
 
+const ON_HEAP_MAX_BYTES = 16 * 2 ** 20;
+const LONG_TEXT_CHARACTERS = 256;
+
 export interface Encoded {
   readonly kinds: readonly Kind[];
   readonly bodies: readonly (string | Uint8Array)[];
@@ -31,15 +34,24 @@ export function tooLarge(what: string): SpillwayError {
   return new SpillwayError('ERR_MESSAGE_TOO_LARGE', `${what}. Split it up or raise the limit.`);
 }
 
+/** Of one record, without its padding. */
+export function lengthOf(body: string | Uint8Array, extras: Extras | undefined, maxMessageBytes: number): number {
+  const bodyBytes = typeof body === 'string' ? Buffer.byteLength(body) : body.length;
+  if (bodyBytes <= maxMessageBytes) return headerBytesOf(extras) + bodyBytes;
+  throw tooLarge(`The message has ${bodyBytes} bytes, and maxMessageBytes is ${maxMessageBytes}`);
+}
+
+/** Once a push is large, its long texts are kept as buffers, which do not count against the heap's limit. */
+export function heldBody(body: string | Uint8Array, earlierBytes: number): string | Uint8Array {
+  const isLongText = typeof body === 'string' && body.length >= LONG_TEXT_CHARACTERS;
+  return isLongText && earlierBytes > ON_HEAP_MAX_BYTES ? Buffer.from(body) : body;
+}
+
 export function sizesOf({ bodies, extras }: Encoded, maxMessageBytes: number): Sizes {
   let sizeBytes = 0;
   let delayedBytes = 0;
   const lengths = bodies.map((body, index) => {
-    const bodyBytes = typeof body === 'string' ? Buffer.byteLength(body) : body.length;
-    if (bodyBytes > maxMessageBytes) {
-      throw tooLarge(`The message has ${bodyBytes} bytes, and maxMessageBytes is ${maxMessageBytes}`);
-    }
-    const length = headerBytesOf(extras[index]) + bodyBytes;
+    const length = lengthOf(body, extras[index], maxMessageBytes);
     sizeBytes += aligned(length);
     if (extras[index]?.dueAt) delayedBytes += aligned(length);
     return length;
@@ -54,15 +66,13 @@ function repeated(values: readonly number[], count: number): number[] {
   return all;
 }
 
-/** Writes all of the records for the first queue, then for the next. Returns their ids in that order. */
-export function writeCopies(
-  { session }: Handle,
+/** All of the records for the first queue, then for the next. */
+export function copiesOf(
   queues: readonly Readonly<{ key: number }>[],
   { kinds, bodies, extras, nowMs }: Encoded,
   { lengths, sizeBytes }: Sizes,
-  maxWaitMs: number,
-): string[] | Refusal {
-  const chain: Chain = {
+): Chain {
+  return {
     lengths: queues.length === 1 ? lengths : repeated(lengths, queues.length),
     fill: (place, region, offset) => {
       const index = place % lengths.length;
@@ -71,8 +81,17 @@ export function writeCopies(
       else copyEnvelope(region, offset - sizeBytes, lengths[index], offset, key);
     },
   };
+}
+
+/** Returns the ids. */
+export function writeChain(
+  { session }: Handle,
+  chain: Chain,
+  sizeBytes: number,
+  maxWaitMs: number,
+): string[] | Refusal {
   try {
-    return session.producer.writeChain(chain, sizeBytes * queues.length, maxWaitMs);
+    return session.producer.writeChain(chain, sizeBytes, maxWaitMs);
   } catch (error) {
     const message = `A large message could not be written to ${session.folder}: ${messageOf(error)}`;
     throw new SpillwayError('ERR_STORAGE', `${message}. Nothing was stored.`, { cause: error });

@@ -1,7 +1,7 @@
 import type { Piece, RecordsHead } from '../../base/parcel.js';
 import { Region } from '../../base/region.js';
 import type { Answer } from '../../ipc/calls.js';
-import { failureAt, hasExtras } from '../../ring/envelope.js';
+import { failureAt, hasExtras, hasKin } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import { parseReference } from '../../wal/failures.js';
 import type { QueueState } from '../queues/queue-state.js';
@@ -39,6 +39,17 @@ export class PartWriter {
     offset: number,
     batch?: RecordsHead['batch'],
   ): void {
+    const copy = kind !== 'ends' && hasKin(region, offset) ? queue.orphaned(region, offset) : undefined;
+    this.#add(queue, kind, copy ?? region, copy ? 0 : offset, batch);
+  }
+
+  #add(
+    queue: QueueState,
+    kind: RecordsHead['kind'],
+    region: Region,
+    offset: number,
+    batch: RecordsHead['batch'],
+  ): void {
     let piece = this.#open;
     if (!piece || (piece.sizeBytes >= PIECE_BYTES && !batch)) {
       piece = { queueKey: queue.key, queue: queue.row.name, kind, count: 0, sizeBytes: 0, failures: {}, batch };
@@ -50,7 +61,7 @@ export class PartWriter {
     this.#run ??= { region, start: offset, end: offset };
     this.#run.end += sizeBytes;
     this.#recordBytes += sizeBytes;
-    this.messageCount++;
+    if (kind !== 'ends') this.messageCount++;
     piece.count++;
     piece.sizeBytes += sizeBytes;
     const stored = hasExtras(region, offset) ? failureAt(region, offset) : '';

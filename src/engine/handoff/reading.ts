@@ -5,10 +5,11 @@
 import type { RecordsHead } from '../../base/parcel.js';
 import { Region } from '../../base/region.js';
 import { quote } from '../../base/text.js';
-import { hasKeys, keysAt } from '../../ring/envelope.js';
+import { formatLabels, freshExtras, hasKeys, Kind, keysAt, newRecord } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { PARKED_RANK, RecordState } from '../../wal/block.js';
-import { compareKeys, tallyOf } from '../../wal/keys.js';
+import type { FamilyRow } from '../../wal/family-rows.js';
+import { after, compareKeys, type Key, tallyOf } from '../../wal/keys.js';
 import { LOST } from '../../wal/record-row.js';
 import { scheduleBytesOf } from '../../wal/schedules.js';
 import { DEDUPE_FIELDS, hasContents, messageCountOf } from '../../wal/schema.js';
@@ -38,6 +39,7 @@ export function* readStore(context: Context, catalog: Catalog, part: PartWriter)
     if (!row || hasContents(row)) sizes.push([queueKey, row ? messageCountOf(row) : 0]);
     yield QUEUE_BYTES;
   }
+  yield* readChildEnds(context, catalog, part);
   // Small queues first, so that they do not wait in a taker that one large queue has filled.
   for (const [queueKey] of sizes.sort((left, right) => left[1] - right[1])) {
     const wasLoaded = catalog.loaded.has(queueKey);
@@ -47,6 +49,26 @@ export function* readStore(context: Context, catalog: Catalog, part: PartWriter)
     catalog.flush(queue);
     catalog.unload(queue);
   }
+}
+
+/** Each as a record, with no ticket. Those of a family whose parent has left are of no more use. */
+function* readChildEnds({ rows }: Context, catalog: Catalog, part: PartWriter): Reading {
+  let queueKey: number | undefined;
+  for (const key of rows.allKeys([Table.FAMILY])) {
+    const family = rows.getJson<FamilyRow>(key);
+    if (family && !family.isOrphaned) {
+      if (family.queueKey !== queueKey) part.endPiece();
+      queueKey = family.queueKey;
+      for (const [index, end] of catalog.families.ends.of(key[1])) {
+        const labels = formatLabels({ kin: { endOf: [key[1], index, family.total] } });
+        const record = newRecord(queueKey, 0, Kind.bytes, { ...freshExtras(0, 0, 0, labels), hasKin: true }, end);
+        part.addRecord(catalog.byKey(queueKey), 'ends', record, 0);
+        yield record.bytes.length;
+      }
+    }
+    yield QUEUE_BYTES;
+  }
+  part.endPiece();
 }
 
 class QueueReader {
@@ -70,6 +92,7 @@ class QueueReader {
     yield* this.#readBatches();
     yield* this.#readLine();
     if (row.keys?.groups.count) yield* this.#readGroups();
+    if (row.backlog.parkedCount) yield* this.#readWaitingParents();
     yield* this.#readSorted(queue.delayed, 'messages', (region, offset) => !hasGroup(region, offset));
     if (row.unadmitted) yield* this.#readSorted(queue.unadmitted, 'messages', () => true);
     yield* this.#readTakenKeys();
@@ -119,15 +142,31 @@ class QueueReader {
   }
 
   /** Those whose turn it is, as a reader would get them. A job that is still running counts as waiting. */
-  *#readLine(): Reading {
-    const [queue, part, batched] = [this.#queue, this.#part, this.#batched];
-    for (const key of this.#context.rows.keysFrom([Table.BLOCK, queue.key], [Table.BLOCK, queue.key, PARKED_RANK])) {
+  #readLine(): Reading {
+    const prefix = [Table.BLOCK, this.#queue.key];
+    const batched = this.#batched;
+    return this.#readBlocks(
+      prefix,
+      [...prefix, PARKED_RANK],
+      (region, offset) =>
+        !(batched.size > 0 && batched.has(ticketAt(region, offset))) && !this.#isBlocked(region, offset),
+    );
+  }
+
+  /** Those that have a group have gone with that. */
+  #readWaitingParents(): Reading {
+    const prefix = [Table.BLOCK, this.#queue.key, PARKED_RANK];
+    return this.#readBlocks(prefix, after(prefix), (region, offset) => !hasGroup(region, offset));
+  }
+
+  *#readBlocks(first: Key, end: Key, selects: (region: Region, offset: number) => boolean): Reading {
+    const [queue, part] = [this.#queue, this.#part];
+    for (const key of this.#context.rows.keysFrom(first, end)) {
       const { region, offsets, states } = queue.backlog.blockAt(key);
       for (let index = 0; index < offsets.length; index++) {
         const offset = offsets[index];
         if (offset === LOST || states[index] === RecordState.DONE) continue;
-        if (!(batched.size > 0 && batched.has(ticketAt(region, offset))) && !this.#isBlocked(region, offset))
-          part.addRecord(queue, 'messages', region, offset);
+        if (selects(region, offset)) part.addRecord(queue, 'messages', region, offset);
       }
       part.copy();
       queue.backlog.flush(); // Lets go of the block.

@@ -91,7 +91,9 @@ export class Taking {
     entry.takenCounts[index] =
       piece.kind === 'schedules' || piece.kind === 'keys'
         ? this.#takeOthers(queue, piece, from)
-        : this.#takeRecords(queue, piece, Region.of(records), from, entry);
+        : piece.kind === 'ends'
+          ? this.#takeEnds(queue, piece, Region.of(records), from, entry)
+          : this.#takeRecords(queue, piece, Region.of(records), from, entry);
     queue.usage.pushedBytes += Math.max(0, queue.usedBytes - beforeBytes);
     this.#catalog.count(queue);
   }
@@ -113,6 +115,17 @@ export class Taking {
     return index;
   }
 
+  #takeEnds(queue: QueueState, { count }: RecordsHead, region: Region, from: number, entry: PartEntry): number {
+    let index = 0;
+    for (let offset = 0; index < count; index++, offset += sizeAt(region, offset)) {
+      if (index < from) continue;
+      if (!this.#admits(queue, sizeAt(region, offset))) break;
+      this.#catalog.families.arrive(queue, region, offset);
+      entry.sizeBytes = Math.max(0, entry.sizeBytes - sizeAt(region, offset));
+    }
+    return index;
+  }
+
   #takeRecords(queue: QueueState, piece: RecordsHead, region: Region, from: number, entry: PartEntry): number {
     const { batch, count } = piece;
     if (batch && !this.#admits(queue, piece.sizeBytes + count * ORIGIN_HEADER_BYTES)) return from;
@@ -127,7 +140,7 @@ export class Taking {
       const failure = hasExtras(region, offset) ? this.#keepError(queue, piece, failureAt(region, offset)) : '';
       const ticket = firstTicket + origins.push(origin) - 1;
       const record = withExtras(region, offset, { origin, failure }, this.#context.rows.salt, ticket);
-      queue.adopt(record, batch ? 'batch' : piece.kind);
+      queue.adopt(record, batch ? 'batch' : piece.kind === 'dead' ? 'dead' : 'messages');
       entry.messageCount = Math.max(0, entry.messageCount - 1);
       entry.sizeBytes = Math.max(0, entry.sizeBytes - sizeBytes);
     }

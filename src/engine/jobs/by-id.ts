@@ -50,7 +50,9 @@ export class JobsById {
       const { region, offset, finishedAt, value } = kept;
       return { records: [region.view(offset, offset + sizeAt(region, offset))], state: 'completed', finishedAt, value };
     }
-    const records = [queue.dead.expand(found.region, found.offset, found.state === 'dead').bytes];
+    const { region, offset } = found;
+    const expanded = queue.expanded(region, offset, found.state === 'dead');
+    const records = [expanded?.bytes ?? region.view(offset, offset + sizeAt(region, offset))];
     const isHeld = found.state === 'waiting' && found.block.states[found.index] === RecordState.HELD;
     const lease = isHeld ? leaseAt(this.#leases, queue, found) : undefined;
     // A held message without a lease is in a forwarder's batch.
@@ -117,7 +119,7 @@ export class JobsById {
       if (!found) return kept && !isClaim(kept) ? { value: kept.value } : notKeptError();
     }
     if (found.state === 'dead') {
-      const failure: Failure = JSON.parse(failureAt(queue.dead.expand(found.region, found.offset, true), 0));
+      const failure: Failure = JSON.parse(failureAt(queue.dead.expand(found.region, found.offset), 0));
       return { failure };
     }
     const waiter = this.#waiters.add(ticketAt(found.region, found.offset));

@@ -170,10 +170,16 @@ export class JobLeases {
     }
   }
 
-  /** Ends the lease that a consumer's call names, and returns it. A stale call gets none. */
+  /** The lease that a consumer's call names. A stale call gets none. */
+  find({ cell, serial }: OnCell): Lease | undefined {
+    const lease = this.#byCell[cell];
+    return lease?.serial === serial ? lease : undefined;
+  }
+
+  /** The same, and ends it. */
   take(report: OnCell): Lease | undefined {
-    const lease = this.#byCell[report.cell];
-    if (lease?.serial !== report.serial) {
+    const lease = this.find(report);
+    if (!lease) {
       this.cancelled.endOn(report);
       return undefined;
     }

@@ -45,7 +45,7 @@ export class Keys {
   readonly #context: Context;
   readonly #tally: KeysTally;
   readonly #readers: Readers;
-  /** Members that have become the first of their group: in this turn, and in turns that had no time for them. */
+  /** Parked messages that may now go in line: since this turn, and since turns that had no time for them. */
   #unblocked: number[] = [];
   readonly #leftOver: PagedMap;
 
@@ -139,7 +139,12 @@ export class Keys {
         return false;
       });
     }
-    return tickets.sort((left, right) => left - right);
+    return [...new Set(tickets)].sort((left, right) => left - right);
+  }
+
+  /** For a parent whose last child has ended. */
+  wake(ticket: number): void {
+    this.#unblocked.push(ticket);
   }
 
   leaveOver(tickets: Iterable<number>): void {

@@ -31,6 +31,8 @@ function linkAfresh(queue: StoredQueue): void {
   });
   keys.members.linkEntered((ticket) => keys.leaveOver([ticket]));
   keys.dedupe.recount();
+  // Which parents were about to go in line has been cleared with the rest.
+  queue.doubtFamilies();
 }
 
 /** Format 2 split a group by priority, so several of its jobs may be in line. `nextReady` parks all but the first. */

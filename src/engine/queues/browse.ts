@@ -43,8 +43,7 @@ export function list(
   });
   const isFull = (): boolean => records.count >= limit || records.sizeBytes >= PAGE_BYTES;
   const append = (region: Region, offset: number): void => {
-    const hasError = state === 'dead' || failureAt(region, offset) !== '';
-    const expanded = hasError ? queue.dead.expand(region, offset, true) : undefined;
+    const expanded = queue.expanded(region, offset, state === 'dead');
     if (expanded) records.append(expanded, 0, expanded.bytes.length);
     else records.append(region, offset, sizeAt(region, offset));
   };

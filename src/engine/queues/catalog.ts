@@ -28,6 +28,7 @@ import {
 } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
 import type { Context } from '../context.js';
+import { Families } from '../families/families.js';
 import { needsRelink, relink } from '../keys/relink.js';
 import type { Waiters } from '../results/waiters.js';
 import { QueueState } from './queue-state.js';
@@ -55,6 +56,7 @@ export class Catalog implements QueueHost {
   /** The names of queues that were just deleted, for pushes that were already on their way. */
   readonly formerNames = new Map<number, Readonly<{ name: string | null; atMs: number }>>();
   readonly waiters: Waiters;
+  readonly families: Families;
   readonly #context: Context;
   readonly #byName = new Map<string, QueueState>();
   #savedRow: string;
@@ -65,6 +67,7 @@ export class Catalog implements QueueHost {
     this.#context = context;
     this.row = readStoreRow(context.rows);
     this.#savedRow = JSON.stringify(this.row);
+    this.families = new Families(context, this);
   }
 
   /** Loads what the last engine had loaded (C2). */
@@ -148,6 +151,7 @@ export class Catalog implements QueueHost {
   }
 
   finishTurn(): void {
+    this.families.flush();
     for (const queue of this.changed) queue.endTurn();
     this.changed.clear();
     this.departed.clear();

@@ -1,6 +1,6 @@
 import type { Failure } from '../../base/failure.js';
-import { Region } from '../../base/region.js';
-import { failureAt, hasExtras, withExtras } from '../../ring/envelope.js';
+import type { Region } from '../../base/region.js';
+import { type Extras, failureAt, hasExtras, withExtras } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { growthLimitOf } from '../../wal/disk-bound.js';
 import { Failures } from '../../wal/failures.js';
@@ -33,13 +33,13 @@ export class DeadLetters {
   }
 
   /** `usedBytes` is what the store holds now. */
-  add(region: Region, offset: number, failure: Failure, attempts: number, usedBytes: number): void {
+  add(region: Region, offset: number, failure: Failure, changes: Partial<Extras>, usedBytes: number): void {
     const stored = this.#keep(failure, usedBytes, TEXT_UNTIL_RATIO);
     if (stored === '' && !hasExtras(region, offset)) {
       this.records.add(region, offset, sizeAt(region, offset));
       return;
     }
-    const letter = withExtras(region, offset, { attempts, failure: stored }, this.#context.rows.salt);
+    const letter = withExtras(region, offset, { ...changes, failure: stored }, this.#context.rows.salt);
     this.records.add(letter, 0, letter.bytes.length);
   }
 
@@ -62,10 +62,9 @@ export class DeadLetters {
     this.#failures.release(stored);
   }
 
-  /** As clients get it: with its error in full. A dead letter always has one. */
-  expand(region: Region, offset: number, isDead: boolean): Region {
+  /** With its error in full. A dead letter always has one. */
+  expand(region: Region, offset: number): Region {
     const stored = failureAt(region, offset);
-    if (stored === '' && !isDead) return Region.of(region.view(offset, offset + sizeAt(region, offset)));
     return withExtras(region, offset, { failure: this.#failures.expand(stored) }, this.#context.rows.salt);
   }
 

@@ -1,14 +1,26 @@
 import type { Failure } from '../../base/failure.js';
 import type { Region } from '../../base/region.js';
 import type { DropReason } from '../../base/stats.js';
-import { enqueuedAt, failureAt, hasExtras, hasKeys, hasOrigin, keepsResultAt } from '../../ring/envelope.js';
+import {
+  type Extras,
+  enqueuedAt,
+  failureAt,
+  hasExtras,
+  hasKeys,
+  hasKin,
+  hasOrigin,
+  keepsResultAt,
+  kinAt,
+  relabelled,
+  withExtras,
+} from '../../ring/envelope.js';
 import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import type { Block, Summary } from '../../wal/block.js';
 import type { Key } from '../../wal/keys.js';
 import { isClaim } from '../../wal/results.js';
 import { Outcomes } from '../results/outcomes.js';
-import { notKeptError, type Removal, removedError } from '../results/verdicts.js';
+import { goneEndOf, notKeptError, type Removal, removedError } from '../results/verdicts.js';
 import { type Found, type InSorted, ticketOfFound } from './lookup.js';
 import { StoredQueue } from './stored-queue.js';
 
@@ -21,6 +33,46 @@ export abstract class Departures extends StoredQueue {
   /** The ticket counter when the queue was seen to be empty, if nothing has joined the line or ended since. */
   emptyAtTicket: number | undefined;
   #drops: Map<DropReason, number> | undefined;
+  /** By ticket, what running jobs have last reported. It is stored only when the job next moves, and so costs no commit. */
+  #progress: Map<number, unknown> | undefined;
+
+  noteProgress(ticket: number, progress: unknown): void {
+    this.#progress ??= new Map();
+    this.#progress.set(ticket, progress);
+  }
+
+  /** For a job whose run is over: the changes that keep its progress. */
+  protected takeProgress(region: Region, offset: number): Partial<Extras> | undefined {
+    const progress = this.#progress?.get(ticketAt(region, offset));
+    if (progress === undefined) return undefined;
+    this.#progress?.delete(ticketAt(region, offset));
+    return relabelled(region, offset, { progress });
+  }
+
+  /** A copy of a record with its latest progress and the counts of its children, if it has either. */
+  shown(region: Region, offset: number): Region | undefined {
+    const progress = this.#progress?.get(ticketAt(region, offset));
+    if (progress === undefined && !hasKin(region, offset)) return undefined;
+    const kin = kinAt(region, offset);
+    const added = { kin: this.families.kinOfCopy(this, kin), children: this.families.countsOf(this, kin) };
+    const changes = relabelled(region, offset, progress === undefined ? added : { ...added, progress });
+    return withExtras(region, offset, changes, this.context.rows.salt);
+  }
+
+  /** A copy of a child that is no longer one, if its parent has left. */
+  orphaned(region: Region, offset: number): Region | undefined {
+    const stored = kinAt(region, offset);
+    const kin = this.families.kinOfCopy(this, stored);
+    if (!stored.childOf || kin === stored) return undefined;
+    return withExtras(region, offset, relabelled(region, offset, { kin }), this.context.rows.salt);
+  }
+
+  /** A record as clients get it, if that differs from how it is stored. */
+  expanded(region: Region, offset: number, isDead: boolean): Region | undefined {
+    const shown = this.shown(region, offset);
+    if (!isDead && failureAt(region, offset) === '') return shown;
+    return this.dead.expand(shown ?? region, shown ? 0 : offset);
+  }
 
   /** The report is `null` if the consumer was not asked for the result, and so has not said what its handler returned. */
   deliver(block: Block, index: number, report: Report | null = FORWARDED): void {
@@ -33,7 +85,10 @@ export abstract class Departures extends StoredQueue {
       this.#leave(region, offset, false);
       if (report) keepMs = Math.max(keepMs, Outcomes.askedMs(region, offset), this.claimedMs(region, offset));
     }
-    if (keepMs > 0) this.outcomes.complete(region, offset, keepMs, report?.value);
+    if (keepMs > 0) this.outcomes.complete(region, offset, keepMs, report?.value, this.shown(region, offset));
+    this.#progress?.delete(ticketAt(region, offset));
+    if (hasKin(region, offset))
+      this.families.depart(this, region, offset, { state: 'completed', value: report?.value });
     // Its result is found by its id too.
     if (hasOrigin(region, offset) && !this.#hasResult(ticketAt(region, offset)))
       this.origins.forget(ticketAt(region, offset));
@@ -107,6 +162,8 @@ export abstract class Departures extends StoredQueue {
   end(region: Region, offset: number, reason: Removal): void {
     if (hasExtras(region, offset)) this.#leave(region, offset, true);
     if (hasOrigin(region, offset)) this.origins.forget(ticketAt(region, offset));
+    this.#progress?.delete(ticketAt(region, offset));
+    if (hasKin(region, offset)) this.families.depart(this, region, offset, goneEndOf(reason));
     this.waiters.get(ticketAt(region, offset))?.settle(removedError(reason));
     if (reason === 'replaced') this.edit().totals.deduplicated++;
     else this.#countDrop(reason);
@@ -144,13 +201,14 @@ export abstract class Departures extends StoredQueue {
     const offset = block.offsets[index];
     const [beforeBytes, storeBytes] = [this.usedBytes, this.storeBytesForErrors];
     this.backlog.finish(block, index);
-    this.dead.add(region, offset, failure, attempts, storeBytes);
+    this.dead.add(region, offset, failure, { ...this.takeProgress(region, offset), attempts }, storeBytes);
     this.#leave(region, offset, false);
     this.waiters.get(ticketAt(region, offset))?.settle({ failure });
     this.context.noteMove(sizeAt(region, offset));
     this.edit().totals.dead++;
     this.usage.grownBytes += this.usedBytes - beforeBytes;
     this.usage.failureStreak++;
+    if (hasKin(region, offset)) this.families.depart(this, region, offset, { state: 'dead', failure });
     const detail = { queue: this.name, id: idAt(region, offset), reason: failure.message };
     this.context.emit({ event: 'dead', detail });
   }

@@ -7,6 +7,7 @@
  *     lane. Calls that see every push wait for them, and nothing finds, drops or expires them.
  * U3  They take only a small part of the room that is left under a limit or on the disk. Beyond that, the lanes wait.
  * U4  Admitting them may use a full disk's reserve as far as a tick may, since they hold room that only draining frees.
+ * U5  A parent is never left unadmitted, since its children in other queues go by whether it is a duplicate.
  */
 import { SpillwayError } from '../../base/errors.js';
 import type { Region } from '../../base/region.js';
@@ -108,6 +109,11 @@ export class Floods {
     if (queue.hasUnadmitted) return true;
     const share = this.#share;
     return share.isSpent && hasKeys(region, offset) && !share.isInChain(region, offset) && this.#mayDefer(queue);
+  }
+
+  /** U5 */
+  admitAllOf(queue: QueueState): void {
+    while (queue.hasUnadmitted) this.#admitStored(queue, new Share(this.#context));
   }
 
   admit(queue: QueueState, region: Region, offset: number, sizeBytes: number): void {

@@ -20,6 +20,7 @@ import {
   expiresAt,
   hasExtras,
   hasKeys,
+  hasKin,
   keepsResultAt,
   PRIORITY_MIN,
   parseLabelsAt,
@@ -34,7 +35,7 @@ import type { Budget } from '../../wal/context.js';
 import type { Key } from '../../wal/keys.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
-import type { Removal } from '../results/verdicts.js';
+import { goneEndOf, type Removal } from '../results/verdicts.js';
 import { Departures } from './departures.js';
 import { type Found, findMessages, type InBacklog, type InSorted } from './lookup.js';
 import { keepUp, upkeepAt } from './upkeep.js';
@@ -95,6 +96,7 @@ export class QueueState extends Departures {
     const { totals } = this.edit();
     const sizeBytes = record.bytes.length;
     totals.pushed++;
+    if (hasKin(record, 0)) this.families.arrive(this, record, 0, as === 'dead');
     if (as === 'dead') {
       totals.dead++;
       this.dead.records.add(record, 0, sizeBytes);
@@ -116,6 +118,7 @@ export class QueueState extends Departures {
       this.edit().totals.deduplicated++;
       if (isAsking || this.row.keepResultsMs !== undefined)
         this.outcomes.claim(region, offset, absorber, this.keys.members.has(absorber));
+      if (hasKin(region, offset)) this.families.discard(this, region, offset, goneEndOf('duplicate'));
     }
     this.usage.pushedBytes += Math.max(0, this.usedBytes - beforeBytes);
     return absorber === undefined;
@@ -131,7 +134,7 @@ export class QueueState extends Departures {
       if (!this.outcomes.claimedMs(ticket)) this.offers?.get(ticket)?.withdraw();
   }
 
-  /** Lines up the messages that have become first in their group. With a budget, also those left by earlier turns. */
+  /** Lines up the parked messages whose turn has come. With a budget, also those left by earlier turns. */
   unblock(leftOverBudget?: Budget): void {
     if (!this.row.keys || !(leftOverBudget || this.hasUnblocked)) return;
     const { keys, backlog, context } = this;
@@ -144,7 +147,7 @@ export class QueueState extends Departures {
     keys.leaveOver(rest);
     for (const { block, index, region, offset } of found as InBacklog[]) {
       // It may have become a dead letter since, and joined the back of its group again.
-      if (block.states[index] !== RecordState.WAITING || keys.members.isBlocked(ticketAt(region, offset))) continue;
+      if (block.states[index] !== RecordState.WAITING || this.#isBlocked(region, offset)) continue;
       backlog.finish(block, index);
       this.enqueue(region, offset, sizeAt(region, offset), true);
     }
@@ -177,13 +180,18 @@ export class QueueState extends Departures {
     this.#nextDueAt = Math.min(this.#nextDueAt, wakeTimeOf(region, offset));
   }
 
-  /** `hasTurn`: it is known to be the first of its group. */
+  /** Whether it waits for an earlier job of its group, or for its children. */
+  #isBlocked(region: Region, offset: number): boolean {
+    if (hasKeys(region, offset) && this.keys.members.isBlocked(ticketAt(region, offset))) return true;
+    return hasKin(region, offset) && this.families.isWaiting(this, region, offset);
+  }
+
+  /** `hasTurn`: it goes in line, whatever it may wait for. */
   enqueue(region: Region, offset: number, sizeBytes: number, hasTurn = false): void {
     let rank = PLAIN_RANK;
     if (hasExtras(region, offset)) {
       rank = rankOf(priorityAt(region, offset), crashesAt(region, offset) > 0 && dueAt(region, offset) === 0);
-      if (!hasTurn && hasKeys(region, offset) && this.keys.members.isBlocked(ticketAt(region, offset)))
-        rank = PARKED_RANK;
+      if (!hasTurn && this.#isBlocked(region, offset)) rank = PARKED_RANK;
       // So that one that has already expired goes in this turn, before it can push a live one out.
       this.backlog.nextExpiryAt = Math.min(this.backlog.nextExpiryAt, expiresAt(region, offset));
     }
@@ -256,12 +264,12 @@ export class QueueState extends Departures {
   }
 
   /**
-   * Whether a message is in line too soon: it was moved there before it was due, for a forwarder that has since gone, or
-   * its group was rebuilt and it is not the first.
+   * Whether a message is in line too soon: it was moved there before it was due, for a forwarder that has since gone, its
+   * group was rebuilt and it is not the first, or a dead child of it has been retried.
    */
   #isOutOfTurn(region: Region, offset: number, early: boolean): boolean {
     if (!early && this.row.hasEarly && dueAt(region, offset) > this.context.nowMs) return true;
-    return hasKeys(region, offset) && this.keys.members.isBlocked(ticketAt(region, offset));
+    return this.#isBlocked(region, offset);
   }
 
   /** Why a message may not be handed out again, if it may not. */
@@ -305,7 +313,8 @@ export class QueueState extends Departures {
     const stored = failure && this.dead.addError(failure, this.storeBytesForErrors);
     if (failure) this.releaseError(region, offset);
     this.backlog.finish(block, index);
-    this.#placeChanged(region, offset, stored === undefined ? changes : { ...changes, failure: stored });
+    const all = { ...changes, ...this.takeProgress(region, offset) };
+    this.#placeChanged(region, offset, stored === undefined ? all : { ...all, failure: stored });
     this.usage.grownBytes += this.usedBytes - beforeBytes;
     return true;
   }
@@ -320,6 +329,7 @@ export class QueueState extends Departures {
   /** Gives a delayed message or a dead letter that has been taken out its turn now; a dead letter starts afresh. */
   revive(state: 'delayed' | 'dead', region: Region, offset: number): void {
     if (state === 'dead') this.releaseError(region, offset);
+    if (state === 'dead' && hasKin(region, offset)) this.families.revive(this, region, offset);
     const afresh = { attempts: 0, crashes: 0, uncounted: 0, expiresAt: 0, failure: '' };
     if (hasExtras(region, offset))
       this.#placeChanged(region, offset, state === 'dead' ? afresh : { dueAt: 0 }, state === 'dead');

@@ -118,14 +118,17 @@ export class Quotas {
     return { maxBytes: row.maxBytes ?? Infinity, usedBytes, borrowedBytes: row.borrowedBytes ?? 0, isDraining };
   }
 
-  /** As for a push. What `isKept` cannot be dropped later, so it cannot count on making way for itself. */
-  hasRoom(queue: QueueState, sizeBytes: number, isKept: boolean): boolean {
+  /**
+   * As for a push. What `isKept` cannot be dropped later, so it cannot count on making way for itself. `storeBytes` is what
+   * the store gains, if other queues change in the same step.
+   */
+  hasRoom(queue: QueueState, sizeBytes: number, isKept: boolean, storeBytes: number = sizeBytes): boolean {
     if (!this.#context.room.mayGrow) return false;
     this.#catalog.count(queue);
     const store = this.storeUse();
     const use = this.useOf(queue);
-    const roomBytes = Math.min(roomInStore(store, use), roomInQueue(store, use));
-    return sizeBytes <= roomBytes || (!isKept && this.mayDrop(queue));
+    const fits = storeBytes <= roomInStore(store, use) && sizeBytes <= roomInQueue(store, use);
+    return fits || (!isKept && this.mayDrop(queue));
   }
 
   /** For when `hasRoom` says no. */

@@ -22,6 +22,7 @@ import { SortedRecords, wakeTimeOf } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
 import { TicketIndex } from '../../wal/ticket-index.js';
 import type { Context } from '../context.js';
+import type { Families, Home } from '../families/families.js';
 import type { Offer } from '../jobs/offer.js';
 import { Keys, type Readers } from '../keys/keys.js';
 import { Outcomes, type StoreUse } from '../results/outcomes.js';
@@ -34,6 +35,7 @@ import { Usage } from './usage.js';
 export interface QueueHost {
   readonly row: StoreRow;
   readonly waiters: Waiters;
+  readonly families: Families;
   /** The queues that this turn has to write. Each adds itself. */
   readonly changed: Set<StoredQueue>;
 }
@@ -44,7 +46,7 @@ export interface QueueHost {
  * `row` and the counts are read-only. `edit` and the getter of each part (`backlog`, `keys` and so on) note the queue as
  * changed, so that the turn writes it and wakes the calls that wait on it.
  */
-export abstract class StoredQueue implements Readers {
+export abstract class StoredQueue implements Readers, Home {
   readonly key: number;
   readonly history: History;
   readonly usage: Usage;
@@ -64,6 +66,7 @@ export abstract class StoredQueue implements Readers {
   protected readonly context: Context;
   protected readonly store: StoreRow;
   protected readonly waiters: Waiters;
+  protected readonly families: Families;
   readonly #changed: Set<StoredQueue>;
   readonly #row: QueueRow;
   readonly #backlog: Backlog;
@@ -81,6 +84,7 @@ export abstract class StoredQueue implements Readers {
 
   constructor(context: Context, host: QueueHost, key: number, row: QueueRow, isStored: boolean) {
     this.waiters = host.waiters;
+    this.families = host.families;
     this.#changed = host.changed;
     this.context = context;
     this.store = host.row;
@@ -230,6 +234,14 @@ export abstract class StoredQueue implements Readers {
 
   get schedules(): Schedules {
     return new Schedules(this.context, this.key, this.edit());
+  }
+
+  doubtFamilies(): void {
+    if (this.row.familyBytes) this.families.doubt();
+  }
+
+  wake(ticket: number): void {
+    this.keys.wake(ticket);
   }
 
   hasStarted(ticket: number): boolean {

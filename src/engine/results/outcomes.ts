@@ -68,11 +68,13 @@ export class Outcomes {
     this.#keep({ ...claim, ticket: awaitedTicket });
   }
 
-  complete(region: Region, offset: number, keepMs: number, value: Uint8Array | undefined): void {
+  /** `shown` is kept in place of the record. */
+  complete(region: Region, offset: number, keepMs: number, value: Uint8Array | undefined, shown?: Region): void {
     const { nowMs } = this.#context;
     const ticket = ticketAt(region, offset);
     if (hasKeys(region, offset)) this.results.delete(ticket);
-    this.#keep({ ticket, untilAt: nowMs + keepMs, finishedAt: nowMs, region, offset, value });
+    const record = shown ? { region: shown, offset: 0 } : { region, offset };
+    this.#keep({ ticket, untilAt: nowMs + keepMs, finishedAt: nowMs, ...record, value });
   }
 
   /** One step of deleting what is past its time. A claim whose job is still stored has its lifetime doubled. */

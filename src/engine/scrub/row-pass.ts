@@ -29,7 +29,7 @@ export function passRows(context: Context, service: Service, from: Place, starte
     if (next) return next;
     budget.spend((queue?.history ?? new History(context, catalog.row, queueKey)).forgetErrors());
   }
-  return undefined;
+  return catalog.families.isDue ? { queueKey: Number.MAX_VALUE } : undefined;
 }
 
 /** For a queue that is not loaded, as most of a great many are not. */

@@ -65,7 +65,7 @@ function toJson(message: StoredMessage, view: View): QueueJobJson {
 /** The type makes sure that a duplicate gets every option of `push`. */
 function pushOptionsOf(
   message: StoredMessage,
-): Record<Exclude<keyof PushOptions, 'name' | 'delayMs' | 'runAt'>, unknown> {
+): Record<Exclude<keyof PushOptions, 'name' | 'delayMs' | 'runAt' | 'children'>, unknown> {
   const { priority, enqueuedAt, expiresAt, maxAttempts, group, dedupeKey, dedupeMs, replace, headers } = message;
   const ttlMs = expiresAt && expiresAt - enqueuedAt;
   return {
