@@ -3,19 +3,21 @@ import { execFileSync } from 'node:child_process';
 import { mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { formatEnd } from '../../dist/base/family.js';
 import { FORMAT_VERSION } from '../../dist/base/format.js';
 import { aligned, Region } from '../../dist/base/region.js';
 import { writeIdentity } from '../../dist/folder/folder.js';
 import { Board } from '../../dist/ipc/board.js';
 import { verify } from '../../dist/recovery/index.js';
 import { Control } from '../../dist/ring/control.js';
-import { Kind, queueKeyOf, writeEnvelope } from '../../dist/ring/envelope.js';
+import { formatLabels, freshExtras, Kind, queueKeyOf, writeEnvelope } from '../../dist/ring/envelope.js';
 import { LaneFile } from '../../dist/ring/lane-file.js';
 import { MORE, writeRecordHeader } from '../../dist/ring/record.js';
 import { writeSideFile } from '../../dist/ring/side-file.js';
 import { Block, progressKey } from '../../dist/wal/block.js';
 import { BlockPacker } from '../../dist/wal/block-packer.js';
 import { Failures } from '../../dist/wal/failures.js';
+import { newFamilyRow } from '../../dist/wal/family-rows.js';
 import { writeValue } from '../../dist/wal/row-format.js';
 import { newQueueRow, newStoreRow } from '../../dist/wal/schema.js';
 import { Seal } from '../../dist/wal/seal.js';
@@ -109,9 +111,23 @@ function recordingContext() {
   return { written, rows: { put, replace: put, get() {} }, nextSequence: () => 77 };
 }
 
+test('a family', () => {
+  const id = '00000000001-0u85blh2s40p7u';
+  const ends = [
+    { state: 'completed', id, value: Buffer.from('v') },
+    { state: 'retried', id, failure: { name: 'E', message: 'no' } },
+  ];
+  const labels = formatLabels({ kin: { childOf: [1, 2, 3], parentOf: [4, 5] } });
+  const flags = record({ ...freshExtras(0, 0, 0, labels), hasKin: true }).words[15];
+  const pinned = [flags, labels, newFamilyRow(6, 5), ...ends.map((end) => formatEnd(end).toString('base64'))];
+  expect(JSON.stringify(pinned)).toMatchInlineSnapshot(
+    `"[268435456,"{\\"kin\\":{\\"childOf\\":[1,2,3],\\"parentOf\\":[4,5]}}",{"queueKey":6,"sizeBytes":0,"parents":[],"total":5,"completed":0,"dead":0,"gone":0},"ADAwMDAwMDAwMDAxLTB1ODVibGgyczQwcDd1dg==","gzAwMDAwMDAwMDAxLTB1ODVibGgyczQwcDd1eyJuYW1lIjoiRSIsIm1lc3NhZ2UiOiJubyJ9"]"`,
+  );
+});
+
 test('the numbers of the tables', () => {
   expect(JSON.stringify(Table)).toMatchInlineSnapshot(
-    `"{"STORE":0,"QUEUE":1,"BLOCK":2,"PROGRESS":3,"DELAYED":4,"DEAD":5,"EXPIRY":6,"HISTORY":7,"PART":8,"FAILURE":9,"UNMERGED":10,"LOADED":11,"BY_SIZE":12,"BY_WAKE":13,"LIMITED":14,"ORDERED":15,"LOOSE":16,"MAPPED":17,"TICKET":18,"MEMBER":19,"GROUP":20,"UNBLOCKED":21,"DEDUPE":22,"RESULT":23,"RESULT_EXPIRY":24,"SCHEDULE":25,"SCHEDULE_DUE":26,"UNADMITTED":27,"ORIGIN":28,"HANDOFF":29}"`,
+    `"{"STORE":0,"QUEUE":1,"BLOCK":2,"PROGRESS":3,"DELAYED":4,"DEAD":5,"EXPIRY":6,"HISTORY":7,"PART":8,"FAILURE":9,"UNMERGED":10,"LOADED":11,"BY_SIZE":12,"BY_WAKE":13,"LIMITED":14,"ORDERED":15,"LOOSE":16,"MAPPED":17,"TICKET":18,"MEMBER":19,"GROUP":20,"UNBLOCKED":21,"DEDUPE":22,"RESULT":23,"RESULT_EXPIRY":24,"SCHEDULE":25,"SCHEDULE_DUE":26,"UNADMITTED":27,"ORIGIN":28,"HANDOFF":29,"FAMILY":30,"CHILD_END":31,"SPENT_FAMILY":32}"`,
   );
 });
 
