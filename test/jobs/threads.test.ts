@@ -73,6 +73,9 @@ test('a handler in a thread has the same job, and its values and errors arrive a
     [1, 'plain text'],
     [1, 'no such user'],
   ]);
+  const nested = (depth) => JSON.parse(`${'{"a":'.repeat(depth)}0${'}'.repeat(depth)}`);
+  await ask('echo', nested(990));
+  await expect(ask('echo', nested(1500))).rejects.toThrow(/over 1000 levels/);
   expect(await ask('thread')).toBe(echo.threadId);
   expect(events.error).toEqual([]);
 });

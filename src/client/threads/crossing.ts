@@ -4,16 +4,22 @@
  */
 import { types } from 'node:util';
 import { SpillwayError } from '../../base/errors.js';
+import { fromFailure, toFailure } from '../../base/failure.js';
 
 type Fields = Record<string, unknown>;
 
 /** `buffers` and `errors` point into `value`, and still do after `postMessage`. */
-export type Packed = {
+type Copy = {
   value: unknown;
   buffers: Uint8Array[];
   errors: [error: Error, hidden: Fields, shown: Fields][];
 };
 
+/** A string is JSON, which crosses faster than objects do. */
+export type Packed = string | Copy;
+
+/** Well below what `postMessage` can take, so that a value which is too deep fails here, and as its job's fault. */
+const DEPTH_MAX = 1000;
 const ERROR_FIELDS = ['name', 'message', 'stack', 'code', 'cause', 'errors'];
 const ERROR_CLASSES = [
   AggregateError,
@@ -28,15 +34,24 @@ const ERROR_CLASSES = [
 
 /** Runs the value's getters and `toJSON`, and throws if they do. */
 export function pack(value: unknown): Packed {
+  if (isPlainJson(value, 1)) return JSON.stringify(value);
   const packer = new Packer();
   return { value: packer.copy(value), buffers: packer.buffers, errors: packer.errors };
 }
 
+/** Never throws: an error that cannot be copied is reduced to its text. */
+export function packThrown(thrown: unknown): Packed {
+  try {
+    return pack(thrown);
+  } catch {
+    return pack(fromFailure(toFailure(thrown)));
+  }
+}
+
 /** `classOf` may choose an error's class. Otherwise a built-in one is found by its name. */
-export function unpack(
-  { value, buffers, errors }: Packed,
-  classOf?: (fields: Fields) => { prototype: Error } | undefined,
-): unknown {
+export function unpack(packed: Packed, classOf?: (fields: Fields) => { prototype: Error } | undefined): unknown {
+  if (typeof packed === 'string') return JSON.parse(packed);
+  const { value, buffers, errors } = packed;
   for (const bytes of buffers) Object.setPrototypeOf(bytes, Buffer.prototype);
   for (const [error, hidden, shown] of errors) {
     const fields = { ...hidden, ...shown };
@@ -54,16 +69,21 @@ export function unpack(
 }
 
 class Packer {
-  readonly buffers: Packed['buffers'] = [];
-  readonly errors: Packed['errors'] = [];
+  readonly buffers: Copy['buffers'] = [];
+  readonly errors: Copy['errors'] = [];
   /** So that cycles end, and shared parts stay shared. */
   readonly #copies = new Map<object, unknown>();
+  #depth = 0;
 
   copy(value: unknown): unknown {
     if (typeof value === 'function' || typeof value === 'symbol') return undefined;
     if (typeof value !== 'object' || value === null) return value;
     const isPlain = Object.getPrototypeOf(value) === Object.prototype || Array.isArray(value);
-    return this.#copies.get(value) ?? (isPlain ? undefined : this.#copyBuiltIn(value)) ?? this.#copyAsJson(value);
+    if (++this.#depth > DEPTH_MAX)
+      throw new RangeError(`A value of over ${DEPTH_MAX} levels cannot pass between threads.`);
+    const copy = this.#copies.get(value) ?? (isPlain ? undefined : this.#copyBuiltIn(value)) ?? this.#copyAsJson(value);
+    this.#depth--;
+    return copy;
   }
 
   #copyAsJson(value: object): unknown {
@@ -116,10 +136,22 @@ class Packer {
     return target;
   }
 
-  #remember<Copy>(value: object, copy: Copy): Copy {
+  #remember<T>(value: object, copy: T): T {
     this.#copies.set(value, copy);
     return copy;
   }
+}
+
+/** Whether JSON gives it back unchanged. */
+function isPlainJson(value: unknown, depth: number): boolean {
+  if (typeof value !== 'object')
+    return typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value);
+  if (value === null) return true;
+  if (depth > DEPTH_MAX) return false;
+  const isArray = Array.isArray(value);
+  if (!isArray && Object.getPrototypeOf(value) !== Object.prototype) return false;
+  for (const each of isArray ? value : Object.values(value)) if (!isPlainJson(each, depth + 1)) return false;
+  return true;
 }
 
 function isClonedWhole(value: object): boolean {

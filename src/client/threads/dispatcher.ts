@@ -7,7 +7,7 @@ import { messageOf, SpillwayError } from '../../base/errors.js';
 import { type Failure, toFailure } from '../../base/failure.js';
 import { deferred, settledWithin } from '../../base/waiting.js';
 import { type Packed, pack } from './crossing.js';
-import type { Answer, FromThread, JobMethod, Line, Outcome, Tagged, Task, ToThread } from './messages.js';
+import type { Answer, FromThread, JobMethod, Line, Outcome, SentJob, Tagged, Task, ToThread } from './messages.js';
 import { newPool } from './pool.js';
 
 /** From a run's abort to the end of its thread, for the signal's listeners, which may have a child process to kill. */
@@ -68,7 +68,7 @@ export class Dispatcher {
     });
   }
 
-  start(job: Packed | undefined, hooks?: RunHooks): ThreadRun {
+  start(job: SentJob | undefined, hooks?: RunHooks): ThreadRun {
     const run = new ThreadRun({ runId: this.#nextRunId++, job }, hooks);
     this.#waiting.add(run);
     this.#admit();

@@ -5,7 +5,7 @@ import { type ErrorCode, type PlainError, SpillwayError } from '../../base/error
 import { type Failure, fromFailure } from '../../base/failure.js';
 import { quote } from '../../base/text.js';
 import { type Job, UnrecoverableError } from '../jobs/job.js';
-import { type Packed, pack, unpack } from './crossing.js';
+import { type Packed, pack, packThrown, unpack } from './crossing.js';
 import { Dispatcher } from './dispatcher.js';
 import type { Answer, JobMethod } from './messages.js';
 
@@ -49,29 +49,25 @@ export class HandlerThreads {
     const { id, data, name, headers, group, dedupeKey, schedule, attempt, enqueuedAt, signal } = job;
     signal.throwIfAborted();
     if (this.#state !== 'ready') return void job.postpone(0);
-    let startedAtMs = 0;
+    let dueAtMs = Infinity;
     let overdueTimer: NodeJS.Timeout | undefined;
-    const run = this.#dispatcher.start(
-      pack({ id, data, name, headers, group, dedupeKey, schedule, attempt, enqueuedAt }),
-      {
-        started: () => {
-          startedAtMs = performance.now();
-          onStart?.();
-        },
-        answer: (method, args) => {
-          // No timeout aborts the signal of a job that has been postponed, but its handler must not keep the thread.
-          if (method === 'postpone' && this.#timeoutMs !== undefined) {
-            const stop = (): void =>
-              this.#dispatcher.stop(
-                run,
-                new SpillwayError('ERR_JOB_TIMEOUT', 'The handler ran for longer than its timeoutMs.'),
-              );
-            overdueTimer ??= setTimeout(stop, Math.max(0, startedAtMs + this.#timeoutMs - performance.now()));
-          }
-          return answerOf(job, method, args);
-        },
+    const sent = { id, data: pack(data), name, headers, group, dedupeKey, schedule, attempt, enqueuedAt };
+    const run = this.#dispatcher.start(sent, {
+      started: () => {
+        onStart?.();
+        if (this.#timeoutMs !== undefined) dueAtMs = performance.now() + this.#timeoutMs;
       },
-    );
+      answer: async (method, args) => {
+        const answer = await answerOf(job, method, args);
+        // No timeout aborts the signal of a job that has been postponed, but its handler must not keep the thread.
+        if (method === 'postpone' && answer.kind === 'returned' && dueAtMs < Infinity)
+          overdueTimer ??= setTimeout(
+            () => this.#dispatcher.stop(run, overdueError()),
+            Math.max(0, dueAtMs - performance.now()),
+          );
+        return answer;
+      },
+    });
     signal.addEventListener('abort', () => this.#dispatcher.stop(run, signal.reason));
     const outcome = await run.ended.promise;
     clearTimeout(overdueTimer);
@@ -126,8 +122,12 @@ async function answerOf(job: Job, method: JobMethod, args: Packed): Promise<Answ
     const methods = job as unknown as Record<JobMethod, (...args: unknown[]) => unknown>;
     return { kind: 'returned', packed: pack(await methods[method](...(unpack(args) as unknown[]))) };
   } catch (error) {
-    return { kind: 'threw', packed: pack(error) };
+    return { kind: 'threw', packed: packThrown(error) };
   }
+}
+
+function overdueError(): SpillwayError {
+  return new SpillwayError('ERR_JOB_TIMEOUT', 'The handler ran for longer than its timeoutMs.');
 }
 
 function classOf({ code }: { code?: unknown }): typeof UnrecoverableError | undefined {

@@ -6,8 +6,11 @@ import type { Packed } from './crossing.js';
 /** The methods of a job that a thread can call. */
 export type JobMethod = 'postpone' | 'push' | 'progress' | 'children';
 
+/** A job's fields. */
+export type SentJob = { data: Packed; [field: string]: unknown };
+
 /** Without `job`, the thread only loads the module. */
-export type Task = { runId: number; job: Packed | undefined };
+export type Task = { runId: number; job: SentJob | undefined };
 
 export type Answer = { kind: 'returned' | 'threw'; packed: Packed };
 

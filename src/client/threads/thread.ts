@@ -10,12 +10,12 @@ import {
 } from 'node:worker_threads';
 import { queueMicrotask, setTimeout } from '../../base/clock.js';
 import { SpillwayError } from '../../base/errors.js';
-import { fromFailure, toFailure } from '../../base/failure.js';
+import { toFailure } from '../../base/failure.js';
 import { deferred } from '../../base/waiting.js';
-import { type Packed, pack, unpack } from './crossing.js';
+import { pack, packThrown, unpack } from './crossing.js';
 import { markHandlerThread } from './inside.js';
 import { type Handler, loadHandler } from './load-handler.js';
-import type { Answer, FromThread, JobMethod, Outcome, Tagged, Task, ToThread } from './messages.js';
+import type { Answer, FromThread, JobMethod, Outcome, SentJob, Tagged, Task, ToThread } from './messages.js';
 
 /** After an earlier job's fault, the running one has this long to finish. It may be waiting for the callback that threw. */
 const FINISH_AFTER_STRAY_MS = 30_000;
@@ -72,7 +72,7 @@ export default async function serve({ runId, job }: Task): Promise<Outcome> {
   return run.outcome as Outcome;
 }
 
-async function perform(run: Run, job: Packed | undefined): Promise<void> {
+async function perform(run: Run, job: SentJob | undefined): Promise<void> {
   const line = handler ? undefined : { port: consumersPort, bell };
   handler ??= await load();
   if (run.outcome) return;
@@ -93,14 +93,17 @@ function load(): Promise<Handler> {
   return loadHandler(workerData.spillwayModule);
 }
 
-function jobOf(run: Run, fields: Packed): object {
-  return Object.defineProperties(unpack(fields) as object, {
-    signal: { get: () => run.controller.signal },
-    postpone: { value: (...args: unknown[]) => !run.outcome && ask(run, 'postpone', args) },
-    push: { value: (...args: unknown[]) => ask(run, 'push', args) },
-    progress: { value: (...args: unknown[]) => void (run.outcome || ask(run, 'progress', args)) },
-    children: { value: async () => ask(run, 'children', []) },
-  });
+function jobOf(run: Run, fields: SentJob): object {
+  return Object.defineProperties(
+    { ...fields, data: unpack(fields.data) },
+    {
+      signal: { get: () => run.controller.signal },
+      postpone: { value: (...args: unknown[]) => !run.outcome && ask(run, 'postpone', args) },
+      push: { value: (...args: unknown[]) => ask(run, 'push', args) },
+      progress: { value: (...args: unknown[]) => void (run.outcome || ask(run, 'progress', args)) },
+      children: { value: async () => ask(run, 'children', []) },
+    },
+  );
 }
 
 /** Calls the real job's method, and blocks until it has answered. So a handler that spins can call too, and floods nothing. */
@@ -153,14 +156,6 @@ function exiting(exitCode: number): void {
   else if (!isSpent && latest.hasStarted)
     post({ kind: 'stray', threadId, runId: latest.id, failure: toFailure(error) });
   post({ kind: 'exiting', threadId, runId: latest.id, outcome: latest.outcome ?? { kind: 'spared' } });
-}
-
-function packThrown(thrown: unknown): Packed {
-  try {
-    return pack(thrown);
-  } catch {
-    return pack(fromFailure(toFailure(thrown)));
-  }
 }
 
 function post(message: FromThread, transferred?: MessagePort[]): void {
