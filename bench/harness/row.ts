@@ -3,7 +3,17 @@ import type { Figures } from './figures.js';
 import type { Target } from './targets.js';
 
 export type Need =
-  'redis' | 'rabbitmq' | 'postgres' | 'mongodb' | 'memcached' | 'kcat' | 'sqlite' | 'wrk' | 'slow-sync' | 'bun';
+  | 'redis'
+  | 'rabbitmq'
+  | 'postgres'
+  | 'postgres-peers'
+  | 'mongodb'
+  | 'memcached'
+  | 'kcat'
+  | 'sqlite'
+  | 'wrk'
+  | 'slow-sync'
+  | 'bun';
 
 export interface Context {
   /** The contender's `count`, scaled. */

@@ -46,6 +46,9 @@ export function install(needs: ReadonlySet<Need>): void {
   if (needs.has('bun') && !existsSync(BUN)) {
     execFileSync('npm', ['ci', '--ignore-scripts'], { cwd: inCheckout('bench/bun'), stdio: ['ignore', 2, 2] });
   }
+  if (needs.has('postgres-peers') && !existsSync(inCheckout('bench/postgres/node_modules'))) {
+    execFileSync('npm', ['ci', '--ignore-scripts'], { cwd: inCheckout('bench/postgres'), stdio: ['ignore', 2, 2] });
+  }
   const probe = ['-e', "require('better-sqlite3')(':memory:')"];
   if (needs.has('sqlite') && spawnSync(process.execPath, probe, { cwd: SQLITE_FOLDER }).status !== 0) {
     console.error('Installing better-sqlite3 in bench/sqlite, for plainjob. Compiling it can take a few minutes.');

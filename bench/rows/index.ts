@@ -8,6 +8,7 @@ import { HANDOFF_ROW } from './handoff.js';
 import { HTTP_ROW } from './http.js';
 import { JOB_KEY_ROWS } from './job-keys.js';
 import { JOB_ROWS } from './jobs.js';
+import { OUTBOX_ROWS } from './outbox.js';
 import { PUSH_ROWS } from './push.js';
 import { RING_ROW } from './ring.js';
 import { SCALE_ROWS } from './scale.js';
@@ -27,6 +28,7 @@ export const ROWS: readonly Row[] = [
   ...WAKE_ROWS,
   ...JOB_KEY_ROWS,
   THREADS_ROW,
+  ...OUTBOX_ROWS,
   FLOOD_ROW,
   ...FOOTPRINT_ROWS,
   HANDOFF_ROW,

@@ -92,6 +92,13 @@ const QUEUE_RULES = {
   schema: standardSchema,
 };
 
+/** @internal */
+export function checkQueueName(name: unknown): void {
+  if (typeof name === 'string' && NAME_PATTERN.test(name)) return;
+  const message = 'A queue name must be a string of 1 to 200 characters, none of them a control character.';
+  throw new SpillwayError('ERR_INVALID_QUEUE_NAME', message);
+}
+
 export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable {
   /** The folder, as an absolute path without symbolic links. */
   readonly path: string;
@@ -133,10 +140,7 @@ export class Store extends EventEmitter<StoreEvents> implements AsyncDisposable 
     const { codec = 'json', maxBytes, overflow, schema } = options;
     let byCodec = this.#queues.get(name);
     if (!byCodec) {
-      if (typeof name !== 'string' || !NAME_PATTERN.test(name)) {
-        const message = 'A queue name must be a string of 1 to 200 characters, none of them a control character.';
-        throw new SpillwayError('ERR_INVALID_QUEUE_NAME', message);
-      }
+      checkQueueName(name);
       byCodec = {};
       if (this.#queues.size >= CACHED_NAMES_MAX) this.#queues = new Map([...this.#queues].slice(CACHED_NAMES_MAX / 4));
       this.#queues.set(name, byCodec);

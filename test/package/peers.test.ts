@@ -28,7 +28,7 @@ test.each([
   ['redis', 'ioredis', 'destinations/redis'],
   ['laravel', 'ioredis', 'destinations/laravel'],
   ['rabbitmq', 'amqplib', 'destinations/rabbitmq'],
-  ['postgres', 'pg', 'destinations/postgres'],
+  ['postgres', 'pg', 'integrations/postgres'],
   ['mongodb', 'mongodb', 'destinations/mongodb'],
   ['bullmq', 'bullmq', 'integrations/bullmq'],
   ['bull-board', '@bull-board/api', 'integrations/bull-board'],

@@ -1,7 +1,7 @@
 /** The PostgreSQL destination. */
 import type { Client } from 'pg';
 import type { Message } from '../../base/message.js';
-import { checkOptions, invalidOption, matching, object, oneOf, required, rule, text } from '../../base/options.js';
+import { checkOptions, invalidOption, object, oneOf, required, rule, text } from '../../base/options.js';
 import { callSync } from '../../base/user-code.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError } from '../contract.js';
@@ -14,6 +14,7 @@ import { type Cell, hasDefaults, sizeOfCell, toArrayParameter, toCell } from './
 import { connectClient, socketOf } from './client.js';
 import { insertInParts } from './in-parts.js';
 import { fromServer, isRowFault, isTimeout, isTypeMismatch, toSendError } from './send-error.js';
+import { TABLE_NAME } from './sql.js';
 import { openTable, type Table } from './table.js';
 
 export type { PostgresConnection };
@@ -45,7 +46,7 @@ const BATCH_SIZE = 8000;
 const RULES = {
   url: text,
   connection: CONNECTION_RULE,
-  table: required(matching('name or schema.name', /^[^.\0]+(\.[^.\0]+)?$/)),
+  table: required(TABLE_NAME),
   columns: rule('an object with a function for each column', (value) => {
     const functions = object.accepts(value) ? Object.values(value as object) : [];
     return functions.length > 0 && functions.every((each) => typeof each === 'function');

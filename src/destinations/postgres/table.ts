@@ -9,6 +9,7 @@ import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
 import { MARK_LIFE_DAYS } from '../marks.js';
 import { type Cell, hasDefaults, toArrayParameter } from './cells.js';
+import { creating, identifier, LOCK_TIMEOUT, literal, SYNC_COMMIT } from './sql.js';
 
 export interface Table {
   /** Without its schema, as the marks name it. */
@@ -28,10 +29,6 @@ export interface Table {
   begin(epoch: string): string;
 }
 
-const LOCK_TIMEOUT = "SET LOCAL lock_timeout = '2s'";
-/** Evaluating this has the transaction synced at its commit. It ends with it, so a pooler's other clients see nothing. */
-const SYNC_COMMIT = `set_config('synchronous_commit',
-  coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)`;
 const PARAMETERS_MAX = 65_535;
 /** Bits of `pg_trigger.tgtype`. */
 const BEFORE_INSERT_ROW = 7;
@@ -52,8 +49,6 @@ const DESCRIBE = `
 type Described = Record<'name' | 'declared' | 'type' | 'relation' | 'schema', string> &
   Record<'marked' | 'filled', 'yes' | null>;
 
-const identifier = (name: string): string => `"${name.replaceAll('"', '""')}"`;
-
 /** Looks the table up, and creates the marks' table if it is missing. */
 export async function openTable(
   client: Client,
@@ -72,11 +67,10 @@ export async function openTable(
   const [{ relation, schema, marked }] = rows;
   const target = `${schema}.${identifier(relation)}`;
   const marks = `${schema}.spillway_marks`;
-  // Two that create it at once would collide in the catalog.
   if (!marked) {
-    await client.query(`${LOCK_TIMEOUT}; SELECT pg_advisory_xact_lock(hashtext('spillway_marks'));
-      CREATE TABLE IF NOT EXISTS ${marks} (
-        target text, epoch text, number bigint NOT NULL, used_at timestamptz NOT NULL, PRIMARY KEY (target, epoch))`);
+    const create = `CREATE TABLE IF NOT EXISTS ${marks} (
+      target text, epoch text, number bigint NOT NULL, used_at timestamptz NOT NULL, PRIMARY KEY (target, epoch))`;
+    await client.query(creating('spillway_marks', create));
   }
 
   const into = `INSERT INTO ${target} (${columns.map(identifier).join(', ')})`;
@@ -127,9 +121,9 @@ export async function openTable(
     mark: markAfter(0),
     insertOnce: `WITH mark AS (${markAfter(types.length)}) ${insertIf('EXISTS (SELECT FROM mark)')}`,
     begin: (epoch) => `${LOCK_TIMEOUT}; EXPLAIN ${into} SELECT ${columns.map(() => 'NULL').join(', ')};
-      ${mark(client.escapeLiteral(relation), client.escapeLiteral(epoch), '-1')};
+      ${mark(literal(relation), literal(epoch), '-1')};
       DELETE FROM ${marks} WHERE (target, epoch) IN (
         SELECT target, epoch FROM ${marks} WHERE used_at < now() - interval '${MARK_LIFE_DAYS} days'
-        AND epoch <> ${client.escapeLiteral(epoch)} LIMIT 1000 FOR UPDATE SKIP LOCKED)`,
+        AND epoch <> ${literal(epoch)} LIMIT 1000 FOR UPDATE SKIP LOCKED)`,
   };
 }
