@@ -271,3 +271,24 @@ test('a job that starts between the look at it and its removal is left alone', a
   await expect(job.remove()).rejects.toThrow('has started');
   expect([await job.getState(), (await queue.get(id)).state, signal.aborted]).toEqual(['active', 'active', false]);
 });
+
+test("a job's progress and a parent's counts of children are shown", async () => {
+  const { store, view, call } = await openBoard();
+  const [running, parents, parts] = ['running', 'parents', 'parts'].map((name) => store.queue(name));
+  const reports = [40, { progress: 5, step: 'upload' }, 'halfway', [1, 2], null];
+  running.pushMany(reports);
+  const jobs = running.pull();
+  for (const _ of reports) await jobs.next().then(({ value: job }) => job.progress(job.data));
+  const progressIn = async (name) => (await view(name)).jobs.map(({ progress }) => progress);
+  await expect
+    .poll(() => progressIn('running'))
+    .toEqual([...reports.slice(0, 3), { progress: [1, 2] }, { progress: null }]);
+
+  const id = parents.push('import', { children: range(4).map((value) => ({ queue: parts, value })) });
+  const children = parts.pull();
+  (await children.next()).value.ack();
+  (await children.next()).value.bury();
+  const shown = { progress: 50, children: { total: 4, completed: 1, dead: 1, gone: 0 } };
+  await expect.poll(() => progressIn('parents')).toEqual([shown]);
+  expect((await call('GET', `queues/parents/${id}`)).body.job.progress).toEqual(shown);
+});

@@ -276,3 +276,16 @@ test('a long reason does not push the backlog out of sight', async () => {
   await shows(/^Backlog 1,200, oldest [^·]*· Forwarder down: .*said no/m);
   await picture('reason.png');
 });
+
+test("a parent's page has its counts of children", async () => {
+  const { store, url } = await openBoard();
+  const id = store.queue('q').push('import', { children: range(4).map((value) => ({ queue: 'parts', value })) });
+  (await store.queue('parts').pull().next()).value.ack();
+  await expect.poll(async () => (await store.queue('q').get(id)).children.completed).toBe(1);
+  const { page, errors, shows, picture } = await visit(`${url}/queue/q/${id}`);
+  await shows('25%');
+  await page.getByText('Progress', { exact: true }).click();
+  await shows(/total"?: ?4[\s\S]*completed"?: ?1/);
+  await picture('parent.png');
+  expect(errors).toEqual([]);
+});

@@ -50,7 +50,7 @@ function toJson(message: StoredMessage, view: View): QueueJobJson {
     attemptsMade: attempts,
     failedReason: error?.message ?? '',
     stacktrace: error ? [describeFailure(error, message.failedAt)] : [],
-    progress: 0,
+    progress: progressOf(message),
     returnvalue: null,
     opts: {
       codec: message.codec,
@@ -60,6 +60,18 @@ function toJson(message: StoredMessage, view: View): QueueJobJson {
       ...pushOptionsOf(message),
     },
   };
+}
+
+/** The board draws a number, or an object's `progress`, as a ring of percent. Its "Progress" tab shows objects and text. */
+function progressOf({ progress, children }: StoredMessage): QueueJobJson['progress'] {
+  if (children) {
+    const { total, completed, dead, gone } = children;
+    const endedPercent = total === 0 ? 100 : Math.floor((100 * (completed + dead + gone)) / total);
+    return { progress: progress ?? endedPercent, children };
+  }
+  // Its schema has no place for an array, and it would show neither of the others.
+  if (progress === null || typeof progress === 'boolean' || Array.isArray(progress)) return { progress };
+  return (progress ?? 0) as QueueJobJson['progress'];
 }
 
 /** The type makes sure that a duplicate gets every option of `push`. */
