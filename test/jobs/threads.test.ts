@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { UnrecoverableError } from 'spillway';
 import { expect, test } from 'vitest';
+import { z } from 'zod';
 import { startScript } from '../support/script.js';
 import { range, tempFolder } from '../support/store.js';
 import { AT_ONCE, openJobs } from './support.js';
@@ -107,6 +108,20 @@ test('a job that spins is stopped at each timeout, also through kills, and the j
   expect(await last.ended).toEqual({ code: 0, signal: null });
   expect([last.stderr, ...last.lines]).toEqual(['', '4 ERR_JOB_TIMEOUT 20']);
   expect(linesOf(log)).toEqual(['spin 1', 'spin 2', 'spin 3', 'spin 4']);
+});
+
+test("a thread's job has push, children and progress, and a run that is stopped stores no push", async () => {
+  const { store, queue } = await openThreads({ attempts: 2, timeoutMs: 500, backoff: AT_ONCE });
+  store.queue('checked', { schema: z.number() });
+  const children = ['thread', 'throwFinal'].map((act) => ({ queue, value: { act } }));
+  const id = queue.push({ act: 'step' }, { children, keepResultsMs: 60_000 });
+  await expect.poll(() => queue.get(id)).toMatchObject({ progress: { done: 2 } });
+  const [nextId, ...rest] = await queue.result(id);
+  expect(rest).toEqual(['ERR_SCHEMA', expect.any(Number), [true, 'no such user']]);
+  expect(await store.queue('next').peek()).toMatchObject([
+    { id: nextId, data: { attempt: 2, url: 'https://example.com/' } },
+  ]);
+  expect(await store.queue('parts').peek()).toHaveLength(1);
 });
 
 test('a cancel, an exit or an uncaught error ends one thread, and the job beside it runs on', async () => {

@@ -119,8 +119,8 @@ export class HandlerThreads {
 
 async function answerOf(job: Job, method: JobMethod, args: Packed): Promise<Answer> {
   try {
-    const methods = job as unknown as Record<JobMethod, (...args: unknown[]) => unknown>;
-    return { kind: 'returned', packed: pack(await methods[method](...(unpack(args) as unknown[]))) };
+    const call = job[method] as (...args: unknown[]) => unknown;
+    return { kind: 'returned', packed: pack(await call.apply(job, unpack(args) as unknown[])) };
   } catch (error) {
     return { kind: 'threw', packed: packThrown(error) };
   }
