@@ -2,6 +2,7 @@ import type { Row } from '../harness/row.js';
 import { DRAIN_ROWS } from './drain.js';
 import { DATABASE_ROWS } from './drain-databases.js';
 import { WEB_DRAIN_ROWS } from './drain-web.js';
+import { FAMILIES_ROW } from './families.js';
 import { FLOOD_ROW } from './flood.js';
 import { FOOTPRINT_ROWS } from './footprint.js';
 import { HANDOFF_ROW } from './handoff.js';
@@ -27,6 +28,7 @@ export const ROWS: readonly Row[] = [
   ...JOB_ROWS,
   ...WAKE_ROWS,
   ...JOB_KEY_ROWS,
+  FAMILIES_ROW,
   THREADS_ROW,
   ...OUTBOX_ROWS,
   FLOOD_ROW,
