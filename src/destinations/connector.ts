@@ -83,17 +83,16 @@ export class Connector<Given, Address, Client> {
     work: (client: Client, lifetime: AbortSignal) => Promise<Result>,
   ): Promise<Result> {
     signal.throwIfAborted();
-    const inContext = captureContext();
-    const connection = this.#acquire(inContext);
+    const connection = this.#acquire();
     const lifetime = this.#driver.isolatesCalls ? newLifetime() : connection.lifetime;
+    const ended = lifetime.signal;
     const unlisten = onAbort(signal, () => lifetime.abort(new Error('the wait was given up')));
     try {
-      const client = connection.client ?? (await untilAborted(connection.ready, lifetime.signal));
+      const client = connection.client ?? (await untilAborted(connection.ready, ended));
       connection.client = client;
-      lifetime.signal.throwIfAborted();
+      ended.throwIfAborted();
       this.#driver.socketOf?.(client).ref();
-      const working = inContext(() => work(client, lifetime.signal));
-      return await untilAborted(working, lifetime.signal);
+      return await untilAborted(work(client, ended), ended);
     } catch (error) {
       // Not with this error as the reason: what it proves about this call's batch is not true of another's.
       if (!(error instanceof RejectedError)) lifetime.abort(new Error('another call on the connection failed'));
@@ -104,15 +103,15 @@ export class Connector<Given, Address, Client> {
     }
   }
 
-  #acquire(inContext: InContext): Connection<Client> {
+  #acquire(): Connection<Client> {
     const last = this.#current;
     if (last?.client && this.#driver.socketOf?.(last.client).writable === false) {
       last.lifetime.abort(new Error('the connection was closed'));
     }
-    clearTimeout(last?.idleTimer);
+    if (last?.idleTimer) clearTimeout(last.idleTimer);
     if (!this.#current || this.#current.lifetime.signal.aborted) {
       const lifetime = newLifetime();
-      this.#current = { lifetime, ready: this.#connect(lifetime, inContext), callCount: 0 };
+      this.#current = { lifetime, ready: this.#connect(lifetime, captureContext()), callCount: 0 };
     }
     this.#current.callCount++;
     return this.#current;
@@ -179,14 +178,17 @@ const listenersOf = new WeakMap<AbortSignal, Set<() => void>>();
 
 /** A signal gets one real listener, since adding and removing one for each call costs a tenth of a small send. */
 function onAbort(signal: AbortSignal, listener: () => void): () => void {
-  const listeners = listenersOf.get(signal) ?? new Set();
-  if (!listenersOf.has(signal)) {
-    listenersOf.set(signal, listeners);
-    addAbortListener(signal, () => {
-      for (const each of listeners) each();
-    });
-  }
+  const listeners = listenersOf.get(signal) ?? listenTo(signal);
   if (signal.aborted) queueMicrotask(listener);
   listeners.add(listener);
   return () => listeners.delete(listener);
+}
+
+function listenTo(signal: AbortSignal): Set<() => void> {
+  const listeners = new Set<() => void>();
+  listenersOf.set(signal, listeners);
+  addAbortListener(signal, () => {
+    for (const each of listeners) each();
+  });
+  return listeners;
 }

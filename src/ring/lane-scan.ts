@@ -1,6 +1,6 @@
 /** Follows the lanes without freeing them: for a reader that takes messages from them, and for an engine that only looks. */
 import type { Region } from '../base/region.js';
-import { dueAt, hasKeys, hasKin, Kind, kindAt } from './envelope.js';
+import { dueAt, hasKeys, hasKin, isPlainMessage, Kind, kindAt } from './envelope.js';
 import type { Lane } from './lane.js';
 import { type Checkpoint, LaneCursor } from './lane-cursor.js';
 import { hasFlag, MORE, POINTER } from './record.js';
@@ -17,6 +17,7 @@ export type Visit = (frames: Region, offset: number, route: Route) => boolean;
 /** A chain needs the store, or a power cut could take the rest of it after a part was delivered. */
 export function routeOf(frames: Region, offset: number, isInChain: boolean): Route {
   if (hasFlag(frames, offset, POINTER)) return 'pointer';
+  if (!isInChain && isPlainMessage(frames, offset)) return 'direct';
   if (kindAt(frames, offset) === Kind.declaration) return 'declaration';
   if (isInChain || hasKeys(frames, offset) || hasKin(frames, offset)) return 'needs-store';
   return dueAt(frames, offset) === 0 ? 'direct' : 'delayed';

@@ -17,6 +17,7 @@ import { captureContext } from '../../base/user-code.js';
 import { settledWithin } from '../../base/waiting.js';
 import { type Destination, UnreachableError } from '../../destinations/contract.js';
 import { RecordMessage } from '../messages.js';
+import { Alarm } from './alarm.js';
 import { Culprits } from './culprits.js';
 import { deliver } from './delivery.js';
 import { assess, assessAside } from './failure.js';
@@ -51,6 +52,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
   readonly #readAhead: ReadAhead<T>;
   readonly #status: StatusReporter;
   readonly #culprits = new Culprits();
+  readonly #alarm = new Alarm();
   /** The context in which `forward` was called, for each call into the destination. */
   readonly #inContext = captureContext();
   readonly #running: Promise<void>;
@@ -114,6 +116,7 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     await settledWithin(this.#running, timeoutMs);
     this.#lastCall?.abort(CLOSING);
     await this.#running;
+    this.#alarm.close();
     this.#readAhead.clear();
     const closed = this.#inContext(async () => this.#destination.close?.());
     await Promise.all([this.#source.resign(this.#kept), settledWithin(closed, DESTINATION_CLOSE_MS)]);
@@ -171,21 +174,25 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     return batch;
   }
 
-  async #nextBatch(): Promise<Batch<T> | undefined> {
+  #nextBatch(): Promise<Batch<T> | undefined> {
     if (this.#flow.isSlow && !this.#readAhead.isEmpty) this.#rewind();
     const prefetched = this.#readAhead.shift();
     if (prefetched) return prefetched;
-    await this.#pace(this.#flow.fill.count, () => this.#intent === 'run');
-    if (this.#intent !== 'run') return undefined;
+    if (!this.#flow.pacer.isLimiting) return this.#takeNew();
+    return this.#pace(this.#flow.fill.count, () => this.#intent === 'run').then(() => this.#takeNew());
+  }
+
+  #takeNew(): Promise<Batch<T> | undefined> {
+    if (this.#intent !== 'run') return Promise.resolve(undefined);
     return this.#source.take(this.#culprits.narrow(this.#flow.fill), [], !this.#flow.isBehind);
   }
 
   /** Puts the batch back if it does not fit. */
   async #measure(batch?: Batch<T>): Promise<StateEnd<T>> {
-    const depth = await this.#call(
-      this.#settings.timeoutMs,
-      (signal) => this.#destination.depth?.({ signal }) ?? Promise.resolve(0),
-    );
+    const call = this.#newCall(this.#settings.timeoutMs);
+    const depth = await call
+      .run((signal) => this.#destination.depth?.({ signal }) ?? Promise.resolve(0))
+      .finally(() => this.#callEnded(call));
     if (Number.isNaN(Number(depth))) throw new UnreachableError("The destination's depth is not a number.");
     const room = this.#flow.measured(depth, batch);
     if (batch && room === 'batch') return { name: 'fits', batch };
@@ -245,15 +252,15 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     while (this.#source.isMoving && this.#destination.onceOnly && goesOn()) await this.#sleep(BURIAL_POLL_MS);
     if (this.#flow.pacer.isLimiting) await this.#pace(messages.length, goesOn);
     if (!goesOn()) throw new UnreachableError(CLOSING, { nothingSent: true });
-    const startMs = performance.now();
-    this.#flow.pacer.spend(messages.length, startMs);
+    this.#flow.pacer.spend(messages.length, performance.now());
     const { link } = this.#flow;
     const sizeBytes =
       messages === batch.messages
         ? batch.sizeBytes
         : messages.reduce((sum, each) => sum + RecordMessage.sizeOf(each), 0);
     const deadlineMs = link.deadlineMs(sizeBytes);
-    const send = (signal: AbortSignal, call: TimedCall): Promise<void> =>
+    const call = this.#newCall(deadlineMs);
+    const send = (signal: AbortSignal): Promise<void> =>
       this.#destination.send(messages, {
         signal,
         batch: { epoch, number },
@@ -269,17 +276,18 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
       });
     let carriedCount = 0;
     try {
-      await this.#call(deadlineMs, send);
-      this.#flow.lastSendMs = performance.now() - startMs;
+      await call.run(send);
       carriedCount = messages.length - receipts.asideCount;
     } catch (error) {
       carriedCount = receipts.confirmedCountWith(error);
       throw error;
     } finally {
-      const { timedOut, wasBlocked, silentMs } = this.#lastCall as TimedCall;
+      const { hasSucceeded, timedOut, wasBlocked, silentMs, tookMs } = call;
+      this.#callEnded(call);
+      if (hasSucceeded) this.#flow.lastSendMs = tookMs;
       if (timedOut) link.timedOut(sizeBytes, deadlineMs);
       else if (carriedCount > 0 && !wasBlocked)
-        link.carried((sizeBytes * carriedCount) / messages.length, carriedCount, performance.now() - startMs, silentMs);
+        link.carried((sizeBytes * carriedCount) / messages.length, carriedCount, tookMs, silentMs);
     }
   }
 
@@ -299,24 +307,25 @@ export class ForwardLoop<T> extends Closable implements Forwarder {
     return DONE;
   }
 
-  async #call<Result>(
-    timeoutMs: number,
-    work: (signal: AbortSignal, call: TimedCall) => Promise<Result>,
-  ): Promise<Result> {
-    const onOvertime = (reason: string): void => this.#status.set('down', reason);
-    const limits = { timeoutMs, overtimeMs: this.#flow.overtimeMs, onOvertime };
-    const controller = this.#spareController ?? new AbortController();
+  #newCall(timeoutMs: number): TimedCall {
+    const limits = { timeoutMs, overtimeMs: this.#flow.overtimeMs, onOvertime: this.#onOvertime };
+    this.#lastCall = new TimedCall(
+      limits,
+      this.#inContext,
+      this.#spareController ?? new AbortController(),
+      this.#alarm,
+    );
     this.#spareController = undefined;
-    const call = new TimedCall(limits, this.#inContext, controller);
-    this.#lastCall = call;
-    try {
-      const result = await call.run((signal) => work(signal, call));
-      if (keepsNoMessage.has(this.#destination.send) && !controller.signal.aborted) this.#spareController = controller;
-      return result;
-    } finally {
-      this.#flow.callEnded(call);
-    }
+    return this.#lastCall;
   }
+
+  #callEnded(call: TimedCall): void {
+    this.#flow.callEnded(call);
+    if (call.hasSucceeded && !call.isAborted && keepsNoMessage.has(this.#destination.send))
+      this.#spareController = call.controller;
+  }
+
+  readonly #onOvertime = (reason: string): void => this.#status.set('down', reason);
 
   #rewind(): void {
     this.#source.cancel();

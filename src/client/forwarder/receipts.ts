@@ -115,7 +115,7 @@ export class Receipts<T> {
       this.#delivery.culprits.delivered();
     }
     this.#confirmedIds = [];
-    this.#store();
+    if (this.#timer) this.#store();
   }
 
   /** `send` has failed. Returns the messages with no receipt. */

@@ -1,6 +1,7 @@
-import { clearTimeout, performance, setTimeout } from '../../base/clock.js';
+import { performance } from '../../base/clock.js';
 import type { InContext } from '../../base/user-code.js';
 import { type SendErrorOptions, UnreachableError } from '../../destinations/contract.js';
+import type { Alarm } from './alarm.js';
 
 /** How long a destination that heeds the signal may need to say what it had delivered. */
 const ANSWER_MS = 100;
@@ -14,6 +15,8 @@ export interface CallLimits {
 
 /** One call into a destination. After its signal is aborted it is still heard, but not for ever. */
 export class TimedCall {
+  readonly controller: AbortController;
+  hasSucceeded = false;
   timedOut = false;
   /** It may still be running. */
   isLost = false;
@@ -23,19 +26,24 @@ export class TimedCall {
   idleMs = 0;
   /** The longest that its clock ran. Less than the whole call took, if the destination restarted it. */
   silentMs = 0;
+  tookMs = 0;
   #clockStartMs = Infinity;
-  readonly #controller: AbortController;
   readonly #limits: CallLimits;
   readonly #inContext: InContext;
+  readonly #alarm: Alarm;
   #reject: (error: unknown) => void = () => {};
-  #timer: NodeJS.Timeout | undefined;
   #abortReason: string | undefined;
   #isOver = false;
 
-  constructor(limits: CallLimits, inContext: InContext, controller: AbortController) {
-    this.#controller = controller;
+  constructor(limits: CallLimits, inContext: InContext, controller: AbortController, alarm: Alarm) {
+    this.#alarm = alarm;
+    this.controller = controller;
     this.#inContext = inContext;
     this.#limits = limits;
+  }
+
+  get isAborted(): boolean {
+    return this.#abortReason !== undefined;
   }
 
   /** It has neither ended nor been aborted. */
@@ -46,11 +54,14 @@ export class TimedCall {
   async run<Result>(call: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
     const idleBeforeMs = performance.nodeTiming.idleTime;
     this.startClock();
+    const startMs = this.#clockStartMs;
     try {
-      return await new Promise<Result>((resolve, reject) => {
+      const result = await new Promise<Result>((resolve, reject) => {
         this.#reject = reject;
-        this.#inContext(() => Promise.resolve(call(this.#controller.signal))).then(resolve, reject);
+        Promise.resolve(this.#inContext(call, this.controller.signal)).then(resolve, reject);
       });
+      this.hasSucceeded = true;
+      return result;
     } catch (error) {
       if (this.#abortReason === undefined) throw error;
       // Whatever else the error says may be an effect of the abort.
@@ -59,27 +70,28 @@ export class TimedCall {
     } finally {
       this.#isOver = true;
       this.#lap();
+      this.tookMs = this.#clockStartMs - startMs;
       this.idleMs = performance.nodeTiming.idleTime - idleBeforeMs;
-      clearTimeout(this.#timer);
+      this.#alarm.clear();
     }
   }
 
   startClock(): void {
     if (!this.isRunning) return;
     this.#lap();
-    this.#after(this.#limits.timeoutMs, () => this.#timeOut());
+    this.#alarm.set(this.#limits.timeoutMs, () => this.#timeOut());
   }
 
   stopClock(): void {
     if (!this.isRunning) return;
     this.wasBlocked = true;
-    clearTimeout(this.#timer);
+    this.#alarm.clear();
   }
 
   /** Ends it within a moment. */
   abort(reason: string): void {
     if (this.#isOver) return;
-    this.#after(ANSWER_MS, () => this.#giveUp());
+    this.#alarm.set(ANSWER_MS, () => this.#giveUp());
     this.#signal(reason);
   }
 
@@ -93,25 +105,20 @@ export class TimedCall {
     const { timeoutMs, overtimeMs, onOvertime } = this.#limits;
     const reason = `The destination did not answer within ${timeoutMs} ms.`;
     this.timedOut = true;
-    this.#after(ANSWER_MS, () => {
+    this.#alarm.set(ANSWER_MS, () => {
       onOvertime(reason);
-      this.#after(overtimeMs, () => this.#giveUp());
+      this.#alarm.set(overtimeMs, () => this.#giveUp());
     });
     this.#signal(reason);
   }
 
   #signal(reason: string): void {
     this.#abortReason ??= reason;
-    this.#inContext(() => this.#controller.abort(new UnreachableError(reason)));
+    this.#inContext(() => this.controller.abort(new UnreachableError(reason)));
   }
 
   #giveUp(): void {
     this.isLost = true;
     this.#reject(undefined);
-  }
-
-  #after(delayMs: number, action: () => void): void {
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(action, delayMs);
   }
 }

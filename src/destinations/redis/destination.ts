@@ -13,7 +13,7 @@ import { SizeLimit } from '../size-limit.js';
 import { ADDRESS_RULES, type AddressOptions } from './address.js';
 import { BlobWriter } from './blob.js';
 import { type KeyClient, redisDriver } from './driver.js';
-import { UnjoinedCommand } from './eval.js';
+import { EvalCommand, KeyedScript } from './eval.js';
 import { onceOnlyScript } from './script.js';
 import { toSendError } from './send-error.js';
 import { checkSettings, uploadParts } from './size-limit.js';
@@ -59,6 +59,7 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
   const { prepare, take } = preparing(blobsOf);
   const uploadedScript = onceOnlyScript(shape.writeBlob, true);
   const limit = new SizeLimit();
+  const keyedScripts = new WeakMap<KeyClient, KeyedScript>();
 
   function blobsOf(messages: readonly Message<T>[]): Buffer[] {
     const blob = new BlobWriter(roomFor(messages, shape.extraBytes));
@@ -66,15 +67,24 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
     return blob.finish();
   }
 
-  function use<Result>(signal: AbortSignal, work: (client: KeyClient) => Promise<Result>): Promise<Result> {
-    return connector.use(signal, async (client) => {
-      try {
-        return await work(client);
-      } catch (error) {
-        if (client.inCluster || !messageOf(error).startsWith('MOVED ')) throw error;
-        throw new BlockedError(IS_A_CLUSTER, { nothingSent: true });
-      }
-    });
+  function scriptFor(client: KeyClient): KeyedScript {
+    let keyed = keyedScripts.get(client);
+    if (!keyed) {
+      keyed = new KeyedScript(script, client.key, client.marks);
+      keyedScripts.set(client, keyed);
+    }
+    return keyed;
+  }
+
+  /** Uploads a batch in parts, and returns the command that applies them. */
+  async function upload(
+    { redis, key, marks }: KeyClient,
+    name: string[],
+    blobs: Buffer[],
+    partBytes: number,
+  ): Promise<EvalCommand> {
+    const parts = await uploadParts(redis, marks, name[0], blobs, partBytes, () => limit.partAnswered());
+    return new EvalCommand(new KeyedScript(uploadedScript, key, marks), [...name, ...parts.map(String)], []);
   }
 
   const destination = connector.guard<T>({
@@ -89,40 +99,57 @@ export function redisDestination<T>(options: RedisDestinationOptions<T>, shape: 
       const sizeBytes = blobs.reduce((sum, { length }) => sum + length, 0);
       let stage: 'unsent' | 'sent' | 'applied' = 'unsent';
       let isSending = false;
-      const apply = async ({ redis, key, marks }: KeyClient): Promise<void> => {
-        if (limit.isFailing(context) || sizeBytes > limit.maxBytes) {
-          await checkSettings(redis, limit, messages, sizeBytes, (message) => blobsOf([message])[0].length);
+      const apply = async (client: KeyClient): Promise<void> => {
+        const { redis } = client;
+        const name = [batch.epoch, String(batch.number)];
+        let { maxBytes } = limit;
+        try {
+          if (limit.isFailing(context) || sizeBytes > maxBytes) {
+            await checkSettings(redis, limit, messages, sizeBytes, (message) => blobsOf([message])[0].length);
+            ({ maxBytes } = limit);
+          }
+          isSending = true;
+          // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
+          const command =
+            sizeBytes > maxBytes
+              ? await upload(client, name, blobs, maxBytes)
+              : new EvalCommand(scriptFor(client), name, blobs);
+          stage = 'sent';
+          await redis.sendCommand(command);
+        } catch (error) {
+          throw explainMoved(error, client);
         }
-        isSending = true;
-        const { maxBytes } = limit;
-        const onPart = (): void => limit.partAnswered();
-        const parts = sizeBytes > maxBytes && (await uploadParts(redis, marks, batch.epoch, blobs, maxBytes, onPart));
-        stage = 'sent';
-        // Sending the text each time costs microseconds, and no restart or failover can have made Redis forget it.
-        const values = [batch.epoch, batch.number, ...(parts || blobs)];
-        await redis.sendCommand(
-          new UnjoinedCommand('eval', [parts ? uploadedScript : script, 2, key, marks, ...values]),
-        );
         stage = 'applied';
         isSending = false;
-        if (waitForReplicas === 0) return;
-        const replicas = Number(await redis.wait(waitForReplicas, REPLICA_TIMEOUT_MS));
-        if (replicas < waitForReplicas) {
-          throw new UnreachableError(`Only ${replicas} of ${waitForReplicas} Redis replicas confirmed the batch.`);
-        }
+        if (waitForReplicas > 0) await awaitReplicas(client, waitForReplicas);
       };
       const unansweredBytes = (error: unknown): number =>
         isSending && !toSendError(error, 'sent').nothingSent ? sizeBytes : 0;
       try {
-        await limit.watch(context, () => use(signal, apply), unansweredBytes);
+        await limit.watch(context, () => connector.use(signal, apply), unansweredBytes);
       } catch (error) {
         throw toSendError(error, stage);
       }
       if (blobs.length > 0) giveBackBuffer(blobs[0], sizeBytes);
     },
 
-    depth: ({ signal }) => use(signal, ({ redis, key }) => redis.call(shape.lengthCommand, key)).then(Number),
+    depth: ({ signal }) =>
+      connector.use(signal, (client) =>
+        client.redis
+          .call(shape.lengthCommand, client.key)
+          .then(Number, (error) => Promise.reject(explainMoved(error, client))),
+      ),
   });
   if (!encode && !shape.callsUser) keepsNoMessage.add(destination.send).add(prepare);
   return destination;
+}
+
+async function awaitReplicas({ redis }: KeyClient, count: number): Promise<void> {
+  const replicas = Number(await redis.wait(count, REPLICA_TIMEOUT_MS));
+  if (replicas < count) throw new UnreachableError(`Only ${replicas} of ${count} Redis replicas confirmed the batch.`);
+}
+
+function explainMoved(error: unknown, { inCluster }: KeyClient): unknown {
+  if (inCluster || !messageOf(error).startsWith('MOVED ')) return error;
+  return new BlockedError(IS_A_CLUSTER, { nothingSent: true });
 }
