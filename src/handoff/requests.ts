@@ -3,7 +3,7 @@ import { doubled } from '../base/backoff.js';
 import { clearTimeout, performance, setTimeout } from '../base/clock.js';
 import { messageOf, SpillwayError } from '../base/errors.js';
 import { TIMER_MAX_MS } from '../base/options.js';
-import { deferred } from '../base/waiting.js';
+import { deferred, sleep } from '../base/waiting.js';
 import type { Place } from './place.js';
 
 type Size = 'small' | 'large';
@@ -77,7 +77,7 @@ export class Requests {
           throw new SpillwayError('ERR_HANDOFF', `${this.description} could not be used: ${messageOf(cause)}`, {
             cause,
           });
-        await new Promise((resolve) => setTimeout(resolve, waitMs));
+        await sleep(waitMs);
       }
     }
   }

@@ -1,9 +1,9 @@
 /** A place in a bucket, on S3 or a server like it. */
 import type { S3Client } from '@aws-sdk/client-s3';
 import { doubled, jittered } from '../base/backoff.js';
-import { setTimeout } from '../base/clock.js';
 import { codeOf } from '../base/errors.js';
 import { checkOptions, invalidOption, matching, required, rule } from '../base/options.js';
+import { sleep } from '../base/waiting.js';
 import { isBrokenPipe } from '../platform/errno.js';
 import { checked } from './checked.js';
 import type { Place } from './place.js';
@@ -114,7 +114,7 @@ class S3Place implements Place {
         // A conflict with another request for the same key decides nothing.
         if (statusOf(error) !== CONFLICT || tries === CONFLICT_TRIES) throw error;
       }
-      await new Promise((resolve) => setTimeout(resolve, jittered(doubled(FIRST_PAUSE_MS, tries, LONGEST_PAUSE_MS))));
+      await sleep(jittered(doubled(FIRST_PAUSE_MS, tries, LONGEST_PAUSE_MS)));
     }
   }
 

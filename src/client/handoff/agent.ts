@@ -4,7 +4,7 @@ import { doubled } from '../../base/backoff.js';
 import { clearInterval, clearTimeout, performance, setInterval, setTimeout } from '../../base/clock.js';
 import { codeOf, messageOf, SpillwayError } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
-import { settledWithin } from '../../base/waiting.js';
+import { settledWithin, sleep } from '../../base/waiting.js';
 import type { Flaw } from '../../handoff/objects.js';
 import type { Place } from '../../handoff/place.js';
 import { Requests } from '../../handoff/requests.js';
@@ -106,7 +106,7 @@ export class Agent {
         } catch (error) {
           const pauseMs = Math.min(doubled(RETRY_MS, count, PAUSE_MAX_MS), deadlineMs - performance.now());
           if (pauseMs < RETRY_MS || client.isCutOff || codeOf(error) === 'ERR_DAMAGED') return this.#failed(error);
-          await new Promise((resolve) => setTimeout(resolve, pauseMs));
+          await sleep(pauseMs);
         }
       }
     } finally {
