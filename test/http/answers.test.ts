@@ -87,20 +87,17 @@ test.each([
   expect(requests).toHaveLength(2);
 });
 
-test.each([307, 308])(
-  'a %i within the origin is followed, with the method, the body and the headers',
-  async (status) => {
-    const { url, port, requests } = await startReceiver((request) => {
-      const location = { '/hook': 'moved?a=1#part', '/moved?a=1': `http://${LOOPBACK}:${port}/last` }[request.url];
-      return location ? [status, { location }] : 200;
-    });
-    await send(to({ url: url.replace('//', '//ada:pw@'), method: 'PUT', headers: { 'x-key': 'k' } }), [message(7)]);
-    const headers = { 'x-key': 'k', authorization: `Basic ${btoa('ada:pw')}` };
-    expect(requests).toMatchObject(
-      ['/hook', '/moved?a=1', '/last'].map((url) => ({ url, method: 'PUT', text: '7', headers })),
-    );
-  },
-);
+test('a 308 within the origin is followed, with the method, the body and the headers', async () => {
+  const { url, port, requests } = await startReceiver((request) => {
+    const location = { '/hook': 'moved?a=1#part', '/moved?a=1': `http://${LOOPBACK}:${port}/last` }[request.url];
+    return location ? [308, { location }] : 200;
+  });
+  await send(to({ url: url.replace('//', '//ada:pw@'), method: 'PUT', headers: { 'x-key': 'k' } }), [message(7)]);
+  const headers = { 'x-key': 'k', authorization: `Basic ${btoa('ada:pw')}` };
+  expect(requests).toMatchObject(
+    ['/hook', '/moved?a=1', '/last'].map((url) => ({ url, method: 'PUT', text: '7', headers })),
+  );
+});
 
 test('a redirect to another origin, to nowhere or in a circle blocks', async () => {
   const other = await startReceiver();

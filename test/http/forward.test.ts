@@ -34,9 +34,11 @@ test.each([undefined, 50])('a rate limit is waited out, and is no outage (retryL
   expect([numbers(), events.down]).toEqual([range(10), []]);
 });
 
-test('a redirect delivers nothing and loses nothing', async () => {
+test.each([302, 307])('a %i to a login page delivers nothing and loses nothing', async (status) => {
   let hasMoved = true;
-  const { url, requests, numbers } = await startReceiver(() => (hasMoved ? [302, { location: '/login' }] : 200));
+  const { url, requests, numbers } = await startReceiver(({ url }) =>
+    hasMoved && url !== '/login' ? [status, { location: '/login' }] : 200,
+  );
   const { queue, stats } = await forward(range(3), { url });
   const forwarder = { state: 'blocked', lastError: expect.stringContaining('Redirects are not followed') };
   await expect.poll(stats).toMatchObject({ forwarder, totals: { delivered: 0 } });

@@ -48,7 +48,7 @@ export function failureOf(
   if (outcome === 'retry') return new UnreachableError(answered, { retryAfterMs: retryAfterMsIn(answer) });
   const remedy =
     status >= 300 && status < 400
-      ? 'Redirects are not followed, except 307 and 308 within one origin: give the final URL.'
+      ? 'Redirects are not followed, except a 308 within one origin: check the credentials, and give the final URL.'
       : 'Check the URL and the credentials.';
   return new BlockedError(`${answered} ${remedy}`);
 }

@@ -137,8 +137,8 @@ export class Sender<T> {
         return undefined;
       }
       if (answer.status === 413) this.#limitBytes = request.body.length / 2;
-      // Only these two keep the method and the body.
-      const mayFollow = outcome === 'blocked' && (answer.status === 307 || answer.status === 308);
+      // A 307 also keeps the method and the body, but frameworks use it for a login page, whose 200 would pass for delivery.
+      const mayFollow = outcome === 'blocked' && answer.status === 308;
       const next = mayFollow && redirectCount < REDIRECTS_MAX && redirected(target, answer.headers.location);
       if (!next) return failureOf(outcome, answer, idsOf(request.messages), { ...request.target, headers: given });
       target = next;
