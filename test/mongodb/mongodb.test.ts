@@ -301,10 +301,12 @@ describe('any server', () => {
   test('a long number arrives exactly, or its message is a dead letter', async () => {
     const { collection, read } = await collectionOn(lone);
     const queue = (await openStore()).store.queue('q');
-    const [, ...ids] = pushJson(queue, '[1234567890123456789]', '[9223372036854775809]', '[12345678901234567.89]');
+    // JavaScript writes the second and third back as they are, although no double has those values.
+    const longs = ['1234567890123456789', '1234567890123456800', '-9223372036854775000'];
+    const [, ...ids] = pushJson(queue, `[${longs},1e300]`, '[9223372036854775809]', '[12345678901234567.89]');
     queue.forward(mongodb({ url: lone.url, collection }));
     await queue.onEmpty();
-    expect(await read()).toEqual([[Long.fromString('1234567890123456789')]]);
+    expect(await read()).toEqual([[...longs.map((digits) => Long.fromString(digits)), 1e300]]);
     expect(idsOf(await queue.deadLetters())).toEqual(ids);
   });
 

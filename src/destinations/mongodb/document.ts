@@ -35,7 +35,8 @@ export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => 
     document._id ??= id;
   } else document = { _id: id, timestamp: new Date(message.dueAt), message: message.data };
 
-  if (sizeAtMost(document, 1) > DOCUMENT_BYTES_MAX) {
+  const isOrdinary = sizeAtMost(document, 1) <= DOCUMENT_BYTES_MAX;
+  if (!isOrdinary) {
     const isTooLarge = sizeOf(document) >= DOCUMENT_BYTES_MAX;
     if (isTooLarge) throw new RangeError("The document exceeds MongoDB's limit of 16 MiB.");
     try {
@@ -45,19 +46,20 @@ export function toEntry<T>(message: Message<T>, make: ((message: Message<T>) => 
       throw new TypeError('The document holds a value that BSON cannot store, such as an object with a _bsontype.');
     }
   }
-  return { id, document: make ? (deepCopy(document, copyInstance) as Document) : document };
+  return { id, document: isOrdinary && !make ? document : (copyOf(document) as Document) };
 }
 
 export function sizeOf(document: Document): number {
   return driver.BSON.calculateObjectSize(document, BSON_SETTINGS);
 }
 
-/** `Infinity` where only the driver can tell. */
+/** `Infinity` where only the driver can tell, or `copyOf` has a value to change. */
 function sizeAtMost(value: unknown, depth: number): number {
   if (typeof value === 'string') return FIELD_BYTES + UTF8_BYTES_MAX * wellFormed(value).length;
   if (typeof value === 'bigint' && BigInt.asIntN(64, value) !== value) {
     throw new RangeError('A BigInt does not fit in the 64 bits that MongoDB has.');
   }
+  if (typeof value === 'number' && isLongInteger(value)) return Infinity;
   if (typeof value !== 'object' || value === null) return FIELD_BYTES;
   if (value instanceof Uint8Array) return FIELD_BYTES + value.length;
   if (value instanceof Date) {
@@ -82,10 +84,19 @@ function sizeAtMost(value: unknown, depth: number): number {
   return sizeBytes;
 }
 
+/** As a double, 1234567890123456800 would be 1234567890123456768, and no query for the id that was pushed would find it. */
+function isLongInteger(value: number): boolean {
+  return Math.abs(value) > Number.MAX_SAFE_INTEGER && Math.abs(value) < 2 ** 63;
+}
+
+function copyOf(value: unknown): unknown {
+  return deepCopy(value, copyInstance, (number) => (isLongInteger(number) ? BigInt(String(number)) : number));
+}
+
 function copyInstance(value: object): unknown {
   if (value instanceof Date) return new Date(value);
   // Through BSON it would become an object, which puts keys that are numbers first.
-  if (value instanceof Map) return new Map(Array.from(value, ([key, each]) => [key, deepCopy(each, copyInstance)]));
+  if (value instanceof Map) return new Map(Array.from(value, ([key, each]) => [key, copyOf(each)]));
   return driver.BSON.deserialize(driver.BSON.serialize({ value }, BSON_SETTINGS), {
     promoteValues: false,
     bsonRegExp: true,
