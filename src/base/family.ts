@@ -10,7 +10,7 @@ export interface Kin {
   readonly parentOf?: readonly [family: number, total: number] | undefined;
   /** The record is no message. Its body is a `ChildEnd` on its way to another store. */
   readonly endOf?: Birth | undefined;
-  /** It comes from an export, and so not in one chain with its children. */
+  /** It comes from an export, and so not in one chain with the rest of its family. */
   readonly isImported?: true | undefined;
 }
 
@@ -37,7 +37,11 @@ export interface ChildEnd {
 export const LOST_END: ChildEnd = {
   state: 'gone',
   id: '',
-  failure: { name: 'SpillwayError', code: 'ERR_DAMAGED', message: 'The child, or its outcome, was lost to damage.' },
+  failure: {
+    name: 'SpillwayError',
+    code: 'ERR_DAMAGED',
+    message: 'The child, or its outcome, was lost: to damage, or between two stores.',
+  },
 };
 
 export const CHILDREN_MAX = 10_000_000;

@@ -44,7 +44,8 @@ export function kinOfLine({ childOf, parentOf }: Record<string, unknown>): Kin |
   const { family, total } = (parentOf ?? {}) as Record<string, number>;
   return {
     childOf: childOf === undefined ? undefined : birthOf('childOf', childOf),
-    ...(parentOf !== undefined && { parentOf: [family, total], isImported: true }),
+    parentOf: parentOf === undefined ? undefined : [family, total],
+    isImported: true,
   };
 }
 
@@ -68,5 +69,8 @@ export function endOfLine(line: Record<string, unknown>, result: Buffer | undefi
   if (result) checkValue('endOf', 'codec', codec, oneOf('json', 'msgpack', 'raw', 'bytes'));
   const failure = error === undefined ? undefined : toFailure(Object.assign(new Error(), { stack: undefined }, error));
   const value = result && newRecord(0, 0, Kind[codec as 'json'], undefined, result).bytes;
-  return { kin: { endOf }, bytes: formatEnd({ state: state as EndState, id: id as string, failure, value }) };
+  return {
+    kin: { endOf, isImported: true },
+    bytes: formatEnd({ state: state as EndState, id: id as string, failure, value }),
+  };
 }

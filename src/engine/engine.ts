@@ -271,7 +271,7 @@ export class Engine {
       catalog.recordCheckpoints(this.#intake.checkpoints(), this.#control.nextTicket());
     }
     const turn = this.#turn;
-    if (catalog.row.doubtsFamilies && turn.mayWrite) auditFamilies(turn.rows, catalog);
+    if (catalog.families.needsAudit) auditFamilies(turn.rows, catalog);
     const floods = new Floods(turn, catalog, takesIn);
     const taken = takesIn ? this.#takeIn(service, floods) : undefined;
     // After the intake, or what has piled up in the lanes would pass for a rate.

@@ -14,12 +14,16 @@ export interface FamilyRow extends ChildCounts {
   sizeBytes: number;
   /** One, unless that is yet to come from another store, has left, or was imported twice. */
   parents: [queueKey: number, ticket: number][];
+  /** How many children have come to this store, alive or ended. */
+  arrivedCount: number;
+  /** It was made by an import, whose other files may yet be pushed. */
+  isImported?: true | undefined;
   /** Its parent has left. */
   isOrphaned?: true | undefined;
 }
 
 export function newFamilyRow(queueKey: number, total: number): FamilyRow {
-  return { queueKey, sizeBytes: 0, parents: [], total, completed: 0, dead: 0, gone: 0 };
+  return { queueKey, sizeBytes: 0, parents: [], arrivedCount: 0, total, completed: 0, dead: 0, gone: 0 };
 }
 
 export function awaitedCountOf({ total, completed, dead, gone }: ChildCounts): number {

@@ -14,6 +14,11 @@ export function readHolds(rows: Rows): Holds {
 }
 
 /** Gives them their next revision. */
+/** Whether any parcel has more for the store. */
+export function isTakingIn({ list }: Holds): boolean {
+  return list.some(({ left }) => left.length > 0);
+}
+
 export function writeHolds(rows: Rows, holds: Holds): Holds {
   const changed = { revision: holds.revision + 1, list: holds.list };
   rows.replace(HOLDS_KEY, Buffer.from(JSON.stringify(changed)), rows.get(HOLDS_KEY)?.bytes.length ?? 0);

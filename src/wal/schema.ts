@@ -27,7 +27,7 @@ export interface StoreRow {
   historyBytes: number;
   /** The most that one step which cannot be split may write, since the store was empty. Absent if that is little. */
   largestStepBytes?: number | undefined;
-  /** There has been damage, and its families have yet to be checked against its messages. */
+  /** Messages may have been lost, and its families have yet to be checked against its messages. */
   doubtsFamilies?: true | undefined;
 }
 

@@ -121,7 +121,7 @@ test('a family', () => {
   const flags = record({ ...freshExtras(0, 0, 0, labels), hasKin: true }).words[15];
   const pinned = [flags, labels, newFamilyRow(6, 5), ...ends.map((end) => formatEnd(end).toString('base64'))];
   expect(JSON.stringify(pinned)).toMatchInlineSnapshot(
-    `"[268435456,"{\\"kin\\":{\\"childOf\\":[1,2,3],\\"parentOf\\":[4,5]}}",{"queueKey":6,"sizeBytes":0,"parents":[],"total":5,"completed":0,"dead":0,"gone":0},"ADAwMDAwMDAwMDAxLTB1ODVibGgyczQwcDd1dg==","gzAwMDAwMDAwMDAxLTB1ODVibGgyczQwcDd1eyJuYW1lIjoiRSIsIm1lc3NhZ2UiOiJubyJ9"]"`,
+    `"[268435456,"{\\"kin\\":{\\"childOf\\":[1,2,3],\\"parentOf\\":[4,5]}}",{"queueKey":6,"sizeBytes":0,"parents":[],"arrivedCount":0,"total":5,"completed":0,"dead":0,"gone":0},"ADAwMDAwMDAwMDAxLTB1ODVibGgyczQwcDd1dg==","gzAwMDAwMDAwMDAxLTB1ODVibGgyczQwcDd1eyJuYW1lIjoiRSIsIm1lc3NhZ2UiOiJubyJ9"]"`,
   );
 });
 

@@ -1,4 +1,4 @@
-/** After damage: works out every family afresh from the messages and the ends that are left, so that no parent waits for ever. */
+/** After a loss: works out every family afresh from the messages and the ends that are left, so that no parent waits for ever. */
 import { formatEnd, LOST_END, parseEnd, stateOfEnd } from '../../base/family.js';
 import { kinAt } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
@@ -27,9 +27,11 @@ export function auditFamilies(rows: Rows, catalog: Catalog): void {
   const found = findMembers(rows);
   for (const key of rows.allKeys([Table.FAMILY])) {
     const stated = rows.getJson<FamilyRow>(key);
-    // One whose parent is yet to come from another store is kept for it.
-    if (stated && stated.parents.length === 0 && !stated.isOrphaned)
-      membersOf(found, key[1], stated.total, stated.queueKey).row.isOrphaned = undefined;
+    if (stated?.isImported && stated.parents.length === 0 && !stated.isOrphaned)
+      Object.assign(membersOf(found, key[1], stated.total, stated.queueKey).row, {
+        isOrphaned: undefined,
+        isImported: true,
+      });
     rows.remove(key);
   }
   for (const [, queueKey] of rows.allKeys([Table.QUEUE]))
@@ -83,6 +85,7 @@ function findMembers(rows: Rows): Map<number, Found> {
 /** A child that is nowhere, and has no end, is lost. */
 function recount(ends: ChildEnds, number: number, row: FamilyRow, live: Uint8Array): void {
   row.sizeBytes = FAMILY_ROW_BYTES;
+  row.arrivedCount = row.total;
   for (let index = 0; index < row.total; index++) {
     const old = ends.get(number, index);
     let end = old;

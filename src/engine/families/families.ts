@@ -31,6 +31,7 @@ import {
   type FamilyRow,
   newFamilyRow,
 } from '../../wal/family-rows.js';
+import { isTakingIn, readHolds } from '../../wal/holds.js';
 import { after } from '../../wal/keys.js';
 import type { QueueRow, StoreRow } from '../../wal/schema.js';
 import { Table } from '../../wal/tables.js';
@@ -79,15 +80,25 @@ export class Families {
 
   /** The next turn has rows to delete, or to check. */
   get isDue(): boolean {
-    return this.#hasSpent || (!!this.#homes.row.doubtsFamilies && this.#context.mayWrite);
+    return this.#hasSpent || this.needsAudit;
+  }
+
+  /** Not while parcels are being taken in, whose children would pass for lost. */
+  get needsAudit(): boolean {
+    return !!this.#homes.row.doubtsFamilies && this.#context.mayWrite && !isTakingIn(readHolds(this.#context.rows));
   }
 
   /** For a record that has just been pushed or taken in, and `hasKin`. False if it is not to be stored as a message. */
   arrive(home: Home, region: Region, offset: number, isDead = false): boolean {
-    const { childOf, parentOf, endOf } = kinAt(region, offset);
+    const { childOf, parentOf, endOf, isImported } = kinAt(region, offset);
+    const meet = (number: number, total: number): FamilyRow => {
+      this.#changed.add(number);
+      return this.find(number, total, home.key) ?? Object.assign(this.#make(number, total, home.key), { isImported });
+    };
     if (endOf) {
-      const family = this.open(endOf[0], endOf[2], home.key);
-      if (!this.ends.get(endOf[0], endOf[1])) this.#setEnd(endOf, family, bodyAt(region, offset), undefined);
+      const [family, end] = [meet(endOf[0], endOf[2]), bodyAt(region, offset)];
+      if (stateOfEnd(end) !== 'retried') family.arrivedCount++;
+      if (!this.ends.get(endOf[0], endOf[1])) this.#setEnd(endOf, family, end, undefined);
       return false;
     }
     if (childOf && this.#discarded.has(childOf[0])) {
@@ -97,16 +108,13 @@ export class Families {
       totals.deduplicated++;
       return false;
     }
-    if (childOf && !isDead) this.open(childOf[0], childOf[2], home.key);
-    if (parentOf) this.#join(home.key, ticketAt(region, offset), parentOf);
-    return true;
-  }
-
-  #join(queueKey: number, ticket: number, [number, total]: readonly [number, number]): void {
-    const family = this.open(number, total, queueKey);
-    family.parents.push([queueKey, ticket]);
+    if (childOf && !isDead) meet(childOf[0], childOf[2]).arrivedCount++;
+    if (!parentOf) return true;
+    const family = meet(...parentOf);
+    family.parents.push([home.key, ticketAt(region, offset)]);
     family.isOrphaned = undefined;
-    this.#update(number, family);
+    this.#update(parentOf[0], family);
+    return true;
   }
 
   /** For a push that has been absorbed by its dedupe key. */
@@ -115,7 +123,7 @@ export class Families {
     const family = parentOf && !isImported && this.find(parentOf[0], parentOf[1], home.key);
     if (family) {
       this.#discarded.add(parentOf[0]);
-      this.delete(parentOf[0], family);
+      this.#delete(parentOf[0], family);
     }
     this.depart(home, region, offset, end);
   }
@@ -163,11 +171,15 @@ export class Families {
 
   /** For a queue that is being removed: the families that count against it, and have no parent to wait for them. */
   forgetOf(home: Home): void {
-    this.flush();
-    for (const [, number] of this.#context.rows.allKeys([Table.FAMILY])) {
-      const family = this.#context.rows.getJson<FamilyRow>([Table.FAMILY, number]);
-      if (family?.queueKey === home.key && family.parents.length === 0) this.delete(number, family);
-    }
+    for (const [number, family] of this.#all())
+      if (family.queueKey === home.key && family.parents.length === 0) this.#delete(number, family);
+  }
+
+  /** Once all parcels are in. A family that still lacks a member has lost it, as with a store that vanished. */
+  checkArrivals(): void {
+    for (const [, { arrivedCount, total, parents, isOrphaned, isImported }] of this.#all())
+      if (!isImported && (arrivedCount < total || !(isOrphaned ?? parents.length)))
+        this.#homes.row.doubtsFamilies = true;
   }
 
   /** After any damage, since nobody can tell whose children the lost messages were. */
@@ -185,22 +197,29 @@ export class Families {
     this.#open.set(number, family ?? undefined);
     if (family !== null) return family;
     this.#context.damaged(key, this.#context.rows.getListed(key).bytes, 0);
-    return this.open(number, total, queueKey);
+    return this.#make(number, total, queueKey);
+  }
+
+  *#all(): Generator<readonly [number, FamilyRow]> {
+    this.flush();
+    for (const key of this.#context.rows.allKeys([Table.FAMILY])) {
+      const family = this.#context.rows.getJson<FamilyRow>(key);
+      if (family) yield [key[1], family];
+      else this.doubt();
+    }
   }
 
   /** F3 */
-  open(number: number, total: number, queueKey: number): FamilyRow {
-    let family = this.find(number, total, queueKey);
-    if (family) return family;
+  #make(number: number, total: number, queueKey: number): FamilyRow {
     if (this.#hasSpent) this.ends.forgetSpent(number);
-    family = newFamilyRow(queueKey, total);
+    const family = newFamilyRow(queueKey, total);
     this.#open.set(number, family);
     this.#changed.add(number);
     this.#charge(family, FAMILY_ROW_BYTES);
     return family;
   }
 
-  delete(number: number, family: FamilyRow): void {
+  #delete(number: number, family: FamilyRow): void {
     if (family.sizeBytes > FAMILY_ROW_BYTES) this.spend(number);
     this.#charge(family, -family.sizeBytes);
     this.#open.set(number, undefined);
@@ -262,7 +281,7 @@ export class Families {
       this.#charge(family, sizeBytes);
     }
     if (awaitedCountOf(family) > 0) return;
-    if (family.isOrphaned) this.delete(number, family);
+    if (family.isOrphaned) this.#delete(number, family);
     for (const [key, ticket] of family.parents) this.#homes.byKey(key).wake(ticket);
   }
 

@@ -9,7 +9,7 @@ import type { Answer, Obstacle, Request } from '../../ipc/calls.js';
 import { failureAt, hasExtras, idTicketAt, ORIGIN_HEADER_BYTES, queueKeyOf, withExtras } from '../../ring/envelope.js';
 import { sizeAt } from '../../ring/record.js';
 import { parseReference } from '../../wal/failures.js';
-import { readHolds, readUnscheduled, writeHolds } from '../../wal/holds.js';
+import { isTakingIn, readHolds, readUnscheduled, writeHolds } from '../../wal/holds.js';
 import { SPAN_TICKETS } from '../../wal/origins.js';
 import { scheduleBytesOf } from '../../wal/schedules.js';
 import { DEDUPE_FIELDS, newQueueRow, type ReadonlyRow, usedBytesOf } from '../../wal/schema.js';
@@ -57,8 +57,10 @@ export class Taking {
   holds({ change, blocked = [] }: Request<'holds'>): Answer<'holds'> {
     const { rows } = this.#context;
     const stored = readHolds(rows);
+    const holds = change?.revision === stored.revision ? writeHolds(rows, change) : stored;
+    if (isTakingIn(stored) && !isTakingIn(holds)) this.#catalog.families.checkArrivals();
     return {
-      holds: change?.revision === stored.revision ? writeHolds(rows, change) : stored,
+      holds,
       hasRoom: this.#hasRoom,
       blocked: blocked.filter(([key, size]) => this.#obstacleIn(this.#catalog.rowOf(key) ?? newQueueRow(), size)),
     };

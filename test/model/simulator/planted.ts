@@ -4,6 +4,30 @@ import type { Edit } from './machine/product.js';
 const edit = (file: string, find: string, put: string): Edit => ({ file: `${file}.js`, find, put });
 
 export const PLANTED: Record<string, Edit> = {
+  // In work of several steps.
+  'follow-ups are pushed at once': edit(
+    'client/jobs/running-jobs',
+    'run.pushes.add(queue, value, options)',
+    "this.#settings.handle.targetOf('', queue).push(value, options, true)",
+  ),
+  'a run is completed without its follow-ups': edit('client/jobs/running-jobs', 'run.pushes || (isKept', '(isKept'),
+  'the follow-ups of a stale run are stored': edit(
+    'engine/service',
+    'const lease = followUps && this.jobs.find(request);',
+    'const lease = followUps && this.jobs.find(request); if (followUps && !lease) storeFollowUps(this.#context, this.catalog, followUps);',
+  ),
+  'a parent does not wait for its last child': edit(
+    'engine/families/families',
+    'awaitedCountOf(counts) > 0',
+    'awaitedCountOf(counts) > 1',
+  ),
+  'a parent is not told of a child that is gone': edit(
+    'engine/queues/departures',
+    'this.families.depart(this, region, offset, goneEndOf(reason));',
+    ';',
+  ),
+  'the end of a retried child counts twice': edit('engine/families/families', 'countEnd(family, old, -1);', ''),
+
   // In the client.
   'a job starts though the engine has taken it back': edit(
     'client/jobs/running-jobs',
@@ -150,7 +174,16 @@ export const PLANTED: Record<string, Edit> = {
     'const { batch, count } = piece;',
     'const { batch = undefined, count } = { count: piece.count };',
   ),
-  'dead letters are taken in as waiting': edit('engine/handoff/taking', "'batch' : piece.kind", "'batch' : 'messages'"),
+  'dead letters are taken in as waiting': edit(
+    'engine/handoff/taking',
+    "piece.kind === 'dead' ? 'dead' : 'messages'",
+    "'messages'",
+  ),
+  'the ends of children are not handed over': edit(
+    'engine/handoff/reading',
+    'yield* readChildEnds(context, catalog, part);',
+    '',
+  ),
   'a message that was taken in is not found by its id': edit(
     'engine/handoff/taking',
     'queue.origins.add(firstTicket, origins);',

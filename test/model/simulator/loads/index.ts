@@ -10,6 +10,7 @@ import { operator } from './operator.js';
 import { pushes } from './pushes.js';
 import { schedules } from './schedules.js';
 import { scrubs } from './scrubs.js';
+import { steps } from './steps.js';
 import { stories } from './stories.js';
 
 /** Those that make the queues come first. */
@@ -21,9 +22,10 @@ export const LOADS: ((simulation: Simulation) => Load)[] = [
   schedules,
   stories,
   floods,
+  steps,
   scrubs,
   audits,
 ];
 
 /** In place of those, in a seed with several instances. */
-export const HANDOFF_LOADS: ((simulation: Simulation, fleet: Fleet) => Load)[] = [traffic, timetables];
+export const HANDOFF_LOADS: ((simulation: Simulation, fleet: Fleet) => Load)[] = [traffic, timetables, steps];

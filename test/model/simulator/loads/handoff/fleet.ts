@@ -112,10 +112,10 @@ export class Fleet implements Load {
     if (handedOff > 0) simulation.reach('a backlog is handed over');
     if (handoffError) simulation.reach(handedOff > 0 ? 'a handoff fails at its end' : 'a handoff fails');
     const safeCount = [...(this.place.wholeCounts.get(app)?.values() ?? [])].reduce((sum, count) => sum + count, 0);
-    // Ticks have no numbers.
-    const mayHaveTicks = simulation.has('schedules', 0.3);
+    // Ticks and steps have no numbers.
+    const mayHaveOthers = simulation.has('schedules', 0.3) || simulation.has('work of several steps', 0.3);
     simulation.check(
-      handedOff <= safeCount || mayHaveTicks,
+      handedOff <= safeCount || mayHaveOthers,
       () => `Of ${handedOff} handed off, ${safeCount} are safe.`,
     );
     simulation.check(
