@@ -291,4 +291,5 @@ test("a job's progress and a parent's counts of children are shown", async () =>
   const shown = { progress: 50, children: { total: 4, completed: 1, dead: 1, gone: 0 } };
   await expect.poll(() => progressIn('parents')).toEqual([shown]);
   expect((await call('GET', `queues/parents/${id}`)).body.job.progress).toEqual(shown);
+  expect((await call('GET', `queues/parents/${id}/flow`)).status).toBe(200);
 });

@@ -12,11 +12,18 @@ const NO_NAME = '__default__';
 const DROPPED_KEYS = new Set(['__proto__', 'constructor', 'prototype']);
 
 /** It keeps none of the message's bytes, which may be many. */
-export function toJob(queue: Queue, message: StoredMessage, view: View, retry: () => Promise<unknown>): QueueJob {
+export function toJob(
+  queue: Queue,
+  message: StoredMessage,
+  view: View,
+  retry: () => Promise<unknown>,
+): QueueJob & { id: string } {
   const { id } = message;
   const json = toJson(message, view);
   let state: JobState = message.state === 'dead' ? 'failed' : message.state;
   return {
+    // The board's type lacks it, but a job's page asks for its flow, and that answer needs it.
+    id,
     opts: json.opts,
     toJSON: () => json,
     getState: async () => state,
