@@ -244,19 +244,20 @@ test('a handler that runs out of memory fails alone, and closing ends one that s
   const script = runScript(
     `queue.consume(handler, { attempts: 1 });
     await queue.request({ act: 'fillHeap' }).catch((error) => console.log(error.code, /memory/.test(error.message)));
-    await queue.request({ act: 'print' });
+    await queue.request({ act: 'printAndCrash' }).catch(() => {});
     const id = queue.push({ act: 'spin', log });
     while (!(await import('node:fs')).existsSync(log)) await new Promise((resolve) => setTimeout(resolve, 5));
     await store.close({ timeoutMs: 0 });
     const again = await open({ path });
     const { state, attempts } = await again.queue('jobs').get(id);
-    console.log(state, attempts, process.report.getReport().workers.length);
+    console.log(state, attempts);
+    while (process.report.getReport().workers.length > 0) await new Promise((resolve) => setTimeout(resolve, 5));
     await again.close();`,
     { log: join(tempFolder(), 'log') },
     { flags: ['--max-old-space-size=64'] },
   );
   expect([await script.ended, script.stderr]).toEqual([{ code: 0, signal: null }, '']);
-  expect(script.lines).toEqual(['ERR_THREAD_ENDED true', ...range(100).map((n) => `line ${n}`), 'waiting 0 0']);
+  expect(script.lines).toEqual(['ERR_THREAD_ENDED true', ...range(100).map((n) => `line ${n}`), 'waiting 0']);
 });
 
 test('the module may be CommonJS, compiled to it, or TypeScript under a loader, and so may the caller', async () => {

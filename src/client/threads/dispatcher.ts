@@ -92,12 +92,12 @@ export class Dispatcher {
   }
 
   async close(): Promise<void> {
+    // Or the pool would replace each thread that ends, even after it was destroyed.
+    this.#pool.options.minThreads = 0;
     this.spareWaiting();
     const runs = [...this.#submitted.values()];
     for (const run of runs) this.stop(run, new SpillwayError('ERR_CLOSED', 'The consumer has closed.'));
     await settledWithin(Promise.all(runs.map(({ ended }) => ended.promise)), CLOSE_WAIT_MS);
-    // Or the pool would replace a thread whose exit it sees after it was destroyed.
-    this.#pool.options.minThreads = 0;
     await settledWithin(this.#pool.destroy(), CLOSE_WAIT_MS);
   }
 
