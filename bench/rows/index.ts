@@ -1,4 +1,5 @@
 import type { Row } from '../harness/row.js';
+import { DISTRIBUTED_ROW } from './distributed.js';
 import { DRAIN_ROWS } from './drain.js';
 import { DATABASE_ROWS } from './drain-databases.js';
 import { WEB_DRAIN_ROWS } from './drain-web.js';
@@ -31,6 +32,7 @@ export const ROWS: readonly Row[] = [
   FAMILIES_ROW,
   THREADS_ROW,
   ...OUTBOX_ROWS,
+  DISTRIBUTED_ROW,
   FLOOD_ROW,
   ...FOOTPRINT_ROWS,
   HANDOFF_ROW,

@@ -8,6 +8,9 @@ import { lengthAt } from '../ring/record.js';
 const packr = lazyPackr({ encodeUndefinedAsNil: true, copyBuffers: true });
 const CODEC_OF_KIND: readonly Message['codec'][] = ['json', 'msgpack', 'raw', 'bytes'];
 
+/** For the integrations, which know nothing else of the ring. */
+export const JSON_KIND: Kind = Kind.json;
+
 export function codecAt(region: Region, offset: number): Message['codec'] {
   return CODEC_OF_KIND[kindAt(region, offset)];
 }

@@ -134,6 +134,11 @@ export class RecordMessage<T> implements Message<T>, InPlace {
     return sizeAt(record.#region, record.#offset);
   }
 
+  /** With the options that a `Message` does not show. */
+  static labelsOf(message: Message): Labels {
+    return RecordMessage.#labelsOf(message as RecordMessage<unknown>);
+  }
+
   static isDecoded(message: Message): boolean {
     return (message as RecordMessage<unknown>).#data !== UNDECODED;
   }

@@ -39,8 +39,8 @@ import {
   CONSUME_RULES,
   type ConsumeBatchOptions,
   type ConsumeOptions,
+  consumerSettings,
   type JobSettings,
-  jobSettings,
   PULL_RULES,
   type PullOptions,
   SLOTS_MAX,
@@ -307,10 +307,11 @@ export class Queue<T = unknown> {
 
   #settings(call: string, options: ConsumeBatchOptions, rules: Record<string, Rule>): JobSettings {
     const handle = this.#handle;
-    return jobSettings(call, options, rules, {
+    return {
+      ...consumerSettings(call, options, rules),
       handle,
       queue: this.name,
       encodeValue: (value) => encodeValue(value, this.#pusher.kind, handle.maxMessageBytes),
-    });
+    };
   }
 }

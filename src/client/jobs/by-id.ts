@@ -24,7 +24,7 @@ export interface RequestOptions extends PushOptions {
 /** The default `keepResultsMs` of a request: long enough to ask again if the engine dies just as the job ends. */
 const REQUEST_KEEP_MS = 60_000;
 
-function jobNameOf(call: string, job: JobReference): JobName {
+export function jobNameOf(call: string, job: JobReference): JobName {
   if (!object.accepts(job)) checkValue(call, 'id', job, text);
   if (typeof job === 'string') return { id: job };
   checkOptions(call, job, { dedupeKey: required(key) });
@@ -79,6 +79,15 @@ export async function request(
   push: (options: PushOptions) => string,
   options: RequestOptions,
 ): Promise<unknown> {
+  const { signal, pushOptions } = requestSettings(options);
+  return awaitResult(handle, queue, push(pushOptions), { signal });
+}
+
+/** Throws if the signal is aborted already. */
+export function requestSettings(options: RequestOptions): {
+  signal: AbortSignal | undefined;
+  pushOptions: PushOptions;
+} {
   checkValue('request', 'options', options, object);
   const { signal, keepResultsMs = REQUEST_KEEP_MS, ...pushOptions } = options;
   checkOptions(
@@ -87,5 +96,5 @@ export async function request(
     { signal: abortSignal, keepResultsMs: number(1, DURATION_MAX_MS) },
   );
   signal?.throwIfAborted();
-  return awaitResult(handle, queue, push({ ...pushOptions, keepResultsMs }), { signal });
+  return { signal, pushOptions: { ...pushOptions, keepResultsMs } };
 }

@@ -6,15 +6,20 @@ export interface CloseJobsOptions extends CloseOptions {
   except?: Job | readonly Job[];
 }
 
+/** The job of a consumer that is not the store's own, such as a distributed queue's. */
+export abstract class ForeignJob {}
+
 const RULES = {
-  except: rule("the handler's job, or its batch of jobs", (value) => [value].flat().every(RunningJob.is)),
+  except: rule("the handler's job, or its batch of jobs", (value) =>
+    [value].flat().every((job) => RunningJob.is(job) || job instanceof ForeignJob),
+  ),
 };
 
 export function closeSettings(options: CloseJobsOptions): {
   timeoutMs: number | undefined;
-  except: RunningJob<unknown>[];
+  except: Job[];
 } {
   const timeoutMs = closeTimeoutMs(options, RULES);
-  const except = [options.except ?? []].flat() as RunningJob<unknown>[];
+  const except = [options.except ?? []].flat();
   return { timeoutMs: options.timeoutMs === undefined ? undefined : timeoutMs, except };
 }

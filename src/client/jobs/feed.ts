@@ -12,7 +12,7 @@ import { Tap } from '../direct/tap.js';
 import type { Session } from '../session.js';
 import { type CloseJobsOptions, closeSettings } from './close-options.js';
 import { ConsumerEmitter, type ConsumerEvents } from './consumer-events.js';
-import type { RunningJob } from './job.js';
+import { RunningJob } from './job.js';
 import { CLOSE_TIMEOUT_MS, type JobSettings } from './options.js';
 import { type JobSlot, type RunListener, RunningJobs } from './running-jobs.js';
 
@@ -135,8 +135,8 @@ export abstract class Feed<T> extends ConsumerEmitter<T> implements Consumer<T>,
     return this.#othersEnded.promise;
   }
 
-  except(jobs: readonly RunningJob<unknown>[]): boolean {
-    const isOurs = this.running.except(jobs);
+  except(jobs: readonly object[]): boolean {
+    const isOurs = this.running.except(jobs.filter(RunningJob.is));
     this.#checkClosing();
     return isOurs;
   }

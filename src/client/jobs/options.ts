@@ -59,7 +59,10 @@ export interface JobSource {
   encodeValue(value: unknown): Uint8Array | undefined;
 }
 
-export interface JobSettings extends JobSource {
+export interface JobSettings extends JobSource, ConsumerSettings {}
+
+/** A consumer's options, with the defaults filled in. */
+export interface ConsumerSettings {
   /** Its caller decides how many jobs it holds. */
   readonly isPull: boolean;
   readonly attempts: number;
@@ -93,18 +96,17 @@ export function defaultBackoffMs(attempt: number): number {
   return doubled(FIRST_BACKOFF_MS, attempt, DAY_MS);
 }
 
-export function jobSettings(
+export function consumerSettings(
   call: string,
   options: ConsumeBatchOptions,
   rules: Record<string, Rule>,
-  source: JobSource,
-): JobSettings {
+): ConsumerSettings {
   checkOptions(call, options, rules);
   const { attempts = 3, backoff = defaultBackoffMs, timeoutMs, keepResultsMs = 0, lingerMs = 0 } = options;
   const { maxPerSecond = Infinity, maxConcurrency = Infinity } = options;
   const backoffMs = typeof backoff === 'function' ? backoff : backoffOf(`${call}: backoff`, backoff);
   const isPull = call === 'pull';
-  return { ...source, isPull, attempts, timeoutMs, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs, backoffMs };
+  return { isPull, attempts, timeoutMs, maxPerSecond, maxConcurrency, keepResultsMs, lingerMs, backoffMs };
 }
 
 function backoffOf(call: string, backoff: Exclude<Backoff, (...args: never) => unknown>): JobSettings['backoffMs'] {

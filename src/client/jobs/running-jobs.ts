@@ -1,9 +1,8 @@
 import { performance, wallMs } from '../../base/clock.js';
-import { messageOf, SpillwayError } from '../../base/errors.js';
+import { SpillwayError } from '../../base/errors.js';
 import { toFailure } from '../../base/failure.js';
-import { checkValue } from '../../base/options.js';
 import type { Region } from '../../base/region.js';
-import { callSync, captureContext } from '../../base/user-code.js';
+import { captureContext } from '../../base/user-code.js';
 import { CellState, LEASE_CELL_COUNT } from '../../ipc/board.js';
 import { type EndListener, isWatched } from '../../platform/process-end.js';
 import { isStopCode } from '../../platform/stop-request.js';
@@ -12,10 +11,11 @@ import { ticketAt } from '../../ring/record.js';
 import { decodeAt } from '../codecs.js';
 import type { PushOptions } from '../push-options.js';
 import type { Session } from '../session.js';
+import { checkedBackoffMs } from './backoff.js';
 import { type ChildOutcome, readChildren } from './children.js';
 import { RunPushes } from './follow-ups.js';
 import { type JobReporter, type Run, RunningJob } from './job.js';
-import { defaultBackoffMs, type JobSettings, retryDelay } from './options.js';
+import type { JobSettings } from './options.js';
 import { progressJsonOf } from './progress.js';
 import { type RunEvent, TRANSITIONS } from './run-states.js';
 import { Slot, type SlotListener } from './slot.js';
@@ -329,16 +329,10 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
   }
 
   #backoffMs(attempt: number, error: unknown): number {
-    try {
-      const { backoffMs } = this.#settings;
-      const delayMs = this.inContext(() => callSync('backoff', () => backoffMs(attempt, error), undefined));
-      checkValue('backoff', 'its result', delayMs, retryDelay);
-      return delayMs;
-    } catch (fault) {
-      const message = `The backoff function failed, so the default backoff is used: ${messageOf(fault)}`;
-      this.#session.events.dispatch({ event: 'error', detail: { code: 'ERR_INVALID_OPTION', message } });
-      return defaultBackoffMs(attempt);
-    }
+    const { events } = this.#session;
+    return checkedBackoffMs(this.#settings, attempt, error, this.inContext, (detail) =>
+      events.dispatch({ event: 'error', detail }),
+    );
   }
 
   /** The move fails if the job has just been cancelled. The cell is then released, so that its group can go on. */

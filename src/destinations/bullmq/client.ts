@@ -98,7 +98,7 @@ export class QueueClient {
 }
 
 /** BullMQ 6 has it on the queue's backend, and 5 on the queue. */
-export function clientOf(queue: Queue): Promise<RedisClient> {
+export function clientOf(queue: Pick<Queue, 'backend'>): Promise<RedisClient> {
   return (queue.backend ?? queue).client;
 }
 

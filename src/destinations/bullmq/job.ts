@@ -105,12 +105,10 @@ export function toJob<T>(
   message: Message<T>,
   encode?: (message: Message<T>) => unknown,
 ): Required<JobSpec> {
-  // BullMQ takes a value, and has no way to take JSON text as it is.
-  if (!encode && message.codec === 'json' && hasRoundedNumber(textOf(message))) throw roundingError();
   const whole = message.headers?.bullmq === WHOLE_JOB_HEADERS.bullmq ? (message.data as JobSpec) : undefined;
-  const given = encode ? callSync('encode', encode, message) : whole ? whole.data : message.data;
   // A whole job is converted as BullMQ's own `add` would have done it.
-  const data = encode || (!whole && message.codec !== 'json') ? throughJson(given) : given;
+  if (whole && !encode) checkNotRounded(message);
+  const data = encode ? throughJson(callSync('encode', encode, message)) : whole ? whole.data : jobDataOf(message);
   const opts = { ...optionsOf(message), ...whole?.opts };
   // With the same id each time, BullMQ ignores a repeat for as long as it keeps the job.
   opts.jobId ||= message.id;
@@ -123,6 +121,17 @@ export function toJob<T>(
     opts.delay = Math.max(0, Math.ceil(message.enqueuedAt + delay - wallMs()));
   }
   return job;
+}
+
+/** Throws for a value that BullMQ would alter. */
+export function jobDataOf(message: Message): unknown {
+  checkNotRounded(message);
+  return message.codec === 'json' ? message.data : throughJson(message.data);
+}
+
+/** BullMQ takes a value, and has no way to take JSON text as it is. */
+function checkNotRounded(message: Message): void {
+  if (message.codec === 'json' && hasRoundedNumber(textOf(message))) throw roundingError();
 }
 
 /** Throws for what BullMQ would alter. A copy too, since BullMQ reads it when `encode` may have reused it. */

@@ -6,9 +6,13 @@ import type { JobsOptions, Queue } from 'bullmq';
 import { wallMs } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 
+export type Keyed = Pick<Message, 'id' | 'dedupeKey' | 'replace'>;
+
 const NOT_STARTED = ['waiting', 'prioritized', 'delayed', 'waiting-children'];
 
-export function deduplicationOf(message: Message): JobsOptions['deduplication'] {
+export function deduplicationOf(
+  message: Pick<Message, 'dedupeKey' | 'dedupeMs' | 'enqueuedAt'>,
+): JobsOptions['deduplication'] {
   const { dedupeKey: id } = message;
   if (id === undefined) return undefined;
   const ttl = message.dedupeMs && Math.ceil(message.enqueuedAt + message.dedupeMs - wallMs());
@@ -19,7 +23,7 @@ export function deduplicationOf(message: Message): JobsOptions['deduplication'] 
  * BullMQ has discarded `message` in favour of the job `holderId`. Returns whether the message should run all the same,
  * having freed the key for it.
  */
-export async function freeKey(queue: Queue, message: Message, holderId: string): Promise<boolean> {
+export async function freeKey(queue: Queue, message: Keyed, holderId: string): Promise<boolean> {
   if (NOT_STARTED.includes(await queue.getJobState(holderId))) {
     if (!message.replace) return false;
     if (await queue.remove(holderId)) return true;

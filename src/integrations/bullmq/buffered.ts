@@ -1,12 +1,12 @@
-import type { Job, JobsOptions, Queue } from 'bullmq';
+import type { Job, JobsOptions } from 'bullmq';
 import { SpillwayError } from '../../base/errors.js';
-import { checkValue, invalidOption, object, rule } from '../../base/options.js';
+import { checkValue, object, rule } from '../../base/options.js';
 import type { ForwardOptions } from '../../client/forwarder/options.js';
 import type { Store } from '../../client/store.js';
-import { connectionOptionsOf } from '../../destinations/bullmq/client.js';
 import { type AnyQueue, bufferedQueues, bullmq } from '../../destinations/bullmq/destination.js';
 import { checkJob, type JobSpec, WHOLE_JOB_HEADERS } from '../../destinations/bullmq/job.js';
 import { STORE } from '../rules.js';
+import { claimName } from './names.js';
 
 export interface BufferedOptions extends ForwardOptions {
   /** The queue's name in the store. Default: BullMQ's prefix and name, such as `bull:emails`. */
@@ -17,9 +17,6 @@ const CLOSE_DRAIN_MS = 1000;
 
 const JOBS = rule('an array of { name, data, opts }', (value) => Array.isArray(value) && value.every(object.accepts));
 
-/** For each store, the server that each of its buffered queues goes to. */
-const serversByStore = new WeakMap<Store, Map<string, string>>();
-
 /** The same queue, but `add` and `addBulk` put jobs in the store, from where they are forwarded. */
 export function buffered<Q extends AnyQueue>(store: Store, queue: Q, options: BufferedOptions = {}): Q {
   checkValue('buffered', 'store', store, STORE);
@@ -27,7 +24,7 @@ export function buffered<Q extends AnyQueue>(store: Store, queue: Q, options: Bu
   const destination = bullmq<JobSpec>(queue);
   const { name = queue.qualifiedName, ...forwardOptions } = options;
   const local = store.queue<JobSpec>(name);
-  const releaseName = claimName(store, name, queue);
+  const releaseName = claimName('buffered', store, name, queue);
   const forwarder = local.forward(destination, forwardOptions);
   let closing: Promise<void> | undefined;
 
@@ -59,22 +56,4 @@ export function buffered<Q extends AnyQueue>(store: Store, queue: Q, options: Bu
   });
   bufferedQueues.add(facade);
   return facade;
-}
-
-/** A queue in the store has one forwarder, which would take the jobs meant for two servers to one of them. */
-function claimName(store: Store, name: string, queue: Queue): () => void {
-  const servers = serversByStore.get(store) ?? new Map<string, string>();
-  serversByStore.set(store, servers);
-  const server = describeServer(queue);
-  if ((servers.get(name) ?? server) !== server) {
-    throw invalidOption('buffered: this name in the store goes to another server or queue. Give a different name.');
-  }
-  servers.set(name, server);
-  return () => servers.delete(name);
-}
-
-function describeServer(queue: Queue): string {
-  const { url, host, port, path, db, name } = connectionOptionsOf(queue);
-  const { startupNodes } = queue.opts.connection as { startupNodes?: unknown };
-  return JSON.stringify([queue.qualifiedName, url, host, port, path, db, name, startupNodes]);
 }

@@ -1,0 +1,127 @@
+/** What only a distributed queue has: other machines, plain BullMQ beside it, and what it refuses. */
+import { Queue, Worker } from 'bullmq';
+import { distributed } from 'spillway/bullmq';
+import { expect, onTestFinished, test } from 'vitest';
+import { AT_ONCE } from '../../jobs/support.js';
+import { openStore, range } from '../../support/store.js';
+import { aborted, fleetOn, sharedRedis } from './support.js';
+
+const redis = sharedRedis();
+
+test('keys, cancels and results hold between machines, and a consumer needs no folder', async () => {
+  const fleet = fleetOn(redis.server);
+  const queues = (await Promise.all(range(3).map(() => fleet.machine()))).map(({ queue }) => queue);
+  const consumer = fleet.withoutFolder();
+  for (const [index, queue] of queues.entries()) {
+    queue.push(`once ${index}`, { dedupeKey: 'once' });
+    queue.push(`edit ${index}`, { dedupeKey: 'draft', replace: true, delayMs: 60_000 });
+    await queue.get({ dedupeKey: 'draft' });
+  }
+  const log = [];
+  consumer.consume(
+    async ({ data, signal }) => log.push(data) && (data === 'hang' ? log.push(await aborted(signal)) : data),
+  );
+  expect(await consumer.promoteDelayed()).toBe(1);
+  await consumer.onEmpty();
+  expect(log.splice(0).sort()).toEqual(['edit 2', 'once 0']);
+
+  const hanging = queues[0].push('hang');
+  const next = queues[0].push('next', { keepResultsMs: 60_000 });
+  await expect.poll(() => log).toEqual(['hang']);
+  await queues[0].get(next);
+  const result = queues[2].result(next);
+  expect(await queues[1].cancel(hanging)).toBe(true);
+  expect(await result).toBe('next');
+  expect(log).toEqual(['hang', 'ERR_JOB_CANCELLED', 'next']);
+  expect(() => consumer.push(1)).toThrow('push: pushing needs a store');
+});
+
+test('a plain worker gets plain data, and its results and errors come back', async () => {
+  const fleet = fleetOn(redis.server);
+  const { queue } = await fleet.machine();
+  const { host, port } = redis.server;
+  const process = async ({ id, name, data }) => (data.fails ? Promise.reject(new Error('No.')) : { id, name, data });
+  const options = { connection: { host, port }, prefix: fleet.prefix, removeOnComplete: { count: 0 } };
+  const worker = new Worker('jobs', process, options);
+  onTestFinished(() => worker.close(true));
+  for (const index of range(20))
+    expect(await queue.request({ index }, { name: 'hello' })).toMatchObject({ name: 'hello', data: { index } });
+  await expect(queue.request({ fails: true }, { attempts: 2 })).rejects.toMatchObject({ message: 'No.' });
+  expect(await queue.deadLetters()).toMatchObject([{ attempts: 2, error: { name: 'Error', message: 'No.' } }]);
+});
+
+test("a plain producer's jobs run with their own options, and are kept as it said", async () => {
+  const fleet = fleetOn(redis.server);
+  const plain = fleet.bull();
+  const queue = fleet.withoutFolder();
+  const runs = [];
+  const jobs = await plain.addBulk([
+    { name: 'kept', data: { to: 'ada' } },
+    { name: 'removed', data: {}, opts: { removeOnComplete: true } },
+    { name: 'failing', data: {}, opts: { attempts: 2, backoff: 1, removeOnFail: true } },
+  ]);
+  queue.consume(({ name, data }) => (runs.push(name) && name === 'failing' ? Promise.reject(new Error('No.')) : data), {
+    backoff: { type: 'fixed', delayMs: 60_000 },
+  });
+  await queue.onEmpty();
+  expect(runs).toEqual(['kept', 'removed', 'failing', 'failing']);
+  expect(await Promise.all(jobs.map((job) => job.getState()))).toEqual(['completed', 'unknown', 'unknown']);
+  expect((await plain.getJob(jobs[0].id)).returnvalue).toEqual({ to: 'ada' });
+  expect(await queue.result(jobs[0].id)).toEqual({ to: 'ada' });
+});
+
+test("a local queue's backlog follows it to Redis, but for what cannot keep its promise there", async () => {
+  const { store } = await openStore();
+  const local = store.queue('jobs');
+  const id = local.push('kept', { name: 'label', attempts: 2, keepResultsMs: 60_000 });
+  const grouped = local.push('grouped', { group: 'a' });
+  await local.schedule('hourly', { everyMs: 3_600_000 }, 1);
+  // A client in place of its options, as many applications give it.
+  const client = redis.server.client({ lazyConnect: false, maxRetriesPerRequest: 3 });
+  const queue = distributed(store, new Queue('jobs', { connection: client }));
+  queue.consume(({ name, attempt }) => (attempt === 1 ? Promise.reject(new Error('Once.')) : name), {
+    attempts: 1,
+    backoff: AT_ONCE,
+  });
+  expect(await queue.result(id)).toBe('label');
+  expect(await queue.deadLetters()).toMatchObject([
+    { id: grouped, error: { message: expect.stringContaining('group is not available') } },
+  ]);
+  await queue.schedule('hourly', { everyMs: 3_600_000 }, 1);
+  expect([await local.schedules(), (await queue.schedules()).length]).toEqual([[], 1]);
+  await store.close();
+  expect(await client.ping()).toBe('PONG');
+});
+
+test('what BullMQ cannot keep is refused by name', async () => {
+  const fleet = fleetOn(redis.server);
+  const { queue, store } = await fleet.machine();
+  const refusal = (name) => `${name} is not available on a distributed queue`;
+  const child = (options) => ({ children: [{ queue, value: 1, options }] });
+  expect(() => queue.push(1, { group: 'a' })).toThrow(refusal('push: group'));
+  expect(() => queue.pushMany([1, 2], (value) => ({ group: value === 2 ? 'a' : undefined }))).toThrow(refusal('group'));
+  expect(() => queue.push(1, child({ group: 'a' }))).toThrow(refusal('group'));
+  expect(() => queue.push(1, child({ dedupeKey: 'a' }))).toThrow(refusal('dedupeKey'));
+  expect(() => queue.push(1, { ...child(), dedupeKey: 'a' })).toThrow(refusal('dedupeKey'));
+  expect(() => queue.push(1, { children: [{ queue: store.queue('local'), value: 1 }] })).toThrow(
+    'must be a distributed queue',
+  );
+  expect(() => queue.push(Buffer.from('a'))).toThrow('Bytes are not available');
+  expect(() => queue.pushMany([1, Buffer.from('a')])).toThrow('Bytes are not available');
+  for (const call of ['bury', 'consumeBatch', 'forward', 'history', 'pull', 'pushEncoded', 'remove'])
+    expect(() => queue[call]()).toThrow(refusal(call));
+  for (const options of [{ group: 'a' }, { dedupeKey: 'a' }, { delayMs: 1 }])
+    await expect(queue.schedule('a', { everyMs: 1000 }, 1, options)).rejects.toThrow(refusal(Object.keys(options)[0]));
+  await expect(queue.schedule('a:b', { everyMs: 1000 }, 1)).rejects.toThrow(refusal("':'"));
+  expect(() => distributed(store, fleet.bull('other'), { codec: 'msgpack' })).toThrow('unknown option "codec"');
+  expect(() => distributed(store, fleet.bull())).toThrow('has this queue already');
+  expect(await queue.stats()).toMatchObject({ waiting: 0, delayed: 0, dead: 0, schedules: 0 });
+  queue.consume((job) => job.push(queue, 2), { attempts: 1 });
+  await expect(queue.request(1)).rejects.toThrow(refusal('job.push'));
+
+  // A method that a local queue gains must be kept or refused.
+  const missing = Object.getOwnPropertyNames(Object.getPrototypeOf(store.queue('local'))).filter(
+    (name) => !(name in queue),
+  );
+  expect(missing).toEqual(['pushEncodedAt']);
+});
