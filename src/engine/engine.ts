@@ -192,7 +192,7 @@ export class Engine {
     const isStill = !this.#isStopping && !!this.#service?.leaving.isStill;
     const takesIn = !isStill && this.#isIntakeDue && this.#budget.allows(turn.steadyMs, this.#hasRoom);
     turn.areLanesStuck = !!this.#trouble && !takesIn;
-    turn.room = this.#dataFile.room();
+    turn.room = this.#dataFile.room(turn.steadyMs);
 
     let outcome: Outcome | undefined;
     try {

@@ -25,7 +25,7 @@ import {
   type StoreRow,
 } from './schema.js';
 import type { Seal } from './seal.js';
-import { AMPLE_ROOM, type Room, Space, tryReserve } from './space.js';
+import { AMPLE_ROOM, RELIEF_BYTES, type Room, Space, tryReserve } from './space.js';
 import { Table } from './tables.js';
 import { createTempFile, installTempFile, removeTempFile, tempPath } from './temp-file.js';
 
@@ -51,6 +51,7 @@ export class DataFile {
   /** What turns have written since the compaction's last step. */
   #addedBytes = 0;
   #lookAtMs = 0;
+  #reliefLookAtMs = 0;
   #store: StoreRow | undefined;
   /** What the current turn was sized for. */
   #room = AMPLE_ROOM;
@@ -107,7 +108,14 @@ export class DataFile {
   }
 
   /** Before a turn, which has to keep to it. */
-  room(): Room {
+  room(steadyMs: number): Room {
+    if (this.#space.isShort && steadyMs >= this.#reliefLookAtMs) {
+      this.#reliefLookAtMs = steadyMs + LOOK_EVERY_MS;
+      // Asking first, since trying would take a full disk's last room from others for a moment.
+      ignoringErrors(
+        () => freeDiskBytes(this.#folder) > RELIEF_BYTES && this.#change(() => this.#space.lookForRelief()),
+      );
+    }
     this.rows.usesSmallParts = this.rows.commit < this.#smallPartsUntilCommit;
     this.#room = this.#space.room();
     return this.#room;

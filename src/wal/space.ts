@@ -31,6 +31,8 @@ const SMALL_PARTS_FACTOR = 1.1;
 const LARGE_STEP_BYTES = MiB / 4;
 const DELETING_BYTES = MiB / 4;
 const TIDYING_BYTES = 4 * MiB;
+/** A disk that was short of room counts as having some again once it has so much. */
+export const RELIEF_BYTES = 2 * TIDYING_BYTES;
 
 /** What a turn may do with the room that is left. */
 export type Room = Readonly<{ freeBytes: number; mayTidy: boolean; mayGrow: boolean }>;
@@ -81,6 +83,10 @@ export class Space {
       this.#file.close();
       throw error;
     }
+  }
+
+  get isShort(): boolean {
+    return this.#isShort;
   }
 
   stamp(): FileStamp {
@@ -135,6 +141,11 @@ export class Space {
     } finally {
       unreserve(this.#file.fd, size);
     }
+  }
+
+  /** A file with little traffic never has to grow, and so would not find out that the disk has been cleared. */
+  lookForRelief(): void {
+    this.#isShort &&= !this.canGrow(RELIEF_BYTES);
   }
 
   /** Returns how much longer the file has become: at least `sizeBytes`, or 0. */

@@ -164,3 +164,21 @@ test.for([0, 4, 20, 36, 100, 900, 2400])(
     expect(await drainInChild(path)).toMatchObject({ works: true, errors: [] });
   },
 );
+
+test('results are kept again once the disk has been cleared, though the file never has to grow', async (context) => {
+  const disk = smallDisk(context, 'tmpfs', 32);
+  const { store } = await openStore({ path: join(disk, 'store'), laneBytes: 2 ** 16, maxWaitMs: 30_000 });
+  const queue = store.queue('q');
+  await queue.stats();
+  fillDisk(join(disk, 'log'));
+  while (queue.tryPush(text(0, 1000))) await store.flush().catch(() => {});
+  queue.consume(({ data }) => data.length);
+  await queue.onEmpty();
+  rmSync(join(disk, 'log'));
+  const keepsTwo = async () => {
+    const ids = queue.pushMany(['a', 'bb'], { keepResultsMs: 60_000 });
+    await queue.onEmpty();
+    return Promise.all(ids.map((id) => queue.result(id).catch(({ code }) => code)));
+  };
+  await expect.poll(keepsTwo, { interval: 200 }).toEqual([1, 2]);
+});

@@ -31,6 +31,8 @@ export function stall(simulation: Simulation, process: Process, where: string, .
   const { random, machine } = simulation;
   const durationMs = random.chance(0.1) ? random.scale(5000, 15_000) : random.scale(10, 1500);
   simulation.disturb(`an ${process.role} stalls ${where}`, durationMs, ...codes);
+  // The timer that ends the trouble may be held up with it.
+  if (simulation.diskTrouble.since(simulation.now())) simulation.diskTrouble.note(durationMs + 2000);
   // An app in whose task an engine runs stands still with it.
   if (where !== 'between tasks' && machine.processes.some(({ role, isOnStack }) => role === 'app' && isOnStack))
     simulation.heldApps.note(durationMs);

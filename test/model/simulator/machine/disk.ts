@@ -261,6 +261,7 @@ export class Disk {
   #hasRoom(fd: number, endBytes: number): boolean {
     const growthBytes = endBytes - fs.fstatSync(fd).size;
     if (this.isFull) return growthBytes <= 0;
+    if (this.isTight && growthBytes >= 8 * MiB) return false;
     // The engine first asks for a MiB more than it needs.
     const isAhead =
       growthBytes >= MiB && !this.#hasRefusedAhead && fs.readlinkSync(`/proc/self/fd/${fd}`).endsWith('.mdb');
