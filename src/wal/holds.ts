@@ -14,9 +14,9 @@ export function readHolds(rows: Rows): Holds {
 }
 
 /** Gives them their next revision. */
-/** Whether any parcel has more for the store. */
+/** Also while it holds a parcel that it has all of: it claims the parcels that go on from that before it lets go. */
 export function isTakingIn({ list }: Holds): boolean {
-  return list.some(({ left }) => left.length > 0);
+  return list.length > 0;
 }
 
 export function writeHolds(rows: Rows, holds: Holds): Holds {
