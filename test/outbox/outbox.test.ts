@@ -56,7 +56,13 @@ describe('pushing', () => {
     const name = `it's "a" \\ queue; é`;
     const [local, relayed] = [store.queue('local', { codec }), store.queue(name, { codec })];
     const target = codec === 'msgpack' ? relayed : name;
-    const values = ['a\0b 😀', '', Buffer.from([0, 255]), new Uint8Array(0), 'x'.repeat(3 * 2 ** 20)];
+    const values = [
+      'a\0b 😀',
+      '',
+      Buffer.from([0, 255]),
+      new Uint8Array(0),
+      'x'.repeat(codec === 'raw' ? 3 * 2 ** 20 : 1),
+    ];
     if (codec !== 'raw') values.push(null, { at: new Date(5), bytes: Buffer.from([0]), text: '\0' });
     const options = (index) => ({
       name: 'n\0\ud800',
@@ -78,7 +84,7 @@ describe('pushing', () => {
     const read = async (queue) =>
       (await queue.peek()).map((message) => {
         const { id: _, queue: __, enqueuedAt, dueAt, ...rest } = message;
-        return { ...rest, delayMs: dueAt - enqueuedAt, data: message.data, bytes: message.bytes.toString('latin1') };
+        return { ...rest, delayMs: dueAt - enqueuedAt, data: message.data, bytes: message.bytes.toString('base64') };
       });
     expect(await read(relayed)).toEqual(await read(local));
     expect((await relayed.stats()).totals).toMatchObject({ deduplicated: 1 });
@@ -107,13 +113,13 @@ describe('pushing', () => {
     const { box, begin, emptied } = await newOutbox(server, { maxMessageBytes: 100 });
     const { store } = await openStore();
     const client = await begin();
-    const numbers = store.queue('jobs', { schema: z.number() });
+    const dates = store.queue('jobs', { schema: z.date() });
     for (const [push, code, words] of [
       [() => box.push(client, 'jobs', undefined), 'ERR_ENCODE', 'undefined'],
       [() => box.push(client, 'jobs', 'x'.repeat(99)), 'ERR_MESSAGE_TOO_LARGE', '101 bytes'],
       [() => box.push(client, 'a\0', 1), 'ERR_INVALID_QUEUE_NAME', 'control'],
       [() => box.push(client, 7, 1), 'ERR_INVALID_OPTION', 'queue must be'],
-      [() => box.push(client, numbers, 'one'), 'ERR_SCHEMA', 'schema'],
+      [() => box.push(client, dates, 'one'), 'ERR_SCHEMA', 'schema'],
       [() => box.push(client, 'jobs', 1, { delay: 1 }), 'ERR_INVALID_OPTION', '"delay"'],
       [() => box.push(client, 'jobs', 1, { delayMs: 9, ttlMs: 9 }), 'ERR_INVALID_OPTION', 'ttlMs'],
       [() => box.push(client, 'jobs', 1, { children: [] }), 'ERR_INVALID_OPTION', 'children'],
@@ -125,13 +131,13 @@ describe('pushing', () => {
       await expect(push()).rejects.toMatchObject({ code, message: expect.stringContaining(words) });
     }
     await client.query("SET LOCAL search_path = 'elsewhere'");
-    await box.push({ query: (text, values) => client.query(text, values) }, numbers, 1);
+    await box.push({ query: (text, values) => client.query(text, values) }, dates, new Date(0));
     await client.query('COMMIT');
     expect(() => box.relay(store, { pollMs: 0 })).toThrow('pollMs');
     expect(() => box.relay({})).toThrow('an open store');
     box.relay(store);
     await emptied();
-    expect(await valuesOf(store)).toEqual([1]);
+    expect(await valuesOf(store)).toEqual([new Date(0).toJSON()]);
   });
 
   test('the tables are made once by many, under any name, and a table of another shape is refused', async () => {
@@ -164,6 +170,31 @@ describe('obstacles', () => {
     await emptied();
     await small.onEmpty();
     expect(seen).toEqual(range(3000));
+  });
+
+  test('queues that together exceed what the store has left go in one after the other', async () => {
+    const { box, pool, emptied } = await newOutbox(server);
+    const { store } = await openStore({ maxBytes: 10_000 });
+    const seen = [];
+    for (const queue of ['a', 'b', 'c']) {
+      await box.pushMany(pool, queue, range(300));
+      store.queue(queue).consume(() => void seen.push(queue));
+    }
+    box.relay(store);
+    await emptied();
+    await expect.poll(() => seen.length).toBe(900);
+  });
+
+  test('a relay does not commit the transaction of a client that it was given as its pool', async () => {
+    const { table, begin, rowCount } = await newOutbox(server);
+    const { store, events } = await openStore();
+    const client = await begin();
+    const box = await outbox({ pool: client, table });
+    await box.push(client, 'jobs', 1);
+    const relay = box.relay(store);
+    await expect.poll(() => events.error[0]?.message).toMatch('a relay needs a pool');
+    await relay.close({ timeoutMs: 0 });
+    expect([await rowCount(), await valuesOf(store)]).toEqual([0, []]);
   });
 
   test('what one folder has no room for goes to another', async () => {
@@ -264,17 +295,19 @@ describe('several relays', () => {
     }
   });
 
-  test('two outboxes feed one store, and a second relay on a folder takes over from one that closes', async () => {
+  test('two outboxes feed one store, and a second relay on a folder takes over from one that fails', async () => {
     const [one, two] = [await newOutbox(server), await newOutbox(server)];
     const { store } = await openStore();
-    const first = one.box.relay(store);
+    let isBroken = false;
+    const breaking = watched(one.pool, (_, run) => (isBroken ? Promise.reject(new Error('broken')) : run()));
+    (await outbox({ pool: breaking, table: one.table })).relay(store);
     one.box.relay(store);
     two.box.relay(store);
     await one.box.push(one.pool, 'jobs', 1);
     await one.emptied();
     await two.box.push(two.pool, 'jobs', 2);
     await two.emptied();
-    await first.close();
+    isBroken = true;
     await one.box.push(one.pool, 'jobs', 3);
     await one.emptied();
     expect(await valuesOf(store)).toEqual([1, 2, 3]);
@@ -369,6 +402,34 @@ describe('closing', () => {
     expect(await claimCount()).toBe(0);
     expect(await valuesOf((await openStore({ path })).store)).toEqual(range(4000));
     expect(await rowCount()).toBe(5000);
+  });
+
+  test('a relay whose closing has timed out leaves the claim of the next one alone', async () => {
+    const { box, pool, table, emptied } = await newOutbox(server);
+    const { store } = await openStore();
+    const [stalled, goOn] = [withResolvers(), withResolvers()];
+    const lateRequests = [];
+    const old = async (text, run) => {
+      if (isClaiming(text)) stalled.resolve(first.close({ timeoutMs: 50 }));
+      if (!isClaiming(text) && lateRequests.length > 0) await goOn.promise;
+      lateRequests.push(...(isClaiming(text) || lateRequests.length > 0 ? [run()] : []));
+      return lateRequests.at(-1) ?? run();
+    };
+    await box.pushMany(pool, 'jobs', range(3));
+    const first = (await outbox({ pool: watched(pool, old), table })).relay(store);
+    await stalled.promise;
+    // The old relay's look is answered while the new one holds a claim that it has yet to push.
+    const next = async (text, run) => {
+      const result = await run();
+      if (!isClaiming(text)) return result;
+      goOn.resolve();
+      await sleep(50);
+      await Promise.all(lateRequests);
+      return result;
+    };
+    (await outbox({ pool: watched(pool, next), table })).relay(store);
+    await emptied();
+    expect(await valuesOf(store)).toEqual(range(3));
   });
 
   test('a relay keeps the process alive until it closes, also while the server is silent', async () => {

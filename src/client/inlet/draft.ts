@@ -4,6 +4,7 @@ import type { CodecName, Message } from '../../base/message.js';
 import { invalidOption } from '../../base/options.js';
 import { type Extras, Kind } from '../../ring/envelope.js';
 import { encode } from '../codecs.js';
+import type { DeclaredQueue } from '../push/declared-queue.js';
 import { kindOf, lengthOf } from '../push/records.js';
 import { type ChildlessOptions, extrasOfEncoded, toExtras } from '../push-options.js';
 import { Queue } from '../queue.js';
@@ -23,7 +24,8 @@ export class Drafter {
   readonly queue: string;
   readonly #codec: CodecName;
   readonly #maxMessageBytes: number;
-  readonly #check: (value: unknown) => void;
+  /** If it has a schema. */
+  readonly #checked: DeclaredQueue | undefined;
 
   constructor(call: string, queue: unknown, { codec, maxMessageBytes }: DraftSettings) {
     const pusher = Queue.pusherOf(queue);
@@ -32,37 +34,46 @@ export class Drafter {
     this.queue = pusher ? pusher.queue.name : (queue as string);
     this.#codec = pusher ? (queue as Queue).codec : codec;
     this.#maxMessageBytes = Math.min(maxMessageBytes, pusher?.handle.maxMessageBytes ?? Infinity);
-    this.#check = (value) => pusher?.queue.check(value);
+    this.#checked = pusher?.handle.schemas?.has(this.queue) ? pusher.queue : undefined;
   }
 
   draft(call: string, value: unknown, options: ChildlessOptions | undefined): Draft {
-    this.#check(value);
+    this.#checked?.check(value);
     const kind = kindOf(value, Kind[this.#codec]);
     // A copy, since the caller may change its bytes before they are sent.
     const body = Buffer.from(encode(kind, value));
     lengthOf(body, undefined, this.#maxMessageBytes);
     const codec = kind === Kind.bytes ? 'bytes' : this.#codec;
-    return { codec, body, options: options === undefined ? null : formatOptions(call, options) };
+    const given = options === undefined ? undefined : storedOptions(call, options);
+    const stored = this.#checked ? { ...given, isChecked: true } : given;
+    return { codec, body, options: stored ? JSON.stringify(stored) : null };
   }
 }
 
-function formatOptions(call: string, options: ChildlessOptions): string | null {
+function storedOptions(call: string, options: ChildlessOptions): object | undefined {
   const nowMs = wallMs();
   const extras = toExtras(options, nowMs, call);
-  if (!extras) return null;
+  if (!extras) return undefined;
   const { labels, priority, dueAt, expiresAt } = extras;
-  return JSON.stringify({
+  return {
     ...JSON.parse(labels || '{}'),
     ...(priority !== 0 && { priority }),
     ...(dueAt !== 0 && (options.runAt === undefined ? { delayMs: dueAt - nowMs } : { dueAt })),
     ...(expiresAt !== 0 && { ttlMs: expiresAt - nowMs }),
-  });
+  };
 }
 
-/** Throws for a draft that no `Drafter` has made. */
-export function extrasOfDraft({ codec, body, options }: Draft, madeAt: number, nowMs: number): Extras | undefined {
-  if (options === null) return extrasOfEncoded({ codec, bytes: body }, nowMs);
-  const { delayMs, ttlMs, ...others } = JSON.parse(options);
+/**
+ * Throws for a draft that no `Drafter` has made. One that `isChecked` has passed its queue's schema, which its decoded
+ * body might not: JSON makes a string of a `Date`.
+ */
+export function readDraft(
+  { codec, body, options }: Draft,
+  madeAt: number,
+  nowMs: number,
+): { extras: Extras | undefined; isChecked: boolean } {
+  if (options === null) return { extras: extrasOfEncoded({ codec, bytes: body }, nowMs), isChecked: false };
+  const { delayMs, ttlMs, isChecked = false, ...others } = JSON.parse(options);
   const times = { ...(delayMs && { dueAt: madeAt + delayMs }), ...(ttlMs && { expiresAt: madeAt + ttlMs }) };
-  return extrasOfEncoded({ ...others, ...times, codec, bytes: body }, nowMs);
+  return { extras: extrasOfEncoded({ ...others, ...times, codec, bytes: body }, nowMs), isChecked };
 }

@@ -23,7 +23,7 @@ import { lengthOf, tooLarge } from '../push/records.js';
 import { describeRefusal } from '../push/refusals.js';
 import { readStats } from '../stats.js';
 import { checkQueueName, Store } from '../store.js';
-import { type Draft, extrasOfDraft } from './draft.js';
+import { type Draft, readDraft } from './draft.js';
 
 /** A draft as its source has it. `body` is absent if it has more than `maxMessageBytes`. */
 export type Arrival = Omit<Draft, 'body'> & Readonly<{ queue: string; body: Buffer | undefined; ageMs: number }>;
@@ -82,15 +82,20 @@ export class Inlet {
     this.#handle.addReader(this.#receipts.name, 'forwarder', start);
   }
 
+  get isLocked(): boolean {
+    return this.#lock !== undefined;
+  }
+
   /** One inlet of a folder at a time may read receipts and push. */
   tryLock(): boolean {
     this.#lock ??= tryHold(join(this.#handle.session.folder, `${this.#receipts.name}.lock`));
-    return this.#lock !== undefined;
+    return this.isLocked;
   }
 
   unlock(): void {
     this.#lock?.close();
     this.#lock = undefined;
+    this.#pushed = undefined;
   }
 
   /** As the store's `error` event. */
@@ -184,9 +189,9 @@ export class Inlet {
     const queue = this.#queue(name);
     if (!body) throw tooLarge(`The message has more than ${this.maxMessageBytes} bytes, the store's maxMessageBytes`);
     const madeAt = nowMs - Math.min(nowMs, Math.max(0, Math.floor(ageMs) || 0));
-    const extras = extrasOfDraft({ codec, body, options }, madeAt, nowMs);
+    const { extras, isChecked } = readDraft({ codec, body, options }, madeAt, nowMs);
     const kind = Kind[codec];
-    queue.checkEncoded(kind, body);
+    if (!isChecked) queue.checkEncoded(kind, body);
     return { queue, madeAt, kind, extras, body, length: lengthOf(body, extras, this.maxMessageBytes) };
   }
 

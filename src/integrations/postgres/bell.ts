@@ -5,6 +5,7 @@
  * holds an advisory lock, and each push tries to share that until its commit. One that cannot, notifies. One that can keeps
  * all relays from sleeping until it has ended.
  */
+import pLimit from 'p-limit';
 import type { Client, ClientConfig } from 'pg';
 import { performance } from '../../base/clock.js';
 import { socketOf } from '../../destinations/postgres/client.js';
@@ -22,6 +23,7 @@ export class Bell {
   readonly #pool: Pool;
   readonly #tables: Tables;
   readonly #wake: () => void;
+  readonly #inTurn = pLimit(1);
   #client: Client | undefined;
   #isListening = false;
   #holdsLock = false;
@@ -104,7 +106,7 @@ export class Bell {
 
   /** `undefined` if the connection is gone. */
   async #ask(client: Client, text: string): Promise<string | undefined> {
-    const rows = await lastRows(client, text, TIMEOUT_MS).catch(() => undefined);
+    const rows = await this.#inTurn(() => lastRows(client, text, TIMEOUT_MS)).catch(() => undefined);
     if (client !== this.#client) return undefined;
     if (!rows) this.hangUp();
     return rows?.[0].answer;

@@ -12,7 +12,6 @@
  * Each call is one request and keeps no state in the session, so it works through a pooler. Ids commit out of order, so
  * there is no cursor: every step starts at the first row of its queues.
  */
-import { printable } from '../../base/text.js';
 import type { Arrival } from '../../client/inlet/inlet.js';
 import { LOCK_TIMEOUT, literal, SYNC_COMMIT } from '../../destinations/postgres/sql.js';
 import { lastRows, type Queryable, type Tables, type TextRow } from './tables.js';
@@ -42,9 +41,13 @@ const ROW_BYTES = 48;
 /** These tables fill and empty far faster than their statistics follow, and only the indexes are right at every size. */
 const USE_INDEXES = 'SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off';
 
+/** Fails, with these words, on a client that the application has in a transaction. A step would commit that. */
+const OUTSIDE_TRANSACTION = `CASE WHEN now() <> statement_timestamp()
+  THEN current_setting('a relay needs a pool, and was given a client that is in a transaction') END`;
+
 export class Claims {
   /** For each request. */
-  timeoutMs: number | undefined;
+  timeoutMs = 0;
   readonly #pool: Queryable;
   readonly #tables: Tables;
   readonly #folder: string;
@@ -58,7 +61,13 @@ export class Claims {
     this.#folder = folder;
     this.#maxMessageBytes = maxMessageBytes;
     this.#lock = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${LOCK_TIMEOUT}; ${USE_INDEXES};
-      SELECT pg_advisory_xact_lock(${tables.claimLock}), ${SYNC_COMMIT}`;
+      SELECT pg_advisory_xact_lock(${tables.claimLock}), ${SYNC_COMMIT}, ${OUTSIDE_TRANSACTION}`;
+  }
+
+  /** Much cheaper than a look, for a relay that polls. */
+  async hasMessages(): Promise<boolean> {
+    const first = `SELECT FROM ${this.#tables.messages} WHERE error IS NULL ORDER BY queue LIMIT 1`;
+    return (await this.#query(first)).length > 0;
   }
 
   /** The next queues that have messages, in the order of their names, and all claims. */
@@ -94,7 +103,7 @@ export class Claims {
       this.#lock,
       `DELETE FROM ${messages} WHERE ctid = ANY (ARRAY(SELECT place FROM ${this.#claimed(receipt, 'ctid AS place')}))`,
       ...failures.map(
-        ({ queue, id, error }) => `UPDATE ${messages} SET error = ${literal(printable(error))}
+        ({ queue, id, error }) => `UPDATE ${messages} SET error = ${literal(toAscii(error))}
           WHERE error IS NULL AND queue = ${literal(queue)} AND id = ${id}`,
       ),
     ];
@@ -106,9 +115,13 @@ export class Claims {
   }
 
   /** Shows other relays that this folder is not lost. Returns the batches that it still has a claim on. */
-  async beat(): Promise<number[]> {
-    const rows = await this.#query(`${this.#lock}; UPDATE ${this.#tables.claims} SET beat = beat + 1
-      WHERE batch > 0 AND folder = ${literal(this.#folder)} RETURNING batch::text`);
+  async beat(timeoutMs: number): Promise<number[]> {
+    const rows = await lastRows(
+      this.#pool,
+      `${this.#lock}; UPDATE ${this.#tables.claims} SET beat = beat + 1
+      WHERE batch > 0 AND folder = ${literal(this.#folder)} RETURNING batch::text`,
+      timeoutMs,
+    );
     return rows.map(({ batch }) => Number(batch));
   }
 
@@ -147,7 +160,7 @@ export class Claims {
     const fits = `octet_length(body) <= ${this.#maxMessageBytes}`;
     return `SELECT claim.queue, array_to_json(array_agg(codec))::text AS codecs, array_to_json(array_agg(options))::text AS options,
         array_agg(id)::text AS ids, array_agg(CASE WHEN ${fits} THEN octet_length(body) ELSE -1 END)::text AS sizes,
-        array_agg((1000 * date_part('epoch', now() - pushed_at))::bigint)::text AS ages,
+        array_agg((1000 * date_part('epoch', (SELECT clock_timestamp()) - pushed_at))::bigint)::text AS ages,
         encode(string_agg(CASE WHEN ${fits} THEN body ELSE '' END, ''), 'base64') AS bodies
       FROM ${this.#claimed(batch, 'id, codec, options, pushed_at, body')} GROUP BY claim.queue`;
   }
@@ -165,6 +178,11 @@ export class Claims {
   #query(text: string): Promise<TextRow[]> {
     return lastRows(this.#pool, text, this.timeoutMs);
   }
+}
+
+/** Which a database of any encoding takes. */
+function toAscii(text: string): string {
+  return text.replace(/[^ -~]/g, '?');
 }
 
 /** From one row of `#read`. */

@@ -20,7 +20,9 @@ export class Mover {
   readonly #lostAfterMs: number;
   readonly #report: (error: PlainError) => void;
   #isStopping = false;
-  /** Absent while it is not known. */
+  /** As of the last look. */
+  #isEmpty = false;
+  /** Absent until it is asked for. */
   #receipt: Promise<number> | undefined;
   /** Of the last batch, to be noted in their rows. */
   #failures: Failure[] = [];
@@ -45,13 +47,15 @@ export class Mover {
     this.#isStopping = true;
   }
 
-  /** Deletes the last batch from the outbox, and pushes the next. */
-  async move(): Promise<Outcome> {
+  /** Deletes the last batch from the outbox, and pushes the next. `isPoll`: nothing suggests that there is one. */
+  async move(isPoll: boolean): Promise<Outcome> {
+    if (isPoll && this.#isEmpty && !(await this.#claims.hasMessages())) return 'empty';
     const after = this.#after;
     const { queues, claims } = await this.#look(after);
     this.#after = queues.length === QUEUES_PER_LOOK ? queues.at(-1) : undefined;
     if (after === undefined) this.#hasMetFull = this.#hasMoved = false;
     if (after === undefined && queues.length === 0) this.#shares.clear();
+    this.#isEmpty = after === undefined && queues.length === 0 && !this.mayHaveClaim;
     if (this.#isStopping) return 'empty';
     const counts = this.#shares.of(queues);
     const roomyCount = [...counts.values()].filter((count) => count > 0).length;
@@ -69,6 +73,7 @@ export class Mover {
         return 'more';
       }
     }
+    this.#shares.noteRoom([]);
     // A pass that has moved something must not end with the last page.
     if (this.#after !== undefined || (after !== undefined && this.#hasMoved)) return 'more';
     return this.#hasMetFull ? 'full' : 'empty';
@@ -77,13 +82,19 @@ export class Mover {
   /** Leaves the folder with no claim: the last batch is deleted if it is in the store, and otherwise free for others. */
   async settle(): Promise<void> {
     if (!this.mayHaveClaim) return;
-    const { claims } = await this.#look(undefined);
-    if (claims.length > 0) await this.#step(await this.#lastReceipt(), claims, undefined, new Map());
+    const claims = this.#inlet.tryLock() ? (await this.#look(undefined)).claims : [];
+    const receipt = claims.length > 0 && (await this.#inlet.lastReceipt());
+    // If closing has given up the lock meanwhile, the claim may be that of the folder's next relay.
+    if (receipt && this.#inlet.isLocked) await this.#step(receipt, claims, undefined, new Map());
     this.mayHaveClaim = false;
   }
 
-  /** After a failure: while the server is away no relay can beat, so that time must not count against any. */
-  forgetWatched(): void {
+  /** After a failure. Lets another relay of the folder try, which may be able to reach the server. */
+  resign(): void {
+    this.#inlet.unlock();
+    this.#receipt = undefined;
+    this.#isEmpty = false;
+    // While the server is away no relay can beat, so that time must not count against any.
     this.#watched.clear();
   }
 
@@ -122,7 +133,7 @@ export class Mover {
   async #isStillOurs(batch: number, sinceMs: number): Promise<boolean> {
     for (let sureAtMs = sinceMs; performance.now() - sureAtMs > this.#lostAfterMs / 2 && !this.#isStopping; ) {
       sureAtMs = performance.now();
-      if (!(await this.#claims.beat()).includes(batch)) return false;
+      if (!(await this.#claims.beat(this.#claims.timeoutMs)).includes(batch)) return false;
     }
     return true;
   }
@@ -138,7 +149,7 @@ export class Mover {
       return true;
     }
     for (const [{ queue, id }, thrown] of obstacles.unfit) {
-      const error = messageOf(thrown).slice(0, ERROR_MAX_CHARACTERS).toWellFormed();
+      const error = messageOf(thrown).slice(0, ERROR_MAX_CHARACTERS);
       this.#failures.push({ queue, id, error });
       const message = `A message for ${quote(queue)} cannot be pushed, and stays in the outbox with its error: ${error}`;
       this.#report({ code: toPlainError(thrown, 'ERR_DECODE').code, message });
@@ -152,10 +163,7 @@ export class Mover {
   }
 
   #lastReceipt(): Promise<number> {
-    this.#receipt ??= this.#inlet.lastReceipt().catch((error) => {
-      this.#receipt = undefined;
-      throw error;
-    });
+    this.#receipt ??= this.#inlet.lastReceipt();
     return this.#receipt;
   }
 }

@@ -10,12 +10,12 @@ import type { Store } from '../../client/store.js';
 import { toSendError } from '../../destinations/postgres/send-error.js';
 import { Bell } from './bell.js';
 import { Claims } from './claims.js';
-import { Mover } from './mover.js';
+import { Mover, type Outcome } from './mover.js';
 import { Sleeper } from './sleeper.js';
 import type { Queryable, Tables } from './tables.js';
 
 export interface RelayOptions {
-  /** The longest time between two looks, where the server cannot wake the relay, as through PgBouncer. Default 20. */
+  /** The longest time between two looks, where the server cannot wake the relay, as through PgBouncer. Default 100. */
   pollMs?: number;
   /** After this long without a sign of another folder's relay, its batch is taken over. Default 60,000. */
   lostAfterMs?: number;
@@ -35,12 +35,16 @@ const RULES = {
 };
 /** With a bell, looks are only for claims of other folders, and for rows that were changed by hand. */
 const SLOW_POLL_MS = 1000;
+/** Without one, waits double up to this. They go on to `pollMs` only after five seconds of nothing. */
+const QUICK_POLL_MS = 20;
+const QUICK_POLLS = 250;
 const FULL_POLL_MS = 100;
 const STANDBY_MS = 100;
 const BEAT_MS = 1000;
+const BEAT_TIMEOUT_MS = 5000;
 const RETRY_FIRST_MS = 50;
 const RETRY_MAX_MS = 1000;
-/** A request that takes longer is given up. The limit doubles with each failure in a row, for a large message on a slow link. */
+/** A request that takes longer is given up. The limit doubles each time in a row, for a large message on a slow link. */
 const TIMEOUT_FIRST_MS = 15_000;
 const TIMEOUT_MAX_MS = 240_000;
 const REPORT_EVERY_MS = 10_000;
@@ -68,11 +72,12 @@ export class RelayLoop extends Closable implements Relay {
   constructor(pool: Queryable, tables: Tables, store: Store, options: RelayOptions, onEnd: () => void) {
     super();
     checkOptions('relay', options, RULES);
-    const { pollMs = 20, lostAfterMs = 60_000 } = options;
+    const { pollMs = 100, lostAfterMs = 60_000 } = options;
     this.#pollMs = pollMs;
     this.#onEnd = [onEnd];
     this.#inlet = new Inlet(store, `spillway-outbox-${tables.id}`);
     this.#claims = new Claims(pool, tables, this.#inlet.folderId, this.#inlet.maxMessageBytes);
+    this.#claims.timeoutMs = TIMEOUT_FIRST_MS;
     this.#mover = new Mover(this.#inlet, this.#claims, lostAfterMs, (error) => this.#report(error));
     this.#bell = new Bell(pool, tables, () => this.#idle.wake());
     this.#inlet.addReader((ended) => {
@@ -110,8 +115,7 @@ export class RelayLoop extends Closable implements Relay {
     await this.#pause.sleep(0);
     while (this.#state === 'running') {
       try {
-        if (this.#inlet.tryLock()) await this.#moveUntilClosing();
-        else await this.#pause.sleep(STANDBY_MS);
+        await (this.#inlet.tryLock() ? this.#moveUntilClosing() : this.#standBy());
       } catch (error) {
         await this.#recover(error);
       }
@@ -121,10 +125,15 @@ export class RelayLoop extends Closable implements Relay {
     }
   }
 
+  #standBy(): Promise<void> {
+    this.#mover.mayHaveClaim = false;
+    this.#bell.hangUp();
+    return this.#pause.sleep(STANDBY_MS);
+  }
+
   async #moveUntilClosing(): Promise<void> {
     for (let movedCount = 0; this.#state === 'running'; ) {
-      this.#claims.timeoutMs = doubled(TIMEOUT_FIRST_MS, this.#failureCount + 1, TIMEOUT_MAX_MS);
-      const outcome = await this.#mover.move();
+      const outcome = await this.#moveInTime();
       this.#failureCount = 0;
       if (outcome === 'moved') {
         this.#emptyCount = 0;
@@ -136,11 +145,26 @@ export class RelayLoop extends Closable implements Relay {
     }
   }
 
+  async #moveInTime(): Promise<Outcome> {
+    const startedAtMs = performance.now();
+    const claims = this.#claims;
+    try {
+      const outcome = await this.#mover.move(this.#isPolling);
+      claims.timeoutMs = TIMEOUT_FIRST_MS;
+      return outcome;
+    } catch (error) {
+      const hasTimedOut = performance.now() - startedAtMs >= claims.timeoutMs;
+      if (hasTimedOut) claims.timeoutMs = Math.min(2 * claims.timeoutMs, TIMEOUT_MAX_MS);
+      throw error;
+    }
+  }
+
   async #rest(waitsForRoom: boolean): Promise<void> {
     const alarm = await this.#bell.arm();
     if (alarm === 'set') return;
     this.#isPolling = alarm === 'none';
-    const waitMs = doubled(1, ++this.#emptyCount, this.#isPolling ? this.#pollMs : FULL_POLL_MS);
+    const pollMs = ++this.#emptyCount > QUICK_POLLS ? this.#pollMs : Math.min(QUICK_POLL_MS, this.#pollMs);
+    const waitMs = doubled(1, this.#emptyCount, this.#isPolling ? pollMs : FULL_POLL_MS);
     await this.#idle.sleep(this.#isPolling || waitsForRoom ? waitMs : SLOW_POLL_MS);
   }
 
@@ -148,10 +172,10 @@ export class RelayLoop extends Closable implements Relay {
     if (this.#state !== 'running') return;
     const { code, message } = error instanceof SpillwayError ? error : toSendError(error, false);
     this.#report({ code, message: `Messages wait in the outbox. ${message}` });
-    this.#mover.forgetWatched();
     // So that other folders get the messages that this one cannot take.
     this.#bell.disarm();
     await this.#mover.settle().catch(() => {});
+    this.#mover.resign();
     if (this.#state !== 'running') return;
     await this.#pause.sleep(jittered(doubled(RETRY_FIRST_MS, ++this.#failureCount, RETRY_MAX_MS)));
   }
@@ -160,10 +184,10 @@ export class RelayLoop extends Closable implements Relay {
   #beat(): void {
     if (!this.#mover.mayHaveClaim || this.#isBeating || this.#inlet.isLost) return;
     this.#isBeating = true;
-    const end = (): void => {
+    // Also a wait for a connection must not hold up the next.
+    void settledWithin(this.#claims.beat(BEAT_TIMEOUT_MS), BEAT_TIMEOUT_MS).then(() => {
       this.#isBeating = false;
-    };
-    this.#claims.beat().then(end, end);
+    });
   }
 
   /** One of each code in a while, however many queues or rows have that trouble. */

@@ -8,6 +8,8 @@ const SHARE_MIN_ROWS = 200;
 export class Shares {
   readonly #inlet: Inlet;
   readonly #shortages = new Map<string, Shortage>();
+  /** Those that might have room alone, and had none beside the rest of the last batch. They sit the next one out. */
+  readonly #crowdedOut = new Set<string>();
 
   constructor(inlet: Inlet) {
     this.#inlet = inlet;
@@ -21,10 +23,12 @@ export class Shares {
 
   noteShortage(queue: string, shortage: Shortage): void {
     this.#shortages.set(queue, shortage);
+    if (shortage.count === 0) this.#crowdedOut.add(queue);
   }
 
-  /** After a batch has gone in, its queues are tried with twice as many. */
+  /** After a step that nothing refused. The queues of its batch are next tried with twice as many. */
   noteRoom(queues: Iterable<string>): void {
+    this.#crowdedOut.clear();
     for (const queue of queues) {
       const shortage = this.#shortages.get(queue);
       if (!shortage || shortage.count >= BATCH_ROWS) this.#shortages.delete(queue);
@@ -40,6 +44,6 @@ export class Shares {
   #limitOf(queue: string): number {
     const shortage = this.#shortages.get(queue);
     if (!shortage) return Infinity;
-    return shortage.count || Number(this.#inlet.hasRoom(queue, shortage));
+    return shortage.count || Number(!this.#crowdedOut.has(queue) && this.#inlet.hasRoom(queue, shortage));
   }
 }
