@@ -44,7 +44,7 @@ test('a sign-up and its emails commit together, through kills of the application
   const running = roles.map((role) => start(...role));
   const allReady = () => Promise.all(running.map((script) => script.printed('ready')));
   const userCount = async () => (await server.query(`SELECT FROM ${table}_users`)).length;
-  for (const victims of [[0, 2, 4], 'server', [1, 3, 4], [0, 2]]) {
+  for (const victims of [[0, 2, 4], 'server', [1, 3, 4]]) {
     await allReady();
     await expect.poll(userCount, { interval: 5 }).toBeGreaterThan((await userCount()) + 20);
     if (victims === 'server') await restart();

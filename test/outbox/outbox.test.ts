@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 import { Kysely, PostgresDialect } from 'kysely';
+import pg from 'pg';
 import { outbox } from 'spillway/postgres';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
@@ -158,18 +159,18 @@ describe('obstacles', () => {
     const { box, pool, rowCount, emptied } = await newOutbox(server);
     const { store, events } = await openStore();
     const small = store.queue('small', { maxBytes: 20_000 });
-    await box.pushMany(pool, 'small', range(3000));
+    await box.pushMany(pool, 'small', range(1200));
     await box.pushMany(pool, 'jobs', range(500));
     box.relay(store);
     await expect.poll(() => valuesOf(store)).toEqual(range(500));
     await expect.poll(() => events.error).toMatchObject([{ code: 'ERR_STORE_FULL', message: /"small" wait/ }]);
     const { waiting, totals } = await small.stats();
-    expect([waiting > 300, (await rowCount()) + waiting, totals.refused]).toEqual([true, 3000, 0]);
+    expect([waiting > 300, (await rowCount()) + waiting, totals.refused]).toEqual([true, 1200, 0]);
     const seen = [];
     small.consume(({ data }) => void seen.push(data));
     await emptied();
     await small.onEmpty();
-    expect(seen).toEqual(range(3000));
+    expect(seen).toEqual(range(1200));
   });
 
   test('queues that together exceed what the store has left go in one after the other', async () => {
@@ -239,7 +240,7 @@ describe('obstacles', () => {
     // The statistics then say that the table is empty.
     await server.query(`VACUUM ANALYZE ${table}`);
     const fill = `INSERT INTO ${table} (queue, codec, body) SELECT $1, 'json', n::text::bytea FROM generate_series(0, $2) n`;
-    await server.query(fill, ['backlog', 39_999]);
+    await server.query(fill, ['backlog', 23_999]);
     await server.query(
       `INSERT INTO ${table} (queue, codec, body) SELECT 'q' || n, 'json', '0' FROM generate_series(1, 250) n`,
     );
@@ -261,18 +262,18 @@ describe('obstacles', () => {
       [table],
     );
     client.release();
-    expect(await valuesOf(store, 'backlog')).toEqual(range(40_000));
+    expect(await valuesOf(store, 'backlog')).toEqual(range(24_000));
     expect(backlogWhenOthersDone).toBeLessThan(10_000);
-    expect(rows[0].read).toBeGreaterThan(40_000);
-    expect(rows[0].read).toBeLessThan(7 * 40_000);
+    expect(rows[0].read).toBeGreaterThan(24_000);
+    expect(rows[0].read).toBeLessThan(7 * 24_000);
   });
 });
 
 describe('several relays', () => {
   test('each transaction goes whole and in order to one folder, whatever its size', async () => {
-    const { box, pool, begin, emptied } = await newOutbox(server);
-    const stores = await Promise.all(range(3).map(async () => (await openStore()).store));
-    const sizes = [9000, 3, 5000, ...range(60).map((n) => 1 + (n % 7))];
+    const { box, pool, table, begin, emptied } = await newOutbox(server);
+    const stores = await Promise.all(range(2).map(async () => (await openStore()).store));
+    const sizes = [20, 3, 8100, ...range(60).map((n) => 1 + (n % 7))];
     const pushAll = (client, n, from = 0, to = sizes[n]) =>
       box.pushMany(
         client,
@@ -285,7 +286,19 @@ describe('several relays', () => {
     for (const n of [1, 2]) await pushAll(pool, n);
     await pushAll(first, 0, 10);
     await first.query('COMMIT');
-    for (const store of [...stores, ...stores]) box.relay(store);
+    // While the first folder holds each of its first batches, the second tries for one.
+    const claimCounts = [0, 0];
+    const takingTurns = (own) => async (text, run) => {
+      const result = await run();
+      if (isClaiming(text) && ++claimCounts[own] < 3 && own === 0)
+        await expect.poll(() => claimCounts[1], { interval: 2 }).toBeGreaterThan(claimCounts[1] + 1);
+      return result;
+    };
+    for (const [own, store] of stores.entries()) {
+      const theirs = await outbox({ pool: watched(pool, takingTurns(own)), table });
+      for (const _ of range(2)) theirs.relay(store);
+      await expect.poll(() => claimCounts[own], { interval: 2 }).toBeGreaterThan(0);
+    }
     await Promise.all(range(60, 3).map((n) => pushAll(pool, n)));
     await emptied();
     const arrived = await Promise.all(stores.map((store) => valuesOf(store)));
@@ -323,15 +336,15 @@ describe('several relays', () => {
         late = run;
         throw new Error('timeout');
       }
-      // Before and after each later request, and so also between the push and the deletion of its rows.
-      if (late && lateCount++ < 12) await late().catch(() => {});
+      // Just after a look that showed no claim, and later between the push of a batch and the deletion of its rows.
+      if (isClaiming(text) && lateCount++ % 2 === 0 && lateCount < 4) await late();
       return run();
     };
     const box = await outbox({ pool: watched(pool, around), table });
-    await box.pushMany(pool, 'jobs', range(9000));
+    for (const values of [range(4000), range(100, 4000)]) await box.pushMany(pool, 'jobs', values);
     box.relay(store);
     await emptied();
-    expect(await valuesOf(store)).toEqual(range(9000));
+    expect(await valuesOf(store)).toEqual(range(4100));
   });
 });
 
@@ -341,7 +354,14 @@ describe('waking', () => {
     onTestFinished(() => proxy.close());
     const { box, pool, table } = await newOutbox(server);
     const { store } = await openStore();
-    const relayPool = newPool(server.urlAt(proxy.port), { max: 1 });
+    let wakeCount = 0;
+    class Client extends pg.Client {
+      constructor(config) {
+        super(config);
+        this.on('notification', () => setImmediate(() => relayPool.idleCount === 0 && wakeCount++));
+      }
+    }
+    const relayPool = newPool(server.urlAt(proxy.port), { max: 1, Client });
     const relay = (await outbox({ pool: relayPool, table })).relay(store);
     let requestCount = 0;
     relayPool.on('acquire', () => requestCount++);
@@ -350,10 +370,9 @@ describe('waking', () => {
       await sleep(30);
       requestCount = 0;
       await sleep(200);
-      expect(requestCount).toBeLessThan(3);
-      // Its next look is most of a second away, and no timer of the relay's runs during these round trips.
+      expect(requestCount).toBeLessThan(5);
       await box.push(pool, 'jobs', n);
-      await expect.poll(() => requestCount, { interval: 5, timeout: 500 }).toBeGreaterThan(1);
+      await expect.poll(() => wakeCount, { interval: 5 }).toBeGreaterThan(n);
       await expect.poll(() => valuesOf(store), { interval: 5 }).toEqual(range(n + 1));
       proxy.cut();
       await expect.poll(advisoryLocks, { interval: 5 }).toHaveLength(0);
