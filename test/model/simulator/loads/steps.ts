@@ -71,7 +71,12 @@ class Steps implements Load {
         }
       }
     };
-    if (this.#fleet) await untilEmpty(app, this.#fleet, clearUp);
+    if (this.#fleet) {
+      // Waiting parents could fill a tiny store, and keep their own children out.
+      const larger = await app.ask('open', () => app.library.open({ path: app.store.path, maxBytes: 2 ** 20 }));
+      await app.ask('close', () => larger.close());
+      await untilEmpty(app, this.#fleet, clearUp);
+    }
     for (let usedBytes = 1; usedBytes > 0; await app.sleep(POLL_MS)) {
       await clearUp();
       const stats = await app.ask('the steps leave nothing behind', () => app.store.stats());
