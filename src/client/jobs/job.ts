@@ -129,6 +129,7 @@ export class RunningJob<T> implements HeldJob<T> {
   static abort(job: RunningJob<unknown>, reason: SpillwayError): void {
     job.#controller ??= new AbortController();
     job.#controller.abort(reason);
+    job.#run.slot.onAbort?.(reason);
   }
 
   get signal(): AbortSignal {

@@ -19,6 +19,8 @@ export class Slot<Job> {
   isExcepted = false;
   /** It no longer counts against `concurrency`. */
   isFree = false;
+  /** For a handler in a thread, which has one job: it is called when that job's signal is aborted. */
+  onAbort: ((reason: unknown) => void) | undefined;
   readonly #listener: SlotListener<Job>;
   readonly #timeoutMs: number | undefined;
   #timers: NodeJS.Timeout[] | undefined;

@@ -17,8 +17,8 @@ const START_LIMIT_MS = 60_000;
 const CLOSE_WAIT_MS = 1000;
 
 export interface RunHooks {
-  /** The module is loaded, and the handler is being called. */
-  started(): void;
+  /** For a run with a timeout: the module is loaded, and the handler is being called. */
+  started: (() => void) | undefined;
   /** Must not reject. */
   answer(method: JobMethod, args: Packed): Promise<Answer>;
 }
@@ -31,11 +31,11 @@ export class ThreadRun {
   readonly ended = deferred<Outcome>();
   /** At its 'abort' the pool ends the thread. It costs a fraction of an AbortSignal. */
   readonly killer = new EventEmitter();
-  /** Set once the handler has started. */
+  /** See `#threadOf`. */
   thread: Thread | undefined;
   /** Set if the run ends in another way than by the pool's result. */
   outcome: Outcome | undefined;
-  timer: NodeJS.Timeout | undefined;
+  killTimer: NodeJS.Timeout | undefined;
 
   constructor(task: Task, hooks: RunHooks | undefined) {
     this.task = task;
@@ -53,7 +53,7 @@ export class Dispatcher {
   readonly #submitted = new Map<number, ThreadRun>();
   /** Those that have loaded the module, by thread id. */
   readonly #threads = new Map<number, Thread>();
-  #nextRunId = 0;
+  #lastRunId = 0;
   #exitCount = 0;
 
   constructor(moduleUrl: string, maxThreads: number, onStray: (failure: Failure) => void) {
@@ -64,12 +64,13 @@ export class Dispatcher {
     this.#pool.on('workerCreate', () => queueMicrotask(() => this.#admit()));
     // A thread has failed while it had no run, so a run that waits for it would wait in vain.
     this.#pool.on('error', (error) => {
-      for (const run of [...this.#submitted.values()]) if (!run.thread) this.#kill(run, unloadable(error));
+      for (const run of [...this.#submitted.values()]) if (!this.#threadOf(run)) this.#kill(run, unloadable(error));
     });
   }
 
   start(job: SentJob | undefined, hooks?: RunHooks): ThreadRun {
-    const run = new ThreadRun({ runId: this.#nextRunId++, job }, hooks);
+    this.#lastRunId = (this.#lastRunId + 1) | 0;
+    const run = new ThreadRun({ runId: this.#lastRunId, job, isTimed: hooks?.started !== undefined }, hooks);
     this.#waiting.add(run);
     this.#admit();
     return run;
@@ -77,12 +78,13 @@ export class Dispatcher {
 
   /** Aborts the run's signal and ends its thread. The run ends once the thread is gone. */
   stop(run: ThreadRun, reason: unknown): void {
-    const { thread, task } = run;
+    const { task } = run;
+    const thread = this.#threadOf(run);
     const outcome: Outcome = { kind: 'threw', packed: pack(reason) };
     if (!thread) this.#kill(run, outcome);
     else if (this.#submitted.has(task.runId)) {
       thread.port.postMessage({ kind: 'abort', runId: task.runId, packed: outcome.packed } satisfies ToThread);
-      run.timer ??= setTimeout(() => this.#kill(run, outcome), ABORT_GRACE_MS);
+      run.killTimer ??= setTimeout(() => this.#kill(run, outcome), ABORT_GRACE_MS);
     }
   }
 
@@ -112,23 +114,23 @@ export class Dispatcher {
 
   async #submit(run: ThreadRun): Promise<void> {
     this.#submitted.set(run.task.runId, run);
-    run.timer = setTimeout(
-      () => this.#kill(run, unloadable(`It did not start within ${START_LIMIT_MS / 1000} s.`)),
-      START_LIMIT_MS,
-    );
+    const startTimer = setTimeout(() => {
+      if (!this.#threadOf(run)) this.#kill(run, unloadable(`It did not start within ${START_LIMIT_MS / 1000} s`));
+    }, START_LIMIT_MS);
     let outcome: Outcome | undefined;
     while (!outcome) {
       const exitCount = this.#exitCount;
       try {
         outcome = await this.#pool.run(run.task, { signal: run.killer });
       } catch (error) {
-        await run.thread?.exited;
+        await this.#threadOf(run)?.exited;
         // An idle thread may have exited just as it was given the run, which can then have another.
         outcome =
           run.outcome ?? (run.thread ? died(error) : exitCount === this.#exitCount ? unloadable(error) : undefined);
       }
     }
-    clearTimeout(run.timer);
+    clearTimeout(startTimer);
+    clearTimeout(run.killTimer);
     this.#submitted.delete(run.task.runId);
     run.ended.resolve(outcome);
     this.#admit();
@@ -145,7 +147,7 @@ export class Dispatcher {
     const run = this.#submitted.get(message.runId);
     if (message.kind === 'started') {
       if (message.line) this.#addThread(message.threadId, message.line);
-      if (run && !run.outcome) this.#started(run, message.threadId);
+      if (run && !run.outcome) run.hooks?.started?.();
     } else if (message.kind === 'call') void this.#answer(run, message.method, message.packed);
     else if (message.kind === 'stray') this.#onStray(message.failure);
     else if (run) run.outcome ??= message.outcome;
@@ -155,8 +157,11 @@ export class Dispatcher {
     const worker = this.#pool.threads.find((each) => each.threadId === threadId);
     if (!worker) return;
     const exited = deferred();
-    this.#threads.set(threadId, { ...line, exited: exited.promise });
+    const thread = { ...line, exited: exited.promise };
+    this.#threads.set(threadId, thread);
     worker.once('exit', () => {
+      const run = this.#submitted.get(Atomics.load(line.started, 0));
+      if (run) run.thread = thread;
       this.#threads.delete(threadId);
       this.#exitCount++;
       exited.resolve();
@@ -164,17 +169,17 @@ export class Dispatcher {
     this.#admit();
   }
 
-  #started(run: ThreadRun, threadId: number): void {
-    clearTimeout(run.timer);
-    run.timer = undefined;
-    run.thread = this.#threads.get(threadId);
-    run.hooks?.started();
+  /** The thread in which the run's handler has started, if it has. */
+  #threadOf(run: ThreadRun): Thread | undefined {
+    run.thread ??= [...this.#threads.values()].find(({ started }) => Atomics.load(started, 0) === run.task.runId);
+    return run.thread;
   }
 
   /** A run that has no thread any more has been killed, and nothing waits for the answer. */
   async #answer(run: ThreadRun | undefined, method: JobMethod, args: Packed): Promise<void> {
-    if (!run?.thread || !run.hooks) return;
-    const { port, bell } = run.thread;
+    const thread = run && this.#threadOf(run);
+    if (!thread || !run.hooks) return;
+    const { port, bell } = thread;
     port.postMessage(await run.hooks.answer(method, args));
     Atomics.store(bell, 0, 1);
     Atomics.notify(bell, 0);

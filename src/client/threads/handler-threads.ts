@@ -18,6 +18,14 @@ export interface ThreadsListener {
   error(error: PlainError): void;
 }
 
+/** For a caller that knows of an abort without `job.signal`, which is costly to make. */
+export type AbortWatch = (job: Job, listener: (reason: unknown) => void) => void;
+
+const watchSignal: AbortWatch = ({ signal }, listener) => {
+  if (signal.aborted) listener(signal.reason);
+  else signal.addEventListener('abort', () => listener(signal.reason));
+};
+
 export class HandlerThreads {
   readonly #moduleUrl: string;
   readonly #timeoutMs: number | undefined;
@@ -42,21 +50,23 @@ export class HandlerThreads {
   }
 
   /**
-   * Runs one job, and ends its thread if `job.signal` is aborted. Count its timeout from `onStart`, which comes once a
-   * thread has loaded the module. A job that cannot be run through no fault of its own is postponed.
+   * Runs one job, and ends its thread if `job.signal` is aborted. If there is a `timeoutMs`, count it from `onStart`, which
+   * comes once a thread has loaded the module.
+   * A job that cannot be run through no fault of its own is postponed.
    */
-  async handle(job: Job, onStart?: () => void): Promise<unknown> {
-    const { id, data, name, headers, group, dedupeKey, schedule, attempt, enqueuedAt, signal } = job;
-    signal.throwIfAborted();
+  async handle(job: Job, onStart?: () => void, watchAbort: AbortWatch = watchSignal): Promise<unknown> {
+    const { id, data, name, headers, group, dedupeKey, schedule, attempt, enqueuedAt } = job;
+    const timeoutMs = this.#timeoutMs;
     if (this.#state !== 'ready') return void job.postpone(0);
     let dueAtMs = Infinity;
     let overdueTimer: NodeJS.Timeout | undefined;
     const sent = { id, data: pack(data), name, headers, group, dedupeKey, schedule, attempt, enqueuedAt };
+    const started = (): void => {
+      onStart?.();
+      dueAtMs = performance.now() + (timeoutMs ?? Infinity);
+    };
     const run = this.#dispatcher.start(sent, {
-      started: () => {
-        onStart?.();
-        if (this.#timeoutMs !== undefined) dueAtMs = performance.now() + this.#timeoutMs;
-      },
+      started: timeoutMs === undefined ? undefined : started,
       answer: async (method, args) => {
         const answer = await answerOf(job, method, args);
         // No timeout aborts the signal of a job that has been postponed, but its handler must not keep the thread.
@@ -68,7 +78,7 @@ export class HandlerThreads {
         return answer;
       },
     });
-    signal.addEventListener('abort', () => this.#dispatcher.stop(run, signal.reason));
+    watchAbort(job, (reason) => this.#dispatcher.stop(run, reason));
     const outcome = await run.ended.promise;
     clearTimeout(overdueTimer);
 

@@ -2,7 +2,11 @@ import { HandlerFeed } from '../jobs/handler-feed.js';
 import { RunningJob } from '../jobs/job.js';
 import type { JobSettings } from '../jobs/options.js';
 import type { Session } from '../session.js';
-import { HandlerThreads } from './handler-threads.js';
+import { type AbortWatch, HandlerThreads } from './handler-threads.js';
+
+const watchAbort: AbortWatch = (job, listener) => {
+  RunningJob.runOf(job as RunningJob<unknown>).slot.onAbort = listener;
+};
 
 /** A consumer whose handler is a module. It takes jobs only while that can be loaded. */
 export class ThreadFeed<T> extends HandlerFeed<T> {
@@ -29,7 +33,7 @@ export class ThreadFeed<T> extends HandlerFeed<T> {
     const handle = ([job]: RunningJob<T>[]): Promise<unknown> => {
       const { slot } = RunningJob.runOf(job);
       slot.stopClock();
-      return threads.handle(job, () => slot.restartClock());
+      return threads.handle(job, () => slot.restartClock(), watchAbort);
     };
     super(session, queue, settings, { concurrency, batchSize: 1, hasResult: true, handle }, ended);
     this.#threads = threads;

@@ -51,19 +51,50 @@ class Run {
   }
 }
 
+/** The methods are getters, so that they still work when a handler destructures its job. */
+class ThreadJob {
+  readonly #run: Run;
+
+  constructor(run: Run, sent: SentJob) {
+    Object.assign(this, sent, { data: unpack(sent.data) });
+    this.#run = run;
+  }
+
+  get signal(): AbortSignal {
+    return this.#run.controller.signal;
+  }
+
+  get postpone(): (...args: unknown[]) => unknown {
+    return (...args) => !this.#run.outcome && ask(this.#run, 'postpone', args);
+  }
+
+  get push(): (...args: unknown[]) => unknown {
+    return (...args) => ask(this.#run, 'push', args);
+  }
+
+  get progress(): (...args: unknown[]) => void {
+    return (...args) => void (this.#run.outcome || ask(this.#run, 'progress', args));
+  }
+
+  get children(): () => Promise<unknown> {
+    return async () => ask(this.#run, 'children', []);
+  }
+}
+
 /** The run that set off the code which is running now, so that a job is not blamed for what an earlier one left behind. */
 const origin = new AsyncLocalStorage<Run>();
 const { port1: port, port2: consumersPort } = new MessageChannel();
 const bell = new Int32Array(new SharedArrayBuffer(4));
+const started = new Int32Array(new SharedArrayBuffer(4));
 let handler: Handler | undefined;
 let latest: Run;
 /** The thread ends with its latest run. */
 let isSpent = false;
 
-export default async function serve({ runId, job }: Task): Promise<Outcome> {
-  const run = new Run(runId);
+export default async function serve(task: Task): Promise<Outcome> {
+  const run = new Run(task.runId);
   latest = run;
-  perform(run, job).catch((error) => run.fail(error));
+  perform(run, task).catch((error) => run.fail(error));
   await run.ended.promise;
   // What a thread prints passes through the main one, and would be lost if the thread were ended now.
   for (const stream of [process.stdout, process.stderr])
@@ -72,13 +103,14 @@ export default async function serve({ runId, job }: Task): Promise<Outcome> {
   return run.outcome as Outcome;
 }
 
-async function perform(run: Run, job: SentJob | undefined): Promise<void> {
-  const line = handler ? undefined : { port: consumersPort, bell };
+async function perform(run: Run, { job, isTimed }: Task): Promise<void> {
+  const line = handler ? undefined : { port: consumersPort, bell, started };
   handler ??= await load();
   if (run.outcome) return;
   run.hasStarted = true;
-  post({ kind: 'started', threadId, runId: run.id, line }, line && [line.port]);
-  const value = job && (await origin.run(run, async (call) => call(jobOf(run, job)), handler));
+  Atomics.store(started, 0, run.id);
+  if (line || isTimed) post({ kind: 'started', threadId, runId: run.id, line }, line && [line.port]);
+  const value = job && (await origin.run(run, async (call) => call(new ThreadJob(run, job)), handler));
   try {
     run.end({ kind: 'returned', packed: pack(value) });
   } catch (error) {
@@ -91,19 +123,6 @@ function load(): Promise<Handler> {
   port.on('message', abort);
   process.on('uncaughtException', faulted).on('exit', exiting);
   return loadHandler(workerData.spillwayModule);
-}
-
-function jobOf(run: Run, fields: SentJob): object {
-  return Object.defineProperties(
-    { ...fields, data: unpack(fields.data) },
-    {
-      signal: { get: () => run.controller.signal },
-      postpone: { value: (...args: unknown[]) => !run.outcome && ask(run, 'postpone', args) },
-      push: { value: (...args: unknown[]) => ask(run, 'push', args) },
-      progress: { value: (...args: unknown[]) => void (run.outcome || ask(run, 'progress', args)) },
-      children: { value: async () => ask(run, 'children', []) },
-    },
-  );
 }
 
 /** Calls the real job's method, and blocks until it has answered. So a handler that spins can call too, and floods nothing. */
