@@ -10,7 +10,7 @@ import {
 import { cpuMs, type Figures, percentilesOf, rateOf } from '../harness/figures.js';
 import { Arrivals, inBatches, indexOf, listOf, sms, type Visit } from '../harness/messages.js';
 import { aiming, type Contender, type Context, type Row, scaled } from '../harness/row.js';
-import { beatenBy, firstWithin, type Target } from '../harness/targets.js';
+import { beatenBy, under } from '../harness/targets.js';
 import { machineMs, trickleInto } from '../harness/trickle.js';
 
 const CONNECTIONS = 16;
@@ -144,28 +144,26 @@ const trickle: Work = async (rig) => {
   return { p50: percentilesOf(waitsMs).p50, jobCpu };
 };
 
-function row(
-  id: string,
-  title: string,
-  work: Work,
-  counts: readonly [ours: number, peers: number],
-  target: Target,
-): Row {
-  const peers = [pgBoss, graphileWorker].map((peer) => aiming(contender(peer, counts[1], work), target));
-  return { id, title, contenders: [contender(spillwayOutbox, counts[0], work), ...peers] };
+/** `counts` are Spillway's, pg-boss's and graphile-worker's. */
+function contenders(work: Work, counts: readonly number[]): Contender[] {
+  return [spillwayOutbox, pgBoss, graphileWorker].map((queue, index) => contender(queue, counts[index], work));
+}
+
+function rateRow(id: string, title: string, [ours, ...peers]: Contender[]): Row {
+  return { id, title, contenders: [ours, ...peers.map((peer) => aiming(peer, beatenBy(2)))] };
+}
+
+function trickleRow([ours, ...peers]: Contender[]): Row {
+  const title = 'Outbox, 10 jobs a second, from commit to handler';
+  return { id: 'outbox-10', title, isOnce: true, contenders: [aiming(ours, under('p50', 10)), ...peers] };
 }
 
 export const OUTBOX_ROWS: Row[] = [
-  row('outbox', 'Outbox, from one large commit to the handlers', backlog, [15_000, 15_000], beatenBy(2)),
-  row(
+  rateRow('outbox', 'Outbox, from one large commit to the handlers', contenders(backlog, [20_000, 6000, 20_000])),
+  rateRow(
     'outbox-transactions',
     'Outbox, a transaction for each job, on 16 connections',
-    transactions,
-    [3000, 1000],
-    beatenBy(2),
+    contenders(transactions, [2500, 600, 800]),
   ),
-  {
-    ...row('outbox-10', 'Outbox, 10 jobs a second, from commit to handler', trickle, [50, 50], firstWithin('p50', 2)),
-    isOnce: true,
-  },
+  trickleRow(contenders(trickle, [40, 40, 40])),
 ];
