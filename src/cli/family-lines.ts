@@ -38,7 +38,9 @@ export function kinFields({ childOf, parentOf }: Kin = {}): string {
   return parentOf ? `${child},"parentOf":{"family":${parentOf[0]},"total":${parentOf[1]}}` : child;
 }
 
-export function kinOfLine({ childOf, parentOf }: Record<string, unknown>): Kin | undefined {
+export function kinOfLine({ childOf, parentOf, children }: Record<string, unknown>): Kin | undefined {
+  if (children !== undefined && parentOf === undefined)
+    throw new Error('It is a parent, and only spillway export prints what one needs of its children.');
   if (childOf === undefined && parentOf === undefined) return undefined;
   if (parentOf !== undefined) checkOptions('parentOf', parentOf, FAMILY_RULES);
   const { family, total } = (parentOf ?? {}) as Record<string, number>;

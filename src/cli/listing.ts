@@ -1,7 +1,7 @@
 /** Messages for the eye, as `peek` and `dead` show them. */
 import { inspect } from 'node:util';
 import { printable } from '../base/text.js';
-import type { ListOptions, Queue, StoredMessage } from '../index.js';
+import type { ChildCounts, ListOptions, Queue, StoredMessage } from '../index.js';
 import type { Arguments, Flags } from './command.js';
 import { toExportLine } from './export-line.js';
 import { note, print } from './output.js';
@@ -16,7 +16,10 @@ export function limitOf(args: Arguments): number {
 }
 
 export function formatOf(args: Arguments): (message: StoredMessage) => string {
-  return args.has('json') ? (message) => toExportLine(message) : describe;
+  // Without the lines for its children's ends, which only export prints, a copy of a parent would wait for ever.
+  return args.has('json')
+    ? (message) => toExportLine({ ...message, kin: { childOf: message.kin?.childOf } })
+    : describe;
 }
 
 /** `total` is how many there are in all. */
@@ -32,7 +35,7 @@ export async function list(args: Arguments, queue: Queue, options: ListOptions, 
 }
 
 function describe(message: StoredMessage): string {
-  const { id, state, name, priority, attempts, headers, enqueuedAt, dueAt, expiresAt } = message;
+  const { id, state, name, priority, attempts, headers, enqueuedAt, dueAt, expiresAt, children, progress } = message;
   const { error, failedAt, startedAt, pid, finishedAt, result, group, dedupeKey, schedule, keepResultsMs } = message;
   const nowMs = Date.now();
   const facts = [
@@ -53,9 +56,15 @@ function describe(message: StoredMessage): string {
     headers && `headers ${JSON.stringify(headers)}`,
   ];
   const lines = [printable(`${id}  ${facts.filter(Boolean).join(', ')}`), `  ${clip(bodyOf(message), BODY_COLUMNS)}`];
+  if (children) lines.push(`  children: ${childrenLine(children)}`);
+  if (progress !== undefined) lines.push(`  ${clip(`progress: ${JSON.stringify(progress)}`, BODY_COLUMNS)}`);
   if (error) lines.push(`  ${clip(`${error.name}: ${error.message}`, BODY_COLUMNS)}`);
   if (result !== undefined) lines.push(`  ${clip(`result: ${oneLine(result)}`, BODY_COLUMNS)}`);
   return lines.join('\n');
+}
+
+function childrenLine({ total, completed, dead, gone }: ChildCounts): string {
+  return `${count(completed)} completed, ${count(dead)} dead and ${count(gone)} gone, of ${count(total)}`;
 }
 
 function bodyOf({ codec, data, bytes }: StoredMessage): string {

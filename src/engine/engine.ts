@@ -372,7 +372,7 @@ export class Engine {
     const storedBelowTicket = taken?.belowTicket ?? (this.hasUnread() ? 0 : this.#storedBelowTicket);
     this.#calls.answer(storedBelowTicket, floods, this.#trouble, (call, isBehind) => {
       const storedBelow = Math.min(storedBelowTicket, floods.firstTicket(call));
-      const answer = service.answer(call, { storedBelow, isBehind, next: () => this.#control.nextTicket() });
+      const answer = service.answer(call, { storedBelow, isBehind, floods, next: () => this.#control.nextTicket() });
       this.#isIntakeDue ||= answer === NOT_YET && !MAY_LEAVE_LANES.has(call.name);
       return answer;
     });

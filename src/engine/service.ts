@@ -29,6 +29,7 @@ import { listTakenKeys, takeKeys } from './keys/taken-keys.js';
 import type { Monitor } from './monitor.js';
 import { list, sweep } from './queues/browse.js';
 import type { Catalog } from './queues/catalog.js';
+import type { Floods } from './queues/floods.js';
 import { Housekeeping } from './queues/housekeeping.js';
 import { OverflowPolicy } from './queues/overflow.js';
 import type { QueueState } from './queues/queue-state.js';
@@ -43,6 +44,8 @@ export type Tickets = Readonly<{
   storedBelow: number;
   /** Pushes from before the call are still in lanes that cannot be stored. */
   isBehind: boolean;
+  /** The pushes that are stored, and yet to be admitted. */
+  floods: Floods;
   next(): number;
 }>;
 
@@ -115,7 +118,18 @@ export class Service {
     const { name, request } = call;
     if (name === 'join' || name === 'scrub' || !Object.hasOwn(this.#handlers, name)) return unknownCallError(name);
     if (this.leaving.holdsUp(name, request)) return NOT_YET;
-    return this.#handlers[name](request as never, tickets, call);
+    const answer = this.#handlers[name](request as never, tickets, call);
+    this.#takeBackParents();
+    return answer;
+  }
+
+  /** A parent that has to wait again is parked when it is next offered. */
+  #takeBackParents(): void {
+    const { waitingAgain } = this.catalog.families;
+    for (const key of waitingAgain) {
+      waitingAgain.delete(key);
+      for (const consumer of this.jobs.consumersOf(this.catalog.byKey(key))) this.jobs.withdraw(consumer);
+    }
   }
 
   configure({ maxBytes, overflow, syncIntervalMs }: Request<'configure'>): null {
@@ -203,14 +217,14 @@ export class Service {
     },
     failJob: (request) => this.#endJob(request, failJob),
     postponeJob: (request) => this.#endJob(request, postponeJob),
-    finishJob: (request) => {
+    finishJob: (request, { floods }) => {
       const { followUps } = request;
       const lease = followUps && this.jobs.find(request);
       if (!lease) return this.#endJob(request, finishJob);
       const refusal = refuseFollowUps(this.catalog, this.quotas, lease, followUps);
       if (refusal) return { refusal: refusal.message };
       this.#endJob(request, finishJob);
-      storeFollowUps(this.#context, this.catalog, followUps);
+      storeFollowUps(this.#context, this.catalog, floods, followUps);
       return null;
     },
     progress: (request) => {

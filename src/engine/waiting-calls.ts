@@ -143,10 +143,9 @@ export class WaitingCalls {
     this.#asking = [...this.#ready].sort((left, right) => left.arrival - right.arrival);
     for (const waiting of this.#asking) {
       const { call } = waiting;
-      const isBehind =
-        BEHIND_PUSHES.has(call.name) || hasFollowUps(call)
-          ? waiting.ticket > Math.min(storedBelowTicket, floods.firstTicket(call))
-          : floods.holdsReader(call, waiting.ticket);
+      const isBehind = BEHIND_PUSHES.has(call.name)
+        ? waiting.ticket > Math.min(storedBelowTicket, floods.firstTicket(call))
+        : (hasFollowUps(call) && waiting.ticket > storedBelowTicket) || floods.holdsReader(call, waiting.ticket);
       this.isAnyBehind ||= isBehind;
       if (isHeldBack(call) || (isBehind && (!trouble || call.name === 'empty'))) continue;
       this.isDue = leftBytes <= 0 || leftQueueCount <= 0;

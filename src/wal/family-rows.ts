@@ -8,6 +8,9 @@ import { Table } from './tables.js';
 export const FAMILY_ROW_BYTES = 256;
 const END_ROW_BYTES = 96;
 
+/** What storing an end costs a turn, in rows of messages. Ends are small, and mostly lie side by side. */
+export const END_ROW_SHARE = 1 / 8;
+
 export interface FamilyRow extends ChildCounts {
   /** The queue whose limits it counts against, and with how much. */
   queueKey: number;
@@ -24,10 +27,6 @@ export interface FamilyRow extends ChildCounts {
 
 export function newFamilyRow(queueKey: number, total: number): FamilyRow {
   return { queueKey, sizeBytes: 0, parents: [], arrivedCount: 0, total, completed: 0, dead: 0, gone: 0 };
-}
-
-export function awaitedCountOf({ total, completed, dead, gone }: ChildCounts): number {
-  return total - completed - dead - gone;
 }
 
 export function endBytesOf(end: Uint8Array | undefined): number {

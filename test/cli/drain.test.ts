@@ -131,3 +131,15 @@ test('--follow is a sidecar: it starts before the application, outlasts an outag
   store.queue('q').push('the application goes on');
   expect(await statsOf(store, 'q')).toMatchObject({ waiting: 1 });
 });
+
+test('it gives up on a parent whose children nobody runs', async () => {
+  const children = [{ queue: 'chunks', value: 1 }];
+  const path = await abandoned((store) => {
+    store.queue('q').push('parent', { children });
+    store.queue('q').push('plain');
+  });
+  expect(await spillwayJson(['drain', path, ...to('parents'), '--give-up-ms', '0'])).toMatchObject({
+    code: 3,
+    queues: { q: { delivered: 1, waiting: 1, trouble: expect.stringMatching(/children/) } },
+  });
+});

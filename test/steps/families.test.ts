@@ -123,6 +123,7 @@ describe('what happens to a family', () => {
     const id = imports.push('parent', { ...options, children: childrenIn(chunks, 3) });
     await take(chunks, 1, (job) => job.ack('<secret>'));
     await remove(imports, id);
+    expect((await imports.stats()).usedBytes).toBe(0);
     await take(chunks, 2, (job) => job.ack('<secret>'));
     expect([await runParents(imports), await usedBytes()]).toEqual([[], 0]);
     await store.scrub();
@@ -142,6 +143,27 @@ describe('what happens to a family', () => {
     expect(await imports.get(id)).toMatchObject({ state: 'waiting', children: { completed: 1, dead: 0 } });
     await take(chunks, 1, (job) => job.ack(0));
     expect(await running).toEqual([['parent', [0, 1]]]);
+  });
+
+  test('retryDead takes a parent back from a consumer that has prefetched it', async () => {
+    const { imports, chunks } = await openFamily();
+    const [started, done] = [latch(), latch()];
+    const seen = [];
+    imports.pushMany([...range(200), 'slow']);
+    imports.push('parent', { children: childrenIn(chunks, 1) });
+    await take(chunks, 1, (job) => job.bury('no'));
+    imports.consume(async ({ data, children }) => {
+      if (data === 'parent') seen.push(summaryOf(await children()));
+      if (data !== 'slow') return;
+      started.open();
+      await done.opened;
+    });
+    await started.opened;
+    await chunks.retryDead();
+    done.open();
+    await take(chunks, 1, (job) => job.ack('ok'));
+    await imports.onEmpty();
+    expect(seen).toEqual([['ok']]);
   });
 
   test('a dead child that is purged keeps its error, and one that is retried late runs no parent again', async () => {
@@ -227,6 +249,14 @@ describe('limits', () => {
       'ERR_STORE_FULL',
       'small',
     ]);
+  });
+
+  test('removing children takes no more room than it frees', async () => {
+    const { imports, chunks, usedBytes } = await openFamily();
+    imports.push('parent', { children: childrenIn(chunks, 10_000) });
+    const beforeBytes = await usedBytes();
+    expect(await chunks.purge({ state: 'waiting' })).toBe(10_000);
+    expect(await usedBytes()).toBeLessThanOrEqual(beforeBytes);
   });
 
   test('a parent that is cancelled while it runs can no longer read its children', async () => {

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { AT_ONCE, latch, openJobs } from '../jobs/support.js';
+import { AT_ONCE, latch, openJobs, workplace } from '../jobs/support.js';
 import { ownerPid } from '../support/owner.js';
+import { startScript } from '../support/script.js';
 import { range } from '../support/store.js';
 import { childrenIn, HOUR_MS, runParents, take } from './support.js';
 
@@ -57,6 +58,22 @@ describe('job.push', () => {
     await take(store.queue('chunks'), 2, (job) => job.ack(job.data));
     expect(await runParents(store.queue('parents'))).toEqual([['parent', [0, 1]]]);
     expect((await store.stats()).messages.waiting).toBe(0);
+  });
+
+  test('is stored, behind a flood of keys in its queue, by the time that its consumer has closed', async () => {
+    const { store, queue } = await openJobs();
+    const next = store.queue('next');
+    queue.push(1);
+    const stream = queue.pull();
+    const events = [];
+    stream.on('completed', () => events.push('completed'));
+    const { value: job } = await stream.next();
+    for (const n of range(20_000)) next.push(n, { group: 'g', dedupeKey: `${n}` });
+    job.push(next, 'duplicate', { dedupeKey: '19999' });
+    job.ack();
+    await stream.close();
+    expect(events).toEqual(['completed']);
+    expect((await next.peek({ offset: 19_999 })).map(({ data }) => data)).toEqual([19_999]);
   });
 
   test('that does not fit fails the run, and stores none of the others', async () => {
@@ -115,6 +132,33 @@ describe('job.progress', () => {
     await expect.poll(() => queue.get(id)).toMatchObject({ state: 'active', progress: { rows: 5 } });
     for (const value of [undefined, 1n, 'x'.repeat(5000)]) expect(() => progress(value)).toThrow(/progress: the value/);
     done.open();
+  });
+
+  test('it never fills a store or a queue', async () => {
+    const { store } = await openJobs({ maxBytes: 2 ** 20 });
+    for (const queue of [store.queue('small', { maxBytes: 50_000 }), store.queue('large')]) {
+      queue.pushMany(range(400));
+      await take(queue, 400, (job) => {
+        job.progress('x'.repeat(4000));
+        job.postpone(HOUR_MS);
+      });
+      expect(await queue.peek({ limit: 1 })).toMatchObject([{ progress: 'x'.repeat(4000) }]);
+      expect((await queue.stats()).usedBytes).toBeLessThan(queue.name === 'small' ? 50_000 : 600_000);
+    }
+  });
+
+  test('a handler that reports it, awaits closing and then exits has done its job', async () => {
+    const place = workplace();
+    const source = `import { open } from 'spillway';
+      const store = await open({ path: JSON.parse(process.env.INPUT).path });
+      store.queue('jobs').push('x', { keepResultsMs: 60_000 });
+      store.queue('jobs').consume(async (job) => {
+        job.progress(1);
+        await store.close({ timeoutMs: 0, except: job });
+        process.exit();
+      });`;
+    expect(await startScript(source, place.input).ended).toMatchObject({ code: 0 });
+    expect(await place.visit(({ stats }) => stats())).toMatchObject({ waiting: 0, totals: { delivered: 1 } });
   });
 
   test('it stays with a retry, a dead letter and a kept result', async () => {

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { awaitedCountOf } from '../../base/family.js';
 import type { Place } from '../../handoff/place.js';
 import { placeAt } from '../../handoff/place-at.js';
-import type { Forwarder, ForwardOptions, QueueStats, Store, StoreStats } from '../../index.js';
+import type { Forwarder, ForwardOptions, Queue, QueueStats, Store, StoreStats } from '../../index.js';
 import { type Arguments, type Command, CommandError, Exit } from '../command.js';
 import { Intake, MAX_BYTES_FLAG } from '../intake.js';
 import { note, report, stopSignal } from '../output.js';
@@ -109,6 +110,7 @@ class Flow {
   stats: QueueStats;
   /** Why nothing is moving. */
   trouble: string | undefined;
+  readonly #queue: Queue;
   readonly #sendsEarly: boolean;
   readonly #deliveredBefore: number;
   #troubledSinceMs = Infinity;
@@ -118,7 +120,8 @@ class Flow {
     this.stats = queues[queue];
     this.#sendsEarly = destination.sendEarly === true;
     this.#deliveredBefore = this.stats.totals.delivered;
-    this.forwarder = store.queue(queue).forward(destination, { ...options, ...limits });
+    this.#queue = store.queue(queue);
+    this.forwarder = this.#queue.forward(destination, { ...options, ...limits });
   }
 
   get delivered(): number {
@@ -134,14 +137,23 @@ class Flow {
     return performance.now() - this.#troubledSinceMs;
   }
 
-  update({ queues }: StoreStats): void {
+  async update({ queues }: StoreStats, mayGiveUp: boolean): Promise<void> {
     const stats = queues[this.name];
-    const trouble = stats.paused ? 'paused' : troubleOf(stats);
+    let trouble = stats.paused ? 'paused' : troubleOf(stats);
+    const isStill = stats.waiting > 0 && stats.active === 0 && stats.totals.delivered === this.stats.totals.delivered;
+    if (!trouble && mayGiveUp && isStill && (await this.#isHeldByChildren()))
+      trouble = 'held up by children that have yet to end';
     if (trouble !== this.trouble) note(`${this.name} is ${trouble ?? 'moving again'}`);
     if (!trouble || stats.totals.delivered > this.stats.totals.delivered) this.#troubledSinceMs = Infinity;
     else this.#troubledSinceMs = Math.min(this.#troubledSinceMs, performance.now());
     this.stats = stats;
     this.trouble = trouble;
+  }
+
+  /** Waiting parents are listed after all that can be sent. */
+  async #isHeldByChildren(): Promise<boolean> {
+    const [next] = await this.#queue.peek({ state: 'waiting', limit: 1 });
+    return !!next?.children && awaitedCountOf(next.children) > 0;
   }
 }
 
@@ -170,7 +182,7 @@ async function watch(
       note(error.message);
     });
     if (!stats) continue;
-    for (const flow of flows) flow.update(stats);
+    for (const flow of flows) await flow.update(stats, giveUpMs !== undefined);
     progress.show(
       total((flow) => flow.delivered),
       total((flow) => flow.left),

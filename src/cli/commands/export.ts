@@ -31,6 +31,7 @@ export const exportCommand: Command = {
     const state = args.choice('state', STATES);
     return withQueue(args, async (queue, { dead }) => {
       let exported = 0;
+      let hasKin = false;
       const isRepeat = repeatedKeys();
       for await (const page of state ? queue.pages({ state }) : inGroupOrder(queue, undelivered(queue))) {
         if (
@@ -39,6 +40,7 @@ export const exportCommand: Command = {
         )
           return Exit.ok;
         exported += page.length;
+        hasKin ||= page.some(({ kin }) => kin);
         for await (const lines of endLines(queue, page)) if (!(await print(lines.join('\n')))) return Exit.ok;
       }
       const schedules = state ? [] : await queue.schedules();
@@ -51,7 +53,8 @@ export const exportCommand: Command = {
       let also = schedules.length > 0 ? `${keyCount > 0 ? ',' : ' and'} ${counted(schedules.length, 'schedule')}` : '';
       if (keyCount > 0) also += ` and ${counted(keyCount, 'taken key')}`;
       const rest = !state && dead > 0 ? ` That leaves out ${counted(dead, 'dead letter')}: see --state dead.` : '';
-      if (!args.has('json')) note(`Exported ${counted(exported, 'message')}${also}.${rest}`);
+      const kin = hasKin ? ' Some are parents or children: move the other queues of their families too.' : '';
+      if (!args.has('json')) note(`Exported ${counted(exported, 'message')}${also}.${rest}${kin}`);
       return Exit.ok;
     });
   },

@@ -233,7 +233,11 @@ export class RunningJobs<T> implements JobReporter<T>, SlotListener<RunningJob<T
 
   exiting(exitCode: number): void {
     // `await store.close({ except: job }); process.exit()` is how such a handler ends.
-    for (const job of [...this.#jobs]) if (exitCode === 0 && runOf(job).slot.isExcepted) this.complete(job);
+    for (const job of exitCode === 0 ? this.#jobs.filter((each) => runOf(each).slot.isExcepted) : []) {
+      // With progress the outcome could need a call, and it is too late for one.
+      this.#session.progress.end(runOf(job), false);
+      this.complete(job);
+    }
     const isStopped = this.#isStopRequested || isStopCode(exitCode);
     const isExcused = isStopped && !this.#jobs.some((job) => runOf(job).sawFault);
     this.#setCellState(isExcused ? CellState.EXCUSED : CellState.STARTED);

@@ -1,10 +1,9 @@
 /** After a loss: works out every family afresh from the messages and the ends that are left, so that no parent waits for ever. */
-import { formatEnd, LOST_END, parseEnd, stateOfEnd } from '../../base/family.js';
+import { awaitedCountOf, formatEnd, LOST_END, parseEnd, stateOfEnd } from '../../base/family.js';
 import { kinAt } from '../../ring/envelope.js';
 import { ticketAt } from '../../ring/record.js';
 import { Block, progressKey, RecordState } from '../../wal/block.js';
 import {
-  awaitedCountOf,
   type ChildEnds,
   countEnd,
   endBytesOf,

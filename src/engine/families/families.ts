@@ -5,16 +5,18 @@
  * F2  A child's end is stored in the commit in which it leaves its queue or becomes a dead letter. The latest counts,
  *     except that the removal of a child that has ended changes nothing.
  * F3  A family is made by whichever of its members comes first, since those from another store come in any order. It lasts
- *     until its parent has left and no child is awaited.
+ *     until its parent has left and no child is yet to come.
  * F4  The children of a parent that is discarded as a duplicate are discarded too.
  */
 import {
+  awaitedCountOf,
   type Birth,
   type ChildCounts,
   type ChildEnd,
   formatEnd,
   type Kin,
   parseEnd,
+  STOCK_FAILURES,
   stateOfEnd,
 } from '../../base/family.js';
 import type { Region } from '../../base/region.js';
@@ -23,7 +25,6 @@ import { idAt } from '../../ring/id.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { ROWS_PER_TURN } from '../../wal/context.js';
 import {
-  awaitedCountOf,
   ChildEnds,
   countEnd,
   endBytesOf,
@@ -50,16 +51,12 @@ export interface Homes {
   byKey(key: number): Home;
 }
 
-const NO_ROOM = {
-  name: 'SpillwayError',
-  code: 'ERR_STORE_FULL',
-  message: "The parent's queue had no room for this child's outcome.",
-};
-
 export class Families {
   readonly ends: ChildEnds;
   /** Whether a queue could take a push of this size. */
   hasRoom: (queueKey: number, sizeBytes: number) => boolean = () => true;
+  /** The keys of queues in which `revive` has made a parent wait again. A consumer may have prefetched it. */
+  readonly waitingAgain = new Set<number>();
   readonly #context: Context;
   readonly #homes: Homes;
   /** The rows that this turn has read, and those that it has changed. One that has been deleted is `undefined`. */
@@ -165,8 +162,9 @@ export class Families {
     if (!childOf || (hasKeys(region, offset) && keysAt(region, offset).group !== undefined)) return;
     const family = this.find(childOf[0], childOf[2], home.key);
     const old = family && this.ends.get(childOf[0], childOf[1]);
-    if (old && stateOfEnd(old) === 'dead')
-      this.#setEnd(childOf, family, formatEnd({ ...parseEnd(old), state: 'retried' }), old);
+    if (!old || stateOfEnd(old) !== 'dead') return;
+    if (awaitedCountOf(family) === 0) for (const [queueKey] of family.parents) this.waitingAgain.add(queueKey);
+    this.#setEnd(childOf, family, formatEnd({ ...parseEnd(old), state: 'retried' }), old);
   }
 
   /** For a queue that is being removed: the families that count against it, and have no parent to wait for them. */
@@ -248,7 +246,6 @@ export class Families {
     this.#discarded.clear();
   }
 
-  /** An outcome that is no larger than its child takes the child's room. */
   #end(home: Home, birth: Birth, end: ChildEnd, childBytes: number): void {
     const [number, index, total] = birth;
     const family = this.find(number, total, home.key);
@@ -256,8 +253,11 @@ export class Families {
     const old = this.ends.get(number, index);
     if (old && end.state === 'gone' && stateOfEnd(old) !== 'retried') return;
     const bytes = formatEnd(end);
-    const fits = bytes.length <= childBytes || end.state === 'gone' || this.hasRoom(family.queueKey, bytes.length);
-    this.#setEnd(birth, family, fits ? bytes : formatEnd({ ...end, failure: NO_ROOM }), old);
+    const isBare = end.state === 'gone' || !(end.value ?? end.failure);
+    // An outcome that is no larger than its child takes the child's room. A full disk has none for its row as well.
+    const takesChildsRoom = (this.#context.room.mayGrow ? bytes.length : endBytesOf(bytes)) <= childBytes;
+    const fits = isBare || takesChildsRoom || this.hasRoom(family.queueKey, bytes.length);
+    this.#setEnd(birth, family, fits ? bytes : formatEnd({ ...end, failure: STOCK_FAILURES.noRoom }), old);
   }
 
   #setEnd([number, index]: Birth, family: FamilyRow, end: Uint8Array, old: Uint8Array | undefined): void {
@@ -280,9 +280,9 @@ export class Families {
       family.queueKey = queueKey;
       this.#charge(family, sizeBytes);
     }
-    if (awaitedCountOf(family) > 0) return;
-    if (family.isOrphaned) this.#delete(number, family);
-    for (const [key, ticket] of family.parents) this.#homes.byKey(key).wake(ticket);
+    const isComplete = awaitedCountOf(family) === 0;
+    if (family.isOrphaned && (isComplete || family.arrivedCount >= family.total)) this.#delete(number, family); // F3
+    if (isComplete) for (const [key, ticket] of family.parents) this.#homes.byKey(key).wake(ticket);
   }
 
   #charge(family: FamilyRow, sizeBytes: number): void {

@@ -7,6 +7,7 @@ import { hasKin, queueKeyAt } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import type { Context } from '../context.js';
 import type { Catalog } from '../queues/catalog.js';
+import type { Floods } from '../queues/floods.js';
 import type { Quotas } from '../queues/quotas.js';
 import type { Lease } from './consumer-state.js';
 
@@ -31,8 +32,11 @@ export function refuseFollowUps(
   return undefined;
 }
 
-export function storeFollowUps(context: Context, catalog: Catalog, { loads, chains }: FollowUps): void {
-  for (const [name] of loads) catalog.byName(name).declare(name);
+export function storeFollowUps(context: Context, catalog: Catalog, floods: Floods, { loads, chains }: FollowUps): void {
+  for (const [name] of loads) {
+    catalog.byName(name).declare(name);
+    floods.admitAllOf(catalog.byName(name));
+  }
   for (const chain of chains) {
     const region = Region.of(chain);
     for (let offset = 0; offset < chain.length; offset += sizeAt(region, offset)) {

@@ -1,11 +1,12 @@
 /** Walks through a queue's stored messages, a bounded step per call: to list, purge or revive them. */
 import type { Region } from '../../base/region.js';
 import type { Answer, Cursor, Reply, Request, RunStart } from '../../ipc/calls.js';
-import { failureAt } from '../../ring/envelope.js';
+import { failureAt, hasKin } from '../../ring/envelope.js';
 import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, PARKED_RANK, RecordState } from '../../wal/block.js';
 import type { Budget } from '../../wal/context.js';
 import { failedAtOf } from '../../wal/failures.js';
+import { END_ROW_SHARE } from '../../wal/family-rows.js';
 import { tallyOf } from '../../wal/keys.js';
 import { LOST } from '../../wal/record-row.js';
 import type { StoreRow } from '../../wal/schema.js';
@@ -95,6 +96,7 @@ export function sweep(queue: QueueState, request: Request<'sweep'>, store: Store
       return false;
     if (action === 'revive' && state !== 'waiting') queue.revive(state, region, offset);
     else queue.end(region, offset, 'purged');
+    if (hasKin(region, offset)) budget.spend(0, END_ROW_SHARE);
     count++;
     return true;
   };

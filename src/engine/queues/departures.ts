@@ -11,6 +11,7 @@ import {
   hasOrigin,
   keepsResultAt,
   kinAt,
+  parseLabelsAt,
   relabelled,
   withExtras,
 } from '../../ring/envelope.js';
@@ -27,6 +28,8 @@ import { StoredQueue } from './stored-queue.js';
 /** What a reader says of a message that it has delivered: how long it wants the result kept, and the result. */
 type Report = Readonly<{ keepMs: number; value?: Uint8Array | undefined }>;
 const FORWARDED: Report = { keepMs: 0 };
+/** Progress is stored while the queue and the store are emptier than this, so that it never takes the room of a push. */
+const PROGRESS_UNTIL_RATIO = 0.5;
 
 /** How a queue's messages end: delivered, dead or removed. Each way counts it, lets its group go on and tells who waits. */
 export abstract class Departures extends StoredQueue {
@@ -41,12 +44,17 @@ export abstract class Departures extends StoredQueue {
     this.#progress.set(ticket, progress);
   }
 
-  /** For a job whose run is over: the changes that keep its progress. */
+  /** For a job whose run is over: the changes that keep its progress, or else drop that of an earlier run. */
   protected takeProgress(region: Region, offset: number): Partial<Extras> | undefined {
     const progress = this.#progress?.get(ticketAt(region, offset));
     if (progress === undefined) return undefined;
     this.#progress?.delete(ticketAt(region, offset));
-    return relabelled(region, offset, { progress });
+    const sizeBytes = Buffer.byteLength(JSON.stringify(progress));
+    const hasRoom =
+      this.storeBytesForErrors + sizeBytes <= this.store.maxBytes * PROGRESS_UNTIL_RATIO &&
+      this.usedBytes + sizeBytes <= (this.row.maxBytes ?? Infinity) * PROGRESS_UNTIL_RATIO;
+    if (!hasRoom && parseLabelsAt(region, offset).progress === undefined) return undefined;
+    return relabelled(region, offset, { progress: hasRoom ? progress : undefined });
   }
 
   /** A copy of a record with its latest progress and the counts of its children, if it has either. */

@@ -7,7 +7,8 @@
  *     lane. Calls that see every push wait for them, and nothing finds, drops or expires them.
  * U3  They take only a small part of the room that is left under a limit or on the disk. Beyond that, the lanes wait.
  * U4  Admitting them may use a full disk's reserve as far as a tick may, since they hold room that only draining frees.
- * U5  A parent is never left unadmitted, since its children in other queues go by whether it is a duplicate.
+ * U5  A parent is never left unadmitted, since its children in other queues go by whether it is a duplicate. Nor is a
+ *     follow-up, whose run ends with it. What is ahead of either in its queue is admitted first.
  */
 import { SpillwayError } from '../../base/errors.js';
 import type { Region } from '../../base/region.js';

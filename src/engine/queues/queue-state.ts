@@ -32,6 +32,7 @@ import { sizeAt, ticketAt } from '../../ring/record.js';
 import { type Block, PARKED_RANK, RecordState } from '../../wal/block.js';
 import type { RecordRun } from '../../wal/block-writer.js';
 import type { Budget } from '../../wal/context.js';
+import { END_ROW_SHARE } from '../../wal/family-rows.js';
 import type { Key } from '../../wal/keys.js';
 import { wakeTimeOf } from '../../wal/sorted-records.js';
 import { Table } from '../../wal/tables.js';
@@ -205,7 +206,10 @@ export class QueueState extends Departures {
     this.edit(); // Also for a repacking, which the turn gives to each queue that has changed.
     if (this.row.delayed.count > 0 && this.#nextDueAt <= nowMs) this.#promote(nowMs, moves);
     if (this.nextExpiryAt <= nowMs) {
-      this.backlog.expire(nowMs, expiries, (block, index) => this.drop(block, index, 'expired'));
+      this.backlog.expire(nowMs, expiries, (block, index) => {
+        if (hasKin(block.region, block.offsets[index])) expiries.spend(0, END_ROW_SHARE);
+        this.drop(block, index, 'expired');
+      });
     }
     if (upkeepAt(this) > nowMs) return;
     keepUp(this, nowMs, expiries);

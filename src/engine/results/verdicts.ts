@@ -1,6 +1,6 @@
 /** What a call of `result` can get. */
 import { SpillwayError } from '../../base/errors.js';
-import type { ChildEnd } from '../../base/family.js';
+import { type ChildEnd, STOCK_FAILURES } from '../../base/family.js';
 import type { DropReason } from '../../base/stats.js';
 import type { Reply } from '../../ipc/calls.js';
 
@@ -8,26 +8,14 @@ export type Verdict = Reply<'result'> | SpillwayError;
 
 export type Removal = DropReason | 'replaced';
 
-const REMOVALS: Record<Removal | 'duplicate', string> = {
-  cancelled: 'The job was cancelled.',
-  duplicate: 'The job was discarded, since its dedupeKey was taken.',
-  expired: 'The job expired before it could run.',
-  overflow: "The job was dropped to make room, as overflow: 'drop-oldest' allows.",
-  purged: 'The job was purged.',
-  replaced: 'The job was replaced by a later one with its dedupeKey.',
-};
-
-function codeOf(reason: Removal | 'duplicate'): 'ERR_JOB_CANCELLED' | 'ERR_JOB_GONE' {
-  return reason === 'cancelled' ? 'ERR_JOB_CANCELLED' : 'ERR_JOB_GONE';
-}
-
 export function removedError(reason: Removal): SpillwayError {
-  return new SpillwayError(codeOf(reason), REMOVALS[reason]);
+  const { code, message } = STOCK_FAILURES[reason];
+  return new SpillwayError(code, message);
 }
 
 /** The same for a child's parent. */
 export function goneEndOf(reason: Removal | 'duplicate'): Omit<ChildEnd, 'id'> {
-  return { state: 'gone', failure: { name: 'SpillwayError', code: codeOf(reason), message: REMOVALS[reason] } };
+  return { state: 'gone', failure: STOCK_FAILURES[reason] };
 }
 
 export function notKeptError(): SpillwayError {

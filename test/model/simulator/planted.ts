@@ -14,7 +14,7 @@ export const PLANTED: Record<string, Edit> = {
   'the follow-ups of a stale run are stored': edit(
     'engine/service',
     'const lease = followUps && this.jobs.find(request);',
-    'const lease = followUps && this.jobs.find(request); if (followUps && !lease) storeFollowUps(this.#context, this.catalog, followUps);',
+    'const lease = followUps && this.jobs.find(request); if (followUps && !lease) storeFollowUps(this.#context, this.catalog, floods, followUps);',
   ),
   'a parent does not wait for its last child': edit(
     'engine/families/families',
