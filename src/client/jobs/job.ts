@@ -29,7 +29,7 @@ export interface Job<T = unknown> {
   /** Ends this run without using an attempt: the job runs again after `delayMs`. False if it has an outcome already. */
   postpone(delayMs: number): boolean;
   /** A push that is stored if, and only if, this run completes, in one step with that. Returns the id that it will have. */
-  push<Value>(queue: QueueOrName<Value>, value: Value, options?: PushOptions): string;
+  push<Value>(queue: QueueOrName<Value>, value: NoInfer<Value>, options?: PushOptions): string;
   /** The outcome of each child that it was pushed with, in their order. */
   children<Result = unknown>(): Promise<ChildOutcome<Result>[]>;
   /** Says how far it has got, as JSON of up to 4 KiB. `get` shows the latest value. */
