@@ -1,7 +1,7 @@
 /** Moves messages from the outbox into a folder, a batch at a time. Its caller holds the inlet's lock. */
 import { performance } from '../../base/clock.js';
 import { messageOf, type PlainError, toPlainError } from '../../base/errors.js';
-import { quote } from '../../base/text.js';
+import { printable, quote } from '../../base/text.js';
 import { type Inlet, newReceipt } from '../../client/inlet/inlet.js';
 import { type Claim, type Claims, type Failure, QUEUES_PER_LOOK, type Row } from './claims.js';
 import { Shares } from './shares.js';
@@ -10,6 +10,8 @@ import { Shares } from './shares.js';
 export type Outcome = 'moved' | 'more' | 'full' | 'empty';
 
 const ERROR_MAX_CHARACTERS = 1000;
+/** Of the time between two looks, at most this counts against a claim. Whatever stopped this relay may have stopped its holder too. */
+const COUNTED_GAP_MAX_MS = 2000;
 
 export class Mover {
   /** Until a look has shown that the folder has none. */
@@ -26,8 +28,9 @@ export class Mover {
   #receipt: Promise<number> | undefined;
   /** Of the last batch, to be noted in their rows. */
   #failures: Failure[] = [];
-  /** Since when each claim of another folder has been seen with that beat. */
-  #watched = new Map<number, Readonly<{ beat: number; sinceMs: number }>>();
+  /** For how long each claim of another folder has been seen with that beat. */
+  #watched = new Map<number, Readonly<{ beat: number; silentMs: number }>>();
+  #lookedAtMs = 0;
   /** The last queue of the last look, if there were more. */
   #after: string | undefined;
   /** Since the look that began with the first queue. */
@@ -83,7 +86,8 @@ export class Mover {
   async settle(): Promise<void> {
     if (!this.mayHaveClaim) return;
     const claims = this.#inlet.tryLock() ? (await this.#look(undefined)).claims : [];
-    const receipt = claims.length > 0 && (await this.#inlet.lastReceipt());
+    // A store that has just refused a batch may not be able to say its receipt again.
+    const receipt = claims.length > 0 && (await this.#lastReceipt().catch(() => this.#inlet.lastReceipt()));
     // If closing has given up the lock meanwhile, the claim may be that of the folder's next relay.
     if (receipt && this.#inlet.isLocked) await this.#step(receipt, claims, undefined, new Map());
     this.mayHaveClaim = false;
@@ -100,8 +104,9 @@ export class Mover {
 
   /** `claims` are those to end: this folder's, and those of folders that count as lost. */
   async #look(after: string | undefined): Promise<{ queues: string[]; claims: Claim[] }> {
-    const askedAtMs = performance.now();
+    const gapMs = Math.min(performance.now() - this.#lookedAtMs, COUNTED_GAP_MAX_MS);
     const { queues, claims } = await this.#claims.look(after);
+    this.#lookedAtMs = performance.now();
     const { folderId } = this.#inlet;
     this.mayHaveClaim = claims.some(({ folder }) => folder === folderId);
     const earlier = this.#watched;
@@ -109,9 +114,9 @@ export class Mover {
     const ending = claims.filter(({ batch, beat, folder }) => {
       if (folder === folderId) return true;
       const seen = earlier.get(batch);
-      const sinceMs = seen?.beat === beat ? seen.sinceMs : performance.now();
-      this.#watched.set(batch, { beat, sinceMs });
-      return askedAtMs - sinceMs >= this.#lostAfterMs;
+      const silentMs = seen?.beat === beat ? seen.silentMs + gapMs : 0;
+      this.#watched.set(batch, { beat, silentMs });
+      return silentMs >= this.#lostAfterMs;
     });
     return { queues, claims: ending };
   }
@@ -151,7 +156,7 @@ export class Mover {
     for (const [{ queue, id }, thrown] of obstacles.unfit) {
       const error = messageOf(thrown).slice(0, ERROR_MAX_CHARACTERS);
       this.#failures.push({ queue, id, error });
-      const message = `A message for ${quote(queue)} cannot be pushed, and stays in the outbox with its error: ${error}`;
+      const message = `A message for ${quote(queue)} cannot be pushed, and stays in the outbox with its error: ${printable(error)}`;
       this.#report({ code: toPlainError(thrown, 'ERR_DECODE').code, message });
     }
     for (const [queue, shortage] of obstacles.full) {
