@@ -315,7 +315,7 @@ export class Engine {
     this.#forget();
     this.#isUrged = true;
     try {
-      this.#dataFile.replaceWithEmpty(write);
+      this.#dataFile.copier.replaceWithEmpty(write);
       this.#turn.writeAtMs = 0;
       this.#trouble = undefined;
     } catch (error) {

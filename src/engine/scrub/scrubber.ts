@@ -101,7 +101,7 @@ export class Scrubber {
 
   /** Forgets its calls too. */
   abandon(): void {
-    if (this.#stage?.name === 'copy') this.#dataFile.abandonCopy();
+    if (this.#stage?.name === 'copy') this.#dataFile.copier.abandon();
     this.#stage = undefined;
     this.#control.journalGate.setOpen(true);
     this.#served.clear();
@@ -111,7 +111,7 @@ export class Scrubber {
   /** At a stop in good order, once the lanes are stored. It gives up if another thread's push is stored meanwhile. */
   scrubIfEmpty(runTurn: () => void): void {
     const isEmpty = (): boolean => this.#turn.catalog?.messageCount === 0 && this.#turn.catalog.flooded.size === 0;
-    if (!isEmpty() || !this.#dataFile.isSmall) return;
+    if (!isEmpty() || !this.#dataFile.copier.isSmall) return;
     this.#isStopping = true;
     this.#begin();
     while (this.#stage && isEmpty()) {
@@ -144,7 +144,7 @@ export class Scrubber {
       if (lane) this.#clearLane(lane);
       else this.#endFiles();
     } else if (stage?.name === 'copy') {
-      const hasMore = this.#dataFile.rewrite();
+      const hasMore = this.#dataFile.copier.rewrite();
       if (hasMore === false) this.#end();
       else if (hasMore !== true) this.fail(hasMore);
     }
