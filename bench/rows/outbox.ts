@@ -163,7 +163,7 @@ export const OUTBOX_ROWS: Row[] = [
   rateRow(
     'outbox-transactions',
     'Outbox, a transaction for each job, on 16 connections',
-    contenders(transactions, [2500, 600, 800]),
+    contenders(transactions, [2000, 400, 500]),
   ),
   trickleRow(contenders(trickle, [40, 40, 40])),
 ];
