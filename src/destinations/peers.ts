@@ -23,17 +23,22 @@ const PEERS = {
 /** Throws if the installed version is too old, and warns if its major version is newer than any that was tested. */
 export function checkPeer(name: keyof typeof PEERS): void {
   const { oldest, newestMajor } = PEERS[name];
+  const version = requirePeer(name, oldest);
+  if (version === undefined || Number.parseInt(version, 10) <= newestMajor) return;
+  const text = `Spillway is tested with ${name} up to ${newestMajor}, and ${version} is installed.`;
+  process.emitWarning(text, { type: 'SpillwayWarning', code: 'untested-version' });
+}
+
+/** Throws if the installed version is before `oldest`, and otherwise returns it. */
+export function requirePeer(name: keyof typeof PEERS, oldest: string): string | undefined {
   const version = installedVersion(name);
-  if (version === undefined) return;
+  if (version === undefined) return undefined;
   const [found, needed] = [version, oldest].map((each) => each.split('.', 3).map((part) => Number.parseInt(part, 10)));
   if ((found[0] - needed[0] || found[1] - needed[1] || found[2] - needed[2]) < 0) {
     const problem = `This part of Spillway needs ${name} ${oldest} or later, and ${version} is installed.`;
-    throw new SpillwayError('ERR_INSTALL', `${problem} Run npm install ${name}@${newestMajor}.`);
+    throw new SpillwayError('ERR_INSTALL', `${problem} Run npm install ${name}@${PEERS[name].newestMajor}.`);
   }
-  if (found[0] > newestMajor) {
-    const text = `Spillway is tested with ${name} up to ${newestMajor}, and ${version} is installed.`;
-    process.emitWarning(text, { type: 'SpillwayWarning', code: 'untested-version' });
-  }
+  return version;
 }
 
 /** `undefined` where the library has no package.json to go by, as inside an application's bundle. */

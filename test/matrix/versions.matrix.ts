@@ -13,6 +13,7 @@ async function expectToPass(checkout, files) {
 test.each([
   ['ioredis@5.11', ['test/redis', 'test/laravel/send']],
   ['bullmq@5.81 ioredis@5.11', ['test/bullmq']],
+  ['bullmq@5.62.0 ioredis@5.11', ['test/bullmq/distributed']],
   // The other tests use options that these releases lack.
   [
     'ioredis@5.4.1 bullmq@5.58.0',

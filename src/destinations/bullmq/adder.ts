@@ -4,16 +4,18 @@ import type { Job, Queue } from 'bullmq';
 import { RejectedError } from '../contract.js';
 import { idsOf } from '../prepare.js';
 import type { JobSpec } from './job.js';
-import { freeKey, type Keyed } from './keys.js';
+import { freeKey, type HasExpired, type Keyed } from './keys.js';
 
 const JOBS_PER_PART = 125;
 
 export class JobAdder {
   readonly #queue: Queue;
+  readonly #hasExpired: HasExpired | undefined;
   /** The next jobs may have been sent before, by this process or by one that died. */
   #mayRepeat = true;
 
-  constructor(queue: Queue) {
+  constructor(queue: Queue, hasExpired?: HasExpired) {
+    this.#hasExpired = hasExpired;
     this.#queue = queue;
   }
 
@@ -26,7 +28,7 @@ export class JobAdder {
     const discarded = [...standing.values()].filter((index) => added[index].id !== jobs[index].opts.jobId);
     // For a job that it discards as a duplicate, BullMQ returns the id of the job that holds the key.
     const isFreed = await Promise.all(
-      discarded.map((index) => freeKey(this.#queue, messages[index], `${added[index].id}`)),
+      discarded.map((index) => freeKey(this.#queue, messages[index], `${added[index].id}`, this.#hasExpired)),
     );
     const freed = discarded.filter((_, place) => isFreed[place]);
     for (const [place, job] of (await this.#addInParts(freed.map((index) => jobs[index]))).entries())

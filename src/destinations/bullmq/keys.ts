@@ -2,11 +2,14 @@
  * A push's `dedupeKey` as BullMQ's deduplication. BullMQ discards more than a push asks for: a running job absorbs new
  * ones too, and `replace` gives way to any job that is not delayed. So a job that it has discarded may be added again.
  */
-import type { JobsOptions, Queue } from 'bullmq';
+import type { Job, JobsOptions, Queue } from 'bullmq';
 import { wallMs } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
 
 export type Keyed = Pick<Message, 'id' | 'dedupeKey' | 'replace'>;
+
+/** Whether a job waits only to be dropped, and so must absorb nothing. */
+export type HasExpired = (job: Job | undefined) => boolean;
 
 const NOT_STARTED = ['waiting', 'prioritized', 'delayed', 'waiting-children'];
 
@@ -23,9 +26,14 @@ export function deduplicationOf(
  * BullMQ has discarded `message` in favour of the job `holderId`. Returns whether the message should run all the same,
  * having freed the key for it.
  */
-export async function freeKey(queue: Queue, message: Keyed, holderId: string): Promise<boolean> {
+export async function freeKey(
+  queue: Queue,
+  message: Keyed,
+  holderId: string,
+  hasExpired?: HasExpired,
+): Promise<boolean> {
   if (NOT_STARTED.includes(await queue.getJobState(holderId))) {
-    if (!message.replace) return false;
+    if (!message.replace && !hasExpired?.(await queue.getJob(holderId))) return false;
     if (await queue.remove(holderId)) return true;
   }
   const holder = await queue.getJob(holderId);

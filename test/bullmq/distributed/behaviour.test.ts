@@ -253,6 +253,16 @@ describe.each(Object.entries(KINDS))('a %s queue', (_, make) => {
     expect(await queue.get({ dedupeKey: 'hourly' })).toBeUndefined();
   });
 
+  test('lets no expired job absorb a push', async () => {
+    const { queue } = start();
+    await queue.get(queue.push('expired', { dedupeKey: 'key', ttlMs: 100 }));
+    await sleep(110);
+    await queue.get(queue.push('fresh', { dedupeKey: 'key' }));
+    const seen = collect(queue);
+    await queue.onEmpty();
+    expect(seen).toEqual(['fresh']);
+  });
+
   test('runs a push whose key is running, and does not retry a job that it replaced', async () => {
     const { queue } = start();
     const runs = [];
@@ -439,7 +449,10 @@ describe.each(Object.entries(KINDS))('a %s queue', (_, make) => {
     const startedAt = Date.now();
     await queue.request('parent', { delayMs: 300, children: children('child') });
     expect(Date.now() - startedAt).toBeGreaterThanOrEqual(299);
-    expect(seen).toEqual(['orphan', 'child', 'parent']);
+    const promoted = queue.push('promoted', { delayMs: 60_000, children: children('second child') });
+    await expect.poll(() => queue.promote(promoted)).toBe(true);
+    await queue.onEmpty();
+    expect(seen).toEqual(['orphan', 'child', 'parent', 'second child', 'promoted']);
   });
 
   test('shows the latest progress of a running job, and of a finished one', async () => {

@@ -147,6 +147,31 @@ test('in an outage a push is kept and can be seen and cancelled, a wait goes on,
   expect(await store.close({ timeoutMs: 0 })).toEqual({ remaining: 1 });
 });
 
+test('a Redis that refuses writes loses neither a job nor a family', async () => {
+  const server = await ownRedis({ persist: false });
+  const { queue, events } = await fleetOn(server).machine();
+  await queue.stats();
+  const client = server.client();
+  await client.config('SET', 'maxmemory', '1');
+  queue.push('parent', { children: [{ queue, value: 'child' }] });
+  await expect.poll(() => events.blocked[0]?.reason).toMatch('OOM');
+  queue.push('single');
+  await client.config('SET', 'maxmemory', '0');
+  const seen = [];
+  queue.consume(({ data }) => void seen.push(data));
+  await queue.onEmpty();
+  expect(seen.splice(0).sort()).toEqual(['child', 'parent', 'single']);
+
+  // BullMQ's flows say nothing of a command that fails like this.
+  const counter = queue.bullmq.toKey('id');
+  await client.set(counter, 'no number');
+  queue.push('parent', { children: [{ queue, value: 'child' }] });
+  await expect.poll(() => events.blocked.at(-1).reason).toMatch('did not store');
+  await client.del(counter);
+  await queue.onEmpty();
+  expect(seen).toEqual(['child', 'parent']);
+});
+
 test('a process that has never reached Redis ends when its store closes', async () => {
   const server = await ownRedis();
   await server.kill();

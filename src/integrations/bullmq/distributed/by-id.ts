@@ -1,5 +1,6 @@
 /** The calls about one job. Each looks in the folder first and in Redis second, the way that a job moves. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Job } from 'bullmq';
 import { performance } from '../../../base/clock.js';
 import { SpillwayError } from '../../../base/errors.js';
 import { boolean, checkOptions, checkValue, text } from '../../../base/options.js';
@@ -70,9 +71,9 @@ export class JobsById<T> {
     // A job that is on its way may have arrived, and run, before the folder hears of that.
     if (staged && this.#link.isReady && (await this.#hasLeft(id, ARRIVAL_MS))) staged = undefined;
     if (staged) return showStaged(staged);
-    const found = await this.inRedis(id);
+    const found = await this.#inRedis(id);
     if (found) return found;
-    const outcome = await this.outcomeOf(id);
+    const outcome = await this.#outcomeOf(id);
     return outcome?.kind === 'completed' ? showCompleted(outcome) : undefined;
   }
 
@@ -106,7 +107,7 @@ export class JobsById<T> {
     });
   }
 
-  inRedis(id: string): Promise<StoredMessage<T> | undefined> {
+  #inRedis(id: string): Promise<StoredMessage<T> | undefined> {
     return this.#link.call(async (queue, client) => {
       const state = isJobId(this.#link, id) ? await queue.getJobState(id) : 'unknown';
       const job = state === 'unknown' ? undefined : await queue.getJob(id);
@@ -118,17 +119,18 @@ export class JobsById<T> {
     });
   }
 
-  async outcomeOf(id: string): Promise<Outcome | undefined> {
+  async #outcomeOf(id: string): Promise<Outcome | undefined> {
     const json = await this.#link.run(READ_OUTCOME, id);
     return json === null ? undefined : JSON.parse(json);
   }
 
-  /** Returns false if a worker holds it. A parent's children go on. */
-  removeInRedis(id: string): Promise<boolean> {
+  /** A parent's children go on. */
+  removeInRedis(id: string, isMeant = (_: Job) => true): Promise<'removed' | 'running' | 'absent'> {
     return this.#link.call(async (queue, client) => {
       const job = await queue.getJob(id);
-      if (job) await this.#receipts.jobWillLeave(client, id, labelsOfJob(job));
-      return (await queue.remove(id, { removeChildren: false })) === 1;
+      if (!job || !isMeant(job)) return 'absent';
+      await this.#receipts.jobWillLeave(client, id, labelsOfJob(job));
+      return (await queue.remove(id, { removeChildren: false })) === 1 ? 'removed' : 'running';
     });
   }
 
@@ -175,17 +177,16 @@ export class JobsById<T> {
     if (verdict === 'no') return false;
     // A worker that has just fetched it fails it at once.
     const deadlineMs = performance.now() + CALL_MS;
-    while (!(await this.removeInRedis(id)) && performance.now() < deadlineMs) await sleep(POLL_MS);
+    while ((await this.removeInRedis(id)) === 'running' && performance.now() < deadlineMs) await sleep(POLL_MS);
     return true;
   }
 }
 
-/** A job is stored beside the queue's other keys, so some ids would name one of those. A tick's has two colons. */
+/** A job is stored beside the queue's other keys, so some ids would name one of those. */
 export function isJobId({ queue }: Link, id: string): boolean {
-  return (
-    !Object.hasOwn(queue.keys, id) &&
-    (!id.includes(':') || (/^(?!spillway:|de:|metrics:)[^:]*:[^:]*:[^:]*$/.test(id) && !id.endsWith(':lock')))
-  );
+  if (!id.includes(':')) return !Object.hasOwn(queue.keys, id);
+  // BullMQ allows exactly two colons, as in a tick's id.
+  return id.split(':').length === 3 && !/^(spillway|de|metrics):/.test(id);
 }
 
 function notArrived(call: string): UnreachableError {

@@ -11,7 +11,11 @@ interface Client {
   on(event: 'error', listener: () => void): Client;
 }
 
+/** BullMQ's wrapper of a client. */
 interface Connection {
+  _client: Client;
+  extraOptions: { shared: boolean };
+  emit(): boolean;
   close(force: boolean): Promise<void>;
 }
 
@@ -40,8 +44,22 @@ export function connectionLike({ opts }: Queue, overrides: object): Connected {
 
 /** BullMQ's own `close` says goodbye to the server, and so waits through an outage. */
 export async function closeAtOnce(queue: Pick<Queue, 'backend' | 'closing'>): Promise<void> {
-  const connection: Connection = queue.backend ?? Reflect.get(queue, 'connection');
+  const [connection] = silence(queue);
   // As `close` would, which also ends the loop of a `QueueEvents`.
   queue.closing ??= connection.close(true);
   await queue.closing.catch(() => {});
+}
+
+/**
+ * Call this before closing. BullMQ takes its listeners off a connection that may still be connecting, whose error
+ * would then be printed or, in BullMQ 5, end the process.
+ */
+export function silence(queue: Pick<Queue, 'backend'>): Connection[] {
+  const { connection, blockingConnection } = (queue.backend ?? queue) as unknown as Record<string, Connection>;
+  const all = blockingConnection ? [connection, blockingConnection] : [connection];
+  for (const each of all) {
+    each.emit = () => false;
+    if (!each.extraOptions.shared) each._client.on('error', () => {});
+  }
+  return all;
 }

@@ -10,7 +10,7 @@ import type { Job } from '../../../client/jobs/job.js';
 import { CLOSE_TIMEOUT_MS, type ConsumerSettings } from '../../../client/jobs/options.js';
 import { HandlerThreads } from '../../../client/threads/handler-threads.js';
 import { clientOf } from '../../../destinations/bullmq/client.js';
-import { type Connected, connectionLike } from './connections.js';
+import { type Connected, connectionLike, silence } from './connections.js';
 import type { Context } from './context.js';
 import { labelsOfJob } from './labels.js';
 import { formatLimits, RENEW_LIMITS, RENEW_LIMITS_MS } from './limits.js';
@@ -25,6 +25,9 @@ const STALLS_MAX = 5;
 const LOCK_POLL_MS = 200;
 /** How long closing waits for the last outcomes to reach Redis. A job whose outcome does not, stalls and runs again. */
 const LAST_WRITES_MS = 2000;
+
+/** Where BullMQ's job holds its run until the completion has counted. A WeakMap would keep both through collections. */
+const COMPLETING = Symbol('completing');
 
 /** Given pairs of a job's id and its lock's token. Returns the places of the pairs whose lock is gone. */
 const LOST_LOCKS = script<number[]>(`
@@ -43,8 +46,7 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
   readonly #limits: string;
   readonly #ended: () => void;
   readonly #runs = new Set<Run<T>>();
-  /** Until BullMQ says that the completion counted. */
-  readonly #completing = new WeakMap<BullJob, Run<T>>();
+
   readonly #othersEnded = deferred();
   /** Each reason why it may not start jobs. */
   readonly #holds = new Set<'limits' | 'module' | 'user' | 'closing'>(['limits']);
@@ -75,7 +77,7 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
       runRetryDelay: 1000,
     });
     this.#worker.on('error', this.#onError).on('completed', (job) => {
-      const run = this.#completing.get(job);
+      const run: Run<T> | undefined = Reflect.get(job, COMPLETING);
       if (run) this.announce('completed', run.job, run.completion?.value);
     });
     if (typeof handler === 'function') this.#handler = (job) => handler(job);
@@ -139,9 +141,9 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
     const reporter = this.#reporter;
     const { expiresAt = Infinity, dueAt = 0, childQueues } = labels;
     if (expiresAt <= wallMs() && !(await reporter.isMarked(bull, 'revived'))) return reporter.drop(bull, labels);
-    if (this.#holds.size > 0) await reporter.handBack({ bull, token });
-    // Only the first time, or `promote` could never start it.
-    else if (childQueues && dueAt > wallMs() && !bull.delay) await bull.moveToDelayed(dueAt, token);
+    // A parent's delay. Only the first time, or `promote` could never start it.
+    if (childQueues && dueAt > wallMs() && bull.attemptsStarted <= 1) await bull.moveToDelayed(dueAt, token);
+    else if (this.#holds.size > 0) await reporter.handBack({ bull, token });
     else {
       const run = new Run(bull, token, labels, reporter);
       this.#runs.add(run);
@@ -150,7 +152,7 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
       this.#runs.delete(run);
       this.#checkClosing();
       if (run.completion) {
-        this.#completing.set(bull, run);
+        Reflect.set(bull, COMPLETING, run);
         return run.completion.returned;
       }
     }
@@ -175,9 +177,8 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
 
   async #renewLimits(): Promise<void> {
     const limits = this.#isClosed ? '' : this.#limits;
-    const rate = await runScript(this.#reporter.client, this.#worker, RENEW_LIMITS, [this.#worker.id, limits]);
-    // Early releases of BullMQ 5 take a rate only from each worker.
-    Object.assign(this.#worker.opts, { limiter: rate ? JSON.parse(rate) : undefined });
+    await runScript(this.#reporter.client, this.#worker, RENEW_LIMITS, [this.#worker.id, limits]);
+
     this.#hold('limits', false);
   }
 
@@ -206,6 +207,7 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
         this.#worker.idle().then(() => this.#renewLimits()),
         LAST_WRITES_MS,
       );
+    silence(this.#worker);
     await Promise.all([settledWithin(this.#worker.close(true), LAST_WRITES_MS), this.#threads?.close()]);
     this.#connected.release();
     this.#ended();

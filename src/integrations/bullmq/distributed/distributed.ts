@@ -2,6 +2,7 @@ import { checkOptions, checkValue, either, integer, rule, TIMER_MAX_MS, text } f
 import { standardSchema } from '../../../client/push/schema.js';
 import { type QueueOptions, Store } from '../../../client/store.js';
 import { type AnyQueue, checkQueue } from '../../../destinations/bullmq/destination.js';
+import { requirePeer } from '../../../destinations/peers.js';
 import { STORE } from '../../rules.js';
 import { claimName } from '../names.js';
 import { DistributedQueue } from './queue.js';
@@ -15,6 +16,9 @@ export interface DistributedOptions<T = unknown> extends Omit<QueueOptions<T>, '
 
 /** A distributed queue on a machine that has no folder. */
 export type ConsumingQueue<T = unknown> = Omit<DistributedQueue<T>, 'push' | 'tryPush' | 'pushMany' | 'request'>;
+
+/** Earlier ones have no rate limit for a whole queue, and count intervals differently. */
+const OLDEST_BULLMQ = '5.62.0';
 
 const STORE_OR_NONE = either(
   STORE,
@@ -48,6 +52,7 @@ export function distributed<T>(
   options: DistributedOptions<T> = {},
 ): DistributedQueue<T> {
   checkValue('distributed', 'store', store, STORE_OR_NONE);
+  requirePeer('bullmq', OLDEST_BULLMQ);
   checkQueue('distributed', queue);
   checkOptions('distributed', options, RULES);
   const { name = queue.name, stallMs = 30_000, ...queueOptions } = options;

@@ -11,8 +11,8 @@ const LIMITS_LIFE_MS = 30_000;
 /** After idle time, this share of a second's jobs may start at once. */
 const BURST_SHARE = 1 / 20;
 
-/** Given a consumer's id and its limits, or '' for none. Returns the lowest rate. A figure that others have set stays. */
-export const RENEW_LIMITS = script<string | null>(`
+/** Given a consumer's id and its limits, or '' for none.  A figure that others have set stays. */
+export const RENEW_LIMITS = script(`
 local key, meta = own .. "limits", prefix .. "meta"
 local now = tonumber(call("TIME")[1]) * 1000
 local mine = ARGV[2] ~= "" and cjson.decode(ARGV[2])
@@ -34,8 +34,7 @@ end
 if concurrency then call("HSET", meta, "concurrency", concurrency)
 elseif hadConcurrency then call("HDEL", meta, "concurrency") end
 if rate then call("HSET", meta, "max", rate.max, "duration", rate.duration)
-elseif hadRate then call("HDEL", meta, "max", "duration") end
-return rate and cjson.encode(rate)`);
+elseif hadRate then call("HDEL", meta, "max", "duration") end`);
 
 export function formatLimits({ maxConcurrency, maxPerSecond }: ConsumerSettings): string {
   const concurrency = maxConcurrency < Infinity ? maxConcurrency : undefined;

@@ -3,7 +3,7 @@ import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Queue, RedisClient } from 'bullmq';
 import { performance } from '../../../base/clock.js';
-import { SpillwayError } from '../../../base/errors.js';
+import { codeOf, SpillwayError } from '../../../base/errors.js';
 import { settledWithin } from '../../../base/waiting.js';
 import { clientOf } from '../../../destinations/bullmq/client.js';
 import { toSendError } from '../../../destinations/redis/send-error.js';
@@ -12,7 +12,7 @@ import { runScript, type Script } from './script.js';
 
 /** For a connection, and again for the reply. */
 export const CALL_MS = 5000;
-const POLL_MS = 10;
+const POLL_MS = 20;
 
 export function closedError(): SpillwayError {
   return new SpillwayError('ERR_CLOSED', 'The distributed queue is closed.');
@@ -23,6 +23,7 @@ export class Link {
   readonly #closed = new AbortController();
   #client: RedisClient | undefined;
   #lastError: unknown;
+  #poll: Promise<void> | undefined;
 
   constructor(queue: Queue) {
     this.queue = queue;
@@ -47,7 +48,7 @@ export class Link {
 
   /** Throws why there is no connection, if there is none within that time. */
   async ready(withinMs: number): Promise<RedisClient> {
-    for (const deadlineMs = performance.now() + withinMs; ; await sleep(POLL_MS)) {
+    for (const deadlineMs = performance.now() + withinMs; ; await this.#nextPoll()) {
       this.closed.throwIfAborted();
       if (this.queue.closing) throw closedError();
       if (this.isReady) break;
@@ -82,9 +83,17 @@ export class Link {
     this.#closed.abort(closedError());
     await settledWithin(closeAtOnce(this.queue), CALL_MS);
   }
+
+  /** One timer, however many calls wait. */
+  #nextPoll(): Promise<void> {
+    this.#poll ??= sleep(POLL_MS).then(() => {
+      this.#poll = undefined;
+    });
+    return this.#poll;
+  }
 }
 
-/** Whether a wait should go on after this error. */
-export function isOutage(error: unknown): boolean {
-  return (error as SpillwayError | undefined)?.code === 'ERR_UNREACHABLE';
+/** For a wait, which goes on through an outage. */
+export function ignoreOutage(error: unknown): undefined {
+  if (codeOf(error) !== 'ERR_UNREACHABLE') throw error;
 }

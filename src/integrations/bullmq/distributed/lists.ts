@@ -8,7 +8,8 @@ import type { StoredMessage } from '../../../client/messages.js';
 import type { Queue } from '../../../client/queue.js';
 import type { ListOptions } from '../../../client/steps.js';
 import { isJobId, type JobsById } from './by-id.js';
-import { isOutage, type Link } from './link.js';
+import { ignoreOutage, type Link } from './link.js';
+import { tickIdOf } from './schedules.js';
 import { script } from './script.js';
 import { showJob, stateOf } from './show.js';
 import { showStaged } from './staging.js';
@@ -56,7 +57,7 @@ export class Lists<T> {
     if (left === 0) return;
     await this.#letArrive();
     for (const each of state ? [state] : (['waiting', 'delayed'] as const)) {
-      for await (const whole of this.#pagesIn(each, includeActive)) {
+      for await (const whole of this.#pagesIn(each, includeActive, Math.min(PAGE_SIZE, offset + left))) {
         const page = whole.slice(offset, offset + left);
         offset = Math.max(0, offset - whole.length);
         left -= page.length;
@@ -93,9 +94,7 @@ export class Lists<T> {
       const counts = await this.#link
         .ready(0)
         .then(() => this.#counts())
-        .catch((error) => {
-          if (!isOutage(error)) throw error;
-        });
+        .catch(ignoreOutage);
       if (!counts || counts.waiting + counts.delayed + counts.active > 0) continue;
       // The last handler may have pushed just before it ended.
       if ((await this.#local?.stats())?.totals.pushed === before?.totals.pushed) return;
@@ -119,7 +118,9 @@ export class Lists<T> {
     await this.#letArrive();
     // Parents come last in the list, and go first, or the removal of their children would start them.
     const ids = (await this.#idsIn(options.state)).reverse();
-    const count = await inPages(ids, (id) => this.#byId.removeInRedis(id));
+    // A dead letter may be retried meanwhile, and another job may end.
+    const isMeant = (job: Job): boolean => (job.finishedOn !== undefined) === (options.state === 'dead');
+    const count = await inPages(ids, async (id) => (await this.#byId.removeInRedis(id, isMeant)) === 'removed');
     return count + (await this.#purgeStaged(options.state));
   }
 
@@ -134,14 +135,14 @@ export class Lists<T> {
     return count;
   }
 
-  async *#pagesIn(state: State, includeActive: boolean): AsyncGenerator<StoredMessage<T>[]> {
+  async *#pagesIn(state: State, includeActive: boolean, size: number): AsyncGenerator<StoredMessage<T>[]> {
     const ticks = await this.#nextTicks();
     for (const type of state === 'waiting' && includeActive ? ['active' as const, ...TYPES.waiting] : TYPES[state]) {
       const shownState = stateOf(type as 'waiting');
-      for (let start = 0, isLast = false; !isLast; start += PAGE_SIZE) {
-        const ids = await this.#range(type, start);
+      for (let start = 0, isLast = false; !isLast; start += size) {
+        const ids = await this.#range(type, start, size);
         const jobs = await this.#link.call((queue) => Promise.all(ids.map((id) => queue.getJob(id))));
-        isLast = ids.length < PAGE_SIZE;
+        isLast = ids.length < size;
         yield jobs.flatMap((job) => (job && !ticks.get(`${job.id}`) ? showJob<T>(job, shownState) : []));
       }
     }
@@ -158,7 +159,7 @@ export class Lists<T> {
     const all = new Set<string>();
     for (const type of TYPES[state]) {
       for (let start = 0, isLast = false; !isLast; start += PAGE_SIZE) {
-        const ids = await this.#range(type, start);
+        const ids = await this.#range(type, start, PAGE_SIZE);
         for (const id of ids) all.add(id);
         isLast = ids.length < PAGE_SIZE;
       }
@@ -167,16 +168,16 @@ export class Lists<T> {
     return [...all].filter((id) => !ticks.has(id));
   }
 
-  #range(type: JobType, start: number): Promise<string[]> {
+  #range(type: JobType, start: number, size: number): Promise<string[]> {
     // BullMQ 5 moves a paused queue's jobs to a list of their own.
     const types = (type === 'waiting' ? ['wait', 'paused'] : [type]) as JobType[];
-    return this.#link.call((queue) => queue.getRanges(types, start, start + PAGE_SIZE - 1, true));
+    return this.#link.call((queue) => queue.getRanges(types, start, start + size - 1, true));
   }
 
-  /** BullMQ holds each schedule's next tick as a job. By its id, whether it is still to come, and so is no job yet. */
+  /** By the id of each schedule's next tick, whether it is still to come, and so is no job yet. */
   async #nextTicks(): Promise<Map<string, boolean>> {
     const schedulers = await this.#link.call((queue) => queue.getJobSchedulers());
-    return new Map(schedulers.map(({ key, next = 0 }) => [`repeat:${key}:${next}`, next > wallMs()]));
+    return new Map(schedulers.map((each) => [tickIdOf(each), (each.next ?? 0) > wallMs()]));
   }
 
   async #counts(): Promise<Omit<DistributedStats, 'paused'>> {

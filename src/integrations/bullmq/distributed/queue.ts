@@ -35,13 +35,15 @@ import { Staging, toJobJson } from './staging.js';
 
 type SingleOptions = Omit<PushOptions, 'group' | 'children'> & { group?: never };
 
-export type DistributedPushOptions = SingleOptions & { children?: readonly DistributedChild[] };
+type FamilyOptions = SingleOptions & { children?: readonly DistributedChild[]; dedupeKey?: never };
+
+export type DistributedPushOptions = FamilyOptions | (SingleOptions & { children?: never });
 
 export interface DistributedChild {
   /** A distributed queue, or the name of a BullMQ queue, on the parent's server and with its prefix. */
   queue: Pick<DistributedQueue<never>, 'name' | 'bullmq'> | string;
   value: unknown;
-  options?: DistributedPushOptions & { dedupeKey?: never };
+  options?: FamilyOptions;
 }
 
 export type DistributedScheduleOptions = Pick<

@@ -72,9 +72,8 @@ export class RedisReporter<T> implements Reporter<T> {
     const failure = toFailure(error);
     const isUnrecoverable = failure.code === 'ERR_UNRECOVERABLE' || failure.name === 'UnrecoverableError';
     const isFinal = isUnrecoverable || job.attempt >= attemptsMax;
-    // BullMQ decides by the options of its copy of the job. A backoff that the job was added with stands.
-    bull.opts.attempts = attemptsMax;
     bull.opts.stackTraceLimit ??= STACKS_KEPT;
+    // A backoff that the job was added with stands.
     const { type } = (bull.opts.backoff ?? {}) as { type?: string };
     if (!isFinal && type !== 'fixed' && type !== 'exponential') {
       const delay = checkedBackoffMs(this.#settings, job.attempt, error, this.inContext, this.#context.error);

@@ -9,8 +9,8 @@ import { type Failure, fromFailure } from '../../../base/failure.js';
 import { deferred, settledWithin } from '../../../base/waiting.js';
 import type { Queue } from '../../../client/queue.js';
 import { isJobId } from './by-id.js';
-import { type Connected, closeAtOnce, connectionLike } from './connections.js';
-import { isOutage, type Link } from './link.js';
+import { type Connected, closeAtOnce, connectionLike, silence } from './connections.js';
+import { ignoreOutage, type Link } from './link.js';
 import { failureOf, fromReturned, type Outcome } from './outcomes.js';
 import { script } from './script.js';
 
@@ -79,6 +79,10 @@ export class Results {
   async close(): Promise<void> {
     if (!this.#listening) return;
     const { events, connected } = this.#listening;
+    // Its client is always its own, though BullMQ 5 may take it for shared.
+    silence(events)[0]
+      ._client.on('error', () => {})
+      .disconnect();
     await closeAtOnce(events);
     connected.release();
   }
@@ -90,9 +94,7 @@ export class Results {
     });
     while (!stops.some(({ aborted }) => aborted)) {
       waiter.woken = deferred();
-      const end = await this.#link.run(READ_END, waiter.id).catch((error) => {
-        if (!isOutage(error)) throw error;
-      });
+      const end = await this.#link.run(READ_END, waiter.id).catch(ignoreOutage);
       if (!end) {
         await settledWithin(waiter.woken.promise, 100);
         continue;
@@ -121,7 +123,7 @@ export class Results {
   /** The event of a job's end can trail the look that finds the job gone. */
   async #catchUp(waiter: Waiter): Promise<void> {
     const deadlineMs = performance.now() + LOOK_EVERY_MS;
-    const lastId = await this.#link.run(LAST_END_EVENT);
+    const lastId = await this.#link.run(LAST_END_EVENT).catch(ignoreOutage);
     while (lastId && !waiter.heard && isBefore(this.#heardId, lastId) && performance.now() < deadlineMs) await sleep(2);
   }
 

@@ -52,7 +52,9 @@ export class Run<T> implements JobActions, SlotListener<Run<T>> {
     this.labels = labels;
     this.job = new DistributedJob<T>(bull, labels, this);
     this.slot = new Slot(this, reporter.timeoutMs, performance.now());
-    this.attemptsMax = bull.opts.attempts || reporter.attempts;
+    // BullMQ decides on a retry by its copy of the job, also when it is the completion that fails.
+    bull.opts.attempts ||= reporter.attempts;
+    this.attemptsMax = bull.opts.attempts;
     this.#reporter = reporter;
   }
 

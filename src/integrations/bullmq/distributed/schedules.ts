@@ -35,7 +35,7 @@ export async function declareSchedule(
       toSchedule(old).bytes.toString() === json &&
       JSON.stringify(storedLabelsOf(old?.template?.opts)) === JSON.stringify(labels);
     // Declaring it anew would drop a tick that is due and has not started, as it may be at each deploy.
-    if (isSameTime && isSameJob) return;
+    if (isSameTime && isSameJob && (await queue.getJob(tickIdOf(old)))) return;
     // BullMQ would tick at once.
     const startDate = isSameTime ? old.next : wallMs() + (repeat.every ?? 0);
     const times = repeat.every && startDate ? { ...repeat, startDate } : repeat;
@@ -54,6 +54,11 @@ export async function declareSchedule(
 
 export async function readSchedules<T>(queue: Queue): Promise<Schedule<T>[]> {
   return (await queue.getJobSchedulers()).map(toSchedule<T>).sort((left, right) => (left.name < right.name ? -1 : 1));
+}
+
+/** BullMQ holds each schedule's next tick as a job. */
+export function tickIdOf({ key, next }: JobSchedulerJson): string {
+  return `repeat:${key}:${next}`;
 }
 
 function repeatOf(when: When): { every?: number; pattern?: string; tz?: string } {

@@ -1,6 +1,7 @@
 /** The destination of a distributed queue: the parts of `bullmq()`, with labels, flows and receipts. */
 import type { FlowJob, FlowProducer, Queue, RedisClient } from 'bullmq';
 import * as bullmq from 'bullmq';
+import { wallMs } from '../../../base/clock.js';
 import type { Message } from '../../../base/message.js';
 import { RecordMessage } from '../../../client/messages.js';
 import { JobAdder } from '../../../destinations/bullmq/adder.js';
@@ -8,11 +9,11 @@ import { QueueClient } from '../../../destinations/bullmq/client.js';
 import { BATCH_SIZE } from '../../../destinations/bullmq/destination.js';
 import { checkJob, type JobSpec, jobDataOf } from '../../../destinations/bullmq/job.js';
 import type { Keyed } from '../../../destinations/bullmq/keys.js';
-import type { Destination, SendContext } from '../../../destinations/contract.js';
+import { BlockedError, type Destination, type SendContext } from '../../../destinations/contract.js';
 import { prepareEach } from '../../../destinations/prepare.js';
 import { type Connected, connectionLike } from './connections.js';
 import { toFlow } from './families.js';
-import { bullNameOf, bullOptionsOf, type Labels } from './labels.js';
+import { bullNameOf, bullOptionsOf, type Labels, labelsOfJob } from './labels.js';
 import { Link } from './link.js';
 import { CLAIM_OUTCOME } from './outcomes.js';
 import type { Receipts } from './receipts.js';
@@ -26,6 +27,7 @@ type Outgoing = Single | (Keyed & { flow: FlowJob });
 
 /** Short, so that in an outage a batch is mostly back in the folder, where `cancel` can reach it. */
 const CONNECT_MS = 1000;
+const NOT_STORED = "Redis did not store a job with its children. Check the types of the queue's keys.";
 
 /** Given a key and a job that replaces its holder. A holder that is running cannot be removed, but must not be retried. */
 const MARK_REPLACED = script(`
@@ -60,7 +62,7 @@ export class Sender implements Destination {
     this.#queue = new bullmq.Queue(like.name, options);
     this.#link = new Link(this.#queue);
     this.#client = new QueueClient(this.#queue);
-    this.#adder = new JobAdder(this.#queue);
+    this.#adder = new JobAdder(this.#queue, (job) => !job || (labelsOfJob(job).expiresAt ?? Infinity) <= wallMs());
     this.#receipts = receipts;
   }
 
@@ -76,6 +78,7 @@ export class Sender implements Destination {
       );
       await this.#addFlows(
         client,
+        batch,
         unsent.flatMap((each) => ('flow' in each ? each.flow : [])),
       );
       await this.#receipts.batchIsWhole(client, batch);
@@ -135,13 +138,22 @@ export class Sender implements Destination {
     if (mayBeLate) await this.#addSingles(client, late, false);
   }
 
-  async #addFlows(client: RedisClient, flows: FlowJob[]): Promise<void> {
+  async #addFlows(client: RedisClient, batch: Batch, flows: FlowJob[]): Promise<void> {
     if (flows.length === 0) return;
     this.#flows ??= new bullmq.FlowProducer({
       ...this.#connected.options,
       connection: client,
       skipVersionCheck: true,
     }).on('error', () => {});
-    await this.#flows.addBulk(flows);
+    try {
+      const ids = (await this.#flows.addBulk(flows)).map(({ job }) => `${job.id}`);
+      // `addBulk` resolves also when a command inside its transaction has failed.
+      if ((await this.#receipts.whichArrived(client, batch, ids)).includes(false)) throw new BlockedError(NOT_STORED);
+    } catch (error) {
+      // Until it has a new socket, ioredis takes the scripts of a failed transaction for loaded.
+      if (client.status === 'ready') client.disconnect(true);
+      // A transaction that was discarded says why only in its parts.
+      throw (error as { previousErrors?: Error[] }).previousErrors?.[0] ?? error;
+    }
   }
 }
