@@ -6,7 +6,7 @@ import { Arrivals, checkHeld, inBatches, listOf, sms } from '../harness/messages
 import type { Contender, Context, Row } from '../harness/row.js';
 import { beatenBy, firstWithin } from '../harness/targets.js';
 
-const COUNT = 5000;
+const COUNT = 3000;
 const CONCURRENCY = 50;
 /** How many requests a service is answering at once, each with one job to add. */
 const CALLERS = 50;
@@ -79,17 +79,18 @@ function bullmqAlone(name: string, adding: (queue: BullQueue, values: unknown[])
   };
 }
 
-const oneByOne = bullmqAlone(`BullMQ \`add\`, ${CALLERS} at once`, (queue, values) => (callsMs) => {
-  const rest = values.values();
-  const caller = async (): Promise<void> => {
-    for (const value of rest) {
-      const startedAt = performance.now();
-      await queue.add(KEY, value);
-      callsMs.push(performance.now() - startedAt);
-    }
-  };
-  return Promise.all(listOf(CALLERS, caller));
-});
+const oneByOne = (name: string, callerCount: number): Contender =>
+  bullmqAlone(name, (queue, values) => (callsMs) => {
+    const rest = values.values();
+    const caller = async (): Promise<void> => {
+      for (const value of rest) {
+        const startedAt = performance.now();
+        await queue.add(KEY, value);
+        callsMs.push(performance.now() - startedAt);
+      }
+    };
+    return Promise.all(listOf(callerCount, caller));
+  });
 
 const inBulk = bullmqAlone(
   'BullMQ `addBulk`, 1,000 a call',
@@ -117,5 +118,11 @@ const localPush: Contender = {
 export const DISTRIBUTED_ROW: Row = {
   id: 'distributed',
   title: 'Jobs through Redis, from push to done',
-  contenders: [spillway, oneByOne, inBulk, localPush],
+  contenders: [
+    spillway,
+    oneByOne('BullMQ `add`, each awaited', 1),
+    oneByOne(`BullMQ \`add\`, ${CALLERS} at once`, CALLERS),
+    inBulk,
+    localPush,
+  ],
 };
