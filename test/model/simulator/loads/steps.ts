@@ -231,8 +231,9 @@ class Steps implements Load {
     // Of the runs that have returned, only the last can have counted.
     const hasCounted =
       origin && origin.step.runs.at(-1) === origin.run && origin.run.hasReturned && !isExcused(origin.step);
+    // A job of its own can start straight from its lane, and then go with the power.
     const isStored =
-      this.#hasStarted(root) ||
+      (this.#hasStarted(root) && (!!origin || root.children.length > 0)) ||
       origin?.run.followUps.some((next) => this.#hasStarted(next)) ||
       hasCounted ||
       (root.acceptedAtMs < Infinity && root.acceptedAtMs > (simulation.powerCutsAtMs.at(-1) ?? 0));
