@@ -4,11 +4,14 @@
  */
 import { addAbortListener, setMaxListeners } from 'node:events';
 import type { Socket } from 'node:net';
+import pLimit from 'p-limit';
 import { clearTimeout, queueMicrotask, setTimeout } from '../base/clock.js';
 import { kindOf, messageOf } from '../base/errors.js';
 import { captureContext, type InContext } from '../base/user-code.js';
 import { BlockedError, type Destination, RejectedError, SendError, UnreachableError } from './contract.js';
 import { Secrets } from './secrets.js';
+
+const GIVEN_UP = 'the wait was given up';
 
 /** What is particular to one kind of server. */
 export interface Driver<Given, Address, Client> {
@@ -48,6 +51,7 @@ interface Connection<Client> {
 export class Connector<Given, Address, Client> {
   readonly #driver: Driver<Given, Address, Client>;
   readonly #secrets = new Secrets();
+  readonly #inTurn = pLimit(1);
   #current: Connection<Client> | undefined;
 
   /** Throws if the address is bad and that can be told at once. */
@@ -86,7 +90,7 @@ export class Connector<Given, Address, Client> {
     const connection = this.#acquire();
     const lifetime = this.#driver.isolatesCalls ? newLifetime() : connection.lifetime;
     const ended = lifetime.signal;
-    const unlisten = onAbort(signal, () => lifetime.abort(new Error('the wait was given up')));
+    const unlisten = onAbort(signal, () => lifetime.abort(new Error(GIVEN_UP)));
     try {
       const client = connection.client ?? (await untilAborted(connection.ready, ended));
       connection.client = client;
@@ -101,6 +105,25 @@ export class Connector<Given, Address, Client> {
       unlisten();
       this.#release(connection);
     }
+  }
+
+  /**
+   * As `use`, for a connection that serves one call at a time. A call holds no connection while it waits for its turn, so
+   * it neither fails with the call before it, nor ends that one by giving up.
+   */
+  async useInTurn<Result>(
+    signal: AbortSignal,
+    work: (client: Client, lifetime: AbortSignal) => Promise<Result>,
+  ): Promise<Result> {
+    // In an outage all calls share one attempt to connect, and each learns why it failed.
+    if (!this.#current?.client || this.#current.lifetime.signal.aborted) await this.use(signal, async () => {});
+    return new Promise((resolve, reject) => {
+      const unlisten = onAbort(signal, () => reject(new Error(GIVEN_UP)));
+      this.#inTurn(() => {
+        unlisten();
+        return this.use(signal, work);
+      }).then(resolve, reject);
+    });
   }
 
   #acquire(): Connection<Client> {

@@ -136,6 +136,26 @@ describe('once only', () => {
   });
 });
 
+test.each([0, 1])('of two queues on one connection, number %i gives up and the other goes on', async (quitter) => {
+  const { table, read } = await tableOf();
+  const lock = new pg.Client({ connectionString: url });
+  await lock.connect();
+  onTestFinished(() => lock.end());
+  const destination = postgres({ url, table });
+  const queues = range(2).map(() => batchesTo(destination));
+  for (const { send } of queues) await send([message('before')]);
+  await lock.query(`BEGIN; LOCK TABLE ${table}`);
+  const controllers = range(2).map(() => new AbortController());
+  const sends = queues.map(({ send }, n) => send([message(`queue ${n}`)], 2, { signal: controllers[n].signal }));
+  const blocked = `SELECT 1 FROM pg_locks WHERE relation = '${table}'::regclass AND NOT granted`;
+  await expect.poll(() => server.query(blocked)).toHaveLength(1);
+  controllers[quitter].abort();
+  await expect(sends[quitter]).rejects.toMatchObject({ code: 'ERR_UNREACHABLE' });
+  await lock.query('COMMIT');
+  await sends[1 - quitter];
+  expect(await read()).toContain(`queue ${1 - quitter}`);
+});
+
 describe('a bad row', () => {
   test('becomes a dead letter, and the rest of two queues on one connection arrive once', async () => {
     const { table, read } = await tableOf("id text, data jsonb CHECK (data::text NOT LIKE '%private%')");

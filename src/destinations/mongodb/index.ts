@@ -75,11 +75,10 @@ export function mongodb<T = unknown>(options: MongodbOptions<T>): Destination<T>
         onSend();
         return insertById(link, entries, confirm);
       };
-      const inTurn = (link: Link, lifetime: AbortSignal) => link.turns.take(async () => insert(link, lifetime));
       const unansweredBytes = (error: unknown): number =>
         hasBegun && !isFromServer(error) ? entries.reduce((sum, each) => sum + sizeOf(each.document), 0) : 0;
       try {
-        await limit.watch(context, () => connector.use(signal, inTurn), unansweredBytes);
+        await limit.watch(context, () => connector.useInTurn(signal, insert), unansweredBytes);
       } catch (error) {
         throw toSendError(error, nothingSent);
       }

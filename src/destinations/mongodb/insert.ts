@@ -63,7 +63,7 @@ export async function insertOnce(
 ): Promise<void> {
   const { session } = link;
   const _id = { collection: link.collection.collectionName, epoch };
-  if (link.turns.isNew(epoch)) await takeOver(link, marks, _id);
+  if (link.epochs.isNew(epoch)) await takeOver(link, marks, _id);
   for (let left = entries; ; ) {
     session.startTransaction(TRANSACTION);
     // A write even for a repeat, so that the commit waits until a majority has the earlier one.

@@ -5,7 +5,7 @@ import * as driver from 'mongodb';
 import { clearTimeout, setTimeout } from '../../base/clock.js';
 import { quote } from '../../base/text.js';
 import { BlockedError } from '../contract.js';
-import { Turns } from '../database.js';
+import { Epochs } from '../database.js';
 import { MARK_LIFE_DAYS } from '../marks.js';
 import type { SizeLimit } from '../size-limit.js';
 import type { Address } from './address.js';
@@ -24,7 +24,7 @@ export interface Link {
   readonly collection: Collection<{ _id: string }>;
   /** A server on its own has no transactions, and so no marks. */
   readonly marks: Collection<Mark> | undefined;
-  readonly turns: Turns;
+  readonly epochs: Epochs;
   /** The destination's, which outlives each connection. */
   readonly limit: SizeLimit;
 }
@@ -67,7 +67,7 @@ export async function connectLink(
     session: client.startSession(),
     collection: database.collection(name),
     marks,
-    turns: new Turns(),
+    epochs: new Epochs(),
     limit,
   };
 }

@@ -5,7 +5,7 @@ import { checkOptions, invalidOption, object, oneOf, required, rule, text } from
 import { callSync } from '../../base/user-code.js';
 import { Connector } from '../connector.js';
 import { type Destination, RejectedError } from '../contract.js';
-import { Turns } from '../database.js';
+import { Epochs } from '../database.js';
 import { idsOf, prepareEach, preparing } from '../prepare.js';
 import { SizeLimit } from '../size-limit.js';
 import { toOwnBytes } from '../utf8.js';
@@ -34,7 +34,7 @@ export interface PostgresOptions<T = unknown> {
 
 interface Link {
   readonly client: Client;
-  readonly turns: Turns;
+  readonly epochs: Epochs;
   table: Table;
   readTable(): Promise<Table>;
 }
@@ -84,15 +84,11 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
       const client = await connectClient(address, lifetime);
       const path = address.schema && !tableName.includes('.') ? [address.schema, tableName] : tableName.split('.');
       const readTable = (): Promise<Table> => openTable(client, path, columns, onConflict);
-      return { client, turns: new Turns(), table: await readTable(), readTable };
+      return { client, epochs: new Epochs(), table: await readTable(), readTable };
     },
     socketOf: ({ client }) => socketOf(client),
     explain: (error) => toSendError(error, true),
   });
-
-  function use<Result>(signal: AbortSignal, work: (link: Link) => Promise<Result>): Promise<Result> {
-    return connector.use(signal, (link) => link.turns.take(() => work(link)));
-  }
 
   function cellsOf(messages: readonly Message<T>[], { types }: Table): Cell[][] {
     const cells = types.map((): Cell[] => []);
@@ -119,10 +115,10 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
       const { signal, batch } = context;
       let sentBytes = 0;
       const insert = async (link: Link): Promise<void> => {
-        const { client, turns, table } = link;
+        const { client, epochs, table } = link;
         lastTable = table;
         // The server goes on waiting for a lock after its client has left, so retries must not line up behind one.
-        if (turns.isNew(batch.epoch)) await client.query(table.begin(batch.epoch));
+        if (epochs.isNew(batch.epoch)) await client.query(table.begin(batch.epoch));
         const mark = [table.name, batch.epoch, batch.number];
         try {
           const ready = take(messages);
@@ -144,14 +140,14 @@ export function postgres<T = unknown>(options: PostgresOptions<T>): Destination<
       };
       const unansweredBytes = (error: unknown): number => (fromServer(error) ? 0 : sentBytes);
       try {
-        await limit.watch(context, () => use(signal, insert), unansweredBytes);
+        await limit.watch(context, () => connector.useInTurn(signal, insert), unansweredBytes);
       } catch (error) {
         throw toSendError(error, sentBytes > 0);
       }
     },
 
     depth: ({ signal }) =>
-      use(signal, async ({ client, table }) => Number((await client.query(table.count)).rows[0].count)),
+      connector.useInTurn(signal, async ({ client, table }) => Number((await client.query(table.count)).rows[0].count)),
   });
 }
 
