@@ -282,6 +282,18 @@ describe.each(Object.entries(KINDS))('a %s queue', (_, make) => {
     expect(await queue.deadLetters()).toEqual([]);
   });
 
+  test('does not run a replaced job again after its consumer has closed', async () => {
+    const { queue } = start();
+    const consumer = queue.consume(({ signal }) => aborted(signal));
+    const old = queue.push('old', { dedupeKey: 'key' });
+    await expect.poll(() => stateOf(queue, old)).toBe('active');
+    await queue.get(queue.push('new', { dedupeKey: 'key', replace: true }));
+    await consumer.close({ timeoutMs: 0 });
+    const seen = collect(queue);
+    await queue.onEmpty();
+    expect(seen).toEqual(['new']);
+  });
+
   test('gives a duplicate the result of the job that absorbed it', async () => {
     const { queue } = start();
     queue.push('first', { dedupeKey: 'key' });

@@ -4,10 +4,12 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { distributed } from 'spillway/bullmq';
 import { expect, onTestFinished, test } from 'vitest';
+import { latch } from '../../jobs/support.js';
+import { proxyTo } from '../../redis/support.js';
 import { startScript } from '../../support/script.js';
-import { range, tempFolder } from '../../support/store.js';
+import { openStore, range, tempFolder } from '../../support/store.js';
 import { queueOn } from '../support.js';
-import { fleetOn, ownRedis } from './support.js';
+import { aborted, fleetOn, ownRedis } from './support.js';
 
 test('three machines lose no job through kills and a Redis outage, and each tick is one job', async () => {
   const server = await ownRedis();
@@ -114,6 +116,35 @@ test('a batch that is sent again after a kill repeats no job that has finished o
   expect(seen.sort()).toEqual(['delayed', 'finished', 'unsent']);
   const client = server.client();
   for (const key of await client.keys('*:receipt:*')) expect(await client.hkeys(key)).toEqual([':whole']);
+});
+
+test('a lost reply repeats no job that has finished meanwhile, and closing ends on a silent link', async () => {
+  const server = await ownRedis({ persist: false });
+  const proxy = await proxyTo(server);
+  const seen = [];
+  const other = distributed(null, queueOn(server, { name: 'jobs' }));
+  onTestFinished(() => other.close());
+  const { store } = await openStore();
+  const queue = distributed(store, queueOn({ host: server.host, port: proxy.port }, { name: 'jobs' }));
+  other.consume(({ data }) => void seen.push(data));
+  await queue.request('warm');
+
+  proxy.swallowReplies();
+  const id = queue.push('once');
+  await expect.poll(async () => seen.length === 2 && (await other.get(id))).toBeUndefined();
+  proxy.cut();
+  proxy.restore();
+  await queue.onEmpty();
+  expect(seen).toEqual(['warm', 'once']);
+
+  await other.close();
+  const started = latch();
+  queue.consume(({ signal }) => started.open() ?? aborted(signal));
+  queue.push('running');
+  await started.opened;
+  proxy.stall();
+  queue.push('left');
+  expect((await store.close({ timeoutMs: 0 })).remaining).toBeGreaterThanOrEqual(1);
 });
 
 test('in an outage a push is kept and can be seen and cancelled, a wait goes on, and other calls end', async () => {

@@ -1,10 +1,12 @@
 /** What only a distributed queue has: other machines, plain BullMQ beside it, and what it refuses. */
 import { Queue, Worker } from 'bullmq';
+import { Cluster } from 'ioredis';
 import { distributed } from 'spillway/bullmq';
 import { expect, onTestFinished, test } from 'vitest';
 import { AT_ONCE } from '../../jobs/support.js';
+import { freePort } from '../../support/ports.js';
 import { openStore, range } from '../../support/store.js';
-import { aborted, fleetOn, sharedRedis } from './support.js';
+import { aborted, fleetOn, ownRedis, sharedRedis } from './support.js';
 
 const redis = sharedRedis();
 
@@ -91,6 +93,43 @@ test("a local queue's backlog follows it to Redis, but for what cannot keep its 
   expect([await local.schedules(), (await queue.schedules()).length]).toEqual([[], 1]);
   await store.close();
   expect(await client.ping()).toBe('PONG');
+});
+
+test('a run that loses its lock is aborted and uses no attempt, until the sixth makes a dead letter', async () => {
+  const { queue } = await fleetOn(redis.server).machine({ stallMs: 200 });
+  const client = redis.server.client();
+  const runs = [];
+  queue.consume(async ({ id, attempt, signal }) => {
+    const abort = aborted(signal);
+    await client.del(queue.bullmq.toKey(`${id}:lock`));
+    runs.push([attempt, await abort]);
+  });
+  await expect(queue.request(1)).rejects.toMatchObject({ name: 'ConsumerDied' });
+  expect(runs).toEqual(Array(6).fill([1, 'ERR_JOB_CANCELLED']));
+});
+
+test('it works on a Redis Cluster', async () => {
+  const config = [
+    'cluster-enabled yes',
+    `cluster-port ${await freePort()}`,
+    `cluster-announce-ip ${redis.server.host}`,
+  ];
+  const server = await ownRedis({ persist: false, config });
+  const admin = server.client();
+  await admin.cluster('ADDSLOTSRANGE', 0, 16_383);
+  await expect.poll(() => admin.cluster('INFO')).toMatch('cluster_state:ok');
+  const connection = new Cluster([{ host: server.host, port: server.port }]);
+  onTestFinished(() => connection.disconnect());
+  const { store } = await openStore();
+  const queue = distributed(store, new Queue('jobs', { connection, prefix: '{app}' }));
+  const unwanted = queue.push('unwanted', { dedupeKey: 'key', delayMs: 60_000 });
+  queue.consume(async ({ data, children }) => [data, ...(await children()).map(({ result }) => result)], {
+    maxConcurrency: 2,
+  });
+  expect(await queue.request('parent', { children: [{ queue, value: 'child' }] })).toEqual(['parent', ['child']]);
+  expect(await queue.cancel(unwanted)).toBe(true);
+  await store.close();
+  expect(await connection.ping()).toBe('PONG');
 });
 
 test('what BullMQ cannot keep is refused by name', async () => {

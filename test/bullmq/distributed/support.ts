@@ -25,17 +25,16 @@ export async function ownRedis(options) {
 /** Machines that share their queues with each other, and with no other test. */
 export function fleetOn(server) {
   const prefix = `test${prefixCount++}`;
-  const bull = (name = 'jobs', options = {}) => queueOn(server, { name, prefix, ...options });
+  const bull = (name = 'jobs') => queueOn(server, { name, prefix });
   return {
     prefix,
     bull,
-    async machine({ path, maxMessageBytes, bullOptions, ...options } = {}) {
-      const opened = await openStore({ path, maxMessageBytes });
-      const queueOf = (name, more) => distributed(opened.store, bull(name, bullOptions), { ...options, ...more });
-      return { ...opened, queueOf, queue: queueOf('jobs') };
+    async machine({ path, ...options } = {}) {
+      const opened = await openStore({ path });
+      return { ...opened, queue: distributed(opened.store, bull(), options) };
     },
-    withoutFolder(options) {
-      const queue = distributed(null, bull(), options);
+    withoutFolder() {
+      const queue = distributed(null, bull());
       onTestFinished(() => queue.close({ timeoutMs: 0 }));
       return queue;
     },

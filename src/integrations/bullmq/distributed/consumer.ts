@@ -46,7 +46,6 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
   readonly #limits: string;
   readonly #ended: () => void;
   readonly #runs = new Set<Run<T>>();
-
   readonly #othersEnded = deferred();
   /** Each reason why it may not start jobs. */
   readonly #holds = new Set<'limits' | 'module' | 'user' | 'closing'>(['limits']);
@@ -63,7 +62,6 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
     ended: () => void,
   ) {
     super(context.error);
-
     this.#ended = ended;
     this.#limits = formatLimits(settings);
     this.#reporter = new RedisReporter(context, settings, this);
@@ -139,8 +137,11 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
   async #process(bull: BullJob, token: string): Promise<unknown> {
     const labels = labelsOfJob(bull);
     const reporter = this.#reporter;
-    const { expiresAt = Infinity, dueAt = 0, childQueues } = labels;
+    const { expiresAt = Infinity, dueAt = 0, childQueues, dedupeKey } = labels;
     if (expiresAt <= wallMs() && !(await reporter.isMarked(bull, 'revived'))) return reporter.drop(bull, labels);
+    // It was replaced during an earlier run, which ended in a stall or with its consumer's closing.
+    if (dedupeKey !== undefined && bull.attemptsStarted > 1 && (await reporter.isMarked(bull, 'replaced')))
+      return reporter.drop(bull, labels);
     // A parent's delay. Only the first time, or `promote` could never start it.
     if (childQueues && dueAt > wallMs() && bull.attemptsStarted <= 1) await bull.moveToDelayed(dueAt, token);
     else if (this.#holds.size > 0) await reporter.handBack({ bull, token });
@@ -178,7 +179,6 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
   async #renewLimits(): Promise<void> {
     const limits = this.#isClosed ? '' : this.#limits;
     await runScript(this.#reporter.client, this.#worker, RENEW_LIMITS, [this.#worker.id, limits]);
-
     this.#hold('limits', false);
   }
 
