@@ -25,6 +25,7 @@ import type { Pusher } from './push/pusher.js';
 import { describeRefusal } from './push/refusals.js';
 import { type Schema, standardSchema } from './push/schema.js';
 import { Queue } from './queue.js';
+import { isReceiptQueue } from './receipt-queues.js';
 import { FEW_QUEUES, IDLE_LISTED, readStats } from './stats.js';
 
 export interface QueueOptions<T = unknown> {
@@ -94,8 +95,11 @@ const QUEUE_RULES = {
 
 /** @internal */
 export function checkQueueName(name: unknown): void {
-  if (typeof name === 'string' && NAME_PATTERN.test(name)) return;
-  const message = 'A queue name must be a string of 1 to 200 characters, none of them a control character.';
+  const isWellFormed = typeof name === 'string' && NAME_PATTERN.test(name);
+  if (isWellFormed && !isReceiptQueue(name)) return;
+  const message = isWellFormed
+    ? `The queue name ${name} is reserved for the relays of an outbox.`
+    : 'A queue name must be a string of 1 to 200 characters, none of them a control character.';
   throw new SpillwayError('ERR_INVALID_QUEUE_NAME', message);
 }
 

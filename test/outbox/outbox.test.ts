@@ -1,7 +1,8 @@
+import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
-import { Kysely, PostgresDialect } from 'kysely';
+import { CompiledQuery, Kysely, PostgresDialect } from 'kysely';
 import pg from 'pg';
 import { outbox } from 'spillway/postgres';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
@@ -47,7 +48,7 @@ describe('pushing', () => {
     await slow.query('COMMIT');
     await emptied();
     expect(await valuesOf(store)).toEqual(['quick 1', 'quick 2', 'quick 3', 'slow 1', 'slow 2']);
-    expect(Object.values((await store.stats()).queues).map(({ totals }) => totals.pushed)).toEqual([5, 0]);
+    expect(Object.values((await store.stats()).queues).map(({ totals }) => totals.pushed)).toEqual([5]);
     expect([events.error, await store.close()]).toEqual([[], { remaining: 5 }]);
   });
 
@@ -186,11 +187,62 @@ describe('obstacles', () => {
     await expect.poll(() => seen.length).toBe(900);
   });
 
-  test('a relay does not commit the transaction of a client that it was given as its pool', async () => {
+  test('one client, or a wrapper that drops results, does for pushing, and is refused a relay', async () => {
+    const { pool, table, begin, rowCount } = await newOutbox(server);
+    const { store } = await openStore();
+    const client = await begin();
+    const db = new Kysely({ dialect: new PostgresDialect({ pool }) });
+    const wrapper = { query: (text, values) => db.executeQuery(CompiledQuery.raw(text, values)) };
+    for (const [given, words] of [
+      [client, 'not one client'],
+      [wrapper, 'array of results'],
+    ]) {
+      const box = await outbox({ pool: given, table });
+      await box.push(given, 'jobs', 1);
+      expect(() => box.relay(store)).toThrow(words);
+    }
+    await client.query('COMMIT');
+    expect(await rowCount()).toBe(2);
+  });
+
+  test('a claim that outlives its rows deletes no others that get their ids', async () => {
+    const { box, pool, table, emptied } = await newOutbox(server);
+    const { store } = await openStore();
+    let isCutOff = false;
+    const around = async (text, run) => {
+      if (isCutOff) throw new Error('cut off');
+      isCutOff = isClaiming(text);
+      return run();
+    };
+    await box.push(pool, 'jobs', 'old');
+    const relay = (await outbox({ pool: watched(pool, around), table })).relay(store);
+    await expect.poll(() => valuesOf(store), { interval: 5 }).toEqual(['old']);
+    await relay.close({ timeoutMs: 0 });
+    await server.query(`TRUNCATE ${table} RESTART IDENTITY`);
+    await box.push(pool, 'jobs', 'new');
+    box.relay(store);
+    await emptied();
+    expect(await valuesOf(store)).toEqual(['old', 'new']);
+  });
+
+  test('the queue of receipts is not listed, and cannot be reached', async () => {
+    const { box, pool, emptied } = await newOutbox(server);
+    const { store, path } = await openStore();
+    await box.push(pool, 'jobs', 1);
+    box.relay(store);
+    await emptied();
+    const { queues, queueCount } = await store.stats({ includeIdle: true });
+    expect([Object.keys(queues), queueCount]).toEqual([['jobs'], 1]);
+    expect(await store.metrics()).not.toContain('spillway-outbox');
+    const lock = readdirSync(path).find((name) => name.startsWith('spillway-outbox'));
+    expect(() => store.queue(lock.replace('.lock', ''))).toThrow('reserved');
+  });
+
+  test('a relay does not commit the transaction of a wrapped client that it was given as its pool', async () => {
     const { table, begin, rowCount } = await newOutbox(server);
     const { store, events } = await openStore();
     const client = await begin();
-    const box = await outbox({ pool: client, table });
+    const box = await outbox({ pool: watched(client, (_, run) => run()), table });
     await box.push(client, 'jobs', 1);
     const relay = box.relay(store);
     await expect.poll(() => events.error[0]?.message).toMatch('a relay needs a pool');

@@ -13,11 +13,11 @@ function reach(when) {
   process.kill(process.pid, stop.signal ?? 'SIGKILL');
 }
 
-async function query(config, values) {
-  if (!/INSERT INTO \S+_claims/.test(config.text)) return pool.query(config, values);
+async function query(text, values) {
+  if (!/INSERT INTO \S+_claims/.test(text)) return pool.query(text, values);
   claimCount++;
   reach('before');
-  const result = await pool.query(config, values);
+  const result = await pool.query(text, values);
   reach('after');
   return result;
 }

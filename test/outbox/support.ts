@@ -36,9 +36,9 @@ export async function newOutbox(server, { url = server.url, ...options } = {}) {
   };
 }
 
-/** A pool that has nothing but `query`, and calls `around` in its place. */
+/** A pool that has nothing but a `query` that takes only a string, and calls `around` in its place. */
 export function watched(pool, around) {
-  return { query: (config, values) => around(config.text ?? config, () => pool.query(config, values)) };
+  return { query: (text, values) => around(text, () => pool.query({ text, values })) };
 }
 
 export const isClaiming = (text) => /INSERT INTO \S+_claims/.test(text);

@@ -21,6 +21,7 @@ import { checkLoad, type Load, pushLoads } from '../push/chain.js';
 import { DeclaredQueue } from '../push/declared-queue.js';
 import { lengthOf, tooLarge } from '../push/records.js';
 import { describeRefusal } from '../push/refusals.js';
+import { receiptQueueOf } from '../receipt-queues.js';
 import { readStats } from '../stats.js';
 import { checkQueueName, Store } from '../store.js';
 import { type Draft, readDraft } from './draft.js';
@@ -63,12 +64,12 @@ export class Inlet {
   /** The last batch of this inlet, and its place in the lane. */
   #pushed: Readonly<{ receipt: number; from: number; to: number }> | undefined;
 
-  /** `name` stands for the source, and becomes that of a file and a queue. */
-  constructor(store: Store, name: string) {
+  /** `sourceId` becomes part of the names of a file and a queue. */
+  constructor(store: Store, sourceId: string) {
     this.#handle = Store.handleOf(store);
     this.folderId = `${readIdentity(store.path)}:${fileIdentity(store.path)}`;
     this.maxMessageBytes = this.#handle.maxMessageBytes;
-    this.#receipts = new DeclaredQueue(this.#handle, name);
+    this.#receipts = new DeclaredQueue(this.#handle, receiptQueueOf(sourceId));
     this.#receiptBytes = aligned(this.#receiptEntry(NO_RECEIPT).length);
   }
 
@@ -178,7 +179,6 @@ export class Inlet {
     let queue = this.#queues.get(name);
     if (queue) return queue;
     checkQueueName(name);
-    if (name === this.#receipts.name) throw new SpillwayError('ERR_INVALID_QUEUE_NAME', 'That queue is for receipts.');
     if (this.#queues.size === CACHED_QUEUES_MAX) this.#queues.clear();
     queue = new DeclaredQueue(this.#handle, name);
     this.#queues.set(name, queue);

@@ -9,7 +9,8 @@ import pLimit from 'p-limit';
 import type { Client, ClientConfig } from 'pg';
 import { performance } from '../../base/clock.js';
 import { socketOf } from '../../destinations/postgres/client.js';
-import { lastRows, type Queryable, type Tables } from './tables.js';
+import { lastRows, type Queryable } from './queryable.js';
+import type { Tables } from './tables.js';
 
 /** `set`: from now on. `heard`: for all that has committed since the last look, by this relay or by another. */
 export type Alarm = 'none' | 'set' | 'heard';

@@ -14,7 +14,8 @@
  */
 import type { Arrival } from '../../client/inlet/inlet.js';
 import { LOCK_TIMEOUT, literal, SYNC_COMMIT } from '../../destinations/postgres/sql.js';
-import { lastRows, type Queryable, type Tables, type TextRow } from './tables.js';
+import { lastRows, type Queryable, type TextRow } from './queryable.js';
+import type { Tables } from './tables.js';
 
 export type Claim = Readonly<{ batch: number; folder: string; beat: number }>;
 export type Row = Arrival & Readonly<{ id: number }>;
@@ -41,7 +42,7 @@ const ROW_BYTES = 48;
 /** These tables fill and empty far faster than their statistics follow, and only the indexes are right at every size. */
 const USE_INDEXES = 'SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off';
 
-/** Fails, with these words, on a client that the application has in a transaction. A step would commit that. */
+/** Fails, with these words, on a wrapped client that the application has in a transaction. A step would commit that. */
 const OUTSIDE_TRANSACTION = `CASE WHEN now() <> statement_timestamp()
   THEN current_setting('a relay needs a pool, and was given a client that is in a transaction') END`;
 
@@ -165,14 +166,18 @@ export class Claims {
       FROM ${this.#claimed(batch, 'id, codec, options, pushed_at, body')} GROUP BY claim.queue`;
   }
 
-  /** A batch's messages. `OFFSET` and `IS TRUE` keep the planner from making joins of it, which could read the whole backlog. */
+  /**
+   * A batch's messages. Ids alone do not tell them, since those start again in a table that is made anew.
+   * `OFFSET` and `IS TRUE` keep the planner from making joins of it, which could read the whole backlog.
+   */
   #claimed(batch: number, columns: string): string {
     const { messages, claims } = this.#tables;
     return `(SELECT queue, ids[1] AS first, ids[cardinality(ids)] AS last FROM ${claims} WHERE batch = ${batch} OFFSET 0) claim,
       LATERAL (
         SELECT ${columns} FROM ${messages} WHERE error IS NULL AND queue = claim.queue
         AND id BETWEEN first AND last
-        AND (id IN (SELECT unnest(ids) FROM ${claims} WHERE batch = ${batch})) IS TRUE OFFSET 0) message`;
+        AND (id IN (SELECT unnest(ids) FROM ${claims} WHERE batch = ${batch})) IS TRUE
+        AND (xid IN (SELECT unnest(xids) FROM ${claims} WHERE batch = ${batch})) IS TRUE OFFSET 0) message`;
   }
 
   #query(text: string): Promise<TextRow[]> {

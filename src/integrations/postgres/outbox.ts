@@ -9,8 +9,9 @@ import type { Store } from '../../client/store.js';
 import { toSendError } from '../../destinations/postgres/send-error.js';
 import { TABLE_NAME } from '../../destinations/postgres/sql.js';
 import { STORE } from '../rules.js';
+import { isClient, type Queryable } from './queryable.js';
 import { type Relay, RelayLoop, type RelayOptions } from './relay.js';
-import { CLAIMS_SUFFIX, insertion, openTables, type Queryable, type Tables } from './tables.js';
+import { CLAIMS_SUFFIX, insertion, openTables, type Tables } from './tables.js';
 
 export interface OutboxOptions {
   /** A pool of `pg`, for creating the tables and for relays. */
@@ -102,6 +103,13 @@ export class Outbox {
   /** Moves committed messages into `store`, until it or the store is closed. Any number of processes and machines may. */
   relay(store: Store, options: RelayOptions = {}): Relay {
     checkValue('relay', 'store', store, STORE);
+    // A request of the relay's would fail the transaction that it fell into, and the `COMMIT` of that would not say so.
+    if (isClient(this.#pool))
+      throw invalidOption('relay: give outbox a pool, not one client, which never reconnects. A pool of one will do.');
+    if (!this.#tables.givesLastRows)
+      throw invalidOption(
+        "relay: the pool's query must resolve with what pg's does, which can be an array of results.",
+      );
     const relay: RelayLoop = new RelayLoop(this.#pool, this.#tables, store, options, () => this.#relays.delete(relay));
     this.#relays.add(relay);
     return relay;

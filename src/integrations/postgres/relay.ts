@@ -11,8 +11,9 @@ import { toSendError } from '../../destinations/postgres/send-error.js';
 import { Bell } from './bell.js';
 import { Claims } from './claims.js';
 import { Mover, type Outcome } from './mover.js';
+import type { Queryable } from './queryable.js';
 import { Sleeper } from './sleeper.js';
-import type { Queryable, Tables } from './tables.js';
+import type { Tables } from './tables.js';
 
 export interface RelayOptions {
   /** The longest time between two looks, where the server cannot wake the relay, as through PgBouncer. Default 100. */
@@ -75,7 +76,7 @@ export class RelayLoop extends Closable implements Relay {
     const { pollMs = 100, lostAfterMs = 60_000 } = options;
     this.#pollMs = pollMs;
     this.#onEnd = [onEnd];
-    this.#inlet = new Inlet(store, `spillway-outbox-${tables.id}`);
+    this.#inlet = new Inlet(store, tables.id);
     this.#claims = new Claims(pool, tables, this.#inlet.folderId, this.#inlet.maxMessageBytes);
     this.#claims.timeoutMs = TIMEOUT_FIRST_MS;
     this.#mover = new Mover(this.#inlet, this.#claims, lostAfterMs, (error) => this.#report(error));

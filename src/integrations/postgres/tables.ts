@@ -3,11 +3,7 @@ import { createHash } from 'node:crypto';
 import type { Draft } from '../../client/inlet/draft.js';
 import { toArrayParameter } from '../../destinations/postgres/cells.js';
 import { creating, identifier, literal } from '../../destinations/postgres/sql.js';
-
-/** A pool or a client of `pg`, or anything else that runs a statement as they do. */
-export interface Queryable {
-  query(text: string, values: unknown[]): PromiseLike<unknown>;
-}
+import { lastRows, type Queryable } from './queryable.js';
 
 export interface Tables {
   /** Both with their schema, so that they do not depend on a transaction's `search_path`. */
@@ -19,19 +15,12 @@ export interface Tables {
   readonly claimLock: string;
   readonly bellLock: string;
   readonly channel: string;
+  /** Whether the pool gives the rows of a request that has several statements, as a relay's do. Kysely drops them. */
+  readonly givesLastRows: boolean;
 }
 
 export const CLAIMS_SUFFIX = '_claims';
 const INDEX_SUFFIX = '_next';
-
-/** Every column is text, which no parser that the application has set can change. */
-export type TextRow = Record<string, string>;
-
-/** The rows of the last statement in `text`, which has no parameters. With `timeoutMs`, `pg` gives up on a silent server. */
-export async function lastRows(pool: Queryable, text: string, timeoutMs?: number): Promise<TextRow[]> {
-  const results = await pool.query({ text, query_timeout: timeoutMs } as never, []);
-  return ([results].flat().at(-1) as { rows: TextRow[] }).rows;
-}
 
 /** Looks the tables up, and creates them if they are missing. */
 export async function openTables(pool: Queryable, table: string): Promise<Tables> {
@@ -59,7 +48,7 @@ export async function openTables(pool: Queryable, table: string): Promise<Tables
   const messages = beside(found.schema, '');
   const claims = beside(found.schema, CLAIMS_SUFFIX);
   // Tables of another shape must fail here, and not inside a transaction of the application.
-  await lastRows(
+  const checked = await lastRows(
     pool,
     `EXPLAIN INSERT INTO ${messages} (xid, queue, codec, body, options, pushed_at, error)
       VALUES (NULL, NULL, NULL, NULL, NULL, NULL, NULL); SELECT ${literal(claims)}::regclass`,
@@ -73,6 +62,7 @@ export async function openTables(pool: Queryable, table: string): Promise<Tables
     claimLock: `${hash.readInt32LE(0)}, ${hash.readInt32LE(4) >> 1}`,
     bellLock: `${hash.readInt32LE(0)}, ${hash.readInt32LE(8) >> 1}`,
     channel: `spillway_${hash.toString('hex', 0, 8)}`,
+    givesLastRows: checked.length > 0,
   };
 }
 
