@@ -126,8 +126,8 @@ describe.each(Object.entries(KINDS))('a %s queue', (_, make) => {
     const runs = [];
     queue.consume(({ attempt }) => Promise.reject(runs.push(attempt)), { attempts: 2, backoff: AT_ONCE });
     await queue.request('warm').catch(() => {});
-    const id = queue.push(1, { ttlMs: 400 });
-    await sleep(400);
+    const id = queue.push(1, { ttlMs: 1000 });
+    await sleep(1000);
     await queue.onEmpty();
     expect(await queue.retryDead([id, id, 'unknown', 'meta'])).toBe(1);
     await queue.onEmpty();

@@ -193,11 +193,11 @@ test('a Redis that refuses writes loses neither a job nor a family', async () =>
   await queue.onEmpty();
   expect(seen.splice(0).sort()).toEqual(['child', 'parent', 'single']);
 
-  // BullMQ's flows say nothing of a command that fails like this.
+  // In some releases, BullMQ's flows say nothing of a command that fails like this.
   const counter = queue.bullmq.toKey('id');
   await client.set(counter, 'no number');
   queue.push('parent', { children: [{ queue, value: 'child' }] });
-  await expect.poll(() => events.blocked.at(-1).reason).toMatch('did not store');
+  await expect.poll(() => events.blocked.at(-1).reason).toMatch(/did not store|not an integer/);
   await client.del(counter);
   await queue.onEmpty();
   expect(seen).toEqual(['child', 'parent']);
