@@ -5,6 +5,8 @@
 import type { Job, JobsOptions, Queue } from 'bullmq';
 import { wallMs } from '../../base/clock.js';
 import type { Message } from '../../base/message.js';
+import { clientOf } from './client.js';
+import { runScript, script } from './script.js';
 
 export type Keyed = Pick<Message, 'id' | 'dedupeKey' | 'replace'>;
 
@@ -12,6 +14,11 @@ export type Keyed = Pick<Message, 'id' | 'dedupeKey' | 'replace'>;
 export type HasExpired = (job: Job | undefined) => boolean;
 
 const NOT_STARTED = ['waiting', 'prioritized', 'delayed', 'waiting-children'];
+
+/** Given a key and its holder. Another machine may have freed the key meanwhile, and given it to a job of its own. */
+const FREE_KEY = script(`
+local key = prefix .. "de:" .. ARGV[1]
+if call("GET", key) == ARGV[2] then call("DEL", key) end`);
 
 export function deduplicationOf(
   message: Pick<Message, 'dedupeKey' | 'dedupeMs' | 'enqueuedAt'>,
@@ -39,6 +46,6 @@ export async function freeKey(
   const holder = await queue.getJob(holderId);
   const key = holder?.opts.deduplication;
   // A key with a `ttl` stays taken until that is over.
-  if (key && !key.ttl) await queue.removeDeduplicationKey(key.id);
+  if (key && !key.ttl) await runScript(await clientOf(queue), queue, FREE_KEY, [key.id, holderId]);
   return true;
 }

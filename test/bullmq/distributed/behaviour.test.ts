@@ -253,6 +253,24 @@ describe.each(Object.entries(KINDS))('a %s queue', (_, make) => {
     expect(await queue.get({ dedupeKey: 'hourly' })).toBeUndefined();
   });
 
+  test('gives a retried dead letter its key again', async () => {
+    const { queue } = start();
+    const consumer = queue.consume(() => Promise.reject(new Error('No.')), { attempts: 1 });
+    await expect(queue.request('first', { dedupeKey: 'key' })).rejects.toThrow('No.');
+    await consumer.close();
+    await queue.retryDead();
+    queue.push('second', { dedupeKey: 'key' });
+    expect(await queue.get({ dedupeKey: 'key' })).toMatchObject({ data: 'first' });
+    expect(await queue.peek()).toHaveLength(1);
+  });
+
+  test('answers each of many calls that wait at once', async () => {
+    const { queue } = start();
+    const answers = Promise.all(range(300).map((index) => queue.request(index)));
+    queue.consume(({ data }) => data, { concurrency: 50 });
+    expect(await answers).toEqual(range(300));
+  });
+
   test('lets no expired job absorb a push', async () => {
     const { queue } = start();
     await queue.get(queue.push('expired', { dedupeKey: 'key', ttlMs: 100 }));

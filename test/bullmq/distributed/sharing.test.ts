@@ -1,11 +1,13 @@
 /** What only a distributed queue has: other machines, plain BullMQ beside it, and what it refuses. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Queue, Worker } from 'bullmq';
 import { Cluster } from 'ioredis';
 import { distributed } from 'spillway/bullmq';
 import { expect, onTestFinished, test } from 'vitest';
-import { AT_ONCE } from '../../jobs/support.js';
+import { AT_ONCE, latch } from '../../jobs/support.js';
 import { freePort } from '../../support/ports.js';
 import { openStore, range } from '../../support/store.js';
+import { queueOn } from '../support.js';
 import { aborted, fleetOn, ownRedis, sharedRedis } from './support.js';
 
 const redis = sharedRedis();
@@ -36,6 +38,32 @@ test('keys, cancels and results hold between machines, and a consumer needs no f
   expect(await result).toBe('next');
   expect(log).toEqual(['hang', 'ERR_JOB_CANCELLED', 'next']);
   expect(() => consumer.push(1)).toThrow('push: pushing needs a store');
+});
+
+test('machines that push one key at once, while its job runs, leave one job', async () => {
+  const fleet = fleetOn(redis.server);
+  const queues = (await Promise.all(range(3).map(() => fleet.machine()))).map(({ queue }) => queue);
+  const keys = range(30).map(String);
+  queues[0].consume(({ signal }) => aborted(signal), { concurrency: keys.length });
+  queues[0].pushMany(keys, (dedupeKey) => ({ dedupeKey }));
+  await expect.poll(() => queues[0].stats()).toMatchObject({ active: keys.length });
+  for (const dedupeKey of keys) {
+    for (const queue of queues) queue.push(1, { dedupeKey, replace: true, delayMs: 60_000 });
+    await sleep(5);
+  }
+  await expect
+    .poll(() => Promise.all(queues.map((queue) => queue.stats())))
+    .toMatchObject(Array(3).fill({ waiting: 0, delayed: keys.length }));
+});
+
+test('a call by key finds a push that an earlier process left in the folder', async () => {
+  const { store } = await openStore();
+  const earlier = distributed(store, queueOn({ host: redis.server.host, port: await freePort() }));
+  earlier.pushMany(range(1500));
+  earlier.push('unwanted', { dedupeKey: 'key' });
+  await earlier.close({ timeoutMs: 0 });
+  const queue = distributed(store, fleetOn(redis.server).bull(earlier.name));
+  expect(await queue.cancel({ dedupeKey: 'key' })).toBe(true);
 });
 
 test('a plain worker gets plain data, and its results and errors come back', async () => {
@@ -106,6 +134,32 @@ test('a run that loses its lock is aborted and uses no attempt, until the sixth 
   });
   await expect(queue.request(1)).rejects.toMatchObject({ name: 'ConsumerDied' });
   expect(runs).toEqual(Array(6).fill([1, 'ERR_JOB_CANCELLED']));
+});
+
+test('a tick that has stalled too often is a dead letter too, with an event', async () => {
+  const { queue, events } = await fleetOn(redis.server).machine();
+  await queue.schedule('hourly', { everyMs: 3_600_000 }, 1);
+  const [tick] = await queue.bullmq.getDelayed();
+  await redis.server.client().hset(queue.bullmq.toKey(tick.id), 'stc', 6);
+  await tick.promote();
+  queue.consume(() => 'ran');
+  await expect(queue.result(tick.id)).rejects.toMatchObject({ name: 'ConsumerDied' });
+  await expect.poll(() => events.dead).toMatchObject([{ id: tick.id }]);
+});
+
+test('a run keeps its lock when an earlier run of its job returns', async () => {
+  const { queue } = await fleetOn(redis.server).machine({ stallMs: 600 });
+  const second = latch();
+  let runs = 0;
+  queue.consume(
+    async ({ postpone }) => {
+      if (++runs === 1) return postpone(0) && second.opened;
+      second.open();
+      return sleep(1000, runs);
+    },
+    { concurrency: 2 },
+  );
+  expect(await queue.request(1)).toBe(2);
 });
 
 test('it works on a Redis Cluster', async () => {

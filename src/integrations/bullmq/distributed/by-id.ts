@@ -6,12 +6,12 @@ import { SpillwayError } from '../../../base/errors.js';
 import { boolean, checkOptions, checkValue, text } from '../../../base/options.js';
 import { type CancelOptions, type JobReference, jobNameOf } from '../../../client/jobs/by-id.js';
 import type { StoredMessage } from '../../../client/messages.js';
+import { script } from '../../../destinations/bullmq/script.js';
 import { UnreachableError } from '../../../destinations/contract.js';
 import { labelsOfJob } from './labels.js';
 import { CALL_MS, type Link } from './link.js';
 import { type Outcome, READ_OUTCOME } from './outcomes.js';
 import type { Receipts } from './receipts.js';
-import { script } from './script.js';
 import { childCountsOf, showCompleted, showJob, stateOf } from './show.js';
 import { type Staging, showStaged } from './staging.js';
 
@@ -113,9 +113,13 @@ export class JobsById<T> {
       const job = state === 'unknown' ? undefined : await queue.getJob(id);
       if (!job || state === 'unknown') return undefined;
       const children = await childCountsOf(job, labelsOfJob(job));
-      // BullMQ reads no progress as 0.
-      const isZero = job.progress === 0 && (await client.hget(queue.toKey(id), 'progress')) !== null;
-      return { ...showJob<T>(job, stateOf(state)), ...(children && { children }), ...(isZero && { progress: 0 }) };
+      // BullMQ reads no progress, and `null`, as 0.
+      const json = job.progress === 0 && (await client.hget(queue.toKey(id), 'progress'));
+      return {
+        ...showJob<T>(job, stateOf(state)),
+        ...(children && { children }),
+        ...(json && { progress: JSON.parse(json) }),
+      };
     });
   }
 
@@ -134,11 +138,12 @@ export class JobsById<T> {
     });
   }
 
-  /** Keys act in Redis, so the pushes that have one must be there first. */
+  /** Keys act in Redis, so the folder's pushes with this one must be there first. The latest job comes first. */
   async #idsOf(call: string, job: JobReference): Promise<string[]> {
     const name = jobNameOf(call, job);
     if ('id' in name) return [name.id];
-    const last = this.#staging?.lastKeyedId;
+    await this.#link.ready(CALL_MS);
+    const last = await this.#staging?.lastWithKey(name.dedupeKey);
     const isThere = last === undefined || (await this.#hasLeft(last, CALL_MS));
     if (!isThere && (await this.#staged(last))?.state !== 'dead') throw notArrived(call);
     return this.#link.run(HOLDERS, name.dedupeKey);

@@ -10,13 +10,14 @@ import type { Job } from '../../../client/jobs/job.js';
 import { CLOSE_TIMEOUT_MS, type ConsumerSettings } from '../../../client/jobs/options.js';
 import { HandlerThreads } from '../../../client/threads/handler-threads.js';
 import { clientOf } from '../../../destinations/bullmq/client.js';
+import { runScript, script } from '../../../destinations/bullmq/script.js';
 import { type Connected, connectionLike, silence } from './connections.js';
 import type { Context } from './context.js';
 import { labelsOfJob } from './labels.js';
 import { formatLimits, RENEW_LIMITS, RENEW_LIMITS_MS } from './limits.js';
+import { STALLED, STALLED_REASON } from './outcomes.js';
 import { RedisReporter } from './reporter.js';
 import { type Handler, Run } from './run.js';
-import { runScript, script } from './script.js';
 import { WatchedWorker } from './worker.js';
 
 /** A job that has been through more deaths than this is a dead letter. */
@@ -70,6 +71,8 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
       ...this.#connected.options,
       concurrency,
       lockDuration: context.stallMs,
+      // Some releases stop renewing a run's lock when an earlier run of the same job returns, as after a `postpone`.
+      skipLockRenewal: true,
       stalledInterval: Math.ceil(context.stallMs / 2),
       maxStalledCount: STALLS_MAX,
       runRetryDelay: 1000,
@@ -77,6 +80,9 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
     this.#worker.on('error', this.#onError).on('completed', (job) => {
       const run: Run<T> | undefined = Reflect.get(job, COMPLETING);
       if (run) this.announce('completed', run.job, run.completion?.value);
+    });
+    this.#worker.on('failed', (job, { message }) => {
+      if (job && message === STALLED) context.dead(`${job.id}`, STALLED_REASON);
     });
     if (typeof handler === 'function') this.#handler = (job) => handler(job);
     else {
@@ -92,6 +98,7 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
     clientOf(this.#worker).then((client) => {
       this.#reporter.client = client;
       void this.#repeat(() => this.#renewLimits(), RENEW_LIMITS_MS);
+      void this.#repeat(() => this.#renewLocks(context.stallMs), context.stallMs / 4);
       void this.#repeat(() => this.#checkLocks(), LOCK_POLL_MS);
     }, this.#onError);
   }
@@ -135,6 +142,8 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
 
   /** BullMQ completes the job with what this returns. It leaves the job alone after a `DelayedError`. */
   async #process(bull: BullJob, token: string): Promise<unknown> {
+    // BullMQ spares a schedule's tick, which could then kill one consumer after another for ever.
+    if (bull.stalledCounter > STALLS_MAX) throw new bullmq.UnrecoverableError(STALLED);
     const labels = labelsOfJob(bull);
     const reporter = this.#reporter;
     const { expiresAt = Infinity, dueAt = 0, childQueues, dedupeKey } = labels;
@@ -180,6 +189,10 @@ export class DistributedConsumer<T> extends ConsumerEmitter<T> implements Consum
     const limits = this.#isClosed ? '' : this.#limits;
     await runScript(this.#reporter.client, this.#worker, RENEW_LIMITS, [this.#worker.id, limits]);
     this.#hold('limits', false);
+  }
+
+  async #renewLocks(forMs: number): Promise<void> {
+    await Promise.all([...this.#runs].map(({ bull, token }) => bull.extendLock(token, forMs)));
   }
 
   async #checkLocks(): Promise<void> {

@@ -4,7 +4,7 @@
  */
 import type { RateLimiterOptions } from 'bullmq';
 import type { ConsumerSettings } from '../../../client/jobs/options.js';
-import { script } from './script.js';
+import { script } from '../../../destinations/bullmq/script.js';
 
 export const RENEW_LIMITS_MS = 2000;
 const LIMITS_LIFE_MS = 30_000;

@@ -1,14 +1,13 @@
 /** Calls to Redis that end, in an outage too. A client would hold them until the server is back. */
-import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Queue, RedisClient } from 'bullmq';
 import { performance } from '../../../base/clock.js';
 import { codeOf, SpillwayError } from '../../../base/errors.js';
 import { settledWithin } from '../../../base/waiting.js';
 import { clientOf } from '../../../destinations/bullmq/client.js';
+import { runScript, type Script } from '../../../destinations/bullmq/script.js';
 import { toSendError } from '../../../destinations/redis/send-error.js';
 import { closeAtOnce } from './connections.js';
-import { runScript, type Script } from './script.js';
 
 /** For a connection, and again for the reply. */
 export const CALL_MS = 5000;
@@ -27,7 +26,6 @@ export class Link {
 
   constructor(queue: Queue) {
     this.queue = queue;
-    setMaxListeners(0, this.#closed.signal);
     const note = (error: unknown): void => {
       this.#lastError = error;
     };

@@ -7,10 +7,10 @@ import type { QueueStats } from '../../../base/stats.js';
 import type { StoredMessage } from '../../../client/messages.js';
 import type { Queue } from '../../../client/queue.js';
 import type { ListOptions } from '../../../client/steps.js';
+import { script } from '../../../destinations/bullmq/script.js';
 import { isJobId, type JobsById } from './by-id.js';
 import { ignoreOutage, type Link } from './link.js';
 import { tickIdOf } from './schedules.js';
-import { script } from './script.js';
 import { showJob, stateOf } from './show.js';
 import { showStaged } from './staging.js';
 
@@ -32,12 +32,16 @@ const TYPES: Readonly<Record<State, readonly JobType[]>> = {
   dead: ['failed'],
 };
 
-/** BullMQ's `retry` keeps the attempts and the stalls. A child's first end has counted, so it leaves its parent. */
+/**
+ * Given a dead letter's id, and a key for it to take again or ''. BullMQ's `retry` keeps the attempts and the stalls.
+ * A child's first end has counted, so it leaves its parent.
+ */
 const REFRESH = script<0 | 1>(`
 local job = prefix .. ARGV[1]
 if not call("ZSCORE", prefix .. "failed", ARGV[1]) then return 0 end
 call("HDEL", job, "atm", "ats", "stc", "defa", "stacktrace", "parent", "parentKey", "spillway:replaced")
 call("HSET", job, "spillway:revived", 1)
+if ARGV[2] ~= "" then call("SET", prefix .. "de:" .. ARGV[2], ARGV[1], "NX") end
 return 1`);
 
 export class Lists<T> {
@@ -77,7 +81,7 @@ export class Lists<T> {
       waiting: counts.waiting + (staged ? staged.waiting + staged.active : 0),
       delayed: counts.delayed + (staged?.delayed ?? 0),
       dead: counts.dead + (staged?.dead ?? 0),
-      paused: await this.#link.call((queue) => queue.isPaused()),
+      paused: staged?.paused || (await this.#link.call((queue) => queue.isPaused())),
     };
   }
 
@@ -193,15 +197,16 @@ export class Lists<T> {
   }
 
   async #retry(id: string): Promise<boolean> {
-    if (!(await this.#link.run(REFRESH, id))) return false;
-    return this.#link.call(async (queue) => {
-      const job: Job | undefined = await queue.getJob(id);
+    const job = await this.#link.call((queue) => queue.getJob(id));
+    const key = job?.opts.deduplication;
+    if (!job || !(await this.#link.run(REFRESH, id, key && !key.ttl ? key.id : ''))) return false;
+    return this.#link.call(async () => {
       try {
-        await job?.retry();
-        return job !== undefined;
+        await job.retry();
+        return true;
       } catch (error) {
         // Another call has retried or removed it meanwhile.
-        if (await job?.isFailed()) throw error;
+        if (await job.isFailed()) throw error;
         return false;
       }
     });

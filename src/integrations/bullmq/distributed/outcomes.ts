@@ -6,7 +6,7 @@ import type { Job } from 'bullmq';
 import { ignoringErrors, messageOf, SpillwayError } from '../../../base/errors.js';
 import type { Failure } from '../../../base/failure.js';
 import type { StoredMessage } from '../../../client/messages.js';
-import { script } from './script.js';
+import { script } from '../../../destinations/bullmq/script.js';
 
 /** What BullMQ is given as a job's return value where JSON has no form for the truth. */
 type Marked = { $spillway: 'undefined' | 'dropped' } | { $spillway: 'unencodable'; reason: string };
@@ -20,7 +20,9 @@ export const DROPPED: Marked = { $spillway: 'dropped' };
 
 /** BullMQ keeps an error's message and stack. Its name and code go in a last line of the stack. */
 const TRAILER = '\n    as ';
-const STALLED = 'job stalled more than allowable limit';
+/** BullMQ's words for a job that has stalled too often. */
+export const STALLED = 'job stalled more than allowable limit';
+export const STALLED_REASON = 'Its consumer died, or lost its lock, too often.';
 /** How long a duplicate can wait for the job that absorbed it, from when that is due. */
 const CLAIM_WAIT_MS = 86_400_000;
 
@@ -99,7 +101,7 @@ export function failureOf({
 }: Pick<Job, 'failedReason' | 'stacktrace'>): Failure | undefined {
   const whole = stacktrace?.at(-1);
   if (!message && !whole) return undefined;
-  if (message === STALLED) return { name: 'ConsumerDied', message: 'Its consumer died, or lost its lock, too often.' };
+  if (message === STALLED) return { name: 'ConsumerDied', message: STALLED_REASON };
   const failure: Failure = { name: 'Error', message: message ?? '' };
   const start = whole?.lastIndexOf(`${TRAILER}{`) ?? -1;
   const named = start < 0 ? undefined : ignoringErrors(() => JSON.parse(`${whole?.slice(start + TRAILER.length)}`));

@@ -6,8 +6,8 @@
  * wipes those. A receipt therefore holds one number, and at most one batch of ids.
  */
 import type { Queue, RedisClient } from 'bullmq';
+import { runScript, script } from '../../../destinations/bullmq/script.js';
 import type { Labels } from './labels.js';
-import { runScript, script } from './script.js';
 
 type Batch = NonNullable<Labels['batch']>;
 

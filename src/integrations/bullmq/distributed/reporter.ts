@@ -9,12 +9,12 @@ import type { ChildOutcome } from '../../../client/jobs/children.js';
 import type { ConsumerEmitter } from '../../../client/jobs/consumer-events.js';
 import type { ConsumerSettings } from '../../../client/jobs/options.js';
 import { progressJsonOf } from '../../../client/jobs/progress.js';
+import { runScript } from '../../../destinations/bullmq/script.js';
 import type { Context } from './context.js';
 import { readChildren } from './families.js';
 import type { Labels } from './labels.js';
 import { DROPPED, KEEP_OUTCOME, type Outcome, toBullError, toReturned } from './outcomes.js';
 import type { Reporter, Run } from './run.js';
-import { runScript } from './script.js';
 import { fieldsOf } from './show.js';
 
 /** What BullMQ says of an outcome that comes too late to count. */

@@ -9,6 +9,7 @@ import { QueueClient } from '../../../destinations/bullmq/client.js';
 import { BATCH_SIZE } from '../../../destinations/bullmq/destination.js';
 import { checkJob, type JobSpec, jobDataOf } from '../../../destinations/bullmq/job.js';
 import type { Keyed } from '../../../destinations/bullmq/keys.js';
+import { runScript, script } from '../../../destinations/bullmq/script.js';
 import { BlockedError, type Destination, type SendContext } from '../../../destinations/contract.js';
 import { prepareEach } from '../../../destinations/prepare.js';
 import { type Connected, connectionLike } from './connections.js';
@@ -18,7 +19,6 @@ import { Link } from './link.js';
 import { CLAIM_OUTCOME } from './outcomes.js';
 import type { Receipts } from './receipts.js';
 import { IN_A_PUSH, refuseOptions } from './refusals.js';
-import { runScript, script } from './script.js';
 import { familyOf, labelsOfMessage } from './staging.js';
 
 type Batch = NonNullable<Labels['batch']>;

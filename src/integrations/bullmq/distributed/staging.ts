@@ -38,8 +38,6 @@ const CHILD_RULES = { queue: required(ANYTHING), value: ANYTHING, options: objec
 
 export class Staging<T> {
   readonly local: Queue<T>;
-  /** Keyed pushes leave the folder in order, so all of this object's have left once this one has. */
-  lastKeyedId: string | undefined;
   readonly #handle: Handle;
   readonly #bullName: string;
   readonly #childQueueOf: ChildQueueOf;
@@ -55,29 +53,29 @@ export class Staging<T> {
     checkNotBytes(value);
     if (options?.children !== undefined) return this.#pushFamily(value, options, throwIfFull);
     const stored = options && storedOptionsOf('push', options);
-    const id = throwIfFull ? this.local.push(value, stored) : this.local.tryPush(value, stored);
-    if (options?.dedupeKey !== undefined && id !== undefined) this.lastKeyedId = id;
-    return id;
+    return throwIfFull ? this.local.push(value, stored) : this.local.tryPush(value, stored);
   }
 
   pushMany(values: readonly T[], options: PushManyOptions<T> | undefined): string[] {
     if (Array.isArray(values)) values.forEach(checkNotBytes);
-    if (options === undefined) return this.local.pushMany(values);
-    let lastKeyed = -1;
-    const convert = (given: PushOptions | undefined, index: number): PushOptions | undefined => {
-      if (given?.dedupeKey !== undefined) lastKeyed = index;
-      return given && storedOptionsOf('pushMany', given);
-    };
+    const convert = (given?: PushOptions): PushOptions | undefined => given && storedOptionsOf('pushMany', given);
+    if (typeof options === 'function')
+      return this.local.pushMany(values, (value, index) => convert(options(value, index)));
     // One key for many values goes in as it is, for the local queue to refuse.
-    const ids =
-      typeof options === 'function'
-        ? this.local.pushMany(values, (value, index) => convert(options(value, index), index))
-        : this.local.pushMany(
-            values,
-            options?.dedupeKey !== undefined && values.length > 1 ? options : convert(options, 0),
-          );
-    this.lastKeyedId = ids[lastKeyed] ?? this.lastKeyedId;
-    return ids;
+    return this.local.pushMany(
+      values,
+      options?.dedupeKey !== undefined && values.length > 1 ? options : convert(options),
+    );
+  }
+
+  /** The id of the last push with that key that is still here, from any process. Those before it leave first. */
+  async lastWithKey(key: string): Promise<string | undefined> {
+    let last: string | undefined;
+    for await (const page of this.local.pages({ maxDataBytes: 0 }))
+      last =
+        page.findLast((message) => ignoringErrors(() => labelsOfMessage(message, message).dedupeKey) === key)?.id ??
+        last;
+    return last;
   }
 
   #pushFamily(value: T, options: PushOptions, throwIfFull: boolean): string | undefined {
