@@ -148,14 +148,14 @@ test('a tick that has stalled too often is a dead letter too, with an event', as
 });
 
 test('a run keeps its lock when an earlier run of its job returns', async () => {
-  const { queue } = await fleetOn(redis.server).machine({ stallMs: 600 });
+  const { queue } = await fleetOn(redis.server).machine({ stallMs: 1000 });
   const second = latch();
   let runs = 0;
   queue.consume(
     async ({ postpone }) => {
       if (++runs === 1) return postpone(0) && second.opened;
       second.open();
-      return sleep(1000, runs);
+      return sleep(1500, runs);
     },
     { concurrency: 2 },
   );

@@ -143,9 +143,8 @@ export class JobsById<T> {
     const name = jobNameOf(call, job);
     if ('id' in name) return [name.id];
     await this.#link.ready(CALL_MS);
-    const last = await this.#staging?.lastWithKey(name.dedupeKey);
-    const isThere = last === undefined || (await this.#hasLeft(last, CALL_MS));
-    if (!isThere && (await this.#staged(last))?.state !== 'dead') throw notArrived(call);
+    for (const id of (await this.#staging?.idsWithKey(name.dedupeKey)) ?? [])
+      if (!(await this.#hasLeft(id, CALL_MS)) && (await this.#staged(id))?.state !== 'dead') throw notArrived(call);
     return this.#link.run(HOLDERS, name.dedupeKey);
   }
 

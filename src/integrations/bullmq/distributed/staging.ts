@@ -68,14 +68,16 @@ export class Staging<T> {
     );
   }
 
-  /** The id of the last push with that key that is still here, from any process. Those before it leave first. */
-  async lastWithKey(key: string): Promise<string | undefined> {
-    let last: string | undefined;
-    for await (const page of this.local.pages({ maxDataBytes: 0 }))
-      last =
-        page.findLast((message) => ignoringErrors(() => labelsOfMessage(message, message).dedupeKey) === key)?.id ??
-        last;
-    return last;
+  /** The pushes with that key that are still here, from any process. It looks the way that they move, so as to miss none. */
+  async idsWithKey(key: string): Promise<string[]> {
+    const ids: string[] = [];
+    for (const state of ['delayed', 'waiting'] as const) {
+      for await (const page of this.local.pages({ state, maxDataBytes: 0 })) {
+        for (const message of page)
+          if (ignoringErrors(() => labelsOfMessage(message, message).dedupeKey) === key) ids.push(message.id);
+      }
+    }
+    return ids;
   }
 
   #pushFamily(value: T, options: PushOptions, throwIfFull: boolean): string | undefined {
