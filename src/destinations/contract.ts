@@ -68,6 +68,8 @@ export interface Destination<T = unknown> {
   readonly onceOnly?: boolean;
   /** The broker does the delaying: hand over delayed messages at once. */
   readonly sendEarly?: boolean;
+  /** @internal The broker keeps keys as the store would, so they are no reason to hold delayed messages back. */
+  readonly keepsKeys?: boolean;
   /** The default for the forwarder's `batchSize`. */
   readonly batchSize?: number;
 }

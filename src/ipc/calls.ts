@@ -201,6 +201,8 @@ export interface Calls {
       recordBytes?: number;
       onceOnly: boolean;
       sendEarly: boolean;
+      /** With `sendEarly`: also while the queue has groups or keys. */
+      keepsKeys?: boolean;
       /** How long a message may wait for the batch to fill. */
       lingerMs?: number;
       /** It asks for its batch in doubt, which a pause does not hold back. */

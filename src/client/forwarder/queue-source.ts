@@ -155,6 +155,7 @@ export class QueueSource<T> implements Source<T> {
       ...fill,
       onceOnly: this.#onceOnly,
       sendEarly: this.#sendEarly,
+      keepsKeys: this.#destination.keepsKeys === true,
       mayTap: mayTap(fill),
     };
     const call = this.#client.callInBackground('takeBatch', request, lazy, this.#direct.tap.wake);

@@ -73,7 +73,7 @@ export class BatchLeases {
     if (queue.row.paused && !(request.isRepeat && queue.row.batches.length > 0)) return new UntilChange(queue);
     const { epoch, number, holding, exceptEpochs, onceOnly } = request;
     // Delayed messages stay here while the queue has groups or dedupe keys, which do not work once a message is at the broker.
-    const sendEarly = request.sendEarly && !queue.row.keys?.members.count;
+    const sendEarly = request.sendEarly && (request.keepsKeys || !queue.row.keys?.members.count);
     const records = new RecordRuns();
     const promotes = sendEarly && !this.#hasAside(queue);
     const hasEarly = sendEarly && queue.row.delayed.count > 0;

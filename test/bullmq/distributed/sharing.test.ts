@@ -66,6 +66,19 @@ test('a call by key finds a push that an earlier process left in the folder', as
   expect(await queue.cancel({ dedupeKey: 'key' })).toBe(true);
 });
 
+test('a debounce that is pushed by name, as an outbox does, holds between machines', async () => {
+  const fleet = fleetOn(redis.server);
+  const machines = await Promise.all(range(2).map(() => fleet.machine()));
+  for (const [index, { store, queue }] of machines.entries()) {
+    store.queue('jobs').push('grouped', { group: 'a', delayMs: 60_000 });
+    for (const value of ['stale', index])
+      store.queue('jobs').push(value, { dedupeKey: 'draft', replace: true, delayMs: 60_000 });
+    expect(await queue.get({ dedupeKey: 'draft' })).toMatchObject({ data: index, state: 'delayed' });
+  }
+  expect(await machines[0].queue.peek()).toMatchObject([{ data: 1 }]);
+  expect(await machines[0].queue.deadLetters()).toMatchObject([{ data: 'grouped' }]);
+});
+
 test('a plain worker gets plain data, and its results and errors come back', async () => {
   const fleet = fleetOn(redis.server);
   const { queue } = await fleet.machine();

@@ -40,6 +40,7 @@ end`);
 export class Sender implements Destination {
   readonly onceOnly = true;
   readonly sendEarly = true;
+  readonly keepsKeys = true;
   readonly batchSize = BATCH_SIZE;
   readonly #connected: Connected;
   readonly #queue: Queue;
