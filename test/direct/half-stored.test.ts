@@ -29,7 +29,7 @@ async function withTap(makeReader, callOf) {
     for (let count = 0; count < 900; count++) rig.push(other, 'other', 10_000);
     return [first, rig.push(other, queue, 10)];
   };
-  return { rig, client, other, reader, call, pushApart };
+  return { rig, client, other, reader, call, pushApart, board: session.board };
 }
 
 const takeBatch = ({ holder }, epoch, onceOnly) => [
@@ -51,6 +51,26 @@ test.each([true, false])("a dead forwarder's batch goes on whole and in order (o
   const next = rig.keepAsking(...takeBatch(other, 'b', onceOnly));
   for (let turns = 0; turns < 5 && !next.reply; turns++) rig.turn();
   expect(idsIn(next.reply)).toEqual(ids);
+});
+
+test('a forwarder that is held up as it marks a batch delivered tells the engine, which has stored the batch', async () => {
+  const { rig, other, reader, board } = await forwarding(false);
+  rig.push(other, queue, 10);
+  const batch = reader.take({ count: 9, recordBytes: Infinity }, 'at');
+  const [move, transact] = [board.move.bind(board), rig.rows.transact.bind(rig.rows)];
+  let wasMarked = false;
+  // The mark comes after the engine has read the cell, and before it frees it.
+  vi.spyOn(board, 'move').mockImplementationOnce((...change) => {
+    vi.spyOn(rig.rows, 'transact').mockImplementationOnce((work) => {
+      const outcome = transact(work);
+      wasMarked = move(...change);
+      return outcome;
+    });
+    rig.turn(statsCall(queue));
+    return wasMarked;
+  });
+  expect({ needsNoCall: reader.settle(batch, true), wasMarked }).toEqual({ needsNoCall: false, wasMarked: true });
+  expect(rig.turn(statsCall(queue))[0].queues[0][1].active).toBe(1);
 });
 
 test('jobs that died together are not each blamed for having run alone', async () => {

@@ -130,7 +130,8 @@ export class Tap implements Receiver {
       const { cell, serial } = out.shift() as Taken;
       this.#board.move(cell, serial, CellState.DONE, CellState.FREE);
     }
-    return true;
+    // A cell that is no longer DONE may have been freed by an engine that last saw it running.
+    return this.#isGateUnchanged;
   }
 
   /** A consumer with no free slot leaves what comes to the others, if there are any. */
