@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { IS_LINUX, SLOWNESS } from '../support/requirements.js';
 import { ROOT } from '../support/run.js';
+import { PROBES } from './simulator/machine/product.js';
 
 const LONG = { timeout: 600_000 * SLOWNESS };
 
@@ -17,6 +18,11 @@ function simulate(...flags: string[]): Promise<string> {
 
 /** The faults, features and outcomes that some seed must come to, as `--reached` names them. */
 const MUST_REACH = readFileSync(join(ROOT, 'test/model/simulator/must-reach.txt'), 'utf8').trim().split('\n');
+
+test('every probe finds its place in the build', () => {
+  for (const [file, probes] of Object.entries(PROBES))
+    for (const [find] of probes) expect(readFileSync(join(ROOT, 'dist', file), 'utf8'), file).toContain(find);
+});
 
 test.runIf(IS_LINUX)('fixed seeds keep every promise, and reach every fault and feature', LONG, async () => {
   const output = await simulate('--seeds', '450', '--reached');

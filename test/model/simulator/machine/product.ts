@@ -61,14 +61,14 @@ const ENTRY = `Object.assign($programs, {
 });`;
 
 /** Let a seed make turns small, and tell it of steps that the public API does not show. `$&` is the text that was found. */
-const PROBES: Record<string, [find: string, put: string][]> = {
+export const PROBES: Record<string, [find: string, put: string][]> = {
   'engine/queues/floods.js': [
     ['const KEYS_PER_TURN =', '$& simulated.probes.keysPerTurn ??'],
     ['queue.unadmitted.addAll(', "simulated.reach('a push is stored unadmitted'); $&"],
   ],
   'engine/intake-budget.js': [['const MAX_BYTES =', '$& simulated.probes.intakeBytes ??']],
   'engine/engine.js': [['this.#hasStarted = true;', '$& simulated.probes.afterTurn?.(this.#dataFile.rows);']],
-  'engine/service.js': [['return this.#handlers[name](', 'simulated.probes.beforeAnswer?.(name); $&']],
+  'engine/service.js': [['const answer = this.#handlers[name](', 'simulated.probes.beforeAnswer?.(name); $&']],
   'engine/handoff/part-writer.js': [
     ['const PART_BYTES =', '$& simulated.probes.partBytes ??'],
     ['const PIECE_BYTES =', '$& simulated.probes.pieceBytes ??'],
