@@ -101,6 +101,9 @@ async function useEveryState({ store }, { build, redisUrl, tenantCount }) {
   });
   out.pushMany(numbers(50).map((number) => 50 + number));
   await store.flush();
+  // The history is saved a second late. A kill inside that commit would leave pages that only a salvage finds.
+  await new Promise((resolve) => setTimeout(resolve, 1100));
+  await store.stats();
 }
 
 /**

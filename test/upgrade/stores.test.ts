@@ -63,7 +63,7 @@ describe.for(RELEASES)('from $version', (release) => {
     expect(jobs).toMatchObject({ waiting: 1002, delayed: 1000, dead: 200, totals: { pushed: 2302, delivered: 100 } });
     expect(jobs.messages.slice(0, 2).map(({ data }) => data)).toEqual(['running 0', 'running 1']);
     expect(jobs.letters[0].error).toMatchObject({ name: 'RangeError', message: 'No luck with dead 1.' });
-    expect(jobs.history.length).toBeGreaterThan(0);
+    expect(jobs.history).toHaveLength(100);
     expect(out).toMatchObject({ active: 0, waiting: 100 });
     expect(paused).toMatchObject({ paused: true, waiting: 1 });
     expect(q.messages.map(({ data }) => data)).toEqual(['in a lane', 's'.repeat(40_000)]);
